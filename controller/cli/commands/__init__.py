@@ -1,0 +1,1 @@
+"""One module for each command. Each exposes `command` and imports heavy code only when run."""

@@ -1,0 +1,1 @@
+"""Turns grants into backend-neutral switch state. Pure."""

@@ -1,0 +1,1 @@
+"""The reconciler, and the drivers that it writes through."""

@@ -1,0 +1,51 @@
+"""What the reconciler needs of a switch. Drivers translate; they never decide or reorder."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from controller.model.counters import CounterSample
+from controller.model.rules import Rule, SwitchState
+from intents.errors import WeftError
+
+
+class DeviceError(WeftError):
+    """A device is unreachable or refused something. Part of a write may have been applied."""
+
+
+class SwitchListener(Protocol):
+    """Called on the event loop, with the switch's node index."""
+
+    def connected(self, switch: int) -> None:
+        """The switch can be read and written, and may have lost its state."""
+
+    def disconnected(self, switch: int, cause: str) -> None: ...
+
+    def port_changed(self, switch: int, port: int, up: bool) -> None: ...
+
+    def probe_received(self, switch: int, port: int, payload: bytes) -> None: ...
+
+
+class SwitchDriver(Protocol):
+    """Each driver is made as `Driver(fabric, switch)`."""
+
+    async def run(self, listener: SwitchListener) -> None:
+        """Keeps the switch connected until cancelled. Connecting and leaving change no correct rule."""
+
+    async def read(self) -> SwitchState:
+        """Everything that is installed, from the device itself."""
+
+    def as_installed(self, rule: Rule) -> Rule:
+        """The rule as `read` would return it: rates rounded, and what the device lacks left out."""
+
+    async def write(self, put: Sequence[Rule] = (), delete: Sequence[Rule] = ()) -> None:
+        """Adds or replaces `put`, then removes `delete`, and returns once the device has acknowledged.
+
+        Call `read` first after connecting or an error. Replacing a rule loses no packet.
+        """
+
+    async def counters(self) -> CounterSample: ...
+
+    async def send_probe(self, port: int, payload: bytes) -> None:
+        """Sends a frame in the control queue, which the switch at the far end reports as a probe."""

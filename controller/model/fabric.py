@@ -1,0 +1,169 @@
+"""The fabric: hosts, switches, optical switches and the cables between them, as arrays.
+
+Everything is named by its index, and grants store those indices, so they are never renumbered or reused:
+recabling appends, and marks what is gone as absent.
+
+Cable `c` is two directed links. Link `2c` runs from end a to end b and link `2c + 1` runs back, so `link ^ 1`
+is the reverse of `link`. A host is always end a, and an optical switch always end b.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.addresses import Prefix
+from controller.model.arrays import Bools, Ints
+
+
+class Kind(IntEnum):
+    HOST = 0
+    SWITCH = 1
+    OCS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """How to reach a device. `options` belong to the driver."""
+
+    driver: str
+    address: str
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+class Space(NamedTuple):
+    """Room in a switch, or an amount of it. Sender and receiver rules each take one meter."""
+
+    classifiers: int = 4096
+    routes: int = 8192
+    groups: int = 4096
+    meters: int = 4096
+
+
+MAX_GROUP_WEIGHT = 256
+
+
+class OcsTiming(NamedTuple):
+    switching_us: int
+    link_up_us: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Fabric:
+    # By node.
+    names: tuple[str, ...]
+    kind: Ints
+    node_present: Bools
+    # Hosts are tier 0 and leaves tier 1. On a direct topology every switch is tier 1.
+    tier: Ints
+    # -1 for a node above the pods.
+    pod: Ints
+    node_latency_ns: Ints
+
+    # By cable. Ports count from 1; a host's port k is its NIC k.
+    end_a: Ints
+    end_b: Ints
+    port_a: Ints
+    port_b: Ints
+    cable_present: Bools
+    speed_bps: Ints
+    # The speed less the reserve for best effort.
+    bookable_bps: Ints
+    cable_latency_ns: Ints
+
+    # By NIC.
+    nic_cable: Ints
+    nic_address: Ints
+    nic_mac: Ints
+
+    # Keyed by node, for the nodes that have one.
+    leaf_prefix: Mapping[int, Prefix]
+    labels: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
+    endpoints: Mapping[int, Endpoint] = field(default_factory=dict)
+    space_overrides: Mapping[int, Space] = field(default_factory=dict)
+    ocs_timing: Mapping[int, OcsTiming] = field(default_factory=dict)
+
+    pod_prefix: Mapping[int, Prefix] = field(default_factory=dict)
+    # Group name to host list or label selector.
+    groups: Mapping[str, str] = field(default_factory=dict)
+    # True where any loop-free path is allowed; otherwise paths go up the tiers and then down.
+    direct: bool = False
+    # A lab's devices run this many times slower than the speeds here. Only drivers apply it.
+    scale: float = 1.0
+
+    @cached_property
+    def node_by_name(self) -> Mapping[str, int]:
+        return {self.names[node]: node for node in np.flatnonzero(self.node_present).tolist()}
+
+    @cached_property
+    def hosts(self) -> Ints:
+        return self._nodes_of(Kind.HOST)
+
+    @cached_property
+    def switches(self) -> Ints:
+        return self._nodes_of(Kind.SWITCH)
+
+    @cached_property
+    def optical_switches(self) -> Ints:
+        return self._nodes_of(Kind.OCS)
+
+    @cached_property
+    def link_source(self) -> Ints:
+        return np.column_stack((self.end_a, self.end_b)).ravel()
+
+    @cached_property
+    def link_target(self) -> Ints:
+        return np.column_stack((self.end_b, self.end_a)).ravel()
+
+    @cached_property
+    def link_port(self) -> Ints:
+        """The port by which each link leaves its source."""
+        return np.column_stack((self.port_a, self.port_b)).ravel()
+
+    @cached_property
+    def nic_host(self) -> Ints:
+        return self.end_a[self.nic_cable]
+
+    @cached_property
+    def nic_leaf(self) -> Ints:
+        return self.end_b[self.nic_cable]
+
+    @cached_property
+    def nic_leaf_port(self) -> Ints:
+        return self.port_b[self.nic_cable]
+
+    def links_from(self, node: int) -> Ints:
+        """The links that leave a node, in port order."""
+        links, starts = self._links_by_source
+        return links[starts[node] : starts[node + 1]]
+
+    def nics_of(self, host: int) -> Ints:
+        """A host's NICs, in port order."""
+        return self._cable_nic[self.links_from(host) >> 1]
+
+    def space(self, switch: int) -> Space:
+        return self.space_overrides.get(switch, Space())
+
+    def describe_link(self, link: int) -> str:
+        source, target = self.names[self.link_source[link]], self.names[self.link_target[link]]
+        return f"{source}:{self.link_port[link]} -> {target}:{self.link_port[link ^ 1]}"
+
+    def _nodes_of(self, kind: Kind) -> Ints:
+        return np.flatnonzero((self.kind == kind) & self.node_present)
+
+    @cached_property
+    def _links_by_source(self) -> tuple[Ints, Ints]:
+        links = np.flatnonzero(np.repeat(self.cable_present, 2))
+        links = links[np.lexsort((self.link_port[links], self.link_source[links]))]
+        return links, np.searchsorted(self.link_source[links], np.arange(len(self.names) + 1))
+
+    @cached_property
+    def _cable_nic(self) -> Ints:
+        nics = np.full(len(self.end_a), -1, dtype=np.int64)
+        nics[self.nic_cable] = np.arange(len(self.nic_cable))
+        return nics

@@ -1,0 +1,113 @@
+"""What admission decides: a grant, which is all that the compiler needs, or a refusal.
+
+    Grant ── Lane (one direction of one demand) ── sender and receiver rows, joined by stream
+          └─ Routes (what each of its labels means at each switch)
+
+A hose's direction is one stream, from all its senders to all its receivers. Each pinned pair is a stream of
+its own. Packets carry their stream's tag, so the last leaf meters and counts them without classifying again.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from controller.model.arrays import Ints
+from controller.model.time import Window
+from intents.model import Assurance, Balancing, Intent, Match
+
+STREAM_BITS = 18
+ANY_LEAF = -1
+
+
+def stream_tag(number: int, stream: int) -> int:
+    return number << STREAM_BITS | stream
+
+
+def tag_owner(tag: int) -> int:
+    """The number of the intent that a tag belongs to."""
+    return tag >> STREAM_BITS
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """An intent put to admission. `number` stands for the intent in grants and tags, and is never reused."""
+
+    number: int
+    intent: Intent
+    window: Window
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Lane:
+    """A sender row may send to each receiver row of the same stream. Streams are unique within a grant."""
+
+    demand: int
+    match: Match
+    sender_stream: Ints
+    sender_nic: Ints
+    sender_bps: Ints
+    sender_label: Ints
+    receiver_stream: Ints
+    receiver_nic: Ints
+    receiver_bps: Ints
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Routes:
+    """One row for each next hop: under `label`, toward `leaf`, the link's source gives it this weight.
+
+    A row for ANY_LEAF serves the leaves that have no row of their own at that switch. A label's meaning never
+    changes: grants that share one agree on every switch and leaf to which either of them sends packets.
+    """
+
+    label: Ints
+    leaf: Ints
+    link: Ints
+    weight: Ints
+
+
+class Circuit(NamedTuple):
+    """A duplex circuit that joins two fibres (cables to one optical switch), the lower index first."""
+
+    fibre_a: int
+    fibre_b: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Grant:
+    number: int
+    version: int
+    window: Window
+    # By demand.
+    requested_bps: tuple[int, ...]
+    held_bps: tuple[int, ...]
+    assurance: Assurance
+    # How many flows from each NIC the assurance assumes; 1 unless it is STATISTICAL.
+    flows_per_nic: int
+    balancing: Balancing
+    latency_ns: int
+    lanes: tuple[Lane, ...]
+    routes: Routes
+    # The worst case on each directed link that it uses.
+    links: Ints
+    link_bps: Ints
+    # A row for each switch that it takes room in, with a column for each field of Space.
+    switches: Ints
+    switch_space: Ints
+    circuits: tuple[Circuit, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Refusal:
+    """Why not, and what would be admitted instead.
+
+    The message names no other intent, so that the caller decides which of `blockers` the asker may see.
+    """
+
+    reason: str
+    message: str
+    bottleneck: str = ""
+    blockers: tuple[int, ...] = ()
+    max_bandwidth_bps: int = 0
+    earliest_start_us: int | None = None

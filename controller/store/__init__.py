@@ -1,0 +1,1 @@
+"""The database: the authority on topology, intents, grants and events."""

@@ -1,0 +1,1 @@
+"""Reads, generates and exports fabrics, and gives them addresses."""

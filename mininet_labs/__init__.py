@@ -1,0 +1,1 @@
+"""Real switches in Mininet: the lab harness and its exercises."""
