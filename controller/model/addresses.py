@@ -13,6 +13,14 @@ class Prefix(NamedTuple):
     address: int
     length: int
 
+    @classmethod
+    def holding(cls, address: int, length: int) -> Prefix:
+        return cls(address & cls(0, length).mask, length)
+
+    @property
+    def size(self) -> int:
+        return 1 << (32 - self.length)
+
     @property
     def mask(self) -> int:
         return (0xFFFF_FFFF << (32 - self.length)) & 0xFFFF_FFFF
@@ -25,6 +33,11 @@ class Prefix(NamedTuple):
 
 
 EVERYWHERE = Prefix(0, 0)
+
+
+def shared_bits(one: int, other: int) -> int:
+    """The length of the longest prefix that holds both addresses."""
+    return 32 - (one ^ other).bit_length()
 
 
 def format_mac(mac: int) -> str:

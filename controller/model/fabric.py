@@ -59,7 +59,7 @@ class Fabric:
     names: tuple[str, ...]
     kind: Ints
     node_present: Bools
-    # Hosts are tier 0 and leaves tier 1. On a direct topology every switch is tier 1.
+    # Hosts are tier 0, leaves 1 and optical switches -1. On a direct topology every switch is tier 1.
     tier: Ints
     # -1 for a node above the pods.
     pod: Ints
@@ -82,6 +82,7 @@ class Fabric:
     nic_mac: Ints
 
     # Keyed by node, for the nodes that have one.
+    # An absent leaf keeps its prefix, and an absent NIC its address.
     leaf_prefix: Mapping[int, Prefix]
     labels: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
     endpoints: Mapping[int, Endpoint] = field(default_factory=dict)

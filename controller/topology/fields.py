@@ -1,0 +1,52 @@
+"""Parses the values that only topology files have."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from fractions import Fraction
+from ipaddress import IPv4Address, IPv4Network
+
+from controller.model.addresses import Prefix
+from intents.errors import InputError
+from intents.units import parse_rate
+
+
+def reserve(value: str) -> Callable[[int], int]:
+    """A percentage or a rate, as the function from a link's speed to what is held back."""
+    match = re.fullmatch(r"(\d+(?:[.,]\d+)?)\s*(%?)", value)
+    if not match:
+        if not value[-1:].isalpha():
+            raise InputError(f"expected a percentage from 0% to 100%, not {value!r}")
+        rate = parse_rate(value)
+        return lambda speed: rate
+    percent = Fraction(match[1].replace(",", "."))
+    if percent > 100:
+        raise InputError(f"expected a percentage from 0% to 100%, not {value!r}")
+    if 0 < percent < 1 and not match[2]:
+        raise InputError(f"{value} is ambiguous; write {value}% or {float(percent * 100):g}%")
+    return lambda speed: speed * percent // 100
+
+
+def address(value: str) -> int:
+    try:
+        parsed = IPv4Address(value)
+    except ValueError:
+        raise InputError(f"expected an IPv4 address such as 10.0.1.1, not {value!r}") from None
+    if parsed.is_unspecified or parsed.is_multicast or parsed.is_loopback or parsed.is_reserved:
+        raise InputError(f"a NIC cannot have the address {parsed}")
+    return int(parsed)
+
+
+def prefix(value: str) -> Prefix:
+    try:
+        network = IPv4Network(value)
+    except ValueError as error:
+        raise InputError(f"expected an IPv4 prefix such as 10.0.1.0/24: {error}") from None
+    return Prefix(int(network.network_address), network.prefixlen)
+
+
+def mac(value: str) -> int:
+    if not re.fullmatch(r"[0-9a-f][02468ace]([:-][0-9a-f]{2}){5}", value.lower()):
+        raise InputError(f"expected a unicast MAC address such as 02:00:00:00:00:01, not {value!r}")
+    return int(re.sub("[:-]", "", value), 16)

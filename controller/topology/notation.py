@@ -1,0 +1,18 @@
+"""Writes values the way a topology file spells them, losing nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+
+def _in_largest_unit(amount: int, units: Mapping[str, int]) -> str:
+    unit = next(name for name, size in units.items() if amount % size == 0)
+    return f"{amount // units[unit]}{unit}"
+
+
+def rate(bps: int) -> str:
+    return _in_largest_unit(bps, {"Gbps": 10**9, "Mbps": 10**6, "kbps": 10**3, "bps": 1})
+
+
+def time(ns: int) -> str:
+    return _in_largest_unit(ns, {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1})

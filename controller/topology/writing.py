@@ -1,0 +1,189 @@
+"""A fabric as a topology document that reads back exactly: same indices, ports and addresses.
+
+Everything that was derived is written out, so a stored fabric keeps its numbers whatever a later version
+of Weft would derive.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from ipaddress import IPv4Address
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.addresses import format_mac
+from controller.model.arrays import Ints
+from controller.model.fabric import Fabric, Kind
+from controller.topology import notation
+from controller.topology.builder import NIC_MAC_BASE
+from controller.topology.document import SECTIONS
+from controller.topology.shapes import Document
+from intents import hostlist
+
+# Keeps each host list well within what one may expand to.
+_NAMES_PER_LIST = 65_536
+
+
+def to_document(fabric: Fabric) -> Document:
+    """Plain dicts, lists, strings and numbers, fit for JSON or YAML."""
+    document: Document = {"direct": fabric.direct}
+    if fabric.scale != 1:
+        document["scale"] = fabric.scale
+    stop = 0
+    for kind, section in SECTIONS.items():
+        for run, details in _node_runs(fabric, kind):
+            names = hostlist.compress(fabric.names[node] for node in run)
+            document.setdefault(section, {})[names] = details | ({} if run[0] == stop else {"index": run[0]})
+            stop = run[-1] + 1
+    document["links"] = [_link_entry(fabric, block) for block in _blocks(fabric)]
+    if fabric.groups:
+        document["groups"] = dict(fabric.groups)
+    return document
+
+
+def to_yaml(document: Document) -> str:
+    """One line for each entry. JSON's quoting is valid YAML, and keeps names such as `no` and `010` text."""
+    lines = []
+    for key, value in document.items():
+        if isinstance(value, dict) and value:
+            lines.append(f"{key}:")
+            for name, details in value.items():
+                quoted = _flow(name)
+                # YAML wants a long key announced.
+                lines.append(f"  {quoted}: " if len(quoted) < 250 else f"  ? {quoted}\n  : ")
+                lines[-1] += _flow(details)
+        elif isinstance(value, list) and value:
+            lines += [f"{key}:", *(f"  - {_flow(entry)}" for entry in value)]
+        else:
+            lines.append(f"{key}: {_flow(value)}")
+    return "\n".join(lines) + "\n"
+
+
+def _flow(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, str) and _is_plain(value):
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _is_plain(word: str) -> bool:
+    if word.lower() in ("true", "false", "yes", "no", "on", "off", "null", "y", "n"):
+        return False
+    return word.replace("-", "_").isidentifier() or (word.isalnum() and word.endswith("s"))
+
+
+def _node_runs(fabric: Fabric, kind: Kind) -> Iterator[tuple[list[int], Document]]:
+    nodes = np.flatnonzero(fabric.kind == kind).tolist()
+
+    def likeness(item: tuple[int, int]) -> tuple[int, int, Document]:
+        position, node = item
+        return node - position, position // _NAMES_PER_LIST, _node_details(fabric, node, kind)
+
+    for (_, _, details), run in groupby(enumerate(nodes), likeness):
+        yield [node for _, node in run], details
+
+
+def _node_details(fabric: Fabric, node: int, kind: Kind) -> Document:
+    details: Document = {}
+    if kind == Kind.SWITCH:
+        details = {"tier": fabric.tier.item(node), "pod": fabric.pod.item(node)}
+    if kind != Kind.HOST:
+        details["latency"] = notation.time(fabric.node_latency_ns.item(node))
+    if timing := fabric.ocs_timing.get(node):
+        details["switching_time"] = notation.time(timing.switching_us * 1000)
+        details["link_up_time"] = notation.time(timing.link_up_us * 1000)
+    if prefix := fabric.leaf_prefix.get(node):
+        details["prefix"] = str(prefix)
+    if endpoint := fabric.endpoints.get(node):
+        details["endpoint"] = {"driver": endpoint.driver, "address": endpoint.address}
+        if endpoint.options:
+            details["endpoint"]["options"] = dict(endpoint.options)
+    if space := fabric.space_overrides.get(node):
+        details["table_space"] = space._asdict()
+    if labels := fabric.labels.get(node):
+        details["labels"] = dict(labels)
+    if not fabric.node_present[node]:
+        details["absent"] = True
+    return details
+
+
+class _Block(NamedTuple):
+    """Consecutive cables that one entry of `links` can lay."""
+
+    cable: int
+    a: list[int]
+    b: list[int]
+    parallel: int
+    address: int
+    mac: int
+
+
+def _blocks(fabric: Fabric) -> Iterator[_Block]:
+    """Joins parallel cables, then the fan from one node, then equal fans from several."""
+    if not len(fabric.end_a):
+        return
+    address, mac = np.zeros((2, len(fabric.end_a)), dtype=np.int64)
+    address[fabric.nic_cable], mac[fabric.nic_cable] = fabric.nic_address, fabric.nic_mac
+    step = address > 0
+    # Whether each cable may share an entry with the one before it.
+    follows = np.ones(len(address), dtype=np.bool_)
+    for values in (fabric.speed_bps, fabric.bookable_bps, fabric.cable_latency_ns, fabric.cable_present):
+        follows[1:] &= np.diff(values) == 0
+    follows[1:] &= (np.diff(address) == step[1:]) & (np.diff(mac) == step[1:])
+    follows[0] = False
+    same_a = follows & (_steps(fabric.end_a) == 0) & (_steps(fabric.port_a) == 1)
+
+    bundles = np.flatnonzero(~(same_a & (_steps(fabric.end_b) == 0) & (_steps(fabric.port_b) == 1)))
+    sizes = np.diff(bundles, append=len(address))
+    fans = np.flatnonzero(~(same_a[bundles] & (_steps(sizes) == 0) & (_steps(fabric.port_b[bundles]) == 0)))
+
+    far_ends = fabric.end_b[bundles].tolist()
+    block = None
+    for start, stop in zip(fans.tolist(), [*fans[1:].tolist(), len(bundles)], strict=True):
+        cable, parallel, b = bundles.item(start), sizes.item(start), far_ends[start:stop]
+        if (
+            block
+            and follows[cable]
+            and (block.b, block.parallel) == (b, parallel)
+            and len(block.a) < _NAMES_PER_LIST
+            and fabric.port_a[cable] == fabric.port_a[block.cable]
+            and fabric.port_b[cable] == fabric.port_b[block.cable] + len(block.a) * parallel
+        ):
+            block.a.append(fabric.end_a.item(cable))
+            continue
+        if block:
+            yield block
+        block = _Block(cable, [fabric.end_a.item(cable)], b, parallel, address.item(cable), mac.item(cable))
+    if block:
+        yield block
+
+
+def _steps(values: Ints) -> Ints:
+    return np.diff(values, prepend=values[0])
+
+
+def _link_entry(fabric: Fabric, block: _Block) -> Document:
+    cable = block.cable
+    entry: Document = {
+        "a": hostlist.compress(fabric.names[node] for node in block.a),
+        "b": hostlist.compress(fabric.names[node] for node in block.b),
+        "speed": notation.rate(fabric.speed_bps.item(cable)),
+        "latency": notation.time(fabric.cable_latency_ns.item(cable)),
+        "port_a": fabric.port_a.item(cable),
+        "port_b": fabric.port_b.item(cable),
+    }
+    if block.parallel > 1:
+        entry["count"] = block.parallel
+    if reserve := fabric.speed_bps.item(cable) - fabric.bookable_bps.item(cable):
+        entry["reserve"] = notation.rate(reserve)
+    if block.address:
+        entry["address"] = str(IPv4Address(block.address))
+    if block.address and block.mac != NIC_MAC_BASE | block.address:
+        entry["mac"] = format_mac(block.mac)
+    if not fabric.cable_present[cable]:
+        entry["absent"] = True
+    return entry
