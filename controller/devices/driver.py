@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from controller.model.counters import CounterSample
 from controller.model.rules import Rule, SwitchState
 from intents.errors import WeftError
+from intents.model import Balancing
+
+# A probe is an Ethernet frame of this type, followed by its payload. One from a host's port is dropped.
+PROBE_ETHERTYPE = 0x88B5
+
+
+class Capabilities(NamedTuple):
+    """What a kind of switch can enforce. It is known before connecting."""
+
+    demotes_excess: bool
+    balancing: frozenset[Balancing]
+    in_band_telemetry: bool
+    ecn_marking: bool
 
 
 class DeviceError(WeftError):
@@ -29,6 +42,8 @@ class SwitchListener(Protocol):
 
 class SwitchDriver(Protocol):
     """Each driver is made as `Driver(fabric, switch)`."""
+
+    capabilities: Capabilities
 
     async def run(self, listener: SwitchListener) -> None:
         """Keeps the switch connected until cancelled. Connecting and leaving change no correct rule."""

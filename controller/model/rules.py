@@ -65,8 +65,11 @@ RuleKey: TypeAlias = tuple[Table, *tuple[Hashable, ...]]
 
 
 class SettingsRule(NamedTuple):
+    """A packet to `local`, a leaf's own prefix, is delivered or dropped: routing it would make it loop."""
+
     node: int
     hash_seed: int
+    local: Prefix | None = None
 
     @property
     def key(self) -> RuleKey:

@@ -1,0 +1,85 @@
+"""Turns a lane into classifier rules. The planner counts them and the compiler emits them."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import product
+
+from controller.model.addresses import Prefix
+from controller.model.cover import cover
+from controller.model.fabric import Fabric
+from controller.model.grant import Lane, stream_tag
+from controller.model.rules import PORT_BANK, ClassifierRule
+from intents.model import Match, PortRange
+
+_TRANSPORT_PORTS = 1 << 16
+
+
+def lane_classifiers(fabric: Fabric, lane: Lane, number: int = 0) -> dict[int, list[ClassifierRule]]:
+    """By leaf: a rule for each bank of a stream's ports, prefix of its receivers and block of its match."""
+    receivers: defaultdict[int, list[int]] = defaultdict(list)
+    for stream, nic in zip(lane.receiver_stream.tolist(), lane.receiver_nic.tolist(), strict=True):
+        receivers[stream].append(nic)
+    banks: defaultdict[tuple[int, int, int], list[int]] = defaultdict(list)
+    for stream, leaf, port in zip(
+        lane.sender_stream.tolist(),
+        fabric.nic_leaf[lane.sender_nic].tolist(),
+        fabric.nic_leaf_port[lane.sender_nic].tolist(),
+        strict=True,
+    ):
+        banks[stream, leaf, port // PORT_BANK].append(port)
+
+    matches = match_blocks(lane.match)
+    destinations = {stream: _destinations(fabric, nics) for stream, nics in receivers.items()}
+    rules: dict[int, list[ClassifierRule]] = {}
+    for (stream, leaf, _), bank in banks.items():
+        ports, tag = tuple(sorted(bank)), stream_tag(number, stream)
+        rules.setdefault(leaf, []).extend(
+            ClassifierRule(ports, prefix, match, tag)
+            for prefix, match in product(destinations.get(stream, ()), matches)
+        )
+    return rules
+
+
+def match_blocks(match: Match) -> list[Match]:
+    """Disjoint matches that add up to this one, each of which a device holds as one value and mask."""
+    blocks = product(_port_blocks(match.source_ports), _port_blocks(match.destination_ports))
+    return [Match(match.protocol, sources, destinations) for sources, destinations in blocks]
+
+
+def merge_prefixes(prefixes: Iterable[Prefix]) -> list[Prefix]:
+    """Joins disjoint prefixes, in address order, without taking in any other address."""
+    merged: list[Prefix] = []
+    for address, length in sorted(prefixes):
+        while merged and merged[-1] == (address ^ 1 << 32 - length, length):
+            address, length = merged.pop().address, length - 1
+        merged.append(Prefix(address, length))
+    return merged
+
+
+def _destinations(fabric: Fabric, nics: list[int]) -> list[Prefix]:
+    """The receivers' cover, clipped to their leaves: a label's routes could loop on any other address."""
+    prefixes = cover(fabric, nics)
+    if len(prefixes) == len(nics):
+        return prefixes
+    leaves = merge_prefixes(fabric.leaf_prefix[leaf] for leaf in set(fabric.nic_leaf[nics].tolist()))
+    clipped: list[Prefix] = []
+    for prefix in prefixes:
+        last = prefix.address | ~prefix.mask & 0xFFFF_FFFF
+        clipped += leaves[bisect_left(leaves, prefix) : bisect_right(leaves, (last, 32))] or [prefix]
+    return clipped
+
+
+def _port_blocks(ports: PortRange | None) -> list[PortRange | None]:
+    if ports is None or ports == (0, _TRANSPORT_PORTS - 1):
+        return [None]
+    blocks: list[PortRange | None] = []
+    first = ports.first
+    while first <= ports.last:
+        alignment = first & -first or _TRANSPORT_PORTS
+        size = min(alignment, 1 << (ports.last - first + 1).bit_length() - 1)
+        blocks.append(PortRange(first, first + size - 1))
+        first += size
+    return blocks
