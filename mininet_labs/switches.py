@@ -79,7 +79,13 @@ class OpenVswitch:
             f'--id=@listener create controller target="ptcp:{listener}:127.0.0.1"',
         ]
         for port, interface in ports.items():
-            steps += [f"add-port {bridge} {interface}", f"set interface {interface} ofport_request={port}"]
+            steps += [
+                f"add-port {bridge} {interface} qos=@untouched",
+                f"set interface {interface} ofport_request={port}",
+            ]
+        if ports:
+            # The controller makes the queues, and ovs-vswitchd would otherwise remove them.
+            steps.append("--id=@untouched create qos type=linux-noop")
         self.vsctl(*(word for step in steps for word in ("--", *step.split())))
         self.daemons[-1].wait_for(lambda: listens(listener))
         return Endpoint("ovs", f"127.0.0.1:{listener}")

@@ -1,0 +1,91 @@
+"""Sets up a lab's hosts. To each NIC the fabric is one router, which never answers ARP."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from ipaddress import IPv4Address
+
+from controller.model.addresses import GATEWAY_MAC, format_mac
+from controller.model.fabric import Fabric
+from mininet_labs.system import batch, run
+
+HOST_MTU = 1500
+_FRAME_BYTES = HOST_MTU + 14
+# No packet carries this address: it only leads to the gateway's MAC.
+_GATEWAY = "169.254.0.1"
+_FIRST_TABLE = 1000
+# Software switches copy frames as they are, so a checksum or a split left for later never happens.
+_OFFLOADS_OFF = [word for offload in ("rx", "tx", "sg", "tso", "gso", "gro") for word in (offload, "off")]
+
+
+def nic_address(fabric: Fabric, nic: int) -> str:
+    return str(IPv4Address(int(fabric.nic_address[nic])))
+
+
+def nic_port(fabric: Fabric, nic: int) -> int:
+    return int(fabric.port_a[fabric.nic_cable[nic]])
+
+
+def configure_host(fabric: Fabric, host: int, enter: Sequence[str]) -> None:
+    """`enter` is the command prefix that runs a program on the host."""
+    nics = fabric.nics_of(host).tolist()
+    for nic in nics:
+        run(*enter, "ethtool", "--offload", f"eth{nic_port(fabric, nic)}", *_OFFLOADS_OFF)
+    batch("tc", (_line_rate(fabric, nic) for nic in nics), enter)
+    batch("ip", ["link set lo up", *_addresses_and_routes(fabric, nics)], enter)
+
+
+def hosts_file(fabric: Fabric) -> str:
+    """NAME is a host's first NIC, and NAME-ethK its NIC K."""
+    lines = ["127.0.0.1 localhost"]
+    for host in fabric.hosts.tolist():
+        # Spaces and # have a meaning in this file.
+        name = re.sub(r"[\s#]", "-", fabric.names[host])
+        for index, nic in enumerate(fabric.nics_of(host).tolist()):
+            names = [name] * (index == 0) + [f"{name}-eth{nic_port(fabric, nic)}"]
+            spellings = dict.fromkeys(spelling for name in names for spelling in _spellings(name))
+            lines.append(" ".join([nic_address(fabric, nic), *spellings]))
+    return "\n".join(lines) + "\n"
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """Some programs look a name up as it was typed, and others in Punycode."""
+    yield name
+    yield unicodedata.normalize("NFD", name)
+    with contextlib.suppress(UnicodeError):
+        yield name.encode("idna").decode()
+
+
+def _line_rate(fabric: Fabric, nic: int) -> str:
+    bps = round(fabric.speed_bps[fabric.nic_cable[nic]] / fabric.scale)
+    # The burst covers a timer that fires 10 ms late; the queue holds 50 ms.
+    burst, limit = max(bps // 800, 2 * _FRAME_BYTES), max(bps // 160, 64 * _FRAME_BYTES)
+    return f"qdisc add dev eth{nic_port(fabric, nic)} root tbf rate {bps}bit burst {burst} limit {limit}"
+
+
+def _addresses_and_routes(fabric: Fabric, nics: list[int]) -> Iterator[str]:
+    for index, nic in enumerate(nics):
+        port, address = nic_port(fabric, nic), nic_address(fabric, nic)
+        device, mac = f"dev eth{port}", format_mac(int(fabric.nic_mac[nic]))
+        way_out = f"via {_GATEWAY} {device} onlink src {address}"
+        yield f"link set {device} address {mac} mtu {HOST_MTU} gso_max_segs 1 up"
+        yield f"address add {address}/32 {device}"
+        yield f"neighbour add {_GATEWAY} lladdr {format_mac(GATEWAY_MAC)} {device} nud permanent"
+        if len(nics) > 1:
+            # A leaf drops a source address that is not its NIC's, so the source decides the way out.
+            yield f"route add default {way_out} table {_FIRST_TABLE + index}"
+            yield f"rule add from {address} table {_FIRST_TABLE + index}"
+        if index == 0:
+            yield f"route add default {way_out}"
+            continue
+        # A program that names no source stays on its rail: NIC k talks to NIC k.
+        for peer in range(len(fabric.nic_cable)):
+            if (
+                peer != nic
+                and fabric.cable_present[fabric.nic_cable[peer]]
+                and nic_port(fabric, peer) == port
+            ):
+                yield f"route add {nic_address(fabric, peer)} {way_out}"

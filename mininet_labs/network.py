@@ -1,0 +1,118 @@
+"""Builds a fabric in Mininet. Call it only in namespaces made for the lab, whose end is the clean-up."""
+
+from __future__ import annotations
+
+import os
+import resource
+from pathlib import Path
+from typing import Any
+
+from mininet.link import Link
+from mininet.net import Mininet
+from mininet.node import Node, Switch
+
+from controller.model.fabric import Endpoint, Fabric
+from mininet_labs import joints, wiring
+from mininet_labs.hosts import configure_host, hosts_file
+from mininet_labs.switches import Bmv2, OpenVswitch
+from mininet_labs.system import Daemon, batch, run
+
+# Room for in-band telemetry on a full-sized frame.
+FABRIC_MTU = 9500
+# Hosts must be silent until asked, and accept a reply on any of their NICs.
+_SETTINGS = [
+    f"net.{setting}"
+    for scope in ("all", "default")
+    for setting in (f"ipv6.conf.{scope}.disable_ipv6=1", f"ipv4.conf.{scope}.rp_filter=0")
+] + ["net.ipv4.ip_forward=0", "net.ipv4.tcp_no_metrics_save=1"]
+
+
+class _ExistingLink(Link):  # type: ignore[misc]
+    """A veth pair that is already made: one batch is many times faster than a command for each."""
+
+    @classmethod
+    def makeIntfPair(cls, *_: Any, **__: Any) -> None:
+        pass
+
+
+class Network:
+    def __init__(self, fabric: Fabric, switch_kind: str, folder: Path) -> None:
+        self.fabric = fabric
+        self.endpoints: dict[int, Endpoint] = {}
+        self.daemons: dict[str, Daemon] = {}
+        _prepare_namespace(fabric, folder)
+        # Mininet's first-use set-up would raise limits for the whole machine.
+        Mininet.inited = True
+        self.mininet = Mininet(controller=None, switch=Switch, link=_ExistingLink)
+        self.nodes: dict[int, Node] = {}
+        for host in fabric.hosts.tolist():
+            self.nodes[host] = self.mininet.addHost(fabric.names[host], ip=None)
+            run(*self.enter(host), "sysctl", "--ignore", *_SETTINGS)
+        for switch in fabric.switches.tolist():
+            dpid = f"{wiring.switch_number(fabric, switch):x}"
+            self.nodes[switch] = self.mininet.addSwitch(fabric.names[switch], dpid=dpid)
+        self._lay_cables()
+        for host in fabric.hosts.tolist():
+            configure_host(fabric, host, self.enter(host))
+        {"bmv2": self._start_bmv2, "ovs": self._start_ovs}[switch_kind](folder)
+
+    def enter(self, host: int) -> list[str]:
+        return ["nsenter", f"--target={self.nodes[host].pid}", "--net"]
+
+    def _lay_cables(self) -> None:
+        fabric, panel = self.fabric, Node("joints", inNamespace=False)
+        links = [link for node in self.nodes for link in fabric.links_from(node).tolist()]
+        batch("ip", (line for link in links for line in self._veth_pair(link)))
+        for link in links:
+            self.mininet.addLink(
+                self.nodes[fabric.link_source[link]],
+                panel,
+                port1=int(fabric.link_port[link]),
+                intfName1=wiring.interface(fabric, link),
+                intfName2=wiring.stub(link),
+                addr1=None,
+                addr2=None,
+                up=None,
+            )
+        joints.prepare(map(wiring.stub, links))
+        pairs = [wiring.stubs(cable) for cable in wiring.fixed_cables(fabric)]
+        joints.join(pairs)
+        joints.set_lit((stub for pair in pairs for stub in pair), True)
+
+    def _veth_pair(self, link: int) -> list[str]:
+        node, name = self.nodes[self.fabric.link_source[link]], wiring.interface(self.fabric, link)
+        pair = f"link add {wiring.stub(link)} mtu {FABRIC_MTU} type veth peer name {name}"
+        if node.inNamespace:
+            return [f"{pair} netns {node.pid}"]
+        return [f"{pair} mtu {FABRIC_MTU}", f"link set {name} arp off up"]
+
+    def _ports(self, switch: int) -> dict[int, str]:
+        links = self.fabric.links_from(switch).tolist()
+        return {int(self.fabric.link_port[link]): wiring.interface(self.fabric, link) for link in links}
+
+    def _start_bmv2(self, folder: Path) -> None:
+        started = {
+            switch: Bmv2(folder, wiring.switch_number(self.fabric, switch), self._ports(switch))
+            for switch in self.fabric.switches.tolist()
+        }
+        for switch, bmv2 in started.items():
+            bmv2.wait_ready()
+            self.endpoints[switch] = bmv2.endpoint
+            self.daemons[self.fabric.names[switch]] = bmv2.daemon
+
+    def _start_ovs(self, folder: Path) -> None:
+        ovs = OpenVswitch(folder)
+        self.daemons.update({daemon.name: daemon for daemon in ovs.daemons})
+        for switch in self.fabric.switches.tolist():
+            number = wiring.switch_number(self.fabric, switch)
+            self.endpoints[switch] = ovs.add_bridge(number, self._ports(switch))
+
+
+def _prepare_namespace(fabric: Fabric, folder: Path) -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 16_384), most_files))
+    run("sysctl", "--ignore", *_SETTINGS)
+    run("ip", "link", "set", "lo", "up")
+    run("mount", "--no-mtab", "-t", "sysfs", "sysfs", "/sys")
+    (folder / "hosts").write_text(hosts_file(fabric), encoding="utf-8")
+    run("mount", "--no-mtab", "--bind", os.fspath(folder / "hosts"), "/etc/hosts")

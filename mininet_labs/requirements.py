@@ -1,0 +1,101 @@
+"""What a lab needs of the machine, and where the makers publish each part."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+SWITCH_KINDS = ("bmv2", "ovs")
+
+
+class Finding(NamedTuple):
+    name: str
+    # The kinds of switch whose labs cannot start without it.
+    needed_by: tuple[str, ...]
+    present: bool
+    remedy: str
+
+
+_PROGRAMS = (
+    ("mnexec", SWITCH_KINDS, "mnexec", "the mininet package; https://mininet.org/download/"),
+    ("net-tools", SWITCH_KINDS, "ifconfig", "the net-tools package, which Mininet uses"),
+    ("iproute2", SWITCH_KINDS, "ip tc", "the iproute2 package"),
+    ("util-linux", SWITCH_KINDS, "unshare nsenter mount", "the util-linux and mount packages"),
+    ("procps", SWITCH_KINDS, "sysctl", "the procps package"),
+    ("ethtool", SWITCH_KINDS, "ethtool", "the ethtool package"),
+    ("ping", SWITCH_KINDS, "ping", "the iputils-ping package"),
+    (
+        "Open vSwitch",
+        ("ovs",),
+        "ovs-vswitchd ovsdb-server ovsdb-tool ovs-vsctl",
+        "the openvswitch-switch package; https://www.openvswitch.org/download/",
+    ),
+    (
+        "BMv2",
+        ("bmv2",),
+        "simple_switch_grpc",
+        "p4lang's p4lang-bmv2 package; https://github.com/p4lang/behavioral-model",
+    ),
+    ("iperf3", (), "iperf3", "the iperf3 package, to measure rates; https://software.es.net/iperf/"),
+    (
+        "p4c",
+        (),
+        "p4c-bm2-ss",
+        "p4lang's p4lang-p4c package, to change the P4 program; https://github.com/p4lang/p4c",
+    ),
+)
+_VETH = "ip link add left type veth peer name right"
+_KERNEL = (
+    ("veth", SWITCH_KINDS, "true"),
+    ("sch_tbf", SWITCH_KINDS, "tc qdisc add dev left root tbf rate 1mbit burst 4k limit 4k"),
+    ("sch_htb", ("ovs",), "tc qdisc add dev left root htb"),
+    (
+        "sch_ingress, cls_u32 and act_mirred",
+        SWITCH_KINDS,
+        "tc qdisc add dev left ingress && "
+        "tc filter add dev left ingress u32 match u32 0 0 action mirred egress redirect dev right",
+    ),
+)
+
+
+def examine() -> list[Finding]:
+    root = sys.platform == "linux" and os.geteuid() == 0
+    findings = [
+        Finding("root on Linux", SWITCH_KINDS, root, "run `weft lab` with sudo, on Linux"),
+        Finding(
+            "Mininet",
+            SWITCH_KINDS,
+            _succeeds(sys.executable, "-c", "import mininet.net"),
+            "install weft-fabric[labs]; https://pypi.org/project/mininet/",
+        ),
+        Finding("/dev/net/tun", ("ovs",), Path("/dev/net/tun").exists(), "load the kernel's tun module"),
+    ]
+    for name, needed_by, programs, source in _PROGRAMS:
+        findings.append(
+            Finding(name, needed_by, all(map(shutil.which, programs.split())), f"install {source}")
+        )
+    if root and all(map(shutil.which, ("unshare", "ip", "tc"))):
+        findings += _examine_kernel()
+    return findings
+
+
+def lacking(switch_kind: str) -> list[Finding]:
+    return [finding for finding in examine() if switch_kind in finding.needed_by and not finding.present]
+
+
+def _examine_kernel() -> list[Finding]:
+    """Tries each feature in a namespace that ends with the trial."""
+    allowed = _succeeds("unshare", "--net", "--pid", "--fork", "--mount-proc", "true")
+    findings = [Finding("namespaces", SWITCH_KINDS, allowed, "in a container, run it privileged")]
+    for modules, needed_by, trial in _KERNEL if allowed else ():
+        works = _succeeds("unshare", "--net", "sh", "-c", f"{_VETH} && {trial}")
+        findings.append(Finding(modules, needed_by, works, f"use a kernel that has {modules}"))
+    return findings
+
+
+def _succeeds(*command: str) -> bool:
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0

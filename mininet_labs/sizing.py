@@ -1,0 +1,90 @@
+"""Whether a fabric fits in a lab, and how much slower it must run there."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from controller.model.fabric import Fabric, Kind
+from intents.errors import InputError
+from intents.units import format_rate
+from mininet_labs.switches import BMV2_CPU_PORT
+
+# What software switches on a small machine forward with room to spare, over all hosts together.
+CAPACITY_BPS = 100_000_000
+# Below this, one frame takes over 12 ms on a link, and TCP stops behaving as it does on a fabric.
+COMFORTABLE_LINK_BPS = 1_000_000
+SLOWEST_LINK_BPS = 100_000
+MAX_HOSTS = 256
+MAX_LINKS = 1024
+# Each BMv2 is a process with dozens of threads. All Open vSwitch bridges share one.
+MAX_SWITCHES = {"bmv2": 32, "ovs": 64}
+_MAX_PORT = {"bmv2": BMV2_CPU_PORT - 1, "ovs": 0xFEFF}
+
+
+def check_fit(fabric: Fabric, switch_kind: str) -> None:
+    if not len(fabric.hosts) or not fabric.cable_present.any():
+        raise InputError("a lab needs at least one host that is cabled to a switch")
+    excesses = [
+        f"{count:,} {noun} (at most {limit:,})"
+        for noun, count, limit in (
+            ("hosts", len(fabric.hosts), MAX_HOSTS),
+            ("switches", len(fabric.switches), MAX_SWITCHES[switch_kind]),
+            ("links", int(fabric.cable_present.sum()), MAX_LINKS),
+        )
+        if count > limit
+    ]
+    if excesses:
+        raise InputError(
+            f"too large for a lab on {switch_kind}: it has {' and '.join(excesses)}; "
+            "`weft serve` runs a fabric of any size on the twin"
+        )
+    on_switch = np.repeat(fabric.cable_present, 2) & (fabric.kind[fabric.link_source] == Kind.SWITCH)
+    for link in np.flatnonzero(on_switch & (fabric.link_port > _MAX_PORT[switch_kind])).tolist():
+        raise InputError(
+            f"{fabric.describe_link(link)}: ports on {switch_kind} end at {_MAX_PORT[switch_kind]}"
+        )
+
+
+def choose_scale(fabric: Fabric) -> float:
+    """The least of 1, 2, 5, 10... at which all hosts can send at once, unless links get too slow first."""
+    speeds = fabric.speed_bps[fabric.cable_present]
+    for scale, next_scale in itertools.pairwise(
+        step * 10**power for power in itertools.count() for step in (1, 2, 5)
+    ):
+        all_fit = _host_total_bps(fabric) / scale <= CAPACITY_BPS
+        one_fits = speeds.max() / scale <= CAPACITY_BPS
+        if one_fits and (all_fit or speeds.min() / next_scale < COMFORTABLE_LINK_BPS):
+            break
+    return float(scale)
+
+
+def check_scale(fabric: Fabric, scale: float) -> None:
+    if not math.isfinite(scale) or scale < 1:
+        raise InputError(f"{scale:g} is not a number of 1 or more; speeds are divided by it", field="scale")
+    slowest = int(fabric.speed_bps[fabric.cable_present].min())
+    if slowest / scale < SLOWEST_LINK_BPS:
+        raise InputError(
+            f"at 1:{scale:,.10g} the {format_rate(slowest)} links would be slower than "
+            f"{format_rate(SLOWEST_LINK_BPS)}, the least that a lab can run; give a smaller --scale"
+        )
+
+
+def describe_scale(fabric: Fabric) -> list[str]:
+    speeds = np.unique(fabric.speed_bps[fabric.cable_present]).tolist()
+    examples = ", ".join(
+        f"{format_rate(speed)} runs at {format_rate(round(speed / fabric.scale))}" for speed in speeds
+    )
+    lines = [f"Scale 1:{fabric.scale:,.10g} ({examples}). Write intents at the topology's speeds."]
+    if (total := round(_host_total_bps(fabric) / fabric.scale)) > CAPACITY_BPS:
+        lines.append(
+            f"The hosts could send {format_rate(total)} together. Keep their traffic under about "
+            f"{format_rate(CAPACITY_BPS)}, or the processor may become the bottleneck."
+        )
+    return lines
+
+
+def _host_total_bps(fabric: Fabric) -> int:
+    return int(fabric.speed_bps[fabric.nic_cable][fabric.cable_present[fabric.nic_cable]].sum())

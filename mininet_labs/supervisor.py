@@ -1,0 +1,131 @@
+"""The process that is a lab. It runs in new network, mount and PID namespaces, and never cleans up.
+
+    unshare ─ process 1 ─ supervisor ─┬─ Mininet's hosts
+                                      ├─ the switches
+                                      └─ weft serve
+
+When any of the first three ends, in any way, the kernel ends every process in the PID namespace, and the
+interfaces and mounts go with the last of them. A switch or the controller can die without ending the lab.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import socket
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from controller.topology.reading import read_topology
+from controller.topology.writing import to_document
+from intents.errors import InputError, WeftError
+from mininet_labs import control, joints, reachability, wiring
+from mininet_labs.hosts import nic_address
+from mininet_labs.lab import TOPOLOGY_FILE
+from mininet_labs.network import Network
+from mininet_labs.serving import LabController
+from mininet_labs.system import LabError, wait_until
+
+
+class Supervisor:
+    def __init__(self, folder: Path, switch_kind: str) -> None:
+        topology = folder / TOPOLOGY_FILE
+        self.switch_kind = switch_kind
+        self.fabric = read_topology(topology).fabric
+        self.network = Network(self.fabric, switch_kind, folder)
+        wired = dataclasses.replace(self.fabric, endpoints=self.network.endpoints)
+        topology.write_text(json.dumps(to_document(wired), indent=1))
+        self.controller = LabController(topology)
+        self.controller.start()
+        self._wait_for_hosts()
+
+    def status(self) -> dict[str, Any]:
+        fabric, lit = self.fabric, joints.lit_interfaces()
+        daemons = {"controller": self.controller.daemon, **self.network.daemons}
+        return {
+            "switch": self.switch_kind,
+            "scale": fabric.scale,
+            "hosts": [
+                {
+                    "name": fabric.names[host],
+                    "addresses": [nic_address(fabric, nic) for nic in fabric.nics_of(host)],
+                }
+                for host in fabric.hosts
+            ],
+            "links_down": [
+                fabric.describe_link(2 * cable)
+                for cable in wiring.fixed_cables(fabric)
+                if wiring.stub(2 * cable) not in lit
+            ],
+            "processes": [
+                {"name": name, "pid": daemon.process.pid if daemon and daemon.running else None}
+                for name, daemon in daemons.items()
+            ],
+        }
+
+    def host_process(self, name: str) -> int:
+        node = wiring.find_node(self.fabric, name)
+        if node not in self.fabric.hosts:
+            raise InputError(f"{name} is a switch; commands run on hosts")
+        shell = self.network.nodes[node].shell
+        if shell.poll() is not None:
+            raise LabError(f"the host {name} was killed; start the lab again")
+        return int(shell.pid)
+
+    def set_link(self, a: str, b: str, up: bool) -> list[str]:
+        cables = wiring.cables_between(self.fabric, a, b)
+        joints.set_lit((stub for cable in cables for stub in wiring.stubs(cable)), up)
+        return [self.fabric.describe_link(2 * cable) for cable in cables]
+
+    def _wait_for_hosts(self) -> None:
+        fabric = self.fabric
+        for pair in reachability.sample_pairs(fabric):
+            source, target = (fabric.nic_host[nic] for nic in pair)
+            addresses = (nic_address(fabric, nic) for nic in pair)
+            wait_until(
+                partial(reachability.answers, self.network.enter(source), *addresses),
+                f"{fabric.names[source]} to reach {fabric.names[target]}",
+            )
+
+
+def _reap_until_end_of(supervisor: int) -> NoReturn:
+    """Process 1 adopts every orphan, such as a server that was started with `weft lab exec`."""
+    while os.wait()[0] != supervisor:
+        pass
+    os._exit(1)
+
+
+def _supervise(listener: socket.socket, folder: Path, switch_kind: str) -> NoReturn:
+    try:
+        lab = Supervisor(folder, switch_kind)
+    except WeftError as error:
+        print(error, file=sys.stderr, flush=True)
+        os._exit(1)
+    control.serve(
+        listener,
+        {
+            "status": lab.status,
+            "host_process": lab.host_process,
+            "set_link": lab.set_link,
+            "start_controller": lab.controller.start,
+            "stop_controller": lab.controller.stop,
+        },
+    )
+
+
+def main(folder: Path, switch_kind: str) -> NoReturn:
+    if os.getpid() != 1:
+        sys.exit("start a lab with `weft lab up`, which gives it namespaces of its own")
+    # Process 1 listens, so that callers learn its id from the socket.
+    listener = control.listen(folder)
+    if supervisor := os.fork():
+        listener.close()
+        _reap_until_end_of(supervisor)
+    _supervise(listener, folder, switch_kind)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), sys.argv[2])
