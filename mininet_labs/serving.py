@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+from sqlalchemy import URL
+
 from intents.client import Client
 from intents.client.errors import ApiError
 from mininet_labs.system import Daemon, LabError
@@ -23,7 +25,7 @@ class LabController:
             command = [
                 *(sys.executable, "-Pm", "controller.cli", "serve"),
                 f"--topology={self._topology}",
-                f"--database={folder / 'weft.db'}",
+                f"--database={URL.create('sqlite', database=str(folder / 'weft.db'))}",
             ]
             self.daemon = Daemon("the controller", command, folder / "controller.log")
         try:
