@@ -1,0 +1,145 @@
+"""An intent as the data of an intents file, and as a line for people."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from intents.model import (
+    Balancing,
+    Circuits,
+    Collective,
+    Demand,
+    Hose,
+    Intent,
+    Job,
+    Match,
+    Pairs,
+    Parallelism,
+    PortRange,
+    Transfer,
+)
+from intents.units import format_duration, format_latency, format_rate, format_time
+from intents.words import PROTOCOLS
+
+T = TypeVar("T")
+
+
+def to_document(intent: Intent) -> dict[str, Any]:
+    """Plain data that reads back as the same intent. Defaults are left out."""
+    demands = [_demand(demand) for demand in intent.demands]
+    return _present(
+        name=intent.name or None,
+        **demands[0] if len(demands) == 1 else {"demands": demands},
+        min_bandwidth=_format(_rate, intent.min_bandwidth_bps),
+        start=_format(format_time, intent.start_us),
+        duration=_format(format_duration, intent.duration_us),
+        end=_format(format_time, intent.end_us),
+        until_cancelled=intent.until_cancelled or None,
+        max_latency=_format(format_latency, intent.max_latency_ns),
+        priority=intent.priority or None,
+        protect=intent.protect or None,
+        assurance=intent.assurance and intent.assurance.lower(),
+        balancing=None if intent.balancing is Balancing.FLOW else intent.balancing.value,
+        isolate=intent.isolate or None,
+        circuits=None if intent.circuits is Circuits.AUTO else intent.circuits.value,
+        hold=_format(format_duration, intent.hold_us),
+        lease=_format(format_duration, intent.lease_us),
+        preempt=intent.preempt or None,
+        preemption_notice=_format(format_duration, intent.preemption_notice_us),
+        sample_every=intent.sample_every,
+        groups=dict(intent.groups) or None,
+    )
+
+
+def describe(intent: Intent) -> str:
+    """Who talks and how fast, such as `1.6 Tbps between A and B`."""
+    return "; ".join(map(_describe_demand, intent.demands))
+
+
+def _describe_demand(demand: Demand) -> str:
+    rate = format_rate(demand.bandwidth_bps)
+    if isinstance(demand, Hose):
+        return f"{rate} between {demand.a} and {demand.b}"
+    if isinstance(demand, Transfer):
+        return f"{rate} from {demand.source} to {demand.destination}"
+    if isinstance(demand, Collective):
+        return f"{demand.pattern} {rate} on {demand.hosts}"
+    if isinstance(demand, Pairs):
+        (source, destination), more = demand.pairs[0], len(demand.pairs) - 1
+        return f"{rate} for each pair of {source} to {destination}" + (f" and {more} more" if more else "")
+    if isinstance(demand, Job):
+        dimensions = (
+            f"{parallelism}{f' {degree}' if degree else ''}{f' at {format_rate(bps)}' if bps else ''}"
+            for parallelism, degree, bps in demand.dimensions
+        )
+        return f"job on {demand.hosts}: {', '.join(dimensions)}"
+    tools = f", {format_rate(demand.tools_bandwidth_bps)} with tools {demand.tools}" if demand.tools else ""
+    return f"inference: {rate} from prefill {demand.prefill} to decode {demand.decode}{tools}"
+
+
+def _demand(demand: Demand) -> dict[str, Any]:
+    fields: dict[str, Any]
+    if isinstance(demand, Job):
+        return _present(**_job(demand), match=_match(demand.match))
+    if isinstance(demand, Hose):
+        fields = {"between": [demand.a, demand.b]}
+    elif isinstance(demand, Transfer):
+        fields = {"from": demand.source, "to": demand.destination}
+    elif isinstance(demand, Collective):
+        fields = _present(
+            collective=demand.pattern.value, hosts=demand.hosts, scale_up_domain=demand.scale_up_domain
+        )
+    elif isinstance(demand, Pairs):
+        fields = {"pairs": [list(pair) for pair in demand.pairs]}
+    else:
+        tools = {"tools": demand.tools, "tools_bandwidth": _rate(demand.tools_bandwidth_bps)}
+        fields = {
+            "inference": {
+                "prefill": demand.prefill,
+                "decode": demand.decode,
+                **(tools if demand.tools else {}),
+            }
+        }
+    return _present(**fields, bandwidth=_rate(demand.bandwidth_bps), match=_match(demand.match))
+
+
+def _job(job: Job) -> dict[str, Any]:
+    dimensions = {
+        parallelism.value: _present(degree=degree, bandwidth=_format(_rate, bps or None))
+        for parallelism, degree, bps in job.dimensions
+    }
+    is_default_order = list(dimensions) == [name for name in Parallelism if name in dimensions]
+    return _present(
+        hosts=job.hosts,
+        parallelism=dimensions,
+        order=None if is_default_order else list(dimensions),
+        gpus_per_host=job.gpus_per_host,
+        scale_up_domain=job.scale_up_domain,
+    )
+
+
+def _match(match: Match) -> dict[str, Any] | None:
+    names = {number: name for name, number in PROTOCOLS.items()}
+    fields = _present(
+        protocol=None if match.protocol is None else names.get(match.protocol, match.protocol),
+        source_ports=_format(_ports, match.source_ports),
+        destination_ports=_format(_ports, match.destination_ports),
+    )
+    return fields or None
+
+
+def _ports(ports: PortRange) -> str:
+    return str(ports.first) if ports.first == ports.last else f"{ports.first}-{ports.last}"
+
+
+def _rate(bps: int) -> str:
+    return format_rate(bps, exact=True)
+
+
+def _format(formatter: Callable[[T], str], value: T | None) -> str | None:
+    return None if value is None else formatter(value)
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
