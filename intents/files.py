@@ -107,7 +107,7 @@ def _from_mapping(node: Node) -> Intent:
     fields = node.fields(optional=(*_OPTIONS, "demands", *_DEMAND_KEYS))
     own = {key: value for key, value in fields.items() if key in _DEMAND_KEYS}
     if "demands" not in fields:
-        demands = (_demand(node, own),)
+        demands: tuple[Demand, ...] = (_demand(node, own),)
     elif own:
         raise next(iter(own.values())).error("belongs inside an item of demands")
     else:
