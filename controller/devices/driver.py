@@ -39,6 +39,9 @@ class SwitchListener(Protocol):
 
     def probe_received(self, switch: int, port: int, payload: bytes) -> None: ...
 
+    def report_received(self, switch: int, datagram: bytes) -> None:
+        """One Telemetry Report 2.0."""
+
 
 class SwitchDriver(Protocol):
     """Each driver is made as `Driver(fabric, switch)`."""

@@ -35,6 +35,12 @@ class PortCount(NamedTuple):
     received_packets: int
 
 
+class StageCount(NamedTuple):
+    sent_bytes: int
+    sent_packets: int
+    retransmitted_packets: int
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class CounterSample:
     # Keyed by (tag, port).
@@ -43,5 +49,7 @@ class CounterSample:
     tallies: Mapping[Prefix, int]
     ports: Mapping[int, PortCount]
     queues: Mapping[tuple[int, TrafficClass], QueueCount]
+    # What hosts sent with a job header, by (port, collective stage).
+    stages: Mapping[tuple[int, int], StageCount] = field(default_factory=dict)
     # Packets, by UPPER_SNAKE reason.
     drops: Mapping[str, int] = field(default_factory=dict)

@@ -70,6 +70,8 @@ class SettingsRule(NamedTuple):
     node: int
     hash_seed: int
     local: Prefix | None = None
+    # As in SenderRule, for the packets that no sender claims.
+    sample_every: int = 0
 
     @property
     def key(self) -> RuleKey:
@@ -100,6 +102,7 @@ class TallyRule(NamedTuple):
 class ClassifierRule(NamedTuple):
     """Gives a tag to packets from a set of ports, which is sorted. Classifiers overlap only in a handover.
 
+    There, the longest destination wins, then the narrowest match, then the fewest ports.
     Each port range in `match` is an aligned power-of-two block, so that a rule is one entry on any device.
     """
 
@@ -139,12 +142,25 @@ class NextHop(NamedTuple):
     weight: int
 
 
+class Backup(NamedTuple):
+    """Where a packet goes if its next hop, `port`, is down. It takes `label`, and BOOKED becomes DETOUR.
+
+    It may leave by the port it came in on. The last leaf treats DETOUR as BOOKED.
+    """
+
+    port: int
+    label: int
+    next_hops: tuple[NextHop, ...]
+
+
 class RouteRule(NamedTuple):
     """Longest match within a label. Next hops are sorted by port, and their weights share no factor."""
 
     label: int
     destination: Prefix
     next_hops: tuple[NextHop, ...]
+    # Sorted by port. A packet whose next hop is down and has no backup is dropped.
+    backups: tuple[Backup, ...] = ()
 
     @property
     def key(self) -> RuleKey:

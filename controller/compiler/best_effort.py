@@ -1,0 +1,125 @@
+"""Routes between all leaves for unbooked traffic: up and then down, or shortest paths on a direct fabric.
+
+Leaves with the same parents form a family, toward which every other switch routes alike. So the fabric is
+swept once for each family, and switches that chose alike for every family share their rules.
+
+Prefixes are merged exactly and only an upward route may be a default. An address that belongs to no leaf
+therefore climbs to the top and is dropped there, instead of looping.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+
+from controller.compiler.sweep import Sweep, round_weights
+from controller.model.addresses import EVERYWHERE, Prefix
+from controller.model.arrays import Ints
+from controller.model.classifiers import merge_prefixes
+from controller.model.fabric import Fabric, Kind
+from controller.model.grant import Circuit
+from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState
+
+# (switch, destination leaf) to the weight of each link that leaves the switch.
+Weights: TypeAlias = Mapping[tuple[int, int], Mapping[int, float]]
+
+
+def best_effort_routes(
+    fabric: Fabric,
+    cables_down: Collection[int] = (),
+    switches_down: Collection[int] = (),
+    circuits: Collection[Circuit] = (),
+    weights: Weights | None = None,
+) -> dict[int, SwitchState]:
+    """By switch. Like switches share one dictionary, so treat them as read-only."""
+    links, targets, speeds = _usable_links(fabric, cables_down, switches_down, circuits)
+    sweep = Sweep(fabric, links, targets, speeds)
+    nodes: list[int] = sweep.switches.tolist()
+    prefixes = {row: fabric.leaf_prefix[node] for row, node in enumerate(nodes) if node in fabric.leaf_prefix}
+    families = _families(fabric, sweep, list(prefixes))
+
+    # A choice is a group's index, doubled, plus one if it leads upward.
+    choices = np.zeros((len(nodes), len(families)), dtype=np.int32)
+    for column, family in enumerate(families):
+        toward = sweep.toward(family[0])
+        choices[:, column] = toward.group * 2 + (toward.upward & (toward.group > 0))
+    children: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    if not fabric.direct:
+        for row, leaf_row, group in sweep.to_leaves(np.isin(sweep.switches, list(fabric.leaf_prefix))):
+            children[row].append((leaf_row, group))
+
+    @cache
+    def merged(columns: tuple[int, ...]) -> list[Prefix]:
+        return merge_prefixes(prefixes[row] for column in columns for row in families[column])
+
+    @cache
+    def table(packed_choices: bytes, below: tuple[tuple[int, int], ...]) -> SwitchState:
+        columns: defaultdict[int, list[int]] = defaultdict(list)
+        for column, choice in enumerate(np.frombuffer(packed_choices, dtype=np.int32).tolist()):
+            if choice:
+                columns[choice].append(column)
+        upward = (choice for choice in columns if choice & 1)
+        default = max(upward, key=lambda choice: len(columns[choice]), default=None)
+        routes = [(prefixes[leaf_row], group) for leaf_row, group in below]
+        for choice, served in columns.items():
+            destinations = [EVERYWHERE] if choice == default else merged(tuple(served))
+            routes += [(prefix, choice >> 1) for prefix in destinations]
+        rules = (RouteRule(BEST_EFFORT_LABEL, prefix, sweep.groups[group]) for prefix, group in routes)
+        return {rule.key: rule for rule in rules}
+
+    tables = {node: table(choices[row].tobytes(), tuple(children[row])) for row, node in enumerate(nodes)}
+    if weights:
+        _apply_weights(fabric, tables, weights, set(links.tolist()))
+    return tables
+
+
+def _usable_links(
+    fabric: Fabric,
+    cables_down: Collection[int],
+    switches_down: Collection[int],
+    circuits: Collection[Circuit],
+) -> tuple[Ints, Ints, Ints]:
+    """The links between working switches, with where each leads and how fast."""
+    cable_up = fabric.cable_present.copy()
+    cable_up[list(cables_down)] = False
+    switch_up = (fabric.kind == Kind.SWITCH) & fabric.node_present
+    switch_up[list(switches_down)] = False
+    targets, speeds = fabric.link_target.copy(), np.repeat(fabric.speed_bps, 2)
+    for near, far in (*circuits, *(circuit[::-1] for circuit in circuits)):
+        if cable_up[far]:
+            targets[2 * near], speeds[2 * near] = fabric.end_a[far], fabric.speed_bps[[near, far]].min()
+    links = np.flatnonzero(np.repeat(cable_up, 2) & switch_up[fabric.link_source] & switch_up[targets])
+    return links, targets[links], speeds[links]
+
+
+def _families(fabric: Fabric, sweep: Sweep, leaf_rows: list[int]) -> list[list[int]]:
+    families: defaultdict[object, list[int]] = defaultdict(list)
+    for row in leaf_rows:
+        # A switch with hosts and also switches below it is reached from below too, unlike its siblings.
+        alone = fabric.direct or fabric.tier[sweep.switches[row]] > 1
+        families[row if alone else tuple(part.tobytes() for part in sweep.parents(row))].append(row)
+    return list(families.values())
+
+
+def _apply_weights(
+    fabric: Fabric, tables: dict[int, SwitchState], weights: Weights, usable: set[int]
+) -> None:
+    """An entry whose links are all unusable leaves the computed route in place."""
+    overrides: defaultdict[int, SwitchState] = defaultdict(dict)
+    for (switch, leaf), by_link in weights.items():
+        for link in by_link:
+            if fabric.link_source[link] != switch:
+                raise ValueError(f"{fabric.describe_link(link)} does not leave {fabric.names[switch]}")
+        kept = {link: weight for link, weight in by_link.items() if weight > 0 and link in usable}
+        if kept:
+            hops = round_weights(
+                fabric.link_port[list(kept)], np.array(list(kept.values()), dtype=np.float64)
+            )
+            rule = RouteRule(BEST_EFFORT_LABEL, fabric.leaf_prefix[leaf], hops)
+            overrides[switch][rule.key] = rule
+    for switch, rules in overrides.items():
+        tables[switch] = tables[switch] | rules

@@ -1,0 +1,122 @@
+"""What every switch should hold, kept up to date in proportion to each change.
+
+The result depends only on the fabric, the installed grants and the last word on best effort, never on the
+order in which they came.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, TypeAlias, cast
+
+from controller.compiler.base import base_rules
+from controller.compiler.best_effort import Weights, best_effort_routes
+from controller.compiler.grants import PLAIN, Options, grant_rules, queue_shares
+from controller.model.fabric import Fabric
+from controller.model.grant import Circuit, Grant
+from controller.model.rules import QueueRule, Rule, RuleKey, SwitchState, Table
+
+__all__ = ["Changes", "DesiredState", "Options"]
+
+# By switch, the keys whose rule came, went or changed.
+Changes: TypeAlias = dict[int, set[RuleKey]]
+
+
+class _Footprint(NamedTuple):
+    rules: dict[int, SwitchState]
+    # By (switch, port).
+    queue_bps: dict[tuple[int, int], int]
+
+
+_NOTHING = _Footprint({}, {})
+
+
+class DesiredState:
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self._states = base_rules(fabric)
+        self._best_effort: dict[int, SwitchState] = {}
+        self._footprints: dict[int, _Footprint] = {}
+        # By switch and key, what each grant wants there. Grants that share a route or a fence agree on it.
+        # Two can want one classifier while one hands over to the other, and then the higher number wins.
+        self._claims: defaultdict[int, dict[RuleKey, dict[int, Rule]]] = defaultdict(dict)
+        self.route_best_effort()
+
+    def state(self, switch: int) -> Mapping[RuleKey, Rule]:
+        """A live view."""
+        return self._states[switch]
+
+    def keys_of(self, number: int) -> dict[int, list[RuleKey]]:
+        """By switch, all that an installed grant relies on, queues included. Empty for any other number."""
+        footprint = self._footprints.get(number, _NOTHING)
+        keys = {switch: list(rules) for switch, rules in footprint.rules.items()}
+        for switch, port in footprint.queue_bps:
+            keys.setdefault(switch, []).append((Table.QUEUE, port))
+        return keys
+
+    def install(self, grant: Grant, options: Options = PLAIN) -> Changes:
+        """Replaces any grant of the same number."""
+        rules = {
+            switch: {rule.key: rule for rule in listed}
+            for switch, listed in grant_rules(self._fabric, grant, options).items()
+        }
+        queues = {(switch, port): rate for switch, port, rate in queue_shares(self._fabric, grant)}
+        old = self._footprints.get(grant.number, _NOTHING)
+        new = self._footprints[grant.number] = _Footprint(rules, queues)
+        return self._replace(grant.number, old, new)
+
+    def remove(self, number: int) -> Changes:
+        return self._replace(number, self._footprints.pop(number, _NOTHING), _NOTHING)
+
+    def route_best_effort(
+        self,
+        *,
+        cables_down: Collection[int] = (),
+        switches_down: Collection[int] = (),
+        circuits: Collection[Circuit] = (),
+        weights: Weights | None = None,
+    ) -> Changes:
+        """Each call replaces all that the last one said. Whoever gives `weights` keeps them free of loops."""
+        routes = best_effort_routes(self._fabric, cables_down, switches_down, circuits, weights)
+        changes: Changes = {}
+        for switch, new in routes.items():
+            old = self._best_effort.get(switch, {})
+            if new != old:
+                for key in old.keys() | new.keys():
+                    self._set(switch, key, new.get(key), changes)
+        self._best_effort = routes
+        return changes
+
+    def _replace(self, number: int, old: _Footprint, new: _Footprint) -> Changes:
+        changes: Changes = {}
+        for switch in old.rules.keys() | new.rules.keys():
+            claims, wanted = self._claims[switch], new.rules.get(switch, {})
+            for key in old.rules.get(switch, {}).keys() - wanted.keys():
+                others = claims[key]
+                del others[number]
+                if not others:
+                    del claims[key]
+                self._set(switch, key, others[max(others)] if others else None, changes)
+            for key, rule in wanted.items():
+                claimants = claims.setdefault(key, {})
+                claimants[number] = rule
+                self._set(switch, key, claimants[max(claimants)], changes)
+        for place in old.queue_bps.keys() | new.queue_bps.keys():
+            if added := new.queue_bps.get(place, 0) - old.queue_bps.get(place, 0):
+                switch, key = place[0], (Table.QUEUE, place[1])
+                port, speed_bps, booked_bps, detour_bps, ecn = cast(QueueRule, self._states[switch][key])
+                self._set(
+                    switch, key, QueueRule(port, speed_bps, booked_bps + added, detour_bps, ecn), changes
+                )
+        return changes
+
+    def _set(self, switch: int, key: RuleKey, rule: Rule | None, changes: Changes) -> None:
+        state = self._states[switch]
+        if state.get(key) == rule:
+            return
+        if rule is None:
+            del state[key]
+        else:
+            state[key] = rule
+        changes.setdefault(switch, set()).add(key)

@@ -1,0 +1,112 @@
+"""One grant's rules."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from math import gcd
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.addresses import EVERYWHERE
+from controller.model.arrays import Ints
+from controller.model.classifiers import lane_classifiers
+from controller.model.cover import cover
+from controller.model.fabric import Fabric, Kind
+from controller.model.grant import ANY_LEAF, Grant, Lane, Routes, stream_tag
+from controller.model.rules import FenceRule, NextHop, ReceiverRule, RouteRule, Rule, SenderRule
+
+
+class Options(NamedTuple):
+    """How a grant is enforced, beyond what admission decided."""
+
+    # Its packets keep their paths, but travel as best effort.
+    demoted: bool = False
+    sample_every: int = 0
+    # Only its own hosts may reach its hosts.
+    isolate: bool = False
+
+
+PLAIN = Options()
+
+
+def grant_rules(fabric: Fabric, grant: Grant, options: Options = PLAIN) -> dict[int, list[Rule]]:
+    """By switch. Queues are left out, as they belong to no one grant: see `queue_shares`."""
+    rules: defaultdict[int, list[Rule]] = defaultdict(list)
+    for lane in grant.lanes:
+        for leaf, classifiers in lane_classifiers(fabric, lane, grant.number).items():
+            rules[leaf] += classifiers
+        for leaf, meter in _meters(fabric, grant, lane, options):
+            rules[leaf].append(meter)
+    for switch, route in _routes(fabric, grant.routes):
+        rules[switch].append(route)
+    if options.isolate:
+        for leaf, fence in _fences(fabric, grant):
+            rules[leaf].append(fence)
+    return dict(rules)
+
+
+def queue_shares(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, int, int]]:
+    """(switch, port, rate) for each booked queue that the grant adds to."""
+    source = fabric.link_source[grant.links]
+    queued = fabric.kind[source] == Kind.SWITCH
+    ports, rates = fabric.link_port[grant.links[queued]], grant.link_bps[queued]
+    return zip(source[queued].tolist(), ports.tolist(), rates.tolist(), strict=True)
+
+
+def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: Options) -> Iterator[tuple[int, Rule]]:
+    def rows(nics: Ints, *columns: Ints) -> Iterator[tuple[int, ...]]:
+        columns = (fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], *columns)
+        return zip(*(column.tolist() for column in columns), strict=True)
+
+    number = grant.number
+    manner = grant.balancing, options.demoted, options.sample_every
+    for leaf, port, stream, rate, label in rows(
+        lane.sender_nic, lane.sender_stream, lane.sender_bps, lane.sender_label
+    ):
+        yield leaf, SenderRule(stream_tag(number, stream), port, rate, label, *manner)
+    for leaf, port, stream, rate in rows(lane.receiver_nic, lane.receiver_stream, lane.receiver_bps):
+        yield leaf, ReceiverRule(stream_tag(number, stream), port, rate)
+
+
+def _routes(fabric: Fabric, routes: Routes) -> Iterator[tuple[int, RouteRule]]:
+    @cache
+    def group(ports: tuple[int, ...], weights: tuple[int, ...]) -> tuple[NextHop, ...]:
+        factor = gcd(*weights)
+        return tuple(NextHop(port, weight // factor) for port, weight in zip(ports, weights, strict=True))
+
+    rows = np.stack(
+        (
+            fabric.link_source[routes.link],
+            routes.label,
+            routes.leaf,
+            fabric.link_port[routes.link],
+            routes.weight,
+        )
+    )
+    rows = rows[:, np.lexsort(rows[3::-1])]
+    starts = np.flatnonzero(np.diff(rows[:3], prepend=-2).any(axis=0))
+    ports, weights = map(tuple, rows[3:].tolist())
+    ends = np.append(starts, len(ports))[1:]
+    for switch, label, leaf, start, end in zip(
+        *rows[:3, starts].tolist(), starts.tolist(), ends.tolist(), strict=True
+    ):
+        destination = EVERYWHERE if leaf == ANY_LEAF else fabric.leaf_prefix[leaf]
+        yield switch, RouteRule(label, destination, group(ports[start:end], weights[start:end]))
+
+
+def _fences(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, FenceRule]]:
+    """Every NIC of a member host is fenced, booked or not, and admits every NIC of the members."""
+    hosts = [fabric.nic_host[nics] for lane in grant.lanes for nics in (lane.sender_nic, lane.receiver_nic)]
+    if not hosts:
+        return
+    members = np.isin(fabric.nic_host, np.concatenate(hosts)) & fabric.cable_present[fabric.nic_cable]
+    nics = np.flatnonzero(members)
+    sources = cover(fabric, nics)
+    for leaf, port in zip(fabric.nic_leaf[nics].tolist(), fabric.nic_leaf_port[nics].tolist(), strict=True):
+        if EVERYWHERE not in sources:
+            yield leaf, FenceRule(port, EVERYWHERE, allow=False)
+        for source in sources:
+            yield leaf, FenceRule(port, source, allow=True)

@@ -1,0 +1,162 @@
+"""Decides which of one switch's differences may be written now. This is where make before break lives.
+
+    1. paths, receivers and raised queues      at once
+    2. a grant's senders                       when every switch has acknowledged its step 1
+    3. its classifiers                         when this switch has acknowledged its senders
+    4. its old classifiers, then old senders   when this switch has acknowledged the step before
+    5. old paths and receivers, lowered queues when no ingress anywhere has used them for the drain time
+
+Steps 2 to 4 are the ingress. All is worked out from installed and desired rules, so it survives a restart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from controller.model.grant import tag_owner
+from controller.model.rules import (
+    BEST_EFFORT_LABEL,
+    ClassifierRule,
+    FenceRule,
+    QueueRule,
+    ReceiverRule,
+    RouteRule,
+    Rule,
+    RuleKey,
+    SenderRule,
+    Table,
+)
+
+INGRESS_TABLES = (Table.SENDER, Table.CLASSIFIER)
+# A port opens last, when its packets have somewhere to go.
+_PUT_ORDER = {
+    table: rank
+    for rank, table in enumerate(
+        (
+            *(Table.SETTINGS, Table.QUEUE, Table.DELIVERY, Table.ROUTE, Table.RECEIVER, Table.FENCE),
+            *(Table.TALLY, Table.PORT, Table.SENDER, Table.CLASSIFIER, Table.FOREIGN),
+        )
+    )
+}
+
+# What an outdated rule may still send packets into: (ROUTE, label), or (RECEIVER, intent number).
+Hold: TypeAlias = tuple[Table, int]
+
+
+class Difference(NamedTuple):
+    key: RuleKey
+    installed: Rule | None
+    desired: Rule | None
+    # The desired rule as the device would report it.
+    expected: Rule | None
+
+
+@dataclass
+class Batch:
+    put: list[Rule] = field(default_factory=list)
+    delete: list[Rule] = field(default_factory=list)
+
+
+def provides(installed: Rule | None, expected: Rule) -> bool:
+    """Whether traffic that needs `expected` is safe: a rate that has yet to be lowered is no obstacle."""
+    return installed == expected or (installed is not None and _raised(installed, expected) == installed)
+
+
+def holds_of(rule: Rule, installed: Mapping[RuleKey, Rule]) -> list[Hold]:
+    """What must stay while an outdated sender or classifier is on a switch."""
+    if isinstance(rule, SenderRule):
+        return [(Table.RECEIVER, tag_owner(rule.tag)), (Table.ROUTE, rule.label)]
+    if isinstance(rule, ClassifierRule):
+        senders = (installed.get((Table.SENDER, rule.tag, port)) for port in rule.ports)
+        return [hold for sender in senders if sender for hold in holds_of(sender, installed)]
+    return []
+
+
+def next_batch(
+    differences: Iterable[Difference],
+    installed: Mapping[RuleKey, Rule],
+    path_is_ready: Callable[[int], bool],
+    is_drained: Callable[[Iterable[Hold]], bool],
+) -> Batch:
+    """`path_is_ready` takes an intent's number. The rules of a batch do not rely on each other's success."""
+    batch = Batch()
+    ingress: dict[int, list[tuple[int, Rule, Rule | None]]] = {}
+    users: dict[int, set[Hold]] | None = None
+    for key, old, new, expected in differences:
+        if key[0] in INGRESS_TABLES:
+            rule = new or old
+            assert isinstance(rule, SenderRule | ClassifierRule)
+            is_sender = isinstance(rule, SenderRule)
+            step = (0 if is_sender else 1) if new else (3 if is_sender else 2)
+            ingress.setdefault(tag_owner(rule.tag), []).append((step, rule, old))
+        elif new is None or expected is None:
+            assert old is not None
+            if not isinstance(old, RouteRule | ReceiverRule) or is_drained([_hold_on(old)]):
+                batch.delete.append(old)
+        elif old is None or _raised(old, expected) == expected:
+            batch.put.append(new)
+        else:
+            users = _users_by_port(installed) if users is None else users
+            assert isinstance(new, QueueRule | ReceiverRule)
+            if is_drained(users.get(new.port, ()) if isinstance(new, QueueRule) else [_hold_on(new)]):
+                batch.put.append(new)
+            elif not provides(old, expected):
+                batch.put.append(_raised(old, new))
+
+    for number, changes in ingress.items():
+        first = min(step for step, _, _ in changes)
+        ready = path_is_ready(number)
+        for step, rule, old in changes:
+            if step == first and (ready or _asks_no_more(old, rule)):
+                (batch.put if step < 2 else batch.delete).append(rule)
+    batch.put.sort(key=_put_rank)
+    batch.delete.sort(key=_put_rank, reverse=True)
+    return batch
+
+
+def _raised(old: Rule, new: Rule) -> Rule:
+    """The new rule, with none of the old one's rates lowered."""
+    if isinstance(old, QueueRule) and isinstance(new, QueueRule):
+        booked, detour = max(old.booked_bps, new.booked_bps), max(old.detour_bps, new.detour_bps)
+        return QueueRule(new.port, new.speed_bps, booked, detour, new.ecn)
+    if isinstance(old, ReceiverRule) and isinstance(new, ReceiverRule):
+        return old if old.rate_bps > new.rate_bps else new
+    return new
+
+
+def _asks_no_more(old: Rule | None, new: Rule) -> bool:
+    """A sender that is slowed or demoted on its present path need not wait for any other switch."""
+    return (
+        isinstance(old, SenderRule)
+        and isinstance(new, SenderRule)
+        and old != new
+        and old.label == new.label
+        and (new.demoted or (new.rate_bps <= old.rate_bps and not old.demoted))
+    )
+
+
+def _hold_on(rule: RouteRule | ReceiverRule) -> Hold:
+    return (Table.ROUTE, rule.label) if isinstance(rule, RouteRule) else (Table.RECEIVER, tag_owner(rule.tag))
+
+
+def _users_by_port(installed: Mapping[RuleKey, Rule]) -> dict[int, set[Hold]]:
+    """The labels and intents whose booked packets can leave by each port."""
+    users: dict[int, set[Hold]] = {}
+    for rule in installed.values():
+        if isinstance(rule, ReceiverRule):
+            users.setdefault(rule.port, set()).add(_hold_on(rule))
+        elif isinstance(rule, RouteRule) and rule.label != BEST_EFFORT_LABEL:
+            hold = _hold_on(rule)
+            for hop in rule.next_hops:
+                users.setdefault(hop.port, set()).add(hold)
+    return users
+
+
+def _put_rank(rule: Rule) -> tuple[int, int]:
+    """Longer prefixes go in first and come out last, so a wide rule never stands without its exceptions."""
+    rank = _PUT_ORDER[rule.key[0]]
+    if isinstance(rule, RouteRule):
+        return rank, -rule.destination.length
+    return rank, -rule.source.length if isinstance(rule, FenceRule) else 0

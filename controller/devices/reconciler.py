@@ -1,0 +1,366 @@
+"""Brings every switch to its desired state, and keeps it there.
+
+Each switch has a worker of its own, which compares, writes what `ordering` allows and sleeps. A worker that
+must wait leaves word with the switch or the hold that it waits for, so a dead switch stalls nothing else.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from controller.devices.driver import DeviceError, SwitchDriver
+from controller.devices.ordering import INGRESS_TABLES, Batch, Hold, next_batch
+from controller.devices.session import Drift, Session
+from controller.model.rules import Rule, RuleKey
+
+__all__ = ["Desired", "Drift", "Listener", "Reconciler", "SwitchStatus"]
+
+log = logging.getLogger(__name__)
+
+
+class Desired(Protocol):
+    def state(self, switch: int) -> Mapping[RuleKey, Rule]:
+        """A live view."""
+
+    def keys_of(self, number: int) -> Mapping[int, Collection[RuleKey]]: ...
+
+
+class Listener:
+    """Hears what the switches report and what the reconciler finds. Override what is of interest."""
+
+    def connected(self, switch: int) -> None: ...
+
+    def disconnected(self, switch: int, cause: str) -> None: ...
+
+    def port_changed(self, switch: int, port: int, up: bool) -> None: ...
+
+    def probe_received(self, switch: int, port: int, payload: bytes) -> None: ...
+
+    def report_received(self, switch: int, datagram: bytes) -> None: ...
+
+    def drifted(self, switch: int, drift: Drift) -> None:
+        """Its repair is under way."""
+
+    def failed(self, switch: int, cause: str) -> None:
+        """A read or a write failed, and will be tried again. A cause is reported once until it clears."""
+
+
+class SwitchStatus(NamedTuple):
+    connected: bool
+    synced: bool
+    pending: int
+    error: str
+
+
+class Reconciler:
+    """`drain_s` is how long a packet can be under way. `may_write` is asked just before every write.
+
+    A leaf that has not been read may be sending on any path. So after a start, no path is removed until
+    every switch has been read, or for `patience_s`.
+    """
+
+    def __init__(
+        self,
+        desired: Desired,
+        drivers: Mapping[int, SwitchDriver],
+        listener: Listener | None = None,
+        *,
+        drain_s: float = 0.5,
+        audit_s: float = 30.0,
+        retry_s: float = 0.5,
+        patience_s: float = 30.0,
+        may_write: Callable[[], bool] = lambda: True,
+    ) -> None:
+        # Rules put or deleted.
+        self.writes = 0
+        self._desired = desired
+        self._listener = listener or Listener()
+        self._sessions = {
+            node: Session(node, driver, desired.state(node)) for node, driver in drivers.items()
+        }
+        self._drain_s, self._audit_s, self._retry_s, self._patience_s = drain_s, audit_s, retry_s, patience_s
+        self._may_write = may_write
+        self._loaded = False
+        self._paused = False
+
+        self._unread = set(self._sessions)
+        self._holders: Counter[Hold] = Counter()
+        self._hold_waiters: defaultdict[Hold, set[Session]] = defaultdict(set)
+        # By intent, the rest of its path: what was still unacknowledged when last looked at.
+        self._unready: dict[int, list[tuple[Session, list[RuleKey]]]] = {}
+        self._waiting: set[Session] = set()
+        self._busy = set(self._sessions.values())
+        self._progress = asyncio.Event()
+
+    async def run(self) -> None:
+        """Runs the drivers and the workers until cancelled."""
+        events = _DriverEvents(self._listener, self._connection_changed)
+        async with asyncio.TaskGroup() as tasks:
+            for session in self._sessions.values():
+                tasks.create_task(self._keep_connected(session, events))
+                tasks.create_task(self._work(session))
+            # Switches take turns, so that a large fabric is not read all at once.
+            while self._sessions:
+                for session in self._sessions.values():
+                    await asyncio.sleep(self._audit_s / len(self._sessions))
+                    session.audit_due = True
+                    session.wake.set()
+            await asyncio.Event().wait()
+
+    def start_writing(self) -> None:
+        """Says that desired state is whole. Until then, switches are read but never written."""
+        self._loaded = True
+        asyncio.get_running_loop().call_later(self._patience_s, self._stop_waiting_for, list(self._unread))
+        self._wake(self._sessions.values())
+
+    def pause(self) -> None:
+        """Starts no further write. Reading and reporting go on."""
+        self._paused = True
+
+    def resume(self) -> None:
+        self._paused = False
+        self._wake(self._sessions.values())
+
+    def mark(self, changes: Mapping[int, Collection[RuleKey]]) -> None:
+        """Call this in the same step of the event loop as the change to desired state."""
+        self._unready.clear()
+        for switch, keys in changes.items():
+            session = self._sessions[switch]
+            session.dirty.update(keys)
+            session.refused.difference_update(keys)
+            self._busy.add(session)
+            session.wake.set()
+            self._progressed(session)
+        # A grant may have moved off the switch that its ingress waits for, with no change on either.
+        self._wake(self._waiting)
+        self._waiting.clear()
+
+    def unacknowledged(self, keys: Mapping[int, Collection[RuleKey]]) -> list[int]:
+        """The switches that have not acknowledged what is now desired at these keys."""
+        return [switch for switch, wanted in keys.items() if not self._sessions[switch].has(wanted)]
+
+    async def acknowledged(self, keys: Mapping[int, Collection[RuleKey]]) -> None:
+        while late := self.unacknowledged(keys):
+            while not self._sessions[late[-1]].has(keys[late[-1]]):
+                await self._progress.wait()
+
+    async def settled(self) -> None:
+        """Returns when every switch holds exactly what is desired, bar those whose connection was lost."""
+        while any(session.connected or not session.connection for session in self._busy):
+            await self._progress.wait()
+
+    async def audit(self) -> None:
+        """Reads every connected switch now. Follow it with `settled` to wait for the repairs."""
+        for session in self._sessions.values():
+            session.audit_due = True
+        self._wake(self._sessions.values())
+        for session in self._sessions.values():
+            while session.audit_due and session.connected:
+                await self._progress.wait()
+
+    def status(self, switch: int) -> SwitchStatus:
+        session = self._sessions[switch]
+        return SwitchStatus(session.connected, session.synced, len(session.dirty), session.error)
+
+    def installed(self, switch: int) -> Mapping[RuleKey, Rule]:
+        """As last read and since acknowledged."""
+        return self._sessions[switch].installed
+
+    async def _keep_connected(self, session: Session, events: _DriverEvents) -> None:
+        while True:
+            try:
+                await session.driver.run(events)
+            except Exception as error:
+                log.exception("the driver of switch %d stopped", session.switch)
+                events.disconnected(session.switch, str(error))
+            await asyncio.sleep(self._retry_s)
+
+    def _connection_changed(self, switch: int, connected: bool) -> None:
+        session = self._sessions[switch]
+        session.connected, session.synced = connected, False
+        session.connection += 1
+        self._unready.clear()
+        self._busy.add(session)
+        session.wake.set()
+        self._progressed(session)
+
+    async def _work(self, session: Session) -> None:
+        while True:
+            await session.wake.wait()
+            session.wake.clear()
+            try:
+                while session.connected and await self._step(session):
+                    self._progressed(session)
+            except Exception as error:
+                self._failed(session, error)
+                if session.batch_limit is None or not session.in_doubt:
+                    await asyncio.sleep(self._retry_s)
+                await asyncio.sleep(0)
+                session.wake.set()
+
+    async def _step(self, session: Session) -> bool:
+        """Does one read or one write, if there is one to do."""
+        if not session.synced or session.audit_due:
+            await self._read(session)
+            return True
+        if not self._loaded:
+            return False
+        differences = session.differences()
+        if not differences:
+            session.error, session.batch_limit = "", None
+            self._busy.discard(session)
+            self._progressed(session)
+            return False
+        if self._paused:
+            return False
+        self._update_holds(session)
+        batch = next_batch(
+            differences,
+            session.installed,
+            partial(self._path_is_ready, session),
+            partial(self._is_drained, session),
+        )
+        if session.refused or session.batch_limit:
+            put = [rule for rule in batch.put if rule.key not in session.refused][: session.batch_limit]
+            delete = [rule for rule in batch.delete if rule.key not in session.refused][: session.batch_limit]
+            batch = Batch(put, [] if put else delete)
+        if not (batch.put or batch.delete):
+            session.batch_limit = None
+            return False
+        if not self._may_write():
+            asyncio.get_running_loop().call_later(self._retry_s, session.wake.set)
+            return False
+        session.sending(batch)
+        self.writes += len(session.in_doubt)
+        await session.driver.write(batch.put, batch.delete)
+        session.acknowledge()
+        if session.batch_limit:
+            session.batch_limit *= 2
+        return True
+
+    async def _read(self, session: Session) -> None:
+        connection = session.connection
+        try:
+            found = await session.driver.read()
+        except Exception:
+            session.batch_limit = None
+            raise
+        if connection != session.connection:
+            return
+        session.audit_due = False
+        drift = session.accept(found)
+        if session.dirty:
+            self._busy.add(session)
+        self._update_holds(session)
+        if session.switch in self._unread:
+            self._stop_waiting_for([session.switch])
+        if drift:
+            self._unready.clear()
+            self._listener.drifted(session.switch, drift)
+
+    def _failed(self, session: Session, error: Exception) -> None:
+        cause = str(error) or type(error).__name__
+        if not isinstance(error, DeviceError):
+            log.error("reconciling switch %d failed", session.switch, exc_info=error)
+        if session.synced and len(session.in_doubt) == 1:
+            session.refused.update(session.in_doubt)
+            asyncio.get_running_loop().call_later(self._retry_s, self._try_again, session, *session.in_doubt)
+        if session.synced and session.in_doubt:
+            session.batch_limit = max(1, len(session.in_doubt) // 2)
+        session.synced = False
+        self._unready.clear()
+        self._busy.add(session)
+        self._progressed(session)
+        if cause != session.error:
+            session.error = cause
+            self._listener.failed(session.switch, cause)
+
+    def _try_again(self, session: Session, key: RuleKey) -> None:
+        session.refused.discard(key)
+        session.wake.set()
+
+    def _path_is_ready(self, asker: Session, number: int) -> bool:
+        if number not in self._unready:
+            self._unready[number] = [
+                (self._sessions[switch], path)
+                for switch, keys in self._desired.keys_of(number).items()
+                if (path := [key for key in keys if key[0] not in INGRESS_TABLES])
+            ]
+        unready = self._unready[number]
+        while unready:
+            session, keys = unready[-1]
+            if not (session.synced and session.has(keys)):
+                session.waiters.add(asker)
+                self._waiting.add(asker)
+                return False
+            unready.pop()
+        return True
+
+    def _is_drained(self, asker: Session, holds: Iterable[Hold]) -> bool:
+        if self._unread:
+            return False
+        for hold in holds:
+            if hold in self._holders:
+                self._hold_waiters[hold].add(asker)
+                return False
+        return True
+
+    def _update_holds(self, session: Session) -> None:
+        holds = session.current_holds()
+        self._holders.update(holds - session.holds)
+        if released := session.holds - holds:
+            asyncio.get_running_loop().call_later(self._drain_s, self._release, released)
+        session.holds = holds
+
+    def _release(self, holds: set[Hold]) -> None:
+        for hold in holds:
+            self._holders[hold] -= 1
+            if not self._holders[hold]:
+                del self._holders[hold]
+                self._wake(self._hold_waiters.pop(hold, ()))
+
+    def _stop_waiting_for(self, switches: Iterable[int]) -> None:
+        if self._unread:
+            self._unread.difference_update(switches)
+            if not self._unread:
+                self._wake(self._busy)
+
+    def _progressed(self, session: Session) -> None:
+        self._update_holds(session)
+        self._wake(session.waiters)
+        session.waiters.clear()
+        self._progress.set()
+        self._progress.clear()
+
+    @staticmethod
+    def _wake(sessions: Iterable[Session]) -> None:
+        for session in sessions:
+            session.wake.set()
+
+
+class _DriverEvents:
+    def __init__(self, listener: Listener, connection_changed: Callable[[int, bool], None]) -> None:
+        self._listener = listener
+        self._connection_changed = connection_changed
+
+    def connected(self, switch: int) -> None:
+        self._connection_changed(switch, True)
+        self._listener.connected(switch)
+
+    def disconnected(self, switch: int, cause: str) -> None:
+        self._connection_changed(switch, False)
+        self._listener.disconnected(switch, cause)
+
+    def port_changed(self, switch: int, port: int, up: bool) -> None:
+        self._listener.port_changed(switch, port, up)
+
+    def probe_received(self, switch: int, port: int, payload: bytes) -> None:
+        self._listener.probe_received(switch, port, payload)
+
+    def report_received(self, switch: int, datagram: bytes) -> None:
+        self._listener.report_received(switch, datagram)

@@ -1,0 +1,125 @@
+"""What the reconciler knows of one switch."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from controller.devices.driver import SwitchDriver
+from controller.devices.ordering import INGRESS_TABLES, Batch, Difference, Hold, holds_of, provides
+from controller.model.rules import BEST_EFFORT_LABEL, Rule, RuleKey, SwitchState, Table
+
+_BEST_EFFORT: Hold = (Table.ROUTE, BEST_EFFORT_LABEL)
+
+
+class Drift(NamedTuple):
+    """How a switch differed from what it had acknowledged. `altered` holds the rules as they were found."""
+
+    missing: tuple[Rule, ...]
+    altered: tuple[Rule, ...]
+    unexpected: tuple[Rule, ...]
+
+
+@dataclass(eq=False)
+class Session:
+    switch: int
+    driver: SwitchDriver
+    desired: Mapping[RuleKey, Rule]
+
+    connected: bool = False
+    # Counts connections, so that an answer that straddles two is not believed.
+    connection: int = 0
+    ever_read: bool = False
+    # Whether `installed` has been read on this connection, with no error since.
+    synced: bool = False
+    audit_due: bool = False
+    error: str = ""
+
+    installed: SwitchState = field(default_factory=dict)
+    # Includes every key at which installed and desired differ.
+    dirty: set[RuleKey] = field(default_factory=set)
+    # Sent and not acknowledged, so either this or `installed` may be on the switch. None is a deletion.
+    in_doubt: dict[RuleKey, Rule | None] = field(default_factory=dict)
+    holds: set[Hold] = field(default_factory=set)
+
+    # A failed batch is halved until the rule at fault is alone. That one is then set aside for a while.
+    batch_limit: int | None = None
+    refused: set[RuleKey] = field(default_factory=set)
+
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+    # Sessions to wake when this one has made progress.
+    waiters: set[Session] = field(default_factory=set)
+
+    def expected(self, key: RuleKey) -> Rule | None:
+        rule = self.desired.get(key)
+        return None if rule is None else self.driver.as_installed(rule)
+
+    def differences(self) -> list[Difference]:
+        found = []
+        for key in self.dirty:
+            installed, expected = self.installed.get(key), self.expected(key)
+            if installed != expected:
+                found.append(Difference(key, installed, self.desired.get(key), expected))
+        self.dirty = {difference.key for difference in found}
+        return found
+
+    def has(self, keys: Iterable[RuleKey]) -> bool:
+        """Whether the switch has acknowledged what is desired at these keys."""
+        if not self.ever_read:
+            return False
+        if self.dirty or self.in_doubt:
+            for key in keys:
+                if (key in self.dirty or key in self.in_doubt) and (expected := self.expected(key)):
+                    installed = self.installed.get(key)
+                    if not (
+                        provides(installed, expected)
+                        and provides(self.in_doubt.get(key, installed), expected)
+                    ):
+                        return False
+        return True
+
+    def current_holds(self) -> set[Hold]:
+        holds: set[Hold] = set()
+        for key in self.dirty:
+            if key[0] in INGRESS_TABLES:
+                expected = self.expected(key)
+                for rule in (self.installed.get(key), self.in_doubt.get(key)):
+                    if rule is not None and rule != expected:
+                        holds.update(holds_of(rule, self.installed))
+            # Best effort is rerouted around dead switches, so it cannot wait for one.
+            elif key[:2] == _BEST_EFFORT and self.synced and key in self.desired and key not in self.refused:
+                holds.add(_BEST_EFFORT)
+        return holds
+
+    def sending(self, batch: Batch) -> None:
+        self.in_doubt = {rule.key: self.driver.as_installed(rule) for rule in batch.put}
+        self.in_doubt.update((rule.key, None) for rule in batch.delete)
+
+    def acknowledge(self) -> None:
+        for key, rule in self.in_doubt.items():
+            if rule is None:
+                del self.installed[key]
+            else:
+                self.installed[key] = rule
+        self.in_doubt = {}
+
+    def accept(self, found: SwitchState) -> Drift | None:
+        """Takes in what was read. The first read has nothing to drift from."""
+        known, doubts, first = self.installed, self.in_doubt, not self.ever_read
+        self.installed, self.in_doubt, self.synced, self.ever_read = found, {}, True, True
+        if first:
+            self.dirty.update(found, self.desired)
+            return None
+        if found == known:
+            return None
+        changed = [key for key in known | found if known.get(key) != found.get(key)]
+        self.dirty.update(changed)
+        drifted = [key for key in changed if key not in doubts]
+        drift = Drift(
+            missing=tuple(known[key] for key in drifted if key not in found),
+            altered=tuple(found[key] for key in drifted if key in found and key in known),
+            unexpected=tuple(found[key] for key in drifted if key not in known),
+        )
+        return drift if drifted else None

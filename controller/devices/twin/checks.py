@@ -1,0 +1,137 @@
+"""Refuses the rules that a real switch would refuse."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Container
+from functools import lru_cache
+from math import gcd
+
+from controller.model.addresses import Prefix
+from controller.model.classifiers import match_blocks
+from controller.model.fabric import MAX_GROUP_WEIGHT, Space
+from controller.model.rules import (
+    PORT_BANK,
+    ClassifierRule,
+    DeliveryRule,
+    FenceRule,
+    NextHop,
+    PortRule,
+    QueueRule,
+    ReceiverRule,
+    RouteRule,
+    Rule,
+    SenderRule,
+    SettingsRule,
+    TallyRule,
+)
+
+_FIELD_LIMIT = 1 << 40
+
+
+def fault_in(rule: Rule, ports: Container[int]) -> str:
+    """Why a switch with these ports cannot hold the rule, or nothing."""
+    match rule:
+        case PortRule() | DeliveryRule():
+            return _unknown(ports, rule.port)
+        case QueueRule():
+            return _unknown(ports, rule.port) or _queue_fault(rule)
+        case TallyRule():
+            return _prefix_fault(rule.destination)
+        case RouteRule():
+            return _prefix_fault(rule.destination) or _route_fault(rule, ports)
+        case ClassifierRule():
+            return _prefix_fault(rule.destination) or _unknown(ports, *rule.ports) or _classifier_fault(rule)
+        case SenderRule() | ReceiverRule():
+            label = rule.label if isinstance(rule, SenderRule) else 0
+            if not (0 < rule.tag < _FIELD_LIMIT and 0 <= label < _FIELD_LIMIT):
+                return "its tag or label does not fit 40 bits"
+            return "its rate is negative" if rule.rate_bps < 0 else _unknown(ports, rule.port)
+        case FenceRule():
+            return _prefix_fault(rule.source) or _unknown(ports, rule.port)
+        case SettingsRule():
+            return "" if 0 <= rule.hash_seed < 1 << 32 else "its seed does not fit 32 bits"
+    return "it is not one of Weft's rules"
+
+
+class Occupancy:
+    """How full a switch's tables are. Routes with equal next hops share a group."""
+
+    def __init__(self) -> None:
+        self._classifiers = self._routes = self._meters = 0
+        self._groups: Counter[tuple[NextHop, ...]] = Counter()
+
+    def add(self, rule: Rule | None, count: int) -> bool:
+        """Returns whether the rule is of a kind that takes room."""
+        if isinstance(rule, RouteRule):
+            self._routes += count
+            for group in (rule.next_hops, *(backup.next_hops for backup in rule.backups)):
+                self._groups[group] += count
+                if not self._groups[group]:
+                    del self._groups[group]
+        elif isinstance(rule, ClassifierRule):
+            self._classifiers += count
+        elif isinstance(rule, SenderRule | ReceiverRule):
+            self._meters += count
+        else:
+            return False
+        return True
+
+    def overflow(self, space: Space) -> str:
+        used = (self._classifiers, self._routes, len(self._groups), self._meters)
+        for name, count, limit in zip(Space._fields, used, space, strict=True):
+            if count > limit:
+                return f"all {limit} {name} are in use"
+        return ""
+
+
+def _unknown(ports: Container[int], *used: int) -> str:
+    for port in used:
+        if port not in ports:
+            return f"there is no port {port}"
+    return ""
+
+
+def _prefix_fault(prefix: Prefix) -> str:
+    valid = 0 <= prefix.length <= 32 and prefix.contains(prefix.address)
+    return "" if valid else "its prefix has bits outside its length"
+
+
+def _queue_fault(rule: QueueRule) -> str:
+    if min(rule.booked_bps, rule.detour_bps) < 0:
+        return "its rate is negative"
+    for _, curve in rule.ecn:
+        if not (0 <= curve.kmin_packets <= curve.kmax_packets and 0 <= curve.pmax_percent <= 100):
+            return "its marking curve is out of range"
+    return ""
+
+
+def _route_fault(rule: RouteRule, ports: Container[int]) -> str:
+    for label, group in ((rule.label, rule.next_hops), *(backup[1:] for backup in rule.backups)):
+        if not 0 <= label < _FIELD_LIMIT:
+            return "its label does not fit 40 bits"
+        if fault := _group_fault(group) or _unknown(ports, *(hop.port for hop in group)):
+            return fault
+    return ""
+
+
+@lru_cache(maxsize=4096)
+def _group_fault(group: tuple[NextHop, ...]) -> str:
+    ports, weights = [hop.port for hop in group], [hop.weight for hop in group]
+    if not group or min(weights) < 1:
+        return "it needs next hops, each with a weight of at least 1"
+    if sum(weights) > MAX_GROUP_WEIGHT:
+        return f"its weights add up to more than {MAX_GROUP_WEIGHT}"
+    if ports != sorted(set(ports)) or gcd(*weights) > 1:
+        return "its next hops are not sorted, distinct and in lowest terms"
+    return ""
+
+
+def _classifier_fault(rule: ClassifierRule) -> str:
+    if len({port // PORT_BANK for port in rule.ports}) != 1 or list(rule.ports) != sorted(set(rule.ports)):
+        return "its ports are not a sorted set from one bank"
+    if match_blocks(rule.match) != [rule.match]:
+        return "its port range is not one aligned block"
+    if rule.match.protocol not in (6, 17) and (rule.match.source_ports or rule.match.destination_ports):
+        return "it matches ports without TCP or UDP"
+    return "" if 0 < rule.tag < _FIELD_LIMIT else "its tag does not fit 40 bits"

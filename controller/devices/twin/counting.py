@@ -1,0 +1,145 @@
+"""The twin's counters: what the present rates add each second, and the totals so far."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from controller.devices.pipeline import Drop
+from controller.devices.twin.flows import FRAME_BYTES
+from controller.devices.twin.forwarding import Ways
+from controller.devices.twin.rates import Rates
+from controller.devices.twin.wiring import Wiring
+from controller.model.arrays import Floats
+from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount
+from controller.model.fabric import Fabric
+from controller.model.rules import (
+    EcnCurve,
+    PortRule,
+    ReceiverRule,
+    SenderRule,
+    SwitchState,
+    Table,
+    TallyRule,
+    TrafficClass,
+)
+
+QUEUE_PACKETS = 64
+_METER_COUNTS = ("offered", "booked", "dropped")
+
+# One switch's bytes, or bytes each second, by (what they belong to, which count).
+Counts: TypeAlias = defaultdict[tuple[Hashable, str], float]
+
+
+def no_counts() -> Counts:
+    return defaultdict(float)
+
+
+class Growth:
+    """By switch: how fast each counter grows, and how deep each queue stands."""
+
+    def __init__(self, fabric: Fabric, wiring: Wiring, ways: Ways, rates: Rates) -> None:
+        self.bytes_per_s: defaultdict[int, Counts] = defaultdict(no_counts)
+        self.depths: defaultdict[int, dict[Hashable, int]] = defaultdict(dict)
+        reaching = rates.survival[rates.links.searchsorted(ways.hops[0].link)]
+        sent = rates.sent * reaching
+        for tally, rate in zip(ways.tally, sent.tolist(), strict=True):
+            if tally:
+                self._add(tally[0], TallyRule(tally[1]).key, "offered", rate)
+        for end in ways.dead_ends:
+            self._add(end.switch, end.reason, "dropped", rates.sent[end.flow] * end.share)
+        self._meters(ways, rates, reaching)
+        self._links(fabric, wiring, rates)
+
+    def _meters(self, ways: Ways, rates: Rates, reaching: Floats) -> None:
+        booked = rates.booked
+        senders = [
+            rates.by_sender(rate * reaching) for rate in (rates.sent, rates.sent_booked, rates.policed)
+        ]
+        offered = booked.meter_offered + rates.best_effort.meter_offered
+        receivers = [offered, booked.meter_passed, booked.meter_offered - booked.meter_passed]
+        for table, meters, columns, reason in (
+            (Table.SENDER, ways.senders, senders, Drop.SENDER_EXCESS),
+            (Table.RECEIVER, ways.receivers, receivers, Drop.RECEIVER_EXCESS),
+        ):
+            for (switch, tag, port), row in zip(meters.index, np.transpose(columns).tolist(), strict=True):
+                for name, rate in zip(_METER_COUNTS, row, strict=True):
+                    self._add(switch, (table, tag, port), name, rate)
+                self._add(switch, reason, "dropped", row[-1])
+
+    def _links(self, fabric: Fabric, wiring: Wiring, rates: Rates) -> None:
+        carried = rates.booked.carried + rates.best_effort.carried
+        back = wiring.reverse[rates.links]
+        arriving = (fabric.link_source[back], fabric.link_port[back], carried * rates.survival)
+        for switch, port, rate in zip(*(column.tolist() for column in arriving), strict=True):
+            self._add(switch, port, "received", rate)
+
+        full = carried >= rates.speed * (1 - 1e-6)
+        switches, ports = fabric.link_source[rates.links].tolist(), fabric.link_port[rates.links].tolist()
+        for traffic_class, load in (
+            (TrafficClass.BOOKED, rates.booked),
+            (TrafficClass.BEST_EFFORT, rates.best_effort),
+        ):
+            for row in np.flatnonzero(load.offered).tolist():
+                switch, queue, rule = switches[row], (ports[row], traffic_class), rates.queues[row]
+                sent, dropped = load.carried.item(row), load.offered.item(row) - load.carried.item(row)
+                self._add(switch, queue, "sent", sent)
+                within_booking = (
+                    traffic_class is TrafficClass.BOOKED and rule and sent <= rule.booked_bps * (1 + 1e-6)
+                )
+                overflows = dropped > sent * 1e-9
+                if overflows or (full[row] and not within_booking):
+                    curve = dict(rule.ecn).get(traffic_class) if rule else None
+                    depth, marked = _congestion(curve, overflows)
+                    self.depths[switch][queue] = depth
+                    self._add(switch, queue, "marked", sent * marked)
+                    self._add(switch, queue, "dropped", dropped)
+
+    def _add(self, switch: int, owner: Hashable, name: str, rate_bps: float) -> None:
+        if rate_bps > 0:
+            self.bytes_per_s[switch][owner, name] += rate_bps / 8
+
+
+def sample(rules: SwitchState, counts: Counts, depths: Mapping[Hashable, int]) -> CounterSample:
+    def count(owner: Hashable, name: str, unit: int = 1) -> int:
+        return round(counts.get((owner, name), 0) / unit)
+
+    def meters(kind: type[SenderRule | ReceiverRule]) -> dict[tuple[int, int], MeterCount]:
+        return {
+            (rule.tag, rule.port): MeterCount(*(count(key, name) for name in _METER_COUNTS))
+            for key, rule in rules.items()
+            if isinstance(rule, kind)
+        }
+
+    ports, queues = {}, {}
+    for port in (rule.port for rule in rules.values() if isinstance(rule, PortRule)):
+        sent = 0
+        for queue in ((port, TrafficClass.BEST_EFFORT), (port, TrafficClass.BOOKED)):
+            packets = (count(queue, name, FRAME_BYTES) for name in ("sent", "dropped", "marked"))
+            queues[queue] = QueueCount(count(queue, "sent"), *packets, depths.get(queue, 0))
+            sent += queues[queue].sent_packets
+        ports[port] = PortCount(sent, count(port, "received", FRAME_BYTES))
+    return CounterSample(
+        senders=meters(SenderRule),
+        receivers=meters(ReceiverRule),
+        tallies={
+            rule.destination: count(key, "offered")
+            for key, rule in rules.items()
+            if isinstance(rule, TallyRule)
+        },
+        ports=ports,
+        queues=queues,
+        drops={str(reason): packets for reason in Drop if (packets := count(reason, "dropped", FRAME_BYTES))},
+    )
+
+
+def _congestion(curve: EcnCurve | None, overflows: bool) -> tuple[int, float]:
+    """A busy queue's depth and the fraction that it marks. Elastic flows hold it half way up its curve."""
+    if curve is None:
+        return QUEUE_PACKETS if overflows else QUEUE_PACKETS // 2, 0
+    if overflows:
+        return max(QUEUE_PACKETS, curve.kmax_packets + 1), 1
+    return (curve.kmin_packets + curve.kmax_packets) // 2, curve.pmax_percent / 200

@@ -1,0 +1,270 @@
+"""Finds the way of many flows through the installed rules, a hop at a time for all of them together.
+
+A hashed flow is at one switch after each hop. A sprayed flow is spread over several, so its way is a graph:
+a *stop* is a flow at a switch, and a *leg* takes a fraction of one stop's traffic over a link to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from controller.devices.pipeline import DEFAULT_TTL, Drop, Packet, member_ports
+from controller.devices.twin.driver import TwinDriver
+from controller.devices.twin.flows import Flow
+from controller.devices.twin.wiring import Wiring
+from controller.model.addresses import Prefix
+from controller.model.arrays import Bools, Floats, Ints
+from controller.model.fabric import Fabric, Kind
+from controller.model.hashing import flow_hash
+from controller.model.rules import DSCP, DeliveryRule, NextHop, QueueRule, RouteRule, Table, TrafficClass
+from intents.model import Balancing
+
+NOWHERE = -1
+
+
+class Legs(NamedTuple):
+    """One hop of every flow. The first hop leaves the hosts, where stop and flow are the same index."""
+
+    flow: Ints
+    start: Ints
+    fraction: Floats
+    # The fraction of the whole flow, if nothing is lost on the way.
+    share: Floats
+    link: Ints
+    # An index into `Ways.receivers`, or NOWHERE.
+    receiver: Ints
+    # A stop of the next hop, or NOWHERE.
+    end: Ints
+    arrives: Bools
+
+
+class DeadEnd(NamedTuple):
+    """`share` of a flow goes no further than this node."""
+
+    flow: int
+    share: float
+    switch: int
+    reason: Drop
+
+
+@dataclass
+class Meters:
+    """`index` is keyed by (switch, tag, port)."""
+
+    index: dict[tuple[int, int, int], int] = field(default_factory=dict)
+    rate_bps: list[int] = field(default_factory=list)
+
+    def number(self, switch: int, tag: int, port: int, rate_bps: int) -> int:
+        number = self.index.setdefault((switch, tag, port), len(self.index))
+        if number == len(self.rate_bps):
+            self.rate_bps.append(rate_bps)
+        return number
+
+
+class Ways:
+    def __init__(
+        self, fabric: Fabric, wiring: Wiring, switches: Mapping[int, TwinDriver], flows: Sequence[Flow]
+    ) -> None:
+        self._fabric, self._wiring, self._switches = fabric, wiring, switches
+        count = len(flows)
+        self.senders, self.receivers = Meters(), Meters()
+        self.hops: list[Legs] = []
+        self.dead_ends: list[DeadEnd] = []
+        # By flow.
+        self.sender = np.full(count, NOWHERE)
+        self.bookable = np.zeros(count, dtype=np.bool_)
+        self.roce = np.zeros(count, dtype=np.bool_)
+        self.tally: list[tuple[int, Prefix] | None] = [None] * count
+        self._sprayed = np.zeros(count, dtype=np.bool_)
+        self._tag = [0] * count
+
+        nics = np.array([flow[:2] for flow in flows], dtype=np.int64).reshape(count, 2)
+        self._destination_link = 2 * fabric.nic_cable[nics[:, 1]] + 1
+        self._packets = [
+            Packet(source, destination, *flow[4:])
+            for (source, destination), flow in zip(fabric.nic_address[nics].tolist(), flows, strict=True)
+        ]
+        fields = [packet.hashed_fields for packet in self._packets]
+        self._fields = np.array(fields, dtype=np.int64).reshape(count, 6).T
+        self._follow(2 * fabric.nic_cable[nics[:, 0]])
+
+    def queue_rules(self, links: Ints) -> list[QueueRule | None]:
+        """None for a host's link, or a port without one."""
+        places = zip(
+            self._fabric.link_source[links].tolist(), self._fabric.link_port[links].tolist(), strict=True
+        )
+        return [
+            cast(QueueRule | None, self._switches[node].rules.get((Table.QUEUE, port)))
+            if node in self._switches
+            else None
+            for node, port in places
+        ]
+
+    def _follow(self, link: Ints) -> None:
+        flow = start = np.arange(len(link))
+        fraction = share = np.ones(len(link))
+        receiver, label = np.full(len(link), NOWHERE), self._admit(link)
+        while True:
+            onward, arrives, switch = self._cross(flow, share, link, label)
+            stops, end = _distinct(flow[onward], switch[onward], label[onward])
+            ends = np.full(len(link), NOWHERE)
+            ends[onward] = end
+            self.hops.append(Legs(flow, start, fraction, share, link, receiver, ends, arrives))
+            if not len(end):
+                return
+            share = np.bincount(end, share[onward]).astype(np.float64)
+            start, fraction, link, receiver, label = self._leave(share, *stops)
+            flow, share = stops[0][start], share[start] * fraction
+
+    def _admit(self, links: Ints) -> Ints:
+        """Runs the first leaf's ingress, and returns each flow's label."""
+        fabric = self._fabric
+        labels = np.zeros(len(links), dtype=np.int64)
+        places = zip(fabric.link_target[links].tolist(), fabric.link_port[links ^ 1].tolist(), strict=True)
+        for flow, ((leaf, port), packet) in enumerate(zip(places, self._packets, strict=True)):
+            pipeline = self._switches[leaf].pipeline
+            entry = pipeline.port(port)
+            self.roce[flow] = packet.is_roce
+            if entry is None:
+                continue
+            if entry.host_address is None:
+                # The port is taken for a switch's, so what the host wrote is believed.
+                self.bookable[flow] = packet.dscp == DSCP[TrafficClass.BOOKED]
+                continue
+            if entry.host_address != packet.source:
+                labels[flow] = NOWHERE
+                continue
+            if tally := pipeline.tally(packet.destination):
+                self.tally[flow] = leaf, tally.destination
+            classifier = pipeline.classifier(port, packet)
+            if classifier and (sender := pipeline.sender(classifier.tag, port)):
+                self.sender[flow] = self.senders.number(leaf, sender.tag, port, sender.rate_bps)
+                self.bookable[flow] = not sender.demoted
+                self._sprayed[flow] = sender.balancing is Balancing.PACKET
+                labels[flow], self._tag[flow] = sender.label, sender.tag
+        return labels
+
+    def _cross(self, flow: Ints, share: Floats, link: Ints, label: Ints) -> tuple[Bools, Bools, Ints]:
+        """Which legs enter a switch, which reach their flow's NIC, and the node at the end of each."""
+        fabric = self._fabric
+        lit, back = self._wiring.is_lit(link), self._wiring.reverse[link]
+        node = fabric.link_source[back]
+        to_switch = lit & (fabric.kind[node] == Kind.SWITCH)
+        entries, entry = np.unique(back[to_switch], return_inverse=True)
+        places = zip(fabric.link_source[entries].tolist(), fabric.link_port[entries].tolist(), strict=True)
+        is_open = np.array(
+            [(Table.PORT, port) in self._switches[at].rules for at, port in places], dtype=np.bool_
+        )
+        onward = to_switch.copy()
+        onward[to_switch] = is_open[entry]
+        arrives = lit & (link == self._destination_link[flow])
+        for reason, lost, where in (
+            (Drop.LINK_DOWN, ~lit, fabric.link_source[link]),
+            (Drop.CLOSED_PORT, to_switch & ~onward, node),
+            (Drop.FALSE_SOURCE, onward & (label == NOWHERE), node),
+            (Drop.WRONG_HOST, lit & ~to_switch & ~arrives, fabric.link_source[link]),
+        ):
+            self._abandon(flow[lost], share[lost], where[lost], reason)
+        return onward & (label != NOWHERE), arrives, node
+
+    def _leave(
+        self, share: Floats, flow: Ints, switch: Ints, label: Ints
+    ) -> tuple[Ints, Floats, Ints, Ints, Ints]:
+        """The legs out of these stops: their start, fraction, link, receiver and label."""
+        alive = len(self.hops) < DEFAULT_TTL
+        questions, question = _distinct(switch, label, self._fields[1, flow])
+        found = [
+            self._switches[at].pipeline.lookup(under, address) if alive else None
+            for at, under, address in zip(*(column.tolist() for column in questions), strict=True)
+        ]
+        routed = np.array([isinstance(rule, RouteRule) for rule in found])[question]
+        lost = np.array([rule is None for rule in found])[question]
+        reason = Drop.NO_ROUTE if alive else Drop.TTL_EXPIRED
+        self._abandon(flow[lost], share[lost], switch[lost], reason)
+
+        start = np.flatnonzero(routed)
+        groups = [rule.next_hops if isinstance(rule, RouteRule) else () for rule in found]
+        chosen, fraction, link = self._spread(flow[start], switch[start], groups, question[start])
+        start = start[chosen]
+        parts = [(start, fraction, link, np.full(len(start), NOWHERE), label[start])]
+
+        for leg in np.flatnonzero(~self._wiring.is_lit(link)).tolist():
+            stop = start[leg : leg + 1]
+            for backup in cast(RouteRule, found[question[stop[0]]]).backups:
+                if backup.port == self._fabric.link_port[link[leg]]:
+                    again, split, detour = self._spread(
+                        flow[stop], switch[stop], [backup.next_hops], stop * 0
+                    )
+                    parts.append(
+                        (stop[again], split * fraction[leg], detour, again + NOWHERE, again + backup.label)
+                    )
+                    fraction[leg] = 0
+
+        delivered = []
+        for stop in np.flatnonzero(~routed & ~lost).tolist():
+            at, owner, port = (
+                switch.item(stop),
+                flow.item(stop),
+                cast(DeliveryRule, found[question[stop]]).port,
+            )
+            pipeline = self._switches[at].pipeline
+            fence = pipeline.fence(port, self._packets[owner].source)
+            if fence and not fence.allow:
+                self.dead_ends.append(DeadEnd(owner, share.item(stop), at, Drop.FENCED))
+            elif meter := pipeline.receiver(self._tag[owner], port):
+                delivered.append((stop, port, self.receivers.number(at, meter.tag, port, meter.rate_bps)))
+            else:
+                delivered.append((stop, port, NOWHERE))
+        start, ports, receiver = np.array(delivered, dtype=np.int64).reshape(-1, 3).T
+        parts.append(
+            (start, np.ones(len(start)), self._wiring.link_at(switch[start], ports), receiver, label[start])
+        )
+
+        start, fraction, link, receiver, label = (
+            np.concatenate(column) for column in zip(*parts, strict=True)
+        )
+        kept = fraction > 0
+        return start[kept], fraction[kept], link[kept], receiver[kept], label[kept]
+
+    def _spread(
+        self, flow: Ints, switch: Ints, groups: list[tuple[NextHop, ...]], group: Ints
+    ) -> tuple[Ints, Floats, Ints]:
+        """For each leg that a group makes: the row that it came from, its fraction and its link."""
+        members: list[int] = []
+        laid_out: dict[int, tuple[int, int]] = {}
+        for hops in groups:
+            if id(hops) not in laid_out:
+                ports = member_ports(hops)
+                laid_out[id(hops)] = len(members), len(ports)
+                members += ports
+        first, size = np.array([laid_out[id(hops)] for hops in groups], dtype=np.int64)[group].T
+        nodes, node = np.unique(switch, return_inverse=True)
+        seeds = np.array(
+            [self._switches[at].pipeline.settings.hash_seed for at in nodes.tolist()], dtype=np.int64
+        )
+
+        sprayed = self._sprayed[flow]
+        legs = np.where(sprayed, size, 1)
+        row = np.repeat(np.arange(len(flow)), legs)
+        member = np.where(sprayed, 0, flow_hash(seeds[node], *self._fields[:, flow]) % size)[row]
+        member += np.arange(len(row)) - (legs.cumsum() - legs)[row]
+        port = np.array(members, dtype=np.int64)[first[row] + member]
+        return row, 1 / legs[row], self._wiring.link_at(switch[row], port)
+
+    def _abandon(self, flow: Ints, share: Floats, switch: Ints, reason: Drop) -> None:
+        rows = zip(flow.tolist(), share.tolist(), switch.tolist(), strict=True)
+        self.dead_ends += (DeadEnd(*row, reason) for row in rows)
+
+
+def _distinct(*columns: Ints) -> tuple[list[Ints], Ints]:
+    """The distinct rows, by column, and the index of each row among them."""
+    order = np.lexsort(columns)
+    rows = np.stack(columns)[:, order]
+    is_new = np.diff(rows, prepend=rows[:, :1] - 1).any(axis=0)
+    index = np.empty(len(order), dtype=np.int64)
+    index[order] = is_new.cumsum() - 1
+    return list(rows[:, is_new]), index

@@ -1,0 +1,177 @@
+"""The twin as a whole: its switches, its faults, its traffic and the passing of time."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from controller.devices.twin.counting import Counts, Growth, no_counts, sample
+from controller.devices.twin.driver import TwinDriver
+from controller.devices.twin.flows import Flow, Outcome
+from controller.devices.twin.forwarding import Ways
+from controller.devices.twin.rates import Rates
+from controller.devices.twin.wiring import Wiring
+from controller.model.arrays import Ints
+from controller.model.counters import CounterSample
+from controller.model.fabric import Fabric
+from controller.model.grant import Circuit
+from controller.model.rules import PortRule, Rule, Table
+from controller.model.time import SECOND_US, Clock, system_clock
+from intents.errors import InputError
+
+# A state that lasts less than this is counted as the next one, so a burst of writes is solved only once.
+_RESOLUTION_US = 10_000
+_FIELD_BITS = {"protocol": 8, "source_port": 16, "destination_port": 16, "queue_pair": 24, "dscp": 6}
+
+
+class Twin:
+    """Call it on the event loop that runs its drivers: faults are reported to their listeners at once."""
+
+    def __init__(self, fabric: Fabric, clock: Clock = system_clock) -> None:
+        self.fabric = fabric
+        self.drivers = {switch: TwinDriver(fabric, switch, self) for switch in fabric.switches.tolist()}
+        self._clock = clock
+        self._wiring = Wiring(fabric)
+        self._unreachable: set[int] = set()
+        self._probe_luck = random.Random(0)
+        self._flows: Sequence[Flow] = ()
+        self._growth: Growth | None = None
+        self._totals: defaultdict[int, Counts] = defaultdict(no_counts)
+        self._totalled_us = self._changed_us = clock()
+
+    def carry(self, flows: Sequence[Flow]) -> Outcome:
+        """What would become of these flows, alone in the fabric. It changes nothing."""
+        self._check(flows)
+        return self._solve(flows)[1].outcome()
+
+    def offer(self, flows: Sequence[Flow]) -> None:
+        """Replaces the traffic that the counters count."""
+        self._check(flows)
+        self.changing()
+        if not self._flows:
+            self._totalled_us = self._clock()
+        self._flows = tuple(flows)
+
+    def set_cable(self, cable: int, up: bool) -> None:
+        with self._rewiring(np.array([2 * cable, 2 * cable + 1])):
+            self._wiring.cable_up[cable] = up and self.fabric.cable_present[cable]
+
+    def set_loss(self, link: int, fraction: float) -> None:
+        """Makes one direction of a cable lose packets without a trace."""
+        if not 0 <= fraction <= 1:
+            raise InputError(f"a loss of {fraction} is not between 0 and 1")
+        self.changing()
+        self._wiring.loss[link] = fraction
+
+    def set_switch(self, switch: int, up: bool) -> None:
+        """Powers a switch, or an optical switch. A packet switch comes back empty."""
+        driver = self.drivers.get(switch)
+        if driver and not up:
+            self.changing()
+            driver.set_answering(False)
+            driver.wipe()
+            self._totals.pop(switch, None)
+        with self._rewiring(self.fabric.links_from(switch)):
+            self._wiring.node_up[switch] = up
+        if driver and up:
+            driver.set_answering(switch not in self._unreachable)
+
+    def reboot(self, switch: int) -> None:
+        self.set_switch(switch, False)
+        self.set_switch(switch, True)
+
+    def set_reachable(self, switch: int, reachable: bool) -> None:
+        """Cuts or restores only the controller's connection. The switch goes on forwarding."""
+        self._unreachable.discard(switch)
+        if not reachable:
+            self._unreachable.add(switch)
+        self.drivers[switch].set_answering(reachable and bool(self._wiring.node_up[switch]))
+
+    def connect(self, fibre_a: int, fibre_b: int) -> None:
+        with self._rewiring(np.array([2 * fibre_a, 2 * fibre_b])):
+            self._wiring.connect(fibre_a, fibre_b)
+
+    def disconnect(self, fibre: int) -> None:
+        with self._rewiring(np.array([2 * fibre])):
+            self._wiring.disconnect(fibre)
+
+    def circuits(self) -> list[Circuit]:
+        return self._wiring.circuits()
+
+    def changing(self) -> None:
+        """Counts the time up to now at the present rates, because they are about to change."""
+        if not self._flows:
+            return
+        now = self._clock()
+        if self._growth or now - self._changed_us >= _RESOLUTION_US:
+            seconds = max(0, now - self._totalled_us) / SECOND_US
+            for switch, growth in self._present_growth().bytes_per_s.items():
+                totals = self._totals[switch]
+                for counter, rate in growth.items():
+                    totals[counter] += rate * seconds
+            self._totalled_us = now
+        self._growth, self._changed_us = None, self._clock()
+
+    def forget_counts(self, switch: int, rules: Sequence[Rule]) -> None:
+        if rules and (totals := self._totals.get(switch)):
+            keys = {rule.key for rule in rules}
+            for counter in [counter for counter in totals if counter[0] in keys]:
+                del totals[counter]
+
+    def read_counters(self, switch: int) -> CounterSample:
+        counts, rules = self._totals[switch].copy(), self.drivers[switch].rules
+        if not self._flows:
+            return sample(rules, counts, {})
+        growth, seconds = self._present_growth(), max(0, self._clock() - self._totalled_us) / SECOND_US
+        for counter, rate in growth.bytes_per_s[switch].items():
+            counts[counter] += rate * seconds
+        return sample(rules, counts, growth.depths[switch])
+
+    def carry_probe(self, switch: int, port: int, payload: bytes) -> None:
+        link = self._wiring.link_at(switch, port)
+        if self._wiring.is_lit(link)[0] and self._probe_luck.random() >= self._wiring.loss[link[0]]:
+            back = self._wiring.reverse[link[0]]
+            node, in_port = int(self.fabric.link_source[back]), int(self.fabric.link_port[back])
+            far = self.drivers.get(node)
+            if far and far.listener and far.rules.get((Table.PORT, in_port)) == PortRule(in_port, None):
+                far.listener.probe_received(node, in_port, payload)
+
+    def _present_growth(self) -> Growth:
+        if self._growth is None:
+            self._growth = Growth(self.fabric, self._wiring, *self._solve(self._flows))
+        return self._growth
+
+    def _solve(self, flows: Sequence[Flow]) -> tuple[Ways, Rates]:
+        ways = Ways(self.fabric, self._wiring, self.drivers, flows)
+        return ways, Rates(self.fabric, self._wiring, ways, flows)
+
+    @contextmanager
+    def _rewiring(self, links: Ints) -> Iterator[None]:
+        """Tells the switches at either end of these links of each port that goes dark or lights up."""
+        self.changing()
+        links = np.union1d(links, links ^ 1)
+        links = np.setdiff1d(np.union1d(links, self._wiring.reverse[links]), [-1])
+        before = self._wiring.is_lit(links)
+        yield
+        for link in links[self._wiring.is_lit(links) != before].tolist():
+            switch = int(self.fabric.link_source[link])
+            if switch in self.drivers and (listener := self.drivers[switch].listener):
+                up = bool(self._wiring.is_lit(np.array([link]))[0])
+                listener.port_changed(switch, int(self.fabric.link_port[link]), up)
+
+    def _check(self, flows: Sequence[Flow]) -> None:
+        nics = len(self.fabric.nic_cable)
+        for index, flow in enumerate(flows):
+            field = f"flows[{index}]"
+            if not (0 <= flow.source_nic < nics and 0 <= flow.destination_nic < nics):
+                raise InputError(f"the fabric has only NICs 0 to {nics - 1}", field=field)
+            if flow.rate_bps is not None and not 0 <= flow.rate_bps < math.inf:
+                raise InputError(f"the rate {flow.rate_bps} is not a finite number from 0 up", field=field)
+            for name, bits in _FIELD_BITS.items():
+                if not 0 <= getattr(flow, name) < 1 << bits:
+                    raise InputError(f"{name} is not between 0 and {(1 << bits) - 1}", field=field)
