@@ -40,6 +40,30 @@ class Balancing(StrEnum):
     PACKET = "packet"
 
 
+class Circuits(StrEnum):
+    """AUTO adds or shares optical circuits when packets alone fall short. DEDICATED shares none."""
+
+    AUTO = "auto"
+    NEVER = "never"
+    DEDICATED = "dedicated"
+
+
+class Pattern(StrEnum):
+    RING = "ring"
+    TREE = "tree"
+    ALL_TO_ALL = "all-to-all"
+    BROADCAST = "broadcast"
+    PIPELINE = "pipeline"
+
+
+class Parallelism(StrEnum):
+    TENSOR = "tensor"
+    CONTEXT = "context"
+    PIPELINE = "pipeline"
+    DATA = "data"
+    EXPERT = "expert"
+
+
 class PortRange(NamedTuple):
     first: int
     last: int
@@ -66,7 +90,89 @@ class Hose:
     match: Match = ANY_TRAFFIC
 
 
-Demand: TypeAlias = Hose
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """One direction of a hose."""
+
+    source: str
+    destination: str
+    bandwidth_bps: int
+    match: Match = ANY_TRAFFIC
+
+
+# GPUs that talk without the fabric: each run of this many ranks, the hosts that share a value of this label,
+# or, for None, each host.
+ScaleUpDomain: TypeAlias = int | str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Collective:
+    """A pattern over hosts in rank order, on every rail. The rate is what each NIC sends."""
+
+    pattern: Pattern
+    hosts: str
+    bandwidth_bps: int
+    match: Match = ANY_TRAFFIC
+    scale_up_domain: ScaleUpDomain = None
+
+
+class Pair(NamedTuple):
+    """The first host of `source` sends to the first of `destination`, and so on."""
+
+    source: str
+    destination: str
+
+
+@dataclass(frozen=True, slots=True)
+class Pairs:
+    """One-way traffic at this rate for each pair of hosts, on each rail that both have."""
+
+    pairs: tuple[Pair, ...]
+    bandwidth_bps: int
+    match: Match = ANY_TRAFFIC
+
+
+class Dimension(NamedTuple):
+    """The rate is what each GPU sends; zero books nothing. A data degree of None takes the GPUs left over."""
+
+    parallelism: Parallelism
+    degree: int | None
+    bandwidth_bps: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A training job. Ranks fill the hosts in order, and the first dimension varies fastest.
+
+    Expert groups are runs of data-parallel ranks, so the expert dimension takes no ranks of its own.
+    """
+
+    hosts: str
+    dimensions: tuple[Dimension, ...]
+    # None is one for each NIC.
+    gpus_per_host: int | None = None
+    match: Match = ANY_TRAFFIC
+    scale_up_domain: ScaleUpDomain = None
+
+    @property
+    def bandwidth_bps(self) -> int:
+        """The first rate that it states, which stands for the job in offers."""
+        return next((dimension.bandwidth_bps for dimension in self.dimensions if dimension.bandwidth_bps), 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Inference:
+    """KV caches go from prefill to decode. If there are tools, a hose joins them to decode."""
+
+    prefill: str
+    decode: str
+    bandwidth_bps: int
+    tools: str = ""
+    tools_bandwidth_bps: int = 0
+    match: Match = ANY_TRAFFIC
+
+
+Demand: TypeAlias = Hose | Transfer | Collective | Pairs | Job | Inference
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -89,3 +195,17 @@ class Intent:
     assurance: Assurance | None = None
     balancing: Balancing = Balancing.FLOW
     groups: Mapping[str, str] = field(default_factory=dict)
+    # Makes the rates elastic: the least that the first demand accepts. The others keep in proportion.
+    min_bandwidth_bps: int | None = None
+    isolate: bool = False
+    circuits: Circuits = Circuits.AUTO
+    # The booking is HELD, and lapses unless it is committed within this time.
+    hold_us: int | None = None
+    # The booking lapses unless it is renewed this often.
+    lease_us: int | None = None
+    # Whether it may displace intents of lower priority.
+    preempt: bool = False
+    # The warning that it wants, to checkpoint, before it is displaced itself.
+    preemption_notice_us: int | None = None
+    # One packet in this many carries in-band telemetry. Zero is none, and None the controller's default.
+    sample_every: int | None = None

@@ -1,0 +1,166 @@
+"""Every kind of demand as plain traffic between NICs, which is all that the planner has to know.
+
+Traffic inside a scale-up domain is left out, so a demand can come to nothing. `demand` is the index in the
+intent of the demand that a piece came from. Pieces add up, even where they cover the same two NICs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from typing import TypeAlias
+
+import numpy as np
+
+from controller.model import patterns
+from controller.model.arrays import Ints
+from controller.model.fabric import Fabric
+from controller.model.patterns import Edges, Exchange
+from controller.model.ranks import Rails, collective_traffic, job_traffic
+from controller.model.resolve import resolve_group, resolve_ranks
+from intents import hostlist
+from intents.errors import InputError
+from intents.model import Collective, Demand, Hose, Inference, Intent, Job, Match, Pairs, Transfer
+from intents.validation import demand_field, groups_of
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OneWayHose:
+    """Any traffic from senders to receivers within each NIC's share of `bps`. `between` gives two."""
+
+    demand: int
+    match: Match
+    senders: Ints
+    receivers: Ints
+    bps: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PairList:
+    """A row for each pair of NICs, sorted, and none twice. A demand gives at most one list."""
+
+    demand: int
+    match: Match
+    source: Ints
+    destination: Ints
+    bps: Ints
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AllToAll:
+    """Each NIC sends `bps`, spread evenly over the NICs in other scale-up domains. No NIC appears twice.
+
+    A demand gives one for each rail of each group.
+    """
+
+    demand: int
+    match: Match
+    nics: Ints
+    bps: Ints
+    domain: Ints
+
+
+Traffic: TypeAlias = OneWayHose | PairList | AllToAll
+
+
+def expand(fabric: Fabric, intent: Intent) -> list[Traffic]:
+    """The traffic of a valid intent, in the order of its demands."""
+    traffic: list[Traffic] = []
+    for index, demand in enumerate(intent.demands):
+        try:
+            traffic += _expand_demand(fabric, index, demand, intent.groups)
+        except InputError as error:
+            raise InputError(error.cause, field=demand_field(intent, index, error.field)) from None
+    return traffic
+
+
+def hosts_of(fabric: Fabric, intent: Intent) -> Ints:
+    """Every host that an intent names, sorted, whether or not its traffic crosses the fabric."""
+    expressions = {expression for demand in intent.demands for _, expression in groups_of(demand)}
+    return np.unique(np.concatenate([resolve_group(fabric, text, intent.groups) for text in expressions]))
+
+
+def _expand_demand(
+    fabric: Fabric, index: int, demand: Demand, groups: Mapping[str, str]
+) -> Iterator[Traffic]:
+    resolve = resolve_group if isinstance(demand, Hose | Transfer | Inference) else resolve_ranks
+    named = list(groups_of(demand))
+    members = []
+    for field, expression in named:
+        try:
+            members.append(resolve(fabric, expression, groups))
+        except InputError as error:
+            raise InputError(error.cause, field=field) from None
+
+    edges: list[Edges]
+    exchanges: list[Exchange] = []
+    if isinstance(demand, Pairs):
+        edges = [_pair_edges(fabric, members, demand.bandwidth_bps)]
+    elif isinstance(demand, Collective):
+        edges, exchanges = collective_traffic(fabric, _each_once(fabric, members[0]), demand)
+    elif isinstance(demand, Job):
+        edges, exchanges = job_traffic(fabric, _each_once(fabric, members[0]), demand)
+    else:
+        _check_disjoint(fabric, named, members)
+        nics = [Rails(fabric, hosts, field).nic for (field, _), hosts in zip(named, members, strict=True)]
+        for a, b, bps in _directions(demand):
+            yield OneWayHose(demand=index, match=demand.match, senders=nics[a], receivers=nics[b], bps=bps)
+        return
+
+    if any(len(part.source) for part in edges):
+        source, destination, rates = patterns.merge(edges)
+        yield PairList(demand=index, match=demand.match, source=source, destination=destination, bps=rates)
+    for group, rates, domain in exchanges:
+        yield AllToAll(demand=index, match=demand.match, nics=group, bps=rates, domain=domain)
+
+
+def _directions(demand: Hose | Transfer | Inference) -> list[tuple[int, int, int]]:
+    """Which of the demand's groups sends to which, and at what rate."""
+    directions = [(0, 1, demand.bandwidth_bps)]
+    if isinstance(demand, Hose):
+        directions.append((1, 0, demand.bandwidth_bps))
+    if isinstance(demand, Inference) and demand.tools:
+        directions += [(1, 2, demand.tools_bandwidth_bps), (2, 1, demand.tools_bandwidth_bps)]
+    return directions
+
+
+def _pair_edges(fabric: Fabric, ends: list[Ints], bps: int) -> Edges:
+    for index, (sources, destinations) in enumerate(zip(ends[0::2], ends[1::2], strict=True)):
+        if len(sources) != len(destinations):
+            cause = f"the two sides must name as many hosts, not {len(sources)} and {len(destinations)}"
+            raise InputError(cause, field=f"pairs[{index}]")
+        if (same := sources[sources == destinations]).size:
+            raise InputError(f"{_describe(fabric, same)} is paired with itself", field=f"pairs[{index}]")
+    sources, destinations = np.concatenate(ends[0::2]), np.concatenate(ends[1::2])
+    out, back = Rails(fabric, sources, "pairs"), Rails(fabric, destinations, "pairs")
+    ports = max(out.port.max(), back.port.max()) + 1
+    _, sending, receiving = np.intersect1d(
+        out.rank * ports + out.port, back.rank * ports + back.port, assume_unique=True, return_indices=True
+    )
+    if (apart := np.setdiff1d(np.arange(len(sources)), out.rank[sending])).size:
+        a, b = fabric.names[sources[apart[0]]], fabric.names[destinations[apart[0]]]
+        raise InputError(f"{a} and {b} have no rail in common", field="pairs")
+    return Edges(out.nic[sending], back.nic[receiving], np.full(len(sending), bps, dtype=np.int64))
+
+
+def _check_disjoint(fabric: Fabric, named: list[tuple[str, str]], members: list[Ints]) -> None:
+    for first, second in combinations(range(len(members)), 2):
+        if (shared := np.intersect1d(members[first], members[second], assume_unique=True)).size:
+            cause = f"the groups must not share a host, but {_describe(fabric, shared)} is in both"
+            raise InputError(cause, field=named[second][0])
+
+
+def _each_once(fabric: Fabric, hosts: Ints) -> Ints:
+    distinct, counts = np.unique(hosts, return_counts=True)
+    if len(distinct) < len(hosts):
+        cause = (
+            f"{_describe(fabric, distinct[counts > 1])} is named twice; a host has one place in rank order"
+        )
+        raise InputError(cause, field="hosts")
+    return hosts
+
+
+def _describe(fabric: Fabric, hosts: Ints) -> str:
+    shown = hostlist.compress(fabric.names[host] for host in hosts[:8].tolist())
+    return shown if len(hosts) <= 8 else f"{shown} (and {len(hosts) - 8} more)"

@@ -1,0 +1,224 @@
+"""The checks that need no fabric and no clock. Errors name fields as an intents file does."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+
+from intents import hostlist
+from intents.errors import InputError
+from intents.model import (
+    Assurance,
+    Balancing,
+    Circuits,
+    Collective,
+    Demand,
+    Hose,
+    Inference,
+    Intent,
+    Job,
+    Match,
+    Pairs,
+    Parallelism,
+    Pattern,
+    Transfer,
+)
+from intents.selectors import is_selector, parse_selector
+from intents.units import MAX_DURATION_US, MAX_RATE_BPS, MAX_TIME_US, format_rate, format_time
+
+MAX_NAME_LENGTH = 253
+MAX_DEMANDS = 1024
+MAX_GPUS_PER_HOST = 128
+MAX_GPUS = 2**24
+MAX_SAMPLE_EVERY = 65_535
+TCP, UDP = 6, 17
+
+
+def validate(intent: Intent) -> None:
+    """Raises an InputError for the first thing that is wrong."""
+    _check_name(intent.name)
+    if not 1 <= len(intent.demands) <= MAX_DEMANDS:
+        raise InputError(f"an intent has from 1 to {MAX_DEMANDS} demands", field="demands")
+    for name, expression in intent.groups.items():
+        _check_group(expression, intent.groups, f"groups.{name}")
+    for index, demand in enumerate(intent.demands):
+        try:
+            _check_demand(demand, intent.groups)
+        except InputError as error:
+            raise InputError(error.cause, field=demand_field(intent, index, error.field)) from None
+    _check_window(intent)
+    _check_options(intent)
+
+
+def demand_field(intent: Intent, index: int, field: str) -> str:
+    """A lone demand's fields stand in the intent itself."""
+    return field if len(intent.demands) == 1 else f"demands[{index}].{field}".rstrip(".")
+
+
+def groups_of(demand: Demand) -> Iterator[tuple[str, str]]:
+    """The field and the text of each group of hosts in a demand."""
+    if isinstance(demand, Hose):
+        yield from (("between", demand.a), ("between", demand.b))
+    elif isinstance(demand, Transfer):
+        yield from (("from", demand.source), ("to", demand.destination))
+    elif isinstance(demand, Pairs):
+        yield from ((f"pairs[{index}]", end) for index, pair in enumerate(demand.pairs) for end in pair)
+    elif isinstance(demand, Inference):
+        yield from (("inference.prefill", demand.prefill), ("inference.decode", demand.decode))
+        if demand.tools:
+            yield "inference.tools", demand.tools
+    else:
+        yield "hosts", demand.hosts
+
+
+def _check_name(name: str) -> None:
+    if len(name) > MAX_NAME_LENGTH:
+        raise InputError(f"is longer than {MAX_NAME_LENGTH} characters", field="name")
+    if name != name.strip():
+        raise InputError(f"{name!r} starts or ends with a space", field="name")
+    if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
+        raise InputError(f"{name!r} holds a control character", field="name")
+
+
+def _check_group(expression: str, groups: Mapping[str, str], field: str) -> None:
+    if expression in groups:
+        return
+    try:
+        parse_selector(expression) if is_selector(expression) else hostlist.count(expression)
+    except InputError as error:
+        raise InputError(error.cause, field=field) from None
+
+
+def _check_demand(demand: Demand, groups: Mapping[str, str]) -> None:
+    for field, expression in groups_of(demand):
+        _check_group(expression, groups, field)
+    _check_match(demand.match)
+    if isinstance(demand, Job | Collective):
+        if isinstance(demand.scale_up_domain, int):
+            _check_range(demand.scale_up_domain, 1, MAX_GPUS, "scale_up_domain")
+        elif demand.scale_up_domain == "":
+            raise InputError("is empty; give a number of GPUs or a label", field="scale_up_domain")
+    if isinstance(demand, Job):
+        _check_job(demand)
+        return
+    _check_rate(demand.bandwidth_bps, "bandwidth")
+    if isinstance(demand, Collective):
+        _check_member(demand.pattern, Pattern, "collective")
+    if isinstance(demand, Pairs) and not demand.pairs:
+        raise InputError("needs at least one pair", field="pairs")
+    if isinstance(demand, Inference):
+        if bool(demand.tools) != bool(demand.tools_bandwidth_bps):
+            raise InputError("tools and tools_bandwidth go together", field="inference")
+        if demand.tools:
+            _check_rate(demand.tools_bandwidth_bps, "inference.tools_bandwidth")
+
+
+def _check_job(job: Job) -> None:
+    degrees: dict[Parallelism, int | None] = {}
+    for parallelism, degree, bps in job.dimensions:
+        _check_member(parallelism, Parallelism, "parallelism")
+        field = f"parallelism.{parallelism}"
+        if parallelism in degrees:
+            raise InputError("is given twice", field=field)
+        if degree is not None:
+            _check_range(degree, 1, MAX_GPUS, f"{field}.degree")
+        elif parallelism is not Parallelism.DATA:
+            raise InputError("needs a degree; only data parallelism may leave it out", field=field)
+        if bps:
+            _check_rate(bps, f"{field}.bandwidth")
+        degrees[parallelism] = degree
+    if not job.bandwidth_bps:
+        raise InputError("give a bandwidth, or bytes and a deadline, for at least one", field="parallelism")
+    if Parallelism.EXPERT in degrees and Parallelism.DATA not in degrees:
+        cause = "expert groups are made of data-parallel ranks, so give the data dimension too"
+        raise InputError(cause, field="parallelism.expert")
+    if job.gpus_per_host is not None:
+        _check_range(job.gpus_per_host, 1, MAX_GPUS_PER_HOST, "gpus_per_host")
+
+
+def _check_match(match: Match) -> None:
+    if match.protocol is not None:
+        _check_range(match.protocol, 0, 255, "match.protocol")
+    for field, ports in (
+        ("match.source_ports", match.source_ports),
+        ("match.destination_ports", match.destination_ports),
+    ):
+        if ports is None:
+            continue
+        if match.protocol not in (TCP, UDP):
+            raise InputError("ports need protocol tcp or udp", field=field)
+        for port in ports:
+            _check_range(port, 0, 65_535, field)
+        if ports.last < ports.first:
+            raise InputError(f"the range {ports.first}-{ports.last} runs backwards", field=field)
+
+
+def _check_window(intent: Intent) -> None:
+    endings = (intent.duration_us is not None) + (intent.end_us is not None) + bool(intent.until_cancelled)
+    if endings != 1:
+        how = "only one" if endings else "one"
+        raise InputError(f"give {how} of duration, end and until_cancelled", field="duration")
+    for field, instant in (("start", intent.start_us), ("end", intent.end_us)):
+        if instant is not None and not (isinstance(instant, int) and 0 <= instant <= MAX_TIME_US):
+            raise InputError("must be whole microseconds, in a year from 1970 to 9998", field=field)
+    if intent.duration_us == 0:
+        raise InputError("the window is empty", field="duration")
+    _check_span(intent.duration_us, "duration")
+    if intent.start_us is None:
+        return
+    if intent.start_us + (intent.duration_us or 0) > MAX_TIME_US:
+        raise InputError("the window must end before the year 9999", field="duration")
+    if intent.end_us == intent.start_us:
+        raise InputError("the window is empty: it ends when it starts", field="end")
+    if intent.end_us is not None and intent.end_us < intent.start_us:
+        end, start = format_time(intent.end_us), format_time(intent.start_us)
+        raise InputError(f"the window runs backwards: {end} is before the start, {start}", field="end")
+
+
+def _check_options(intent: Intent) -> None:
+    if intent.max_latency_ns is not None:
+        _check_range(intent.max_latency_ns, 1, 3600 * 10**9, "max_latency", " ns")
+    _check_range(intent.priority, -(2**31), 2**31 - 1, "priority")
+    _check_member(intent.balancing, Balancing, "balancing")
+    _check_member(intent.circuits, Circuits, "circuits")
+    if intent.assurance is not None:
+        _check_member(intent.assurance, Assurance, "assurance")
+    if intent.min_bandwidth_bps is not None:
+        _check_rate(intent.min_bandwidth_bps, "min_bandwidth")
+        wanted_bps = intent.demands[0].bandwidth_bps
+        if intent.min_bandwidth_bps > wanted_bps:
+            raise InputError(
+                f"is above the bandwidth wanted, {format_rate(wanted_bps)}", field="min_bandwidth"
+            )
+    _check_span(intent.hold_us, "hold")
+    _check_span(intent.lease_us, "lease")
+    if intent.preemption_notice_us != 0:
+        _check_span(intent.preemption_notice_us, "preemption_notice")
+    if intent.sample_every is not None:
+        _check_range(intent.sample_every, 0, MAX_SAMPLE_EVERY, "sample_every")
+
+
+def _check_rate(bps: int, field: str) -> None:
+    if not isinstance(bps, int) or not 1 <= bps <= MAX_RATE_BPS:
+        cause = f"must be a whole number of bit/s from 1 bps to {format_rate(MAX_RATE_BPS)}, not {bps!r}"
+        raise InputError(cause, field=field)
+
+
+def _check_span(microseconds: int | None, field: str) -> None:
+    if microseconds is not None and not (
+        isinstance(microseconds, int) and 0 < microseconds <= MAX_DURATION_US
+    ):
+        raise InputError("must be whole microseconds, above zero and at most 100 years", field=field)
+
+
+def _check_range(value: int, least: int, most: int, field: str, unit: str = "") -> None:
+    if not isinstance(value, int) or not least <= value <= most:
+        raise InputError(
+            f"must be a whole number from {least:,} to {most:,}{unit}, not {value!r}", field=field
+        )
+
+
+def _check_member(value: object, kind: type[StrEnum], field: str) -> None:
+    if not isinstance(value, kind):
+        raise InputError(f"must be a member of {kind.__name__}, not {value!r}", field=field)
