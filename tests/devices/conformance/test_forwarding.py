@@ -1,0 +1,175 @@
+"""Where packets go, and how they look when they leave."""
+
+from collections import Counter
+
+import pytest
+
+from controller.devices.pipeline import TCP, UDP
+from controller.model.addresses import EVERYWHERE
+from controller.model.rules import LABEL_MAC_BASE, TAG_MAC_BASE, FenceRule, PortRule, SettingsRule
+from intents.model import Match, PortRange
+from tests.support.bench import LEAF
+from tests.support.leaf_rules import (
+    BASE,
+    BOOKING,
+    CLASSIFIER,
+    FAR_HOST,
+    LABEL,
+    LOCAL,
+    REMOTE,
+    ROUTE,
+    SENDER,
+    TAG,
+    delivered,
+    from_host,
+    from_spine,
+    host,
+    ip,
+    prefix,
+    route,
+    routed,
+)
+
+
+async def check(bench, *cases):
+    """Each case is an arrival, and how it must leave or None."""
+    arrivals, expected = zip(*cases, strict=True)
+    assert await bench.forward(arrivals, sum(map(bool, expected))) == list(expected)
+
+
+def booked(arrival):
+    return arrival, routed(arrival, 5, LABEL, TAG, dscp=26)
+
+
+def best_effort(arrival):
+    return arrival, routed(arrival, 4)
+
+
+async def test_an_empty_switch_forwards_nothing(bench):
+    await check(bench, (from_host(1), None), (from_host(1, host(2)), None), (from_spine(host(1)), None))
+
+
+async def test_best_effort_is_routed_and_delivered(bench):
+    await bench.write(BASE)
+    across, down = from_host(1, host(2)), from_spine(host(3))
+    ping = from_host(2, protocol=1, source_port=0, destination_port=0)
+    await check(
+        bench,
+        best_effort(from_host(1)),
+        best_effort(ping),
+        (across, delivered(across, 2)),
+        (down, delivered(down, 3)),
+    )
+
+
+async def test_what_has_no_business_here_is_dropped(bench):
+    await bench.write(BASE)
+    await bench.write(delete=[PortRule(3, host(3))])
+    await check(
+        bench,
+        (from_host(3), None),
+        (from_host(1, source=host(2)), None),
+        (from_host(1, ip("10.1.0.1")), None),
+        (from_host(1, ip("10.0.1.99")), None),
+        (from_host(1, ttl=1), None),
+        (from_spine(host(1), ttl=1), None),
+        (from_spine(FAR_HOST, label=LABEL), None),
+        best_effort(from_host(1, ttl=2)),
+    )
+
+
+async def test_a_booking_claims_only_its_own_packets(bench):
+    await bench.write(BASE + BOOKING)
+    await check(
+        bench,
+        booked(from_host(1)),
+        booked(from_host(1, protocol=TCP, dscp=48)),
+        # Port 2 is classified but has no sender, and port 3 is not classified.
+        best_effort(from_host(2)),
+        best_effort(from_host(3)),
+        best_effort(from_host(1, ip("10.0.3.1"))),
+    )
+    await bench.write(delete=BOOKING)
+    await check(bench, best_effort(from_host(1)))
+
+
+async def test_a_host_gains_nothing_by_forging_marks(bench):
+    await bench.write(BASE + BOOKING)
+    forged = {"dscp": 26, "destination_mac": LABEL_MAC_BASE | LABEL, "source_mac": TAG_MAC_BASE | TAG}
+    across = from_host(3, host(1), **forged)
+    await check(bench, best_effort(from_host(3, **forged)), (across, delivered(across, 1)))
+
+
+async def test_a_match_tells_protocols_and_ports_apart(bench):
+    narrow = CLASSIFIER._replace(match=Match(UDP, PortRange(1000, 1000), PortRange(2048, 4095)))
+    await bench.write([*BASE, ROUTE, SENDER, narrow])
+    await check(
+        bench,
+        booked(from_host(1, destination_port=2048)),
+        booked(from_host(1, destination_port=4095)),
+        best_effort(from_host(1, destination_port=2047)),
+        best_effort(from_host(1, destination_port=4096)),
+        best_effort(from_host(1, destination_port=2048, source_port=1001)),
+        best_effort(from_host(1, destination_port=2048, protocol=TCP)),
+    )
+
+
+async def test_a_demoted_sender_keeps_its_path_but_not_its_class(bench):
+    await bench.write(BASE + BOOKING)
+    await bench.write([SENDER._replace(demoted=True, rate_bps=1)])
+    arrival = from_host(1)
+    await check(bench, *[(arrival, routed(arrival, 5, LABEL, TAG))] * 20)
+
+
+async def test_transit_follows_the_longest_prefix_of_its_label(bench):
+    await bench.write([*BASE, ROUTE, route(LABEL, prefix("10.0.2.128/25"), {6: 1}), route(7, REMOTE, {4: 1})])
+    near, far = (from_spine(ip(f"10.0.2.{last}"), LABEL, TAG, dscp=26) for last in (127, 128))
+    turning_back = from_spine(FAR_HOST, 7, TAG, dscp=34)
+    arriving = from_spine(host(2), LABEL, TAG, dscp=26)
+    await check(
+        bench,
+        (near, routed(near, 5, LABEL, TAG, 26)),
+        (far, routed(far, 6, LABEL, TAG, 26)),
+        (turning_back, routed(turning_back, 4, 7, TAG, 34)),
+        (arriving, delivered(arriving, 2, 26)),
+    )
+
+
+async def test_the_longest_fence_decides(bench):
+    fences = [
+        FenceRule(1, EVERYWHERE, allow=False),
+        FenceRule(1, REMOTE, allow=True),
+        FenceRule(1, prefix("10.0.2.2/32"), allow=False),
+    ]
+    await bench.write(BASE + fences)
+    friend, elsewhere = from_spine(host(1)), from_host(2, host(3))
+    await check(
+        bench,
+        (friend, delivered(friend, 1)),
+        (from_spine(host(1), source=ip("10.0.2.2")), None),
+        (from_host(2, host(1)), None),
+        (elsewhere, delivered(elsewhere, 3)),
+    )
+
+
+async def ports_taken(bench, flows, protocol):
+    arrivals = [from_host(1, protocol=protocol, source_port=20_000 + flow) for flow in range(flows)]
+    return [port for port, _ in await bench.forward(arrivals, flows)]
+
+
+@pytest.mark.parametrize("protocol", [TCP, UDP])
+async def test_flows_are_split_by_weight_and_stay_put(bench, protocol):
+    await bench.write([*BASE, route(0, REMOTE, {4: 1, 5: 2, 6: 5})])
+    ports = await ports_taken(bench, 480, protocol)
+    assert Counter(ports) == pytest.approx({4: 60, 5: 120, 6: 300}, abs=35)
+    assert await ports_taken(bench, 50, protocol) == ports[:50]
+
+
+async def test_switches_with_different_seeds_choose_independently(bench):
+    await bench.write([*BASE, route(0, REMOTE, {4: 1, 5: 1})])
+    choices = []
+    for seed in (0x1234_5678, 0x9E37_79B9):
+        await bench.write([SettingsRule(LEAF, seed, LOCAL)])
+        choices.append(await ports_taken(bench, 240, UDP))
+    pairs = Counter(zip(*choices, strict=True))
+    assert pairs == pytest.approx({(4, 4): 60, (4, 5): 60, (5, 4): 60, (5, 5): 60}, abs=25)
