@@ -1,0 +1,89 @@
+"""Reads a switch's counters in the rules' terms."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+
+from os_ken.ofproto import ofproto_v1_3 as ofp
+from os_ken.ofproto import ofproto_v1_3_parser as parser
+
+from controller.devices.ovs.connection import PROTOCOL, Connection
+from controller.devices.ovs.flows import Flow, FlowCount, FlowId, parse_flow
+from controller.devices.ovs.pipeline import DROP_COOKIE, DROPS, Stage
+from controller.devices.ovs.readback import Inventory
+from controller.devices.pipeline import Drop
+from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount
+from controller.model.rules import (
+    FenceRule,
+    PortRule,
+    ReceiverRule,
+    SenderRule,
+    SettingsRule,
+    TallyRule,
+    TrafficClass,
+)
+
+_COUNTED = (Stage.PORT, Stage.TALLY, Stage.SENDER, Stage.DELIVERY, Stage.FENCE, Stage.RECEIVER, Stage.EGRESS)
+
+
+async def read_counters(
+    connection: Connection,
+    inventory: Inventory,
+    queues: Mapping[tuple[int, TrafficClass], QueueCount],
+    scale: float,
+) -> CounterSample:
+    requests = [parser.OFPFlowStatsRequest(PROTOCOL, table_id=stage) for stage in _COUNTED]
+    # Of the routes, which are many, only the miss is wanted: it alone has this cookie.
+    requests.append(
+        parser.OFPFlowStatsRequest(
+            PROTOCOL, table_id=Stage.ROUTE, cookie=DROP_COOKIE, cookie_mask=DROP_COOKIE
+        )
+    )
+    by_flow: dict[FlowId, FlowCount] = {
+        flow.id: count for flow, count in map(parse_flow, await connection.ask_raw(*requests))
+    }
+    meters = {stats.meter_id: stats for stats in await connection.ask(parser.OFPMeterStatsRequest(PROTOCOL))}
+    ports = await connection.ask(parser.OFPPortStatsRequest(PROTOCOL))
+
+    def counted(flow: Flow) -> FlowCount:
+        return by_flow.get(flow.id, FlowCount())
+
+    senders: dict[tuple[int, int], MeterCount] = {}
+    receivers: dict[tuple[int, int], MeterCount] = {}
+    tallies = {}
+    drops: Counter[str] = Counter()
+    for flow, reason in DROPS.items():
+        drops[reason] += counted(flow).packets
+    for rule, flows, meter, meter_id in inventory.rules.values():
+        match rule:
+            case SenderRule() | ReceiverRule():
+                # A flow also counts the packets that a meter before it dropped, so booked bytes are taken
+                # from the meter. The rule's one flow without a meter, if it has one, carries best effort.
+                unmetered = 0 if meter and len(flows) == 1 else counted(flows[-1]).bytes
+                metered = dropped = 0
+                if stats := meters.get(meter_id):
+                    metered = stats.byte_in_count
+                    dropped = sum(band.byte_band_count for band in stats.band_stats)
+                    reason = Drop.SENDER_EXCESS if isinstance(rule, SenderRule) else Drop.RECEIVER_EXCESS
+                    drops[reason] += sum(band.packet_band_count for band in stats.band_stats)
+                amounts = (metered + unmetered, metered - dropped, dropped)
+                side = senders if isinstance(rule, SenderRule) else receivers
+                side[rule.tag, rule.port] = MeterCount(*(round(amount * scale) for amount in amounts))
+            case TallyRule(destination):
+                tallies[destination] = round(counted(flows[0]).bytes * scale)
+            case PortRule(host_address=int()):
+                drops[Drop.FALSE_SOURCE] += counted(flows[1]).packets
+                drops["NOT_IPV4"] += counted(flows[2]).packets
+            case SettingsRule(local=local) if local:
+                drops[Drop.NO_ROUTE] += counted(flows[1]).packets
+            case FenceRule(allow=False):
+                drops[Drop.FENCED] += counted(flows[0]).packets
+    return CounterSample(
+        senders=senders,
+        receivers=receivers,
+        tallies=tallies,
+        ports={p.port_no: PortCount(p.tx_packets, p.rx_packets) for p in ports if p.port_no <= ofp.OFPP_MAX},
+        queues=queues,
+        drops=+drops,
+    )

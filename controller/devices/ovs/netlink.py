@@ -1,0 +1,134 @@
+"""Just enough rtnetlink for HTB, `u32` and `pfifo`. See linux/pkt_sched.h and linux/pkt_cls.h.
+
+The `tc` command rounds the rates that it prints, and costs a process for each reading.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+ROOT = 0xFFFF_FFFF
+
+_HEADER = struct.Struct("=IHHII")
+_TC = struct.Struct("=4xiIII")
+_LINK = struct.Struct("=4xi8x")
+_ATTRIBUTE = struct.Struct("=HH")
+_REQUEST, _ACK, _REPLACE, _DUMP, _CREATE = 0x1, 0x4, 0x100, 0x300, 0x400
+_ERROR, _DONE, _GET_LINK = 2, 3, 18
+_KIND, _OPTIONS, _STATS = 1, 2, 3
+_ADDRESS, _NAME = 1, 3
+
+
+class Family(IntEnum):
+    """The value is the message that creates one. The next two delete and list."""
+
+    QDISC = 36
+    CLASS = 40
+    FILTER = 44
+
+
+class Node(NamedTuple):
+    """A qdisc, class or filter."""
+
+    family: Family
+    interface: int
+    handle: int
+    parent: int
+    kind: str
+    options: bytes
+    info: int = 0
+    stats: bytes = b""
+
+
+def pack_attributes(attributes: dict[int, bytes]) -> bytes:
+    return b"".join(
+        _ATTRIBUTE.pack(_ATTRIBUTE.size + len(value), number) + value + bytes(-len(value) % 4)
+        for number, value in attributes.items()
+    )
+
+
+def unpack_attributes(data: bytes) -> dict[int, bytes]:
+    attributes, offset = {}, 0
+    while offset + _ATTRIBUTE.size <= len(data):
+        length, number = _ATTRIBUTE.unpack_from(data, offset)
+        attributes[number & 0x3FFF] = data[offset + _ATTRIBUTE.size : offset + length]
+        offset += max(_ATTRIBUTE.size, length + -length % 4)
+    return attributes
+
+
+class Netlink:
+    """Speaks to the network namespace of the thread that made it. Calls block, and raise `OSError`."""
+
+    def __init__(self) -> None:
+        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def find_interface(self, name: bytes) -> tuple[int, bytes]:
+        """Its index and its MAC."""
+        request = _LINK.pack(0) + pack_attributes({_NAME: name + b"\0"})
+        self._socket.send(_message(_GET_LINK, _ACK, request))
+        (reply,) = self._replies()
+        return _LINK.unpack_from(reply)[0], unpack_attributes(reply[_LINK.size :]).get(_ADDRESS, b"")
+
+    def dump(self, family: Family, interface: int = 0) -> list[Node]:
+        """Qdiscs come for all interfaces, whichever is named."""
+        self._socket.send(_message(family + 2, _DUMP, _TC.pack(interface, 0, 0, 0)))
+        nodes = []
+        for reply in self._replies():
+            index, handle, parent, info = _TC.unpack_from(reply)
+            found = unpack_attributes(reply[_TC.size :])
+            kind = found[_KIND].rstrip(b"\0").decode()
+            nodes.append(
+                Node(
+                    family,
+                    index,
+                    handle,
+                    parent,
+                    kind,
+                    found.get(_OPTIONS, b""),
+                    info,
+                    found.get(_STATS, b""),
+                )
+            )
+        return nodes
+
+    def put(self, nodes: Sequence[Node]) -> None:
+        """Creates each, or changes it in place, with one system call for all."""
+        self._socket.send(
+            b"".join(_message(node.family, _ACK | _CREATE | _REPLACE, _body(node)) for node in nodes)
+        )
+        for _ in nodes:
+            list(self._replies())
+
+    def delete_root(self, interface: int) -> None:
+        self._socket.send(_message(Family.QDISC + 1, _ACK, _TC.pack(interface, 0, ROOT, 0)))
+        list(self._replies())
+
+    def _replies(self) -> Iterator[bytes]:
+        while True:
+            data, offset = self._socket.recv(65536), 0
+            while offset < len(data):
+                length, kind, *_ = _HEADER.unpack_from(data, offset)
+                body = data[offset + _HEADER.size : offset + length]
+                if kind in (_ERROR, _DONE):
+                    if code := -struct.unpack_from("=i", body)[0]:
+                        raise OSError(code, os.strerror(code))
+                    return
+                yield body
+                offset += length + -length % 4
+
+
+def _message(kind: int, flags: int, body: bytes) -> bytes:
+    return _HEADER.pack(_HEADER.size + len(body), kind, _REQUEST | flags, 0, 0) + body
+
+
+def _body(node: Node) -> bytes:
+    attributes = pack_attributes({_KIND: node.kind.encode() + b"\0", _OPTIONS: node.options})
+    return _TC.pack(node.interface, node.handle, node.parent, node.info) + attributes

@@ -1,0 +1,307 @@
+"""The OpenFlow tables, and the flows that each rule becomes.
+
+    PORT ─► TALLY ─► CLASSIFIER ─► SENDER ─► DELIVERY ─► FENCE ─► RECEIVER ─► EGRESS
+      └─ from a switch ─────────────────────────┘ └─ miss ─► ROUTE ─────────────┘
+                                                               └─ calls HASH
+
+Routes choose a next hop with the `bundle_load` action and not with a select group. Over OpenFlow 1.3 a select
+group hashes alike on every switch, leaves out UDP ports, and rounds weights to as few as 16 slots.
+"""
+
+from __future__ import annotations
+
+import struct
+from enum import IntEnum
+from ipaddress import IPv4Address
+from typing import Any
+
+from os_ken.ofproto import nicira_ext as nx
+from os_ken.ofproto import ofproto_v1_3 as ofp
+from os_ken.ofproto import ofproto_v1_3_parser as parser
+
+from controller.devices.driver import PROBE_ETHERTYPE, DeviceError
+from controller.devices.ovs.flows import Flow, Meter, make_flow
+from controller.devices.pipeline import Drop, member_ports
+from controller.model.addresses import GATEWAY_MAC, Prefix, format_mac
+from controller.model.rules import (
+    BEST_EFFORT_LABEL,
+    DSCP,
+    LABEL_MAC_BASE,
+    PORT_BANK,
+    TAG_MAC_BASE,
+    ClassifierRule,
+    DeliveryRule,
+    FenceRule,
+    PortRule,
+    ReceiverRule,
+    RouteRule,
+    Rule,
+    SenderRule,
+    SettingsRule,
+    TallyRule,
+    TrafficClass,
+)
+from intents.model import Balancing, PortRange
+
+
+class Stage(IntEnum):
+    PORT = 0
+    TALLY = 1
+    CLASSIFIER = 2
+    SENDER = 3
+    DELIVERY = 4
+    FENCE = 5
+    RECEIVER = 6
+    ROUTE = 7
+    EGRESS = 8
+    HASH = 9
+
+
+# Registers. The tag travels in the metadata.
+OUT_PORT = "reg0"
+IN_BANK = "reg1"
+IN_BIT = "reg2"
+# What `bundle_load` gives when every next hop is down.
+NO_PORT = 0xFFFF
+ALL_BITS = 0xFFFF_FFFF
+TRANSPORTS = {6: "tcp", 17: "udp"}
+# How the flow in HASH records the leaf's own prefix.
+LOCAL_NOTE = struct.Struct("!IH")
+
+# A meter can only drop, and TCP answers a run of drops by pausing for 200 ms. The bucket has to hold what
+# accrues in such a pause, or the sender never gets it back.
+BURST_S = 0.3
+_MIN_BURST_KBITS = 240
+
+_IPV4 = {"eth_type": 0x0800}
+_HASH_ADDRESSES_AND_PORTS = 3  # NX_HASH_FIELDS_SYMMETRIC_L3L4_UDP, which os-ken does not name
+_LOW_16_BITS = nx.ofs_nbits(0, 15)
+
+
+def _apply(*actions: Any) -> Any:
+    return parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, actions)
+
+
+def _set(**fields: object) -> list[Any]:
+    return [parser.OFPActionSetField(**{name: value}) for name, value in fields.items()]
+
+
+_goto = parser.OFPInstructionGotoTable
+_TO_HOST = (_apply(*_set(eth_src=format_mac(GATEWAY_MAC))), _goto(Stage.EGRESS))
+# A detour ends at the last leaf.
+_BOOKED_TO_HOST = (
+    _apply(*_set(eth_src=format_mac(GATEWAY_MAC), ip_dscp=DSCP[TrafficClass.BOOKED])),
+    _goto(Stage.EGRESS),
+)
+
+DROP_COOKIE = 1
+# Fixed flows that drop, with the reason under which they are counted.
+DROPS: dict[Flow, str] = {
+    make_flow(Stage.PORT, 0, {}): "NOT_IPV4",
+    make_flow(Stage.PORT, 1, _IPV4): Drop.CLOSED_PORT,
+    make_flow(Stage.ROUTE, 0, {}, cookie=DROP_COOKIE): Drop.NO_ROUTE,
+    make_flow(Stage.EGRESS, 2, {OUT_PORT: NO_PORT}): Drop.LINK_DOWN,
+    make_flow(Stage.EGRESS, 1, _IPV4 | {"nw_ttl": 0}): Drop.TTL_EXPIRED,
+    make_flow(Stage.EGRESS, 1, _IPV4 | {"nw_ttl": 1}): Drop.TTL_EXPIRED,
+}
+# The flows that every switch has, whatever its rules.
+SKELETON = (
+    *DROPS,
+    make_flow(
+        Stage.PORT,
+        1,
+        {"eth_type": PROBE_ETHERTYPE},
+        [_apply(parser.OFPActionOutput(ofp.OFPP_CONTROLLER, ofp.OFPCML_NO_BUFFER))],
+    ),
+    make_flow(Stage.TALLY, 0, {}, [_goto(Stage.CLASSIFIER)]),
+    make_flow(Stage.CLASSIFIER, 0, {}, [_goto(Stage.DELIVERY)]),
+    make_flow(Stage.SENDER, 0, {}, [_goto(Stage.DELIVERY)]),
+    make_flow(Stage.DELIVERY, 0, {}, [_goto(Stage.ROUTE)]),
+    make_flow(Stage.FENCE, 0, {}, [_goto(Stage.RECEIVER)]),
+    make_flow(Stage.RECEIVER, 0, {}, _TO_HOST),
+    make_flow(Stage.RECEIVER, 1, _IPV4 | {"ip_dscp": DSCP[TrafficClass.DETOUR]}, _BOOKED_TO_HOST),
+    # OpenFlow sends nothing back out of the port that it came in by, unless that port is forgotten.
+    make_flow(
+        Stage.EGRESS,
+        0,
+        _IPV4,
+        [
+            _apply(
+                parser.OFPActionDecNwTtl(),
+                *_set(in_port_nxm=0),
+                parser.NXActionOutputReg(_LOW_16_BITS, OUT_PORT, 0),
+            )
+        ],
+    ),
+)
+
+
+def meter_of(rule: Rule, scale: float) -> Meter | None:
+    if isinstance(rule, ReceiverRule) or (isinstance(rule, SenderRule) and not rule.demoted):
+        rate_kbps = min(max(1, round(rule.rate_bps / scale / 1000)), ALL_BITS)
+        return Meter(rate_kbps, max(_MIN_BURST_KBITS, round(rate_kbps * BURST_S)))
+    return None
+
+
+def rate_of(meter: Meter | None, scale: float) -> int:
+    return round(meter.rate_kbps * 1000 * scale) if meter else 0
+
+
+def as_installed(rule: Rule, scale: float) -> Rule:
+    if isinstance(rule, SettingsRule):
+        return rule._replace(sample_every=0)
+    if isinstance(rule, SenderRule):
+        rule = rule._replace(balancing=Balancing.FLOW, sample_every=0)
+    if isinstance(rule, SenderRule | ReceiverRule):
+        return rule._replace(rate_bps=rate_of(meter_of(rule, scale), scale))
+    return rule
+
+
+def flows_of(rule: Rule, meter_id: int = 0) -> tuple[Flow, ...]:
+    """The first flow says all that there is to know about the rule, but for its rate."""
+    match rule:
+        case SettingsRule():
+            return _settings(rule)
+        case PortRule():
+            return _port(rule)
+        case TallyRule(destination):
+            return (_by_prefix(Stage.TALLY, "ipv4_dst", destination, {}, [_goto(Stage.CLASSIFIER)]),)
+        case ClassifierRule():
+            return (_classifier(rule),)
+        case SenderRule():
+            return (_sender(rule, meter_id),)
+        case RouteRule():
+            return (_route(rule),)
+        case DeliveryRule(address, port, mac):
+            steps = [_apply(*_set(**{OUT_PORT: port}, eth_dst=format_mac(mac))), _goto(Stage.FENCE)]
+            return (_by_prefix(Stage.DELIVERY, "ipv4_dst", Prefix(address, 32), {}, steps),)
+        case FenceRule(port, source, allow):
+            steps = [_goto(Stage.RECEIVER)] if allow else []
+            return (_by_prefix(Stage.FENCE, "ipv4_src", source, {OUT_PORT: port}, steps),)
+        case ReceiverRule(tag, port):
+            stream = _IPV4 | {"eth_src": format_mac(TAG_MAC_BASE | tag), OUT_PORT: port}
+            return (
+                make_flow(
+                    Stage.RECEIVER, 2, stream, [parser.OFPInstructionMeter(meter_id), *_BOOKED_TO_HOST]
+                ),
+                make_flow(Stage.RECEIVER, 3, stream | {"ip_dscp": DSCP[TrafficClass.BEST_EFFORT]}, _TO_HOST),
+            )
+    raise TypeError(f"{rule} is not made of flows")
+
+
+def _by_prefix(
+    stage: Stage, field: str, prefix: Prefix, match: dict[str, Any], steps: list[Any], cookie: int = 0
+) -> Flow:
+    # Fields are written as the switch reports them: no mask of all ones, and no field with an empty mask.
+    address = str(IPv4Address(prefix.address))
+    if prefix.length:
+        match = match | {field: address if prefix.length == 32 else (address, str(IPv4Address(prefix.mask)))}
+    return make_flow(stage, 1 + prefix.length, _IPV4 | match, steps, cookie)
+
+
+def _at_priority(flow: Flow, priority: int) -> Flow:
+    return flow._replace(id=flow.id._replace(priority=priority))
+
+
+def _settings(rule: SettingsRule) -> tuple[Flow, ...]:
+    basis = (rule.hash_seed ^ rule.hash_seed >> 16) & 0xFFFF
+    digest = parser.NXActionMultipath(
+        _HASH_ADDRESSES_AND_PORTS, basis, nx.NX_MP_ALG_MODULO_N, 0xFFFF, 0, _LOW_16_BITS, "eth_src_nxm"
+    )
+    cookie = rule.node << 32 | rule.hash_seed
+    if rule.local is None:
+        return (make_flow(Stage.HASH, 1, {}, [_apply(digest)], cookie),)
+    note = parser.NXActionNote(list(LOCAL_NOTE.pack(*rule.local)))
+    unassigned = _by_prefix(Stage.DELIVERY, "ipv4_dst", rule.local, {}, [])
+    return (
+        make_flow(Stage.HASH, 1, {}, [_apply(digest, note)], cookie),
+        _at_priority(unassigned, 1),
+    )
+
+
+def _port(rule: PortRule) -> tuple[Flow, ...]:
+    arrival: dict[str, Any] = {"in_port": rule.port}
+    if rule.host_address is None:
+        return (make_flow(Stage.PORT, 4, arrival | _IPV4, [_goto(Stage.DELIVERY)]),)
+    bank, bit = divmod(rule.port, PORT_BANK)
+    distrust = _set(
+        **{IN_BANK: bank, IN_BIT: 1 << bit},
+        eth_dst=format_mac(LABEL_MAC_BASE | BEST_EFFORT_LABEL),
+        eth_src=format_mac(TAG_MAC_BASE),
+        ip_dscp=DSCP[TrafficClass.BEST_EFFORT],
+    )
+    honest = arrival | _IPV4 | {"ipv4_src": str(IPv4Address(rule.host_address))}
+    return (
+        make_flow(Stage.PORT, 4, honest, [_apply(*distrust), _goto(Stage.TALLY)]),
+        make_flow(Stage.PORT, 3, arrival | _IPV4),
+        make_flow(Stage.PORT, 2, arrival | {"eth_type": PROBE_ETHERTYPE}),
+    )
+
+
+def _classifier(rule: ClassifierRule) -> Flow:
+    # A packet has one bit set, so it comes from one of these ports if it has none of the others' bits.
+    others = ALL_BITS ^ sum(1 << port % PORT_BANK for port in rule.ports)
+    match: dict[str, Any] = {IN_BANK: rule.ports[0] // PORT_BANK}
+    if others:
+        match[IN_BIT] = (0, others)
+    protocol, *ranges = rule.match
+    if protocol is not None:
+        match["ip_proto"] = protocol
+    # A range of all ports leaves no trace in the match, so the cookie says which ranges were given.
+    cookie, matched_bits = 0, int(protocol is not None)
+    for bit, (end, ports) in enumerate(zip(("src", "dst"), ranges, strict=True)):
+        if isinstance(ports, PortRange):
+            cookie |= 1 << bit
+            if mask := 0xFFFF ^ (ports.last - ports.first):
+                matched_bits += mask.bit_count()
+                field = f"{TRANSPORTS[protocol or 0]}_{end}"
+                match[field] = ports.first if mask == 0xFFFF else (ports.first, mask)
+    steps = [parser.OFPInstructionWriteMetadata(rule.tag, 2**64 - 1), _goto(Stage.SENDER)]
+    flow = _by_prefix(Stage.CLASSIFIER, "ipv4_dst", rule.destination, match, steps, cookie)
+    # The longest destination wins, then the narrowest match (of 0 to 33 bits), then the fewest ports.
+    return _at_priority(flow, (flow.id.priority * 34 + matched_bits) * PORT_BANK + others.bit_count())
+
+
+def _sender(rule: SenderRule, meter_id: int) -> Flow:
+    marks = _set(eth_dst=format_mac(LABEL_MAC_BASE | rule.label), eth_src=format_mac(TAG_MAC_BASE | rule.tag))
+    if rule.demoted:
+        steps = [_apply(*marks)]
+    else:
+        steps = [
+            parser.OFPInstructionMeter(meter_id),
+            _apply(*marks, *_set(ip_dscp=DSCP[TrafficClass.BOOKED])),
+        ]
+    match = _IPV4 | {"in_port": rule.port, "metadata": rule.tag}
+    return make_flow(Stage.SENDER, 1, match, [*steps, _goto(Stage.DELIVERY)])
+
+
+def _route(rule: RouteRule) -> Flow:
+    if rule.backups:
+        raise DeviceError(
+            f"the Open vSwitch driver cannot install the backups of a route to {rule.destination}"
+        )
+    members = member_ports(rule.next_hops)
+    if len(members) <= 1:
+        choose = _set(**{OUT_PORT: members[0] if members else NO_PORT})
+    else:
+        # HASH lends the source MAC a seeded digest of the flow, so that routes need not hold the seed.
+        # The choice is by highest random weight among live ports: a cut moves only the flows that it hit.
+        choose = [
+            parser.NXActionStackPush("eth_src_nxm", 0, 48),
+            parser.NXActionResubmitTable(table_id=Stage.HASH),
+            parser.NXActionBundleLoad(
+                algorithm=nx.NX_BD_ALG_HRW,
+                fields=nx.NX_HASH_FIELDS_ETH_SRC,
+                basis=0,
+                slave_type=nx.NXM_OF_IN_PORT,
+                n_slaves=len(members),
+                ofs_nbits=_LOW_16_BITS,
+                dst=OUT_PORT,
+                slaves=members,
+            ),
+            parser.NXActionStackPop("eth_src_nxm", 0, 48),
+        ]
+    label = {"eth_dst": format_mac(LABEL_MAC_BASE | rule.label)}
+    return _by_prefix(
+        Stage.ROUTE, "ipv4_dst", rule.destination, label, [_apply(*choose), _goto(Stage.EGRESS)]
+    )

@@ -1,0 +1,183 @@
+"""Turns what a switch holds back into rules.
+
+A rule is guessed from one flow, and believed only if writing it would give exactly the flows and the meter
+that are there. So an edit of any kind, even one that this module has never heard of, cannot pass for a rule.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+from typing import Any, NamedTuple
+
+from os_ken.ofproto import ofproto_v1_3_parser as parser
+
+from controller.devices.ovs import pipeline
+from controller.devices.ovs.flows import Flow, FlowId, Meter, match_of, steps_of
+from controller.devices.ovs.pipeline import IN_BANK, IN_BIT, NO_PORT, OUT_PORT, SKELETON, Stage
+from controller.model.addresses import EVERYWHERE, Prefix
+from controller.model.rules import (
+    LABEL_MAC_BASE,
+    PORT_BANK,
+    TAG_MAC_BASE,
+    ClassifierRule,
+    DeliveryRule,
+    FenceRule,
+    ForeignRule,
+    NextHop,
+    PortRule,
+    ReceiverRule,
+    RouteRule,
+    Rule,
+    RuleKey,
+    SenderRule,
+    SettingsRule,
+    TallyRule,
+)
+from intents.model import Match, PortRange
+
+
+class Installed(NamedTuple):
+    rule: Rule
+    flows: tuple[Flow, ...]
+    meter: Meter | None = None
+    meter_id: int = 0
+
+
+class StrayMeter(NamedTuple):
+    meter_id: int
+
+
+class StrayGroup(NamedTuple):
+    group_id: int
+
+
+class BrokenSkeleton(NamedTuple):
+    """A fixed flow that is missing or changed. Deleting this puts the flow back."""
+
+    flow: Flow
+
+
+Stray = FlowId | StrayMeter | StrayGroup | BrokenSkeleton
+
+
+@dataclass
+class Inventory:
+    rules: dict[RuleKey, Installed] = field(default_factory=dict)
+    strays: dict[bytes, Stray] = field(default_factory=dict)
+    meter_ids: set[int] = field(default_factory=set)
+
+
+def handle_of(stray: Stray) -> bytes:
+    return repr(stray).encode()
+
+
+def as_foreign(stray: Stray) -> ForeignRule:
+    match stray:
+        case StrayMeter(meter_id):
+            description = f"meter {meter_id}"
+        case StrayGroup(group_id):
+            description = f"group {group_id}"
+        case BrokenSkeleton(flow):
+            description = f"missing or changed fixed {_describe(flow.id)}"
+        case FlowId():
+            description = _describe(stray)
+    return ForeignRule(handle_of(stray), description)
+
+
+def take_inventory(
+    flows: Mapping[FlowId, Flow], meters: Mapping[int, Meter | None], groups: Collection[int], scale: float
+) -> Inventory:
+    inventory = Inventory(meter_ids=set(meters))
+    unclaimed, free_meters = dict(flows), dict(meters)
+    strays: list[Stray] = [BrokenSkeleton(flow) for flow in SKELETON if unclaimed.pop(flow.id, None) != flow]
+    for flow in list(unclaimed.values()):
+        found = _recognise(flow, free_meters, scale)
+        if found and found.rule.key not in inventory.rules:  # noqa: SIM102
+            if all(unclaimed.get(part.id) == part for part in found.flows):
+                inventory.rules[found.rule.key] = found
+                free_meters.pop(found.meter_id, None)
+                for part in found.flows:
+                    del unclaimed[part.id]
+    strays += [*unclaimed, *map(StrayMeter, free_meters), *map(StrayGroup, groups)]
+    inventory.strays = {handle_of(stray): stray for stray in strays}
+    return inventory
+
+
+def _describe(flow_id: FlowId) -> str:
+    fields = "".join(f", {name}={value}" for name, value in match_of(flow_id).items())
+    return f"flow in table {flow_id.table}, priority {flow_id.priority}{fields}"
+
+
+def _recognise(flow: Flow, meters: Mapping[int, Meter | None], scale: float) -> Installed | None:
+    try:
+        steps = {type(step): step for step in steps_of(flow)}
+        meter_id = steps[parser.OFPInstructionMeter].meter_id if parser.OFPInstructionMeter in steps else 0
+        meter = meters[meter_id] if meter_id else None
+        rule = _guess(flow, steps, pipeline.rate_of(meter, scale))
+        if rule is None or pipeline.meter_of(rule, scale) != meter:
+            return None
+        return Installed(rule, pipeline.flows_of(rule, meter_id), meter, meter_id)
+    except Exception:
+        # Anyone may have written this flow, and os-ken fails on the unexpected in many ways.
+        return None
+
+
+def _guess(flow: Flow, steps: Mapping[type, Any], rate_bps: int) -> Rule | None:
+    match = match_of(flow.id)
+    sets = {step.key: step.value for step in steps_of(flow) if isinstance(step, parser.OFPActionSetField)}
+    destination = _prefix(match.get("ipv4_dst"))
+    match flow.id.table:
+        case Stage.HASH:
+            note = steps.get(parser.NXActionNote)
+            local = Prefix(*pipeline.LOCAL_NOTE.unpack(bytes(note.note))) if note else None
+            return SettingsRule(*divmod(flow.cookie, 2**32), local)
+        case Stage.PORT if steps:
+            return PortRule(match["in_port"], _prefix(match["ipv4_src"]).address if sets else None)
+        case Stage.TALLY:
+            return TallyRule(destination)
+        case Stage.CLASSIFIER:
+            _, others = match.get(IN_BIT, (0, 0))
+            ports = tuple(
+                match[IN_BANK] * PORT_BANK + bit for bit in range(PORT_BANK) if not others >> bit & 1
+            )
+            tag = steps[parser.OFPInstructionWriteMetadata].metadata
+            return ClassifierRule(ports, destination, _traffic(match, flow.cookie), tag)
+        case Stage.SENDER:
+            label = _mac(sets["eth_dst"]) ^ LABEL_MAC_BASE
+            return SenderRule(match["metadata"], match["in_port"], rate_bps, label, demoted=not rate_bps)
+        case Stage.DELIVERY:
+            return DeliveryRule(destination.address, sets[OUT_PORT], _mac(sets["eth_dst"]))
+        case Stage.FENCE:
+            return FenceRule(match[OUT_PORT], _prefix(match.get("ipv4_src")), allow=bool(steps))
+        case Stage.RECEIVER:
+            return ReceiverRule(_mac(match["eth_src"]) ^ TAG_MAC_BASE, match[OUT_PORT], rate_bps)
+        case Stage.ROUTE:
+            members = [sets[OUT_PORT]] if sets else steps[parser.NXActionBundleLoad].slaves
+            hops = tuple(NextHop(*hop) for hop in sorted(Counter(members).items()) if hop[0] != NO_PORT)
+            return RouteRule(_mac(match["eth_dst"]) ^ LABEL_MAC_BASE, destination, hops)
+    return None
+
+
+def _traffic(match: Mapping[str, Any], cookie: int) -> Match:
+    protocol = match.get("ip_proto")
+
+    def ports(end: str) -> PortRange:
+        value = match.get(f"{pipeline.TRANSPORTS[protocol or 0]}_{end}", (0, 0))
+        first, mask = value if isinstance(value, tuple) else (value, 0xFFFF)
+        return PortRange(first, first | 0xFFFF ^ mask)
+
+    return Match(protocol, ports("src") if cookie & 1 else None, ports("dst") if cookie & 2 else None)
+
+
+def _prefix(value: str | tuple[str, str] | None) -> Prefix:
+    if value is None:
+        return EVERYWHERE
+    address, mask = value if isinstance(value, tuple) else (value, "255.255.255.255")
+    return Prefix(int(IPv4Address(address)), int(IPv4Address(mask)).bit_count())
+
+
+def _mac(text: str) -> int:
+    return int(text.replace(":", ""), 16)
