@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -27,7 +25,6 @@ from controller.model.rules import (
 # Marking starts early and is certain well before a queue of 64 packets overflows.
 DEFAULT_CURVE = EcnCurve(kmin_packets=8, kmax_packets=48, pmax_percent=20)
 DEFAULT_ECN = ((TrafficClass.BEST_EFFORT, DEFAULT_CURVE), (TrafficClass.BOOKED, DEFAULT_CURVE))
-# A leaf counts toward at most this many prefixes for the whole fabric, and as many again for its own pod.
 MAX_TALLIES = 256
 
 
@@ -53,7 +50,8 @@ def base_rules(fabric: Fabric) -> dict[int, SwitchState]:
         state = states[switch] = {settings.key: settings}
         state.update(map(fabric_port, ports))
         state.update(map(queue, ports, fabric.speed_bps[links >> 1].tolist()))
-        state.update(tallies.get(switch, ()))
+        if switch in fabric.leaf_prefix:
+            state.update(tallies)
 
     nics = np.flatnonzero(fabric.cable_present[fabric.nic_cable])
     columns = (fabric.nic_leaf, fabric.nic_leaf_port, fabric.nic_address, fabric.nic_mac)
@@ -63,23 +61,12 @@ def base_rules(fabric: Fabric) -> dict[int, SwitchState]:
     return states
 
 
-def _tallies(fabric: Fabric) -> dict[int, SwitchState]:
-    """By leaf: one for each leaf, or where those are too many, for each pod and each leaf of its own pod."""
-    leaves = {leaf: prefix for leaf, prefix in fabric.leaf_prefix.items() if fabric.node_present[leaf]}
-    if len(leaves) <= MAX_TALLIES:
-        return dict.fromkeys(leaves, _tally_rules(leaves.values()))
-    pods: defaultdict[int, list[int]] = defaultdict(list)
-    for leaf in leaves:
-        pods[int(fabric.pod[leaf])].append(leaf)
-    remote = _tally_rules(fabric.pod_prefix.get(pod, leaves[leaf]) for pod in pods for leaf in pods[pod])
-    tallies: dict[int, SwitchState] = {}
-    for members in pods.values():
-        tallies |= dict.fromkeys(members, remote | _tally_rules(leaves[leaf] for leaf in members))
-    return tallies
-
-
-def _tally_rules(prefixes: Iterable[Prefix]) -> SwitchState:
-    kept = set(prefixes)
+def _tallies(fabric: Fabric) -> SwitchState:
+    """One for each leaf. Where those are too many, one for each pod, and failing that for wider prefixes."""
+    leaves = [leaf for leaf in fabric.leaf_prefix if fabric.node_present[leaf]]
+    kept = {fabric.leaf_prefix[leaf] for leaf in leaves}
+    if len(kept) > MAX_TALLIES:
+        kept = {fabric.pod_prefix.get(int(fabric.pod[leaf]), fabric.leaf_prefix[leaf]) for leaf in leaves}
     while len(kept) > MAX_TALLIES:
         limit = max(prefix.length for prefix in kept) - 1
         kept = {Prefix.holding(prefix.address, min(prefix.length, limit)) for prefix in kept}

@@ -6,43 +6,56 @@
     4. its old classifiers, then old senders   when this switch has acknowledged the step before
     5. old paths and receivers, lowered queues when no ingress anywhere has used them for the drain time
 
-Steps 2 to 4 are the ingress. All is worked out from installed and desired rules, so it survives a restart.
+Steps 2 to 4 are the ingress. Best effort has no ingress to flip, so its routes change in the order of
+`Change`. All is worked out from installed and desired rules, so it survives a restart.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias, cast
 
+from controller.model.addresses import Prefix
 from controller.model.grant import tag_owner
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
     ClassifierRule,
+    DeliveryRule,
     FenceRule,
+    PortRule,
     QueueRule,
     ReceiverRule,
     RouteRule,
     Rule,
     RuleKey,
     SenderRule,
+    SettingsRule,
     Table,
+    TallyRule,
 )
 
 INGRESS_TABLES = (Table.SENDER, Table.CLASSIFIER)
 # A port opens last, when its packets have somewhere to go.
-_PUT_ORDER = {
-    table: rank
-    for rank, table in enumerate(
-        (
-            *(Table.SETTINGS, Table.QUEUE, Table.DELIVERY, Table.ROUTE, Table.RECEIVER, Table.FENCE),
-            *(Table.TALLY, Table.PORT, Table.SENDER, Table.CLASSIFIER, Table.FOREIGN),
-        )
+_PUT_ORDER: dict[type, int] = {
+    kind: rank
+    for rank, kind in enumerate(
+        (SettingsRule, QueueRule, DeliveryRule, RouteRule, ReceiverRule, FenceRule, TallyRule, PortRule)
     )
 }
 
 # What an outdated rule may still send packets into: (ROUTE, label), or (RECEIVER, intent number).
 Hold: TypeAlias = tuple[Table, int]
+BEST_EFFORT: Hold = (Table.ROUTE, BEST_EFFORT_LABEL)
+
+
+class Change(Enum):
+    """What a change to a best-effort route does. Each kind waits for the kinds above it, fabric-wide."""
+
+    EXTEND = auto()
+    REROUTE = auto()
+    WITHDRAW = auto()
 
 
 class Difference(NamedTuple):
@@ -74,13 +87,40 @@ def holds_of(rule: Rule, installed: Mapping[RuleKey, Rule]) -> list[Hold]:
     return []
 
 
+def is_best_effort(key: RuleKey) -> bool:
+    return len(key) == 3 and (key[0], key[1]) == BEST_EFFORT
+
+
+def is_leaf(rules: Mapping[RuleKey, Rule]) -> bool:
+    settings = rules.get((Table.SETTINGS,))
+    return isinstance(settings, SettingsRule) and settings.local is not None
+
+
+def best_effort_change(
+    key: RuleKey, installed: Mapping[RuleKey, Rule], desired: Mapping[RuleKey, Rule]
+) -> Change:
+    """For a key at which the two differ."""
+    if key in installed and key in desired:
+        return Change.REROUTE
+    rule = cast(RouteRule, desired.get(key) or installed[key])
+    wider = _wider_route(rule.destination, installed if key in desired else desired)
+    # Above the leaves, a route that shares no port with the wider one leads down, and that one back up.
+    if wider and (
+        is_leaf(desired) or {hop.port for hop in rule.next_hops} & {hop.port for hop in wider.next_hops}
+    ):
+        return Change.REROUTE
+    return Change.EXTEND if key in desired else Change.WITHDRAW
+
+
 def next_batch(
     differences: Iterable[Difference],
     installed: Mapping[RuleKey, Rule],
+    desired: Mapping[RuleKey, Rule],
     path_is_ready: Callable[[int], bool],
     is_drained: Callable[[Iterable[Hold]], bool],
+    may_reroute: Callable[[], bool],
 ) -> Batch:
-    """`path_is_ready` takes an intent's number. The rules of a batch do not rely on each other's success."""
+    """`path_is_ready` takes an intent's number."""
     batch = Batch()
     ingress: dict[int, list[tuple[int, Rule, Rule | None]]] = {}
     users: dict[int, set[Hold]] | None = None
@@ -91,6 +131,12 @@ def next_batch(
             is_sender = isinstance(rule, SenderRule)
             step = (0 if is_sender else 1) if new else (3 if is_sender else 2)
             ingress.setdefault(tag_owner(rule.tag), []).append((step, rule, old))
+        elif is_best_effort(key):
+            kind = best_effort_change(key, installed, desired)
+            if kind is Change.EXTEND or (
+                may_reroute() if kind is Change.REROUTE else is_drained([BEST_EFFORT])
+            ):
+                (batch.put if new else batch.delete).append(new or installed[key])
         elif new is None or expected is None:
             assert old is not None
             if not isinstance(old, RouteRule | ReceiverRule) or is_drained([_hold_on(old)]):
@@ -137,6 +183,13 @@ def _asks_no_more(old: Rule | None, new: Rule) -> bool:
     )
 
 
+def _wider_route(prefix: Prefix, rules: Mapping[RuleKey, Rule]) -> RouteRule | None:
+    for length in reversed(range(prefix.length if rules else 0)):
+        if rule := rules.get((*BEST_EFFORT, Prefix.holding(prefix.address, length))):
+            return cast(RouteRule, rule)
+    return None
+
+
 def _hold_on(rule: RouteRule | ReceiverRule) -> Hold:
     return (Table.ROUTE, rule.label) if isinstance(rule, RouteRule) else (Table.RECEIVER, tag_owner(rule.tag))
 
@@ -156,7 +209,7 @@ def _users_by_port(installed: Mapping[RuleKey, Rule]) -> dict[int, set[Hold]]:
 
 def _put_rank(rule: Rule) -> tuple[int, int]:
     """Longer prefixes go in first and come out last, so a wide rule never stands without its exceptions."""
-    rank = _PUT_ORDER[rule.key[0]]
+    rank = _PUT_ORDER.get(type(rule), len(_PUT_ORDER))
     if isinstance(rule, RouteRule):
         return rank, -rule.destination.length
     return rank, -rule.source.length if isinstance(rule, FenceRule) else 0

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from enum import StrEnum
 from math import prod
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 from controller.model.addresses import GATEWAY_MAC, Prefix
 from controller.model.hashing import flow_hash
@@ -94,7 +94,7 @@ class Pipeline:
                 for port in rule.ports:
                     self._classifiers[port].append(rule)
             elif isinstance(prefix := key[-1], Prefix):
-                lengths[key[:-1]].add(prefix.length)
+                lengths[tuple(key)[:-1]].add(prefix.length)
         for rules in self._classifiers.values():
             rules.sort(key=_precedence)
         self._lengths = {scope: sorted(found, reverse=True) for scope, found in lengths.items()}
@@ -179,7 +179,8 @@ class Pipeline:
     def _longest(self, scope: tuple[Table] | tuple[Table, int], address: int) -> Rule | None:
         for length in self._lengths.get(scope, ()):
             # A plain tuple finds the Prefix that it equals, and is quicker to make.
-            if rule := self._state.get((*scope, (address >> 32 - length << 32 - length, length))):
+            key: Any = (*scope, (address >> 32 - length << 32 - length, length))
+            if rule := self._state.get(key):
                 return rule
         return None
 

@@ -14,13 +14,15 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from controller.devices.driver import DeviceError, SwitchDriver
-from controller.devices.ordering import INGRESS_TABLES, Batch, Hold, next_batch
+from controller.devices.ordering import INGRESS_TABLES, Batch, Change, Hold, is_leaf, next_batch
 from controller.devices.session import Drift, Session
 from controller.model.rules import Rule, RuleKey
 
 __all__ = ["Desired", "Drift", "Listener", "Reconciler", "SwitchStatus"]
 
 log = logging.getLogger(__name__)
+
+_SMALL_CHANGE = 64
 
 
 class Desired(Protocol):
@@ -61,7 +63,7 @@ class Reconciler:
     """`drain_s` is how long a packet can be under way. `may_write` is asked just before every write.
 
     A leaf that has not been read may be sending on any path. So after a start, no path is removed until
-    every switch has been read, or for `patience_s`.
+    every leaf has been read, or for `patience_s`.
     """
 
     def __init__(
@@ -88,12 +90,14 @@ class Reconciler:
         self._loaded = False
         self._paused = False
 
-        self._unread = set(self._sessions)
+        self._unread = {switch for switch, session in self._sessions.items() if is_leaf(session.desired)}
         self._holders: Counter[Hold] = Counter()
         self._hold_waiters: defaultdict[Hold, set[Session]] = defaultdict(set)
         # By intent, the rest of its path: what was still unacknowledged when last looked at.
         self._unready: dict[int, list[tuple[Session, list[RuleKey]]]] = {}
         self._waiting: set[Session] = set()
+        self._extending: set[Session] = set()
+        self._turn = asyncio.Lock()
         self._busy = set(self._sessions.values())
         self._progress = asyncio.Event()
 
@@ -108,7 +112,7 @@ class Reconciler:
             while self._sessions:
                 for session in self._sessions.values():
                     await asyncio.sleep(self._audit_s / len(self._sessions))
-                    session.audit_due = True
+                    session.audits_asked += 1
                     session.wake.set()
             await asyncio.Event().wait()
 
@@ -157,15 +161,16 @@ class Reconciler:
     async def audit(self) -> None:
         """Reads every connected switch now. Follow it with `settled` to wait for the repairs."""
         for session in self._sessions.values():
-            session.audit_due = True
+            session.audits_asked += 1
         self._wake(self._sessions.values())
-        for session in self._sessions.values():
-            while session.audit_due and session.connected:
+        for session, asked in [(session, session.audits_asked) for session in self._sessions.values()]:
+            while session.audits_done < asked and session.connected:
                 await self._progress.wait()
 
     def status(self, switch: int) -> SwitchStatus:
         session = self._sessions[switch]
-        return SwitchStatus(session.connected, session.synced, len(session.dirty), session.error)
+        error = next(reversed(session.errors), "")
+        return SwitchStatus(session.connected, session.synced, len(session.dirty), error)
 
     def installed(self, switch: int) -> Mapping[RuleKey, Rule]:
         """As last read and since acknowledged."""
@@ -198,32 +203,37 @@ class Reconciler:
                     self._progressed(session)
             except Exception as error:
                 self._failed(session, error)
-                if session.batch_limit is None or not session.in_doubt:
-                    await asyncio.sleep(self._retry_s)
-                await asyncio.sleep(0)
+                await asyncio.sleep(self._retry_s / 10 if session.batch_limit else self._retry_s)
                 session.wake.set()
 
     async def _step(self, session: Session) -> bool:
         """Does one read or one write, if there is one to do."""
-        if not session.synced or session.audit_due:
+        if not session.synced or len(session.dirty) > _SMALL_CHANGE:
+            # Large steps take turns, so that programming a whole fabric does not freeze the event loop.
+            async with self._turn:
+                await asyncio.sleep(0)
+            if not session.connected:
+                return False
+        if not session.synced or session.audits_done < session.audits_asked:
             await self._read(session)
             return True
         if not self._loaded:
             return False
         differences = session.differences()
         if not differences:
-            session.error, session.batch_limit = "", None
+            session.errors, session.batch_limit = {}, None
             self._busy.discard(session)
             self._progressed(session)
             return False
         if self._paused:
             return False
-        self._update_holds(session)
         batch = next_batch(
             differences,
             session.installed,
+            session.desired,
             partial(self._path_is_ready, session),
             partial(self._is_drained, session),
+            partial(self._may_reroute, session),
         )
         if session.refused or session.batch_limit:
             put = [rule for rule in batch.put if rule.key not in session.refused][: session.batch_limit]
@@ -231,9 +241,11 @@ class Reconciler:
             batch = Batch(put, [] if put else delete)
         if not (batch.put or batch.delete):
             session.batch_limit = None
+            if session.refused:
+                self._retry_later(session)
             return False
         if not self._may_write():
-            asyncio.get_running_loop().call_later(self._retry_s, session.wake.set)
+            self._retry_later(session)
             return False
         session.sending(batch)
         self.writes += len(session.in_doubt)
@@ -244,7 +256,7 @@ class Reconciler:
         return True
 
     async def _read(self, session: Session) -> None:
-        connection = session.connection
+        connection, audits = session.connection, session.audits_asked
         try:
             found = await session.driver.read()
         except Exception:
@@ -252,11 +264,10 @@ class Reconciler:
             raise
         if connection != session.connection:
             return
-        session.audit_due = False
+        session.audits_done = audits
         drift = session.accept(found)
         if session.dirty:
             self._busy.add(session)
-        self._update_holds(session)
         if session.switch in self._unread:
             self._stop_waiting_for([session.switch])
         if drift:
@@ -269,20 +280,24 @@ class Reconciler:
             log.error("reconciling switch %d failed", session.switch, exc_info=error)
         if session.synced and len(session.in_doubt) == 1:
             session.refused.update(session.in_doubt)
-            asyncio.get_running_loop().call_later(self._retry_s, self._try_again, session, *session.in_doubt)
         if session.synced and session.in_doubt:
             session.batch_limit = max(1, len(session.in_doubt) // 2)
         session.synced = False
         self._unready.clear()
         self._busy.add(session)
         self._progressed(session)
-        if cause != session.error:
-            session.error = cause
+        is_new = session.errors.pop(cause, True)
+        session.errors[cause] = None
+        if is_new:
             self._listener.failed(session.switch, cause)
 
-    def _try_again(self, session: Session, key: RuleKey) -> None:
-        session.refused.discard(key)
-        session.wake.set()
+    def _retry_later(self, session: Session) -> None:
+        def retry() -> None:
+            session.retry = None
+            session.refused.clear()
+            session.wake.set()
+
+        session.retry = session.retry or asyncio.get_running_loop().call_later(self._retry_s, retry)
 
     def _path_is_ready(self, asker: Session, number: int) -> bool:
         if number not in self._unready:
@@ -301,6 +316,11 @@ class Reconciler:
             unready.pop()
         return True
 
+    def _may_reroute(self, asker: Session) -> bool:
+        if self._extending:
+            next(iter(self._extending)).waiters.add(asker)
+        return not self._extending
+
     def _is_drained(self, asker: Session, holds: Iterable[Hold]) -> bool:
         if self._unread:
             return False
@@ -311,7 +331,10 @@ class Reconciler:
         return True
 
     def _update_holds(self, session: Session) -> None:
-        holds = session.current_holds()
+        holds, changes = session.outstanding()
+        self._extending.discard(session)
+        if Change.EXTEND in changes:
+            self._extending.add(session)
         self._holders.update(holds - session.holds)
         if released := session.holds - holds:
             asyncio.get_running_loop().call_later(self._drain_s, self._release, released)

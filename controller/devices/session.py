@@ -8,10 +8,19 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from controller.devices.driver import SwitchDriver
-from controller.devices.ordering import INGRESS_TABLES, Batch, Difference, Hold, holds_of, provides
-from controller.model.rules import BEST_EFFORT_LABEL, Rule, RuleKey, SwitchState, Table
-
-_BEST_EFFORT: Hold = (Table.ROUTE, BEST_EFFORT_LABEL)
+from controller.devices.ordering import (
+    BEST_EFFORT,
+    INGRESS_TABLES,
+    Batch,
+    Change,
+    Difference,
+    Hold,
+    best_effort_change,
+    holds_of,
+    is_best_effort,
+    provides,
+)
+from controller.model.rules import Rule, RuleKey, SwitchState
 
 
 class Drift(NamedTuple):
@@ -34,8 +43,10 @@ class Session:
     ever_read: bool = False
     # Whether `installed` has been read on this connection, with no error since.
     synced: bool = False
-    audit_due: bool = False
-    error: str = ""
+    audits_asked: int = 0
+    audits_done: int = 0
+    # Each cause of failure since the switch last matched, the latest last.
+    errors: dict[str, None] = field(default_factory=dict)
 
     installed: SwitchState = field(default_factory=dict)
     # Includes every key at which installed and desired differ.
@@ -44,9 +55,10 @@ class Session:
     in_doubt: dict[RuleKey, Rule | None] = field(default_factory=dict)
     holds: set[Hold] = field(default_factory=set)
 
-    # A failed batch is halved until the rule at fault is alone. That one is then set aside for a while.
+    # A failed batch is halved until the rule at fault is alone. That one waits until all else is done.
     batch_limit: int | None = None
     refused: set[RuleKey] = field(default_factory=set)
+    retry: asyncio.TimerHandle | None = None
 
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     # Sessions to wake when this one has made progress.
@@ -59,9 +71,10 @@ class Session:
     def differences(self) -> list[Difference]:
         found = []
         for key in self.dirty:
-            installed, expected = self.installed.get(key), self.expected(key)
+            installed, desired = self.installed.get(key), self.desired.get(key)
+            expected = desired and self.driver.as_installed(desired)
             if installed != expected:
-                found.append(Difference(key, installed, self.desired.get(key), expected))
+                found.append(Difference(key, installed, desired, expected))
         self.dirty = {difference.key for difference in found}
         return found
 
@@ -80,18 +93,27 @@ class Session:
                         return False
         return True
 
-    def current_holds(self) -> set[Hold]:
+    def outstanding(self) -> tuple[set[Hold], set[Change]]:
+        """What this switch's outdated rules still use, and the changes to best effort that it has to make."""
         holds: set[Hold] = set()
-        for key in self.dirty:
+        changes: set[Change] = set()
+        for key in self.dirty if self.ever_read else ():
             if key[0] in INGRESS_TABLES:
                 expected = self.expected(key)
                 for rule in (self.installed.get(key), self.in_doubt.get(key)):
                     if rule is not None and rule != expected:
                         holds.update(holds_of(rule, self.installed))
             # Best effort is rerouted around dead switches, so it cannot wait for one.
-            elif key[:2] == _BEST_EFFORT and self.synced and key in self.desired and key not in self.refused:
-                holds.add(_BEST_EFFORT)
-        return holds
+            elif (
+                is_best_effort(key)
+                and self.synced
+                and key not in self.refused
+                and self.installed.get(key) != self.expected(key)
+            ):
+                changes.add(best_effort_change(key, self.installed, self.desired))
+        if changes - {Change.WITHDRAW}:
+            holds.add(BEST_EFFORT)
+        return holds, changes
 
     def sending(self, batch: Batch) -> None:
         self.in_doubt = {rule.key: self.driver.as_installed(rule) for rule in batch.put}

@@ -118,8 +118,10 @@ def sample(rules: SwitchState, counts: Counts, depths: Mapping[Hashable, int]) -
     for port in (rule.port for rule in rules.values() if isinstance(rule, PortRule)):
         sent = 0
         for queue in ((port, TrafficClass.BEST_EFFORT), (port, TrafficClass.BOOKED)):
-            packets = (count(queue, name, FRAME_BYTES) for name in ("sent", "dropped", "marked"))
-            queues[queue] = QueueCount(count(queue, "sent"), *packets, depths.get(queue, 0))
+            passed, dropped, marked = (
+                count(queue, name, FRAME_BYTES) for name in ("sent", "dropped", "marked")
+            )
+            queues[queue] = QueueCount(count(queue, "sent"), passed, dropped, marked, depths.get(queue, 0))
             sent += queues[queue].sent_packets
         ports[port] = PortCount(sent, count(port, "received", FRAME_BYTES))
     return CounterSample(

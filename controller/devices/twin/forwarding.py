@@ -205,20 +205,20 @@ class Ways:
                     fraction[leg] = 0
 
         delivered = []
-        for stop in np.flatnonzero(~routed & ~lost).tolist():
+        for last in np.flatnonzero(~routed & ~lost).tolist():
             at, owner, port = (
-                switch.item(stop),
-                flow.item(stop),
-                cast(DeliveryRule, found[question[stop]]).port,
+                switch.item(last),
+                flow.item(last),
+                cast(DeliveryRule, found[question[last]]).port,
             )
             pipeline = self._switches[at].pipeline
             fence = pipeline.fence(port, self._packets[owner].source)
             if fence and not fence.allow:
-                self.dead_ends.append(DeadEnd(owner, share.item(stop), at, Drop.FENCED))
+                self.dead_ends.append(DeadEnd(owner, share.item(last), at, Drop.FENCED))
             elif meter := pipeline.receiver(self._tag[owner], port):
-                delivered.append((stop, port, self.receivers.number(at, meter.tag, port, meter.rate_bps)))
+                delivered.append((last, port, self.receivers.number(at, meter.tag, port, meter.rate_bps)))
             else:
-                delivered.append((stop, port, NOWHERE))
+                delivered.append((last, port, NOWHERE))
         start, ports, receiver = np.array(delivered, dtype=np.int64).reshape(-1, 3).T
         parts.append(
             (start, np.ones(len(start)), self._wiring.link_at(switch[start], ports), receiver, label[start])
