@@ -1,0 +1,197 @@
+"""Creating, reading, amending, cancelling and watching intents."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+
+from intents.answers import FINAL_STATES, Booking, Decision, Event, Page
+from intents.answers_wire import (
+    booking_from_proto,
+    decision_from_proto,
+    event_from_proto,
+    message,
+    within_batch,
+)
+from intents.client.connection import Connection
+from intents.client.errors import DeadlineExceeded, FailedPrecondition, Unavailable
+from intents.errors import InputError
+from intents.model import Intent, State
+from intents.proto.weft.v1 import intent_service_pb2 as pb
+from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
+from intents.validation import validate
+from intents.wire import duration_to_proto, enum_to_proto, intent_to_proto, time_to_proto
+
+_RECONNECT_PAUSE_S = 0.2
+
+
+class BookingClient:
+    """Wherever a method takes a `name`, it also takes an id. `tenant` defaults to the caller's own."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._stub = connection.stub(IntentServiceStub)
+
+    def create(
+        self, intent: Intent, *, request_id: str = "", validate_only: bool = False, tenant: str = ""
+    ) -> Decision:
+        validate(intent)
+        request = message(
+            pb.CreateIntentRequest,
+            intent=intent_to_proto(intent),
+            request_id=request_id,
+            validate_only=validate_only,
+            tenant=tenant,
+        )
+        return decision_from_proto(self._stub.CreateIntent(request))
+
+    def create_batch(
+        self,
+        intents: Sequence[Intent],
+        *,
+        allow_partial: bool = False,
+        request_id: str = "",
+        validate_only: bool = False,
+        tenant: str = "",
+    ) -> list[Decision]:
+        """Decides in order, and books all or nothing. With `allow_partial` it books what fits."""
+        for index, intent in enumerate(intents):
+            with within_batch(index):
+                validate(intent)
+        request = message(
+            pb.BatchCreateIntentsRequest,
+            intents=[intent_to_proto(intent) for intent in intents],
+            allow_partial=allow_partial,
+            request_id=request_id,
+            validate_only=validate_only,
+            tenant=tenant,
+        )
+        return [decision_from_proto(each) for each in self._stub.BatchCreateIntents(request).decisions]
+
+    def get(self, name: str, *, tenant: str = "") -> Booking:
+        return booking_from_proto(
+            self._stub.GetIntent(message(pb.GetIntentRequest, name=name, tenant=tenant))
+        )
+
+    def page(
+        self, *, states: Iterable[State] = (), tenant: str = "", page_size: int = 0, page_token: str = ""
+    ) -> Page:
+        request = message(
+            pb.ListIntentsRequest,
+            states=[enum_to_proto(state) for state in states],
+            tenant=tenant,
+            page_size=page_size,
+            page_token=page_token,
+        )
+        reply = self._stub.ListIntents(request)
+        return Page(tuple(map(booking_from_proto, reply.bookings)), reply.next_page_token, reply.resume_token)
+
+    def bookings(self, *, states: Collection[State] = (), tenant: str = "") -> Iterator[Booking]:
+        """Every booking, over all pages, oldest first."""
+        token = ""
+        while True:
+            page = self.page(states=states, tenant=tenant, page_size=500, page_token=token)
+            yield from page.bookings
+            if not (token := page.next_page_token):
+                return
+
+    def amend(
+        self,
+        name: str,
+        *,
+        bandwidth_bps: int | None = None,
+        members: Sequence[str] = (),
+        demand: int | None = None,
+        groups: Mapping[str, str] | None = None,
+        end_us: int | None = None,
+        duration_us: int | None = None,
+        until_cancelled: bool = False,
+        etag: str = "",
+        request_id: str = "",
+        validate_only: bool = False,
+        tenant: str = "",
+    ) -> Decision:
+        """Changes what is given. `duration_us` counts from the start. If refused, the old grant stays."""
+        if (end_us is not None) + (duration_us is not None) + until_cancelled > 1:
+            raise InputError("give only one of an end, a duration and until_cancelled", field="end")
+        request = message(
+            pb.AmendIntentRequest,
+            name=name,
+            bandwidth_bps=bandwidth_bps,
+            members=members,
+            demand=demand,
+            groups=groups,
+            end_time=time_to_proto(end_us),
+            duration=duration_to_proto(duration_us),
+            until_cancelled=until_cancelled or None,
+            etag=etag,
+            request_id=request_id,
+            validate_only=validate_only,
+            tenant=tenant,
+        )
+        return decision_from_proto(self._stub.AmendIntent(request))
+
+    def cancel(self, name: str, *, etag: str = "", request_id: str = "", tenant: str = "") -> Booking:
+        request = message(pb.CancelIntentRequest, name=name, etag=etag, request_id=request_id, tenant=tenant)
+        return booking_from_proto(self._stub.CancelIntent(request))
+
+    def watch(
+        self,
+        name: str = "",
+        *,
+        resume_token: str = "",
+        tenant: str = "",
+        timeout_s: float | None = None,
+        reconnect_s: float = 30.0,
+    ) -> Generator[Event, None, None]:
+        """The events after `resume_token`, or after this call, each once and in order.
+
+        It rides out a controller's absence for `reconnect_s`, and raises DeadlineExceeded after `timeout_s`.
+        """
+        request = message(pb.WatchIntentsRequest, name=name, resume_token=resume_token, tenant=tenant)
+        if not resume_token:
+            request.resume_token = next(
+                iter(self._stub.WatchIntents(request, timeout=timeout_s))
+            ).resume_token
+        return self._follow(request, None if timeout_s is None else time.monotonic() + timeout_s, reconnect_s)
+
+    def wait(
+        self,
+        name: str,
+        states: Collection[State] = (State.ACTIVE,),
+        *,
+        timeout_s: float = 60.0,
+        tenant: str = "",
+    ) -> Booking:
+        """Returns once the intent is in one of `states`. Raises FailedPrecondition if it ends otherwise."""
+        booking = self.get(name, tenant=tenant)
+        if booking.state in states:
+            return booking
+        with closing(self.watch(booking.id, tenant=booking.tenant, timeout_s=timeout_s)) as events:
+            while (booking := self.get(booking.id, tenant=booking.tenant)).state not in states:
+                standing = f"{booking.name} is {booking.state}" + (booking.message and f": {booking.message}")
+                if booking.state in FINAL_STATES:
+                    raise FailedPrecondition("INTENT_ENDED", standing)
+                try:
+                    next(events)
+                except DeadlineExceeded:
+                    raise DeadlineExceeded("WAIT_TIMED_OUT", f"after {timeout_s:g} s, {standing}") from None
+        return booking
+
+    def _follow(
+        self, request: pb.WatchIntentsRequest, deadline: float | None, reconnect_s: float
+    ) -> Generator[Event, None, None]:
+        lost_at = None
+        while True:
+            timeout_s = None if deadline is None else max(deadline - time.monotonic(), 0.001)
+            try:
+                for response in self._stub.WatchIntents(request, timeout=timeout_s):
+                    lost_at = None
+                    request.resume_token = response.resume_token
+                    if response.HasField("event"):
+                        yield event_from_proto(response.event, response.resume_token)
+            except Unavailable:
+                lost_at = lost_at or time.monotonic()
+                if time.monotonic() - lost_at >= reconnect_s:
+                    raise
+            time.sleep(_RECONNECT_PAUSE_S)

@@ -1,0 +1,87 @@
+"""A failed call, as an exception that a caller can tell apart. Bad input is `intents.errors.InputError`."""
+
+from __future__ import annotations
+
+import grpc
+
+from intents.errors import InputError, WeftError
+from intents.proto.weft.v1.errors_pb2 import ErrorDetail, ErrorStatus
+
+DETAILS_KEY = "grpc-status-details-bin"
+ERROR_INFO_URL = "type.googleapis.com/google.rpc.ErrorInfo"
+
+
+class ApiError(WeftError):
+    """`reason` is a stable UPPER_SNAKE code."""
+
+    code = grpc.StatusCode.INTERNAL
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class NotFound(ApiError):
+    code = grpc.StatusCode.NOT_FOUND
+
+
+class AlreadyExists(ApiError):
+    code = grpc.StatusCode.ALREADY_EXISTS
+
+
+class Aborted(ApiError):
+    """The etag is stale. Read the booking again before deciding."""
+
+    code = grpc.StatusCode.ABORTED
+
+
+class FailedPrecondition(ApiError):
+    code = grpc.StatusCode.FAILED_PRECONDITION
+
+
+class Unauthenticated(ApiError):
+    code = grpc.StatusCode.UNAUTHENTICATED
+
+
+class PermissionDenied(ApiError):
+    code = grpc.StatusCode.PERMISSION_DENIED
+
+
+class ResourceExhausted(ApiError):
+    code = grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+class Unavailable(ApiError):
+    """The controller or its database cannot be reached. Retry with the same `request_id`."""
+
+    code = grpc.StatusCode.UNAVAILABLE
+
+
+class DeadlineExceeded(ApiError):
+    """The call may still have taken effect. Retry with the same `request_id`."""
+
+    code = grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+_BY_CODE = {kind.code: kind for kind in ApiError.__subclasses__()}
+
+
+def from_rpc_error(error: grpc.RpcError, address: str) -> WeftError:
+    code, message = error.code(), error.details() or ""
+    detail = _detail_of(error)
+    if code is grpc.StatusCode.INVALID_ARGUMENT:
+        return InputError(detail.metadata.get("cause", message), field=detail.metadata.get("field", ""))
+    if not detail.reason and code is grpc.StatusCode.UNAVAILABLE:
+        return Unavailable("UNREACHABLE", f"no controller answers at {address}; start one with `weft serve`")
+    if not detail.reason and code is grpc.StatusCode.DEADLINE_EXCEEDED:
+        message = f"the controller at {address} did not answer in time"
+    return _BY_CODE.get(code, ApiError)(detail.reason or code.name, message)
+
+
+def _detail_of(error: grpc.RpcError) -> ErrorDetail:
+    for key, value in error.trailing_metadata() or ():  # type: ignore[misc]
+        if key == DETAILS_KEY:
+            for packed in ErrorStatus.FromString(value).details:
+                if packed.type_url == ERROR_INFO_URL:
+                    return ErrorDetail.FromString(packed.value)
+    return ErrorDetail()

@@ -1,0 +1,41 @@
+"""`Client.twin`: traffic in the controller's model of the fabric."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from intents.answers_wire import message
+from intents.client.connection import Connection
+from intents.client.fabric import Packet, packet_to_proto
+from intents.proto.weft.v1 import twin_service_pb2 as pb
+from intents.proto.weft.v1.twin_service_pb2_grpc import TwinServiceStub
+
+
+@dataclass(frozen=True, slots=True)
+class Flow:
+    """Unless it `ignores_loss`, a flow slows to what arrives, as TCP does."""
+
+    packet: Packet
+    offered_bps: int
+    ignores_loss: bool = False
+
+
+class TwinClient:
+    def __init__(self, connection: Connection) -> None:
+        self._stub = connection.stub(TwinServiceStub)
+
+    def offer(self, flows: Iterable[Flow]) -> list[int]:
+        """Replaces the twin's traffic, and returns the rate that each flow delivers."""
+        request = pb.OfferFlowsRequest(
+            flows=[
+                message(
+                    pb.Flow,
+                    packet=packet_to_proto(flow.packet),
+                    offered_bps=flow.offered_bps,
+                    ignores_loss=flow.ignores_loss,
+                )
+                for flow in flows
+            ]
+        )
+        return list(self._stub.OfferFlows(request).delivered_bps)
