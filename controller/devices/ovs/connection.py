@@ -45,7 +45,9 @@ class Dialler:
         self._host = host.strip("[]")
         if self._path and endpoint.options:
             raise InputError("TLS needs a host:port address, not a Unix socket", field=self._field)
-        if not self._path and not (self._host and self._port.isdecimal() and 0 < int(self._port) < 65536):
+        # `ptcp:6653` is how the switch is told to listen, and would pass for a host and a port.
+        has_host = self._host.partition(":")[0] not in ("ptcp", "pssl", "ssl", "punix") and self._host
+        if not self._path and not (has_host and self._port.isdecimal() and 0 < int(self._port) < 65536):
             raise InputError(f"{endpoint.address!r} is neither host:port nor unix:path", field=self._field)
         self._tls = self._make_tls() if endpoint.options else None
 

@@ -53,7 +53,7 @@ def make_flow(
     encoded = bytearray()
     for instruction in instructions:
         instruction.serialize(encoded, len(encoded))
-    return Flow(FlowId(table, priority, tuple(sorted(fields))), bytes(encoded), cookie)
+    return Flow(FlowId(int(table), priority, tuple(sorted(fields))), bytes(encoded), cookie)
 
 
 def parse_flow(entry: bytes) -> tuple[Flow, FlowCount]:

@@ -189,14 +189,12 @@ def flows_of(rule: Rule, meter_id: int = 0) -> tuple[Flow, ...]:
     raise TypeError(f"{rule} is not made of flows")
 
 
-def _by_prefix(
-    stage: Stage, field: str, prefix: Prefix, match: dict[str, Any], steps: list[Any], cookie: int = 0
-) -> Flow:
+def _by_prefix(stage: Stage, field: str, prefix: Prefix, match: dict[str, Any], steps: list[Any]) -> Flow:
     # Fields are written as the switch reports them: no mask of all ones, and no field with an empty mask.
     address = str(IPv4Address(prefix.address))
     if prefix.length:
         match = match | {field: address if prefix.length == 32 else (address, str(IPv4Address(prefix.mask)))}
-    return make_flow(stage, 1 + prefix.length, _IPV4 | match, steps, cookie)
+    return make_flow(stage, 1 + prefix.length, _IPV4 | match, steps)
 
 
 def _at_priority(flow: Flow, priority: int) -> Flow:
@@ -247,17 +245,16 @@ def _classifier(rule: ClassifierRule) -> Flow:
     protocol, *ranges = rule.match
     if protocol is not None:
         match["ip_proto"] = protocol
-    # A range of all ports leaves no trace in the match, so the cookie says which ranges were given.
-    cookie, matched_bits = 0, int(protocol is not None)
-    for bit, (end, ports) in enumerate(zip(("src", "dst"), ranges, strict=True)):
+    matched_bits = int(protocol is not None)
+    for end, ports in zip(("src", "dst"), ranges, strict=True):
         if isinstance(ports, PortRange):
-            cookie |= 1 << bit
-            if mask := 0xFFFF ^ (ports.last - ports.first):
-                matched_bits += mask.bit_count()
-                field = f"{TRANSPORTS[protocol or 0]}_{end}"
-                match[field] = ports.first if mask == 0xFFFF else (ports.first, mask)
+            mask = 0xFFFF ^ (ports.last - ports.first)
+            matched_bits += mask.bit_count()
+            match[f"{TRANSPORTS[protocol or 0]}_{end}"] = (
+                ports.first if mask == 0xFFFF else (ports.first, mask)
+            )
     steps = [parser.OFPInstructionWriteMetadata(rule.tag, 2**64 - 1), _goto(Stage.SENDER)]
-    flow = _by_prefix(Stage.CLASSIFIER, "ipv4_dst", rule.destination, match, steps, cookie)
+    flow = _by_prefix(Stage.CLASSIFIER, "ipv4_dst", rule.destination, match, steps)
     # The longest destination wins, then the narrowest match (of 0 to 33 bits), then the fewest ports.
     return _at_priority(flow, (flow.id.priority * 34 + matched_bits) * PORT_BANK + others.bit_count())
 

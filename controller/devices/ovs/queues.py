@@ -22,7 +22,7 @@ from controller.model.rules import DSCP, ForeignRule, QueueRule, Rule, TrafficCl
 # Short, because the userspace datapath sends on all its ports through one socket. Queued packets count
 # against that socket's buffer, and once it is full every class of every port loses packets.
 QUEUE_PACKETS = {
-    TrafficClass.BEST_EFFORT: 20,
+    TrafficClass.BEST_EFFORT: 10,
     TrafficClass.BOOKED: 20,
     TrafficClass.DETOUR: 20,
     TrafficClass.CONTROL: 20,

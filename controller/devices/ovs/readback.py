@@ -144,7 +144,7 @@ def _guess(flow: Flow, steps: Mapping[type, Any], rate_bps: int) -> Rule | None:
                 match[IN_BANK] * PORT_BANK + bit for bit in range(PORT_BANK) if not others >> bit & 1
             )
             tag = steps[parser.OFPInstructionWriteMetadata].metadata
-            return ClassifierRule(ports, destination, _traffic(match, flow.cookie), tag)
+            return ClassifierRule(ports, destination, _traffic(match), tag)
         case Stage.SENDER:
             label = _mac(sets["eth_dst"]) ^ LABEL_MAC_BASE
             return SenderRule(match["metadata"], match["in_port"], rate_bps, label, demoted=not rate_bps)
@@ -161,15 +161,17 @@ def _guess(flow: Flow, steps: Mapping[type, Any], rate_bps: int) -> Rule | None:
     return None
 
 
-def _traffic(match: Mapping[str, Any], cookie: int) -> Match:
+def _traffic(match: Mapping[str, Any]) -> Match:
     protocol = match.get("ip_proto")
 
-    def ports(end: str) -> PortRange:
-        value = match.get(f"{pipeline.TRANSPORTS[protocol or 0]}_{end}", (0, 0))
+    def ports(end: str) -> PortRange | None:
+        value = match.get(f"{pipeline.TRANSPORTS.get(protocol or 0)}_{end}")
+        if value is None:
+            return None
         first, mask = value if isinstance(value, tuple) else (value, 0xFFFF)
         return PortRange(first, first | 0xFFFF ^ mask)
 
-    return Match(protocol, ports("src") if cookie & 1 else None, ports("dst") if cookie & 2 else None)
+    return Match(protocol, ports("src"), ports("dst"))
 
 
 def _prefix(value: str | tuple[str, str] | None) -> Prefix:

@@ -1,0 +1,63 @@
+"""Whatever is done to a switch behind the driver's back shows in a read, and a plain diff repairs it."""
+
+import re
+import shlex
+
+import pytest
+
+from controller.model.rules import ForeignRule
+from tests.support.leaf_rules import BASE, BOOKING, LABEL, TAG, from_host, routed
+
+pytestmark = pytest.mark.lab
+
+RULES = BASE + BOOKING
+OFCTL = "ovs-ofctl -O OpenFlow13"
+ROUTE = "table=7,priority=25,ip,dl_dst=06:bc:de:f0:12:34,nw_dst=10.0.2.0/24"
+EDITS = {
+    "a new flow": f"{OFCTL} add-flow s1 priority=999,ip,actions=drop",
+    "an unusual flow": f"{OFCTL} add-flow s1 table=7,tcp6,xxreg1=5,tcp_flags=+syn,actions=clone(ct_clear)",
+    "a flow in an unused table": f"{OFCTL} add-flow s1 table=200,actions=NORMAL",
+    "a changed next hop": f"{OFCTL} --strict mod-flows s1 {ROUTE},actions=set_field:6->reg0,goto_table:8",
+    "an added action": f"{OFCTL} --strict mod-flows s1 {ROUTE},actions=6,set_field:5->reg0,goto_table:8",
+    "a timeout": f"{OFCTL} add-flow s1 {ROUTE},hard_timeout=900,actions=set_field:5->reg0,goto_table:8",
+    "a changed fixed flow": f"{OFCTL} add-flow s1 table=4,priority=0,actions=drop",
+    "half of a rule removed": f"{OFCTL} del-flows s1 table=6,ip,ip_dscp=0",
+    "every flow removed": f"{OFCTL} del-flows s1",
+    "an orphan group": f"{OFCTL} add-group s1 group_id=9,type=select,bucket=4,bucket=5",
+    "an orphan meter": f"{OFCTL} add-meter s1 meter=3,pktps,band=type=drop,rate=5",
+    "another burst": f"{OFCTL} mod-meter s1 meter=2,kbps,burst,stats,band=type=drop,rate=9,burst_size=1",
+    "every meter removed": f"{OFCTL} del-meters s1",
+    "a changed class": "tc class change dev port5 parent 1:1 classid 1:13 htb rate 1kbit",
+    "a new class": "tc class add dev port5 parent 1:1 classid 1:99 htb rate 1mbit",
+    "a longer queue": "tc qdisc change dev port5 parent 1:13 pfifo limit 999",
+    "a filter removed": "tc filter del dev port5 priority 1",
+    "another qdisc": "tc qdisc replace dev port5 root handle 7: tbf rate 8bit burst 1 limit 1",
+    "no qdisc": "tc qdisc del dev port5 root",
+}
+
+
+def dump(device):
+    """The switch in the words of its own tools, without the meter ids, which are free to differ."""
+    commands = [f"{OFCTL} --no-stats dump-flows s1", f"{OFCTL} dump-groups s1", f"{OFCTL} dump-meters s1"]
+    commands += [f"tc {kind} show dev port5" for kind in ("qdisc", "class")]
+    text = "".join(device.run(*command.split()) for command in commands)
+    return sorted(re.sub(r"meter[=:]\d+|direct_packets_stat \d+", "", text).splitlines())
+
+
+@pytest.mark.parametrize("deletes_first", [False, True])
+@pytest.mark.parametrize("edit", EDITS)
+async def test_drift_is_seen_and_repaired(bench, device, edit, deletes_first):
+    await bench.write(RULES)
+    wanted, before = bench.installed(RULES), dump(device)
+    device.run(*shlex.split(EDITS[edit]))
+    found = await bench.driver.read()
+    assert found != wanted
+
+    missing = [rule for key, rule in wanted.items() if found.get(key) != rule]
+    unexpected = [rule for key, rule in found.items() if key not in wanted]
+    assert all(isinstance(rule, ForeignRule) for rule in unexpected)
+    for step in [{"put": missing}, {"delete": unexpected}][:: -1 if deletes_first else 1]:
+        await bench.write(**step)
+    assert await bench.driver.read() == wanted
+    assert dump(device) == before
+    assert await bench.forward([from_host(1)], 1) == [routed(from_host(1), 5, LABEL, TAG, 26)]
