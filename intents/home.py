@@ -41,6 +41,10 @@ class Home:
     def socket(self) -> Path:
         return self.path / "api.sock"
 
+    @property
+    def lock_file(self) -> Path:
+        return self.path / "lock"
+
     def create(self) -> None:
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

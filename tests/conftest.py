@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.support.controller"]
+
 ROOT = Path(__file__).resolve().parents[1]
 
 settings.register_profile("weft", derandomize=True, deadline=None, database=None)
@@ -21,3 +23,22 @@ def public_data():
 @pytest.fixture(scope="session")
 def examples():
     return ROOT / "examples"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-labs",
+        action="store_true",
+        help="fail a lab test that skips, unless it only lacks BMv2, p4c or the public data",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("lab") and item.config.getoption("--require-labs"):
+        reason = report.longrepr[-1]
+        if not any(word in reason for word in ("simple_switch_grpc", "BMv2", "p4c", "public data")):
+            report.outcome = "failed"
+            report.longrepr = f"this test must run here, but it would skip: {reason}"
+    return report

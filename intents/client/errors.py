@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import grpc
 
 from intents.errors import InputError, WeftError
@@ -79,7 +81,8 @@ def from_rpc_error(error: grpc.RpcError, address: str) -> WeftError:
 
 
 def _detail_of(error: grpc.RpcError) -> ErrorDetail:
-    for key, value in error.trailing_metadata() or ():  # type: ignore[misc]
+    trailers: Any = error.trailing_metadata() or ()
+    for key, value in trailers:
         if key == DETAILS_KEY:
             for packed in ErrorStatus.FromString(value).details:
                 if packed.type_url == ERROR_INFO_URL:

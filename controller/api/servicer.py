@@ -1,0 +1,65 @@
+"""What an area of the API is made of: a Servicer whose every method is an `@rpc` with the role that it needs.
+
+A method takes `(request, caller)` and is a coroutine, or an async generator for a stream. It fails by
+raising InputError or one of `intents.client.errors`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.message import Message
+
+from controller.service.callers import Role
+from controller.service.controller import Controller
+from controller.service.transaction import Transaction
+from controller.service.writer import RequestKey
+from intents.errors import InputError
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Response = TypeVar("Response", bound=Message)
+
+MAX_REQUEST_ID_LENGTH = 256
+
+
+def rpc(role: Role) -> Callable[[Method], Method]:
+    def declare(method: Method) -> Method:
+        method.role = role  # type: ignore[attr-defined]
+        return method
+
+    return declare
+
+
+class Servicer:
+    SERVICE: ClassVar[ServiceDescriptor]
+
+    def __init__(self, controller: Controller) -> None:
+        self.controller = controller
+
+    async def write_once(
+        self, request: Any, tenant: str, kind: type[Response], work: Callable[[Transaction], Response]
+    ) -> Response:
+        """Runs `work` in the writer, honouring the request's `request_id` and any `validate_only`."""
+        request_id: str = request.request_id
+        if len(request_id) > MAX_REQUEST_ID_LENGTH or not request_id.isprintable():
+            raise InputError(f"use at most {MAX_REQUEST_ID_LENGTH} printable characters", field="request_id")
+        if getattr(request, "validate_only", False):
+            return await self.controller.rehearse(work)
+        if not request_id:
+            return await self.controller.transact(work)
+        key = RequestKey(tenant, request_id, _fingerprint(request))
+        return kind.FromString(await self.controller.transact(lambda tx: work(tx).SerializeToString(), key))
+
+
+def _fingerprint(request: Message) -> bytes:
+    # Naming one's own tenant is the same request as naming none.
+    bare = type(request)()
+    bare.CopyFrom(request)
+    if "tenant" in bare.DESCRIPTOR.fields_by_name:
+        bare.ClearField("tenant")
+    return hashlib.sha256(
+        bare.DESCRIPTOR.full_name.encode() + bare.SerializeToString(deterministic=True)
+    ).digest()

@@ -1,0 +1,188 @@
+"""FabricService."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from importlib import metadata
+from itertools import islice
+
+from controller.api.packets import headers_of
+from controller.api.servicer import Servicer, rpc
+from controller.compiler.grants import Options, grant_rules
+from controller.devices.describe import describe_rule
+from controller.devices.driver import DeviceError
+from controller.devices.trace import Packet, Trace, trace
+from controller.model.fabric import Fabric, Kind
+from controller.model.grant import ANY_LEAF, Grant, tag_owner
+from controller.model.rules import Rule, SenderRule
+from controller.service import views
+from controller.service.admission import HIDDEN_BLOCKER
+from controller.service.callers import Caller, Role
+from intents.answers_wire import booking_to_proto, enforcer_to_proto
+from intents.client.errors import FailedPrecondition
+from intents.errors import InputError, did_you_mean
+from intents.proto.weft.v1 import fabric_service_pb2 as pb
+from intents.wire import time_to_proto
+
+MAX_ROWS = 5000
+MAX_PROBLEMS = 100
+_READ_TIMEOUT_S = 20.0
+
+
+class FabricServicer(Servicer):
+    SERVICE = pb.DESCRIPTOR.services_by_name["FabricService"]
+
+    @rpc(Role.VIEWER)
+    async def GetStatus(self, request: pb.GetStatusRequest, caller: Caller) -> pb.ControllerStatus:
+        controller, fabric, switches = self.controller, self.controller.fabric, self.controller.switches
+        problems = [
+            pb.SwitchProblem(switch=fabric.names[switch], message=problem)
+            for switch in switches.drivers
+            if (problem := switches.problem(switch))
+        ]
+        return pb.ControllerStatus(
+            version=metadata.version("weft-fabric"),
+            enforced_by=enforcer_to_proto(controller.enforced_by),
+            start_time=time_to_proto(controller.started_us),
+            hosts=len(fabric.hosts),
+            switches=len(fabric.switches),
+            links=int(fabric.cable_present.sum()),
+            scale=fabric.scale,
+            switches_in_sync=len(switches.drivers) - len(problems),
+            problems=problems[:MAX_PROBLEMS],
+            intents={state.value: count for state, count in controller.book.count_by_state.items() if count},
+            rules_written=switches.reconciler.writes,
+            drift_repaired=switches.drift_repaired,
+        )
+
+    @rpc(Role.VIEWER)
+    async def ExplainIntent(self, request: pb.ExplainIntentRequest, caller: Caller) -> pb.Explanation:
+        controller = self.controller
+        record = await controller.find(caller, request.tenant, request.name)
+        options, live_grant = (
+            controller.installer.options_of(record),
+            controller.book.grants.get(record.number),
+        )
+
+        def explain() -> pb.Explanation:
+            grant = live_grant or controller.store.grant(record.number)
+            explanation = _explain(controller.fabric, grant, options) if grant else pb.Explanation()
+            explanation.booking.CopyFrom(booking_to_proto(views.booking_of(record, controller.enforced_by)))
+            return explanation
+
+        return await asyncio.to_thread(explain)
+
+    @rpc(Role.VIEWER)
+    async def TracePacket(self, request: pb.TracePacketRequest, caller: Caller) -> pb.PacketTrace:
+        fabric, switches = self.controller.fabric, self.controller.switches
+        source, destination, protocol, source_port, destination_port, dscp = headers_of(
+            fabric, request.packet
+        )
+        addresses = int(fabric.nic_address[source]), int(fabric.nic_address[destination])
+        packet = Packet(*addresses, protocol, source_port, destination_port, dscp=dscp)
+        async with _reading_switches():
+            found = await trace(
+                fabric,
+                switches.drivers,
+                source,
+                packet,
+                cables_down=switches.cables_down,
+                circuits=switches.circuits,
+            )
+        hops = [
+            pb.TraceHop(
+                switch=fabric.names[hop.switch],
+                in_port=hop.in_port,
+                out_port=hop.out_port or 0,
+                queue=hop.traffic_class.name.lower().replace("_", " "),
+                rules=[_rule(fabric, hop.switch, rule) for rule in hop.rules],
+            )
+            for hop in found.hops
+        ]
+        return pb.PacketTrace(
+            hops=hops,
+            delivered=found.delivered_to is not None,
+            drop_reason=found.drop or "",
+            intent=self._claimant(found, caller),
+            enforced_by=enforcer_to_proto(self.controller.enforced_by),
+        )
+
+    @rpc(Role.OPERATOR)
+    async def ReadRules(self, request: pb.ReadRulesRequest, caller: Caller) -> pb.ReadRulesResponse:
+        fabric, drivers = self.controller.fabric, self.controller.switches.drivers
+        switch = fabric.node_by_name.get(request.switch)
+        if switch is None or switch not in drivers:
+            hint = did_you_mean(request.switch, (fabric.names[each] for each in drivers))
+            raise InputError(f"no switch is named {request.switch!r}{hint}", field="switch")
+        async with _reading_switches():
+            state = await drivers[switch].read()
+        return pb.ReadRulesResponse(
+            rules=sorted((_rule(fabric, switch, rule) for rule in state.values()), key=_rule_order),
+            enforced_by=enforcer_to_proto(self.controller.enforced_by),
+        )
+
+    def _claimant(self, found: Trace, caller: Caller) -> str:
+        for rule in found.hops[0].rules if found.hops else ():
+            if isinstance(rule, SenderRule):
+                record = self.controller.book.intents.get(tag_owner(rule.tag))
+                if record is None:
+                    return "(an intent that has ended)"
+                return record.intent.name if caller.sees(record.tenant) else HIDDEN_BLOCKER
+        return ""
+
+
+@asynccontextmanager
+async def _reading_switches() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(_READ_TIMEOUT_S):
+            yield
+    except (DeviceError, TimeoutError) as error:
+        cause = str(error) or f"a switch did not answer within {_READ_TIMEOUT_S:g} s"
+        raise FailedPrecondition("SWITCH_UNREACHABLE", cause) from None
+
+
+def _explain(fabric: Fabric, grant: Grant, options: Options) -> pb.Explanation:
+    by_switch = sorted(grant_rules(fabric, grant, options).items())
+    rules = (_rule(fabric, switch, rule) for switch, listed in by_switch for rule in listed)
+    queued = fabric.kind[fabric.link_source[grant.links]] == Kind.SWITCH
+    queues = (
+        pb.QueueShare(
+            link=fabric.describe_link(link), booked_bps=rate, speed_bps=int(fabric.speed_bps[link >> 1])
+        )
+        for link, rate in zip(grant.links[queued].tolist(), grant.link_bps[queued].tolist(), strict=True)
+    )
+    longest = max(len(grant.routes.link), sum(len(listed) for _, listed in by_switch), int(queued.sum()))
+    return pb.Explanation(
+        paths=islice(_path_hops(fabric, grant), MAX_ROWS),
+        rules=islice(rules, MAX_ROWS),
+        queues=islice(queues, MAX_ROWS),
+        truncated=longest > MAX_ROWS,
+    )
+
+
+def _path_hops(fabric: Fabric, grant: Grant) -> Iterator[pb.PathHop]:
+    routes = grant.routes
+    columns = (routes.label, routes.leaf, routes.link, routes.weight)
+    for label, leaf, link, weight in zip(*(column.tolist() for column in columns), strict=True):
+        yield pb.PathHop(
+            label=label,
+            toward="" if leaf == ANY_LEAF else fabric.names[leaf],
+            switch=fabric.names[fabric.link_source[link]],
+            port=int(fabric.link_port[link]),
+            next_switch=fabric.names[fabric.link_target[link]],
+            weight=weight,
+        )
+
+
+def _rule(fabric: Fabric, switch: int, rule: Rule) -> pb.SwitchRule:
+    table, _, text = describe_rule(rule).partition(" ")
+    return pb.SwitchRule(switch=fabric.names[switch], table=table, text=text)
+
+
+def _rule_order(rule: pb.SwitchRule) -> tuple[str, str]:
+    return rule.table, rule.text
+
+
+SERVICER = FabricServicer

@@ -1,0 +1,94 @@
+"""What the controller stores, and the unit in which it commits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant
+from controller.model.time import Window
+from intents.model import Intent, State
+
+Document: TypeAlias = Mapping[str, Any]
+
+ENDED_STATES = frozenset({State.PREEMPTED, State.FAILED, State.EXPIRED, State.CANCELLED})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class IntentRecord:
+    number: int
+    id: str
+    tenant: str
+    # Its name is filled in.
+    intent: Intent
+    window: Window
+    state: State
+    reason: str = ""
+    message: str = ""
+    # Grows with each change to what was asked, and serves as the etag.
+    revision: int = 1
+    created_us: int
+    updated_us: int
+    # JSON, keyed by the feature that wrote it.
+    details: Document = field(default_factory=dict)
+
+    @property
+    def live(self) -> bool:
+        return self.state not in ENDED_STATES
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    """The writer numbers events, without gaps, so that a watch can resume after any of them."""
+
+    sequence: int
+    time_us: int
+    kind: str
+    tenant: str = ""
+    number: int | None = None
+    state: State | None = None
+    reason: str = ""
+    message: str = ""
+    details: Document = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Answer:
+    """The reply to a request id. The fingerprint tells a retry from another request that reuses the id."""
+
+    tenant: str
+    request_id: str
+    fingerprint: bytes
+    response: bytes
+    created_us: int
+
+
+@dataclass(slots=True)
+class Changes:
+    """One transaction."""
+
+    fabric: Fabric | None = None
+    # By intent number; each replaces what was stored.
+    intents: dict[int, IntentRecord] = field(default_factory=dict)
+    grants: dict[int, Grant] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
+    # A feature's own small state, by (kind, key). None deletes.
+    documents: dict[tuple[str, str], Document | None] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return any((self.fabric, self.intents, self.grants, self.events, self.answers, self.documents))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Snapshot:
+    """All that a controller needs to start."""
+
+    fabric: Fabric | None
+    # The live intents, and their grants.
+    intents: dict[int, IntentRecord]
+    grants: dict[int, Grant]
+    last_number: int
+    last_sequence: int

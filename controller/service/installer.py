@@ -1,0 +1,133 @@
+"""Keeps the running grants in the desired state, and tells the writer when the switches have them.
+
+It goes by the clock as well as by commits, so that grants start and stop on time while the database is down.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from controller.compiler.desired import Options
+from controller.model.records import IntentRecord
+from controller.model.time import SECOND_US
+from controller.service import states
+from controller.service.settings import Settings
+from controller.service.states import Effect
+from controller.service.switches import Switches
+from controller.service.transaction import Transaction
+from controller.service.writer import Writer
+from intents import hostlist
+from intents.model import State
+
+log = logging.getLogger(__name__)
+
+OptionsHook: TypeAlias = Callable[[IntentRecord, Options], Options]
+
+_STALLED = "INSTALL_STALLED"
+_DEADLINE_CHECK_S = 0.25
+
+
+class _Installed(NamedTuple):
+    version: int
+    options: Options
+
+
+class Installer:
+    def __init__(
+        self, names: tuple[str, ...], writer: Writer, switches: Switches, settings: Settings
+    ) -> None:
+        self.options_hooks: list[OptionsHook] = []
+        self._names = names
+        self._writer = writer
+        self._switches = switches
+        self._settings = settings
+        self._installed: dict[int, _Installed] = {}
+        self._confirming: dict[int, asyncio.Task[None]] = {}
+
+    def options_of(self, record: IntentRecord) -> Options:
+        options = Options(
+            demoted=states.has_effect(record, Effect.DEMOTE),
+            sample_every=record.intent.sample_every or 0,
+            isolate=record.intent.isolate,
+        )
+        for hook in self.options_hooks:
+            options = hook(record, options)
+        return options
+
+    def update(self, number: int) -> None:
+        """Makes the desired state agree with an intent as it is committed."""
+        desired, reconciler = self._switches.desired, self._switches.reconciler
+        record = self._writer.book.intents.get(number)
+        if record is None or not states.is_running(record, self._settings.clock()):
+            if self._installed.pop(number, None):
+                self._stop_confirming(number)
+                reconciler.mark(desired.remove(number))
+            return
+        if states.has_effect(record, Effect.WITHHOLD):
+            return
+        grant = self._writer.book.grants[number]
+        wanted = _Installed(grant.version, self.options_of(record))
+        if wanted == self._installed.get(number):
+            return
+        self._stop_confirming(number)
+        try:
+            reconciler.mark(desired.install(grant, wanted.options))
+        except Exception as error:
+            log.exception("compiling %s failed", record.intent.name)
+            cause = f"its grant could not be turned into rules: {error}"
+            outcome = self._writer.insist(lambda tx: tx.end(number, State.FAILED, "COMPILER_FAULT", cause))
+            self._confirming[number] = asyncio.create_task(outcome)
+        else:
+            if states.acknowledged_version(record) != grant.version:
+                self._confirming[number] = asyncio.create_task(self._confirm(number, grant.version))
+        self._installed[number] = wanted
+
+    async def close(self) -> None:
+        tasks = list(self._confirming.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _stop_confirming(self, number: int) -> None:
+        if task := self._confirming.pop(number, None):
+            task.cancel()
+
+    async def _confirm(self, number: int, version: int) -> None:
+        reconciler, clock = self._switches.reconciler, self._settings.clock
+        keys = self._switches.desired.keys_of(number)
+        deadline_us = clock() + int(self._settings.install_timeout_s * SECOND_US)
+        while (late := reconciler.unacknowledged(keys)) and clock() < deadline_us:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_DEADLINE_CHECK_S):
+                    await reconciler.acknowledged(keys)
+        if late:
+            await self._writer.insist(partial(_give_up, number, self._describe(late)))
+            await reconciler.acknowledged(keys)
+        await self._writer.insist(partial(_acknowledge, number, version))
+
+    def _describe(self, late: list[int]) -> str:
+        # Leaves wait for the rest of the path, so a switch that is out of reach is the likelier cause.
+        culprit = min(late, key=lambda switch: self._switches.reconciler.status(switch).synced)
+        names = hostlist.compress(self._names[switch] for switch in sorted(late))
+        return (
+            f"{names} did not acknowledge its rules within {self._settings.install_timeout_s:g} s "
+            f"({self._names[culprit]}: {self._switches.problem(culprit)})"
+        )
+
+
+def _give_up(number: int, message: str, tx: Transaction) -> None:
+    """A job that is already running keeps its booking. One that never ran makes way for others."""
+    if (record := tx.live(number)) and states.acknowledged_version(record) is None:
+        tx.end(number, State.FAILED, "INSTALL_TIMED_OUT", message)
+    else:
+        tx.set_condition(number, _STALLED, message, Effect.DEGRADE)
+
+
+def _acknowledge(number: int, version: int, tx: Transaction) -> None:
+    tx.acknowledge(number, version)
+    tx.clear_condition(number, _STALLED)

@@ -1,0 +1,28 @@
+"""How one controller runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from controller.devices.twin import Twin
+from controller.model.time import Clock, system_clock
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    clock: Clock = system_clock
+    # Whether switches with no endpoint may run in the twin while others are real.
+    allow_twin: bool = False
+    # A twin that outlives the controller, as real switches do.
+    twin: Twin | None = None
+    # Asked just before every write to a switch.
+    may_write: Callable[[], bool] = lambda: True
+
+    # By the controller's clock.
+    install_timeout_s: float = 120.0
+
+    # In real time.
+    counter_interval_s: float = 0.5
+    drain_s: float = 0.5
+    audit_s: float = 30.0

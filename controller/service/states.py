@@ -1,0 +1,129 @@
+"""An intent's state is a function of its window, its conditions, what the devices acknowledged, and the time.
+
+Only holding and ending are decided by anyone. docs/api.md has the table of transitions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from controller.model.records import IntentRecord
+from intents.model import State
+
+_CONDITIONS = "conditions"
+_STARTED = "started"
+_ACKNOWLEDGED = "acknowledged"
+
+
+class Effect(StrEnum):
+    # The current grant's rules are kept off the switches, and the intent stays INSTALLING.
+    WITHHOLD = "withhold"
+    DEGRADE = "degrade"
+    # DEGRADED, and its traffic is carried as best effort.
+    DEMOTE = "demote"
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """Something that keeps an intent from being ACTIVE, until it is cleared or `until_us` comes."""
+
+    reason: str
+    message: str
+    effect: Effect
+    since_us: int
+    until_us: int | None = None
+
+
+class Standing(NamedTuple):
+    state: State
+    reason: str = ""
+    message: str = ""
+
+
+def conditions_of(record: IntentRecord) -> list[Condition]:
+    return [
+        Condition(each["reason"], each["message"], Effect(each["effect"]), each["since_us"], each["until_us"])
+        for each in record.details.get(_CONDITIONS, ())
+    ]
+
+
+def with_conditions(record: IntentRecord, conditions: Iterable[Condition]) -> IntentRecord:
+    stored = [
+        {
+            "reason": each.reason,
+            "message": each.message,
+            "effect": each.effect.value,
+            "since_us": each.since_us,
+            "until_us": each.until_us,
+        }
+        for each in conditions
+    ]
+    return with_detail(record, _CONDITIONS, stored or None)
+
+
+def has_effect(record: IntentRecord, effect: Effect) -> bool:
+    return any(each.effect is effect for each in conditions_of(record))
+
+
+def with_detail(record: IntentRecord, key: str, value: Any) -> IntentRecord:
+    """None removes the key."""
+    details = {**record.details, key: value}
+    if value is None:
+        del details[key]
+    return replace(record, details=details)
+
+
+def acknowledged_version(record: IntentRecord) -> int | None:
+    """The last version of the grant that every switch acknowledged."""
+    version: int | None = record.details.get(_ACKNOWLEDGED)
+    return version
+
+
+def with_acknowledged(record: IntentRecord, version: int) -> IntentRecord:
+    return with_detail(record, _ACKNOWLEDGED, version)
+
+
+def is_running(record: IntentRecord, now_us: int) -> bool:
+    started = record.window.start_us <= now_us or _has_started(record)
+    return record.live and record.state is not State.HELD and started and now_us < record.window.end_us
+
+
+def standing(record: IntentRecord, grant_version: int, now_us: int) -> Standing:
+    """Where a live intent stands now."""
+    if now_us >= record.window.end_us:
+        return Standing(State.EXPIRED, "WINDOW_ENDED")
+    if record.state is State.HELD:
+        return Standing(State.HELD, record.reason, record.message)
+    conditions = conditions_of(record)
+    for each in conditions:
+        if each.effect is not Effect.WITHHOLD:
+            return Standing(State.DEGRADED, each.reason, each.message)
+    if not is_running(record, now_us):
+        return Standing(State.SCHEDULED)
+    if conditions:
+        return Standing(State.INSTALLING, conditions[0].reason, conditions[0].message)
+    if acknowledged_version(record) != grant_version:
+        return Standing(State.INSTALLING, "AWAITING_SWITCHES", "not every switch has acknowledged its rules")
+    return Standing(State.ACTIVE)
+
+
+def next_change_us(record: IntentRecord) -> int:
+    """When time alone next changes a live intent."""
+    moments = [each.until_us for each in conditions_of(record) if each.until_us is not None]
+    if not _has_started(record) and record.state is not State.HELD:
+        moments.append(record.window.start_us)
+    return min([record.window.end_us, *moments])
+
+
+def with_start_noted(record: IntentRecord, now_us: int) -> IntentRecord:
+    """Once noted, a start stands, so a clock that steps back cannot take a running job's rules away."""
+    if not _has_started(record) and is_running(record, now_us):
+        return with_detail(record, _STARTED, True)
+    return record
+
+
+def _has_started(record: IntentRecord) -> bool:
+    return _STARTED in record.details

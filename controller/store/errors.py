@@ -1,0 +1,13 @@
+"""How the store fails."""
+
+from __future__ import annotations
+
+from intents.errors import WeftError
+
+
+class StoreError(WeftError):
+    """The database failed. If the connection was lost while committing, the commit may have happened."""
+
+
+class FencedError(StoreError):
+    """Another controller has taken over, and nothing was written."""

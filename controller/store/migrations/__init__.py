@@ -1,0 +1,1 @@
+"""The script folder of Alembic. A released migration is never edited."""

@@ -1,0 +1,154 @@
+"""Commits and queries. Calls block, and any thread may make them; reads never wait for the writer."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant
+from controller.model.records import Answer, Changes, Document, Event, IntentRecord, Snapshot
+from controller.store import codec, rows, tables
+from controller.store.database import migrate, open_engine, transaction
+from controller.store.errors import FencedError
+from intents.model import State
+
+
+class Store:
+    def __init__(self, location: str | Path) -> None:
+        """Opens a SQLite file by path or any database by URL, and creates or migrates its schema."""
+        self._engine = open_engine(location)
+        self._epoch: int | None = None
+        try:
+            migrate(self._engine)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def take_over(self) -> int:
+        """Makes this the only store that may commit, and returns its epoch. Call it before `load`."""
+        raise_epoch = tables.writer.update().values(epoch=tables.writer.c.epoch + 1)
+        with transaction(self._engine) as connection:
+            epoch: int = connection.execute(raise_epoch.returning(tables.writer.c.epoch)).scalar_one()
+        self._epoch = epoch
+        return epoch
+
+    def commit(self, changes: Changes) -> None:
+        """Stores all of the changes, durably, or none."""
+        intents = [rows.intent_row(record) for record in changes.intents.values()]
+        grants = [
+            {"number": number, "version": grant.version, "data": codec.encode(grant)}
+            for number, grant in changes.grants.items()
+        ]
+        with transaction(self._engine) as connection:
+            self._check_epoch(connection)
+            if changes.fabric is not None:
+                connection.execute(tables.fabrics.insert(), {"data": codec.encode(changes.fabric)})
+            _upsert(connection, tables.intents, intents)
+            _upsert(connection, tables.grants, grants)
+            for table, records in ((tables.events, changes.events), (tables.answers, changes.answers)):
+                if records:
+                    connection.execute(table.insert(), [rows.plain_row(table, r) for r in records])
+            for (kind, key), body in changes.documents.items():
+                if body is None:
+                    connection.execute(tables.documents.delete().filter_by(kind=kind, key=key))
+                else:
+                    _upsert(connection, tables.documents, [{"kind": kind, "key": key, "body": body}])
+
+    def load(self) -> Snapshot:
+        live = tables.intents.c.live
+        with transaction(self._engine) as connection:
+            newest = sa.select(tables.fabrics.c.data).order_by(tables.fabrics.c.version.desc()).limit(1)
+            fabric = connection.scalar(newest)
+            intents = connection.execute(tables.intents.select().where(live).order_by("number")).mappings()
+            records = {row["number"]: rows.intent_record(row) for row in intents}
+            grants = connection.execute(tables.grants.select().join(tables.intents).where(live))
+            return Snapshot(
+                fabric=codec.decode(Fabric, fabric) if fabric else None,
+                intents=records,
+                grants={row.number: codec.decode(Grant, row.data) for row in grants},
+                last_number=connection.scalar(sa.func.max(tables.intents.c.number)) or 0,
+                last_sequence=connection.scalar(sa.func.max(tables.events.c.sequence)) or 0,
+            )
+
+    def find_intent(
+        self,
+        *,
+        number: int | None = None,
+        id: str | None = None,
+        name: str | None = None,
+        tenant: str | None = None,
+    ) -> IntentRecord | None:
+        """The live intent that matches all that is given, or else the newest ended one."""
+        columns = tables.intents.c
+        query = _matching(tables.intents, number=number, id=id, name=name, tenant=tenant)
+        found = self._fetch(query.order_by(columns.live.desc(), columns.number.desc()).limit(1))
+        return rows.intent_record(found[0]) if found else None
+
+    def list_intents(
+        self, *, after_number: int = 0, limit: int, tenant: str | None = None, states: Collection[State] = ()
+    ) -> list[IntentRecord]:
+        columns = tables.intents.c
+        query = _matching(tables.intents, tenant=tenant).where(columns.number > after_number)
+        if states:
+            query = query.where(columns.state.in_([state.value for state in states]))
+        return [rows.intent_record(row) for row in self._fetch(query.order_by(columns.number).limit(limit))]
+
+    def grant(self, number: int) -> Grant | None:
+        """An intent's last grant, which is kept after it ends."""
+        found = self._fetch(_matching(tables.grants, number=number))
+        return codec.decode(Grant, found[0]["data"]) if found else None
+
+    def events(
+        self, *, after_sequence: int = 0, limit: int, tenant: str | None = None, number: int | None = None
+    ) -> list[Event]:
+        sequence = tables.events.c.sequence
+        query = _matching(tables.events, tenant=tenant, number=number).where(sequence > after_sequence)
+        return [rows.event_record(row) for row in self._fetch(query.order_by(sequence).limit(limit))]
+
+    def answers(self, keys: Collection[tuple[str, str]]) -> dict[tuple[str, str], Answer]:
+        """The answers that are stored for any of these (tenant, request id) pairs."""
+        if not keys:
+            return {}
+        columns, wanted = tables.answers.c, set(keys)
+        # SQLite scans the whole table for a list of pairs, but uses the key for two lists.
+        query = tables.answers.select().where(
+            columns.tenant.in_({tenant for tenant, _ in wanted}),
+            columns.request_id.in_({request_id for _, request_id in wanted}),
+        )
+        found = {(row["tenant"], row["request_id"]): Answer(**row) for row in self._fetch(query)}
+        return {key: answer for key, answer in found.items() if key in wanted}
+
+    def documents(self, kind: str) -> dict[str, Document]:
+        return {row["key"]: row["body"] for row in self._fetch(_matching(tables.documents, kind=kind))}
+
+    def _fetch(self, query: sa.Executable) -> Sequence[sa.RowMapping]:
+        with transaction(self._engine) as connection:
+            return connection.execute(query).mappings().all()
+
+    def _check_epoch(self, connection: sa.Connection) -> None:
+        # An update, so that the row stays locked against a takeover until this transaction ends.
+        claim = tables.writer.update().filter_by(epoch=self._epoch).values(epoch=tables.writer.c.epoch)
+        if connection.execute(claim).rowcount != 1:
+            raise FencedError("another controller has taken over this database")
+
+
+def _matching(table: sa.Table, **values: object) -> sa.Select[Any]:
+    return table.select().filter_by(**{name: value for name, value in values.items() if value is not None})
+
+
+def _upsert(connection: sa.Connection, table: sa.Table, values: list[dict[str, Any]]) -> None:
+    if not values:
+        return
+    insert = postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
+    replacements = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
+    connection.execute(
+        insert.on_conflict_do_update(index_elements=table.primary_key, set_=replacements), values
+    )

@@ -1,0 +1,143 @@
+import dataclasses
+from collections.abc import Mapping
+from contextlib import closing
+
+import numpy as np
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from controller.planning.ledger import Ledger
+
+from controller.model.grant import Request
+from controller.model.records import Answer, Changes, Event, IntentRecord
+from controller.model.time import FOREVER_US, Window
+from controller.store import FencedError, Store, StoreError, tables
+from controller.store.database import open_engine
+from controller.topology.reading import read_topology
+from intents.model import Hose, Intent, Match, PortRange, State
+
+
+def record(number, name="job", state=State.ACTIVE, tenant="lab"):
+    match = Match(17, None, PortRange(4791, 4791))
+    intent = Intent(name=name, demands=(Hose("A", "B", 10**12 + 1, match),), until_cancelled=True)
+    return IntentRecord(
+        number=number,
+        id=f"id-{number}",
+        tenant=tenant,
+        intent=intent,
+        window=Window(5, FOREVER_US),
+        state=state,
+        created_us=5,
+        updated_us=6,
+        details={"lease": {"until": 2**60}},
+    )
+
+
+def changes_of(*records):
+    return Changes(intents={r.number: r for r in records})
+
+
+def assert_same(left, right):
+    if isinstance(left, np.ndarray):
+        np.testing.assert_array_equal(left, right, strict=True)
+    elif dataclasses.is_dataclass(left):
+        assert type(left) is type(right)
+        for field in dataclasses.fields(left):
+            assert_same(getattr(left, field.name), getattr(right, field.name))
+    elif isinstance(left, Mapping):
+        assert left.keys() == right.keys()
+        for key in left:
+            assert_same(left[key], right[key])
+    elif isinstance(left, tuple):
+        assert type(left) is type(right)
+        for pair in zip(left, right, strict=True):
+            assert_same(*pair)
+    else:
+        assert left == right
+
+
+def test_a_reopened_store_holds_the_fabric_intent_and_grant_whole(store, location, examples):
+    fabric = read_topology(examples / "leaf-spine.yaml").fabric
+    booked = record(7, "訓練'; DROP TABLE intents; --")
+    grant = Ledger(fabric).decide(Request(7, booked.intent, booked.window), 5)
+    event = Event(sequence=1, time_us=5, kind="STATE", number=7, state=State.ACTIVE)
+    store.commit(Changes(fabric=fabric, intents={7: booked}, grants={7: grant}, events=[event]))
+
+    with closing(Store(location)) as reopened:
+        snapshot = reopened.load()
+        assert reopened.events(limit=9) == [event]
+    assert snapshot.intents == {7: booked}
+    assert_same(snapshot.fabric, fabric)
+    assert_same(snapshot.grants[7], grant)
+    assert (snapshot.last_number, snapshot.last_sequence) == (7, 1)
+
+
+def test_ended_intents_are_found_but_not_loaded_and_keep_their_numbers(store):
+    store.commit(changes_of(record(1), record(2), record(3, tenant="other")))
+    store.commit(changes_of(record(2, state=State.EXPIRED), record(3, state=State.CANCELLED, tenant="other")))
+    snapshot = store.load()
+    assert (list(snapshot.intents), snapshot.last_number) == ([1], 3)
+    assert store.find_intent(name="job").number == 1
+    assert store.find_intent(name="job", tenant="other").state is State.CANCELLED
+    assert store.find_intent(id="id-9") is None
+
+
+def test_pages_cover_each_matching_intent_once(store):
+    store.commit(changes_of(*(record(n, state=State.ACTIVE if n % 2 else State.HELD) for n in range(1, 10))))
+    first = store.list_intents(limit=3, states=[State.ACTIVE])
+    second = store.list_intents(limit=3, states=[State.ACTIVE], after_number=first[-1].number)
+    assert [r.number for r in first + second] == [1, 3, 5, 7, 9]
+
+
+def test_a_failed_commit_stores_nothing(store):
+    event = Event(sequence=1, time_us=0, kind="STATE")
+    with pytest.raises(StoreError):
+        store.commit(Changes(intents={1: record(1)}, events=[event, event]))
+    assert store.load().intents == {}
+
+
+def test_a_store_that_was_taken_over_commits_nothing(store, location):
+    with closing(Store(location)) as successor:
+        successor.take_over()
+        with pytest.raises(FencedError):
+            store.commit(changes_of(record(1)))
+        successor.commit(changes_of(record(2)))
+        assert list(successor.load().intents) == [2]
+
+
+def test_answers_belong_to_a_tenant(store):
+    keys = [("a", "1"), ("b", "2"), ("a", "2")]
+    stored = [Answer(tenant=t, request_id=r, fingerprint=b"", response=b"\0", created_us=0) for t, r in keys]
+    store.commit(Changes(answers=stored))
+    assert store.answers([("a", "1"), ("b", "2"), ("b", "1")]) == {keys[0]: stored[0], keys[1]: stored[1]}
+
+
+def test_documents_are_replaced_and_deleted(store):
+    store.commit(Changes(documents={("drain", "x"): {"n": 1}, ("drain", "y"): {}, ("other", "x"): {}}))
+    store.commit(Changes(documents={("drain", "x"): {"n": 2}, ("drain", "y"): None}))
+    assert store.documents("drain") == {"x": {"n": 2}}
+
+
+def test_the_migrations_build_the_current_schema(store, location):
+    engine = open_engine(location)
+    with engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+    engine.dispose()
+
+
+def test_a_database_from_a_newer_version_is_refused(store, location):
+    engine = open_engine(location)
+    with engine.begin() as connection:
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    engine.dispose()
+    with pytest.raises(StoreError, match="newer version"):
+        Store(location)
+
+
+def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
+    path = tmp_path / "notes.txt"
+    path.write_text("not a database\n" * 99)
+    with pytest.raises(StoreError, match=r"notes\.txt"):
+        Store(path)
+    assert path.read_text() == "not a database\n" * 99
