@@ -33,6 +33,8 @@ class QueueCount(NamedTuple):
 class PortCount(NamedTuple):
     sent_packets: int
     received_packets: int
+    # Needed only where the port faces a host: less the senders' `offered_bytes`, it is what no intent covers.
+    received_bytes: int | None = None
 
 
 class StageCount(NamedTuple):
