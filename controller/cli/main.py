@@ -1,14 +1,12 @@
-"""Finds the commands, and turns errors into the documented exit statuses."""
+"""The `weft` command, which turns errors into the documented exit statuses."""
 
 from __future__ import annotations
 
-import importlib
-import pkgutil
 from typing import Any
 
 import click
 
-from controller.cli import commands
+from controller.cli.discovery import ModuleGroup
 from intents.errors import InputError, WeftError
 
 EXIT_FAILED = 1
@@ -16,16 +14,7 @@ EXIT_BAD_INPUT = 2
 EXIT_REFUSED = 3
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
-        return command
-
+class _Root(ModuleGroup):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -34,10 +23,17 @@ class _Commands(click.Group):
             ctx.exit(EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED)
 
 
-@click.group("weft", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    "weft",
+    cls=_Root,
+    package="controller.cli.commands",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="weft-fabric")
 def main() -> None:
     """Book network bandwidth for GPU jobs, and have the switches enforce it.
 
     Start with `weft demo`.
+
+    Exit status: 0 done, 1 failed, 2 bad input, 3 an intent was refused.
     """

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import click
+
+from intents.units import format_time
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 
@@ -33,4 +35,19 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
     if title:
         click.echo(title)
     # A pipe gets whole lines, so that grep finds them.
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as capture:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """A line for each fact that is not empty."""
+    shown = {label: value for label, value in facts.items() if value not in ("", None)}
+    width = max(map(len, shown), default=0)
+    for label, value in shown.items():
+        click.echo(f"{label:<{width}}  {value}")
+
+
+def to_the_second(instant_us: int) -> str:
+    return format_time(instant_us - instant_us % 10**6)

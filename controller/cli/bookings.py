@@ -1,0 +1,75 @@
+"""Bookings, for people and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from controller.cli.decisions import describe_assurance, describe_window, time_or_null
+from controller.cli.output import print_facts, to_the_second
+from intents.answers import Booking
+from intents.units import format_latency, format_rate, format_time
+from intents.writing import describe, to_document
+
+
+def booking_document(booking: Booking) -> dict[str, Any]:
+    return {
+        "name": booking.name,
+        "state": booking.state,
+        "id": booking.id,
+        "tenant": booking.tenant,
+        "etag": booking.etag,
+        "reason": booking.reason,
+        "message": booking.message,
+        "conditions": [
+            {"reason": each.reason, "message": each.message, "since": format_time(each.since_us)}
+            for each in booking.conditions
+        ],
+        "enforced_by": booking.enforced_by,
+        "start": format_time(booking.start_us),
+        "end": time_or_null(booking.end_us),
+        "requested_bps": list(booking.requested_bps),
+        "held_bps": list(booking.held_bps),
+        "assurance": booking.assurance,
+        "flows_per_nic": booking.flows_per_nic,
+        "latency_ns": booking.latency_ns,
+        "circuits": list(map(asdict, booking.circuits)),
+        "grant_version": booking.grant_version,
+        "created": format_time(booking.created_us),
+        "updated": format_time(booking.updated_us),
+        "intent": to_document(booking.intent),
+    }
+
+
+def describe_rates(rates: Iterable[int]) -> str:
+    return ", ".join(map(format_rate, rates))
+
+
+def print_booking(booking: Booking) -> None:
+    intent = booking.intent
+    conditions = {
+        f"Condition {each.reason}": f"{each.message} (since {to_the_second(each.since_us)})"
+        for each in booking.conditions
+        if each.message != booking.message
+    }
+    print_facts(
+        {
+            "Name": booking.name,
+            "State": booking.state + (booking.message and f": {booking.message}"),
+            **conditions,
+            "Asked for": describe(intent),
+            **{f"Group {name}": members for name, members in intent.groups.items()},
+            "Granted": describe_rates(booking.held_bps),
+            "Window": describe_window(booking.start_us, booking.end_us),
+            "Assurance": describe_assurance(booking.assurance, booking.flows_per_nic),
+            "Protected": "yes" if intent.protect else "",
+            "Priority": intent.priority or "",
+            "Latency": f"{format_latency(booking.latency_ns)} one way, without queueing",
+            "Circuits": ", ".join(f"{each.a} to {each.b} by {each.ocs}" for each in booking.circuits),
+            "Enforced by": booking.enforced_by,
+            "Tenant": booking.tenant,
+            "Id": booking.id,
+            "Etag": booking.etag,
+        }
+    )

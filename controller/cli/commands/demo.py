@@ -1,0 +1,128 @@
+"""`weft demo`."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+from controller.cli.decisions import describe_assurance
+from controller.cli.output import print_table
+from intents.errors import WeftError
+from intents.rates import rescale
+from intents.sentences import parse_sentence
+from intents.units import format_rate, format_time
+
+if TYPE_CHECKING:
+    from intents.client import Client
+    from intents.model import Intent
+
+_TOPOLOGY = """
+hosts: {"gpu[01-32]": {}}
+switches: {"leaf[1-2]": {}, "spine[1-4]": {}}
+links:
+  - {a: "gpu[01-16]", b: leaf1, speed: 400Gbps}
+  - {a: "gpu[17-32]", b: leaf2, speed: 400Gbps}
+  - {a: "leaf[1-2]", b: "spine[1-4]", speed: 800Gbps}
+groups: {A: "gpu[01-08]", C: "gpu[09-16]", B: "gpu[17-24]", D: "gpu[25-32]"}
+"""
+_PICTURE = """\
+    A  gpu[01-08] --+                                      +-- gpu[17-24]  B
+                    leaf1 === 4 spines, 3.2 Tbps === leaf2
+    C  gpu[09-16] --+                                      +-- gpu[25-32]  D"""
+_JOB = "1.6 Tbps between group A and B for 2h"
+_RIVAL = "2.4 Tbps between group C and D for 1h"
+_JOB_FLOW_BPS = 200 * 10**9
+_NIC_BPS = 400 * 10**9
+_RIVAL_FLOWS_PER_NIC = 16
+_BOOKED_DSCP = 26
+
+
+@click.command("demo")
+def command() -> None:
+    """See a booking hold under a flood, in the twin. Needs no root.
+
+    It starts a controller of its own in a temporary folder, and leaves nothing behind.
+    """
+    from controller.api.embedded import EmbeddedController
+    from controller.topology.reading import parse_topology
+
+    with (
+        tempfile.TemporaryDirectory(prefix="weft-demo-") as home,
+        EmbeddedController(parse_topology(_TOPOLOGY).fabric, home) as controller,
+        controller.client() as weft,
+    ):
+        controller.call(lambda running: running.switches.reconciler.settled())
+        click.echo(f"A controller is serving gRPC at {controller.address}, for this fabric in the twin:\n")
+        click.echo(_PICTURE)
+        _run(weft)
+
+
+def _run(weft: Client) -> None:
+    _heading(
+        "1. A job sends 1.6 Tbps from A to B, while a rival floods from C to D and forges the booked DSCP."
+    )
+    before = _measure(weft)
+    click.echo(f"   The job gets {format_rate(before[0])}.")
+
+    _heading(f'2. Book it: "{_JOB}"')
+    _book(weft, replace(parse_sentence(_JOB), name="job"))
+
+    _heading("3. The same traffic again, forwarded by the rules that are now on the switches.\n")
+    rows = {"Without the booking": before, "With the booking": _measure(weft)}
+    print_table(("", "Job", "Rival"), ((label, *map(format_rate, rates)) for label, rates in rows.items()))
+
+    _heading(f'4. The rival asks too: "{_RIVAL}"')
+    rival = replace(parse_sentence(_RIVAL), name="rival")
+    refusal = weft.create(rival)
+    if refusal.admitted or refusal.earliest_start_us is None:
+        raise WeftError(f"the demo expected a refusal with a counter-offer, but got {refusal}")
+    click.echo(f"   Refused ({refusal.reason}): {refusal.message}")
+    click.echo(f"   In the way: {', '.join(refusal.blockers)}")
+    click.echo(
+        f"   Counter-offer: {format_rate(refusal.max_bandwidth_bps)} now, "
+        f"or the full rate from {format_time(refusal.earliest_start_us)}"
+    )
+
+    _heading(f"5. It takes the {format_rate(refusal.max_bandwidth_bps)}.")
+    _book(weft, rescale(rival, refusal.max_bandwidth_bps))
+    click.echo(
+        "\nNext: `weft plan --help` decides on your own topology, and `weft lab --help` uses real packets."
+    )
+
+
+def _heading(text: str) -> None:
+    click.secho(f"\n{text}", bold=True)
+
+
+def _book(weft: Client, intent: Intent) -> None:
+    decision = weft.create(intent)
+    if not decision.admitted:
+        raise WeftError(f"the demo's intent {intent.name} was refused: {decision.message}")
+    booking, rules = weft.wait(decision.name), weft.fabric.explain(decision.name).rules
+    assurance = describe_assurance(decision.assurance, decision.flows_per_nic)
+    switches = {rule.switch for rule in rules}
+    click.echo(
+        f"   Admitted, {assurance}, and {booking.state}: {len(rules)} rules on {len(switches)} switches."
+    )
+
+
+def _measure(weft: Client) -> tuple[int, int]:
+    """What the job and the rival deliver."""
+    from intents.client.fabric import Packet
+    from intents.client.twin import Flow
+
+    def flow(rank: int, port: int, offered_bps: int, dscp: int = 0) -> Flow:
+        return Flow(Packet(f"gpu{rank:02}", f"gpu{rank + 16:02}", 6, 49152 + port, 5201, dscp), offered_bps)
+
+    job = [flow(rank, 0, _JOB_FLOW_BPS) for rank in range(1, 9)]
+    flood = [
+        flow(rank, port, _NIC_BPS, _BOOKED_DSCP)
+        for rank in range(9, 17)
+        for port in range(_RIVAL_FLOWS_PER_NIC)
+    ]
+    delivered = weft.twin.offer(job + flood)
+    # Each flow's rate is a whole number, and the display rounds down.
+    return round(sum(delivered[: len(job)]), -3), round(sum(delivered[len(job) :]), -3)

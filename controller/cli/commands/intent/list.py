@@ -1,0 +1,59 @@
+"""`weft intent list`."""
+
+from __future__ import annotations
+
+import click
+
+from controller.cli import options
+from controller.cli.bookings import booking_document, describe_rates
+from controller.cli.output import json_option, print_json, print_table, say, to_the_second
+from intents.answers import FINAL_STATES, Booking
+from intents.model import State
+from intents.writing import describe
+
+
+@click.command("list")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(State, case_sensitive=False),
+    metavar="STATE",
+    help="Only intents in this state. May be repeated.",
+)
+@click.option("--live", is_flag=True, help="Only intents that have not ended.")
+@options.tenant_option
+@json_option
+def command(states: tuple[State, ...], live: bool, tenant: str, as_json: bool) -> None:
+    """List every intent, oldest first.
+
+    \b
+    Examples:
+      weft intent list --live
+      weft intent list --state degraded --json
+    """
+    if live and states:
+        raise click.UsageError("give --live or --state, not both")
+    wanted = set(State) - FINAL_STATES if live else set(states)
+    bookings = tuple(options.connect().bookings(states=wanted, tenant=tenant))
+    if as_json:
+        print_json({"intents": [booking_document(booking) for booking in bookings]})
+    elif not bookings:
+        say("No intents match." if wanted or tenant else "There are no intents.")
+    else:
+        # The tenant is noise where there is only one.
+        first = 0 if len({booking.tenant for booking in bookings}) > 1 else 1
+        columns = ("Tenant", "Name", "State", "Asked for", "Granted", "Start", "End")
+        print_table(columns[first:], (_row(booking)[first:] for booking in bookings))
+
+
+def _row(booking: Booking) -> tuple[str, ...]:
+    return (
+        booking.tenant,
+        booking.name,
+        booking.state,
+        describe(booking.intent),
+        describe_rates(booking.held_bps),
+        to_the_second(booking.start_us),
+        "when cancelled" if booking.end_us is None else to_the_second(booking.end_us),
+    )

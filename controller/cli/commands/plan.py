@@ -1,0 +1,83 @@
+"""`weft plan`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+from controller.cli import options
+from controller.cli.decisions import Decided, Terms, exit_if_refused, report
+from controller.cli.output import json_option, say
+from intents.reading import Located
+
+if TYPE_CHECKING:
+    from controller.model.fabric import Fabric
+
+
+@click.command("plan")
+@options.intents_argument
+@click.option("--topology", required=True, metavar="FILE", help="The fabric, in any format that Weft reads.")
+@options.default_speed_option
+@json_option
+def command(sources: tuple[str, ...], topology: str, default_speed: int | None, as_json: bool) -> None:
+    """Decide intents offline, in order, from an empty calendar. Exits 3 if any is refused.
+
+    INTENTS is a YAML or JSON file, - for standard input, or a sentence.
+
+    \b
+    Examples:
+      weft plan --topology examples/leaf-spine.yaml "1.6 Tbps between group A and B for 2h"
+      weft plan --topology examples/leaf-spine.yaml examples/intents.yaml --json
+    """
+    from controller.topology.reading import read_topology
+
+    if (topology, *sources).count("-") > 1:
+        raise click.UsageError("only one input can come from standard input")
+    located = options.read_sources(sources)
+    fabric, notes = read_topology(topology, default_speed)
+    for note in notes:
+        say(note)
+    outcomes = _decide(fabric, located)
+    report(outcomes, as_json)
+    exit_if_refused(outcomes)
+
+
+def _decide(fabric: Fabric, located: Sequence[Located]) -> list[Decided]:
+    from controller.model.grant import Refusal
+    from controller.model.resolve import make_request
+    from controller.model.time import FOREVER_US, SECOND_US, system_clock
+    from controller.planning.ledger import Ledger
+    from controller.service.views import decision_of
+
+    ledger, now_us = Ledger(fabric), system_clock() // SECOND_US * SECOND_US
+    names = _names(located)
+    outcomes = []
+    for number, each in enumerate(located, 1):
+        intent = replace(each.intent, name=names[number])
+        with each.blame():
+            request = make_request(number, intent, now_us)
+            outcome = ledger.decide(request, now_us)
+        if isinstance(outcome, Refusal):
+            blockers = [names[blocker] for blocker in outcome.blockers]
+            outcomes.append(Decided(intent, decision_of(fabric, intent.name, outcome, blockers), None))
+            continue
+        ledger.book(request, outcome)
+        start_us, end_us = outcome.window
+        terms = Terms(start_us, end_us if end_us < FOREVER_US else None, list(map(int, outcome.held_bps)))
+        outcomes.append(Decided(intent, decision_of(fabric, intent.name, outcome), terms))
+    return outcomes
+
+
+def _names(located: Sequence[Located]) -> dict[int, str]:
+    """By number. An intent without a name is named as a controller would name it."""
+    taken = {each.intent.name for each in located}
+    names = {}
+    for number, each in enumerate(located, 1):
+        free = (name for n in itertools.count(number) if (name := f"intent-{n}") not in taken)
+        names[number] = each.intent.name or next(free)
+        taken.add(names[number])
+    return names
