@@ -10,8 +10,9 @@ from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller.devices.ovs.connection import PROTOCOL, Connection
 from controller.devices.ovs.flows import Flow, FlowCount, FlowId, parse_flow
-from controller.devices.ovs.pipeline import DROP_COOKIE, DROPS, Stage
+from controller.devices.ovs.pipeline import DROP_COOKIE, DROPS
 from controller.devices.ovs.readback import Inventory
+from controller.devices.ovs.stages import Stage
 from controller.devices.pipeline import Drop
 from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount
 from controller.model.rules import (

@@ -1,17 +1,8 @@
-"""The OpenFlow tables, and the flows that each rule becomes.
-
-    PORT ─► TALLY ─► CLASSIFIER ─► SENDER ─► DELIVERY ─► FENCE ─► RECEIVER ─► EGRESS
-      └─ from a switch ─────────────────────────┘ └─ miss ─► ROUTE ─────────────┘
-                                                               └─ calls HASH
-
-Routes choose a next hop with the `bundle_load` action and not with a select group. Over OpenFlow 1.3 a select
-group hashes alike on every switch, leaves out UDP ports, and rounds weights to as few as 16 slots.
-"""
+"""The flows that every switch has, and those that each rule becomes."""
 
 from __future__ import annotations
 
 import struct
-from enum import IntEnum
 from ipaddress import IPv4Address
 from typing import Any
 
@@ -19,9 +10,24 @@ from os_ken.ofproto import nicira_ext as nx
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from controller.devices.driver import PROBE_ETHERTYPE, DeviceError
+from controller.devices.driver import PROBE_ETHERTYPE
 from controller.devices.ovs.flows import Flow, Meter, make_flow
-from controller.devices.pipeline import Drop, member_ports
+from controller.devices.ovs.routes import route_flows
+from controller.devices.ovs.stages import (
+    ALL_BITS,
+    IN_BANK,
+    IN_BIT,
+    IPV4,
+    LOW_16_BITS,
+    NO_PORT,
+    OUT_PORT,
+    Stage,
+    apply,
+    by_prefix,
+    goto,
+    set_fields,
+)
+from controller.devices.pipeline import Drop
 from controller.model.addresses import GATEWAY_MAC, Prefix, format_mac
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
@@ -43,27 +49,6 @@ from controller.model.rules import (
 )
 from intents.model import Balancing, PortRange
 
-
-class Stage(IntEnum):
-    PORT = 0
-    TALLY = 1
-    CLASSIFIER = 2
-    SENDER = 3
-    DELIVERY = 4
-    FENCE = 5
-    RECEIVER = 6
-    ROUTE = 7
-    EGRESS = 8
-    HASH = 9
-
-
-# Registers. The tag travels in the metadata.
-OUT_PORT = "reg0"
-IN_BANK = "reg1"
-IN_BIT = "reg2"
-# What `bundle_load` gives when every next hop is down.
-NO_PORT = 0xFFFF
-ALL_BITS = 0xFFFF_FFFF
 TRANSPORTS = {6: "tcp", 17: "udp"}
 # How the flow in HASH records the leaf's own prefix.
 LOCAL_NOTE = struct.Struct("!IH")
@@ -73,36 +58,25 @@ LOCAL_NOTE = struct.Struct("!IH")
 BURST_S = 0.3
 _MIN_BURST_KBITS = 240
 
-_IPV4 = {"eth_type": 0x0800}
 _HASH_ADDRESSES_AND_PORTS = 3  # NX_HASH_FIELDS_SYMMETRIC_L3L4_UDP, which os-ken does not name
-_LOW_16_BITS = nx.ofs_nbits(0, 15)
 
 
-def _apply(*actions: Any) -> Any:
-    return parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, actions)
-
-
-def _set(**fields: object) -> list[Any]:
-    return [parser.OFPActionSetField(**{name: value}) for name, value in fields.items()]
-
-
-_goto = parser.OFPInstructionGotoTable
-_TO_HOST = (_apply(*_set(eth_src=format_mac(GATEWAY_MAC))), _goto(Stage.EGRESS))
+_TO_HOST = (apply(*set_fields(eth_src=format_mac(GATEWAY_MAC))), goto(Stage.EGRESS))
 # A detour ends at the last leaf.
 _BOOKED_TO_HOST = (
-    _apply(*_set(eth_src=format_mac(GATEWAY_MAC), ip_dscp=DSCP[TrafficClass.BOOKED])),
-    _goto(Stage.EGRESS),
+    apply(*set_fields(eth_src=format_mac(GATEWAY_MAC), ip_dscp=DSCP[TrafficClass.BOOKED])),
+    goto(Stage.EGRESS),
 )
 
 DROP_COOKIE = 1
 # Fixed flows that drop, with the reason under which they are counted.
 DROPS: dict[Flow, str] = {
     make_flow(Stage.PORT, 0, {}): "NOT_IPV4",
-    make_flow(Stage.PORT, 1, _IPV4): Drop.CLOSED_PORT,
+    make_flow(Stage.PORT, 1, IPV4): Drop.CLOSED_PORT,
     make_flow(Stage.ROUTE, 0, {}, cookie=DROP_COOKIE): Drop.NO_ROUTE,
     make_flow(Stage.EGRESS, 2, {OUT_PORT: NO_PORT}): Drop.LINK_DOWN,
-    make_flow(Stage.EGRESS, 1, _IPV4 | {"nw_ttl": 0}): Drop.TTL_EXPIRED,
-    make_flow(Stage.EGRESS, 1, _IPV4 | {"nw_ttl": 1}): Drop.TTL_EXPIRED,
+    make_flow(Stage.EGRESS, 1, IPV4 | {"nw_ttl": 0}): Drop.TTL_EXPIRED,
+    make_flow(Stage.EGRESS, 1, IPV4 | {"nw_ttl": 1}): Drop.TTL_EXPIRED,
 }
 # The flows that every switch has, whatever its rules.
 SKELETON = (
@@ -111,25 +85,31 @@ SKELETON = (
         Stage.PORT,
         1,
         {"eth_type": PROBE_ETHERTYPE},
-        [_apply(parser.OFPActionOutput(ofp.OFPP_CONTROLLER, ofp.OFPCML_NO_BUFFER))],
+        [apply(parser.OFPActionOutput(ofp.OFPP_CONTROLLER, ofp.OFPCML_NO_BUFFER))],
     ),
-    make_flow(Stage.TALLY, 0, {}, [_goto(Stage.CLASSIFIER)]),
-    make_flow(Stage.CLASSIFIER, 0, {}, [_goto(Stage.DELIVERY)]),
-    make_flow(Stage.SENDER, 0, {}, [_goto(Stage.DELIVERY)]),
-    make_flow(Stage.DELIVERY, 0, {}, [_goto(Stage.ROUTE)]),
-    make_flow(Stage.FENCE, 0, {}, [_goto(Stage.RECEIVER)]),
+    make_flow(Stage.TALLY, 0, {}, [goto(Stage.CLASSIFIER)]),
+    make_flow(Stage.CLASSIFIER, 0, {}, [goto(Stage.DELIVERY)]),
+    make_flow(Stage.SENDER, 0, {}, [goto(Stage.DELIVERY)]),
+    make_flow(Stage.DELIVERY, 0, {}, [goto(Stage.ROUTE)]),
+    make_flow(Stage.FENCE, 0, {}, [goto(Stage.RECEIVER)]),
     make_flow(Stage.RECEIVER, 0, {}, _TO_HOST),
-    make_flow(Stage.RECEIVER, 1, _IPV4 | {"ip_dscp": DSCP[TrafficClass.DETOUR]}, _BOOKED_TO_HOST),
+    make_flow(Stage.RECEIVER, 1, IPV4 | {"ip_dscp": DSCP[TrafficClass.DETOUR]}, _BOOKED_TO_HOST),
+    make_flow(
+        Stage.DETOUR,
+        1,
+        IPV4 | {"ip_dscp": DSCP[TrafficClass.BOOKED]},
+        [apply(*set_fields(ip_dscp=DSCP[TrafficClass.DETOUR]))],
+    ),
     # OpenFlow sends nothing back out of the port that it came in by, unless that port is forgotten.
     make_flow(
         Stage.EGRESS,
         0,
-        _IPV4,
+        IPV4,
         [
-            _apply(
+            apply(
                 parser.OFPActionDecNwTtl(),
-                *_set(in_port_nxm=0),
-                parser.NXActionOutputReg(_LOW_16_BITS, OUT_PORT, 0),
+                *set_fields(in_port_nxm=0),
+                parser.NXActionOutputReg(LOW_16_BITS, OUT_PORT, 0),
             )
         ],
     ),
@@ -165,21 +145,21 @@ def flows_of(rule: Rule, meter_id: int = 0) -> tuple[Flow, ...]:
         case PortRule():
             return _port(rule)
         case TallyRule(destination):
-            return (_by_prefix(Stage.TALLY, "ipv4_dst", destination, {}, [_goto(Stage.CLASSIFIER)]),)
+            return (by_prefix(Stage.TALLY, "ipv4_dst", destination, {}, [goto(Stage.CLASSIFIER)]),)
         case ClassifierRule():
             return (_classifier(rule),)
         case SenderRule():
             return (_sender(rule, meter_id),)
         case RouteRule():
-            return (_route(rule),)
+            return route_flows(rule)
         case DeliveryRule(address, port, mac):
-            steps = [_apply(*_set(**{OUT_PORT: port}, eth_dst=format_mac(mac))), _goto(Stage.FENCE)]
-            return (_by_prefix(Stage.DELIVERY, "ipv4_dst", Prefix(address, 32), {}, steps),)
+            steps = [apply(*set_fields(**{OUT_PORT: port}, eth_dst=format_mac(mac))), goto(Stage.FENCE)]
+            return (by_prefix(Stage.DELIVERY, "ipv4_dst", Prefix(address, 32), {}, steps),)
         case FenceRule(port, source, allow):
-            steps = [_goto(Stage.RECEIVER)] if allow else []
-            return (_by_prefix(Stage.FENCE, "ipv4_src", source, {OUT_PORT: port}, steps),)
+            steps = [goto(Stage.RECEIVER)] if allow else []
+            return (by_prefix(Stage.FENCE, "ipv4_src", source, {OUT_PORT: port}, steps),)
         case ReceiverRule(tag, port):
-            stream = _IPV4 | {"eth_src": format_mac(TAG_MAC_BASE | tag), OUT_PORT: port}
+            stream = IPV4 | {"eth_src": format_mac(TAG_MAC_BASE | tag), OUT_PORT: port}
             return (
                 make_flow(
                     Stage.RECEIVER, 2, stream, [parser.OFPInstructionMeter(meter_id), *_BOOKED_TO_HOST]
@@ -189,14 +169,6 @@ def flows_of(rule: Rule, meter_id: int = 0) -> tuple[Flow, ...]:
     raise TypeError(f"{rule} is not made of flows")
 
 
-def _by_prefix(stage: Stage, field: str, prefix: Prefix, match: dict[str, Any], steps: list[Any]) -> Flow:
-    # Fields are written as the switch reports them: no mask of all ones, and no field with an empty mask.
-    address = str(IPv4Address(prefix.address))
-    if prefix.length:
-        match = match | {field: address if prefix.length == 32 else (address, str(IPv4Address(prefix.mask)))}
-    return make_flow(stage, 1 + prefix.length, _IPV4 | match, steps)
-
-
 def _at_priority(flow: Flow, priority: int) -> Flow:
     return flow._replace(id=flow.id._replace(priority=priority))
 
@@ -204,15 +176,15 @@ def _at_priority(flow: Flow, priority: int) -> Flow:
 def _settings(rule: SettingsRule) -> tuple[Flow, ...]:
     basis = (rule.hash_seed ^ rule.hash_seed >> 16) & 0xFFFF
     digest = parser.NXActionMultipath(
-        _HASH_ADDRESSES_AND_PORTS, basis, nx.NX_MP_ALG_MODULO_N, 0xFFFF, 0, _LOW_16_BITS, "eth_src_nxm"
+        _HASH_ADDRESSES_AND_PORTS, basis, nx.NX_MP_ALG_MODULO_N, 0xFFFF, 0, LOW_16_BITS, "eth_src_nxm"
     )
     cookie = rule.node << 32 | rule.hash_seed
     if rule.local is None:
-        return (make_flow(Stage.HASH, 1, {}, [_apply(digest)], cookie),)
+        return (make_flow(Stage.HASH, 1, {}, [apply(digest)], cookie),)
     note = parser.NXActionNote(list(LOCAL_NOTE.pack(*rule.local)))
-    unassigned = _by_prefix(Stage.DELIVERY, "ipv4_dst", rule.local, {}, [])
+    unassigned = by_prefix(Stage.DELIVERY, "ipv4_dst", rule.local, {}, [])
     return (
-        make_flow(Stage.HASH, 1, {}, [_apply(digest, note)], cookie),
+        make_flow(Stage.HASH, 1, {}, [apply(digest, note)], cookie),
         _at_priority(unassigned, 1),
     )
 
@@ -220,18 +192,18 @@ def _settings(rule: SettingsRule) -> tuple[Flow, ...]:
 def _port(rule: PortRule) -> tuple[Flow, ...]:
     arrival: dict[str, Any] = {"in_port": rule.port}
     if rule.host_address is None:
-        return (make_flow(Stage.PORT, 4, arrival | _IPV4, [_goto(Stage.DELIVERY)]),)
+        return (make_flow(Stage.PORT, 4, arrival | IPV4, [goto(Stage.DELIVERY)]),)
     bank, bit = divmod(rule.port, PORT_BANK)
-    distrust = _set(
+    distrust = set_fields(
         **{IN_BANK: bank, IN_BIT: 1 << bit},
         eth_dst=format_mac(LABEL_MAC_BASE | BEST_EFFORT_LABEL),
         eth_src=format_mac(TAG_MAC_BASE),
         ip_dscp=DSCP[TrafficClass.BEST_EFFORT],
     )
-    honest = arrival | _IPV4 | {"ipv4_src": str(IPv4Address(rule.host_address))}
+    honest = arrival | IPV4 | {"ipv4_src": str(IPv4Address(rule.host_address))}
     return (
-        make_flow(Stage.PORT, 4, honest, [_apply(*distrust), _goto(Stage.TALLY)]),
-        make_flow(Stage.PORT, 3, arrival | _IPV4),
+        make_flow(Stage.PORT, 4, honest, [apply(*distrust), goto(Stage.TALLY)]),
+        make_flow(Stage.PORT, 3, arrival | IPV4),
         make_flow(Stage.PORT, 2, arrival | {"eth_type": PROBE_ETHERTYPE}),
     )
 
@@ -253,52 +225,22 @@ def _classifier(rule: ClassifierRule) -> Flow:
             match[f"{TRANSPORTS[protocol or 0]}_{end}"] = (
                 ports.first if mask == 0xFFFF else (ports.first, mask)
             )
-    steps = [parser.OFPInstructionWriteMetadata(rule.tag, 2**64 - 1), _goto(Stage.SENDER)]
-    flow = _by_prefix(Stage.CLASSIFIER, "ipv4_dst", rule.destination, match, steps)
+    steps = [parser.OFPInstructionWriteMetadata(rule.tag, 2**64 - 1), goto(Stage.SENDER)]
+    flow = by_prefix(Stage.CLASSIFIER, "ipv4_dst", rule.destination, match, steps)
     # The longest destination wins, then the narrowest match (of 0 to 33 bits), then the fewest ports.
     return _at_priority(flow, (flow.id.priority * 34 + matched_bits) * PORT_BANK + others.bit_count())
 
 
 def _sender(rule: SenderRule, meter_id: int) -> Flow:
-    marks = _set(eth_dst=format_mac(LABEL_MAC_BASE | rule.label), eth_src=format_mac(TAG_MAC_BASE | rule.tag))
+    marks = set_fields(
+        eth_dst=format_mac(LABEL_MAC_BASE | rule.label), eth_src=format_mac(TAG_MAC_BASE | rule.tag)
+    )
     if rule.demoted:
-        steps = [_apply(*marks)]
+        steps = [apply(*marks)]
     else:
         steps = [
             parser.OFPInstructionMeter(meter_id),
-            _apply(*marks, *_set(ip_dscp=DSCP[TrafficClass.BOOKED])),
+            apply(*marks, *set_fields(ip_dscp=DSCP[TrafficClass.BOOKED])),
         ]
-    match = _IPV4 | {"in_port": rule.port, "metadata": rule.tag}
-    return make_flow(Stage.SENDER, 1, match, [*steps, _goto(Stage.DELIVERY)])
-
-
-def _route(rule: RouteRule) -> Flow:
-    if rule.backups:
-        raise DeviceError(
-            f"the Open vSwitch driver cannot install the backups of a route to {rule.destination}"
-        )
-    members = member_ports(rule.next_hops)
-    if len(members) <= 1:
-        choose = _set(**{OUT_PORT: members[0] if members else NO_PORT})
-    else:
-        # HASH lends the source MAC a seeded digest of the flow, so that routes need not hold the seed.
-        # The choice is by highest random weight among live ports: a cut moves only the flows that it hit.
-        choose = [
-            parser.NXActionStackPush("eth_src_nxm", 0, 48),
-            parser.NXActionResubmitTable(table_id=Stage.HASH),
-            parser.NXActionBundleLoad(
-                algorithm=nx.NX_BD_ALG_HRW,
-                fields=nx.NX_HASH_FIELDS_ETH_SRC,
-                basis=0,
-                slave_type=nx.NXM_OF_IN_PORT,
-                n_slaves=len(members),
-                ofs_nbits=_LOW_16_BITS,
-                dst=OUT_PORT,
-                slaves=members,
-            ),
-            parser.NXActionStackPop("eth_src_nxm", 0, 48),
-        ]
-    label = {"eth_dst": format_mac(LABEL_MAC_BASE | rule.label)}
-    return _by_prefix(
-        Stage.ROUTE, "ipv4_dst", rule.destination, label, [_apply(*choose), _goto(Stage.EGRESS)]
-    )
+    match = IPV4 | {"in_port": rule.port, "metadata": rule.tag}
+    return make_flow(Stage.SENDER, 1, match, [*steps, goto(Stage.DELIVERY)])

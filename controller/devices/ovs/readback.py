@@ -16,7 +16,9 @@ from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller.devices.ovs import pipeline
 from controller.devices.ovs.flows import Flow, FlowId, Meter, match_of, steps_of
-from controller.devices.ovs.pipeline import IN_BANK, IN_BIT, NO_PORT, OUT_PORT, SKELETON, Stage
+from controller.devices.ovs.pipeline import SKELETON
+from controller.devices.ovs.routes import read_note
+from controller.devices.ovs.stages import IN_BANK, IN_BIT, NO_PORT, OUT_PORT, Stage
 from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.rules import (
     LABEL_MAC_BASE,
@@ -155,9 +157,12 @@ def _guess(flow: Flow, steps: Mapping[type, Any], rate_bps: int) -> Rule | None:
         case Stage.RECEIVER:
             return ReceiverRule(_mac(match["eth_src"]) ^ TAG_MAC_BASE, match[OUT_PORT], rate_bps)
         case Stage.ROUTE:
+            label = _mac(match["eth_dst"]) ^ LABEL_MAC_BASE
+            if note := steps.get(parser.NXActionNote):
+                return RouteRule(label, destination, *read_note(bytes(note.note)))
             members = [sets[OUT_PORT]] if sets else steps[parser.NXActionBundleLoad].slaves
             hops = tuple(NextHop(*hop) for hop in sorted(Counter(members).items()) if hop[0] != NO_PORT)
-            return RouteRule(_mac(match["eth_dst"]) ^ LABEL_MAC_BASE, destination, hops)
+            return RouteRule(label, destination, hops)
     return None
 
 

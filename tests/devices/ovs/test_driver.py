@@ -1,7 +1,6 @@
 import asyncio
 import dataclasses
 import signal
-from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -11,12 +10,12 @@ from controller.devices.ovs import connection
 from controller.devices.ovs.driver import OvsDriver
 from controller.model.addresses import Prefix
 from controller.model.fabric import Endpoint
-from controller.model.rules import Backup, ClassifierRule, NextHop, QueueRule, TrafficClass
+from controller.model.rules import ClassifierRule, QueueRule, TrafficClass
 from intents.errors import InputError
 from intents.model import ANY_TRAFFIC
 from mininet_labs.system import run
 from tests.support.bench import FABRIC, LEAF, SPEED_BPS, Events, eventually
-from tests.support.leaf_rules import BASE, BOOKING, REMOTE, ROUTE, from_host, route
+from tests.support.leaf_rules import BASE, BOOKING, REMOTE, ROUTE, route
 from tests.support.wire import Namespace
 
 
@@ -135,16 +134,9 @@ async def test_a_refused_flow_is_named_and_takes_its_bundle_with_it(bench):
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize(
-    ("rule", "cause"),
-    [
-        (QueueRule(77, SPEED_BPS), "leaf1 has no port 77"),
-        (ROUTE._replace(backups=(Backup(5, 9, (NextHop(6, 1),)),)), "cannot install the backups"),
-    ],
-)
-async def test_what_cannot_be_installed_is_refused(bench, rule, cause):
-    with pytest.raises(DeviceError, match=cause):
-        await bench.write([rule])
+async def test_queues_on_a_port_that_is_not_there_are_refused(bench):
+    with pytest.raises(DeviceError, match="leaf1 has no port 77"):
+        await bench.write([QueueRule(77, SPEED_BPS)])
     assert await bench.driver.read() == {}
 
 
@@ -156,22 +148,6 @@ async def test_a_namesake_of_a_switchs_interface_is_left_alone(bench, device):
         with pytest.raises(DeviceError, match="port4 is not in the controller's network namespace"):
             await bench.driver.write([QueueRule(4, SPEED_BPS)])
         assert "htb" not in run("tc", "qdisc", "show")
-
-
-@pytest.mark.lab
-async def test_a_cut_moves_only_the_flows_that_used_the_link(bench):
-    await bench.write([*BASE, route(0, REMOTE, {4: 1, 5: 1, 6: 1})])
-    arrivals = [from_host(1, source_port=flow) for flow in range(60)]
-    before = [port for port, _ in await bench.forward(arrivals, 60)]
-    bench.set_carrier(5, False)
-    try:
-        await eventually(lambda: (5, False) in bench.events.ports, "the port to go down")
-        await bench.write()
-        after = [port for port, _ in await bench.forward(arrivals, 60)]
-    finally:
-        bench.set_carrier(5, True)
-        await eventually(lambda: (5, True) in bench.events.ports, "the port to come up")
-    assert set(Counter(zip(before, after, strict=True))) == {(4, 4), (6, 6), (5, 4), (5, 6)}
 
 
 @pytest.mark.lab
