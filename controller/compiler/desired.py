@@ -15,7 +15,16 @@ from controller.compiler.best_effort import Weights, best_effort_routes
 from controller.compiler.grants import PLAIN, Options, grant_rules, queue_shares
 from controller.model.fabric import Fabric
 from controller.model.grant import Circuit, Grant
-from controller.model.rules import QueueRule, Rule, RuleKey, SwitchState, Table
+from controller.model.rules import (
+    EcnCurve,
+    QueueRule,
+    Rule,
+    RuleKey,
+    SettingsRule,
+    SwitchState,
+    Table,
+    TrafficClass,
+)
 
 __all__ = ["Changes", "DesiredState", "Options"]
 
@@ -69,6 +78,15 @@ class DesiredState:
     def remove(self, number: int) -> Changes:
         return self._replace(number, self._footprints.pop(number, _NOTHING), _NOTHING)
 
+    def set_ecn(self, switch: int, port: int, ecn: tuple[tuple[TrafficClass, EcnCurve], ...]) -> Changes:
+        queue = cast(QueueRule, self._states[switch][Table.QUEUE, port])
+        return self._put(switch, queue._replace(ecn=tuple(sorted(ecn))))
+
+    def set_sampling(self, switch: int, sample_every: int) -> Changes:
+        """For the packets that no sender claims."""
+        settings = cast(SettingsRule, self._states[switch][Table.SETTINGS,])
+        return self._put(switch, settings._replace(sample_every=sample_every))
+
     def route_best_effort(
         self,
         *,
@@ -109,6 +127,11 @@ class DesiredState:
                 self._set(
                     switch, key, QueueRule(port, speed_bps, booked_bps + added, detour_bps, ecn), changes
                 )
+        return changes
+
+    def _put(self, switch: int, rule: Rule) -> Changes:
+        changes: Changes = {}
+        self._set(switch, rule.key, rule, changes)
         return changes
 
     def _set(self, switch: int, key: RuleKey, rule: Rule | None, changes: Changes) -> None:

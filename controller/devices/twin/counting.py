@@ -123,7 +123,7 @@ def sample(rules: SwitchState, counts: Counts, depths: Mapping[Hashable, int]) -
             )
             queues[queue] = QueueCount(count(queue, "sent"), passed, dropped, marked, depths.get(queue, 0))
             sent += queues[queue].sent_packets
-        ports[port] = PortCount(sent, count(port, "received", FRAME_BYTES))
+        ports[port] = PortCount(sent, count(port, "received", FRAME_BYTES), count(port, "received"))
     return CounterSample(
         senders=meters(SenderRule),
         receivers=meters(ReceiverRule),

@@ -68,6 +68,13 @@ class Twin:
         self.changing()
         self._wiring.loss[link] = fraction
 
+    def set_speed(self, link: int, fraction: float) -> None:
+        """Makes one direction of a cable run at a fraction of its speed, without a word."""
+        if not 0 < fraction <= 1:
+            raise InputError(f"a speed of {fraction} is not above 0 and at most 1")
+        self.changing()
+        self._wiring.pace[link] = fraction
+
     def set_switch(self, switch: int, up: bool) -> None:
         """Powers a switch, or an optical switch. A packet switch comes back empty."""
         driver = self.drivers.get(switch)

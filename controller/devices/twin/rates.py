@@ -48,9 +48,8 @@ class Rates:
         self._leg_links = np.split(link, np.cumsum([len(legs.link) for legs in ways.hops])[:-1])
         back = wiring.reverse[self.links]
         far = np.where(back >= 0, back, self.links)
-        self.speed = np.minimum(fabric.speed_bps[self.links >> 1], fabric.speed_bps[far >> 1]).astype(
-            np.float64
-        )
+        nominal = np.minimum(fabric.speed_bps[self.links >> 1], fabric.speed_bps[far >> 1])
+        self.speed: Floats = nominal * wiring.pace[self.links]
         self.queues = ways.queue_rules(self.links)
         self.survival = (1 - wiring.loss[self.links]) * wiring.is_lit(self.links)
         self._sender_bps = np.array(ways.senders.rate_bps, dtype=np.float64)

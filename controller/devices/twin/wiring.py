@@ -18,6 +18,8 @@ class Wiring:
         self.node_up = fabric.node_present.copy()
         # By link: the fraction that it silently loses.
         self.loss = np.zeros(len(fabric.link_source))
+        # By link: the fraction of its speed at which it runs.
+        self.pace = np.ones(len(fabric.link_source))
         # By link: the link by which the far end answers, or -1 for a fibre that no circuit continues.
         self.reverse = np.arange(len(fabric.link_source)) ^ 1
         self.reverse[np.repeat(fabric.kind[fabric.end_b] == Kind.OCS, 2)] = -1
