@@ -45,10 +45,10 @@ def read_located(source: str | os.PathLike[str]) -> list[Located]:
 
 
 def parse_intents(text: str, *, file: str = "") -> list[Located]:
-    """Each document is a mapping with `intents`, a list of intents, or one intent."""
+    """Each document is a mapping with `intents`, a list of intents, one intent, or a sentence a line."""
     nodes: list[Node] = []
     groups: dict[str, str] = {}
-    for document in parse_documents(text, file=file):
+    for document in _documents(text, file):
         keys = document.entries().keys() if document.is_mapping else set()
         if {"switches", "links"} & keys:
             raise document.error("this is a topology, not a file of intents")
@@ -70,6 +70,17 @@ def parse_intents(text: str, *, file: str = "") -> list[Located]:
             cause = f"{intent.name!r} is already the name of the intent on line {earlier.line}"
             raise place(InputError(cause, field="name"), node)
     return located
+
+
+def _documents(text: str, file: str) -> list[Node]:
+    documents = parse_documents(text, file=file)
+    if len(documents) > 1 or documents[0].is_list or documents[0].is_mapping:
+        return documents
+    # YAML folds lines of sentences into one.
+    lines = (line.partition(" #")[0].strip() for line in text.split("\n"))
+    return [
+        Node((line, n), file) for n, line in enumerate(lines, 1) if line and not line.startswith(("#", "---"))
+    ]
 
 
 def _is_sentence(source: str) -> bool:

@@ -33,6 +33,7 @@ from intents.words import PATTERNS, ROCE_PORT, parse_choice, parse_ports
 
 _EXAMPLES = '"1.6 Tbps between A and B for 2h" or "ring 100Gbps on gpu[01-16] for 30m"'
 _ENCLOSED = re.compile(r"""\[[^\]]*\]|\([^)]*\)|"[^"]*"|(?<!\S)'[^']*'""")
+_FIRST_GROUP = re.compile(r" (?:groups? )?\S+ (?:and|&) (?:group )?", re.IGNORECASE)
 _PATTERN = "|".join(name.replace("-", "[-_ ]?") for name in PATTERNS)
 _DATE = r"(?=\s+(?:\d{4}-\d\d-\d\d[T\s]|\d\d?:\d\d|now\b))"
 
@@ -94,6 +95,8 @@ def _keywords(sentence: str) -> Iterator[tuple[_Clause, int, int]]:
         yield clause, match.start(), match.end()
         # The word after "between" or "named" is a name, even if it is also a keyword.
         position = match.end() + (2 if clause.value in (_two_groups, _group, _name) else 0)
+        if clause.value is _two_groups and (first := _FIRST_GROUP.match(masked, match.end())):
+            position = first.end() + 1
 
 
 def _trim(text: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from controller.topology.errors import CableError
 from controller.topology.numbering import fill_numbers, first_repeat
 from controller.topology.structure import derive_structure
 
+MAX_PORT = 65_279
 DEFAULT_CABLE_LATENCY_NS = 100
 DEFAULT_SWITCH_LATENCY_NS = 500
 DEFAULT_OCS_TIMING = OcsTiming(switching_us=200_000, link_up_us=2_000_000)
@@ -52,9 +54,20 @@ class Cables:
     mac: Ints
 
 
-def build_fabric(
+class Draft(NamedTuple):
+    """A fabric, and which of its numbers the file stated. Recabling keeps the stored ones for the rest."""
+
+    fabric: Fabric
+    # By directed link, by cable and by cable.
+    states_port: Bools
+    states_address: Bools
+    states_mac: Bools
+    prefixes: dict[int, Prefix]
+
+
+def build_draft(
     nodes: Nodes, cables: Cables, *, groups: dict[str, str], direct: bool | None, scale: float
-) -> Fabric:
+) -> Draft:
     _check_ends(nodes, cables)
     # Kinds are numbered so that a host comes out as end a, and an optical switch as end b.
     flip = nodes.kind[cables.end_a] > nodes.kind[cables.end_b]
@@ -67,7 +80,7 @@ def build_fabric(
     nic_cable = np.flatnonzero(nodes.kind[end_a] == Kind.HOST)
     nics = Nics(nic_cable, end_b[nic_cable], cables.address[nic_cable])
     address, leaf_prefix = plan_addresses(nodes.names, pod, nics, nodes.prefixes)
-    return Fabric(
+    fabric = Fabric(
         names=tuple(nodes.names),
         kind=nodes.kind,
         node_present=nodes.present,
@@ -95,6 +108,7 @@ def build_fabric(
         direct=direct,
         scale=scale,
     )
+    return Draft(fabric, given_ports.T.ravel() > 0, cables.address > 0, cables.mac > 0, nodes.prefixes)
 
 
 def _check_ends(nodes: Nodes, cables: Cables) -> None:

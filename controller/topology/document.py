@@ -16,7 +16,7 @@ import numpy as np
 from controller.model.arrays import Ints
 from controller.model.fabric import Endpoint, Fabric, Kind, OcsTiming, Space
 from controller.topology import builder, fields
-from controller.topology.builder import Cables, Nodes
+from controller.topology.builder import MAX_PORT, Cables, Draft, Nodes
 from controller.topology.errors import CableError, NodeError
 from controller.topology.structure import UNSTATED
 from intents import hostlist
@@ -26,7 +26,6 @@ from intents.units import parse_duration_us, parse_latency_ns, parse_rate
 
 MAX_CABLES = 1 << 23
 MAX_NODES = 1 << 21
-MAX_PORT = 65_279
 
 SECTIONS = {Kind.HOST: "hosts", Kind.SWITCH: "switches", Kind.OCS: "ocs"}
 _TOP_KEYS = (*SECTIONS.values(), "links", "groups", "reserve", "scale", "direct")
@@ -55,6 +54,10 @@ class _Declaration(NamedTuple):
 
 
 def fabric_from_document(document: object, default_speed_bps: int | None = None) -> Fabric:
+    return draft_from_document(document, default_speed_bps).fabric
+
+
+def draft_from_document(document: object, default_speed_bps: int | None = None) -> Draft:
     """`document` is plain data, or a `Node` if errors are to have lines."""
     root = document if isinstance(document, Node) else from_data(document)
     top = root.fields(optional=_TOP_KEYS)
@@ -70,7 +73,7 @@ def fabric_from_document(document: object, default_speed_bps: int | None = None)
     groups = {name: _joined(members) for name, members in _entries(top, "groups").items()}
     direct = top["direct"].boolean() if "direct" in top else None
     try:
-        return builder.build_fabric(nodes, cables, groups=groups, direct=direct, scale=scale)
+        return builder.build_draft(nodes, cables, groups=groups, direct=direct, scale=scale)
     except CableError as error:
         raise links[bisect_right(entry_ends.tolist(), error.cable)].error(error.cause) from None
     except NodeError as error:

@@ -17,9 +17,9 @@ from intents.errors import InputError
 Document: TypeAlias = dict[str, Any]
 
 _400G = 400 * 10**9
-_FIBRE_NS_PER_KM = 4900
+FIBRE_NS_PER_KM = 4900
 _MAX_DIRECT_SWITCHES = 1 << 16
-_MAX_NICS = 1 << 21
+MAX_NICS = 1 << 21
 
 
 class _Series(NamedTuple):
@@ -56,8 +56,8 @@ def _edge(
     leaves: _Series, hosts: int, hosts_per_leaf: int, nics: int, rails: bool, speed_bps: int
 ) -> Document:
     """Hosts and their leaves. With rails, NIC k of a block of hosts goes to the block's leaf k."""
-    if hosts * nics > _MAX_NICS:
-        raise InputError(f"that is {hosts * nics:,} NICs, and a fabric has at most {_MAX_NICS:,}")
+    if hosts * nics > MAX_NICS:
+        raise InputError(f"that is {hosts * nics:,} NICs, and a fabric has at most {MAX_NICS:,}")
     gpus = _Series("gpu", hosts)
     fan, count = (nics, 1) if rails else (1, nics)
     links = [
@@ -310,7 +310,7 @@ def multi_site(
         lower, upper = all_leaves.span(site * leaves, leaves), all_spines.span(site * spines, spines)
         document["switches"] |= {lower: {"pod": site}, upper: {"pod": site}}
         links.append(_link(lower, upper, speed_bps))
-    latency = {"latency": notation.time(distance_km * _FIBRE_NS_PER_KM)}
+    latency = {"latency": notation.time(distance_km * FIBRE_NS_PER_KM)}
     for pair, spine in product(combinations(range(sites), 2), range(spines)):
         near, far = (all_spines.name(site * spines + spine) for site in pair)
         links.append(_link(near, far, speed_bps, long_links) | latency)

@@ -1,0 +1,127 @@
+"""What differs between a fabric and a later one with the same indices, in words."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from controller.model.addresses import format_mac
+from controller.model.arrays import Ints
+from controller.model.fabric import Fabric, Kind
+from controller.topology import notation
+from intents import hostlist
+
+Action: TypeAlias = Literal["added", "removed", "changed"]
+
+_SIGNS = {"added": "+", "removed": "-", "changed": "~"}
+_NOUNS = {Kind.HOST: "host", Kind.SWITCH: "switch", Kind.OCS: "ocs"}
+
+
+class Change(NamedTuple):
+    action: Action
+    # host, switch, ocs, link, group or fabric.
+    kind: str
+    # A host list, where several nodes change alike.
+    name: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        subject = f"{_SIGNS[self.action]} {self.kind} {self.name}".rstrip()
+        return f"{subject}: {self.detail}" if self.detail else subject
+
+
+def list_changes(old: Fabric, new: Fabric) -> list[Change]:
+    return [*_fabric_changes(old, new), *_node_changes(old, new), *_link_changes(old, new)]
+
+
+def _differences(
+    facts: Callable[[Fabric, int], dict[str, object]], old: Fabric, new: Fabric, index: int
+) -> str:
+    before, after = facts(old, index), facts(new, index)
+    return ", ".join(
+        f"{key} {before.get(key, 'none')} -> {after.get(key, 'none')}"
+        for key in before | after
+        if before.get(key) != after.get(key)
+    )
+
+
+def _fabric_changes(old: Fabric, new: Fabric) -> Iterator[Change]:
+    if old.direct != new.direct:
+        yield Change("changed", "fabric", "", f"direct {old.direct} -> {new.direct}".lower())
+    if old.scale != new.scale:
+        yield Change("changed", "fabric", "", f"scale {old.scale:g} -> {new.scale:g}")
+    for name in {**old.groups, **new.groups}:
+        if name not in new.groups:
+            yield Change("removed", "group", name)
+        elif name not in old.groups:
+            yield Change("added", "group", name, new.groups[name])
+        elif old.groups[name] != new.groups[name]:
+            yield Change("changed", "group", name, f"{old.groups[name]} -> {new.groups[name]}")
+
+
+def _node_changes(old: Fabric, new: Fabric) -> Iterator[Change]:
+    was = np.pad(old.node_present, (0, len(new.names) - len(old.names)))
+    alike: defaultdict[tuple[Action, int, str], list[str]] = defaultdict(list)
+    for node in np.flatnonzero(was & ~new.node_present).tolist():
+        alike["removed", old.kind.item(node), ""].append(old.names[node])
+    for node in np.flatnonzero(~was & new.node_present).tolist():
+        alike["added", new.kind.item(node), ""].append(new.names[node])
+    for node in np.flatnonzero(was & new.node_present).tolist():
+        if detail := _differences(_node_facts, old, new, node):
+            alike["changed", new.kind.item(node), detail].append(new.names[node])
+    for (action, kind, detail), names in alike.items():
+        yield Change(action, _NOUNS[Kind(kind)], hostlist.compress(names), detail)
+
+
+def _node_facts(fabric: Fabric, node: int) -> dict[str, object]:
+    facts: dict[str, object] = {f"label {key}": value for key, value in fabric.labels.get(node, {}).items()}
+    if fabric.kind.item(node) == Kind.HOST:
+        return facts
+    facts |= {"tier": fabric.tier.item(node), "pod": fabric.pod.item(node), **fabric.space(node)._asdict()}
+    facts["latency"] = notation.time(fabric.node_latency_ns.item(node))
+    if prefix := fabric.leaf_prefix.get(node):
+        facts["prefix"] = prefix
+    if timing := fabric.ocs_timing.get(node):
+        facts["switching_time"], facts["link_up_time"] = (notation.time(us * 1000) for us in timing)
+    if endpoint := fabric.endpoints.get(node):
+        facts["endpoint"] = f"{endpoint.driver} {endpoint.address}"
+        facts |= {f"option {key}": value for key, value in endpoint.options.items()}
+    return facts
+
+
+def _link_changes(old: Fabric, new: Fabric) -> Iterator[Change]:
+    was = np.pad(old.cable_present, (0, len(new.end_a) - len(old.end_a)))
+    for cable in np.flatnonzero(was & ~new.cable_present).tolist():
+        yield Change("removed", "link", _ends(old, cable))
+    for cable in np.flatnonzero(~was & new.cable_present).tolist():
+        yield Change("added", "link", _ends(new, cable), notation.rate(new.speed_bps.item(cable)))
+    before, after = _cable_table(old), _cable_table(new)
+
+    def facts(fabric: Fabric, cable: int) -> dict[str, object]:
+        port_a, port_b, speed, bookable, latency, mac = (before if fabric is old else after)[cable].tolist()
+        return {
+            "ports": f"{port_a} and {port_b}",
+            "speed": notation.rate(speed),
+            "reserve": notation.rate(speed - bookable),
+            "latency": notation.time(latency),
+            "mac": format_mac(mac),
+        }
+
+    stayed = np.flatnonzero(was & new.cable_present)
+    for cable in stayed[(before[stayed] != after[stayed]).any(axis=1)].tolist():
+        yield Change("changed", "link", _ends(old, cable), _differences(facts, old, new, cable))
+
+
+def _cable_table(fabric: Fabric) -> Ints:
+    mac = np.zeros_like(fabric.end_a)
+    mac[fabric.nic_cable] = fabric.nic_mac
+    return np.column_stack(
+        (fabric.port_a, fabric.port_b, fabric.speed_bps, fabric.bookable_bps, fabric.cable_latency_ns, mac)
+    )
+
+
+def _ends(fabric: Fabric, cable: int) -> str:
+    return fabric.describe_link(2 * cable).replace(" -> ", " -- ")

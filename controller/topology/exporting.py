@@ -1,0 +1,73 @@
+"""A fabric as Slurm's topology.conf, and as Graphviz DOT."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from controller.model.fabric import Fabric, Kind
+from controller.topology import notation
+from intents import hostlist
+
+
+def to_slurm(fabric: Fabric) -> tuple[str, list[str]]:
+    """The file, and notes on what its hierarchy could not express."""
+
+    def listed(nodes: Iterable[int]) -> str:
+        return hostlist.compress(fabric.names[node] for node in nodes)
+
+    lines, notes = [], []
+    written = np.zeros(len(fabric.names), dtype=np.bool_)
+    for switch in fabric.switches[np.argsort(fabric.tier[fabric.switches], kind="stable")].tolist():
+        peers = np.unique(fabric.link_target[fabric.links_from(switch)])
+        hosts = peers[fabric.kind[peers] == Kind.HOST]
+        children = peers[written[peers] & (fabric.tier[peers] < fabric.tier[switch])]
+        if len(children):
+            lines.append(f"SwitchName={fabric.names[switch]} Switches={listed(children)}")
+            if len(hosts):
+                notes.append(
+                    f"Left out the hosts of {fabric.names[switch]}, which also has switches below it."
+                )
+        elif len(hosts):
+            lines.append(f"SwitchName={fabric.names[switch]} Nodes={listed(hosts)}")
+        written[switch] = bool(len(children) or len(hosts))
+    if left_out := int((~written[fabric.switches]).sum()):
+        notes.append(f"Left out the switches with no host below them: {left_out}.")
+    if fabric.direct and written.sum() > 1:
+        # Without a common parent, Slurm would keep every job on one switch.
+        tops = listed(np.flatnonzero(written))
+        pods = np.unique(fabric.pod[written]).tolist()
+        if 1 < len(pods) < written.sum():
+            tops = hostlist.compress(f"weft-pod{pod}" for pod in pods)
+            for pod in pods:
+                members = listed(np.flatnonzero(written & (fabric.pod == pod)))
+                lines.append(f"SwitchName=weft-pod{pod} Switches={members}")
+        lines.append(f"SwitchName=weft-root Switches={tops}")
+        notes.append("Slurm knows only hierarchies. The weft-* switches are made up, to join the real ones.")
+    return "".join(f"{line}\n" for line in lines), notes
+
+
+def to_dot(fabric: Fabric) -> str:
+    """A cabling plan, which reads back with the same nodes, ports, speeds and link latencies."""
+    names = ['"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"' for name in fabric.names]
+    lines = ["graph fabric {", "  rankdir=BT"]
+    for function, shape, nodes in (
+        ("host", "ellipse", fabric.hosts),
+        ("switch", "box", fabric.switches),
+        ("ocs", "diamond", fabric.optical_switches),
+    ):
+        lines += [f"  {names[node]} [function={function} shape={shape}]" for node in nodes.tolist()]
+    columns = (
+        fabric.end_a,
+        fabric.port_a,
+        fabric.end_b,
+        fabric.port_b,
+        fabric.speed_bps,
+        fabric.cable_latency_ns,
+    )
+    for a, port_a, b, port_b, speed, latency in np.column_stack(columns)[fabric.cable_present].tolist():
+        known_speed = f'speed="{notation.rate(speed)}" ' if speed else ""
+        attributes = f'{known_speed}latency="{notation.time(latency)}"'
+        lines.append(f"  {names[a]}:{port_a} -- {names[b]}:{port_b} [{attributes}]")
+    return "\n".join(lines) + "\n}\n"

@@ -1,0 +1,1 @@
+"""Readers of other tools' formats. Each fills in a `Sketch`."""

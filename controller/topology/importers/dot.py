@@ -1,0 +1,185 @@
+"""Graphviz DOT, such as the cabling plans of Cumulus's PTM: `"leaf1":"swp1" -- "spine1":"swp1"`.
+
+It is parsed here because pydot and PyGraphviz keep no line numbers for the errors found after parsing.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise, product
+from typing import NamedTuple
+
+from controller.topology.importers.sketch import Link, Sketch, counted, kind_of_role, some
+from intents.errors import InputError
+from intents.units import parse_latency_ns, parse_rate
+
+_BLANK = r"\s|//[^\n]*|\#[^\n]*|/\*.*?\*/"
+_TOKEN = re.compile(
+    rf"""(?:{_BLANK})++ | (?P<sign>--|->|[{{}}\[\]=;,:]) | (?P<bare>-?[\w.]+)
+    | "(?P<quoted>(?:[^"\\]|\\.)*+)" | <(?P<html>(?:[^<>]|<[^<>]*>)*+)>""",
+    re.VERBOSE | re.DOTALL,
+)
+_OPENING = re.compile(rf"(?:{_BLANK})*+(strict\s+)?(di)?graph\b(?!\s*:)", re.IGNORECASE | re.DOTALL)
+_COMPASS_POINTS = ("n", "ne", "e", "se", "s", "sw", "w", "nw", "c", "_")
+_HOST_NAME = re.compile(r"(h|host|server|srv|client|gpu|dgx)[-_]?\d", re.IGNORECASE)
+_MAX_DEPTH = 64
+
+_Attributes = dict[str, str]
+# A node and one of its ports.
+_End = tuple[str, str]
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    line: int
+
+
+def recognises(text: str) -> bool:
+    return bool(_OPENING.match(text))
+
+
+def read(text: str) -> Sketch:
+    graph = _Parser(text)
+    graph.parse()
+    sketch = Sketch()
+    roles = {name: values.get("function") or values.get("role", "") for name, values in graph.nodes.items()}
+    if not any(roles.values()):
+        roles = {name: "host" if _HOST_NAME.match(name) else "" for name in roles}
+        hosts = [name for name, role in roles.items() if role]
+        sketch.notes.append(
+            f"No node has a `function`, so took {counted(len(hosts), 'host')} by name "
+            f"({some(hosts) or 'none'}) and the rest as switches. Mark hosts with function=host."
+        )
+    management = [name for name, role in roles.items() if role.lower().startswith("oob-")]
+    for name, role in roles.items():
+        if name not in management:
+            sketch.add_node(name, kind_of_role(role), None)
+    sketch.links = [link for link in graph.links if link.a not in management and link.b not in management]
+    if management:
+        sketch.notes.append(
+            f"Dropped the management network: {counted(len(management), 'node')} ({some(management)}) "
+            f"and {counted(len(graph.links) - len(sketch.links), 'link')}."
+        )
+    return sketch
+
+
+def _tokens(text: str) -> Iterator[_Token]:
+    position, line = 0, 1
+    while position < len(text):
+        match = _TOKEN.match(text, position)
+        if not match:
+            hint = "a quote is never closed" if text[position] == '"' else f"unexpected {text[position]!r}"
+            raise InputError(f"{hint}; a name with - or other signs in it needs straight quotes", line=line)
+        if kind := match.lastgroup:
+            word = re.sub(r'\\\n|\\(["\\])', r"\1", match[kind]) if kind == "quoted" else match[kind]
+            if kind == "bare" and word.startswith("-") and text[position - 1].isalnum():
+                raise InputError("a name with - in it needs quotes", line=line)
+            yield _Token(kind, word, line)
+        position, line = match.end(), line + match[0].count("\n")
+    yield _Token("end", "the end of the file", text.rstrip().count("\n") + 1)
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.nodes: dict[str, _Attributes] = {}
+        self.links: list[Link] = []
+        self._tokens = _tokens(text)
+        self._next = next(self._tokens)
+
+    def parse(self) -> None:
+        strict = self._take("strict")
+        self._name()
+        if not self._at("{"):
+            self._name()
+        self._block({}, {}, 0)
+        if self._next.kind != "end":
+            raise self._expected("the end of the file")
+        if strict:
+            ends = {frozenset({(each.a, each.port_a), (each.b, each.port_b)}): each for each in self.links}
+            self.links = list(ends.values())
+
+    def _at(self, *words: str) -> bool:
+        return self._next.kind in ("sign", "bare") and self._next.text.lower() in words
+
+    def _take(self, *words: str) -> bool:
+        if found := self._at(*words):
+            self._next = next(self._tokens)
+        return found
+
+    def _expected(self, wanted: str) -> InputError:
+        found = self._next.text if self._next.kind == "end" else repr(self._next.text[:60])
+        return InputError(f"expected {wanted}, found {found}", line=self._next.line)
+
+    def _name(self) -> str:
+        if self._next.kind in ("sign", "end"):
+            raise self._expected("a name")
+        name, self._next = self._next.text, next(self._tokens)
+        return name
+
+    def _block(self, for_nodes: _Attributes, for_edges: _Attributes, depth: int) -> list[_End]:
+        """Returns the nodes that it mentions, as a block can be the end of an edge."""
+        if depth > _MAX_DEPTH:
+            raise InputError(f"is nested more than {_MAX_DEPTH} deep", line=self._next.line)
+        if not self._take("{"):
+            raise self._expected("{")
+        mentioned: list[_End] = []
+        while not self._take("}"):
+            if self._next.kind == "end":
+                raise self._expected("}")
+            if self._take("node"):
+                for_nodes = for_nodes | self._attributes()
+            elif self._take("edge"):
+                for_edges = for_edges | self._attributes()
+            elif self._take("graph"):
+                self._attributes()
+            elif not self._take(";", ","):
+                mentioned += self._statement(for_nodes, for_edges, depth)
+        return list(dict.fromkeys((name, "") for name, _ in mentioned))
+
+    def _statement(self, for_nodes: _Attributes, for_edges: _Attributes, depth: int) -> list[_End]:
+        line = self._next.line
+        chain: list[list[_End]] = []
+        while not chain or self._take("--", "->"):
+            if self._at("subgraph", "{"):
+                if self._take("subgraph") and not self._at("{"):
+                    self._name()
+                chain.append(self._block(for_nodes, for_edges, depth + 1))
+                continue
+            name = self._name()
+            if not chain and self._take("="):
+                self._name()
+                return []
+            ports = []
+            while self._take(":"):
+                ports.append(self._name())
+            self.nodes.setdefault(name, for_nodes)
+            chain.append([(name, ports[0] if ports and ports[0] not in _COMPASS_POINTS else "")])
+        attributes = self._attributes()
+        if len(chain) == 1:
+            for name, _ in chain[0]:
+                self.nodes[name] = self.nodes[name] | attributes
+        for near, far in pairwise(chain):
+            self.links += [_link(a, b, for_edges | attributes, line) for a, b in product(near, far)]
+        return [end for ends in chain for end in ends]
+
+    def _attributes(self) -> _Attributes:
+        attributes = {}
+        while self._take("["):
+            while not self._take("]"):
+                key = self._name()
+                if not self._take("="):
+                    raise self._expected(f"= after {key!r:.60}")
+                attributes[key.lower()] = self._name()
+                self._take(",", ";")
+        return attributes
+
+
+def _link(a: _End, b: _End, attributes: _Attributes, line: int) -> Link:
+    speed, latency = attributes.get("speed") or attributes.get("bandwidth"), attributes.get("latency")
+    try:
+        speed_bps = parse_rate(speed) if speed else None
+        return Link(a[0], b[0], line, a[1], b[1], speed_bps, parse_latency_ns(latency) if latency else None)
+    except InputError as error:
+        raise InputError(error.cause, line=line) from None

@@ -1,0 +1,203 @@
+"""Carries a changed topology file over to the stored fabric, whose indices and addresses bookings rest on.
+
+Nodes are matched by name, and cables by their ends. What is new is appended, what is gone stays as absent,
+and what comes back gets its old index and address again.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
+from ipaddress import IPv4Address
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from controller.model.addresses import Prefix
+from controller.model.arrays import Bools, Ints
+from controller.model.fabric import Fabric
+from controller.topology.builder import Cables, Draft, Nodes, build_draft
+from controller.topology.changes import Change, list_changes
+from controller.topology.numbering import fill_numbers
+from intents.errors import InputError
+
+_Value = TypeVar("_Value")
+
+
+class Recabled(NamedTuple):
+    fabric: Fabric
+    # Empty when the file describes the stored fabric.
+    changes: list[Change]
+
+
+def recable(stored: Fabric, draft: Draft) -> Recabled:
+    """A file that names no device endpoint keeps the stored endpoints and scale."""
+    new = draft.fabric
+    names, node_place = _place_nodes(stored, new)
+    nodes = _merge_nodes(stored, draft, names, node_place)
+    if not new.endpoints:
+        nodes.endpoints = {node: at for node, at in stored.endpoints.items() if nodes.present[node]}
+    scale = new.scale if new.endpoints or new.scale != 1 else stored.scale
+    cables = _merge_cables(stored, draft, nodes, node_place)
+    fabric = build_draft(nodes, cables, groups=dict(new.groups), direct=new.direct, scale=scale).fabric
+    return Recabled(fabric, list_changes(stored, fabric))
+
+
+def _place_nodes(stored: Fabric, new: Fabric) -> tuple[list[str], Ints]:
+    """The names of all nodes, and where each present node of the file goes among them."""
+    names = list(stored.names)
+    known = {name: node for node, name in enumerate(names)}
+    place = np.full(len(new.names), -1)
+    for name, node in new.node_by_name.items():
+        old = known.get(name)
+        if old is not None and stored.kind[old] != new.kind[node]:
+            # A name is unique even among absent nodes, so the one that had it gives it up.
+            names[old], old = f"former{old}.{name}"[:255], None
+        if old is None:
+            old = len(names)
+            names.append(name)
+        place[node] = old
+    return names, place
+
+
+def _overlaid(old: Ints, size: int, places: Ints, values: Ints) -> Ints:
+    merged = np.pad(old, (0, size - len(old)))
+    merged[places] = values
+    return merged
+
+
+def _merge_nodes(stored: Fabric, draft: Draft, names: list[str], place: Ints) -> Nodes:
+    new, size = draft.fabric, len(names)
+    live = np.flatnonzero(new.node_present)
+    present = np.zeros(size, dtype=np.bool_)
+    present[place[live]] = True
+
+    def moved(values: Mapping[int, _Value]) -> dict[int, _Value]:
+        return {place.item(node): value for node, value in values.items() if place[node] >= 0}
+
+    # The file may number pods differently, so an absent switch follows the rest of its pod.
+    stayed = live[place[live] < len(stored.names)]
+    votes = Counter(zip(stored.pod[place[stayed]].tolist(), new.pod[stayed].tolist(), strict=True))
+    became = dict(pair for pair, _ in reversed(votes.most_common()))
+    old_pod = np.array([became.get(pod, -1) for pod in stored.pod.tolist()], dtype=np.int64)
+    return Nodes(
+        names=names,
+        kind=_overlaid(stored.kind, size, place[live], new.kind[live]),
+        present=present,
+        tier=_overlaid(stored.tier, size, place[live], new.tier[live]),
+        pod=_overlaid(old_pod, size, place[live], new.pod[live]),
+        latency_ns=_overlaid(stored.node_latency_ns, size, place[live], new.node_latency_ns[live]),
+        prefixes=_merge_prefixes(stored, moved(draft.prefixes)),
+        labels={node: dict(labels) for node, labels in moved(new.labels).items()},
+        endpoints=moved(new.endpoints),
+        space=moved(new.space_overrides),
+        ocs_timing={**stored.ocs_timing, **moved(new.ocs_timing)},
+    )
+
+
+def _merge_prefixes(stored: Fabric, stated: dict[int, Prefix]) -> dict[int, Prefix]:
+    for leaf, old in stored.leaf_prefix.items():
+        prefix = stated.get(leaf, old)
+        if prefix.length > old.length or not prefix.contains(old.address):
+            raise InputError(
+                f"{stored.names[leaf]} has the prefix {old}, which may be widened but not changed to {prefix}"
+            )
+    return {**stored.leaf_prefix, **stated}
+
+
+def _merge_cables(stored: Fabric, draft: Draft, nodes: Nodes, node_place: Ints) -> Cables:
+    new = draft.fabric
+    live = np.flatnonzero(new.cable_present)
+    ends = node_place[new.link_source].reshape(-1, 2)[live]
+    ports = np.where(draft.states_port, new.link_port, 0).reshape(-1, 2)[live]
+    place = _match_cables(stored, ends, ports, new.speed_bps[live])
+    is_new = place < 0
+    size = len(stored.end_a) + int(is_new.sum())
+    place[is_new] = np.arange(len(stored.end_a), size)
+    present = np.zeros(size, dtype=np.bool_)
+    present[place] = True
+
+    # A known cable keeps its direction, because link indices depend on it.
+    end_a = _overlaid(stored.end_a, size, place[is_new], ends[is_new, 0])
+    end_b = _overlaid(stored.end_b, size, place[is_new], ends[is_new, 1])
+    stated_ports = np.zeros((size, 2), dtype=np.int64)
+    stated_ports[place] = np.where((end_a[place] == ends[:, 0])[:, None], ports, ports[:, ::-1])
+    port_a, port_b = _number_ports(stored, np.column_stack((end_a, end_b)), stated_ports, present).T
+
+    address = _by_cable(stored, stored.nic_address, size)
+    stated_address = (_by_cable(new, new.nic_address, len(new.end_a)) * draft.states_address)[live]
+    for cable in np.flatnonzero(~is_new & (stated_address > 0) & (stated_address != address[place]))[:1]:
+        raise InputError(
+            f"{nodes.names[ends[cable, 0]]} has the address {IPv4Address(address.item(place[cable]))}, "
+            f"not {IPv4Address(stated_address.item(cable))}; addresses are never renumbered"
+        )
+    for cable in np.flatnonzero(is_new & np.isin(stated_address, stored.nic_address))[:1]:
+        owner = stored.nic_host[stored.nic_address == stated_address[cable]].item()
+        raise InputError(
+            f"{IPv4Address(stated_address.item(cable))} was given to a NIC of {stored.names[owner]}, "
+            f"so this NIC of {nodes.names[ends[cable, 0]]} needs another; addresses are never reused"
+        )
+    address[place[is_new]] = stated_address[is_new]
+    mac, states_mac = _by_cable(stored, stored.nic_mac, size), draft.states_mac[live]
+    mac[place[states_mac]] = _by_cable(new, new.nic_mac, len(new.end_a))[live[states_mac]]
+    return Cables(
+        end_a=end_a,
+        end_b=end_b,
+        present=present,
+        speed_bps=_overlaid(stored.speed_bps, size, place, new.speed_bps[live]),
+        bookable_bps=_overlaid(stored.bookable_bps, size, place, new.bookable_bps[live]),
+        latency_ns=_overlaid(stored.cable_latency_ns, size, place, new.cable_latency_ns[live]),
+        port_a=port_a,
+        port_b=port_b,
+        address=address,
+        mac=mac,
+    )
+
+
+def _by_cable(fabric: Fabric, by_nic: Ints, size: int) -> Ints:
+    values = np.zeros(size, dtype=np.int64)
+    values[fabric.nic_cable] = by_nic
+    return values
+
+
+def _match_cables(stored: Fabric, ends: Ints, ports: Ints, speed: Ints) -> Ints:
+    """For each cable of the file, the stored cable that it is, or -1.
+
+    Parallel cables are told apart by both ports, then by one, then by speed, and last by their order.
+    """
+    old = _identities(stored.link_source.reshape(-1, 2), stored.link_port.reshape(-1, 2), stored.speed_bps)
+    new = _identities(ends, ports, speed)
+    match = np.full(len(ends), -1)
+    free = np.argsort(~stored.cable_present, kind="stable")
+    for columns in ([0, 1, 2], [0, 1], [0, 2], [0, 3], [0]):
+        # An unstated port is 0, which tells nothing.
+        seeking = np.flatnonzero((match < 0) & new[:, columns].all(axis=1))
+        candidates = free[np.isin(old[free, 0], new[seeking, 0])]
+        waiting: defaultdict[tuple[int, ...], deque[int]] = defaultdict(deque)
+        for cable, key in zip(candidates.tolist(), old[candidates][:, columns].tolist(), strict=True):
+            waiting[tuple(key)].append(cable)
+        for cable, key in zip(seeking.tolist(), new[seeking][:, columns].tolist(), strict=True):
+            if alike := waiting.get(tuple(key)):
+                match[cable] = alike.popleft()
+        free = free[~np.isin(free, match)]
+    return match
+
+
+def _identities(ends: Ints, ports: Ints, speed: Ints) -> Ints:
+    """A row for each cable, whichever way round it is: its two ends as one number, its ports, its speed."""
+    ordered = np.where((ends[:, 0] < ends[:, 1])[:, None], ports, ports[:, ::-1])
+    return np.column_stack((ends.min(axis=1) << 32 | ends.max(axis=1), ordered, speed))
+
+
+def _number_ports(stored: Fabric, ends: Ints, stated: Ints, present: Bools) -> Ints:
+    """Stated ports come first, then those in use, then those of returning cables, then the lowest free."""
+    node, ports, live = ends.ravel(), stated.ravel().copy(), np.repeat(present, 2)
+    old = np.pad(stored.link_port, (0, len(node) - len(stored.link_port)))
+    was_live = np.pad(np.repeat(stored.cable_present, 2), (0, len(node) - len(stored.link_port)))
+    for claimants in (was_live, ~was_live):
+        free = ~np.isin(node << 32 | old, node << 32 | ports)
+        links = np.flatnonzero(live & claimants & (ports == 0) & (old > 0) & free)
+        first = links[np.unique(node[links] << 32 | old[links], return_index=True)[1]]
+        ports[first] = old[first]
+    ports[live] = fill_numbers(node[live], ports[live])
+    return np.where(live, ports, old).reshape(-1, 2)
