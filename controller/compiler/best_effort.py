@@ -22,7 +22,7 @@ from controller.model.arrays import Ints
 from controller.model.classifiers import merge_prefixes
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Circuit
-from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState
+from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState, Table
 
 # (switch, destination leaf) to the weight of each link that leaves the switch.
 Weights: TypeAlias = Mapping[tuple[int, int], Mapping[int, float]]
@@ -31,12 +31,11 @@ Weights: TypeAlias = Mapping[tuple[int, int], Mapping[int, float]]
 def best_effort_routes(
     fabric: Fabric,
     cables_down: Collection[int] = (),
-    switches_down: Collection[int] = (),
     circuits: Collection[Circuit] = (),
     weights: Weights | None = None,
 ) -> dict[int, SwitchState]:
     """By switch. Like switches share one dictionary, so treat them as read-only."""
-    links, targets, speeds = _usable_links(fabric, cables_down, switches_down, circuits)
+    links, targets, speeds = _usable_links(fabric, cables_down, circuits)
     sweep = Sweep(fabric, links, targets, speeds)
     nodes: list[int] = sweep.switches.tolist()
     prefixes = {row: fabric.leaf_prefix[node] for row, node in enumerate(nodes) if node in fabric.leaf_prefix}
@@ -73,21 +72,19 @@ def best_effort_routes(
 
     tables = {node: table(choices[row].tobytes(), tuple(children[row])) for row, node in enumerate(nodes)}
     if weights:
-        _apply_weights(fabric, tables, weights, set(links.tolist()))
+        _apply_weights(fabric, tables, weights, dict(zip(links.tolist(), targets.tolist(), strict=True)))
     return tables
 
 
 def _usable_links(
     fabric: Fabric,
     cables_down: Collection[int],
-    switches_down: Collection[int],
     circuits: Collection[Circuit],
 ) -> tuple[Ints, Ints, Ints]:
     """The links between working switches, with where each leads and how fast."""
     cable_up = fabric.cable_present.copy()
     cable_up[list(cables_down)] = False
     switch_up = (fabric.kind == Kind.SWITCH) & fabric.node_present
-    switch_up[list(switches_down)] = False
     targets, speeds = fabric.link_target.copy(), np.repeat(fabric.speed_bps, 2)
     for near, far in (*circuits, *(circuit[::-1] for circuit in circuits)):
         if cable_up[far]:
@@ -106,15 +103,26 @@ def _families(fabric: Fabric, sweep: Sweep, leaf_rows: list[int]) -> list[list[i
 
 
 def _apply_weights(
-    fabric: Fabric, tables: dict[int, SwitchState], weights: Weights, usable: set[int]
+    fabric: Fabric, tables: dict[int, SwitchState], weights: Weights, usable: Mapping[int, int]
 ) -> None:
-    """An entry whose links are all unusable leaves the computed route in place."""
+    """`usable` gives each working link's far end. An entry with no link left keeps the computed route."""
+
+    @cache
+    def reaches(switch: int, leaf: int) -> bool:
+        prefix = fabric.leaf_prefix[leaf]
+        keys = ((Table.ROUTE, BEST_EFFORT_LABEL, Prefix.holding(prefix.address, n)) for n in range(33))
+        return switch == leaf or any(key in tables[switch] for key in keys)
+
     overrides: defaultdict[int, SwitchState] = defaultdict(dict)
     for (switch, leaf), by_link in weights.items():
         for link in by_link:
             if fabric.link_source[link] != switch:
                 raise ValueError(f"{fabric.describe_link(link)} does not leave {fabric.names[switch]}")
-        kept = {link: weight for link, weight in by_link.items() if weight > 0 and link in usable}
+        kept = {
+            link: weight
+            for link, weight in by_link.items()
+            if weight > 0 and link in usable and reaches(usable[link], leaf)
+        }
         if kept:
             hops = round_weights(
                 fabric.link_port[list(kept)], np.array(list(kept.values()), dtype=np.float64)

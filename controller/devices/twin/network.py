@@ -14,6 +14,7 @@ from controller.devices.twin.counting import Counts, Growth, no_counts, sample
 from controller.devices.twin.driver import TwinDriver
 from controller.devices.twin.flows import Flow, Outcome
 from controller.devices.twin.forwarding import Ways
+from controller.devices.twin.optical import TwinOcs
 from controller.devices.twin.rates import Rates
 from controller.devices.twin.wiring import Wiring
 from controller.model.arrays import Ints
@@ -43,6 +44,7 @@ class Twin:
         self._growth: Growth | None = None
         self._totals: defaultdict[int, Counts] = defaultdict(no_counts)
         self._totalled_us = self._changed_us = clock()
+        self.optical = {ocs: TwinOcs(self, ocs, clock) for ocs in fabric.optical_switches.tolist()}
 
     def carry(self, flows: Sequence[Flow]) -> Outcome:
         """What would become of these flows, alone in the fabric. It changes nothing."""
