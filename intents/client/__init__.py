@@ -11,32 +11,43 @@ Each further area of the API is a class that takes the connection, such as `weft
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
 from intents.client.bookings import BookingClient
 from intents.client.connection import Connection
 from intents.client.fabric import FabricClient
+from intents.client.leases import LeaseClient
 from intents.client.twin import TwinClient
 
 
 class Client(BookingClient):
-    """With no arguments, it finds the controller and its token in WEFT_HOME. Threads may share one."""
+    """Threads may share one. With no arguments it goes by WEFT_ADDRESS and WEFT_TOKEN, or else WEFT_HOME.
+
+    Given several addresses, it finds the leader. It rides out UNAVAILABLE for `retry_s`: by default 15 s
+    with several addresses, and not at all with one.
+    """
 
     def __init__(
         self,
-        address: str | None = None,
+        address: str | Sequence[str] | None = None,
         *,
         token: str | None = None,
         home: str | os.PathLike[str] | None = None,
         timeout_s: float = 60.0,
+        retry_s: float | None = None,
     ) -> None:
-        self.connection = Connection(address, token, home, timeout_s)
+        self.connection = Connection(address, token, home, timeout_s, retry_s)
         super().__init__(self.connection)
 
     @cached_property
     def fabric(self) -> FabricClient:
         return FabricClient(self.connection)
+
+    @cached_property
+    def leases(self) -> LeaseClient:
+        return LeaseClient(self.connection)
 
     @cached_property
     def twin(self) -> TwinClient:

@@ -1,0 +1,72 @@
+import pytest
+
+from intents import State
+from intents.client.errors import FailedPrecondition
+from tests.support.cli import run
+from tests.support.controller import intent
+
+MINUTE = 60 * 10**6
+
+
+def expired(weft, name="job"):
+    return weft.client.wait(name, [State.EXPIRED])
+
+
+def test_a_hold_keeps_its_room_but_runs_only_once_committed(weft):
+    idle = weft.rules()
+    assert weft.book(hold_us=5 * MINUTE).state is State.HELD
+    assert weft.client.create(intent(name="rival"), validate_only=True).blockers == ("job",)
+    assert weft.rules() == idle
+    weft.client.leases.commit("job")
+    weft.client.wait("job")
+    assert weft.rules() != idle
+    weft.book(intent("1 Gbps between A and B for 1h starting 2032-01-01T00:00Z", "later", hold_us=5 * MINUTE))
+    weft.clock.advance("6m")
+    expired(weft, "later")
+    assert weft.client.leases.commit("job").state is State.ACTIVE
+
+
+def test_a_hold_lapses_across_a_restart_and_frees_its_room(weft):
+    weft.book(hold_us=5 * MINUTE)
+    weft.clock.advance("4m")
+    weft.restart()
+    weft.clock.advance("1m")
+    with pytest.raises(FailedPrecondition, match="not committed within 5m"):
+        weft.client.leases.commit("job")
+    assert expired(weft).reason == "HOLD_LAPSED"
+    assert weft.book(name="rival").state is State.ACTIVE
+
+
+def test_a_lease_lasts_while_it_is_renewed(weft):
+    idle = weft.rules()
+    weft.book(lease_us=MINUTE)
+    for _ in range(3):
+        weft.clock.advance("59s")
+        [renewal] = weft.client.leases.renew("job")
+        assert renewal.expires_us == weft.clock() + MINUTE
+    weft.clock.advance("1m")
+    assert weft.client.leases.renew("job")[0].reason == "INTENT_ENDED"
+    assert expired(weft).reason == "LEASE_LAPSED"
+    assert weft.rules() == idle
+
+
+def test_a_controllers_absence_costs_nobody_their_lease(weft):
+    weft.book(lease_us=MINUTE)
+    weft.__exit__()
+    weft.clock.advance("10m")
+    weft.__enter__()
+    weft.clock.advance("59s")
+    assert weft.client.leases.renew("job")[0].renewed
+
+
+def test_a_lost_lease_does_not_stop_the_others(weft):
+    weft.book("1 Gbps between gpu01 and gpu09 for 1h", "leased", lease_us=MINUTE)
+    weft.book("1 Gbps between gpu02 and gpu10 for 1h, held for 1m", "plain")
+    assert run("intent", "commit", "plain", "--json", home=weft.home).json["state"] != "HELD"
+    result = run("intent", "renew", "gone", "plain", "leased", "--json", home=weft.home)
+    assert [(each["renewed"], each["reason"]) for each in result.json["renewals"]] == [
+        (False, "NOT_FOUND"),
+        (False, "NO_LEASE"),
+        (True, ""),
+    ]
+    assert result.status == 1
