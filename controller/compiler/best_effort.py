@@ -31,11 +31,12 @@ Weights: TypeAlias = Mapping[tuple[int, int], Mapping[int, float]]
 def best_effort_routes(
     fabric: Fabric,
     cables_down: Collection[int] = (),
+    switches_down: Collection[int] = (),
     circuits: Collection[Circuit] = (),
     weights: Weights | None = None,
 ) -> dict[int, SwitchState]:
     """By switch. Like switches share one dictionary, so treat them as read-only."""
-    links, targets, speeds = _usable_links(fabric, cables_down, circuits)
+    links, targets, speeds = _usable_links(fabric, cables_down, switches_down, circuits)
     sweep = Sweep(fabric, links, targets, speeds)
     nodes: list[int] = sweep.switches.tolist()
     prefixes = {row: fabric.leaf_prefix[node] for row, node in enumerate(nodes) if node in fabric.leaf_prefix}
@@ -79,12 +80,14 @@ def best_effort_routes(
 def _usable_links(
     fabric: Fabric,
     cables_down: Collection[int],
+    switches_down: Collection[int],
     circuits: Collection[Circuit],
 ) -> tuple[Ints, Ints, Ints]:
     """The links between working switches, with where each leads and how fast."""
     cable_up = fabric.cable_present.copy()
     cable_up[list(cables_down)] = False
     switch_up = (fabric.kind == Kind.SWITCH) & fabric.node_present
+    switch_up[list(switches_down)] = False
     targets, speeds = fabric.link_target.copy(), np.repeat(fabric.speed_bps, 2)
     for near, far in (*circuits, *(circuit[::-1] for circuit in circuits)):
         if cable_up[far]:

@@ -50,10 +50,6 @@ class DesiredState:
         # By switch and key, what each grant wants there. Grants that share a route or a fence agree on it.
         # Two can want one classifier while one hands over to the other, and then the higher number wins.
         self._claims: defaultdict[int, dict[RuleKey, dict[int, Rule]]] = defaultdict(dict)
-        # By best effort: those that have failed or are drained.
-        self.cables_avoided: frozenset[int] = frozenset()
-        self._circuits: tuple[Circuit, ...] = ()
-        self._weights: Weights = {}
         self.route_best_effort()
 
     def state(self, switch: int) -> Mapping[RuleKey, Rule]:
@@ -94,18 +90,13 @@ class DesiredState:
     def route_best_effort(
         self,
         *,
-        cables_down: Collection[int] | None = None,
-        circuits: Collection[Circuit] | None = None,
+        cables_down: Collection[int] = (),
+        switches_down: Collection[int] = (),
+        circuits: Collection[Circuit] = (),
         weights: Weights | None = None,
     ) -> Changes:
-        """What is left out stays as it was. Whoever gives `weights` keeps them free of loops."""
-        if cables_down is not None:
-            self.cables_avoided = frozenset(cables_down)
-        if circuits is not None:
-            self._circuits = tuple(circuits)
-        if weights is not None:
-            self._weights = weights
-        routes = best_effort_routes(self._fabric, self.cables_avoided, self._circuits, self._weights)
+        """Each call replaces all that the last one said. Whoever gives `weights` keeps them free of loops."""
+        routes = best_effort_routes(self._fabric, cables_down, switches_down, circuits, weights)
         changes: Changes = {}
         for switch, new in routes.items():
             old = self._best_effort.get(switch, {})

@@ -27,6 +27,8 @@ class Options(NamedTuple):
     sample_every: int = 0
     # Only its own hosts may reach its hosts.
     isolate: bool = False
+    # Hosts of its own that have no lane, such as those whose traffic stays in a scale-up domain.
+    members: tuple[int, ...] = ()
 
 
 PLAIN = Options()
@@ -43,7 +45,7 @@ def grant_rules(fabric: Fabric, grant: Grant, options: Options = PLAIN) -> dict[
     for switch, route in _routes(fabric, grant.routes):
         rules[switch].append(route)
     if options.isolate:
-        for leaf, fence in _fences(fabric, grant):
+        for leaf, fence in _fences(fabric, grant, options.members):
             rules[leaf].append(fence)
     return dict(rules)
 
@@ -97,13 +99,14 @@ def _routes(fabric: Fabric, routes: Routes) -> Iterator[tuple[int, RouteRule]]:
         yield switch, RouteRule(label, destination, group(ports[start:end], weights[start:end]))
 
 
-def _fences(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, FenceRule]]:
+def _fences(fabric: Fabric, grant: Grant, others: tuple[int, ...]) -> Iterator[tuple[int, FenceRule]]:
     """Every NIC of a member host is fenced, booked or not, and admits every NIC of the members."""
     hosts = [fabric.nic_host[nics] for lane in grant.lanes for nics in (lane.sender_nic, lane.receiver_nic)]
-    if not hosts:
-        return
+    hosts.append(np.array(others, dtype=np.int64))
     members = np.isin(fabric.nic_host, np.concatenate(hosts)) & fabric.cable_present[fabric.nic_cable]
     nics = np.flatnonzero(members)
+    if not len(nics):
+        return
     sources = cover(fabric, nics)
     for leaf, port in zip(fabric.nic_leaf[nics].tolist(), fabric.nic_leaf_port[nics].tolist(), strict=True):
         if EVERYWHERE not in sources:

@@ -35,7 +35,8 @@ class SwitchListener(Protocol):
 
     def disconnected(self, switch: int, cause: str) -> None: ...
 
-    def port_changed(self, switch: int, port: int, up: bool) -> None: ...
+    def port_changed(self, switch: int, port: int, up: bool) -> None:
+        """Also called, straight after each `connected`, for every port that is down."""
 
     def probe_received(self, switch: int, port: int, payload: bytes) -> None: ...
 

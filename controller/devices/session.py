@@ -20,7 +20,7 @@ from controller.devices.ordering import (
     is_best_effort,
     provides,
 )
-from controller.model.rules import Rule, RuleKey, SwitchState
+from controller.model.rules import ForeignRule, Rule, RuleKey, SwitchState
 
 
 class Drift(NamedTuple):
@@ -128,12 +128,13 @@ class Session:
         self.in_doubt = {}
 
     def accept(self, found: SwitchState) -> Drift | None:
-        """Takes in what was read. The first read has nothing to drift from."""
+        """Takes in what was read. The first read has nothing to drift from, bar rules that are not Weft's."""
         known, doubts, first = self.installed, self.in_doubt, not self.ever_read
         self.installed, self.in_doubt, self.synced, self.ever_read = found, {}, True, True
         if first:
             self.dirty.update(found, self.desired)
-            return None
+            foreign = tuple(rule for rule in found.values() if isinstance(rule, ForeignRule))
+            return Drift((), (), foreign) if foreign else None
         if found == known:
             return None
         changed = [key for key in known | found if known.get(key) != found.get(key)]

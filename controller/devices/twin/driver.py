@@ -23,6 +23,8 @@ class Network(Protocol):
 
     def read_counters(self, switch: int) -> CounterSample: ...
 
+    def dark_ports(self, switch: int) -> list[int]: ...
+
     def carry_probe(self, switch: int, port: int, payload: bytes) -> None: ...
 
 
@@ -58,7 +60,7 @@ class TwinDriver:
         self._listener = listener
         try:
             if self._answers:
-                listener.connected(self._switch)
+                self._greet(listener)
             else:
                 listener.disconnected(self._switch, f"{self._name} does not answer")
             await asyncio.get_running_loop().create_future()
@@ -108,12 +110,17 @@ class TwinDriver:
         changed, self._answers = answers != self._answers, answers
         if changed and self._listener:
             if answers:
-                self._listener.connected(self._switch)
+                self._greet(self._listener)
             else:
                 self._listener.disconnected(self._switch, f"{self._name} does not answer")
 
     def wipe(self) -> None:
         self.rules, self._occupancy, self._pipeline = {}, Occupancy(), None
+
+    def _greet(self, listener: SwitchListener) -> None:
+        listener.connected(self._switch)
+        for port in self._network.dark_ports(self._switch):
+            listener.port_changed(self._switch, port, False)
 
     async def _reach(self) -> None:
         # A real request lets other tasks run.

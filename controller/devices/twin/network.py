@@ -77,6 +77,13 @@ class Twin:
         self.changing()
         self._wiring.pace[link] = fraction
 
+    def swap_ends(self, link_a: int, link_b: int) -> None:
+        """Miswires two cables: each link arrives where the other did. Swapping again puts it right."""
+        self.changing()
+        reverse = self._wiring.reverse
+        far_a, far_b = reverse[link_a], reverse[link_b]
+        reverse[[link_a, link_b, far_a, far_b]] = far_b, far_a, link_b, link_a
+
     def set_switch(self, switch: int, up: bool) -> None:
         """Powers a switch, or an optical switch. A packet switch comes back empty."""
         driver = self.drivers.get(switch)
@@ -140,6 +147,11 @@ class Twin:
         for counter, rate in growth.bytes_per_s[switch].items():
             counts[counter] += rate * seconds
         return sample(rules, counts, growth.depths[switch])
+
+    def dark_ports(self, switch: int) -> list[int]:
+        links = self.fabric.links_from(switch)
+        ports: list[int] = self.fabric.link_port[links[~self._wiring.is_lit(links)]].tolist()
+        return ports
 
     def carry_probe(self, switch: int, port: int, payload: bytes) -> None:
         link = self._wiring.link_at(switch, port)
