@@ -24,8 +24,10 @@ def read(root: Node) -> Sketch:
     sketch = Sketch()
     for name, node in sections["nodes"].entries().items():
         sketch.add_node(name, _kind(node, sections), node.line)
+    hosts = [name for name, kind in sketch.kinds.items() if kind == Kind.HOST]
     sketch.notes.append(
-        "Took nodes of kind linux as hosts, unless their image or `role` label says otherwise."
+        f"Took {counted(len(hosts), 'node')} as hosts, by kind linux or `role` label "
+        f"({some(hosts) or 'none'}), and the rest as switches."
     )
     outside = []
     for link in sections["links"].items() if "links" in sections else ():
@@ -59,8 +61,8 @@ def _kind(node: Node, sections: dict[str, Node]) -> Kind:
     settings = defaults | settings
     if "labels" in settings and (role := settings["labels"].entries().get("role")):
         return kind_of_role(role.text())
-    kind, image = (settings[key].text() if key in settings else "" for key in ("kind", "image"))
-    is_host = kind in ("linux", "ext-container") and not any(word in image.lower() for word in _SWITCH_IMAGES)
+    kind, image = (settings[key].text().lower() if key in settings else "" for key in ("kind", "image"))
+    is_host = kind in ("linux", "ext-container") and not any(word in image for word in _SWITCH_IMAGES)
     return Kind.HOST if is_host else Kind.SWITCH
 
 
