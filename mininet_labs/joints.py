@@ -14,6 +14,9 @@ from collections.abc import Iterable
 
 from mininet_labs.system import batch, run
 
+# SKF_AD_OFF + SKF_AD_RANDOM in linux/filter.h.
+_LOAD_RANDOM = 2**32 - 0x1000 + 56
+
 
 def prepare(stubs: Iterable[str]) -> None:
     """Readies new stubs. They are dark, and joined to nothing."""
@@ -33,6 +36,15 @@ def part(stubs: Iterable[str]) -> None:
 def set_lit(stubs: Iterable[str], lit: bool) -> None:
     """Gives or takes the carrier of the ports behind these stubs."""
     batch("ip", (f"link set {stub} {'up' if lit else 'down'}" for stub in stubs))
+
+
+def set_loss(stubs: Iterable[str], fraction: float) -> None:
+    """Discards that part of what arrives at these stubs, at random. Many kernels lack netem."""
+    # Classic BPF: load a random word, and claim the packet if it is below the limit. No action follows.
+    limit = min(round(fraction * 2**32), 2**32 - 1)
+    program = f"4,32 0 0 {_LOAD_RANDOM},53 1 0 {limit},6 0 0 1,6 0 0 0"
+    rule = f'ingress protocol all priority 1 handle 1 bpf bytecode "{program}"'
+    batch("tc", (f"filter replace dev {stub} {rule}" for stub in stubs))
 
 
 def lit_interfaces() -> set[str]:

@@ -12,21 +12,29 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from intents.errors import InputError
 from intents.home import Home
 from mininet_labs import control
 from mininet_labs.execution import execute
+from mininet_labs.requirements import require
 from mininet_labs.system import START_TIMEOUT_S, LabError, log_tail, wait_until
 
 if TYPE_CHECKING:
     from controller.model.fabric import Fabric
 
 TOPOLOGY_FILE = "topology.json"
+PAUSE_FILE = "paused"
+# The P4 program that replaces Weft's own, if one was given.
+PIPELINE_FILE = "pipeline.json"
 _SUPERVISOR_LOG = "supervisor.log"
 _NAMESPACES = ("unshare", "--net", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child")
+_ENDS_WITH_PARENT = ("setpriv", "--pdeathsig=KILL")
 
 
 class Lab:
@@ -34,10 +42,19 @@ class Lab:
         self.home = home.absolute()
         self.folder = self.home / "lab"
 
-    def up(self, fabric: Fabric, switch_kind: str) -> dict[str, Any]:
-        """Returns the status once hosts can talk. If it fails or is interrupted, only logs remain."""
+    def up(
+        self, fabric: Fabric, switch_kind: str, *, program: Path | None = None, tied: bool = False
+    ) -> dict[str, Any]:
+        """Returns the status once hosts can talk. If it fails or is interrupted, only logs remain.
+
+        `program` is P4 source for every switch. A `tied` lab ends, at the latest, when this thread does.
+        """
         from controller.topology.writing import to_document
 
+        if program and switch_kind != "bmv2":
+            raise InputError("only BMv2 runs P4 programs; use --switch bmv2")
+        pipeline = _compile(program) if program else {}
+        require(switch_kind)
         Home(self.home).create()
         with self._lock() as lock:
             if _controller_answers(self.home):
@@ -50,8 +67,11 @@ class Lab:
             document = to_document(dataclasses.replace(fabric, endpoints={}))
             with (self.folder / _SUPERVISOR_LOG).open("wb") as log:
                 (self.folder / TOPOLOGY_FILE).write_text(json.dumps(document))
+                for name, content in pipeline.items():
+                    (self.folder / name).write_bytes(content)
                 process = subprocess.Popen(
                     [
+                        *(_ENDS_WITH_PARENT if tied else ()),
                         *_NAMESPACES,
                         sys.executable,
                         "-Pm",
@@ -108,19 +128,70 @@ class Lab:
         status["processes"].insert(0, {"name": "lab", "pid": first})
         return status
 
-    def execute(self, host: str, command: Sequence[str]) -> int:
-        inner = control.call(self.folder, "host_process", name=host)
-        first = control.first_process(self.folder)
-        return execute(Path(f"/proc/{first}/root/proc/{inner}/ns"), host, command)
+    def execute(self, node: str, command: Sequence[str]) -> int:
+        os.environ.update(self._tool_settings())
+        return execute(self._namespaces(node), node, command)
+
+    @contextlib.contextmanager
+    def start(self, node: str, *command: object) -> Iterator[subprocess.Popen[str]]:
+        """Runs a command on a node, with pipes for its input and output, and ends it afterwards.
+
+        The process heads a group, so `os.killpg` signals the command.
+        """
+        namespaces = self._namespaces(node)
+        enter = [f"--pid={namespaces}/pid", f"--net={namespaces}/net", f"--mount={namespaces}/mnt"]
+        with subprocess.Popen(
+            ["nsenter", *enter, f"--wd={Path.cwd()}", *map(str, command)],
+            env=os.environ | self._tool_settings(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            process_group=0,
+        ) as process:
+            try:
+                yield process
+            finally:
+                while process.poll() is None:
+                    _end_command(process.pid)
+                    time.sleep(0.005)
+
+    def find_port(self, port: str) -> tuple[str, str]:
+        """The node and the interface."""
+        node, interface = control.call(self.folder, "find_port", port=port)
+        return node, interface
+
+    def set_paused(self, paused: bool) -> None:
+        control.first_process(self.folder)
+        if paused:
+            (self.folder / PAUSE_FILE).touch()
+        else:
+            (self.folder / PAUSE_FILE).unlink(missing_ok=True)
 
     def set_link(self, a: str, b: str, up: bool) -> list[str]:
         return list(control.call(self.folder, "set_link", a=a, b=b, up=up))
+
+    def set_loss(self, a: str, b: str, fraction: float) -> list[str]:
+        return list(control.call(self.folder, "set_loss", a=a, b=b, fraction=fraction))
+
+    def set_ocs_faults(
+        self, name: str, api: str = "ok", dark: Sequence[str] = (), failed: Sequence[str] = ()
+    ) -> None:
+        control.call(self.folder, "set_ocs_faults", name=name, api=api, dark=dark, failed=failed)
 
     def start_controller(self) -> None:
         control.call(self.folder, "start_controller")
 
     def stop_controller(self, kill: bool = False) -> None:
         control.call(self.folder, "stop_controller", kill=kill)
+
+    def _namespaces(self, node: str) -> Path:
+        inner = control.call(self.folder, "node_process", name=node)
+        return Path(f"/proc/{control.first_process(self.folder)}/root/proc/{inner}/ns")
+
+    def _tool_settings(self) -> dict[str, str]:
+        """Points `weft` and Open vSwitch's tools at this lab, and not at the machine's own."""
+        return {"WEFT_HOME": str(self.home), "OVS_RUNDIR": str(self.folder)}
 
     def _listening(self) -> bool:
         try:
@@ -157,6 +228,31 @@ class Lab:
                 f"{self.folder} was not made by a lab; move it, or set WEFT_HOME to another folder"
             )
         shutil.rmtree(self.folder)
+
+
+def _compile(program: Path) -> dict[str, bytes]:
+    """The pipeline's files, by the names that they have in a lab."""
+    from controller.devices.bmv2.compiling import compile_program, p4info_path
+    from controller.devices.bmv2.pipeline import load_pipeline
+
+    with tempfile.TemporaryDirectory() as scratch:
+        compiled = compile_program(program, Path(scratch))
+        load_pipeline(compiled)
+        return {
+            PIPELINE_FILE: compiled.read_bytes(),
+            p4info_path(Path(PIPELINE_FILE)).name: p4info_path(compiled).read_bytes(),
+        }
+
+
+def _end_command(nsenter: int) -> None:
+    """Kills the command and what it started, but leaves nsenter to reap it.
+
+    An orphan would go to the machine's process 1, and the lab could not end until that had reaped it.
+    """
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(ProcessLookupError):
+            if (pid := int(process.name)) != nsenter and os.getpgid(pid) == nsenter:
+                os.kill(pid, signal.SIGKILL)
 
 
 def _controller_answers(home: Path) -> bool:

@@ -14,6 +14,8 @@ from mininet.node import Node, Switch
 from controller.model.fabric import Endpoint, Fabric
 from mininet_labs import joints, wiring
 from mininet_labs.hosts import configure_host, hosts_file
+from mininet_labs.lab import PIPELINE_FILE
+from mininet_labs.ocs.launch import LabOptics
 from mininet_labs.switches import Bmv2, OpenVswitch
 from mininet_labs.system import Daemon, batch, run
 
@@ -27,7 +29,7 @@ _SETTINGS = [
 ] + ["net.ipv4.ip_forward=0", "net.ipv4.tcp_no_metrics_save=1"]
 
 
-class _ExistingLink(Link):  # type: ignore[misc]
+class ExistingLink(Link):  # type: ignore[misc]
     """A veth pair that is already made: one batch is many times faster than a command for each."""
 
     @classmethod
@@ -43,7 +45,7 @@ class Network:
         _prepare_namespace(fabric, folder)
         # Mininet's first-use set-up would raise limits for the whole machine.
         Mininet.inited = True
-        self.mininet = Mininet(controller=None, switch=Switch, link=_ExistingLink)
+        self.mininet = Mininet(controller=None, switch=Switch, link=ExistingLink)
         self.nodes: dict[int, Node] = {}
         for host in fabric.hosts.tolist():
             self.nodes[host] = self.mininet.addHost(fabric.names[host], ip=None)
@@ -52,9 +54,14 @@ class Network:
             dpid = f"{wiring.switch_number(fabric, switch):x}"
             self.nodes[switch] = self.mininet.addSwitch(fabric.names[switch], dpid=dpid)
         self._lay_cables()
+        self.optics = LabOptics(fabric, folder) if len(fabric.optical_switches) else None
         for host in fabric.hosts.tolist():
             configure_host(fabric, host, self.enter(host))
         {"bmv2": self._start_bmv2, "ovs": self._start_ovs}[switch_kind](folder)
+        if self.optics:
+            self.optics.wait_ready()
+            self.endpoints |= self.optics.endpoints
+            self.daemons["ocs"] = self.optics.daemon
 
     def enter(self, host: int) -> list[str]:
         return ["nsenter", f"--target={self.nodes[host].pid}", "--net"]
@@ -91,8 +98,11 @@ class Network:
         return {int(self.fabric.link_port[link]): wiring.interface(self.fabric, link) for link in links}
 
     def _start_bmv2(self, folder: Path) -> None:
+        pipeline = folder / PIPELINE_FILE if (folder / PIPELINE_FILE).exists() else None
         started = {
-            switch: Bmv2(folder, wiring.switch_number(self.fabric, switch), self._ports(switch))
+            switch: Bmv2(
+                folder, wiring.switch_number(self.fabric, switch), self._ports(switch), pipeline=pipeline
+            )
             for switch in self.fabric.switches.tolist()
         }
         for switch, bmv2 in started.items():

@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from mininet_labs.system import LabError
+
 SWITCH_KINDS = ("bmv2", "ovs")
 
 
@@ -24,7 +26,7 @@ _PROGRAMS = (
     ("mnexec", SWITCH_KINDS, "mnexec", "the mininet package; https://mininet.org/download/"),
     ("net-tools", SWITCH_KINDS, "ifconfig", "the net-tools package, which Mininet uses"),
     ("iproute2", SWITCH_KINDS, "ip tc", "the iproute2 package"),
-    ("util-linux", SWITCH_KINDS, "unshare nsenter mount", "the util-linux and mount packages"),
+    ("util-linux", SWITCH_KINDS, "unshare nsenter setpriv mount", "the util-linux and mount packages"),
     ("procps", SWITCH_KINDS, "sysctl", "the procps package"),
     ("ethtool", SWITCH_KINDS, "ethtool", "the ethtool package"),
     ("ping", SWITCH_KINDS, "ping", "the iputils-ping package"),
@@ -41,6 +43,7 @@ _PROGRAMS = (
         "p4lang's p4lang-bmv2 package; https://github.com/p4lang/behavioral-model",
     ),
     ("iperf3", (), "iperf3", "the iperf3 package, to measure rates; https://software.es.net/iperf/"),
+    ("tcpdump", (), "tcpdump", "the tcpdump package, to capture packets; https://www.tcpdump.org/"),
     (
         "p4c",
         (),
@@ -85,6 +88,12 @@ def examine() -> list[Finding]:
 
 def lacking(switch_kind: str) -> list[Finding]:
     return [finding for finding in examine() if switch_kind in finding.needed_by and not finding.present]
+
+
+def require(switch_kind: str) -> None:
+    if missing := lacking(switch_kind):
+        remedies = "".join(f"\n  {finding.name}: {finding.remedy}" for finding in missing)
+        raise LabError(f"this machine lacks what a lab on {switch_kind} needs:{remedies}")
 
 
 def _examine_kernel() -> list[Finding]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 
 import numpy as np
 
+from controller.devices.bmv2.constants import MAX_PORT
 from controller.model.fabric import Fabric, Kind
 from intents.errors import InputError
 from intents.units import format_rate
-from mininet_labs.switches import BMV2_CPU_PORT
 
 # What software switches on a small machine forward with room to spare, over all hosts together.
 CAPACITY_BPS = 100_000_000
@@ -21,10 +22,19 @@ MAX_HOSTS = 256
 MAX_LINKS = 1024
 # Each BMv2 is a process with dozens of threads. All Open vSwitch bridges share one.
 MAX_SWITCHES = {"bmv2": 32, "ovs": 64}
-_MAX_PORT = {"bmv2": BMV2_CPU_PORT - 1, "ovs": 0xFEFF}
+_MAX_PORT = {"bmv2": MAX_PORT, "ovs": 0xFEFF}
 
 
-def check_fit(fabric: Fabric, switch_kind: str) -> None:
+def fit(fabric: Fabric, switch_kind: str, scale: float | None = None) -> Fabric:
+    """The fabric at the scale given here, or else in its file, or else at one that suits it."""
+    _check_size(fabric, switch_kind)
+    if scale is None:
+        scale = fabric.scale if fabric.scale != 1 else choose_scale(fabric)
+    _check_scale(fabric, scale)
+    return dataclasses.replace(fabric, scale=scale)
+
+
+def _check_size(fabric: Fabric, switch_kind: str) -> None:
     if not len(fabric.hosts) or not fabric.cable_present.any():
         raise InputError("a lab needs at least one host that is cabled to a switch")
     excesses = [
@@ -61,7 +71,7 @@ def choose_scale(fabric: Fabric) -> float:
     return float(scale)
 
 
-def check_scale(fabric: Fabric, scale: float) -> None:
+def _check_scale(fabric: Fabric, scale: float) -> None:
     if not math.isfinite(scale) or scale < 1:
         raise InputError(f"{scale:g} is not a number of 1 or more; speeds are divided by it", field="scale")
     slowest = int(fabric.speed_bps[fabric.cable_present].min())

@@ -24,7 +24,7 @@ from controller.topology.writing import to_document
 from intents.errors import InputError, WeftError
 from mininet_labs import control, joints, reachability, wiring
 from mininet_labs.hosts import nic_address
-from mininet_labs.lab import TOPOLOGY_FILE
+from mininet_labs.lab import PAUSE_FILE, TOPOLOGY_FILE
 from mininet_labs.network import Network
 from mininet_labs.serving import LabController
 from mininet_labs.system import LabError, wait_until
@@ -34,6 +34,8 @@ class Supervisor:
     def __init__(self, folder: Path, switch_kind: str) -> None:
         topology = folder / TOPOLOGY_FILE
         self.switch_kind = switch_kind
+        self._folder = folder
+        self._losses: dict[int, float] = {}
         self.fabric = read_topology(topology).fabric
         self.network = Network(self.fabric, switch_kind, folder)
         wired = dataclasses.replace(self.fabric, endpoints=self.network.endpoints)
@@ -55,30 +57,52 @@ class Supervisor:
                 }
                 for host in fabric.hosts
             ],
+            "switches": [
+                {"name": fabric.names[switch], "alias": f"s{wiring.switch_number(fabric, switch)}"}
+                for switch in fabric.switches
+            ],
+            "paused": (self._folder / PAUSE_FILE).exists(),
             "links_down": [
                 fabric.describe_link(2 * cable)
                 for cable in wiring.fixed_cables(fabric)
                 if wiring.stub(2 * cable) not in lit
             ],
+            "losses": {fabric.describe_link(link): part for link, part in self._losses.items() if part},
             "processes": [
                 {"name": name, "pid": daemon.process.pid if daemon and daemon.running else None}
                 for name, daemon in daemons.items()
             ],
         }
 
-    def host_process(self, name: str) -> int:
+    def node_process(self, name: str) -> int:
+        """A process in the node's namespaces. The switches all share the lab's own."""
         node = wiring.find_node(self.fabric, name)
-        if node not in self.fabric.hosts:
-            raise InputError(f"{name} is a switch; commands run on hosts")
+        if node not in self.network.nodes:
+            raise InputError(f"{name} is an optical switch; commands run on hosts and packet switches")
         shell = self.network.nodes[node].shell
         if shell.poll() is not None:
-            raise LabError(f"the host {name} was killed; start the lab again")
+            raise LabError(f"{name} was killed; start the lab again")
         return int(shell.pid)
 
+    def find_port(self, port: str) -> tuple[str, str]:
+        link = wiring.find_port(self.fabric, port)
+        return self.fabric.names[self.fabric.link_source[link]], wiring.interface(self.fabric, link)
+
     def set_link(self, a: str, b: str, up: bool) -> list[str]:
-        cables = wiring.cables_between(self.fabric, a, b)
+        cables = [link >> 1 for link in wiring.links_between(self.fabric, a, b)]
         joints.set_lit((stub for cable in cables for stub in wiring.stubs(cable)), up)
         return [self.fabric.describe_link(2 * cable) for cable in cables]
+
+    def set_loss(self, a: str, b: str, fraction: float) -> list[str]:
+        links = wiring.links_between(self.fabric, a, b)
+        joints.set_loss(map(wiring.stub, links), fraction)
+        self._losses.update(dict.fromkeys(links, fraction))
+        return [self.fabric.describe_link(link) for link in links]
+
+    def set_ocs_faults(self, name: str, api: str, dark: list[str], failed: list[str]) -> None:
+        if self.network.optics is None:
+            raise InputError("the lab has no optical switch")
+        self.network.optics.set_faults(name, api, dark, failed)
 
     def _wait_for_hosts(self) -> None:
         fabric = self.fabric
@@ -108,8 +132,11 @@ def _supervise(listener: socket.socket, folder: Path, switch_kind: str) -> NoRet
         listener,
         {
             "status": lab.status,
-            "host_process": lab.host_process,
+            "node_process": lab.node_process,
+            "find_port": lab.find_port,
             "set_link": lab.set_link,
+            "set_loss": lab.set_loss,
+            "set_ocs_faults": lab.set_ocs_faults,
             "start_controller": lab.controller.start,
             "stop_controller": lab.controller.stop,
         },

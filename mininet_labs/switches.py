@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from controller.model.fabric import Endpoint
@@ -17,17 +17,27 @@ _GRPC_PORT = 10_000
 _THRIFT_PORT = 14_000
 _OPENFLOW_PORT = 18_000
 BMV2_CPU_PORT = 510
+# A switch that waits for the processor behind its own hosts drops packets that its queues would have kept.
+_FAVOURED = ("nice", "-n", "-5")
 
 
 class Bmv2:
     """One `simple_switch_grpc` with no pipeline. `number` counts from 1."""
 
-    def __init__(self, folder: Path, number: int, ports: Mapping[int, str]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        number: int,
+        ports: Mapping[int, str],
+        target_options: Sequence[str] = (),
+        pipeline: Path | None = None,
+    ) -> None:
         self._listeners = grpc_port, thrift_port = _GRPC_PORT + number, _THRIFT_PORT + number
-        self.endpoint = Endpoint(
-            "bmv2", f"127.0.0.1:{grpc_port}", {"device_id": str(number), "thrift_port": str(thrift_port)}
-        )
+        options = {"device_id": str(number), "thrift_port": str(thrift_port)}
+        options |= {"pipeline": str(pipeline)} if pipeline else {}
+        self.endpoint = Endpoint("bmv2", f"127.0.0.1:{grpc_port}", options)
         command = [
+            *_FAVOURED,
             "simple_switch_grpc",
             "--no-p4",
             f"--device-id={number}",
@@ -41,6 +51,7 @@ class Bmv2:
             *("--grpc-server-addr", self.endpoint.address),
             *("--cpu-port", str(BMV2_CPU_PORT)),
             *("--priority-queues", "8"),
+            *target_options,
         ]
         self.daemon = Daemon("simple_switch_grpc", command, folder / f"s{number}.log")
 
@@ -63,6 +74,8 @@ class OpenVswitch:
             run("ovsdb-tool", "create", env=self.env)
             self._start("ovsdb-server", "--remote=punix:db.sock").wait_for((folder / "db.sock").exists)
             self.vsctl("--retry", "--no-wait", "init")
+            # Flows' counters lag behind the packets by this many milliseconds.
+            self.vsctl("--no-wait", "set", "Open_vSwitch", ".", "other_config:max-revalidator=100")
             self._start("ovs-vswitchd", "--disable-system")
         except BaseException:
             self.stop()
@@ -98,6 +111,6 @@ class OpenVswitch:
             daemon.stop()
 
     def _start(self, program: str, *arguments: str) -> Daemon:
-        command = [program, *arguments, "--pidfile", "-vsyslog:off", "-vconsole:info"]
+        command = [*_FAVOURED, program, *arguments, "--pidfile", "-vsyslog:off", "-vconsole:info"]
         self.daemons.append(Daemon(program, command, self._folder / f"{program}.log", self.env))
         return self.daemons[-1]

@@ -42,15 +42,32 @@ def find_node(fabric: Fabric, name: str) -> int:
     return fabric.node_by_name[name]
 
 
-def cables_between(fabric: Fabric, a: str, b: str) -> list[int]:
-    """Each end is a node, or `node:port` to choose among parallel links."""
+def links_between(fabric: Fabric, a: str, b: str) -> list[int]:
+    """Those that run from a to b. Each end is a node, or `node:port` to choose among parallel links."""
     backward = set(_links_from(fabric, b))
-    cables = [link >> 1 for link in _links_from(fabric, a) if link ^ 1 in backward]
-    if not cables:
+    links = [link for link in _links_from(fabric, a) if link ^ 1 in backward]
+    if not links:
         raise InputError(f"there is no link between {a} and {b}")
-    if any(is_fibre(fabric, cable) for cable in cables):
+    if any(is_fibre(fabric, link >> 1) for link in links):
         raise InputError(f"{a} and {b} are joined by fibre, which is dark until a circuit lights it")
-    return cables
+    return links
+
+
+def find_port(fabric: Fabric, port: str) -> int:
+    """The link that leaves by `node:number`, by `node:neighbour`, or by a node's only port."""
+    name, _, neighbour = port.rpartition(":")
+    if port in fabric.node_by_name or not name or neighbour.isdecimal():
+        name, links = port if port in fabric.node_by_name else name, _links_from(fabric, port)
+    else:
+        far = find_node(fabric, neighbour)
+        links = [link for link in _links_from(fabric, name) if fabric.link_target[link] == far]
+    node = find_node(fabric, name)
+    if fabric.kind[node] == Kind.OCS:
+        raise InputError(f"{name} carries only light; name the switch at the end of the fibre")
+    if len(links) != 1:
+        choices = ", ".join(map(fabric.describe_link, links or fabric.links_from(node).tolist()))
+        raise InputError(f"{port} names {'several ports' if links else 'no port'}; choose among {choices}")
+    return links[0]
 
 
 def _links_from(fabric: Fabric, end: str) -> list[int]:

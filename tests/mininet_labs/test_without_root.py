@@ -48,7 +48,7 @@ def test_the_scale_is_the_least_round_number_that_fits(topology, scale):
     ("topology", "options", "message"),
     [
         (document(hosts=300), [], "300 hosts (at most 256)"),
-        (document(port_a=510), [], "ports on bmv2 end at 509"),
+        (document(port_a=256), [], "ports on bmv2 end at 255"),
         (document(speed="10Mbps"), [], "10 Mbps links would be slower than"),
         (document(), ["--scale", "0"], "1 or more"),
         (document(), ["--scale", "nan"], "1 or more"),
@@ -80,12 +80,31 @@ def test_down_is_harmless_without_a_lab_and_spares_a_folder_that_is_not_a_labs(w
 
 def test_links_are_found_from_either_end_and_by_port():
     fabric = fabric_from_document(document(hosts=1, count=2))
-    assert wiring.cables_between(fabric, "spine", "leaf") == [1, 2]
-    assert wiring.cables_between(fabric, "leaf", "spine:2") == [2]
+    assert wiring.links_between(fabric, "spine", "leaf") == [3, 5]
+    assert wiring.links_between(fabric, "leaf", "spine:2") == [4]
     with pytest.raises(InputError, match="no link between h1 and spine"):
-        wiring.cables_between(fabric, "h1", "spine")
+        wiring.links_between(fabric, "h1", "spine")
     with pytest.raises(InputError, match="did you mean 'spine'"):
-        wiring.cables_between(fabric, "leaf", "spnie")
+        wiring.links_between(fabric, "leaf", "spnie")
+
+
+def test_a_port_is_named_by_number_by_neighbour_or_by_its_only_node():
+    fabric = fabric_from_document(document(hosts=1, count=2))
+    assert [wiring.find_port(fabric, port) for port in ("h1", "h1:1", "leaf:h1", "spine:2")] == [0, 0, 1, 5]
+    for port, cause in {
+        "leaf:spine": "several",
+        "leaf": "several",
+        "leaf:9": "no port",
+        "lef": "mean",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            wiring.find_port(fabric, port)
+
+
+@pytest.mark.parametrize("loss", ["", "5", "0.01", "101%", "nan%", "some"])
+def test_a_loss_must_be_a_percentage(weft, loss):
+    result = weft("lab", "link", "lose", "a", "b", *loss.split())
+    assert (result.exit_code, "such as 1%" in result.stderr) == (2, True)
 
 
 def test_hosts_that_only_dark_fibre_joins_are_not_expected_to_talk():
@@ -100,7 +119,7 @@ def test_hosts_that_only_dark_fibre_joins_are_not_expected_to_talk():
     )
     assert list(reachability.sample_pairs(fabric)) == [(0, 1), (1, 0), (2, 3), (3, 2)]
     with pytest.raises(InputError, match="dark"):
-        wiring.cables_between(fabric, "left", "mirrors")
+        wiring.links_between(fabric, "left", "mirrors")
 
 
 def test_doctor_and_lab_up_name_what_is_missing_and_its_makers(weft, monkeypatch, tmp_path, examples):

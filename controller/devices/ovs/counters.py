@@ -52,7 +52,7 @@ async def read_counters(
 
     senders: dict[tuple[int, int], MeterCount] = {}
     receivers: dict[tuple[int, int], MeterCount] = {}
-    tallies = {}
+    tallies, from_hosts = {}, {}
     drops: Counter[str] = Counter()
     for flow, reason in DROPS.items():
         drops[reason] += counted(flow).packets
@@ -73,7 +73,8 @@ async def read_counters(
                 side[rule.tag, rule.port] = MeterCount(*(round(amount * scale) for amount in amounts))
             case TallyRule(destination):
                 tallies[destination] = round(counted(flows[0]).bytes * scale)
-            case PortRule(host_address=int()):
+            case PortRule(port, host_address=int()):
+                from_hosts[port] = round(counted(flows[0]).bytes * scale)
                 drops[Drop.FALSE_SOURCE] += counted(flows[1]).packets
                 drops["NOT_IPV4"] += counted(flows[2]).packets
             case SettingsRule(local=local) if local:
@@ -84,7 +85,11 @@ async def read_counters(
         senders=senders,
         receivers=receivers,
         tallies=tallies,
-        ports={p.port_no: PortCount(p.tx_packets, p.rx_packets) for p in ports if p.port_no <= ofp.OFPP_MAX},
+        ports={
+            p.port_no: PortCount(p.tx_packets, p.rx_packets, from_hosts.get(p.port_no))
+            for p in ports
+            if p.port_no <= ofp.OFPP_MAX
+        },
         queues=queues,
         drops=+drops,
     )

@@ -1,0 +1,35 @@
+"""`weft lab controller`."""
+
+from __future__ import annotations
+
+import click
+
+from controller.cli.commands.lab import current_lab
+from controller.cli.output import say
+
+_ACTIONS = ("stop", "kill", "start", "restart", "pause", "resume")
+
+
+@click.command("controller")
+@click.argument("action", type=click.Choice(_ACTIONS, case_sensitive=False))
+def command(action: str) -> None:
+    """Stop, start or pause the lab's controller, while the switches go on forwarding.
+
+    `kill` sends SIGKILL, as in a crash. `start` returns when the switches hold what they should.
+    After `pause` it answers and measures but writes no rule, so that edits made by hand stay until `resume`.
+
+    \b
+    Examples:
+      weft lab controller restart
+      weft lab controller pause
+    """
+    lab = current_lab()
+    if action in ("pause", "resume"):
+        lab.set_paused(action == "pause")
+        say(f"The reconciler is {'paused' if action == 'pause' else 'running'}.")
+        return
+    if action != "start":
+        lab.stop_controller(kill=action == "kill")
+    if action in ("start", "restart"):
+        lab.start_controller()
+    say(f"The controller is {'stopped' if action in ('stop', 'kill') else 'running'}.")

@@ -1,0 +1,54 @@
+"""`weft lab up`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from controller.cli.commands.lab import current_lab
+from controller.cli.options import default_speed_option
+from controller.cli.output import json_option, print_json, say
+from mininet_labs.requirements import SWITCH_KINDS
+
+
+@click.command("up")
+@click.option("--topology", required=True, type=click.Path(path_type=Path), help="The fabric to build.")
+@click.option("--switch", required=True, type=click.Choice(SWITCH_KINDS, case_sensitive=False))
+@click.option("--scale", type=float, help="Divide every speed by this. By default, chosen to fit.")
+@click.option(
+    "--p4", "program", type=click.Path(path_type=Path), help="Compile this, and run it in place of Weft's."
+)
+@default_speed_option
+@json_option
+def command(
+    topology: Path,
+    switch: str,
+    scale: float | None,
+    program: Path | None,
+    default_speed: int | None,
+    as_json: bool,
+) -> None:
+    """Start Mininet and a controller, and return when hosts can talk.
+
+    \b
+    Examples:
+      weft lab up --topology examples/lab.yaml --switch ovs
+      weft lab up --topology examples/lab.yaml --switch bmv2 --p4 mine.p4
+    """
+    from controller.topology.reading import read_topology
+    from mininet_labs import sizing
+
+    fabric, notes = read_topology(topology, default_speed)
+    fabric = sizing.fit(fabric, switch, scale)
+    for note in notes:
+        say(note)
+    status = current_lab().up(fabric, switch, program=program)
+    if as_json:
+        print_json(status)
+    else:
+        click.echo(
+            f"The lab is up on {switch}. Hosts: {len(fabric.hosts)}. Switches: {len(fabric.switches)}."
+        )
+    for line in sizing.describe_scale(fabric):
+        click.echo(line, err=as_json)
