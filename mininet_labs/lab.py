@@ -12,6 +12,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -191,7 +192,8 @@ class Lab:
 
     def _tool_settings(self) -> dict[str, str]:
         """Points `weft` and Open vSwitch's tools at this lab, and not at the machine's own."""
-        return {"WEFT_HOME": str(self.home), "OVS_RUNDIR": str(self.folder)}
+        path = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
+        return {"WEFT_HOME": str(self.home), "OVS_RUNDIR": str(self.folder), "PATH": path}
 
     def _listening(self) -> bool:
         try:

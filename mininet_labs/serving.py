@@ -9,6 +9,7 @@ from sqlalchemy import URL
 
 from intents.client import Client
 from intents.client.errors import ApiError
+from mininet_labs.lab import PAUSE_FILE
 from mininet_labs.system import Daemon, LabError
 
 
@@ -25,6 +26,7 @@ class LabController:
             command = [
                 *(sys.executable, "-Pm", "controller.cli", "serve"),
                 f"--topology={self._topology}",
+                f"--pause-file={folder / PAUSE_FILE}",
                 f"--database={URL.create('sqlite', database=str(folder / 'weft.db'))}",
             ]
             self.daemon = Daemon("the controller", command, folder / "controller.log")

@@ -139,7 +139,7 @@ class OvsDriver:
                 await connection.exchange([("the list of ports", parser.OFPPortDescStatsRequest(PROTOCOL))])
                 self._connection = connection
                 listener.connected(self._switch)
-                self._report_ports(listener)
+                self._report_ports(listener, all_down=True)
 
     def _on_event(self, listener: SwitchListener, kind: int, message: bytes) -> None:
         if kind == ofp.OFPT_PACKET_IN:
@@ -166,11 +166,11 @@ class OvsDriver:
         else:
             self._interfaces.pop(port.port_no, None)
 
-    def _report_ports(self, listener: SwitchListener) -> None:
+    def _report_ports(self, listener: SwitchListener, *, all_down: bool = False) -> None:
         """A cabled port is taken to be up until the listener is told otherwise."""
         for port in self._cabled_ports:
             up = self._ports_up.get(port, False)
-            if up != self._reported_up.get(port, True):
+            if up != self._reported_up.get(port, True) or (all_down and not up):
                 self._reported_up[port] = up
                 listener.port_changed(self._switch, port, up)
 

@@ -1,0 +1,1 @@
+"""Finds exercises, runs their checks on real switches, and shows the results."""

@@ -1,0 +1,3 @@
+number: 1
+title: A guarantee against a noisy neighbour
+switches: [ovs, bmv2]
