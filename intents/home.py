@@ -29,6 +29,10 @@ class Home:
         return self.path / "weft.db"
 
     @property
+    def configuration(self) -> Path:
+        return self.path / "weft.yaml"
+
+    @property
     def address_file(self) -> Path:
         """Holds `host:port` while a controller serves."""
         return self.path / "address"

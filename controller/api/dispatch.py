@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 import logging
 import pkgutil
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any, NoReturn, TypeAlias
 
 import grpc
@@ -15,7 +16,8 @@ from google.protobuf.descriptor import MethodDescriptor
 from controller.api import servicers
 from controller.api.authentication import Authenticator
 from controller.api.servicer import Servicer
-from controller.service.callers import Caller, Role
+from controller.service.callers import Role
+from controller.service.writer import Recabled
 from controller.store import StoreError
 from intents.client.errors import DETAILS_KEY, ERROR_INFO_URL, ApiError, FailedPrecondition, Unavailable
 from intents.errors import InputError, WeftError
@@ -24,6 +26,7 @@ from intents.proto.weft.v1.errors_pb2 import ErrorDetail, ErrorStatus
 log = logging.getLogger(__name__)
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+InOffice: TypeAlias = Callable[[type[Servicer]], Awaitable[Servicer]]
 
 # An error travels in trailers, of which clients take only 8 KiB, and a message may quote a user's input.
 _MAX_TEXT_BYTES = 1000
@@ -37,33 +40,44 @@ def servicer_types() -> list[type[Servicer]]:
     ]
 
 
-def handler_of(servicer: Servicer, authenticator: Authenticator) -> grpc.GenericRpcHandler:
-    service = servicer.SERVICE
-    handlers = {method.name: _method_handler(servicer, method, authenticator) for method in service.methods}
-    return grpc.method_handlers_generic_handler(service.full_name, handlers)
+def handler_of(
+    kind: type[Servicer], in_office: InOffice, authenticator: Authenticator
+) -> grpc.GenericRpcHandler:
+    """`in_office` gives the servicer that may answer now, and raises while this controller does not lead."""
+    handlers = {
+        method.name: _method_handler(kind, method, in_office, authenticator)
+        for method in kind.SERVICE.methods
+    }
+    return grpc.method_handlers_generic_handler(kind.SERVICE.full_name, handlers)
 
 
 def _method_handler(
-    servicer: Servicer, method: MethodDescriptor, authenticator: Authenticator
+    kind: type[Servicer],
+    method: MethodDescriptor,
+    in_office: InOffice,
+    authenticator: Authenticator,
 ) -> grpc.RpcMethodHandler[Any, Any]:
-    serve: Callable[..., Any] = getattr(servicer, method.name)
+    serve: Callable[..., Any] = getattr(kind, method.name)
     role = getattr(serve, "role", None)
     if not isinstance(role, Role):
         raise TypeError(f"{method.full_name} must declare its role with @rpc")
 
-    def caller_of(context: Context) -> Caller:
+    async def begin(request: Any, context: Context) -> Any:
         headers = dict(context.invocation_metadata() or ())
-        return authenticator.admit(str(headers.get("authorization", "")), role)
+        caller = authenticator.admit(str(headers.get("authorization", "")), role)
+        return serve(await in_office(kind), request, caller)
 
     async def unary(request: Any, context: Context) -> Any:
         try:
-            return await serve(request, caller_of(context))
+            while True:
+                with suppress(Recabled):
+                    return await (await begin(request, context))
         except Exception as error:
             await _abort(context, method, error)
 
     async def stream(request: Any, context: Context) -> AsyncIterator[Any]:
         try:
-            async for response in serve(request, caller_of(context)):
+            async for response in await begin(request, context):
                 yield response
         except Exception as error:
             await _abort(context, method, error)

@@ -30,13 +30,18 @@ class EmbeddedController:
         self._settings = Settings(**settings)
         self._thread: threading.Thread | None = None
 
+    @property
+    def controller(self) -> Controller:
+        return self._running.office.controller
+
     def start(self) -> None:
         """Returns once it is serving. It can be started again after `stop`."""
         started: Future[Running] = Future()
         self._ended: Future[None] = Future()
         thread = threading.Thread(target=lambda: asyncio.run(self._serve(started)), name="weft", daemon=True)
         thread.start()
-        self.controller, self.address, _ = started.result()
+        self._running = started.result()
+        self.address = self._running.address
         self._thread = thread
 
     def stop(self) -> None:
@@ -72,6 +77,7 @@ class EmbeddedController:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         try:
             async with serving(self._fabric, self._where, self._settings) as running:
+                await running.until(running.office.leading)
                 started.set_result(running)
                 await running.until(self._stop)
         except BaseException as error:

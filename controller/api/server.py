@@ -5,53 +5,61 @@ from __future__ import annotations
 import asyncio
 import fcntl
 import ipaddress
+import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from controller.api.authentication import Authenticator
-from controller.api.dispatch import handler_of, servicer_types
+from controller.api.dispatch import handler_of
+from controller.api.office import Office
 from controller.model.fabric import Fabric
-from controller.service.controller import Controller
+from controller.service.leadership import Leadership
 from controller.service.settings import Settings
 from controller.store import Store
+from controller.store.database import sole_use_of, url_of
 from intents.errors import InputError, WeftError
 from intents.home import Home
 
 MAX_REQUEST_BYTES = 32 << 20
-_GRACE_S = 5.0
+_GRACE_S = 2.0
 _OPTIONS = (
     # gRPC would otherwise let two controllers share a port, and split the calls between them.
     ("grpc.so_reuseport", 0),
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    # Clients ping, to tell a frozen leader from a slow call.
+    ("grpc.http2.min_ping_interval_without_data_ms", 250),
+    ("grpc.http2.max_ping_strikes", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServerSettings:
     home: Home
-    # A SQLAlchemy URL. The default is the SQLite file in the home.
+    # A URL or a SQLite file. The default is the one in the home.
     database: str | None = None
     # Port 0 is any free port.
     listen: str = "127.0.0.1:0"
+    lease_s: float = 3.0
 
 
-class Running(NamedTuple):
-    controller: Controller
+@dataclass(frozen=True)
+class Running:
+    office: Office
     address: str
     # Ends only if the controller cannot go on, and then holds the cause.
     task: asyncio.Task[None]
 
-    async def until(self, stop: asyncio.Event) -> None:
-        """Returns when `stop` is set, and raises if the controller fails first."""
-        stopping = asyncio.create_task(stop.wait())
-        await asyncio.wait((stopping, self.task), return_when=asyncio.FIRST_COMPLETED)
-        stopping.cancel()
+    async def until(self, event: asyncio.Event) -> None:
+        """Returns when `event` is set, and raises if the controller fails first."""
+        waiting = asyncio.create_task(event.wait())
+        await asyncio.wait((waiting, self.task), return_when=asyncio.FIRST_COMPLETED)
+        waiting.cancel()
         if self.task.done():
             self.task.result()
 
@@ -60,43 +68,43 @@ class Running(NamedTuple):
 async def serving(
     topology: Fabric | None, where: ServerSettings, settings: Settings
 ) -> AsyncIterator[Running]:
+    """Enters once the controller leads or stands by."""
     home, host = where.home, _loopback_host(where.listen)
+    location = where.database or home.database
+    url = url_of(location)
     home.create()
     async with AsyncExitStack() as stack:
         stack.enter_context(_sole_use_of(home))
-        store = stack.enter_context(closing(Store(where.database or home.database)))
-        controller = Controller(store, topology, settings)
-        task = asyncio.create_task(controller.run())
-        stack.push_async_callback(_end, task)
+        stack.enter_context(sole_use_of(url))
+        store = stack.enter_context(closing(Store(location)))
 
         server = grpc.aio.server(options=_OPTIONS)
-        checks = await _add_services(server, controller, Authenticator(home.ensure_token()))
         address = f"{host}:{_bind(server, where.listen)}"
         if socket_address := stack.enter_context(home.socket_address()):
             stack.callback(home.socket.unlink, missing_ok=True)
             _bind(server, socket_address)
+        leadership = Leadership(store, f"{socket.gethostname()} ({address})", where.lease_s)
+        office = Office(store, leadership, topology, settings)
+        _add_services(server, office, Authenticator(home.ensure_token()))
+        running = Running(office, address, asyncio.create_task(office.run()))
+        # In reverse: withdraw the address, fail health checks, end watches, let calls finish, then resign.
+        stack.push_async_callback(_end, running.task)
         await server.start()
-        # In reverse: withdraw the address, fail health checks, end watches, then let calls finish.
         stack.push_async_callback(server.stop, _GRACE_S)
-        stack.callback(controller.journal.close)
-        stack.push_async_callback(checks.enter_graceful_shutdown)
+        stack.push_async_callback(office.close)
+        await running.until(office.settled)
         stack.callback(home.address_file.unlink, missing_ok=True)
         home.write_address(address)
-        yield Running(controller, address, task)
+        yield running
 
 
-async def _add_services(
-    server: grpc.aio.Server, controller: Controller, authenticator: Authenticator
-) -> health.aio.HealthServicer:
-    servicers = [kind(controller) for kind in servicer_types()]
-    server.add_generic_rpc_handlers([handler_of(servicer, authenticator) for servicer in servicers])
-    names = [servicer.SERVICE.full_name for servicer in servicers]
-    checks = health.aio.HealthServicer()
-    for name in names:
-        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+def _add_services(server: grpc.aio.Server, office: Office, authenticator: Authenticator) -> None:
+    server.add_generic_rpc_handlers(
+        [handler_of(kind, office.servicer, authenticator) for kind in office.kinds]
+    )
+    health_pb2_grpc.add_HealthServicer_to_server(office.health, server)
+    names = [kind.SERVICE.full_name for kind in office.kinds]
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    return checks
 
 
 async def _end(task: asyncio.Task[None]) -> None:

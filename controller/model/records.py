@@ -92,3 +92,5 @@ class Snapshot:
     grants: dict[int, Grant]
     last_number: int
     last_sequence: int
+    # Of the last commit.
+    serial: int

@@ -106,6 +106,9 @@ class Admission:
         if isinstance(outcome, Refusal):
             blockers = [_name_for(caller, record, each) for n in outcome.blockers if (each := tx.record(n))]
             return views.decision_of(tx.fabric, name, outcome, dict.fromkeys(blockers), self._enforced_by)
+        # A review may put off the start, to give notice to those in the way.
+        if outcome.window.start_us > max(record.window.start_us, tx.now_us):
+            record = replace(record, window=outcome.window)
         tx.book(record, outcome, kind)
         booking = views.booking_of(tx.changes.intents[record.number], self._enforced_by)
         return views.decision_of(tx.fabric, name, outcome, (), self._enforced_by, booking)

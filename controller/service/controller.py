@@ -13,6 +13,7 @@ import importlib
 import logging
 import pkgutil
 from collections.abc import Awaitable, Callable
+from types import ModuleType
 from typing import Any, TypeVar
 
 from controller.model.fabric import Fabric
@@ -40,7 +41,7 @@ _RESTART_PAUSE_S = 1.0
 
 
 class Controller:
-    """Made and used on one event loop. Making it takes over the database."""
+    """Made and used on one event loop. The store must already have taken over its database."""
 
     def __init__(self, store: Store, topology: Fabric | None, settings: Settings) -> None:
         self.store = store
@@ -48,7 +49,6 @@ class Controller:
         self.clock = settings.clock
         self.started_us = self.clock()
 
-        self.epoch = store.take_over()
         snapshot = store.load()
         self.fabric = fabric_to_serve(snapshot.fabric, topology)
         self.switches = Switches(self.fabric, settings)
@@ -68,8 +68,8 @@ class Controller:
         self.honoured: set[str] = set()
         self._tasks: list[Callable[[], Awaitable[None]]] = []
         self._features: dict[type, Any] = {}
-        for module in pkgutil.iter_modules(features.__path__):
-            feature = importlib.import_module(f"{features.__name__}.{module.name}").register(self)
+        for module in feature_modules():
+            feature = module.register(self)
             self._features[type(feature)] = feature
 
         # Last, so that a topology which cannot be served is not stored.
@@ -124,6 +124,11 @@ class Controller:
     def _update(self, number: int) -> None:
         self._timetable.update(number)
         self.installer.update(number)
+
+
+def feature_modules() -> list[ModuleType]:
+    names = (module.name for module in pkgutil.iter_modules(features.__path__))
+    return [importlib.import_module(f"{features.__name__}.{name}") for name in names]
 
 
 async def _supervise(task: Callable[[], Awaitable[None]]) -> None:

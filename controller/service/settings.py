@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from controller.devices.twin import Twin
 from controller.model.time import Clock, system_clock
@@ -18,6 +19,8 @@ class Settings:
     twin: Twin | None = None
     # Asked just before every write to a switch.
     may_write: Callable[[], bool] = lambda: True
+    # No switch is written while this file exists.
+    pause_file: Path | None = None
 
     # By the controller's clock.
     install_timeout_s: float = 120.0

@@ -3,34 +3,40 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import replace
 
+from controller.devices.connect import make_driver
 from controller.model.fabric import Fabric
-from controller.topology.writing import to_document
+from controller.service.switches import modelled_switches
+from controller.topology.builder import Draft
+from controller.topology.recable import recable
 from intents.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
 def fabric_to_serve(stored: Fabric | None, given: Fabric | None) -> Fabric:
-    """Returns `stored` itself unless there is something to store."""
-    if stored is None:
-        if given is None:
-            raise InputError("this controller has no topology yet; give one with --topology")
-        return given
-    if given is None:
-        return stored
-    if to_document(_without_devices(given)) != to_document(_without_devices(stored)):
+    if (fabric := stored or given) is None:
+        raise InputError("this controller has no topology yet; give one with --topology")
+    return fabric
+
+
+def warn_if_different(stored: Fabric, given: Draft) -> None:
+    try:
+        changes = [str(change) for change in recable(stored, given).changes]
+    except InputError as error:
+        changes = [str(error)]
+    if changes:
         log.warning(
-            "the topology file differs from the stored topology, and was NOT applied, because bookings "
-            "rest on the stored one; to start afresh, set WEFT_HOME to another folder"
+            "the topology file differs from the stored topology (%s%s), and was NOT applied, because "
+            "bookings rest on the stored one; see `weft topology diff` and `weft topology apply`",
+            changes[0],
+            ", and more" * (len(changes) > 1),
         )
-        return stored
-    if (given.endpoints, given.scale) == (stored.endpoints, stored.scale):
-        return stored
-    log.info("took the devices' new endpoints from the topology file")
-    return replace(stored, endpoints=given.endpoints, scale=given.scale)
 
 
-def _without_devices(fabric: Fabric) -> Fabric:
-    return replace(fabric, endpoints={}, scale=1.0)
+def check_drivers(fabric: Fabric, allow_twin: bool) -> None:
+    """A standby finds bad endpoints and imports its drivers now, not while a takeover waits."""
+    modelled = modelled_switches(fabric, allow_twin)
+    real = (switch for switch in fabric.switches.tolist() if switch not in modelled)
+    for switch in {fabric.endpoints[switch].driver: switch for switch in real}.values():
+        make_driver(fabric, switch)

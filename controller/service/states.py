@@ -14,6 +14,7 @@ from controller.model.records import IntentRecord
 from intents.model import State
 
 _CONDITIONS = "conditions"
+_ENDING = "ending"
 _STARTED = "started"
 _ACKNOWLEDGED = "acknowledged"
 
@@ -86,6 +87,11 @@ def with_acknowledged(record: IntentRecord, version: int) -> IntentRecord:
     return with_detail(record, _ACKNOWLEDGED, version)
 
 
+def with_ending(record: IntentRecord, ending: Standing) -> IntentRecord:
+    """Makes an intent end like this instead of expiring, unless its end is moved again."""
+    return with_detail(record, _ENDING, {"end_us": record.window.end_us, **ending._asdict()})
+
+
 def is_running(record: IntentRecord, now_us: int) -> bool:
     started = record.window.start_us <= now_us or _has_started(record)
     return record.live and record.state is not State.HELD and started and now_us < record.window.end_us
@@ -94,6 +100,9 @@ def is_running(record: IntentRecord, now_us: int) -> bool:
 def standing(record: IntentRecord, grant_version: int, now_us: int) -> Standing:
     """Where a live intent stands now."""
     if now_us >= record.window.end_us:
+        ending = record.details.get(_ENDING)
+        if ending and ending["end_us"] == record.window.end_us:
+            return Standing(State(ending["state"]), ending["reason"], ending["message"])
         return Standing(State.EXPIRED, "WINDOW_ENDED")
     if record.state is State.HELD:
         return Standing(State.HELD, record.reason, record.message)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -22,6 +22,14 @@ V = TypeVar("V")
 
 # Called whenever an intent is given a grant, before its state is worked out.
 GrantHook: TypeAlias = Callable[["Transaction", IntentRecord, Grant], None]
+# Called with each new ledger, once the live grants are booked in it.
+LedgerHook: TypeAlias = Callable[[Ledger], object]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    grant: list[GrantHook] = field(default_factory=list)
+    ledger: list[LedgerHook] = field(default_factory=list)
 
 
 def request_of(record: IntentRecord) -> Request:
@@ -41,7 +49,7 @@ class Transaction:
         ledger: Ledger,
         book: Book,
         store: Store,
-        hooks: Sequence[GrantHook],
+        hooks: Hooks,
         now_us: int,
     ) -> None:
         self.fabric = fabric
@@ -111,7 +119,7 @@ class Transaction:
         record = self._store(views.with_grant_summary(record, self.fabric, grant))
         outer, self._booking = self._booking, number
         try:
-            for hook in self._hooks:
+            for hook in self._hooks.grant:
                 hook(self, record, grant)
         finally:
             self._booking = outer
@@ -218,9 +226,22 @@ class Transaction:
         """Stores a feature's own JSON. None deletes it."""
         self._put(self.changes.documents, (kind, key), body)
 
+    def set_fabric(self, fabric: Fabric) -> None:
+        """Recables. Once this is committed, a new Controller takes this one's place."""
+        ledger = Ledger(fabric)
+        for record in self.live_intents():
+            ledger.book(request_of(record), self.grant(record.number))
+        for hook in self._hooks.ledger:
+            hook(ledger)
+        self._undo.append(partial(self._use, self.fabric, self.ledger, self.changes.fabric))
+        self._use(fabric, ledger, fabric)
+
     def remember(self, answer: Answer) -> None:
         self.changes.answers.append(answer)
         self._undo.append(self.changes.answers.pop)
+
+    def _use(self, fabric: Fabric, ledger: Ledger, to_store: Fabric | None) -> None:
+        self.fabric, self.ledger, self.changes.fabric = fabric, ledger, to_store
 
     def _current(self, number: int | None) -> IntentRecord | None:
         if number is None:

@@ -23,7 +23,7 @@ from controller.model.time import Clock
 from controller.planning.ledger import Ledger
 from controller.service.book import Book
 from controller.service.signals import Signal
-from controller.service.transaction import GrantHook, Transaction, request_of
+from controller.service.transaction import Hooks, LedgerHook, Transaction, request_of
 from controller.store import FencedError, Store, StoreError
 from intents.client.errors import AlreadyExists, Unavailable
 
@@ -33,7 +33,6 @@ T = TypeVar("T")
 
 MAX_GROUP = 256
 _RETRY_PAUSE_S = 0.5
-_ALL_EVENTS = 2**31 - 1
 
 
 class RequestKey(NamedTuple):
@@ -43,11 +42,19 @@ class RequestKey(NamedTuple):
     fingerprint: bytes
 
 
+class Recabled(Unavailable):
+    """The work was not done. The Controller that serves the new fabric can do it."""
+
+    def __init__(self) -> None:
+        super().__init__("RECABLING", "the controller is taking on a new topology")
+
+
 @dataclass(slots=True)
 class _Job:
     work: Callable[[Transaction], Any]
     key: RequestKey | None
     reply: asyncio.Future[Any]
+    ran: bool = False
     result: Any = None
     error: Exception | None = None
 
@@ -56,16 +63,28 @@ class Writer:
     def __init__(self, fabric: Fabric, store: Store, snapshot: Snapshot, clock: Clock) -> None:
         self.book = Book(snapshot)
         self.committed: Signal[[Changes]] = Signal()
-        self.grant_hooks: list[GrantHook] = []
+        self._hooks = Hooks()
+        self.grant_hooks = self._hooks.grant
+        # The fabric that has been committed in place of this writer's, which then takes no more work.
+        self.recabled: Fabric | None = None
         self._fabric = fabric
         self._store = store
         self._clock = clock
-        self._ledger = _ledger_of(fabric, snapshot)
+        self._ledger = Ledger(fabric)
+        for number, record in snapshot.intents.items():
+            self._ledger.book(request_of(record), snapshot.grants[number])
+        self._serial = snapshot.serial
         self._jobs: deque[_Job] = deque()
         self._arrived = asyncio.Event()
         self._closed = False
-        # After a commit fails, nobody knows whether it happened until the database is read again.
-        self._in_doubt = False
+        # A commit that failed may have happened all the same. Nothing else is done until the database says.
+        self._in_doubt: Transaction | None = None
+        self._failing = False
+
+    def prepare_ledger(self, hook: LedgerHook) -> None:
+        """For a feature's `register`. It is called now, and with the ledger of any `set_fabric`."""
+        self._hooks.ledger.append(hook)
+        hook(self._ledger)
 
     async def transact(self, work: Callable[[Transaction], T], key: RequestKey | None = None) -> T:
         """Runs `work` on the writer's thread, and returns once it is committed. If it raises, it is undone.
@@ -73,7 +92,7 @@ class Writer:
         With a `key`, it must return bytes, which are stored and returned to every repeat of the request.
         """
         if self._closed:
-            raise _stopping()
+            raise self._why_closed()
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.append(_Job(work, key, reply))
         self._arrived.set()
@@ -87,16 +106,20 @@ class Writer:
             await asyncio.sleep(_RETRY_PAUSE_S)
 
     async def run(self) -> None:
-        """Raises FencedError if another controller takes over the database."""
+        """Raises FencedError if another controller takes over, and Recabled after a new fabric."""
         group: list[_Job] = []
         with ThreadPoolExecutor(1, "weft-writer") as thread:
             try:
-                while True:
+                while self.recabled is None:
                     group = await self._next_group()
                     await self._write(thread, group)
+                raise Recabled
             finally:
                 self._closed = True
-                _fail([*group, *self._jobs], _stopping())
+                _fail([*group, *self._jobs], self._why_closed())
+
+    def _why_closed(self) -> Unavailable:
+        return Recabled() if self.recabled else Unavailable("STOPPING", "the controller is stopping")
 
     async def _next_group(self) -> list[_Job]:
         if not self._jobs:
@@ -111,72 +134,61 @@ class Writer:
         loop = asyncio.get_running_loop()
         try:
             if self._in_doubt:
-                self._publish(await loop.run_in_executor(thread, self._reload))
-                self._in_doubt = False
-            self._publish(await loop.run_in_executor(thread, self._commit, group))
+                self._publish(await loop.run_in_executor(thread, self._resolve, self._in_doubt))
+                if self.recabled:
+                    return
+            changes = await loop.run_in_executor(thread, self._commit, group)
         except FencedError:
             raise
         except Exception as error:
-            if not self._in_doubt:
+            if not self._failing:
                 log.error("a commit failed: %s", error, exc_info=not isinstance(error, StoreError))
-            self._in_doubt = True
+            self._failing = True
             _fail(group, Unavailable("STORE_FAILED", str(error)))
             return
+        if self._failing and changes:
+            log.info("commits succeed again")
+            self._failing = False
+        self._publish(changes)
         for job in group:
             if job.error is not None:
                 _fail([job], job.error)
-            elif not job.reply.done():
+            elif job.ran and not job.reply.done():
                 job.reply.set_result(job.result)
 
     def _publish(self, changes: Changes) -> None:
-        if changes:
+        if changes.fabric:
+            self.recabled = changes.fabric
+        elif changes:
             self.book.apply(changes)
             self.committed.emit(changes)
 
     def _commit(self, group: list[_Job]) -> Changes:
-        tx = Transaction(self._fabric, self._ledger, self.book, self._store, self.grant_hooks, self._clock())
+        tx = Transaction(self._fabric, self._ledger, self.book, self._store, self._hooks, self._clock())
         answers = self._store.answers([(job.key.tenant, job.key.request_id) for job in group if job.key])
         for job in group:
-            mark, tx.now_us = tx.mark(), self._clock()
+            if tx.changes.fabric:
+                break
+            mark, tx.now_us, job.ran = tx.mark(), self._clock(), True
             try:
                 job.result = _answer_once(tx, job.work, job.key, answers) if job.key else job.work(tx)
             except Exception as error:
                 job.error = error
                 tx.roll_back(mark)
-        try:
-            if tx.changes:
-                self._store.commit(tx.changes)
-        except Exception:
-            tx.roll_back()
-            raise
+        if tx.changes:
+            self._in_doubt = tx
+            self._store.commit(tx.changes, self._serial + 1)
+            self._serial, self._in_doubt = self._serial + 1, None
         return tx.changes
 
-    def _reload(self) -> Changes:
-        """What the database has and the Book lacks."""
-        snapshot, book = self._store.load(), self.book
-        changes = Changes(
-            intents={n: record for n, record in snapshot.intents.items() if record != book.intents.get(n)},
-            grants={
-                number: grant
-                for number, grant in snapshot.grants.items()
-                if number not in book.grants or grant.version != book.grants[number].version
-            },
-            events=self._store.events(after_sequence=book.last_sequence, limit=_ALL_EVENTS),
-        )
-        known = {*book.intents, *range(book.last_number + 1, snapshot.last_number + 1)}
-        for number in known - snapshot.intents.keys():
-            if ended := self._store.find_intent(number=number):
-                changes.intents[number] = ended
-        if changes:
-            self._ledger = _ledger_of(self._fabric, snapshot)
-        return changes
-
-
-def _ledger_of(fabric: Fabric, snapshot: Snapshot) -> Ledger:
-    ledger = Ledger(fabric)
-    for number, record in snapshot.intents.items():
-        ledger.book(request_of(record), snapshot.grants[number])
-    return ledger
+    def _resolve(self, tx: Transaction) -> Changes:
+        """What a failed commit turns out to have stored: all of its changes, or none."""
+        if self._store.serial() == self._serial + 1:
+            self._serial += 1
+        else:
+            tx.roll_back()
+        self._in_doubt = None
+        return tx.changes
 
 
 def _answer_once(
@@ -200,7 +212,3 @@ def _fail(jobs: list[_Job], error: Exception) -> None:
     for job in jobs:
         if not job.reply.done():
             job.reply.set_exception(error)
-
-
-def _stopping() -> Unavailable:
-    return Unavailable("STOPPING", "the controller is stopping")

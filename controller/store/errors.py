@@ -11,3 +11,7 @@ class StoreError(WeftError):
 
 class FencedError(StoreError):
     """Another controller has taken over, and nothing was written."""
+
+
+class SchemaError(StoreError):
+    """This version of Weft cannot use the database, so trying again will not help."""

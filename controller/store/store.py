@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +14,30 @@ from sqlalchemy.dialects import postgresql, sqlite
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant
 from controller.model.records import Answer, Changes, Document, Event, IntentRecord, Snapshot
-from controller.store import codec, rows, tables
-from controller.store.database import migrate, open_engine, transaction
-from controller.store.errors import FencedError
+from controller.store import codec, rows, schema, tables
+from controller.store.database import describe, file_of, open_engine, transaction
+from controller.store.errors import FencedError, StoreError
+from controller.store.lease import LeaseRow, LeaseTable
 from intents.model import State
+
+_OWN_ROW = tables.writer.update().where(tables.writer.c.epoch == sa.bindparam("own_epoch"))
+_CHECK_EPOCH = _OWN_ROW.values(epoch=tables.writer.c.epoch)
+_ADVANCE_SERIAL = _OWN_ROW.where(tables.writer.c.serial + 1 == sa.bindparam("next_serial")).values(
+    serial=tables.writer.c.serial + 1
+)
 
 
 class Store:
     def __init__(self, location: str | Path) -> None:
-        """Opens a SQLite file by path or any database by URL, and creates or migrates its schema."""
+        """Opens a SQLite file by path or any database by URL, and creates the schema if it is empty."""
         self._engine = open_engine(location)
-        self._epoch: int | None = None
+        self.name = describe(self._engine.url)
+        # Whether several controllers may use it.
+        self.shared = file_of(self._engine.url) is None
+        self.lease = LeaseTable(self._engine)
+        self.epoch: int | None = None
         try:
-            migrate(self._engine)
+            schema.create_if_empty(self._engine)
         except BaseException:
             self.close()
             raise
@@ -32,23 +45,49 @@ class Store:
     def close(self) -> None:
         self._engine.dispose()
 
-    def take_over(self) -> int:
-        """Makes this the only store that may commit, and returns its epoch. Call it before `load`."""
-        raise_epoch = tables.writer.update().values(epoch=tables.writer.c.epoch + 1)
-        with transaction(self._engine) as connection:
-            epoch: int = connection.execute(raise_epoch.returning(tables.writer.c.epoch)).scalar_one()
-        self._epoch = epoch
-        return epoch
+    def claim(self, seen: LeaseRow, holder: str, duration_ms: int) -> int | None:
+        """Makes this the only store that may commit, if the lease is still as `seen`. Then call `upgrade`."""
+        with self.reading() as connection:
+            schema.revision_of(connection)
+        self.epoch = self.lease.claim(seen, holder, duration_ms)
+        return self.epoch
 
-    def commit(self, changes: Changes) -> None:
-        """Stores all of the changes, durably, or none."""
+    def upgrade(self) -> None:
+        schema.bring_up_to_date(self._engine)
+
+    def take_over(self) -> None:
+        """Claims and upgrades, whoever holds the lease."""
+        if self.claim(self.lease.read(), "", 0) is None:
+            raise StoreError(f"another controller is using the database {self.name}")
+        self.upgrade()
+
+    def reading(self) -> AbstractContextManager[sa.Connection]:
+        return transaction(self._engine)
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        """A transaction for a feature's own tables. It raises FencedError after a takeover."""
+        with transaction(self._engine) as connection:
+            self._fence(connection, None)
+            yield connection
+
+    def serial(self) -> int:
+        """That of the last commit. It waits for one that the database has yet to finish."""
+        with self.reading() as connection:
+            writer = connection.execute(tables.writer.select().with_for_update()).one()
+        if writer.epoch != self.epoch:
+            raise FencedError("another controller has taken over this database")
+        return int(writer.serial)
+
+    def commit(self, changes: Changes, serial: int | None = None) -> None:
+        """Stores all of the changes, durably, or none. A `serial` must be one more than the last."""
         intents = [rows.intent_row(record) for record in changes.intents.values()]
         grants = [
             {"number": number, "version": grant.version, "data": codec.encode(grant)}
             for number, grant in changes.grants.items()
         ]
         with transaction(self._engine) as connection:
-            self._check_epoch(connection)
+            self._fence(connection, serial)
             if changes.fabric is not None:
                 connection.execute(tables.fabrics.insert(), {"data": codec.encode(changes.fabric)})
             _upsert(connection, tables.intents, intents)
@@ -62,21 +101,28 @@ class Store:
                 else:
                     _upsert(connection, tables.documents, [{"kind": kind, "key": key, "body": body}])
 
+    def fabric(self) -> Fabric | None:
+        found = self._fetch(tables.fabrics.select().order_by(tables.fabrics.c.version.desc()).limit(1))
+        return codec.decode(Fabric, found[0]["data"]) if found else None
+
     def load(self) -> Snapshot:
         live = tables.intents.c.live
-        with transaction(self._engine) as connection:
-            newest = sa.select(tables.fabrics.c.data).order_by(tables.fabrics.c.version.desc()).limit(1)
-            fabric = connection.scalar(newest)
-            intents = connection.execute(tables.intents.select().where(live).order_by("number")).mappings()
-            records = {row["number"]: rows.intent_record(row) for row in intents}
-            grants = connection.execute(tables.grants.select().join(tables.intents).where(live))
-            return Snapshot(
-                fabric=codec.decode(Fabric, fabric) if fabric else None,
-                intents=records,
-                grants={row.number: codec.decode(Grant, row.data) for row in grants},
-                last_number=connection.scalar(sa.func.max(tables.intents.c.number)) or 0,
-                last_sequence=connection.scalar(sa.func.max(tables.events.c.sequence)) or 0,
+        with self.reading() as connection:
+            intents = (
+                connection.execute(tables.intents.select().where(live).order_by("number")).mappings().all()
             )
+            grants = connection.execute(tables.grants.select().join(tables.intents).where(live)).all()
+            last_number = connection.scalar(sa.func.max(tables.intents.c.number)) or 0
+            last_sequence = connection.scalar(sa.func.max(tables.events.c.sequence)) or 0
+            serial = connection.execute(sa.select(tables.writer.c.serial)).scalar_one()
+        return Snapshot(
+            fabric=self.fabric(),
+            intents={row["number"]: rows.intent_record(row) for row in intents},
+            grants={row.number: codec.decode(Grant, row.data) for row in grants},
+            last_number=last_number,
+            last_sequence=last_sequence,
+            serial=serial,
+        )
 
     def find_intent(
         self,
@@ -133,11 +179,14 @@ class Store:
         with transaction(self._engine) as connection:
             return connection.execute(query).mappings().all()
 
-    def _check_epoch(self, connection: sa.Connection) -> None:
+    def _fence(self, connection: sa.Connection, serial: int | None) -> None:
         # An update, so that the row stays locked against a takeover until this transaction ends.
-        claim = tables.writer.update().filter_by(epoch=self._epoch).values(epoch=tables.writer.c.epoch)
-        if connection.execute(claim).rowcount != 1:
-            raise FencedError("another controller has taken over this database")
+        if serial is None:
+            claimed = connection.execute(_CHECK_EPOCH, {"own_epoch": self.epoch})
+        else:
+            claimed = connection.execute(_ADVANCE_SERIAL, {"own_epoch": self.epoch, "next_serial": serial})
+        if claimed.rowcount != 1:
+            raise FencedError("another controller has taken over this database, or it has lost commits")
 
 
 def _matching(table: sa.Table, **values: object) -> sa.Select[Any]:
@@ -145,10 +194,12 @@ def _matching(table: sa.Table, **values: object) -> sa.Select[Any]:
 
 
 def _upsert(connection: sa.Connection, table: sa.Table, values: list[dict[str, Any]]) -> None:
-    if not values:
-        return
-    insert = postgresql.insert(table) if connection.dialect.name == "postgresql" else sqlite.insert(table)
+    if values:
+        connection.execute(_upsert_statement(connection.dialect.name, table), values)
+
+
+@cache
+def _upsert_statement(dialect: str, table: sa.Table) -> sa.Executable:
+    insert = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
     replacements = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
-    connection.execute(
-        insert.on_conflict_do_update(index_elements=table.primary_key, set_=replacements), values
-    )
+    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=replacements)

@@ -12,6 +12,20 @@ writer = sa.Table(
     metadata,
     sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("epoch", sa.BigInteger, nullable=False),
+    # Counts the leader's commits, so that it can tell whether one that it lost sight of happened.
+    sa.Column("serial", sa.BigInteger, nullable=False),
+)
+
+# One row, apart from the writer's so that a long commit does not hold up a renewal. A standby reads both
+# before it upgrades the schema, so no migration may change them.
+lease = sa.Table(
+    "lease",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("epoch", sa.BigInteger, nullable=False),
+    sa.Column("beat", sa.BigInteger, nullable=False),
+    sa.Column("holder", sa.Text, nullable=False),
+    sa.Column("duration_ms", sa.BigInteger, nullable=False),
 )
 
 fabrics = sa.Table(

@@ -4,8 +4,8 @@ from controller.store import Store
 
 
 @pytest.fixture
-def location(tmp_path):
-    return tmp_path / "a ?odd% name.db"
+def location(database):
+    return database
 
 
 @pytest.fixture

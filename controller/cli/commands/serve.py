@@ -2,49 +2,79 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
 import click
 
 from intents.units import parse_rate
+
+config_option = click.option(
+    "--config", metavar="FILE", help="The default is weft.yaml in WEFT_HOME, if it exists."
+)
+database_option = click.option(
+    "--database",
+    metavar="URL",
+    help="A SQLite file, or postgresql://... The default is weft.db in WEFT_HOME.",
+)
 
 
 @click.command("serve")
 @click.option("--topology", metavar="FILE", help="The fabric. Needed the first time; then it is stored.")
 @click.option("--default-speed", type=parse_rate, metavar="RATE", help="For links that have no speed.")
-@click.option("--database", metavar="URL", help="The default is a SQLite file in WEFT_HOME.")
-@click.option("--listen", metavar="HOST:PORT", default="127.0.0.1:0", help="The default is a free port.")
+@config_option
+@database_option
+@click.option("--listen", metavar="HOST:PORT", help="The default is a free port on loopback.")
 @click.option(
-    "--allow-twin", is_flag=True, help="Run switches with no endpoint in the twin, beside real ones."
+    "--allow-twin",
+    is_flag=True,
+    default=None,
+    help="Run switches with no endpoint in the twin, beside real ones.",
 )
-def command(
-    topology: str | None, default_speed: int | None, database: str | None, listen: str, allow_twin: bool
-) -> None:
+@click.option("--log-format", type=click.Choice(["text", "json"]), help="The default is text.")
+# For labs, where students edit rules by hand.
+@click.option("--pause-file", type=click.Path(path_type=Path), hidden=True)
+def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     """Run the controller until it is stopped.
 
-    Switches with no endpoint run in the twin, Weft's built-in model of the fabric.
+    Switches with no endpoint run in the twin, Weft's built-in model of the fabric. Controllers that share a
+    PostgreSQL database elect a leader, and the others stand by.
     """
     import asyncio
     import logging
     import signal
 
-    from controller.api.server import ServerSettings, serving
-    from controller.service.settings import Settings
-    from controller.topology.reading import read_topology
+    from controller.api.configuration import configure
+    from controller.api.logs import start_logging
+    from controller.api.server import serving
+    from controller.service.startup import warn_if_different
+    from controller.topology.reading import parse_draft
     from intents.home import Home
+    from intents.text import read_text
 
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
-    log = logging.getLogger("controller")
-    log.setLevel(logging.INFO)
-    fabric, notes = read_topology(topology, default_speed) if topology else (None, ())
-    for note in notes:
-        log.info("%s", note)
+    home = Home.locate()
+    chosen = configure(home, config, **flags)
+    start_logging(chosen.log_format, chosen.log_level)
+    log = logging.getLogger(__name__)
+    draft = None
+    if chosen.topology:
+        draft, notes = parse_draft(read_text(chosen.topology), chosen.default_speed, file=chosen.topology)
+        for note in notes:
+            log.info("%s", note)
 
     async def serve() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        where = ServerSettings(home=Home.locate(), database=database, listen=listen)
-        async with serving(fabric, where, Settings(allow_twin=allow_twin)) as running:
-            log.info("serving at %s, enforced by the %s", running.address, running.controller.enforced_by)
+        settings = replace(chosen.settings(), pause_file=pause_file)
+        async with serving(
+            draft.fabric if draft else None, chosen.server_settings(home), settings
+        ) as running:
+            if draft and (stored := running.office.stored_fabric()) and stored is not draft.fabric:
+                await asyncio.to_thread(warn_if_different, stored, draft)
+            log.info("listening on %s", running.address, extra={"fields": {"home": home.path}})
             await running.until(stop)
+            log.info("stopping; the switches keep their rules")
 
     asyncio.run(serve())

@@ -12,6 +12,15 @@ def upgrade() -> None:
         "writer",
         sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
         sa.Column("epoch", sa.BigInteger, nullable=False),
+        sa.Column("serial", sa.BigInteger, nullable=False),
+    )
+    lease = op.create_table(
+        "lease",
+        sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("epoch", sa.BigInteger, nullable=False),
+        sa.Column("beat", sa.BigInteger, nullable=False),
+        sa.Column("holder", sa.Text, nullable=False),
+        sa.Column("duration_ms", sa.BigInteger, nullable=False),
     )
     op.create_table(
         "fabrics",
@@ -69,4 +78,5 @@ def upgrade() -> None:
         sa.Column("key", sa.Text, primary_key=True),
         sa.Column("body", sa.JSON, nullable=False),
     )
-    op.bulk_insert(writer, [{"id": 1, "epoch": 0}])
+    op.bulk_insert(writer, [{"id": 1, "epoch": 0, "serial": 0}])
+    op.bulk_insert(lease, [{"id": 1, "epoch": 0, "beat": 0, "holder": "", "duration_ms": 0}])

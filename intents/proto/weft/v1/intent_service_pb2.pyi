@@ -633,7 +633,7 @@ class Event(_message.Message):
     ENFORCED_BY_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     kind: _builtins.str
-    """CREATED, AMENDED, REPLANNED or STATE_CHANGED. Clients should pass over kinds that they do not know."""
+    """Such as CREATED, AMENDED, REPLANNED or STATE_CHANGED. Pass over kinds that you do not know."""
     id: _builtins.str
     name: _builtins.str
     tenant: _builtins.str

@@ -1,0 +1,99 @@
+"""The configuration file. A flag outranks the environment, which outranks the file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from controller.api.logs import FORMATS, LEVELS
+from controller.api.server import ServerSettings
+from controller.model.time import SECOND_US
+from controller.service.settings import Settings
+from controller.store.database import file_of, url_of
+from intents.documents import Node, read_document
+from intents.errors import did_you_mean
+from intents.home import Home
+from intents.units import format_duration, parse_duration_us, parse_rate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Configuration:
+    """The fields are the file's keys. Durations are in seconds."""
+
+    topology: str | None = None
+    default_speed: int | None = None
+    database: str | None = None
+    listen: str = ServerSettings.listen
+    allow_twin: bool = False
+    log_format: str = "text"
+    log_level: str = "info"
+    lease: float = ServerSettings.lease_s
+    install_timeout: float = Settings.install_timeout_s
+    audit_interval: float = Settings.audit_s
+    counter_interval: float = Settings.counter_interval_s
+    drain_time: float = Settings.drain_s
+
+    def server_settings(self, home: Home) -> ServerSettings:
+        return ServerSettings(home=home, database=self.database, listen=self.listen, lease_s=self.lease)
+
+    def settings(self) -> Settings:
+        return Settings(
+            allow_twin=self.allow_twin,
+            install_timeout_s=self.install_timeout,
+            audit_s=self.audit_interval,
+            counter_interval_s=self.counter_interval,
+            drain_s=self.drain_time,
+        )
+
+
+def configure(home: Home, file: str | None, **flags: Any) -> Configuration:
+    """Reads `file`, or else the home's own if it has one. A flag that is None was not given."""
+    path = Path(file) if file else home.configuration
+    found = _read(path) if file or path.exists() else Configuration()
+    if database := os.environ.get("WEFT_DATABASE"):
+        found = replace(found, database=database)
+    return replace(found, **{name: value for name, value in flags.items() if value is not None})
+
+
+def _read(path: Path) -> Configuration:
+    readers: dict[str, Callable[[Node], Any]] = {
+        "topology": lambda node: str(path.parent / Path(node.text()).expanduser()),
+        "default_speed": lambda node: node.parse(parse_rate),
+        "database": partial(_database, path.parent),
+        "listen": Node.text,
+        "allow_twin": Node.boolean,
+        "log_format": partial(_choice, FORMATS),
+        "log_level": partial(_choice, LEVELS),
+        "lease": partial(_seconds, SECOND_US),
+        "install_timeout": partial(_seconds, SECOND_US),
+        "audit_interval": partial(_seconds, SECOND_US // 10),
+        "counter_interval": partial(_seconds, SECOND_US // 10),
+        "drain_time": partial(_seconds, SECOND_US // 1000),
+    }
+    given = read_document(path).fields(optional=readers)
+    return Configuration(**{key: readers[key](node) for key, node in given.items()})
+
+
+def _database(folder: Path, node: Node) -> str:
+    text = node.text()
+    with node.blame():
+        file = file_of(url_of(text))
+    return str(folder / file) if file else text
+
+
+def _choice(choices: tuple[str, ...], node: Node) -> str:
+    word = node.text().lower()
+    if word not in choices:
+        raise node.error(f"{word!r} is not one of {', '.join(choices)}{did_you_mean(word, choices)}")
+    return word
+
+
+def _seconds(least_us: int, node: Node) -> float:
+    microseconds = node.parse(parse_duration_us)
+    if microseconds < least_us:
+        raise node.error(f"must be at least {format_duration(least_us)}")
+    return microseconds / SECOND_US

@@ -1,0 +1,135 @@
+"""Becoming the one controller that commits and writes to switches, and knowing when that is over.
+
+Commits are fenced by the epoch. Switches cannot be fenced, so a leader trusts its lease for only two thirds
+of its length, counted from before it asked to renew. A standby waits for the whole length, counted from
+after it saw the last renewal. The last third is for writes that are already on their way.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+from controller.store import FencedError, Store, StoreError
+from controller.store.errors import SchemaError
+from controller.store.lease import LeaseRow
+
+log = logging.getLogger(__name__)
+
+_TRUSTED_SHARE = 2 / 3
+_RENEWALS_PER_LEASE = 8
+_POLL_S = 0.1
+
+
+def _uptime_s() -> float:
+    # Linux's monotonic clock stops while the machine is suspended, and the lease does not.
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
+
+
+class Leadership:
+    """On a database that cannot be shared there is no lease: the file's lock makes this the leader."""
+
+    def __init__(self, store: Store, name: str, lease_s: float) -> None:
+        # Why it may not act now, as a stable code and in words. Meaningful only while `holds` is false.
+        self.obstacle = ("NOT_LEADER", "this controller is starting")
+        self._store = store
+        self._name = name
+        self._lease_s = lease_s
+        self._trusted_until = 0.0
+
+    def holds(self) -> bool:
+        """Any thread may ask."""
+        return _uptime_s() < self._trusted_until
+
+    @asynccontextmanager
+    async def term(self, standing_by: Callable[[], object]) -> AsyncIterator[asyncio.Event]:
+        """Waits for the lease, and keeps it during the block. The event is set if another takes over."""
+        deposed = asyncio.Event()
+        if not self._store.shared:
+            self._store.take_over()
+            self._trusted_until = float("inf")
+            yield deposed
+            return
+        asked_at, epoch = await self._campaign(standing_by)
+        self._trust_from(asked_at)
+        loop, stop = asyncio.get_running_loop(), threading.Event()
+
+        def depose() -> None:
+            if not stop.is_set():
+                loop.call_soon_threadsafe(deposed.set)
+
+        # A thread, so that the lease outlasts a busy event loop; a daemon, as a dead server can hang it.
+        keeper = threading.Thread(
+            target=self._keep, args=(epoch, stop, depose), name="weft-lease", daemon=True
+        )
+        keeper.start()
+        try:
+            await asyncio.to_thread(self._store.upgrade)
+            yield deposed
+        finally:
+            stop.set()
+            await asyncio.to_thread(keeper.join, self._lease_s)
+            self._trusted_until = 0.0
+            self.obstacle = ("NOT_LEADER", "this controller no longer leads")
+
+    async def _campaign(self, standing_by: Callable[[], object]) -> tuple[float, int]:
+        seen: LeaseRow | None = None
+        seen_at = 0.0
+        while True:
+            try:
+                row = await asyncio.to_thread(self._store.lease.read)
+                now = _uptime_s()
+                if row != seen:
+                    seen, seen_at = row, now
+                if not row.holder or now - seen_at >= row.duration_ms / 1000:
+                    claim = (row, self._name, round(self._lease_s * 1000))
+                    if epoch := await asyncio.to_thread(self._store.claim, *claim):
+                        return now, epoch
+                    continue
+                self._note("NOT_LEADER", f"this controller is a standby; {row.holder} leads", logging.INFO)
+            except SchemaError:
+                raise
+            except StoreError as error:
+                # The leader could not renew either, so it gets a whole lease in which to come back.
+                seen = None
+                self._note("STORE_FAILED", str(error), logging.ERROR)
+            standing_by()
+            await asyncio.sleep(_POLL_S)
+
+    def _keep(self, epoch: int, stop: threading.Event, depose: Callable[[], None]) -> None:
+        failing = False
+        while not stop.wait(self._lease_s / _RENEWALS_PER_LEASE):
+            asked_at = _uptime_s()
+            try:
+                self._store.lease.renew(epoch)
+            except FencedError as error:
+                self._trusted_until = 0.0
+                self.obstacle = ("NOT_LEADER", str(error))
+                depose()
+                return
+            except StoreError as error:
+                if not failing:
+                    log.error("cannot renew the lease, so writes to switches will stop: %s", error)
+                failing, self.obstacle = True, ("STORE_FAILED", str(error))
+            else:
+                if failing:
+                    log.info("renewed the lease again")
+                failing = False
+                if not stop.is_set():
+                    self._trust_from(asked_at)
+        self._trusted_until = 0.0
+        with suppress(StoreError):
+            self._store.lease.release(epoch)
+
+    def _trust_from(self, asked_at: float) -> None:
+        self._trusted_until = asked_at + self._lease_s * _TRUSTED_SHARE
+        self.obstacle = ("NOT_LEADER", "this controller could not renew its lease in the database in time")
+
+    def _note(self, reason: str, message: str, level: int) -> None:
+        if (reason, message) != self.obstacle:
+            log.log(level, "%s", message)
+        self.obstacle = (reason, message)
