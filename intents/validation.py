@@ -28,6 +28,7 @@ from intents.selectors import is_selector, parse_selector
 from intents.units import MAX_DURATION_US, MAX_RATE_BPS, MAX_TIME_US, format_rate, format_time
 
 MAX_NAME_LENGTH = 253
+MAX_NOTICE_US = 3600 * 10**6
 MAX_DEMANDS = 1024
 MAX_GPUS_PER_HOST = 128
 MAX_GPUS = 2**24
@@ -195,6 +196,8 @@ def _check_options(intent: Intent) -> None:
     _check_span(intent.lease_us, "lease")
     if intent.preemption_notice_us != 0:
         _check_span(intent.preemption_notice_us, "preemption_notice")
+    if (intent.preemption_notice_us or 0) > MAX_NOTICE_US:
+        raise InputError("is at most 1h, as higher priorities wait that long", field="preemption_notice")
     if intent.sample_every is not None:
         _check_range(intent.sample_every, 0, MAX_SAMPLE_EVERY, "sample_every")
 

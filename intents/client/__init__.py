@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
+from intents.client.advice import AdviceClient
 from intents.client.bookings import BookingClient
 from intents.client.connection import Connection
 from intents.client.fabric import FabricClient
@@ -48,6 +49,10 @@ class Client(BookingClient):
     @cached_property
     def leases(self) -> LeaseClient:
         return LeaseClient(self.connection)
+
+    @cached_property
+    def advice(self) -> AdviceClient:
+        return AdviceClient(self.connection)
 
     @cached_property
     def twin(self) -> TwinClient:
