@@ -8,7 +8,7 @@ install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[labs,postgres,dev]'
+	$(BIN)/python -m pip install --quiet --editable '.[kubernetes,labs,postgres,dev]'
 	touch $@
 
 demo: install

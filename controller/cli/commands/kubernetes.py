@@ -1,0 +1,79 @@
+"""`weft kubernetes`."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import re
+import signal
+import sys
+
+import click
+
+from controller.cli import options
+from controller.cli.output import say
+from intents.errors import InputError, WeftError
+
+_kubeconfig_option = click.option(
+    "--kubeconfig", metavar="FILE", help="By default $KUBECONFIG, or the pod's service account."
+)
+
+
+@click.group("kubernetes")
+def command() -> None:
+    """Book the network for pods, through FabricIntent resources."""
+
+
+@command.command()
+@_kubeconfig_option
+@click.option("--cluster", default="default", show_default=True, help="Tells apart clusters that share Weft.")
+@click.option(
+    "--max-priority", default=0, show_default=True, help="The most that a FabricIntent may ask for."
+)
+@click.option(
+    "--shared-group",
+    "shared",
+    multiple=True,
+    metavar="NAME",
+    help="A topology's group that pods may book to.",
+)
+def operator(kubeconfig: str | None, cluster: str, max_priority: int, shared: tuple[str, ...]) -> None:
+    """Keep a booking for each FabricIntent, on the nodes of its pods."""
+    if not re.fullmatch(r"[\w.-]{1,40}", cluster):
+        raise InputError("use up to 40 letters, digits, dots and hyphens", field="--cluster")
+    _prepare()
+    from intents.kubernetes import api
+    from intents.kubernetes.spec import Rules
+    from intents.kubernetes.watching import Operator
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("intents").setLevel(logging.INFO)
+    rules = Rules(cluster, max_priority, frozenset(shared))
+    Operator(api.connect(kubeconfig), options.connect(timeout_s=30), rules).run()
+
+
+@command.command()
+@click.argument("name")
+@_kubeconfig_option
+@click.option("-n", "--namespace", help="By default, the pod's own.")
+@click.option("--node", envvar="NODE_NAME", show_envvar=True, help="Also wait until this node is booked.")
+@click.option(
+    "--timeout", "timeout_s", type=options.parse_seconds, default="10m", show_default=True, metavar="DURATION"
+)
+def wait(
+    name: str, kubeconfig: str | None, namespace: str | None, node: str | None, timeout_s: float
+) -> None:
+    """Exit 0 once the FabricIntent NAME is ACTIVE. For an init container; it needs no Weft token."""
+    _prepare()
+    from intents.kubernetes import api
+    from intents.kubernetes.waiting import wait_until_ready
+
+    kubernetes = api.connect(kubeconfig)
+    wait_until_ready(kubernetes, namespace or kubernetes.namespace, name, node, timeout_s, say)
+
+
+def _prepare() -> None:
+    if importlib.util.find_spec("lightkube") is None:
+        raise WeftError("this needs the kubernetes extra: pip install 'weft-fabric[kubernetes]'")
+    # A container's first process ignores SIGTERM unless it has a handler.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))

@@ -1,0 +1,156 @@
+"""`weft slurm`."""
+
+from __future__ import annotations
+
+import os
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from controller.cli import options
+from controller.cli.output import json_option, print_facts, print_json, print_table
+from intents import hostlist
+from intents.errors import InputError, WeftError
+
+if TYPE_CHECKING:
+    from intents.slurm.records import Record
+
+_config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    help="The site's file.  [default: $WEFT_SLURM_CONF or /etc/slurm/weft.conf]",
+)
+_job_argument = click.argument("job", required=False)
+
+
+@click.group("slurm")
+def command() -> None:
+    """Book the network for Slurm jobs.
+
+    \b
+    Example:
+      sbatch --nodes 16 --comment "weft: ring 100Gbps" train.sh
+      weft slurm show 1234
+    """
+
+
+@command.command()
+@click.argument("file", required=False, type=click.Choice(["slurm.conf", "weft.conf", "service"]))
+def setup(file: str | None) -> None:
+    """Print the lines to add to a site's configuration: all of them, or one file's."""
+    from intents.slurm.setup import FILES
+
+    if file:
+        click.echo(FILES[file][1](), nl=False)
+    else:
+        click.echo("\n".join(f"# ---- {path}\n{lines()}" for path, lines in FILES.values()), nl=False)
+
+
+@command.command()
+@_config_option
+@click.option("--once", is_flag=True, help="Make one pass, and exit 1 if Weft or Slurm does not answer.")
+@click.option(
+    "--interval",
+    "interval_s",
+    type=options.parse_seconds,
+    default="15s",
+    show_default=True,
+    metavar="DURATION",
+)
+def sync(config: Path | None, once: bool, interval_s: float) -> None:
+    """Follow jobs' time limits, and release what a missed epilog left. Run it as SlurmUser."""
+    from intents.slurm.logs import tolerating
+    from intents.slurm.site import read_site
+    from intents.slurm.sync import Sync
+
+    site = read_site(config)
+    if once:
+        Sync(site).run_once()
+        return
+    if interval_s * 2e6 > site.grace_us:
+        raise InputError("must be at most half of Grace, or bookings could end early", field="--interval")
+    service = Sync(site)
+    while True:
+        with tolerating():
+            service.run_once()
+        time.sleep(interval_s)
+
+
+@command.command()
+@_job_argument
+@_config_option
+@json_option
+def show(job: str | None, config: Path | None, as_json: bool) -> None:
+    """Say what became of a job's request, with its network report once it has ended.
+
+    Inside a job, JOB defaults to that job. No token is needed.
+    """
+    record = _record(job, config)
+    if as_json:
+        print_json(record._asdict())
+        return
+    print_facts(
+        {
+            "Job": record.label,
+            "Request": record.request,
+            "Outcome": record.outcome,
+            "Reason": record.reason,
+            "Detail": record.message,
+            "Intent": record.intent,
+            "Enforced by": record.enforced_by,
+        }
+        | {order["group"]: _hosts(order) for order in record.ranks or ()}
+    )
+
+
+@command.command()
+@_job_argument
+@_config_option
+@click.option("--group", metavar="NAME", help="One of the request's groups.  [default: the first]")
+@click.option("--hostfile", is_flag=True, help="Print only hosts, a line for each rank, for SLURM_HOSTFILE.")
+@click.option(
+    "--per-host", type=click.IntRange(1, 4096), default=1, help="The hostfile's ranks on each host."
+)
+@json_option
+def ranks(
+    job: str | None, config: Path | None, group: str | None, hostfile: bool, per_host: int, as_json: bool
+) -> None:
+    """Print the order of hosts and NICs for which a job's network was booked."""
+    record = _record(job, config)
+    if not record.ranks:
+        raise WeftError(f"job {record.label} has no booking: {record.message}")
+    by_group = {order["group"]: order for order in record.ranks}
+    if group is not None and group not in by_group:
+        raise InputError(f"the request has no group {group!r}; use {', '.join(by_group)}", field="--group")
+    hosts = by_group[group or record.ranks[0]["group"]]["hosts"]
+    if as_json:
+        print_json({"hosts": hosts})
+    elif hostfile:
+        click.echo("".join(f"{host['name']}\n" * per_host for host in hosts), nl=False)
+    else:
+        rows = [
+            (place, host["name"], nic["rail"], nic["address"])
+            for place, host in enumerate(hosts)
+            for nic in host["nics"]
+        ]
+        print_table(("Place", "Host", "Rail", "Address"), rows)
+
+
+def _hosts(order: dict[str, Any]) -> str:
+    return hostlist.compress(host["name"] for host in order["hosts"])
+
+
+def _record(job: str | None, config: Path | None) -> Record:
+    from intents.slurm.records import Records
+    from intents.slurm.site import read_site
+
+    if not (job := job or os.environ.get("SLURM_JOB_ID")):
+        raise InputError("give a job's id; it may be left out only inside a job")
+    site = read_site(config)
+    if record := Records(site).read(job.strip().removesuffix("+0")):
+        return record
+    raise WeftError(
+        f"{site.job_dir} has no record of job {job}: it has not started, or it asked nothing of Weft"
+    )

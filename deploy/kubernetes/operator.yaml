@@ -1,0 +1,39 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: weft-system
+  labels:
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/warn: restricted
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: weft-operator, namespace: weft-system}
+spec:
+  # There is no leader election, so one runs at a time. Bookings stay in force while it is down.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {app.kubernetes.io/name: weft-operator}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: weft-operator}
+    spec:
+      serviceAccountName: weft-operator
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: weft
+          command: [weft, kubernetes, operator]
+          envFrom:
+            # Holds WEFT_ADDRESS and WEFT_TOKEN.
+            - secretRef: {name: weft}
+          resources:
+            requests: {cpu: 50m, memory: 128Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}

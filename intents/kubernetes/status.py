@@ -1,0 +1,98 @@
+"""A FabricIntent's status, from what a reconciliation found."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from intents import hostlist
+from intents.answers import Booking, Decision
+from intents.kubernetes.pods import Placement
+from intents.model import State
+from intents.units import format_rate, format_time
+
+Status = dict[str, Any]
+
+_UNBOOKED = {"Refused": "REFUSED", "Invalid": "INVALID", "OneNode": "NOT_NEEDED"}
+MAX_MESSAGE = 1024
+
+
+class Finding(NamedTuple):
+    """`ready` is None if it is not known. `problem` says that someone should look."""
+
+    ready: bool | None
+    reason: str
+    message: str
+    problem: bool = False
+
+
+def finding_of(booking: Booking) -> Finding:
+    if booking.state is State.ACTIVE:
+        groups = ", ".join(f"{name}={hosts}" for name, hosts in sorted(booking.intent.groups.items()))
+        return Finding(True, "Active", f"{_rates(booking)} for {groups}")
+    return Finding(False, booking.state.title(), booking.message, booking.state is State.DEGRADED)
+
+
+def refusal_finding(refusal: Decision) -> Finding:
+    return Finding(False, "Refused", f"{refusal.reason}: {refusal.message}", problem=True)
+
+
+def status_of(
+    resource: Mapping[str, Any],
+    finding: Finding,
+    placement: Placement,
+    booking: Booking | None,
+    refusal: Decision | None,
+) -> Status:
+    status: Status = {"state": booking.state.value if booking else _UNBOOKED.get(finding.reason, "WAITING")}
+    if booking:
+        status |= {
+            "id": booking.id,
+            "bandwidth": _rates(booking),
+            "assurance": str(booking.assurance),
+            "enforcedBy": booking.enforced_by.value,
+            "groups": dict(booking.intent.groups),
+        }
+    if finding.ready:
+        nodes = {node for group in placement.nodes.values() for node in group}
+        status["nodes"] = hostlist.compress(sorted(nodes))
+    if refusal:
+        status["offer"] = {"maxBandwidth": format_rate(refusal.max_bandwidth_bps)}
+        if refusal.earliest_start_us is not None:
+            status["offer"]["earliestStart"] = format_time(refusal.earliest_start_us)
+    bound = Finding(
+        not placement.missing, "WaitingForPods" if placement.missing else "Bound", placement.missing
+    )
+    conditions = [_condition(resource, "PodsBound", bound), _condition(resource, "Ready", finding)]
+    return status | {"observedGeneration": resource["metadata"]["generation"], "conditions": conditions}
+
+
+def unknown_status(resource: Mapping[str, Any], finding: Finding) -> Status:
+    """What was last seen stays, since the switches go on without the controller."""
+    status = resource.get("status") or {"state": "WAITING"}
+    others = [each for each in status.get("conditions", ()) if each["type"] != "Ready"]
+    return status | {"conditions": [*others, _condition(resource, "Ready", finding)]}
+
+
+def condition_of(resource: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    conditions = (resource.get("status") or {}).get("conditions", ())
+    return next((each for each in conditions if each["type"] == kind), {})
+
+
+def _condition(resource: Mapping[str, Any], kind: str, finding: Finding) -> dict[str, Any]:
+    value = "Unknown" if finding.ready is None else str(finding.ready)
+    old = condition_of(resource, kind)
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {
+        "type": kind,
+        "status": value,
+        "reason": finding.reason,
+        "message": finding.message[:MAX_MESSAGE],
+        "observedGeneration": resource["metadata"]["generation"],
+        "lastTransitionTime": old["lastTransitionTime"] if old.get("status") == value else now,
+    }
+
+
+def _rates(booking: Booking) -> str:
+    return ", ".join(map(format_rate, booking.held_bps))

@@ -1,0 +1,164 @@
+"""Watches FabricIntents, pods, nodes and Weft. Events only mark work; one thread reconciles it."""
+
+from __future__ import annotations
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import lightkube
+from lightkube.resources import core_v1
+
+from intents.answers import FINAL_STATES
+from intents.client import Client
+from intents.client.errors import DeadlineExceeded
+from intents.errors import WeftError
+from intents.kubernetes import api
+from intents.kubernetes.mirror import Mirror
+from intents.kubernetes.pods import Pod, selects, summarise_pod
+from intents.kubernetes.reconciler import Reconciler
+from intents.kubernetes.spec import Rules
+from intents.model import State
+
+# A namespace and a name.
+Key = tuple[str, str]
+
+# A job's pods come and go in bursts, which should cost one amendment.
+_GATHER_S = 0.1
+_RETRY_S = 2.0
+_RESYNC_S = 60.0
+_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_log = logging.getLogger(__name__)
+
+
+class _Wish(NamedTuple):
+    """What matters about a FabricIntent. It leaves out the status, so that writing one marks no work."""
+
+    uid: str
+    generation: int
+    deleting: bool
+    selectors: list[dict[str, Any]]
+
+
+class _Work:
+    """The keys to reconcile, each with the earliest time that was asked for."""
+
+    def __init__(self) -> None:
+        self._due: dict[Key, float] = {}
+        self._changed = threading.Condition()
+
+    def add(self, key: Key, delay_s: float = _GATHER_S) -> None:
+        due = time.monotonic() + delay_s
+        with self._changed:
+            self._due[key] = min(due, self._due.get(key, due))
+            self._changed.notify()
+
+    def take(self) -> Key:
+        with self._changed:
+            while True:
+                key = min(self._due, key=self._due.__getitem__, default=None)
+                if key is not None and self._due[key] <= time.monotonic():
+                    del self._due[key]
+                    return key
+                self._changed.wait(None if key is None else self._due[key] - time.monotonic())
+
+
+class Operator:
+    def __init__(self, kubernetes: lightkube.Client, weft: Client, rules: Rules) -> None:
+        self._weft, self._rules = weft, rules
+        self._work = _Work()
+        self._refused: set[Key] = set()
+        self._wishes = Mirror(kubernetes, api.FabricIntent, _wish_of, self._wish_changed)
+        self._pods = Mirror(kubernetes, core_v1.Pod, summarise_pod, self._pod_changed)
+        self._nodes = Mirror(kubernetes, core_v1.Node, _host_of, self._node_changed)
+        self._reconciler = Reconciler(
+            kubernetes, weft, rules, self._pods.within, lambda: self._nodes.within("")
+        )
+
+    def run(self) -> None:
+        """Runs until the process ends. A fault in any thread is raised here, so that the pod restarts."""
+        fault: Future[None] = Future()
+
+        def guard(task: Callable[[], None]) -> None:
+            try:
+                task()
+            except Exception as error:
+                fault.set_exception(error)
+
+        for task in (self._wishes.run, self._pods.run, self._nodes.run, self._follow_weft, self._reconcile):
+            threading.Thread(target=guard, args=(task,), daemon=True).start()
+        fault.result()
+
+    def _reconcile(self) -> None:
+        # Before the pods have loaded, every booking would look unused.
+        for mirror in (self._wishes, self._pods, self._nodes):
+            mirror.loaded.wait()
+        _log.info("reconciling %d FabricIntent(s)", len(self._wishes.names()))
+        while True:
+            key = self._work.take()
+            # Counted as refused meanwhile, so that room freed during the attempt is not missed.
+            self._refused.add(key)
+            try:
+                if not self._reconciler.reconcile(*key):
+                    self._refused.discard(key)
+            except (WeftError, api.KubernetesError) as error:
+                _log.warning("%s/%s: will try again: %s", *key, error)
+                self._work.add(key, _RETRY_S)
+
+    def _follow_weft(self) -> None:
+        while True:
+            try:
+                events = self._weft.watch(timeout_s=_RESYNC_S, reconnect_s=0)
+                self._resync()
+                for event in events:
+                    self._mark_booking(event.tenant, event.name)
+                    if event.state in FINAL_STATES or event.kind == "AMENDED":
+                        for key in self._refused.copy():
+                            self._work.add(key)
+            except WeftError as error:
+                if not isinstance(error, DeadlineExceeded):
+                    _log.warning("cannot watch Weft: %s", error)
+                    self._mark_all()
+                    time.sleep(_RETRY_S)
+
+    def _resync(self) -> None:
+        """Bookings count too: one may have lost its FabricIntent while the operator was down."""
+        self._mark_all()
+        for booking in self._weft.bookings(states=set(State) - FINAL_STATES):
+            self._mark_booking(booking.tenant, booking.name)
+
+    def _mark_all(self) -> None:
+        for key in self._wishes.names():
+            self._work.add(key)
+
+    def _mark_booking(self, tenant: str, name: str) -> None:
+        own_name = name.removeprefix(self._rules.prefix)
+        # Both become part of a URL, and a tenant may name an intent as it likes.
+        if own_name != name and _NAME.fullmatch(own_name) and _NAME.fullmatch(tenant):
+            self._work.add((tenant, own_name))
+
+    def _wish_changed(self, namespace: str, name: str, _: list[_Wish]) -> None:
+        self._work.add((namespace, name))
+
+    def _pod_changed(self, namespace: str, _: str, versions: list[Pod]) -> None:
+        for name, wish in self._wishes.within(namespace).items():
+            if any(selects(selector, pod.labels) for selector in wish.selectors for pod in versions):
+                self._work.add((namespace, name))
+
+    def _node_changed(self, *_: object) -> None:
+        if self._nodes.loaded.is_set():
+            self._mark_all()
+
+
+def _wish_of(resource: Any) -> _Wish:
+    metadata = resource["metadata"]
+    selectors = [group["podSelector"] for group in resource["spec"]["groups"].values()]
+    return _Wish(metadata["uid"], metadata["generation"], "deletionTimestamp" in metadata, selectors)
+
+
+def _host_of(node: Any) -> str:
+    return str((node.metadata.labels or {}).get(api.HOST_LABEL) or node.metadata.name)
