@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -69,6 +70,12 @@ def read_sources(sources: Sequence[str]) -> list[Located]:
         if each.intent.name:
             names.add(each.intent.name)
     return located
+
+
+def placed(error: InputError, located: Sequence[Located]) -> InputError:
+    """The controller names a place in the batch. The user knows files and lines."""
+    found = re.fullmatch(r"intents\[(\d+)\]\.?(.*)", error.field, re.DOTALL)
+    return located[int(found[1])].place(InputError(error.cause, field=found[2])) if found else error
 
 
 def _stands_alone(source: str) -> bool:

@@ -77,6 +77,17 @@ def best_effort_routes(
     return tables
 
 
+def joined_pairs(fabric: Fabric, cables_down: Collection[int], circuits: Collection[Circuit]) -> int:
+    """How many ordered pairs of leaves best effort can join."""
+    sweep = Sweep(fabric, *_usable_links(fabric, cables_down, (), circuits))
+    leaves = np.flatnonzero(np.isin(sweep.switches, list(fabric.leaf_prefix)))
+    pairs = 0
+    for family in _families(fabric, sweep, leaves.tolist()):
+        routed = sweep.toward(family[0]).group > 0
+        pairs += len(family) * int(routed[leaves].sum() - routed[family[0]])
+    return pairs
+
+
 def _usable_links(
     fabric: Fabric,
     cables_down: Collection[int],

@@ -114,6 +114,9 @@ class TwinDriver:
             else:
                 self._listener.disconnected(self._switch, f"{self._name} does not answer")
 
+    def take_over_from(self, old: TwinDriver) -> None:
+        self.rules, self._occupancy, self._answers = old.rules, old._occupancy, old._answers
+
     def wipe(self) -> None:
         self.rules, self._occupancy, self._pipeline = {}, Occupancy(), None
 

@@ -46,6 +46,23 @@ class Twin:
         self._totalled_us = self._changed_us = clock()
         self.optical = {ocs: TwinOcs(self, ocs, clock) for ocs in fabric.optical_switches.tolist()}
 
+    def recable(self, fabric: Fabric) -> None:
+        """Takes a later fabric with the same indices. Rules, faults and circuits stay where they can."""
+        self.changing()
+        self.fabric, self._wiring = fabric, self._wiring.recabled(fabric)
+        old = self.drivers
+        self.drivers = {switch: TwinDriver(fabric, switch, self) for switch in fabric.switches.tolist()}
+        for switch in old.keys() & self.drivers.keys():
+            self.drivers[switch].take_over_from(old[switch])
+        self.optical = {
+            ocs: self.optical.get(ocs) or TwinOcs(self, ocs, self._clock)
+            for ocs in fabric.optical_switches.tolist()
+        }
+        present = fabric.cable_present[fabric.nic_cable]
+        self._flows = [
+            flow for flow in self._flows if present[flow.source_nic] and present[flow.destination_nic]
+        ]
+
     def carry(self, flows: Sequence[Flow]) -> Outcome:
         """What would become of these flows, alone in the fabric. It changes nothing."""
         self._check(flows)

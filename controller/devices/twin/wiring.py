@@ -24,13 +24,22 @@ class Wiring:
         self.reverse = np.arange(len(fabric.link_source)) ^ 1
         self.reverse[np.repeat(fabric.kind[fabric.end_b] == Kind.OCS, 2)] = -1
 
-        present = np.flatnonzero(np.repeat(fabric.cable_present, 2))
-        places = fabric.link_source[present] << _PORT_BITS | fabric.link_port[present]
-        order = np.argsort(places)
-        self._places, self._links = places[order], present[order]
+        places = fabric.link_source << _PORT_BITS | fabric.link_port
+        self._links = np.lexsort((~np.repeat(fabric.cable_present, 2), places))
+        self._places = places[self._links]
+
+    def recabled(self, fabric: Fabric) -> Wiring:
+        new, old = Wiring(fabric), self._fabric
+        new.cable_up[np.flatnonzero(old.cable_present & ~self.cable_up)] = False
+        new.node_up[np.flatnonzero(old.node_present & ~self.node_up)] = False
+        new.loss[: len(self.loss)], new.pace[: len(self.pace)] = self.loss, self.pace
+        for circuit in self.circuits():
+            if fabric.cable_present[list(circuit)].all():
+                new.connect(*circuit)
+        return new
 
     def link_at(self, node: Ints | int, port: Ints | int) -> Ints:
-        """The links that leave by these ports, which must exist."""
+        """The links that leave by these ports, each of which has a cable, or had one before a recabling."""
         return self._links[self._places.searchsorted(np.atleast_1d(node << _PORT_BITS | port))]
 
     def is_lit(self, links: Ints) -> Bools:
@@ -59,5 +68,7 @@ class Wiring:
 
     def circuits(self) -> list[Circuit]:
         other = self.reverse[::2] >> 1
-        fibres = np.flatnonzero(other > np.arange(len(other)))
+        fibres = np.flatnonzero(
+            (other > np.arange(len(other))) & (self._fabric.kind[self._fabric.end_b] == Kind.OCS)
+        )
         return list(map(Circuit, fibres.tolist(), other[fibres].tolist()))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,7 +13,6 @@ from controller.cli.decisions import Decided, decided, exit_if_refused, report
 from controller.cli.output import json_option, say
 from intents.errors import InputError
 from intents.model import State
-from intents.reading import Located
 
 if TYPE_CHECKING:
     from intents.client import Client
@@ -60,7 +57,7 @@ def command(
             intents, allow_partial=not atomic, request_id=request_id, validate_only=dry_run, tenant=tenant
         )
     except InputError as error:
-        raise placed(error, located) from None
+        raise options.placed(error, located) from None
     outcomes = list(map(decided, intents, decisions))
     try:
         if wait:
@@ -71,12 +68,6 @@ def command(
     if dry_run:
         say("Dry run: nothing was booked.")
     exit_if_refused(outcomes)
-
-
-def placed(error: InputError, located: Sequence[Located]) -> InputError:
-    """The controller names a place in the batch. The user knows files and lines."""
-    found = re.fullmatch(r"intents\[(\d+)\]\.?(.*)", error.field, re.DOTALL)
-    return located[int(found[1])].place(InputError(error.cause, field=found[2])) if found else error
 
 
 def _wait_until_active(weft: Client, outcomes: list[Decided], timeout_s: float) -> None:
