@@ -5,7 +5,8 @@
         if decision.admitted:
             weft.wait(decision.name)
 
-Each further area of the API is a class that takes the connection, such as `weft.fabric`.
+Each further area of the API is a class that takes the connection, such as `weft.fabric`. It is imported on
+first use, since a scheduler's hook pays for every import.
 """
 
 from __future__ import annotations
@@ -13,14 +14,17 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
-from intents.client.advice import AdviceClient
 from intents.client.bookings import BookingClient
 from intents.client.connection import Connection
-from intents.client.fabric import FabricClient
-from intents.client.leases import LeaseClient
-from intents.client.twin import TwinClient
+
+if TYPE_CHECKING:
+    from intents.client.advice import AdviceClient
+    from intents.client.fabric import FabricClient
+    from intents.client.leases import LeaseClient
+    from intents.client.ranks import RankClient
+    from intents.client.twin import TwinClient
 
 
 class Client(BookingClient):
@@ -44,19 +48,33 @@ class Client(BookingClient):
 
     @cached_property
     def fabric(self) -> FabricClient:
+        from intents.client.fabric import FabricClient
+
         return FabricClient(self.connection)
 
     @cached_property
     def leases(self) -> LeaseClient:
+        from intents.client.leases import LeaseClient
+
         return LeaseClient(self.connection)
 
     @cached_property
     def advice(self) -> AdviceClient:
+        from intents.client.advice import AdviceClient
+
         return AdviceClient(self.connection)
 
     @cached_property
     def twin(self) -> TwinClient:
+        from intents.client.twin import TwinClient
+
         return TwinClient(self.connection)
+
+    @cached_property
+    def ranks(self) -> RankClient:
+        from intents.client.ranks import RankClient
+
+        return RankClient(self.connection)
 
     def close(self) -> None:
         self.connection.close()
