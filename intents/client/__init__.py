@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from intents.client.fabric import FabricClient
     from intents.client.leases import LeaseClient
     from intents.client.ranks import RankClient
-    from intents.client.twin import TwinClient
+    from intents.client.telemetry import TelemetryClient
+from intents.client.twin import TwinClient
 
 
 class Client(BookingClient):
@@ -63,6 +64,10 @@ class Client(BookingClient):
         from intents.client.advice import AdviceClient
 
         return AdviceClient(self.connection)
+
+    @cached_property
+    def telemetry(self) -> TelemetryClient:
+        return TelemetryClient(self.connection)
 
     @cached_property
     def twin(self) -> TwinClient:

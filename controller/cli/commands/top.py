@@ -1,0 +1,118 @@
+"""`weft top`."""
+
+from __future__ import annotations
+
+import io
+import json
+import shutil
+import sys
+from contextlib import redirect_stdout, suppress
+from itertools import islice
+
+import click
+
+from controller.cli import options
+from controller.cli.figures import count, document, last_option, rate, span
+from controller.cli.output import json_option, print_json, print_table
+from intents.telemetry import FabricLoad
+
+_BAR = 10
+_DROPS = 5
+_HOME_AND_CLEAR = "\x1b[H\x1b[J"
+
+
+@click.command("top")
+@last_option("2s")
+@click.option(
+    "--limit", type=click.IntRange(1), default=12, show_default=True, help="How many links and intents."
+)
+@click.option(
+    "--count",
+    "updates",
+    type=click.IntRange(0),
+    help="Stop after this many updates; 0 for never.  [default: 0 on a terminal, otherwise 1]",
+)
+@json_option
+def command(last_us: int | None, limit: int, updates: int | None, as_json: bool) -> None:
+    """Watch the busiest links and intents. Ctrl-C ends it.
+
+    With --json and a --count other than 1, each update is one line.
+
+    \b
+    Example:
+      weft top
+      weft top --last 10m --json
+    """
+    live = sys.stdout.isatty() and not as_json
+    if updates is None:
+        updates = 0 if live else 1
+    stream = options.connect().telemetry.watch_load(last_us=last_us, limit=limit)
+    with suppress(KeyboardInterrupt):
+        for load in islice(stream, updates or None):
+            if as_json and updates == 1:
+                print_json(document(load))
+            elif as_json:
+                click.echo(json.dumps(document(load), ensure_ascii=False))
+            elif live and updates != 1:
+                _redraw(load)
+            else:
+                _print(load)
+
+
+def _redraw(load: FabricLoad) -> None:
+    """In one write, so that the screen does not flicker."""
+    with redirect_stdout(io.StringIO()) as frame:
+        _print(load)
+    columns, rows = shutil.get_terminal_size()
+    click.echo(
+        _HOME_AND_CLEAR + "\n".join(line[:columns] for line in frame.getvalue().splitlines()[: rows - 1])
+    )
+
+
+def _print(load: FabricLoad) -> None:
+    from intents import hostlist
+
+    click.echo(f"The {span(load.start_us, load.end_us)}. A dash is not measured.")
+    if reports := load.reports:
+        click.echo(
+            f"INT reports: {reports.accepted:,} accepted, {reports.lost:,} lost, "
+            f"{reports.malformed:,} malformed, {reports.implausible:,} implausible."
+        )
+    else:
+        click.echo("These switches have no INT.")
+    if load.unread:
+        click.echo(f"Not read: {hostlist.compress(load.unread)}.")
+    if load.drops:
+        drops = (f"{each.switch} {each.reason} {each.packets:,}" for each in load.drops[:_DROPS])
+        click.echo(f"Drops: {', '.join(drops)}.")
+    click.echo()
+    if load.intents:
+        print_table(
+            ("Intent", "Promised", "Offered", "Delivered", "Verdict"),
+            (
+                (
+                    each.name,
+                    *map(rate, (each.promised_bps, each.offered_bps, each.delivered_bps)),
+                    each.verdict,
+                )
+                for each in load.intents
+            ),
+        )
+        click.echo()
+    if not load.links:
+        click.echo("No link carried anything.")
+        return
+    print_table(
+        ("Link", "Used", "Rate", "Depth", "Marked", "Dropped", "Bursts"),
+        (
+            (
+                each.link,
+                f"{'█' * round(min(each.utilisation, 1) * _BAR):·<{_BAR}} {each.utilisation:4.0%}",
+                rate(each.bps),
+                *map(
+                    count, (each.peak_depth_packets, each.marked_packets, each.dropped_packets, each.bursts)
+                ),
+            )
+            for each in load.links
+        ),
+    )

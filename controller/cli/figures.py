@@ -1,0 +1,61 @@
+"""How telemetry's answers are printed."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from controller.cli.options import parse_seconds
+from controller.cli.output import to_the_second
+from intents.units import format_latency, format_rate, format_time
+
+UNMEASURED = "-"
+
+
+def parse_span_us(text: str) -> int:
+    return max(round(parse_seconds(text) * 10**6), 1)
+
+
+def last_option(default: str) -> Any:
+    return click.option(
+        "--last",
+        "last_us",
+        type=parse_span_us,
+        metavar="DURATION",
+        help=f"The span to cover.  [default: {default}]",
+    )
+
+
+def document(answer: Any) -> dict[str, Any]:
+    """An answer as JSON, with `start_us` and the like as RFC 3339 times."""
+    return asdict(
+        answer,
+        dict_factory=lambda fields: {
+            name.removesuffix("_us"): format_time(value)
+            if name.endswith("_us") and value is not None
+            else value
+            for name, value in fields
+        },
+    )
+
+
+def span(start_us: int, end_us: int) -> str:
+    return f"{(end_us - start_us) / 10**6:,.1f} s up to {to_the_second(end_us)}"
+
+
+def rate(bps: int | None) -> str:
+    return UNMEASURED if bps is None else format_rate(_significant(bps, 4))
+
+
+def latency(nanoseconds: int) -> str:
+    return format_latency(_significant(nanoseconds, 3))
+
+
+def count(packets: int | None) -> str:
+    return UNMEASURED if packets is None else f"{packets:,}"
+
+
+def _significant(value: int, digits: int) -> int:
+    return round(value, digits - len(str(value)))

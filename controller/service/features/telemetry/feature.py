@@ -1,0 +1,253 @@
+"""Joins the counters, the reports and the running intents to the monitor, and the monitor to the archive."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Collection
+from dataclasses import replace
+from typing import Any, cast
+
+from controller.model.counters import CounterSample
+from controller.model.records import Changes, IntentRecord
+from controller.model.rules import QueueRule, Table
+from controller.model.time import SECOND_US
+from controller.service import states
+from controller.service.callers import ADMIN, Caller, Role
+from controller.service.controller import Controller
+from controller.service.features.telemetry.archive import Archive
+from controller.service.features.telemetry.sweeps import Sweeps
+from controller.service.features.telemetry.tuning import Tuning
+from controller.service.signals import Signal
+from controller.telemetry import evidence, figures, links, matrix
+from controller.telemetry.collector import SeenFlow
+from controller.telemetry.evidence import Evidence
+from controller.telemetry.figures import UNBOOKED, Kind, Period, rate_bps
+from controller.telemetry.monitor import Closed, Monitor
+from controller.telemetry.watching import Watched
+from intents.client.errors import FailedPrecondition, Unavailable
+from intents.model import State
+from intents.telemetry import FabricLoad, IntentRate, IntentReport, PathLoad, SeenPath, TrafficMatrix
+
+MATRIX_SPAN_US = 10 * SECOND_US
+LOAD_SPAN_US = 2 * SECOND_US
+DEFAULT_LIMIT = 100
+
+
+class Telemetry:
+    """`closed` is emitted after each period. Use it all on the controller's event loop."""
+
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self.tuning = Tuning(controller)
+        self.monitor = Monitor(controller.fabric, self._queues_of, controller.clock())
+        self.archive = Archive(
+            controller.store, controller.clock, lambda: self.tuning.settings.retention_s * SECOND_US
+        )
+        self.sweeps = Sweeps(controller)
+        self.closed: Signal[[Closed]] = Signal()
+        # Links that are known to lose or slow what crosses them.
+        self.bad_links: Collection[int] = ()
+        self._newest: Closed | None = None
+        self._renewed = asyncio.Event()
+        self._stopped = False
+        self._changed = set(controller.book.intents)
+        self._circuits: Collection[Any] = ()
+
+        self.sweeps.sampled.listen(self._sampled)
+        self.sweeps.finished.listen(self._close)
+        controller.writer.committed.listen(self._follow)
+        controller.switches.on_report.listen(self.monitor.collector.receive)
+        controller.switches.on_connected.listen(self.monitor.collector.reconnected)
+        controller.add_task(self._run)
+
+    async def report(
+        self, record: IntentRecord, last_us: int | None = None, caller: Caller = ADMIN
+    ) -> IntentReport:
+        controller = self._controller
+        period = await self._period_of(record, last_us, evidence.KINDS)
+        grant = controller.book.grants.get(record.number)
+        grant = grant or await asyncio.to_thread(controller.store.grant, record.number)
+        found = Evidence(self.monitor.wiring, period)
+        directions = found.directions(record.intent, grant) if grant else ()
+
+        def name_of(number: int) -> str:
+            rival = controller.book.intents.get(number) or controller.store.find_intent(number=number)
+            return rival.intent.name if rival and caller.sees(rival.tenant) else "another tenant"
+
+        worst_hop = await asyncio.to_thread(found.worst_hop, name_of, caller.role is not Role.TENANT)
+        latency = found.latency()
+        outside_bps, outside = found.outside()
+        return IntentReport(
+            name=record.intent.name,
+            state=record.state.value,
+            enforced_by=controller.enforced_by.value,
+            start_us=period.start_us,
+            end_us=period.end_us,
+            verdict=evidence.gravest(direction.verdict for direction in directions),
+            summary=evidence.summarise(directions, worst_hop),
+            directions=directions,
+            latency=latency,
+            marked_fraction=found.marked_fraction(),
+            hops=found.hops(),
+            worst_hop=worst_hop,
+            sampled_drops=found.sampled_drops(),
+            outside_bps=outside_bps,
+            outside=outside,
+            stages=found.stages(),
+            notes=() if latency else (f"No latency or marks were measured: {self._why_unsampled(record)}.",),
+        )
+
+    async def matrix(self, last_us: int | None = None, record: IntentRecord | None = None) -> TrafficMatrix:
+        fabric = self._controller.fabric
+        if record:
+            period = await self._period_of(record, last_us, matrix.INTENT_KINDS)
+            return matrix.intent_matrix(fabric, period, record.number)
+        period = await self.archive.last(last_us or MATRIX_SPAN_US, matrix.KINDS)
+        return await asyncio.to_thread(matrix.fabric_matrix, fabric, period)
+
+    async def load(self, last_us: int | None = None, limit: int = DEFAULT_LIMIT) -> FabricLoad:
+        fabric, has_int = self._controller.fabric, not self.tuning.lacking
+        period = await self.archive.last(last_us or LOAD_SPAN_US, (*links.KINDS, figures.DIRECTIONS))
+        unread = fabric.switches[matrix.observed_us(fabric, period)[fabric.switches] == 0]
+        return FabricLoad(
+            start_us=period.start_us,
+            end_us=period.end_us,
+            links=await asyncio.to_thread(links.busiest_links, fabric, period, limit, has_int),
+            intents=tuple(self._intent_rates(period)[:limit]),
+            drops=links.commonest_drops(fabric, period, limit),
+            unread=tuple(fabric.names[switch] for switch in unread.tolist()),
+            reports=self.monitor.collector.counts() if has_int else None,
+        )
+
+    def paths(self, number: int | None, limit: int = DEFAULT_LIMIT) -> list[SeenPath]:
+        if self.tuning.lacking:
+            raise FailedPrecondition(
+                "NO_IN_BAND_TELEMETRY", f"{self.tuning.lacking}; `weft trace` predicts a path"
+            )
+        intents, wiring = self._controller.book.intents, self.monitor.wiring
+        samples: Counter[SeenFlow] = Counter()
+        for flow, count in self.monitor.collector.recent_flows():
+            if number in (None, flow.number) and (flow.number == UNBOOKED or flow.number in intents):
+                samples[flow] += count
+        return [
+            SeenPath(
+                intent=intents[flow.number].intent.name if flow.number != UNBOOKED else "",
+                source=wiring.nic_name(flow.source_nic),
+                destination=wiring.nic_name(flow.destination_nic),
+                protocol=flow.protocol,
+                source_port=flow.source_port,
+                destination_port=flow.destination_port,
+                queue_pair=flow.queue_pair,
+                links=tuple(map(wiring.fabric.describe_link, flow.links)),
+                samples=count,
+            )
+            for flow, count in list(samples.items())[:limit]
+        ]
+
+    async def periods(self) -> AsyncIterator[Closed]:
+        """Each period from now on. A reader that falls behind skips to the newest."""
+        seen = self._newest
+        while not self._stopped:
+            if self._newest and self._newest is not seen:
+                seen = self._newest
+                yield seen
+            else:
+                await self._renewed.wait()
+        raise Unavailable("STOPPING", "the controller is stopping")
+
+    async def pace(self, number: int) -> AsyncIterator[PathLoad]:
+        async for closed in self.periods():
+            if number not in self._controller.book.intents:
+                return
+            watched = self.monitor.watchlist.intents.get(number)
+            if watched and (load := links.path_load(self._controller.fabric, *closed[:2], watched.grant)):
+                yield load
+
+    async def _run(self) -> None:
+        try:
+            await self.archive.run()
+        except asyncio.CancelledError:
+            self._stopped = True
+            self._renewed.set()
+            raise
+
+    async def _period_of(self, record: IntentRecord, last_us: int | None, kinds: Collection[Kind]) -> Period:
+        """For an intent that has ended, `last_us` is the last of its life."""
+        start_us = max(record.window.start_us, record.created_us)
+        end_us = self._controller.clock() if record.live else record.updated_us
+        if record.live and self._newest:
+            end_us = min(end_us, self._newest.period.end_us)
+        start_us = min(max(start_us, end_us - last_us) if last_us else start_us, end_us)
+        period = await self.archive.between(start_us, end_us, kinds, record.number)
+        born_us = min(max(record.window.start_us, record.created_us), end_us)
+        return replace(period, start_us=max(period.start_us, born_us), end_us=min(period.end_us, end_us))
+
+    def _why_unsampled(self, record: IntentRecord) -> str:
+        if self.tuning.lacking:
+            return self.tuning.lacking
+        return "no packet was sampled" if self.tuning.sample_every(record) else "its sampling is off"
+
+    def _intent_rates(self, period: Period) -> list[IntentRate]:
+        by_intent: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
+        for row in period[figures.DIRECTIONS].rows():
+            by_intent[row["number"]].append(row)
+        rates = [
+            IntentRate(
+                name=record.intent.name,
+                tenant=record.tenant,
+                verdict=evidence.gravest(map(evidence.verdict_of, rows)),
+                **{
+                    f"{name}_bps": sum(rate_bps(row[name], row["observed_us"]) for row in rows)
+                    for name in ("promised", "offered", "delivered")
+                },
+            )
+            for number, rows in by_intent.items()
+            if (record := self._controller.book.intents.get(number))
+        ]
+        return sorted(rates, key=lambda rate: (rate.verdict != "STARVED", -rate.delivered_bps))
+
+    def _queues_of(self, link: int) -> QueueRule | None:
+        fabric = self._controller.fabric
+        rules = self._controller.switches.desired.state(fabric.link_source.item(link))
+        return cast(QueueRule | None, rules.get((Table.QUEUE, fabric.link_port.item(link))))
+
+    def _follow(self, changes: Changes) -> None:
+        # Indexing waits for the next sample, so that it adds nothing to the time that a booking takes.
+        self._changed.update(changes.intents)
+        if changes.documents:
+            self._changed.update(self.monitor.watchlist.intents)
+
+    def _catch_up(self) -> None:
+        book, installer = self._controller.book, self._controller.installer
+        changed, self._changed = self._changed, set()
+        for number in changed:
+            record, watched = book.intents.get(number), None
+            if record and states.acknowledged_version(record) is not None:
+                options = installer.options_of(record)
+                watched = Watched(
+                    intent=record.intent,
+                    grant=book.grants[number],
+                    sample_every=options.sample_every,
+                    demoted=options.demoted,
+                    degraded=record.state is State.DEGRADED,
+                )
+            self.monitor.watch(number, watched)
+        self.monitor.collector.sample_every[UNBOOKED] = self.tuning.settings.best_effort_sample_every
+        if self._circuits is not self._controller.switches.circuits:
+            self._circuits = self._controller.switches.circuits
+            self.monitor.wiring.join(self._circuits)
+
+    def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
+        self._catch_up()
+        self.monitor.sampler.add(switch, now_us, sample)
+
+    def _close(self) -> None:
+        self._catch_up()
+        closed = self.monitor.close(self._controller.clock(), self.bad_links)
+        if closed.period.tables or closed.period.end_us > closed.period.start_us:
+            self.archive.add(closed.period)
+        self._newest = closed
+        self._renewed.set()
+        self._renewed = asyncio.Event()
+        self.closed.emit(closed)

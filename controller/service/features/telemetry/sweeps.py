@@ -1,0 +1,53 @@
+"""Reads every switch in turn. A large fabric takes several rounds, so that the work in each is bounded."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from controller.model.counters import CounterSample
+from controller.service.controller import Controller
+from controller.service.signals import Signal
+
+PORTS_PER_ROUND = 1024
+# How many rounds a sweep waits for a switch that is slow to answer.
+_PATIENCE = 3
+
+
+class Sweeps:
+    def __init__(self, controller: Controller) -> None:
+        self.sampled: Signal[[int, int, CounterSample]] = Signal()
+        self.finished: Signal[[]] = Signal()
+        self._controller = controller
+        self._unasked: deque[int] = deque()
+        self._awaited: set[int] = set()
+        self._patience = 0
+        controller.counters.listen(self._sampled, self._wanted)
+
+    def _wanted(self) -> list[int]:
+        fabric, reconciler = self._controller.fabric, self._controller.switches.reconciler
+        if not self._unasked:
+            if self._patience > 1 and any(reconciler.status(switch).synced for switch in self._awaited):
+                self._patience -= 1
+                return []
+            self._finish()
+            self._unasked.extend(fabric.switches.tolist())
+            self._patience = _PATIENCE
+        wanted, ports = [], 0
+        while self._unasked and ports < PORTS_PER_ROUND:
+            if reconciler.status(switch := self._unasked.popleft()).synced:
+                wanted.append(switch)
+                ports += len(fabric.links_from(switch))
+        self._awaited.update(wanted)
+        return wanted
+
+    def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
+        self.sampled.emit(switch, now_us, sample)
+        self._awaited.discard(switch)
+        if not self._awaited and not self._unasked:
+            self._finish()
+
+    def _finish(self) -> None:
+        if self._patience:
+            self._patience = 0
+            self._awaited.clear()
+            self.finished.emit()

@@ -1,0 +1,219 @@
+"""Takes in reports one at a time, and adds them up in batches.
+
+A report counts only if it is well formed, comes from the switch that it names, belongs to a running intent or
+to none, and describes a path that the cabling allows from its source's NIC to its destination's. Memory is
+bounded whatever arrives: a full batch is decoded at once, and what is kept by flow has a limit.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.arrays import Bools, Ints
+from controller.model.grant import STREAM_BITS
+from controller.model.rules import TrafficClass
+from controller.telemetry import figures, latency
+from controller.telemetry.figures import NOTHING, UNBOOKED, Kind, Table
+from controller.telemetry.reports import HARDWARE_IDS, REPORT_SIZES, SEQUENCE_BITS, Flows, decode
+from controller.telemetry.wiring import Wiring
+from intents.telemetry import ReportCounts
+
+BATCH_REPORTS = 16384
+REMEMBERED_FLOWS = 16384
+MAX_TALKERS = 1 << 17
+_PARTS_BEFORE_MERGING = 16
+_SEQUENCES = 1 << SEQUENCE_BITS
+
+
+class SeenFlow(NamedTuple):
+    number: int
+    source_nic: int
+    destination_nic: int
+    protocol: int
+    source_port: int
+    destination_port: int
+    queue_pair: int
+    # Those that leave a switch, in order.
+    links: tuple[int, ...]
+
+
+class Collector:
+    def __init__(self, wiring: Wiring) -> None:
+        # By intent number, one packet in how many is sampled. Reports about any other intent are rejected.
+        self.sample_every: dict[int, int] = {UNBOOKED: 0}
+        self._wiring = wiring
+        self._waiting: dict[int, tuple[list[bytes], list[int]]] = {size: ([], []) for size in REPORT_SIZES}
+        self._room = BATCH_REPORTS
+        self._parts: defaultdict[Kind, list[Table]] = defaultdict(list)
+        # A column for each flow: the fields of SeenFlow, its links, and its samples.
+        self._recent: deque[Ints] = deque()
+        self._recent_flows = 0
+        self._received = self._accepted = self._implausible = self._lost = 0
+        switches = wiring.fabric.switches
+        self._rank = np.zeros(len(wiring.fabric.names), np.int64)
+        self._rank[switches] = np.arange(len(switches))
+        self._last_sequence = np.full((len(switches), HARDWARE_IDS), NOTHING, np.int32)
+
+    def receive(self, switch: int, datagram: bytes) -> None:
+        try:
+            datagrams, switches = self._waiting[len(datagram)]
+        except KeyError:
+            self._received += 1
+            return
+        datagrams.append(datagram)
+        switches.append(switch)
+        self._room -= 1
+        if not self._room:
+            self._digest()
+
+    def reconnected(self, switch: int) -> None:
+        """The switch may have restarted, and its sequence numbers with it."""
+        self._digest()
+        self._last_sequence[self._rank[switch]] = NOTHING
+
+    def take(self) -> dict[Kind, Table]:
+        """All that has arrived since the last call."""
+        self._digest()
+        parts, self._parts = self._parts, defaultdict(list)
+        return {kind: Table.total(kind, tables) for kind, tables in parts.items()}
+
+    def counts(self) -> ReportCounts:
+        self._digest()
+        malformed = self._received - self._accepted - self._implausible
+        return ReportCounts(
+            accepted=self._accepted, malformed=malformed, implausible=self._implausible, lost=self._lost
+        )
+
+    def recent_flows(self) -> Iterator[tuple[SeenFlow, int]]:
+        """Newest first, with their samples. One flow may come several times."""
+        self._digest()
+        for batch in reversed(self._recent):
+            for number, source, destination, protocol, ports, queue_pair, *links, samples in batch.T.tolist():
+                ends = (source, destination, protocol, ports >> 16, ports & 0xFFFF, queue_pair)
+                yield SeenFlow(number, *ends, tuple(links)), samples
+
+    def _digest(self) -> None:
+        if self._room == BATCH_REPORTS:
+            return
+        waiting = [each for each in self._waiting.values() if each[0]]
+        self._waiting = {size: ([], []) for size in REPORT_SIZES}
+        self._received += BATCH_REPORTS - self._room
+        self._room = BATCH_REPORTS
+        numbered = [self._absorb(flows) for each in waiting for flows in decode(*each)]
+        if numbered:
+            self._count_gaps(*map(np.concatenate, zip(*numbered, strict=True)))
+
+    def _absorb(self, flows: Flows) -> tuple[Ints, Ints]:
+        """Returns the sequence that each believable report belongs to, and its number in it."""
+        wiring = self._wiring
+        arriving = wiring.links_at(flows.node, flows.in_port)
+        leaving = wiring.links_at(flows.node, flows.out_port)
+        numbers, owner = np.unique(flows.tag >> STREAM_BITS, return_inverse=True)
+        every = np.array([self.sample_every.get(number, NOTHING) for number in numbers.tolist()])[owner]
+        number = numbers[owner]
+
+        possible = np.where(flows.drop_reason > 0, arriving[-1], leaving[-1]) != NOTHING
+        possible &= ~flows.delivered | self._is_path(flows, arriving, leaving)
+        genuine = flows.well_formed & possible
+        # A burst is about a queue, whoever's packet ended it.
+        good = genuine & ((every != NOTHING) | flows.burst)
+        self._accepted += int(flows.reports[good].sum())
+        self._implausible += int(flows.reports[flows.well_formed & ~good].sum())
+
+        if (kept := good & flows.burst).any():
+            columns = (leaving[-1], flows.reports, flows.burst_peak, flows.burst_duration_us)
+            self._add(figures.BURSTS, kept, *columns)
+        if (kept := good & (flows.drop_reason > 0)).any():
+            self._add(
+                figures.CASUALTIES,
+                kept,
+                number,
+                flows.node[-1],
+                leaving[-1],
+                flows.drop_reason,
+                flows.reports,
+            )
+        if (kept := good & flows.delivered & (every != NOTHING)).any():
+            self._add_latencies(flows, kept, numbers, owner)
+            self._add_paths(flows, kept, number, every, wiring.nic[arriving[0]], leaving)
+
+        sequence_id = self._rank[flows.node[-1, genuine]] * HARDWARE_IDS + flows.hardware_id[genuine]
+        sequence = flows.sequence if genuine.all() else flows.sequence[genuine.repeat(flows.reports)]
+        return sequence_id.repeat(flows.reports[genuine]), sequence.astype(np.int64)
+
+    def _is_path(self, flows: Flows, arriving: Ints, leaving: Ints) -> Bools:
+        wiring = self._wiring
+        cabled = (leaving[:-1] ^ 1 == arriving[1:]) & (arriving[1:] != NOTHING)
+        # Circuits change under packets in flight, so any two fibres of one optical switch may be joined.
+        optical_switch = wiring.optical_switch[leaving[:-1]]
+        lit = (optical_switch == wiring.optical_switch[arriving[1:]]) & (optical_switch != NOTHING)
+        ends = (wiring.address[arriving[0]] == flows.source) & (
+            wiring.address[leaving[-1]] == flows.destination
+        )
+        is_path: Bools = (
+            ends & ((cabled | lit).all(axis=0)) & (flows.queue <= TrafficClass.CONTROL).all(axis=0)
+        )
+        return is_path
+
+    def _add_latencies(self, flows: Flows, kept: Bools, numbers: Ints, owner: Ints) -> None:
+        squares = np.add.reduceat(flows.path_latency_us**2, flows.starts)
+        columns = (flows.reports, flows.marked, flows.latency_sum_us.sum(axis=0), squares)
+        self._add(figures.SAMPLES, kept, numbers[owner], *columns)
+        # Reports that are not kept go to one more owner, which is left out.
+        owner = np.where(kept, owner, len(numbers))
+        cells = (owner * latency.BUCKETS).repeat(flows.reports) + latency.bucket_of(flows.path_latency_us)
+        cells, samples = np.unique(cells.astype(np.int32), return_counts=True)
+        owners, buckets = np.divmod(cells, latency.BUCKETS)
+        self._add(figures.LATENCIES, owners < len(numbers), np.append(numbers, 0)[owners], buckets, samples)
+
+    def _add_paths(
+        self, flows: Flows, kept: Bools, number: Ints, every: Ints, source: Ints, leaving: Ints
+    ) -> None:
+        measures = (flows.reports, flows.latency_sum_us, flows.latency_peak_us, flows.depth_peak)
+        self._add(figures.HOPS, kept, number, leaving, *measures)
+        destination = self._wiring.nic[leaving[-1]]
+        # An intent is named by its name, and anyone else by their NICs.
+        ends = (np.where(number == UNBOOKED, nic, NOTHING) for nic in (source, destination))
+        self._add(figures.TALKERS, kept, leaving, flows.queue, number, *ends, flows.reports * every)
+
+        fields = (number, source, destination, flows.protocol, flows.ports, flows.queue_pair)
+        self._recent.append(np.vstack((*fields, leaving, flows.reports)).compress(kept, axis=1))
+        self._recent_flows += self._recent[-1].shape[1]
+        while self._recent_flows > REMEMBERED_FLOWS:
+            self._recent_flows -= self._recent.popleft().shape[1]
+
+    def _add(self, kind: Kind, kept: Bools, *columns: np.ndarray) -> None:
+        parts = self._parts[kind]
+        parts.append(
+            Table.of(kind, *(columns if kept.all() else (c.compress(kept, axis=-1) for c in columns)))
+        )
+        if len(parts) > _PARTS_BEFORE_MERGING:
+            table = Table.total(kind, parts)
+            if kind is figures.TALKERS and len(table) > MAX_TALKERS:
+                heaviest = np.zeros(len(table), np.bool_)
+                heaviest[table["packets"].argpartition(-MAX_TALKERS)[-MAX_TALKERS:]] = True
+                table = table.where(heaviest)
+            parts[:] = [table]
+
+    def _count_gaps(self, sequence_id: Ints, sequence: Ints) -> None:
+        """A batch is out of order by now, so each sequence is judged by its furthest number and its count."""
+        last = self._last_sequence.reshape(-1)
+        count = np.bincount(sequence_id)
+        ids = np.flatnonzero(count)
+        known = last[ids] != NOTHING
+        # A sequence that is new is measured from any one of its reports.
+        new = last[sequence_id] == NOTHING
+        last[sequence_id[new]] = sequence[new]
+        step = (sequence - last[sequence_id] + _SEQUENCES // 2 & _SEQUENCES - 1) - _SEQUENCES // 2
+        nearest, furthest = np.full(len(count), _SEQUENCES), np.full(len(count), -_SEQUENCES)
+        np.minimum.at(nearest, sequence_id, step)
+        np.maximum.at(furthest, sequence_id, step)
+        nearest, furthest = nearest[ids], furthest[ids]
+        # One that went backwards was restarted, and starts afresh.
+        expected = np.where(known & (nearest > 0), furthest, furthest - nearest + 1)
+        self._lost += int(np.maximum(expected - count[ids], 0).sum())
+        last[ids] = last[ids] + furthest & _SEQUENCES - 1

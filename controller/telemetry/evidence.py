@@ -1,0 +1,248 @@
+"""One intent's figures, as the parts of its report."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant, Lane
+from controller.model.time import SECOND_US
+from controller.telemetry import figures
+from controller.telemetry.delivery import KEPT
+from controller.telemetry.figures import NOTHING, UNBOOKED, Period, counted, rate_bps
+from controller.telemetry.latency import percentile_ns
+from controller.telemetry.reports import DROP_REASONS
+from controller.telemetry.watching import demand_of, directions_of
+from controller.telemetry.wiring import Wiring
+from intents import hostlist
+from intents.model import Intent
+from intents.telemetry import (
+    Direction,
+    HopLatency,
+    Latency,
+    OutsideTraffic,
+    Rival,
+    SampledDrops,
+    StageFigures,
+    WorstHop,
+)
+from intents.units import format_rate
+
+KINDS = (*figures.INTENT_KINDS, figures.SWITCHES)
+# The gravest first.
+VERDICTS = ("STARVED", "SELF_LIMITED", "DELIVERED", "SENT_LITTLE", "IDLE", "NO_DATA")
+BEST_EFFORT = "best effort"
+
+_LISTED = 16
+_RIVALS = 8
+# Starvation counts if it took this part of the time spent sending, and was more than a burst.
+_STARVED_PART = 0.05
+_BURST_US = 3 * SECOND_US
+# Below this part of what it offered, traffic outside an intent is the error from reading counters in turn.
+_OUTSIDE_NOISE = 0.002
+
+
+def verdict_of(row: Mapping[str, Any]) -> str:
+    """Of a row of DIRECTIONS."""
+    active_us = row["active_us"]
+    if not active_us:
+        return "IDLE"
+    if row["starved_us"] >= max(_STARVED_PART * active_us, min(_BURST_US, active_us / 2)):
+        return "STARVED"
+    promised = row["promised"] * active_us / row["observed_us"]
+    if row["delivered"] >= KEPT * promised:
+        return "DELIVERED"
+    beyond_shares = row["offered"] - row["booked"] + row["refused"]
+    return "SELF_LIMITED" if beyond_shares > (1 - KEPT) * row["offered"] else "SENT_LITTLE"
+
+
+def gravest(verdicts: Iterable[str]) -> str:
+    return min(verdicts, key=VERDICTS.index, default="NO_DATA")
+
+
+class Evidence:
+    """From a period that holds only this intent's rows."""
+
+    def __init__(self, wiring: Wiring, period: Period) -> None:
+        self._wiring, self._fabric, self._period = wiring, wiring.fabric, period
+
+    def directions(self, intent: Intent, grant: Grant) -> tuple[Direction, ...]:
+        lanes: defaultdict[int, list[Lane]] = defaultdict(list)
+        for direction, lane in directions_of(intent, grant):
+            lanes[direction].append(lane)
+        found = []
+        for row in self._period[figures.DIRECTIONS].rows():
+            own, span_us = lanes[row["direction"]], row["observed_us"]
+            found.append(
+                Direction(
+                    demand=demand_of(row["direction"]),
+                    source=_hosts(self._fabric, [lane.sender_nic for lane in own]),
+                    destination=_hosts(self._fabric, [lane.receiver_nic for lane in own]),
+                    verdict=verdict_of(row),
+                    promised_bps=rate_bps(row["promised"], span_us),
+                    offered_bps=rate_bps(row["offered"], span_us),
+                    delivered_bps=rate_bps(row["delivered"], span_us),
+                    peak_offered_bps=round(row["peak_bps"]),
+                    excess_bps=max(rate_bps(row["offered"] - row["booked"] - row["policed"], span_us), 0),
+                    policed_bps=rate_bps(row["policed"] + row["refused"], span_us),
+                    observed_s=span_us / SECOND_US,
+                    active_s=row["active_us"] / SECOND_US,
+                    starved_s=row["starved_us"] / SECOND_US,
+                )
+            )
+        return tuple(found)
+
+    def latency(self) -> Latency | None:
+        for row in self._period[figures.SAMPLES].rows():
+            histogram = self._period[figures.LATENCIES]
+            mean_us = row["latency_us"] / row["samples"]
+            variance = max(row["latency_squares"] / row["samples"] - mean_us**2, 0)
+            return Latency(
+                samples=round(row["samples"]),
+                p50_ns=percentile_ns(histogram["bucket"], histogram["samples"], 0.5),
+                p99_ns=percentile_ns(histogram["bucket"], histogram["samples"], 0.99),
+                jitter_ns=round(1000 * math.sqrt(variance)),
+            )
+        return None
+
+    def marked_fraction(self) -> float | None:
+        samples = self._period[figures.SAMPLES]
+        return float(samples["marked"][0] / samples["samples"][0]) if samples else None
+
+    def hops(self) -> tuple[HopLatency, ...]:
+        rows = sorted(self._period[figures.HOPS].rows(), key=lambda row: -row["latency_us"] / row["samples"])
+        return tuple(
+            HopLatency(
+                link=self._fabric.describe_link(row["link"]),
+                samples=round(row["samples"]),
+                mean_ns=round(1000 * row["latency_us"] / row["samples"]),
+                peak_ns=round(1000 * row["peak_latency_us"]),
+                peak_depth_packets=round(row["depth"]),
+            )
+            for row in rows[:_LISTED]
+        )
+
+    def worst_hop(self, name_of: Callable[[int], str], show_hosts: bool) -> WorstHop | None:
+        """Where it was held up longest, or else where others crowded it longest, or its busiest link."""
+        seen = set(self._period[figures.HOPS]["link"].tolist())
+        rows = self._period[figures.PRESSURE].rows()
+        # It may book a link that its few flows never hash to.
+        rows = [row for row in rows if row["link"] in seen] or rows
+        if not rows:
+            return None
+
+        def severity(row: Mapping[str, Any]) -> tuple[float, ...]:
+            # A meter's burst fills an intent's own queue for a moment as it starts.
+            lasting_us = row["hindered_us"] if row["hindered_us"] >= min(_BURST_US, longest_us / 2) else 0
+            spans = (lasting_us, row["contended_us"], row["congested_us"])
+            return *(round(span / longest_us, 1) for span in spans), row["dropped"], row["watched_us"]
+
+        longest_us = max(row["watched_us"] for row in rows)
+        row = max(rows, key=severity)
+        link = row["link"]
+        uncounted = self._period[figures.SWITCHES].under(self._fabric.link_source.item(link))["marked"].sum()
+        return WorstHop(
+            link=self._fabric.describe_link(link),
+            utilisation=rate_bps(row["bytes"], row["watched_us"]) / self._fabric.speed_bps.item(link >> 1),
+            congested_s=row["congested_us"] / SECOND_US,
+            own_queue_congested_s=row["hindered_us"] / SECOND_US,
+            peak_depth_packets=round(row["depth"]),
+            marked_packets=counted(row["marked"] + uncounted),
+            dropped_packets=round(row["dropped"]),
+            rivals=self._rivals(link, row["watched_us"], name_of, show_hosts),
+        )
+
+    def sampled_drops(self) -> tuple[SampledDrops, ...]:
+        fabric = self._fabric
+        rows = sorted(self._period[figures.CASUALTIES].rows(), key=lambda row: -row["samples"])
+        return tuple(
+            SampledDrops(
+                place=fabric.names[row["switch"]]
+                if row["link"] == NOTHING
+                else fabric.describe_link(row["link"]),
+                reason=DROP_REASONS[row["reason"]],
+                samples=round(row["samples"]),
+            )
+            for row in rows[:_LISTED]
+        )
+
+    def outside(self) -> tuple[int, tuple[OutsideTraffic, ...]]:
+        directions, outside = self._period[figures.DIRECTIONS], self._period[figures.OUTSIDE]
+        span_us = directions["observed_us"].max(initial=0)
+        noise = _OUTSIDE_NOISE * directions["offered"].sum() / max(len(outside), 1)
+        outside = outside.where(outside["bytes"] > noise)
+        heaviest = sorted(outside.rows(), key=lambda row: -row["bytes"])[:_LISTED]
+        return rate_bps(outside["bytes"].sum(), span_us), tuple(
+            OutsideTraffic(source=self._wiring.nic_name(row["nic"]), bps=rate_bps(row["bytes"], span_us))
+            for row in heaviest
+        )
+
+    def stages(self) -> tuple[StageFigures, ...]:
+        return tuple(
+            StageFigures(
+                stage=row["stage"],
+                bytes=round(row["bytes"]),
+                packets=round(row["packets"]),
+                retransmitted_packets=round(row["retransmitted"]),
+            )
+            for row in self._period[figures.STAGES].rows()
+        )
+
+    def _rivals(
+        self, link: int, span_us: float, name_of: Callable[[int], str], show_hosts: bool
+    ) -> tuple[Rival, ...]:
+        rivals = self._period[figures.RIVALS]
+        rows = rivals.where(rivals["link"] == link).rows()
+        rows.sort(key=lambda row: 0 if math.isnan(row["bytes"]) else -row["bytes"])
+
+        def host(nic: int) -> str:
+            return self._wiring.nic_name(nic) if show_hosts and nic != NOTHING else ""
+
+        return tuple(
+            Rival(
+                name=BEST_EFFORT if row["rival"] == UNBOOKED else name_of(row["rival"]),
+                booked=row["rival"] != UNBOOKED,
+                source=host(row["source"]),
+                destination=host(row["destination"]),
+                bps=None if math.isnan(row["bytes"]) else rate_bps(row["bytes"], span_us),
+                estimated=row["estimated"] > 0,
+            )
+            for row in rows[:_RIVALS]
+        )
+
+
+def summarise(directions: Iterable[Direction], worst: WorstHop | None) -> str:
+    each = min(directions, key=lambda direction: VERDICTS.index(direction.verdict), default=None)
+    if each is None:
+        return "Nothing was measured in this span."
+    got = f"{format_rate(each.delivered_bps)} of the {format_rate(each.promised_bps)} promised"
+    crowded = ""
+    if worst and worst.congested_s:
+        crowded = f"{worst.link} was congested for {worst.congested_s:.1f} s"
+        if worst.rivals:
+            rival = worst.rivals[0]
+            crowded += f", shared with {rival.name}"
+            crowded += f" from {rival.source} to {rival.destination}" if rival.source else ""
+    if each.verdict == "STARVED":
+        where = crowded or "No queue on its path was congested, so look for a bad link or a lost booking"
+        return f"The network held it back for {each.starved_s:.1f} s: it got {got}. {where}."
+    sentence = {
+        "SELF_LIMITED": f"It got {got}, because its traffic was uneven: some NICs went beyond their shares.",
+        "DELIVERED": f"The network kept its promise: it got {got}.",
+        "SENT_LITTLE": f"It was not the network: the job offered little, and got {got}.",
+        "IDLE": "The job sent next to nothing.",
+    }[each.verdict]
+    if each.verdict == "DELIVERED" and each.active_s < KEPT * each.observed_s:
+        sentence = f"The network kept its promise for the {each.active_s:.1f} s in which the job sent."
+    return f"{sentence} {crowded}." if crowded else sentence
+
+
+def _hosts(fabric: Fabric, nics: list[Ints]) -> str:
+    hosts = np.unique(fabric.nic_host[np.concatenate(nics)]).tolist() if nics else []
+    return hostlist.compress(fabric.names[host] for host in hosts)

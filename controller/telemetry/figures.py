@@ -1,0 +1,204 @@
+"""Figures that add up, so that a second and a month are the same kind of thing.
+
+Periods are stored by table and column name, so a name never changes its meaning. NaN is "not counted", and
+stays so through every sum.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from controller.model.arrays import Bools, Floats, Ints
+from controller.model.time import SECOND_US
+
+# The intent number of traffic that no intent covers, and a key that does not apply.
+UNBOOKED = 0
+NOTHING = -1
+
+
+class Kind(NamedTuple):
+    name: str
+    keys: tuple[str, ...]
+    sums: tuple[str, ...]
+    peaks: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.keys + self.sums + self.peaks
+
+
+# From counters. The last three are 0, or NaN where the switch's queues do not count that.
+SWITCHES = Kind("switches", ("switch",), ("observed_us", "dropped", "marked", "depth"))
+TALLIES = Kind("tallies", ("leaf", "address", "length"), ("bytes",))
+QUEUES = Kind("queues", ("link", "queue"), ("bytes", "packets", "dropped", "marked"), ("depth",))
+
+# From counters, by intent.
+DIRECTIONS = Kind(
+    "directions",
+    ("number", "direction"),
+    (
+        *("observed_us", "active_us", "starved_us"),
+        *("promised", "offered", "booked", "policed", "refused", "delivered"),
+    ),
+    ("peak_bps",),
+)
+PAIRS = Kind("pairs", ("number", "source", "destination"), ("bytes", "estimated"))
+OUTSIDE = Kind("outside", ("number", "nic"), ("bytes",))
+STAGES = Kind("stages", ("number", "stage"), ("bytes", "packets", "retransmitted"))
+PRESSURE = Kind(
+    "pressure",
+    ("number", "link"),
+    ("watched_us", "congested_us", "contended_us", "hindered_us", "bytes", "dropped", "marked"),
+    ("depth",),
+)
+RIVALS = Kind("rivals", ("number", "link", "rival", "source", "destination"), ("bytes", "estimated"))
+
+# From INT reports.
+SAMPLES = Kind("samples", ("number",), ("samples", "marked", "latency_us", "latency_squares"))
+LATENCIES = Kind("latencies", ("number", "bucket"), ("samples",))
+HOPS = Kind("hops", ("number", "link"), ("samples", "latency_us"), ("peak_latency_us", "depth"))
+CASUALTIES = Kind("casualties", ("number", "switch", "link", "reason"), ("samples",))
+BURSTS = Kind("bursts", ("link",), ("bursts",), ("depth", "duration_us"))
+# Only for working out RIVALS; too large to keep.
+TALKERS = Kind("talkers", ("link", "queue", "number", "source", "destination"), ("packets",))
+
+FABRIC_KINDS = (SWITCHES, TALLIES, QUEUES, BURSTS)
+INTENT_KINDS = (DIRECTIONS, PAIRS, OUTSIDE, STAGES, PRESSURE, RIVALS, SAMPLES, LATENCIES, HOPS, CASUALTIES)
+
+
+class Table:
+    """Rows with distinct keys, in key order."""
+
+    def __init__(self, kind: Kind, keys: Ints, values: Floats) -> None:
+        self.kind, self._keys, self._values = kind, keys, values
+
+    @classmethod
+    def of(cls, kind: Kind, *columns: ArrayLike) -> Table:
+        """From a column for each name in `kind`. Rows with equal keys are combined."""
+        arrays = [array.ravel() for array in np.broadcast_arrays(*columns)]
+        split = len(kind.keys)
+        return _combined(kind, np.array(arrays[:split], np.int64), np.array(arrays[split:], np.float64))
+
+    @classmethod
+    def from_rows(cls, kind: Kind, rows: Sequence[Sequence[float]]) -> Table:
+        return cls.of(kind, *np.array(rows, np.float64).reshape(len(rows), len(kind.columns)).T)
+
+    @classmethod
+    def total(cls, kind: Kind, tables: Sequence[Table]) -> Table:
+        if len(tables) < 2:
+            return tables[0] if tables else cls.from_rows(kind, ())
+        return _combined(kind, np.hstack([t._keys for t in tables]), np.hstack([t._values for t in tables]))
+
+    def __len__(self) -> int:
+        return int(self._keys.shape[1])
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        index = self.kind.columns.index(name)
+        split = len(self.kind.keys)
+        column: NDArray[Any] = self._keys[index] if index < split else self._values[index - split]
+        return column
+
+    def where(self, kept: Bools | slice) -> Table:
+        return Table(self.kind, self._keys[:, kept], self._values[:, kept])
+
+    def under(self, first_key: int) -> Table:
+        return self.where(slice(*self._keys[0].searchsorted((first_key, first_key + 1))))
+
+    def rows(self) -> list[dict[str, Any]]:
+        columns = [*self._keys.tolist(), *self._values.tolist()]
+        return [dict(zip(self.kind.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+
+    def as_records(self) -> NDArray[Any]:
+        records = np.empty(len(self), [(name, self[name].dtype) for name in self.kind.columns])
+        for name in self.kind.columns:
+            records[name] = self[name]
+        return records
+
+
+@dataclass(slots=True)
+class Period:
+    start_us: int
+    end_us: int
+    tables: dict[Kind, Table] = field(default_factory=dict)
+    # Packets, by (switch, reason).
+    drops: Counter[tuple[int, str]] = field(default_factory=Counter)
+
+    def __getitem__(self, kind: Kind) -> Table:
+        return self.tables[kind] if kind in self.tables else Table.from_rows(kind, ())
+
+    def narrowed(self, kinds: Collection[Kind], number: int | None = None) -> Period:
+        """Only these tables, and of those that are by intent, only one intent's rows."""
+        tables = {
+            kind: table.under(number) if number is not None and kind in INTENT_KINDS else table
+            for kind, table in self.tables.items()
+            if kind in kinds
+        }
+        return Period(self.start_us, self.end_us, tables, self.drops)
+
+
+def merge(periods: Sequence[Period]) -> Period:
+    """Of at least one period."""
+    parts: defaultdict[Kind, list[Table]] = defaultdict(list)
+    drops: Counter[tuple[int, str]] = Counter()
+    for period in periods:
+        drops.update(period.drops)
+        for kind, table in period.tables.items():
+            parts[kind].append(table)
+    tables = {kind: Table.total(kind, each) for kind, each in parts.items()}
+    return Period(min(p.start_us for p in periods), max(p.end_us for p in periods), tables, drops)
+
+
+def encode(period: Period) -> bytes:
+    """A NumPy archive, so that a reader unpacks only the tables that it wants."""
+    arrays: dict[str, Any] = {kind.name: table.as_records() for kind, table in period.tables.items() if table}
+    if period.drops:
+        rows = [(*key, count) for key, count in period.drops.items()]
+        arrays["drops"] = np.array(rows, [("switch", "i8"), ("reason", "U32"), ("packets", "i8")])
+    archive = io.BytesIO()
+    np.savez_compressed(archive, **arrays)
+    return archive.getvalue()
+
+
+def decode(start_us: int, end_us: int, data: bytes, kinds: Iterable[Kind]) -> Period:
+    period = Period(start_us, end_us)
+    with np.load(io.BytesIO(data)) as archive:
+        for kind in kinds:
+            if kind.name in archive:
+                records = archive[kind.name]
+                period.tables[kind] = Table.of(kind, *(records[name] for name in kind.columns))
+        if "drops" in archive:
+            period.drops.update({(switch, reason): n for switch, reason, n in archive["drops"].tolist()})
+    return period
+
+
+def rate_bps(octets: float, span_us: float) -> int:
+    return round(octets * 8 * SECOND_US / span_us) if span_us > 0 else 0
+
+
+def counted(value: float) -> int | None:
+    return None if math.isnan(value) else round(value)
+
+
+def _combined(kind: Kind, keys: Ints, values: Floats) -> Table:
+    if not keys.shape[1]:
+        return Table(kind, keys, values)
+    lowest = keys.min(axis=1, keepdims=True)
+    spans = (keys.max(axis=1) - lowest[:, 0] + 1).tolist()
+    if math.prod(spans) < 2**62:
+        order = np.ravel_multi_index(tuple(keys - lowest), spans).argsort()
+    else:
+        order = np.lexsort(keys[::-1])
+    keys, values = keys.take(order, axis=1), values.take(order, axis=1)
+    starts = np.flatnonzero(np.concatenate(([True], (keys[:, 1:] != keys[:, :-1]).any(axis=0))))
+    split = len(kind.sums)
+    sums = np.add.reduceat(values[:split], starts, axis=1)
+    peaks = np.maximum.reduceat(values[split:], starts, axis=1)
+    return Table(kind, keys.take(starts, axis=1), np.vstack((sums, peaks)))

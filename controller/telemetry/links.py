@@ -1,0 +1,91 @@
+"""Figures by link: for operators over any period, and for senders over the last one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from controller.model.arrays import Floats
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant
+from controller.model.rules import TrafficClass
+from controller.model.time import SECOND_US
+from controller.telemetry import figures
+from controller.telemetry.figures import Period, counted, rate_bps
+from controller.telemetry.matrix import observed_us
+from controller.telemetry.pressure import FRAME_BYTES, Load
+from intents.telemetry import HopLoad, LinkFigures, PathLoad, SwitchDrops
+
+KINDS = (figures.SWITCHES, figures.QUEUES, figures.BURSTS)
+_PACING_HOPS = 64
+
+
+def link_bps(fabric: Fabric, period: Period, queue: TrafficClass | None = None) -> Floats:
+    """By link: the mean rate of one queue, or of all. NaN where no switch was read, as from a host."""
+    queues = period[figures.QUEUES]
+    if queue is not None:
+        queues = queues.where(queues["queue"] == queue)
+    observed = observed_us(fabric, period)[fabric.link_source]
+    bits = 8.0 * SECOND_US * np.bincount(queues["link"], queues["bytes"], len(observed))
+    rates: Floats = np.divide(bits, observed, out=np.full(len(observed), np.nan), where=observed > 0)
+    return rates
+
+
+def busiest_links(fabric: Fabric, period: Period, limit: int, sees_bursts: bool) -> tuple[LinkFigures, ...]:
+    """Those that dropped come first."""
+    queues = period[figures.QUEUES]
+    links, rows = np.unique(queues["link"], return_inverse=True)
+    utilisation = link_bps(fabric, period)[links] / fabric.speed_bps[links >> 1]
+    dropped = np.bincount(rows, queues["dropped"], len(links)) > 0
+    found = []
+    for index in np.lexsort((-utilisation, ~dropped))[:limit].tolist():
+        link = links.item(index)
+        own, bursts = queues.under(link), period[figures.BURSTS].under(link)
+        (switch,) = period[figures.SWITCHES].under(fabric.link_source.item(link)).rows()
+        best_effort = own["bytes"][own["queue"] == TrafficClass.BEST_EFFORT].sum()
+        found.append(
+            LinkFigures(
+                link=fabric.describe_link(link),
+                source=fabric.names[fabric.link_source[link]],
+                target=fabric.names[fabric.link_target[link]],
+                speed_bps=fabric.speed_bps.item(link >> 1),
+                bps=rate_bps(own["bytes"].sum(), switch["observed_us"]),
+                best_effort_bps=rate_bps(best_effort, switch["observed_us"]),
+                utilisation=utilisation.item(index),
+                peak_depth_packets=counted(max(own["depth"].max(), bursts["depth"].sum()) + switch["depth"]),
+                marked_packets=counted(own["marked"].sum() + switch["marked"]),
+                dropped_packets=counted(own["dropped"].sum() + switch["dropped"]),
+                bursts=round(bursts["bursts"].sum()) if sees_bursts else None,
+            )
+        )
+    return tuple(found)
+
+
+def commonest_drops(fabric: Fabric, period: Period, limit: int) -> tuple[SwitchDrops, ...]:
+    return tuple(
+        SwitchDrops(switch=fabric.names[switch], reason=str(reason), packets=packets)
+        for (switch, reason), packets in period.drops.most_common(limit)
+    )
+
+
+def path_load(fabric: Fabric, period: Period, load: Load, grant: Grant) -> PathLoad | None:
+    """HPCC's measure, with the period in place of the round trip. None if none of its hops was read."""
+    span_us = load.observed_us[fabric.link_source[grant.links]]
+    read = span_us > 0
+    if not read.any():
+        return None
+    links, shares, speeds = grant.links[read], grant.link_bps[read], fabric.speed_bps[grant.links[read] >> 1]
+    depth = np.bincount(load.queues["link"], load.queues["depth"], len(fabric.link_source))[links]
+    backlog = depth * FRAME_BYTES * fabric.scale * 8 * SECOND_US / (speeds * span_us[read])
+    loads = load.utilisation[links] + backlog
+    hops = tuple(
+        HopLoad(
+            link=fabric.describe_link(links.item(index)),
+            speed_bps=speeds.item(index),
+            share_bps=shares.item(index),
+            utilisation=load.utilisation.item(links.item(index)),
+            depth_packets=round(depth.item(index)),
+            load=loads.item(index),
+        )
+        for index in np.argsort(-loads, kind="stable")[:_PACING_HOPS].tolist()
+    )
+    return PathLoad(end_us=period.end_us, load=hops[0].load, hops=hops)

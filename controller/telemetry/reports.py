@@ -1,0 +1,224 @@
+"""Decodes Telemetry Report 2.0, as `p4/stages/telemetry.p4` sends it, thousands at a time.
+
+    group header │ report header │ its own hop │ [drop] │ Weft's metadata │ IPv4 │ [TCP or UDP] │ [INT, hops]
+         2              3               3          1             9            5        5 or 2       4 + 4 each
+
+Reports of one length are a matrix of words. Most of them repeat one another in all but their measurements, so
+they are first sorted into flows: reports that agree in every other bit that is read. Only one report of each
+flow is then parsed and checked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from controller.model.arrays import Bools, Floats, Ints
+
+Words: TypeAlias = NDArray[np.uint32]
+
+SEQUENCE_BITS = 22
+HARDWARE_IDS = 64
+MAX_HOPS = 15
+# No queue is this slow or this deep. All ones, which INT uses for "unavailable", is beyond both.
+MAX_LATENCY_US = 60_000_000
+MAX_DEPTH_PACKETS = 1 << 19
+
+# By the code in a drop report.
+DROP_REASONS = (
+    *("", "CLOSED_PORT", "NOT_IPV4", "MALFORMED", "FALSE_SOURCE", "FORGED_TELEMETRY", "TTL_EXPIRED"),
+    *(
+        "SENDER_EXCESS",
+        "NO_ROUTE",
+        "FENCED",
+        "RECEIVER_EXCESS",
+        "QUEUE_FULL",
+        "RETRANSMISSION_SHED",
+        "LINK_DOWN",
+    ),
+)
+
+# Words, counted as if there were no drop word.
+_GROUP, _NODE, _HEADER, _BITS, _DOMAIN_BITS, _PORTS, _LATENCY, _QUEUE, _TAG_HIGH, _TAG_LOW = range(10)
+_QUEUE_PAIR, _BURST_PEAK, _BURST_DURATION = 12, 15, 16
+_IPV4, _PROTOCOL, _SOURCE, _DESTINATION, _TRANSPORT = 17, 19, 20, 21, 22
+_DROP_WORD = 8
+_INT_HEADER_WORDS = _HOP_WORDS = 4
+
+_DROPPED, _CONGESTED, _TRACKED = 0x80, 0x40, 0x20
+_TCP, _UDP = 6, 17
+_ALL = 0xFFFF_FFFF
+
+
+class _Layout(NamedTuple):
+    # None where the report ends with the IPv4 header.
+    protocol: int | None
+    # Where the INT headers start, and how many hops follow them.
+    shim: int | None = None
+    earlier_hops: int = 0
+
+
+def _layouts() -> Iterator[tuple[int, _Layout]]:
+    yield _TRANSPORT, _Layout(None)
+    for protocol, words in ((_TCP, 5), (_UDP, 2)):
+        shim = _TRANSPORT + words
+        yield shim, _Layout(protocol)
+        for hops in range(1, MAX_HOPS + 1):
+            yield shim + _INT_HEADER_WORDS + _HOP_WORDS * hops, _Layout(protocol, shim, hops)
+
+
+_LAYOUT_BY_WORDS = dict(_layouts())
+REPORT_SIZES = frozenset(4 * (words + drop_word) for words in _LAYOUT_BY_WORDS for drop_word in (0, 1))
+# Two different reports get one signature with a chance below 2**-32, and no sender can aim for it.
+_MULTIPLIERS = np.random.default_rng().integers(0, 2**64, 128, np.uint64)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Flows:
+    """Reports with one layout. Nothing here may be believed of a flow that is not `well_formed`."""
+
+    # By report, sorted by flow. Each flow's reports begin at `starts`.
+    starts: Ints
+    sequence: Words
+    path_latency_us: Floats
+
+    # By flow.
+    well_formed: Bools
+    reports: Ints
+    hardware_id: Ints
+    delivered: Bools
+    burst: Bools
+    # 0 unless the packet was dropped.
+    drop_reason: Ints
+    tag: Ints
+    source: Ints
+    destination: Ints
+    protocol: Ints
+    # The source port in the upper half.
+    ports: Ints
+    queue_pair: Ints
+    marked: Ints
+    burst_peak: Ints
+    burst_duration_us: Ints
+
+    # By hop, first to last, and flow. The last hop sent the report.
+    node: Ints
+    in_port: Ints
+    out_port: Ints
+    queue: Ints
+    latency_sum_us: Ints
+    latency_peak_us: Ints
+    depth_peak: Ints
+
+
+def decode(datagrams: Sequence[bytes], switches: Sequence[int]) -> Iterator[Flows]:
+    """For datagrams of one size, each from the switch beside it. Any that fit no layout are left out."""
+    matrix = np.frombuffer(b"".join(datagrams), ">u4").reshape(len(datagrams), -1)
+    sender = np.array(switches, np.uint32)
+    dropped = matrix[:, _HEADER] & _DROPPED != 0
+    width = matrix.shape[1]
+    if dropped.any():
+        if width - 1 in _LAYOUT_BY_WORDS:
+            drops = matrix[dropped]
+            yield _flows(
+                np.delete(drops, _DROP_WORD, axis=1), sender[dropped], drops[:, _DROP_WORD] >> 16 & 0xFF
+            )
+        matrix, sender = matrix[~dropped], sender[~dropped]
+    if len(matrix) and width in _LAYOUT_BY_WORDS:
+        yield _flows(matrix, sender, None)
+
+
+def _flows(matrix: Words, sender: Words, reason: Words | None) -> Flows:
+    layout = _LAYOUT_BY_WORDS[matrix.shape[1]]
+    # Where each hop's ports are. Its latency and its queue follow.
+    stack = (layout.shim or 0) + _INT_HEADER_WORDS
+    hops = np.array([*(stack + _HOP_WORDS * hop + 1 for hop in reversed(range(layout.earlier_hops))), _PORTS])
+    words: Words = matrix.T.astype(np.uint32, order="C")
+    latency, depth = words[hops + 1], words[hops + 2] & 0xFF_FFFF
+    credible = (latency.max(axis=0) <= MAX_LATENCY_US) & (depth.max(axis=0) <= MAX_DEPTH_PACKETS)
+    credible &= (words[_BURST_PEAK] <= MAX_DEPTH_PACKETS) & (words[_NODE] == sender)
+
+    signature = credible * _MULTIPLIERS[-1]
+    if reason is not None:
+        signature += reason * _MULTIPLIERS[-2]
+    for word, mask in _identifying_bits(layout, hops.tolist()):
+        signature += (words[word] if mask == _ALL else words[word] & mask) * _MULTIPLIERS[word]
+    order = signature.argsort()
+    signature = signature[order]
+    starts = np.flatnonzero(np.concatenate(([True], signature[1:] != signature[:-1])))
+    first = order[starts]
+    flow = words.take(first, axis=1).astype(np.int64)
+    latency = latency.take(order, axis=1)
+
+    def peak(values: Words) -> Ints:
+        return np.maximum.reduceat(values, starts, axis=-1).astype(np.int64)
+
+    drop_reason = np.zeros(len(first), np.int64) if reason is None else reason[first].astype(np.int64)
+    flags = flow[_HEADER]
+    return Flows(
+        starts=starts,
+        sequence=words[_GROUP].take(order) & (1 << SEQUENCE_BITS) - 1,
+        path_latency_us=latency.sum(axis=0, dtype=np.float64),
+        well_formed=credible[first] & _well_formed(flow, layout, None if reason is None else drop_reason),
+        reports=np.diff(starts, append=len(order)),
+        hardware_id=flow[_GROUP] >> SEQUENCE_BITS & HARDWARE_IDS - 1,
+        delivered=flags & (_TRACKED | _DROPPED) == _TRACKED,
+        burst=flags & _CONGESTED != 0,
+        drop_reason=drop_reason,
+        tag=(flow[_TAG_HIGH] & 0xFF) << 32 | flow[_TAG_LOW],
+        source=flow[_SOURCE],
+        destination=flow[_DESTINATION],
+        protocol=flow[_PROTOCOL] >> 16 & 0xFF,
+        ports=flow[_TRANSPORT] if layout.protocol else np.zeros(len(first), np.int64),
+        queue_pair=flow[_QUEUE_PAIR],
+        marked=np.add.reduceat(words[_IPV4].take(order) & 0x3_0000 == 0x3_0000, starts, dtype=np.int64),
+        burst_peak=peak(words[_BURST_PEAK].take(order)),
+        burst_duration_us=peak(words[_BURST_DURATION].take(order)),
+        node=flow[[*(hops[:-1] - 1), _NODE]],
+        in_port=flow[hops] >> 16,
+        out_port=flow[hops] & 0xFFFF,
+        queue=flow[hops + 2] >> 24,
+        latency_sum_us=np.add.reduceat(latency, starts, axis=1, dtype=np.int64),
+        latency_peak_us=peak(latency),
+        depth_peak=peak(depth.take(order, axis=1)),
+    )
+
+
+def _identifying_bits(layout: _Layout, hops: list[int]) -> Iterator[tuple[int, int]]:
+    """Every bit that is read from the first report of a flow alone."""
+    whole = [_NODE, _HEADER, _BITS, _DOMAIN_BITS, _TAG_HIGH, _TAG_LOW, _QUEUE_PAIR, _SOURCE, _DESTINATION]
+    whole += hops + [ports - 1 for ports in hops[:-1]]
+    if layout.protocol:
+        whole.append(_TRANSPORT)
+    if layout.shim:
+        whole += range(layout.shim, layout.shim + 3)
+    yield from ((word, _ALL) for word in whole)
+    yield from ((ports + 2, 0xFF00_0000) for ports in hops)
+    yield from ((_GROUP, 0xFFC0_0000), (_IPV4, 0xF004_0000), (_PROTOCOL, 0x00FF_0000))
+
+
+def _well_formed(flow: Ints, layout: _Layout, drop_reason: Ints | None) -> Bools:
+    drop_words = int(drop_reason is not None)
+    header, flags = flow[_HEADER] >> 8, flow[_HEADER] & 0xFF
+    good: Bools = flow[_GROUP] >> 28 == 2
+    # An INT report about an IPv4 packet, its length, and the length of its metadata.
+    good &= header == 0x14 << 16 | (len(flow) - 3 + drop_words) << 8 | 12 + drop_words
+    good &= (flow[_BITS] == 0x7000_5746 | drop_words << 16) & (flow[_DOMAIN_BITS] == 0xF800_0000)
+    good &= (flow[_TAG_HIGH] <= 0xFF) & (flow[_IPV4] >> 28 == 4)
+    if drop_reason is None:
+        good &= (flags & ~(_CONGESTED | _TRACKED) == 0) & (flags != 0)
+    else:
+        good &= (flags == _DROPPED | _TRACKED) & (drop_reason > 0) & (drop_reason < len(DROP_REASONS))
+    tracked = flags & _TRACKED != 0
+    good &= flow[_PROTOCOL] >> 16 & 0xFF == layout.protocol if layout.protocol else ~tracked
+    if layout.shim:
+        shim, metadata, instructions = flow[layout.shim : layout.shim + 3]
+        good &= tracked & (flow[_IPV4] & 0x4_0000 != 0)
+        good &= shim >> 16 == 0x1000 | 3 + _HOP_WORDS * layout.earlier_hops
+        good &= metadata == 2 << 28 | _HOP_WORDS << 8 | MAX_HOPS - layout.earlier_hops
+        good &= instructions == 0xF000_0000
+    return good

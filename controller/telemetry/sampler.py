@@ -1,0 +1,143 @@
+"""Turns each switch's running totals into what has happened since it was last read."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+
+from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, StageCount
+from controller.telemetry import figures
+from controller.telemetry.figures import NOTHING, Kind
+from controller.telemetry.watching import Meter, Watchlist
+from controller.telemetry.wiring import Wiring
+
+K = TypeVar("K")
+Count = TypeVar("Count", MeterCount, PortCount, QueueCount, StageCount)
+
+_NO_METER = MeterCount(0, 0, 0)
+_NO_QUEUE = QueueCount(0, 0, 0, 0, 0)
+_NO_PORT = PortCount(0, 0, 0)
+_NO_STAGE = StageCount(0, 0, 0)
+
+
+class Metered(NamedTuple):
+    """Bytes through one meter."""
+
+    meter: Meter
+    leaf: int
+    offered: int
+    booked: int
+    dropped: int
+
+
+@dataclass(slots=True)
+class Sweep:
+    """What the switches that were read in one period have counted."""
+
+    observed_us: Counter[int] = field(default_factory=Counter)
+    rows: defaultdict[Kind, list[tuple[float, ...]]] = field(default_factory=lambda: defaultdict(list))
+    # Every sender that is watched, and the receivers that got something.
+    senders: list[Metered] = field(default_factory=list)
+    receivers: list[Metered] = field(default_factory=list)
+    # Packets, by (switch, reason).
+    drops: Counter[tuple[int, str]] = field(default_factory=Counter)
+
+
+class Sampler:
+    def __init__(self, wiring: Wiring, watchlist: Watchlist) -> None:
+        self._wiring = wiring
+        self._watchlist = watchlist
+        self._previous: dict[int, tuple[int, CounterSample]] = {}
+        self._sweep = Sweep()
+
+    def take(self) -> Sweep:
+        sweep, self._sweep = self._sweep, Sweep()
+        return sweep
+
+    def add(self, switch: int, now_us: int, sample: CounterSample) -> None:
+        before_us, before = self._previous.get(switch, (None, None))
+        if before_us == now_us:
+            return
+        used = _without_zeros(sample)
+        self._previous[switch] = now_us, used
+        if before_us is None or before is None or before_us > now_us:
+            return
+        sweep = self._sweep
+        sweep.observed_us[switch] += now_us - before_us
+        any_queue = next(iter(sample.queues.values()), QueueCount(0, 0))
+        uncounted = (math.nan if figure is None else 0 for figure in any_queue[2:])
+        sweep.rows[figures.SWITCHES].append((switch, now_us - before_us, *uncounted))
+        for prefix, total in used.tallies.items():
+            if octets := _growth(total, before.tallies.get(prefix, 0)):
+                sweep.rows[figures.TALLIES].append((switch, *prefix, octets))
+        for reason, total in used.drops.items():
+            if packets := _growth(total, before.drops.get(reason, 0)):
+                sweep.drops[switch, reason] += packets
+        self._add_queues(switch, used, before)
+        self._add_meters(switch, used, before)
+        self._add_hosts(switch, used, before)
+
+    def _add_queues(self, switch: int, now: CounterSample, before: CounterSample) -> None:
+        links = self._wiring.links_by_port(switch)
+        for (port, queue), count in now.queues.items():
+            old = before.queues.get((port, queue), _NO_QUEUE)
+            if port < len(links) and links[port] != NOTHING and (count != old or count.depth_packets):
+                grown = (_growth(new or 0, last or 0) for new, last in zip(count[:4], old[:4], strict=True))
+                self._sweep.rows[figures.QUEUES].append(
+                    (links[port], queue, *grown, count.depth_packets or 0)
+                )
+
+    def _add_meters(self, leaf: int, now: CounterSample, before: CounterSample) -> None:
+        for key, meter in self._watchlist.senders.get(leaf, {}).items():
+            grown = map(_growth, now.senders.get(key, _NO_METER), before.senders.get(key, _NO_METER))
+            self._sweep.senders.append(Metered(meter, leaf, *grown))
+        receivers = self._watchlist.receivers.get(leaf, {})
+        for key in now.receivers.keys() & receivers.keys():
+            grown = map(_growth, now.receivers[key], before.receivers.get(key, _NO_METER))
+            self._sweep.receivers.append(Metered(receivers[key], leaf, *grown))
+
+    def _add_hosts(self, leaf: int, now: CounterSample, before: CounterSample) -> None:
+        """What a port counts belongs to every intent that sends from it."""
+        owners: defaultdict[int, set[tuple[int, int]]] = defaultdict(set)
+        for (_, port), meter in self._watchlist.senders.get(leaf, {}).items():
+            owners[port].add((meter.number, meter.nic))
+        rows = self._sweep.rows
+        for (port, stage), count in now.stages.items():
+            grown = tuple(map(_growth, count, before.stages.get((port, stage), _NO_STAGE)))
+            if any(grown):
+                rows[figures.STAGES] += [(number, stage, *grown) for number, _ in owners.get(port, ())]
+
+        claimed: Counter[int] = Counter()
+        for key in now.senders.keys() | before.senders.keys():
+            new, old = (sample.senders.get(key, _NO_METER).offered_bytes for sample in (now, before))
+            claimed[key[1]] += new - old
+            if new < old:
+                # A rule went, and took with it the count of its last bytes.
+                owners.pop(key[1], None)
+        for port, senders in owners.items():
+            new, old = (sample.ports.get(port, _NO_PORT).received_bytes or 0 for sample in (now, before))
+            # A port and its meters are not read at one instant. The error has a sign, and cancels in the sum.
+            if new and new >= old and (outside := new - old - claimed[port]):
+                rows[figures.OUTSIDE] += [(number, nic, outside) for number, nic in senders]
+
+
+def _growth(new: int, old: int) -> int:
+    """A count that fell was reset, at a time that is not known. One interval is lost, and none is made up."""
+    return max(new - old, 0)
+
+
+def _without_zeros(sample: CounterSample) -> CounterSample:
+    def used(counts: Mapping[K, Count]) -> dict[K, Count]:
+        return {key: count for key, count in counts.items() if any(count)}
+
+    return replace(
+        sample,
+        senders=used(sample.senders),
+        receivers=used(sample.receivers),
+        ports=used(sample.ports),
+        queues=used(sample.queues),
+        tallies={prefix: octets for prefix, octets in sample.tallies.items() if octets},
+    )

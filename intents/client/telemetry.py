@@ -1,0 +1,88 @@
+"""`Client.telemetry`: what the switches measure. `last_us` is a span up to now."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from intents.answers_wire import message
+from intents.client.connection import Connection
+from intents.mirroring import from_message, to_message
+from intents.proto.weft.v1 import telemetry_service_pb2 as pb
+from intents.proto.weft.v1.telemetry_service_pb2_grpc import TelemetryServiceStub
+from intents.telemetry import (
+    EcnSetting,
+    FabricLoad,
+    IntentReport,
+    PathLoad,
+    SeenPath,
+    TelemetrySettings,
+    TrafficMatrix,
+)
+from intents.wire import duration_to_proto
+
+
+class TelemetryClient:
+    def __init__(self, connection: Connection) -> None:
+        self._stub = connection.stub(TelemetryServiceStub)
+
+    def report(self, name: str, *, tenant: str = "", last_us: int | None = None) -> IntentReport:
+        """By default over the intent's whole life. It may have ended."""
+        request = message(
+            pb.GetIntentReportRequest, name=name, tenant=tenant, last=duration_to_proto(last_us)
+        )
+        return from_message(IntentReport, self._stub.GetIntentReport(request))
+
+    def matrix(self, name: str = "", *, tenant: str = "", last_us: int | None = None) -> TrafficMatrix:
+        """Of one intent, or with no name of all traffic."""
+        request = message(
+            pb.GetTrafficMatrixRequest, name=name, tenant=tenant, last=duration_to_proto(last_us)
+        )
+        return from_message(TrafficMatrix, self._stub.GetTrafficMatrix(request))
+
+    def load(self, *, last_us: int | None = None, limit: int = 0) -> FabricLoad:
+        request = message(pb.GetFabricLoadRequest, last=duration_to_proto(last_us), limit=limit)
+        return from_message(FabricLoad, self._stub.GetFabricLoad(request))
+
+    def watch_load(self, *, last_us: int | None = None, limit: int = 0) -> Iterator[FabricLoad]:
+        request = message(pb.GetFabricLoadRequest, last=duration_to_proto(last_us), limit=limit)
+        return (from_message(FabricLoad, each) for each in self._stub.WatchFabricLoad(request))
+
+    def pace(self, name: str, *, tenant: str = "") -> Iterator[PathLoad]:
+        """The load on an intent's hops after each period, until it ends."""
+        request = message(pb.WatchPathLoadRequest, name=name, tenant=tenant)
+        return (from_message(PathLoad, each) for each in self._stub.WatchPathLoad(request))
+
+    def paths(self, name: str = "", *, tenant: str = "", limit: int = 0) -> tuple[SeenPath, ...]:
+        reply = self._stub.ListSeenPaths(
+            message(pb.ListSeenPathsRequest, name=name, tenant=tenant, limit=limit)
+        )
+        return tuple(from_message(SeenPath, path) for path in reply.paths)
+
+    def settings(self) -> TelemetrySettings:
+        return from_message(
+            TelemetrySettings, self._stub.GetTelemetrySettings(pb.GetTelemetrySettingsRequest())
+        )
+
+    def update_settings(
+        self,
+        *,
+        sample_every: int | None = None,
+        best_effort_sample_every: int | None = None,
+        reset_ecn: bool = False,
+        ecn: Iterable[EcnSetting] = (),
+        retention_s: int | None = None,
+    ) -> TelemetrySettings:
+        request = message(
+            pb.UpdateTelemetrySettingsRequest,
+            sample_every=sample_every,
+            best_effort_sample_every=best_effort_sample_every,
+            reset_ecn=reset_ecn,
+            ecn=[to_message(pb.EcnSetting, setting) for setting in ecn],
+            retention_s=retention_s,
+        )
+        return from_message(TelemetrySettings, self._stub.UpdateTelemetrySettings(request))
+
+    def sample(self, name: str, every: int | None, *, tenant: str = "") -> int:
+        """Samples one packet in `every` of an intent, or with None as before. Returns what now applies."""
+        request = message(pb.SetIntentSamplingRequest, name=name, tenant=tenant, sample_every=every)
+        return int(self._stub.SetIntentSampling(request).sample_every)
