@@ -15,11 +15,10 @@ if TYPE_CHECKING:
 
 class TwinOcs:
     def __init__(self, twin: Twin, ocs: int, clock: Clock) -> None:
-        fabric, links = twin.fabric, twin.fabric.links_from(ocs)
-        self.mirrors = Mirrors(fabric.ocs_timing[ocs], clock, self._repatch)
+        self.mirrors = Mirrors(twin.fabric.ocs_timing[ocs], clock, self._repatch)
         self.answering = True
         self._twin = twin
-        self._fibre_at = dict(zip(fabric.link_port[links].tolist(), (links >> 1).tolist(), strict=True))
+        self._ocs = ocs
 
     async def read(self) -> OcsState:
         self._answer()
@@ -44,7 +43,8 @@ class TwinOcs:
             raise DeviceError("it does not answer")
 
     def _repatch(self, darkened: set[PortPair], lit: set[PortPair]) -> None:
-        fibre_at = self._fibre_at
+        fabric, links = self._twin.fabric, self._twin.fabric.links_from(self._ocs)
+        fibre_at = dict(zip(fabric.link_port[links].tolist(), (links >> 1).tolist(), strict=True))
         for a, b in darkened:
             if a in fibre_at and b in fibre_at:
                 self._twin.disconnect(fibre_at[a])
