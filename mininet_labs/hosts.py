@@ -18,7 +18,7 @@ _FRAME_BYTES = HOST_MTU + 14
 _GATEWAY = "169.254.0.1"
 _FIRST_TABLE = 1000
 # Software switches copy frames as they are, so a checksum or a split left for later never happens.
-_OFFLOADS_OFF = [word for offload in ("rx", "tx", "sg", "tso", "gso", "gro") for word in (offload, "off")]
+OFFLOADS_OFF = [word for offload in ("rx", "tx", "sg", "tso", "gso", "gro") for word in (offload, "off")]
 
 
 def nic_address(fabric: Fabric, nic: int) -> str:
@@ -33,7 +33,7 @@ def configure_host(fabric: Fabric, host: int, enter: Sequence[str]) -> None:
     """`enter` is the command prefix that runs a program on the host."""
     nics = fabric.nics_of(host).tolist()
     for nic in nics:
-        run(*enter, "ethtool", "--offload", f"eth{nic_port(fabric, nic)}", *_OFFLOADS_OFF)
+        run(*enter, "ethtool", "--offload", f"eth{nic_port(fabric, nic)}", *OFFLOADS_OFF)
     batch("tc", (_line_rate(fabric, nic) for nic in nics), enter)
     batch("ip", ["link set lo up", *_addresses_and_routes(fabric, nics)], enter)
 
@@ -78,8 +78,9 @@ def _addresses_and_routes(fabric: Fabric, nics: list[int]) -> Iterator[str]:
             # A leaf drops a source address that is not its NIC's, so the source decides the way out.
             yield f"route add default {way_out} table {_FIRST_TABLE + index}"
             yield f"rule add from {address} table {_FIRST_TABLE + index}"
+        # The later NICs' defaults serve programs that bind to a device.
+        yield f"route add default {way_out} metric {index}"
         if index == 0:
-            yield f"route add default {way_out}"
             continue
         # A program that names no source stays on its rail: NIC k talks to NIC k.
         for peer in range(len(fabric.nic_cable)):

@@ -13,14 +13,14 @@ from mininet.node import Node, Switch
 
 from controller.model.fabric import Endpoint, Fabric
 from mininet_labs import joints, wiring
-from mininet_labs.hosts import configure_host, hosts_file
+from mininet_labs.hosts import OFFLOADS_OFF, configure_host, hosts_file
 from mininet_labs.lab import PIPELINE_FILE
 from mininet_labs.ocs.launch import LabOptics
 from mininet_labs.switches import Bmv2, OpenVswitch
 from mininet_labs.system import Daemon, batch, run
 
 # Room for in-band telemetry on a full-sized frame.
-FABRIC_MTU = 9500
+FABRIC_MTU = 1800
 # Hosts must be silent until asked, and accept a reply on any of their NICs.
 _SETTINGS = [
     f"net.{setting}"
@@ -98,6 +98,10 @@ class Network:
         return {int(self.fabric.link_port[link]): wiring.interface(self.fabric, link) for link in links}
 
     def _start_bmv2(self, folder: Path) -> None:
+        # With offloads on, BMv2's receive ring is cut into slots of 64 kB, and holds only 32 frames.
+        for switch in self.fabric.switches.tolist():
+            for interface in self._ports(switch).values():
+                run("ethtool", "--offload", interface, *OFFLOADS_OFF)
         pipeline = folder / PIPELINE_FILE if (folder / PIPELINE_FILE).exists() else None
         started = {
             switch: Bmv2(

@@ -125,7 +125,10 @@ class Trial:
             status = self.weft.fabric.status()
             return status.switches_in_sync == status.switches
 
-        wait_until(in_sync, "the switches to be in sync")
+        self.wait_for(in_sync, "the switches to be in sync")
+
+    def wait_for(self, condition: Callable[[], object], what: str) -> None:
+        wait_until(condition, what)
 
     def timed(self) -> AbstractContextManager[None]:
         """Watches for overload while something is measured."""
