@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from intents.client.leases import LeaseClient
     from intents.client.ranks import RankClient
     from intents.client.telemetry import TelemetryClient
-from intents.client.twin import TwinClient
+    from intents.client.twin import TwinClient
 
 
 class Client(BookingClient):
@@ -67,6 +67,8 @@ class Client(BookingClient):
 
     @cached_property
     def telemetry(self) -> TelemetryClient:
+        from intents.client.telemetry import TelemetryClient
+
         return TelemetryClient(self.connection)
 
     @cached_property
