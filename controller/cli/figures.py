@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from controller.cli.options import parse_seconds
 from controller.cli.output import to_the_second
 from intents.units import format_latency, format_rate, format_time
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 UNMEASURED = "-"
 
@@ -18,7 +21,7 @@ def parse_span_us(text: str) -> int:
     return max(round(parse_seconds(text) * 10**6), 1)
 
 
-def last_option(default: str) -> Any:
+def last_option(default: str) -> Callable[[Command], Command]:
     return click.option(
         "--last",
         "last_us",

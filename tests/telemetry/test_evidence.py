@@ -1,0 +1,240 @@
+"""What an intent's report says about traffic in the twin."""
+
+import random
+
+import pytest
+from pytest import approx
+
+from controller.service.callers import Caller, Role
+from controller.service.features.telemetry import Telemetry
+from controller.service.states import Effect
+from intents.client.errors import FailedPrecondition, NotFound
+from intents.errors import InputError
+from tests.support.cli import run
+from tests.support.controller import intent
+from tests.support.telemetry import GBPS, elapse, flow, link, offer
+
+JOB = "200 Gbps between gpu01 and gpu05 for 2h"
+
+
+def forward(report):
+    return report.directions[0]
+
+
+def path_of(weft, source, destination, port=49152):
+    from intents.client.fabric import Packet
+
+    hops = weft.client.fabric.trace(Packet(source, destination, 6, port, 5201)).hops
+    return [hop.switch for hop in hops]
+
+
+def crowd(weft, spine, source="gpu02", destination="gpu06"):
+    """Best effort that ignores loss, through one spine."""
+    port = next(port for port in range(1024, 1100) if spine in path_of(weft, source, destination, port))
+    return flow(weft, source, destination, 400, elastic=False, source_port=port)
+
+
+def demote(weft, name):
+    number = weft.controller.book.number_by_name["default", name]
+    weft.call(
+        lambda c: c.transact(lambda tx: tx.set_condition(number, "INCAST", "by the test", Effect.DEMOTE))
+    )
+
+
+def test_a_job_that_fills_its_booking_is_delivered_despite_a_rival(weft):
+    weft.book(JOB)
+    spine = path_of(weft, "gpu01", "gpu05")[1]
+    offer(weft, [flow(weft, "gpu01", "gpu05", 200), crowd(weft, spine)])
+    elapse(weft, 4)
+    report = weft.client.telemetry.report("job")
+    assert report.verdict == "DELIVERED"
+    assert [(d.source, d.destination, d.verdict) for d in report.directions] == [
+        ("gpu01", "gpu05", "DELIVERED"),
+        ("gpu05", "gpu01", "IDLE"),
+    ]
+    rates = forward(report).promised_bps, forward(report).offered_bps, forward(report).delivered_bps
+    assert rates == approx([200 * GBPS] * 3, rel=1e-6)
+    assert report.worst_hop.link == weft.fabric.describe_link(link(weft, "leaf1", spine))
+    assert (report.worst_hop.congested_s, report.worst_hop.own_queue_congested_s) == (4, 0)
+    [rival] = report.worst_hop.rivals
+    assert (rival.name, rival.bps) == ("best effort", approx(200 * GBPS, rel=1e-6))
+
+
+def test_the_same_low_rate_is_told_apart_by_its_cause(weft):
+    weft.book(JOB)
+    offer(weft, [flow(weft, "gpu01", "gpu05", 50)])
+    elapse(weft, 4)
+    quiet = weft.client.telemetry.report("job", last_us=4_000_000)
+
+    spine = path_of(weft, "gpu01", "gpu05")[1]
+    demote(weft, "job")
+    offer(weft, [flow(weft, "gpu01", "gpu05", 200), crowd(weft, spine)._replace(rate_bps=350 * GBPS)])
+    elapse(weft, 4)
+    starved = weft.client.telemetry.report("job", last_us=4_000_000)
+
+    assert forward(quiet).offered_bps == approx(forward(starved).offered_bps) == 50 * GBPS
+    assert (quiet.verdict, starved.verdict) == ("SENT_LITTLE", "STARVED")
+    assert forward(starved).starved_s == 4
+    assert f"-> {spine}" in starved.summary or f"{spine}:" in starved.summary
+
+
+def test_a_light_job_beside_a_flood_is_not_called_starved(weft):
+    weft.book(JOB)
+    offer(weft, [flow(weft, "gpu01", "gpu05", 50), crowd(weft, path_of(weft, "gpu01", "gpu05")[1])])
+    elapse(weft, 4)
+    assert weft.client.telemetry.report("job").verdict == "SENT_LITTLE"
+
+
+def test_traffic_that_vanishes_on_the_way_is_starved(weft):
+    weft.book(JOB)
+    spine = path_of(weft, "gpu01", "gpu05")[1]
+    weft.call(lambda _: weft.twin.set_loss(link(weft, spine, "leaf2"), 0.5))
+    offer(weft, [flow(weft, "gpu01", "gpu05", 100, elastic=False)])
+    elapse(weft, 3)
+    report = weft.client.telemetry.report("job")
+    assert report.verdict == "STARVED"
+    assert (forward(report).offered_bps, forward(report).delivered_bps) == approx((100 * GBPS, 50 * GBPS))
+
+
+def test_a_job_that_aims_at_one_receiver_limits_itself(weft):
+    weft.book("200 Gbps between gpu[01-02] and gpu[05-06] for 2h")
+    offer(weft, [flow(weft, host, "gpu05", 100, elastic=False) for host in ("gpu01", "gpu02")])
+    elapse(weft, 4)
+    report = weft.client.telemetry.report("job")
+    assert report.verdict == "SELF_LIMITED"
+    assert (forward(report).delivered_bps, forward(report).policed_bps) == approx((100 * GBPS, 100 * GBPS))
+
+
+def test_a_job_that_sends_in_bursts_is_judged_on_the_time_that_it_sent(weft):
+    weft.book(JOB)
+    for gbps in (200, 0, 0, 200, 0):
+        offer(weft, [flow(weft, "gpu01", "gpu05", gbps)] if gbps else [])
+        elapse(weft, 1)
+    report = weft.client.telemetry.report("job")
+    assert (report.verdict, forward(report).active_s, forward(report).observed_s) == ("DELIVERED", 2, 5)
+    assert (forward(report).delivered_bps, forward(report).peak_offered_bps) == approx(
+        (80 * GBPS, 200 * GBPS)
+    )
+
+
+def test_what_a_job_sends_outside_its_pairs_is_shown_apart(weft):
+    weft.book(JOB)
+    weft.book("50 Gbps between gpu01 and gpu06 for 2h", "other")
+    offer(
+        weft, [flow(weft, "gpu01", to, gbps) for to, gbps in (("gpu05", 100), ("gpu06", 50), ("gpu09", 30))]
+    )
+    elapse(weft, 2)
+    report = weft.client.telemetry.report("job")
+    assert forward(report).offered_bps == approx(100 * GBPS)
+    assert [(each.source, each.bps) for each in report.outside] == [("gpu01", approx(30 * GBPS, rel=1e-3))]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_congested_hop_and_the_booked_rival_are_named(weft, seed):
+    weft.book(JOB)
+    weft.book("100 Gbps between gpu09 and gpu05 for 2h", "neighbour")
+    spine = path_of(weft, "gpu01", "gpu05")[1]
+    hop, flood = random.Random(seed).choice(
+        [
+            (("leaf1", spine), crowd(weft, spine, "gpu02", "gpu10")),
+            ((spine, "leaf2"), crowd(weft, spine, "gpu10", "gpu06")),
+        ]
+    )
+    offer(weft, [flow(weft, "gpu01", "gpu05", 200), flow(weft, "gpu09", "gpu05", 100), flood])
+    elapse(weft, 2)
+    worst = weft.client.telemetry.report("job").worst_hop
+    assert worst.link == weft.fabric.describe_link(link(weft, *hop))
+    shares_hop = hop[0] == spine == path_of(weft, "gpu09", "gpu05")[1]
+    assert [rival.name for rival in worst.rivals] == ["best effort", *["neighbour"] * shares_hop]
+
+
+def test_a_tenant_is_not_told_who_another_tenant_is(weft):
+    for name, source in (("job", "gpu01"), ("secret", "gpu09")):
+        booking = weft.client.create(intent(f"200 Gbps between {source} and gpu05 for 2h", name), tenant=name)
+        weft.client.wait(booking.booking.id)
+    offer(weft, [flow(weft, host, "gpu05", 200) for host in ("gpu01", "gpu09")])
+    elapse(weft, 1)
+
+    def rivals(caller):
+        async def ask(controller):
+            return await controller.feature(Telemetry).report(
+                await controller.find(caller, "job", "job"), None, caller
+            )
+
+        return [(rival.name, rival.bps) for rival in weft.call(ask).worst_hop.rivals]
+
+    assert rivals(Caller("them", "job", Role.OPERATOR)) == [("secret", None)]
+    assert rivals(Caller("them", "job", Role.TENANT)) == [("another tenant", None)]
+
+
+def test_without_int_no_latency_is_invented(weft):
+    weft.book(JOB)
+    offer(weft, [flow(weft, "gpu01", "gpu05", 200)])
+    elapse(weft, 1)
+    report = run("intent", "report", "job", "--json", home=weft.home).json
+    assert (report["latency"], report["marked_fraction"], report["hops"]) == (None, None, [])
+    text = run("intent", "report", "job", home=weft.home).out
+    assert "job: DELIVERED" in text and "the twin has no in-band telemetry" in text
+    with pytest.raises(FailedPrecondition, match="no in-band telemetry"):
+        weft.client.telemetry.paths()
+
+
+def test_an_unread_leaf_is_not_taken_for_loss(weft):
+    weft.book(JOB)
+    offer(weft, [flow(weft, "gpu01", "gpu05", 200)])
+    elapse(weft, 2)
+    weft.call(lambda _: weft.twin.set_reachable(weft.node("leaf2"), False))
+    elapse(weft, 3)
+    report = weft.client.telemetry.report("job")
+    assert (report.verdict, forward(report).observed_s) == ("DELIVERED", 2)
+    assert weft.client.telemetry.load().unread == ("leaf2",)
+    assert weft.client.telemetry.report("job", last_us=2_000_000).verdict == "NO_DATA"
+
+
+def test_the_report_outlives_the_intent_and_the_controller(weft):
+    weft.book(JOB)
+    offer(weft, [flow(weft, "gpu01", "gpu05", 120)])
+    elapse(weft, 13)
+    weft.client.cancel("job")
+    elapse(weft, 1)
+    before = weft.client.telemetry.report("job")
+    assert (before.state, forward(before).observed_s) == ("CANCELLED", 13)
+    assert forward(before).delivered_bps == approx(120 * GBPS)
+    weft.restart()
+    assert weft.client.telemetry.report("job") == before
+
+
+def test_an_intent_that_has_not_started_has_no_data(weft):
+    weft.book(JOB, start_us=weft.clock() + 3_600_000_000)
+    elapse(weft, 1)
+    assert run("intent", "report", "job", home=weft.home).out.startswith("job: NO_DATA")
+
+
+def test_bad_questions_name_their_fault(weft):
+    weft.book(JOB)
+    with pytest.raises(NotFound, match="did you mean 'job'"):
+        weft.client.telemetry.report("jop")
+    with pytest.raises(InputError, match="last"):
+        weft.client.telemetry.report("job", last_us=-1)
+    assert run("intent", "report", "job", "--last", "soon", home=weft.home).status == 2
+
+
+def test_a_sender_can_pace_itself_until_its_intent_ends(weft):
+    from concurrent.futures import ThreadPoolExecutor
+
+    weft.book(JOB)
+    spine = path_of(weft, "gpu01", "gpu05")[1]
+    rival = crowd(weft, spine, "gpu02", "gpu10")._replace(rate_bps=100 * GBPS)
+    stream, gbps = weft.client.telemetry.pace("job"), 40
+    with ThreadPoolExecutor(1) as reader:
+        for _ in range(12):
+            offer(weft, [flow(weft, "gpu01", "gpu05", gbps), rival])
+            since_us = weft.clock()
+            waiting = reader.submit(next, (load for load in stream if load.end_us > since_us))
+            while not waiting.done():
+                elapse(weft, 0.5)
+            gbps /= waiting.result().load
+    assert gbps == approx(300, rel=0.02)
+    assert waiting.result().hops[0].link == weft.fabric.describe_link(link(weft, "leaf1", spine))
+    weft.client.cancel("job")
+    assert all(load.end_us <= weft.clock() for load in stream)
