@@ -87,6 +87,7 @@ def _split(sentence: str) -> tuple[str, list[tuple[_Clause, str]]]:
 
 def _keywords(sentence: str) -> Iterator[tuple[_Clause, int, int]]:
     masked = _ENCLOSED.sub(lambda match: "_" * len(match[0]), sentence)
+    masked = re.sub(r"\ball to all\b", "all-to-all", masked, flags=re.IGNORECASE)
     keywords = "|".join(f"({clause.keyword})" for clause in _CLAUSES)
     pattern = re.compile(rf"(?<!\S)(?:{keywords})(?![^\s,;:])[:]?", re.IGNORECASE)
     position = 0
@@ -151,6 +152,8 @@ def _demand(head: str, values: dict[str, Any], default_hosts: str) -> Demand:
         return Hose(who["between"][0], who["between"][1], bps, match)
     if who.keys() == {"from", "to"}:
         return Transfer(who["from"], who["to"], bps, match)
+    if "hosts" in who and len(who) > 1:
+        raise InputError(f"{who['hosts']!r} is not understood; over takes tcp, udp or roce", field="match")
     raise InputError('say who talks, as in "between A and B", "from A to B" or "ring 100Gbps on A"')
 
 

@@ -24,6 +24,7 @@ TEN, NOON = "2031-03-01T10:00:00Z", "2031-03-01T12:00:00Z"
         ),
         ("ring 100Gbps on gpu[01-16] for 30m", RING),
         ("a 100 Gbps ring all-reduce over hosts gpu[01-16] for 30 min", RING),
+        ("all to all 100G on gpu[01-16] for 30m", RING | {"collective": "all-to-all"}),
         ("AllToAll at 100G across gpu[01-16] for 30m", RING | {"collective": "all-to-all"}),
         (
             f"1 Gbps from A to B from {TEN} to {NOON}",
@@ -57,6 +58,7 @@ def test_reads(sentence, document):
         ("1,600 Gbps between A and B for 2h", "bandwidth: .* ambiguous"),
         ("1T between A and B for 10:30", "duration: .* ambiguous"),
         ("1T between A and B for 2h at 10:30", "start: .* not a date"),
+        ("1T between A and B for 2h over quic", "'quic' is not understood"),
         ("1T between A and B", "say how long"),
         ("1T between A and B for 0s", "empty"),
         ("1T between A and B for 2h for 3h", "given twice"),
