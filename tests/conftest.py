@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.controller", "tests.support.postgres"]
+pytest_plugins = ["tests.support.controller", "tests.support.postgres", "tests.support.processes"]
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -14,9 +14,10 @@ from controller.api.server import ServerSettings
 from controller.model.time import SECOND_US
 from controller.service.settings import Settings
 from controller.store.database import file_of, url_of
-from intents.documents import Node, read_document
+from intents.documents import Node, parse_document
 from intents.errors import did_you_mean
 from intents.home import Home
+from intents.text import read_text
 from intents.units import format_duration, parse_duration_us, parse_rate
 
 
@@ -74,7 +75,10 @@ def _read(path: Path) -> Configuration:
         "counter_interval": partial(_seconds, SECOND_US // 10),
         "drain_time": partial(_seconds, SECOND_US // 1000),
     }
-    given = read_document(path).fields(optional=readers)
+    text = read_text(path)
+    if all(line.strip()[:1] in ("", "#") for line in text.splitlines()):
+        return Configuration()
+    given = parse_document(text, file=str(path)).fields(optional=readers)
     return Configuration(**{key: readers[key](node) for key, node in given.items()})
 
 

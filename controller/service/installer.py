@@ -100,8 +100,14 @@ class Installer:
     async def _confirm(self, number: int, version: int) -> None:
         reconciler, clock = self._switches.reconciler, self._settings.clock
         keys = self._switches.desired.keys_of(number)
-        deadline_us = clock() + int(self._settings.install_timeout_s * SECOND_US)
-        while (late := reconciler.unacknowledged(keys)) and clock() < deadline_us:
+        timeout_us = int(self._settings.install_timeout_s * SECOND_US)
+        deadline_us = clock() + timeout_us
+        while late := reconciler.unacknowledged(keys):
+            if not self._settings.may_write():
+                # That is not the switches' fault.
+                deadline_us = clock() + timeout_us
+            if clock() >= deadline_us:
+                break
             with suppress(TimeoutError):
                 async with asyncio.timeout(_DEADLINE_CHECK_S):
                     await reconciler.acknowledged(keys)

@@ -1,4 +1,7 @@
 import dataclasses
+import sqlite3
+import subprocess
+import sys
 from collections.abc import Mapping
 from contextlib import closing
 
@@ -7,15 +10,17 @@ import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from controller.planning.ledger import Ledger
 
 from controller.model.grant import Request
 from controller.model.records import Answer, Changes, Event, IntentRecord
 from controller.model.time import FOREVER_US, Window
+from controller.planning.ledger import Ledger
 from controller.store import FencedError, Store, StoreError, tables
 from controller.store.database import open_engine
 from controller.topology.reading import read_topology
+from intents.errors import InputError
 from intents.model import Hose, Intent, Match, PortRange, State
+from tests.support.controller import eventually
 
 
 def record(number, name="job", state=State.ACTIVE, tenant="lab"):
@@ -126,6 +131,82 @@ def test_the_migrations_build_the_current_schema(store, location):
     engine.dispose()
 
 
+def test_a_commit_that_does_not_follow_the_last_is_refused(store):
+    store.commit(changes_of(record(1)), 1)
+    with pytest.raises(FencedError, match="lost commits"):
+        store.commit(changes_of(record(2)), 3)
+    assert (store.serial(), list(store.load().intents)) == (1, [1])
+
+
+def test_of_two_who_saw_the_same_lease_one_gets_it(store, location):
+    seen = store.lease.read()
+    with closing(Store(location)) as rival:
+        assert rival.claim(seen, "rival", 3000) == seen.epoch + 1
+        assert store.claim(seen, "late", 3000) is None
+    with pytest.raises(FencedError):
+        store.lease.renew(seen.epoch)
+
+
+def test_a_lease_that_was_renewed_since_it_was_seen_stays_with_its_holder(store):
+    seen = store.lease.read()
+    store.lease.renew(store.epoch)
+    assert store.lease.claim(seen, "rival", 3000) is None
+    store.commit(changes_of(record(1)))
+
+
+@pytest.mark.lab
+def test_a_leader_that_froze_inside_a_commit_does_not_block_its_successor(postgres):
+    url = postgres.new_database()
+    with closing(Store(url)) as frozen, closing(Store(url)) as successor:
+        frozen.take_over()
+        with pytest.raises(StoreError), frozen.writing() as connection:
+            connection.execute(tables.documents.insert(), {"kind": "k", "key": "a", "body": {"by": "frozen"}})
+            eventually(lambda: successor.claim(successor.lease.read(), "successor", 3000))
+            successor.commit(Changes(documents={("k", "a"): {"by": "successor"}}))
+        assert successor.documents("k") == {"a": {"by": "successor"}}
+
+
+@pytest.mark.lab
+def test_controllers_that_start_together_create_one_schema_with_durable_commits(postgres):
+    url = postgres.new_database()
+    postgres.execute(f"ALTER DATABASE {sa.make_url(url).database} SET synchronous_commit = off")
+    script = "import sys; from controller.store import Store; input(); Store(sys.argv[1])"
+    starters = [
+        subprocess.Popen([sys.executable, "-c", script, url], stdin=subprocess.PIPE) for _ in range(2)
+    ]
+    for starter in starters:
+        starter.stdin.write(b"\n")
+        starter.stdin.close()
+    assert [starter.wait() for starter in starters] == [0, 0]
+    with closing(Store(url)) as store, store.reading() as connection:
+        assert connection.exec_driver_sql("SHOW synchronous_commit").scalar() == "on"
+
+
+def test_a_server_that_is_not_there_is_named_without_its_password(tmp_path):
+    pytest.importorskip("psycopg")
+    with pytest.raises(StoreError, match="postgresql://weft") as raised:
+        Store(f"postgres://weft:hunter2@/weft?host={tmp_path}&password=hunter2")
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "url", ["mysql://db/weft", "sqlite://", "postgresql:/weft", "postgresql://db:port/weft"]
+)
+def test_a_url_that_cannot_serve_is_bad_input(url):
+    with pytest.raises(InputError, match="database: "):
+        Store(url)
+
+
+def test_another_programs_database_is_left_alone(tmp_path):
+    path = tmp_path / "photos.db"
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("CREATE TABLE photos (name)")
+    before = path.read_bytes()
+    with pytest.raises(StoreError, match="not Weft's"):
+        Store(path)
+    assert path.read_bytes() == before
+
+
 def test_a_database_from_a_newer_version_is_refused(store, location):
     engine = open_engine(location)
     with engine.begin() as connection:
@@ -133,6 +214,11 @@ def test_a_database_from_a_newer_version_is_refused(store, location):
     engine.dispose()
     with pytest.raises(StoreError, match="newer version"):
         Store(location)
+    # A standby that was started before the upgrade.
+    seen = store.lease.read()
+    with pytest.raises(StoreError, match="newer version"):
+        store.claim(seen, "standby", 3000)
+    assert store.lease.read() == seen
 
 
 def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):

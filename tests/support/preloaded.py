@@ -1,0 +1,20 @@
+"""The fork server imports this once, so that each `weft serve` that a test forks starts at once."""
+
+import os
+
+import controller.api.configuration
+import controller.store.migrations.versions  # noqa: F401
+from controller.api.dispatch import servicer_types
+from controller.cli.main import main
+from controller.service.controller import feature_modules
+
+feature_modules()
+servicer_types()
+
+
+def run_weft(words, home, log):
+    os.environ["WEFT_HOME"] = home
+    descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    for stream in (1, 2):
+        os.dup2(descriptor, stream)
+    main(words, prog_name="weft")
