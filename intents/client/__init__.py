@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from intents.client.advice import AdviceClient
     from intents.client.fabric import FabricClient
     from intents.client.leases import LeaseClient
+    from intents.client.optical import OpticalClient
     from intents.client.ranks import RankClient
     from intents.client.telemetry import TelemetryClient
     from intents.client.twin import TwinClient
@@ -64,6 +65,12 @@ class Client(BookingClient):
         from intents.client.advice import AdviceClient
 
         return AdviceClient(self.connection)
+
+    @cached_property
+    def optical(self) -> OpticalClient:
+        from intents.client.optical import OpticalClient
+
+        return OpticalClient(self.connection)
 
     @cached_property
     def telemetry(self) -> TelemetryClient:

@@ -1,0 +1,40 @@
+"""`Client.optical`: optical switches, circuits and the mesh."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from intents.answers_wire import message
+from intents.client.connection import Connection
+from intents.optical import MeshPlan, Optics, PodDemand
+from intents.optical_wire import optics_from_proto, plan_from_proto
+from intents.proto.weft.v1 import optical_service_pb2 as pb
+from intents.proto.weft.v1.optical_service_pb2_grpc import OpticalServiceStub
+from intents.wire import duration_to_proto
+
+
+class OpticalClient:
+    def __init__(self, connection: Connection) -> None:
+        self._stub = connection.stub(OpticalServiceStub)
+
+    def get(self) -> Optics:
+        return optics_from_proto(self._stub.GetOptics(pb.GetOpticsRequest()))
+
+    def optimise(
+        self,
+        demands: Iterable[PodDemand] = (),
+        *,
+        history_us: int | None = None,
+        spare_ports: int = 0,
+        apply: bool = False,
+    ) -> MeshPlan:
+        """With no demands, it builds for the measured traffic. `get` follows a change that is applied."""
+        request = message(
+            pb.OptimiseMeshRequest,
+            demands=[message(pb.PodDemand, **asdict(demand)) for demand in demands],
+            history=duration_to_proto(history_us),
+            spare_ports=spare_ports,
+            apply=apply,
+        )
+        return plan_from_proto(self._stub.OptimiseMesh(request))
