@@ -33,7 +33,7 @@ _PROGRAMS = (
     (
         "Open vSwitch",
         ("ovs",),
-        "ovs-vswitchd ovsdb-server ovsdb-tool ovs-vsctl",
+        "ovs-vswitchd ovsdb-server ovsdb-tool ovs-vsctl ovs-ofctl",
         "the openvswitch-switch package; https://www.openvswitch.org/download/",
     ),
     (

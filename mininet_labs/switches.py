@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from controller.model.fabric import Endpoint
+from mininet_labs.buffers import enlarge_packet_sockets
 from mininet_labs.system import START_TIMEOUT_S, Daemon, listens, run
 
 # Each is a base, to which a switch adds its number. All stay below the ports that Linux gives to clients.
@@ -101,6 +102,9 @@ class OpenVswitch:
             steps.append("--id=@untouched create qos type=linux-noop")
         self.vsctl(*(word for step in steps for word in ("--", *step.split())))
         self.daemons[-1].wait_for(lambda: listens(listener))
+        # The socket for sending is made on first use.
+        run("ovs-ofctl", "-OOpenFlow13", "packet-out", bridge, "controller", "all", "00" * 60, env=self.env)
+        enlarge_packet_sockets(self.daemons[-1].process.pid)
         return Endpoint("ovs", f"127.0.0.1:{listener}")
 
     def vsctl(self, *arguments: str) -> str:

@@ -119,7 +119,9 @@ SKELETON = (
 def meter_of(rule: Rule, scale: float) -> Meter | None:
     if isinstance(rule, ReceiverRule) or (isinstance(rule, SenderRule) and not rule.demoted):
         rate_kbps = min(max(1, round(rule.rate_bps / scale / 1000)), ALL_BITS)
-        return Meter(rate_kbps, max(_MIN_BURST_KBITS, round(rate_kbps * BURST_S)))
+        # Queues on the way bunch up what a sender's meter let through.
+        bursts = 2 if isinstance(rule, ReceiverRule) else 1
+        return Meter(rate_kbps, min(bursts * max(_MIN_BURST_KBITS, round(rate_kbps * BURST_S)), ALL_BITS))
     return None
 
 

@@ -16,17 +16,14 @@ from typing import NamedTuple
 
 from controller.devices.driver import PROBE_ETHERTYPE, DeviceError
 from controller.devices.ovs.netlink import ROOT, Family, Netlink, Node, pack_attributes, unpack_attributes
+from controller.devices.ovs.pipeline import BURST_S
 from controller.model.counters import QueueCount
 from controller.model.rules import DSCP, ForeignRule, QueueRule, Rule, TrafficClass
 
-# Short, because the userspace datapath sends on all its ports through one socket. Queued packets count
-# against that socket's buffer, and once it is full every class of every port loses packets.
-QUEUE_PACKETS = {
-    TrafficClass.BEST_EFFORT: 10,
-    TrafficClass.BOOKED: 20,
-    TrafficClass.DETOUR: 20,
-    TrafficClass.CONTROL: 20,
-}
+# A class's queue holds this many packets, and a booked one also every burst that the senders' meters let
+# through at once. Anything less would let one job's burst push out another's conforming packets.
+_QUEUE_PACKETS = 32
+_MAX_QUEUE_PACKETS = 2**16
 # Who borrows first: the lowest.
 _PRIORITY = {
     TrafficClass.CONTROL: 0,
@@ -38,7 +35,7 @@ _PRIORITY = {
 _FLOOR = 125
 _CONTROL_SHARE = 0.01
 _FRAME_BYTES = 1514
-_BURST_S = 0.01
+_CLASS_BURST_S = 0.01
 _TICK_S = 64e-9
 
 _HTB = 0x1_0000
@@ -108,8 +105,9 @@ class Queues:
             nodes = _nodes(index, *_bytes_per_second(rule, self._scale))
             old_index, old = self._installed.get(rule.port, (0, None))
             if old_index == index and isinstance(old, QueueRule):
-                # Changing a class keeps the packets that wait in it.
-                nodes = [node for node in nodes if node.family == Family.CLASS] if old != rule else []
+                # Changing a class or a queue's length keeps the packets that wait in it.
+                sized = [node for node in nodes if node.family == Family.CLASS or node.kind == "pfifo"]
+                nodes = sized if old != rule else []
             elif old_index == index:
                 netlink.delete_root(index)
             if nodes:
@@ -189,7 +187,9 @@ def _nodes(index: int, speed: int, booked: int, detour: int) -> list[Node]:
     ]
     for traffic_class, rate in owed.items():
         class_id = _class_id(traffic_class)
-        limit = struct.pack("=I", QUEUE_PACKETS[traffic_class])
+        metered = rate if traffic_class in (TrafficClass.BOOKED, TrafficClass.DETOUR) else 0
+        packets = _QUEUE_PACKETS + round(metered * BURST_S / _FRAME_BYTES)
+        limit = struct.pack("=I", min(packets, _MAX_QUEUE_PACKETS))
         nodes.append(_class(index, class_id, _TRUNK, rate + _FLOOR, speed, _PRIORITY[traffic_class]))
         nodes.append(Node(Family.QDISC, index, (class_id & 0xFFFF) << 16, class_id, "pfifo", limit))
         if traffic_class != TrafficClass.BEST_EFFORT:
@@ -199,7 +199,7 @@ def _nodes(index: int, speed: int, booked: int, detour: int) -> list[Node]:
 
 def _class(index: int, handle: int, parent: int, rate: int, ceiling: int, priority: int) -> Node:
     def burst_ticks(bytes_per_second: int) -> int:
-        return round(max(_BURST_S, 2 * _FRAME_BYTES / bytes_per_second) / _TICK_S)
+        return round(max(_CLASS_BURST_S, 2 * _FRAME_BYTES / bytes_per_second) / _TICK_S)
 
     rates = (_ETHERNET, min(rate, ROOT), _ETHERNET, min(ceiling, ROOT))
     options = {
