@@ -34,8 +34,8 @@ Changes: TypeAlias = dict[int, set[RuleKey]]
 
 class _Footprint(NamedTuple):
     rules: dict[int, SwitchState]
-    # By (switch, port).
-    queue_bps: dict[tuple[int, int], int]
+    # By (switch, port): the booked and the detour rate.
+    queue_bps: dict[tuple[int, int], tuple[int, int]]
 
 
 _NOTHING = _Footprint({}, {})
@@ -70,7 +70,7 @@ class DesiredState:
             switch: {rule.key: rule for rule in listed}
             for switch, listed in grant_rules(self._fabric, grant, options).items()
         }
-        queues = {(switch, port): rate for switch, port, rate in queue_shares(self._fabric, grant)}
+        queues = {share[:2]: share[2:] for share in queue_shares(self._fabric, grant)}
         old = self._footprints.get(grant.number, _NOTHING)
         new = self._footprints[grant.number] = _Footprint(rules, queues)
         return self._replace(grant.number, old, new)
@@ -121,12 +121,12 @@ class DesiredState:
                 claimants[number] = rule
                 self._set(switch, key, claimants[max(claimants)], changes)
         for place in old.queue_bps.keys() | new.queue_bps.keys():
-            if added := new.queue_bps.get(place, 0) - old.queue_bps.get(place, 0):
+            was, now = old.queue_bps.get(place, (0, 0)), new.queue_bps.get(place, (0, 0))
+            if was != now:
                 switch, key = place[0], (Table.QUEUE, place[1])
                 port, speed_bps, booked_bps, detour_bps, ecn = cast(QueueRule, self._states[switch][key])
-                self._set(
-                    switch, key, QueueRule(port, speed_bps, booked_bps + added, detour_bps, ecn), changes
-                )
+                rates = booked_bps + now[0] - was[0], detour_bps + now[1] - was[1]
+                self._set(switch, key, QueueRule(port, speed_bps, *rates, ecn), changes)
         return changes
 
     def _put(self, switch: int, rule: Rule) -> Changes:

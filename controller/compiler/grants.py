@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from math import gcd
 from typing import NamedTuple
@@ -15,8 +15,8 @@ from controller.model.arrays import Ints
 from controller.model.classifiers import lane_classifiers
 from controller.model.cover import cover
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import ANY_LEAF, Grant, Lane, Routes, stream_tag
-from controller.model.rules import FenceRule, NextHop, ReceiverRule, RouteRule, Rule, SenderRule
+from controller.model.grant import ANY_LEAF, Grant, Lane, stream_tag
+from controller.model.rules import Backup, FenceRule, NextHop, ReceiverRule, RouteRule, Rule, SenderRule
 
 
 class Options(NamedTuple):
@@ -42,7 +42,7 @@ def grant_rules(fabric: Fabric, grant: Grant, options: Options = PLAIN) -> dict[
             rules[leaf] += classifiers
         for leaf, meter in _meters(fabric, grant, lane, options):
             rules[leaf].append(meter)
-    for switch, route in _routes(fabric, grant.routes):
+    for switch, route in _routes(fabric, grant):
         rules[switch].append(route)
     if options.isolate:
         for leaf, fence in _fences(fabric, grant, options.members):
@@ -50,12 +50,14 @@ def grant_rules(fabric: Fabric, grant: Grant, options: Options = PLAIN) -> dict[
     return dict(rules)
 
 
-def queue_shares(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, int, int]]:
-    """(switch, port, rate) for each booked queue that the grant adds to."""
-    source = fabric.link_source[grant.links]
+def queue_shares(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, int, int, int]]:
+    """(switch, port, booked rate, detour rate) for each port whose queues the grant adds to."""
+    source, plan = fabric.link_source[grant.links], grant.protection
+    rates = (plan.normal_bps, plan.detour_bps) if plan else (grant.link_bps, np.zeros_like(grant.link_bps))
     queued = fabric.kind[source] == Kind.SWITCH
-    ports, rates = fabric.link_port[grant.links[queued]], grant.link_bps[queued]
-    return zip(source[queued].tolist(), ports.tolist(), rates.tolist(), strict=True)
+    return zip(
+        *(column[queued].tolist() for column in (source, fabric.link_port[grant.links], *rates)), strict=True
+    )
 
 
 def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: Options) -> Iterator[tuple[int, Rule]]:
@@ -73,30 +75,42 @@ def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: Options) -> Itera
         yield leaf, ReceiverRule(stream_tag(number, stream), port, rate)
 
 
-def _routes(fabric: Fabric, routes: Routes) -> Iterator[tuple[int, RouteRule]]:
+def _routes(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, RouteRule]]:
+    backups: defaultdict[tuple[int, ...], list[Backup]] = defaultdict(list)
+    if plan := grant.protection:
+        keys = (
+            fabric.link_source[plan.link],
+            plan.label,
+            plan.leaf,
+            fabric.link_port[plan.link],
+            plan.detour_label,
+        )
+        for (*route, port, label), hops in _groups(keys, fabric.link_port[plan.detour_link], plan.weight):
+            backups[tuple(route)].append(Backup(port, label, hops))
+    routes = grant.routes
+    places = fabric.link_source[routes.link], routes.label, routes.leaf
+    for (switch, label, leaf), hops in _groups(places, fabric.link_port[routes.link], routes.weight):
+        destination = EVERYWHERE if leaf == ANY_LEAF else fabric.leaf_prefix[leaf]
+        yield switch, RouteRule(label, destination, hops, tuple(backups.get((switch, label, leaf), ())))
+
+
+def _groups(
+    keys: Sequence[Ints], ports: Ints, weights: Ints
+) -> Iterator[tuple[list[int], tuple[NextHop, ...]]]:
+    """The next hops of each distinct key, in the order of the keys."""
+
     @cache
     def group(ports: tuple[int, ...], weights: tuple[int, ...]) -> tuple[NextHop, ...]:
         factor = gcd(*weights)
         return tuple(NextHop(port, weight // factor) for port, weight in zip(ports, weights, strict=True))
 
-    rows = np.stack(
-        (
-            fabric.link_source[routes.link],
-            routes.label,
-            routes.leaf,
-            fabric.link_port[routes.link],
-            routes.weight,
-        )
-    )
-    rows = rows[:, np.lexsort(rows[3::-1])]
-    starts = np.flatnonzero(np.diff(rows[:3], prepend=-2).any(axis=0))
-    ports, weights = map(tuple, rows[3:].tolist())
+    rows = np.stack((*keys, ports, weights))
+    rows = rows[:, np.lexsort(rows[-2::-1])]
+    starts = np.flatnonzero(np.diff(rows[:-2], prepend=-2).any(axis=0))
+    sorted_ports, sorted_weights = map(tuple, rows[-2:].tolist())
     ends = np.append(starts, len(ports))[1:]
-    for switch, label, leaf, start, end in zip(
-        *rows[:3, starts].tolist(), starts.tolist(), ends.tolist(), strict=True
-    ):
-        destination = EVERYWHERE if leaf == ANY_LEAF else fabric.leaf_prefix[leaf]
-        yield switch, RouteRule(label, destination, group(ports[start:end], weights[start:end]))
+    for key, start, end in zip(rows[:-2, starts].T.tolist(), starts.tolist(), ends.tolist(), strict=True):
+        yield key, group(sorted_ports[start:end], sorted_weights[start:end])
 
 
 def _fences(fabric: Fabric, grant: Grant, others: tuple[int, ...]) -> Iterator[tuple[int, FenceRule]]:

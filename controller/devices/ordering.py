@@ -12,6 +12,7 @@ Steps 2 to 4 are the ingress. Best effort has no ingress to flip, so its routes 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -70,6 +71,27 @@ class Difference(NamedTuple):
 class Batch:
     put: list[Rule] = field(default_factory=list)
     delete: list[Rule] = field(default_factory=list)
+
+
+class Detours:
+    """By the rules on all switches: the labels whose packets a backup may move to another label."""
+
+    def __init__(self) -> None:
+        self._sources: dict[int, Counter[int]] = {}
+
+    def replace(self, old: Rule | None, new: Rule | None) -> None:
+        for rule, change in ((old, -1), (new, 1)):
+            if isinstance(rule, RouteRule):
+                for backup in rule.backups:
+                    sources = self._sources.setdefault(backup.label, Counter())
+                    sources += Counter({rule.label: change})
+                    if not sources:
+                        del self._sources[backup.label]
+
+    def feeding(self, hold: Hold) -> list[Hold]:
+        """The hold itself, and those whose packets can turn into its."""
+        labels = self._sources.get(hold[1], ()) if hold[0] is Table.ROUTE else ()
+        return [hold, *((Table.ROUTE, label) for label in labels)]
 
 
 def provides(installed: Rule | None, expected: Rule) -> bool:
@@ -202,7 +224,7 @@ def _users_by_port(installed: Mapping[RuleKey, Rule]) -> dict[int, set[Hold]]:
             users.setdefault(rule.port, set()).add(_hold_on(rule))
         elif isinstance(rule, RouteRule) and rule.label != BEST_EFFORT_LABEL:
             hold = _hold_on(rule)
-            for hop in rule.next_hops:
+            for hop in (*rule.next_hops, *(hop for backup in rule.backups for hop in backup.next_hops)):
                 users.setdefault(hop.port, set()).add(hold)
     return users
 

@@ -111,6 +111,10 @@ class Pipeline:
                 return rule
         return None
 
+    def matches_ports(self, port: int) -> bool:
+        """Whether a classifier on this port looks at TCP or UDP ports."""
+        return any(any(rule.match[1:]) for rule in self._classifiers.get(port, ()))
+
     def sender(self, tag: int, port: int) -> SenderRule | None:
         return cast(SenderRule | None, self._state.get((Table.SENDER, tag, port)))
 

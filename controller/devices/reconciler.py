@@ -14,7 +14,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from controller.devices.driver import DeviceError, SwitchDriver
-from controller.devices.ordering import INGRESS_TABLES, Batch, Change, Hold, is_leaf, next_batch
+from controller.devices.ordering import INGRESS_TABLES, Batch, Change, Detours, Hold, is_leaf, next_batch
 from controller.devices.session import Drift, Session
 from controller.model.rules import Rule, RuleKey
 
@@ -82,8 +82,10 @@ class Reconciler:
         self.writes = 0
         self._desired = desired
         self._listener = listener or Listener()
+        self._detours = Detours()
         self._sessions = {
-            node: Session(node, driver, desired.state(node)) for node, driver in drivers.items()
+            node: Session(node, driver, desired.state(node), self._detours)
+            for node, driver in drivers.items()
         }
         self._drain_s, self._audit_s, self._retry_s, self._patience_s = drain_s, audit_s, retry_s, patience_s
         self._may_write = may_write
@@ -144,6 +146,13 @@ class Reconciler:
         self._wake(self._waiting)
         self._waiting.clear()
 
+    def write_off(self, switch: int) -> None:
+        """Says that a switch which is out of reach is dead, so that no old path need be kept for it."""
+        session = self._sessions[switch]
+        session.dead = not session.connected
+        self._stop_waiting_for([switch] if session.dead else [])
+        self._progressed(session)
+
     def unacknowledged(self, keys: Mapping[int, Collection[RuleKey]]) -> list[int]:
         """The switches that have not acknowledged what is now desired at these keys."""
         return [switch for switch, wanted in keys.items() if not self._sessions[switch].has(wanted)]
@@ -188,6 +197,7 @@ class Reconciler:
     def _connection_changed(self, switch: int, connected: bool) -> None:
         session = self._sessions[switch]
         session.connected, session.synced = connected, False
+        session.dead &= not connected
         session.connection += 1
         self._unready.clear()
         self._busy.add(session)
@@ -324,7 +334,7 @@ class Reconciler:
     def _is_drained(self, asker: Session, holds: Iterable[Hold]) -> bool:
         if self._unread:
             return False
-        for hold in holds:
+        for hold in (source for each in holds for source in self._detours.feeding(each)):
             if hold in self._holders:
                 self._hold_waiters[hold].add(asker)
                 return False

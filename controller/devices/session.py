@@ -13,6 +13,7 @@ from controller.devices.ordering import (
     INGRESS_TABLES,
     Batch,
     Change,
+    Detours,
     Difference,
     Hold,
     best_effort_change,
@@ -36,10 +37,13 @@ class Session:
     switch: int
     driver: SwitchDriver
     desired: Mapping[RuleKey, Rule]
+    detours: Detours
 
     connected: bool = False
     # Counts connections, so that an answer that straddles two is not believed.
     connection: int = 0
+    # Known to forward nothing, until it next connects.
+    dead: bool = False
     ever_read: bool = False
     # Whether `installed` has been read on this connection, with no error since.
     synced: bool = False
@@ -97,7 +101,7 @@ class Session:
         """What this switch's outdated rules still use, and the changes to best effort that it has to make."""
         holds: set[Hold] = set()
         changes: set[Change] = set()
-        for key in self.dirty if self.ever_read else ():
+        for key in self.dirty if self.ever_read and not self.dead else ():
             if key[0] in INGRESS_TABLES:
                 expected = self.expected(key)
                 for rule in (self.installed.get(key), self.in_doubt.get(key)):
@@ -121,6 +125,7 @@ class Session:
 
     def acknowledge(self) -> None:
         for key, rule in self.in_doubt.items():
+            self.detours.replace(self.installed.get(key), rule)
             if rule is None:
                 del self.installed[key]
             else:
@@ -132,6 +137,8 @@ class Session:
         known, doubts, first = self.installed, self.in_doubt, not self.ever_read
         self.installed, self.in_doubt, self.synced, self.ever_read = found, {}, True, True
         if first:
+            for rule in found.values():
+                self.detours.replace(None, rule)
             self.dirty.update(found, self.desired)
             foreign = tuple(rule for rule in found.values() if isinstance(rule, ForeignRule))
             return Drift((), (), foreign) if foreign else None
@@ -139,6 +146,8 @@ class Session:
             return None
         changed = [key for key in known | found if known.get(key) != found.get(key)]
         self.dirty.update(changed)
+        for key in changed:
+            self.detours.replace(known.get(key), found.get(key))
         drifted = [key for key in changed if key not in doubts]
         drift = Drift(
             missing=tuple(known[key] for key in drifted if key not in found),

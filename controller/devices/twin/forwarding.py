@@ -12,7 +12,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from controller.devices.pipeline import DEFAULT_TTL, Drop, Packet, member_ports
+from controller.devices.pipeline import DEFAULT_TTL, ROCE_PORT, TCP, UDP, Drop, Packet, member_ports
 from controller.devices.twin.driver import TwinDriver
 from controller.devices.twin.flows import Flow
 from controller.devices.twin.wiring import Wiring
@@ -51,6 +51,15 @@ class DeadEnd(NamedTuple):
     reason: Drop
 
 
+class _Admitted(NamedTuple):
+    label: int = 0
+    tag: int = 0
+    sender: int = NOWHERE
+    bookable: bool = False
+    sprayed: bool = False
+    tally: tuple[int, Prefix] | None = None
+
+
 @dataclass
 class Meters:
     """`index` is keyed by (switch, tag, port)."""
@@ -74,22 +83,21 @@ class Ways:
         self.senders, self.receivers = Meters(), Meters()
         self.hops: list[Legs] = []
         self.dead_ends: list[DeadEnd] = []
-        # By flow.
-        self.sender = np.full(count, NOWHERE)
-        self.bookable = np.zeros(count, dtype=np.bool_)
-        self.roce = np.zeros(count, dtype=np.bool_)
-        self.tally: list[tuple[int, Prefix] | None] = [None] * count
-        self._sprayed = np.zeros(count, dtype=np.bool_)
-        self._tag = [0] * count
+        # By flow; `_admit` fills them in.
+        self.sender: Ints
+        self.bookable: Bools
+        self.roce: Bools
+        self.tally: list[tuple[int, Prefix] | None]
 
         nics = np.array([flow[:2] for flow in flows], dtype=np.int64).reshape(count, 2)
         self._destination_link = 2 * fabric.nic_cable[nics[:, 1]] + 1
-        self._packets = [
-            Packet(source, destination, *flow[4:])
-            for (source, destination), flow in zip(fabric.nic_address[nics].tolist(), flows, strict=True)
-        ]
-        fields = [packet.hashed_fields for packet in self._packets]
-        self._fields = np.array(fields, dtype=np.int64).reshape(count, 6).T
+        rest = np.array([flow[4:] for flow in flows], dtype=np.int64).reshape(count, 5)
+        # A row for each of Packet's first seven fields.
+        self._headers = np.hstack((fabric.nic_address[nics], rest)).T
+        # As in Packet.hashed_fields.
+        self._fields = self._headers[:6].copy()
+        self._fields[3:5] *= np.isin(self._fields[2], (TCP, UDP))
+        self._fields[5] *= (self._fields[2] == UDP) & (self._fields[4] == ROCE_PORT)
         self._follow(2 * fabric.nic_cable[nics[:, 0]])
 
     def queue_rules(self, links: Ints) -> list[QueueRule | None]:
@@ -123,30 +131,53 @@ class Ways:
     def _admit(self, links: Ints) -> Ints:
         """Runs the first leaf's ingress, and returns each flow's label."""
         fabric = self._fabric
-        labels = np.zeros(len(links), dtype=np.int64)
-        places = zip(fabric.link_target[links].tolist(), fabric.link_port[links ^ 1].tolist(), strict=True)
-        for flow, ((leaf, port), packet) in enumerate(zip(places, self._packets, strict=True)):
-            pipeline = self._switches[leaf].pipeline
-            entry = pipeline.port(port)
-            self.roce[flow] = packet.is_roce
-            if entry is None:
-                continue
-            if entry.host_address is None:
-                # The port is taken for a switch's, so what the host wrote is believed.
-                self.bookable[flow] = packet.dscp == DSCP[TrafficClass.BOOKED]
-                continue
-            if entry.host_address != packet.source:
-                labels[flow] = NOWHERE
-                continue
-            if tally := pipeline.tally(packet.destination):
-                self.tally[flow] = leaf, tally.destination
-            classifier = pipeline.classifier(port, packet)
-            if classifier and (sender := pipeline.sender(classifier.tag, port)):
-                self.sender[flow] = self.senders.number(leaf, sender.tag, port, sender.rate_bps)
-                self.bookable[flow] = not sender.demoted
-                self._sprayed[flow] = sender.balancing is Balancing.PACKET
-                labels[flow], self._tag[flow] = sender.label, sender.tag
-        return labels
+        source, destination, protocol, source_port, destination_port, _, dscp = self._headers
+        self.roce = (protocol == UDP) & (destination_port == ROCE_PORT)
+        # Flows that no classifier can tell apart are looked up once.
+        entries, entry = np.unique(links, return_inverse=True)
+        places = list(
+            zip(fabric.link_target[entries].tolist(), fabric.link_port[entries ^ 1].tolist(), strict=True)
+        )
+        reads_ports = np.array(
+            [self._switches[leaf].pipeline.matches_ports(port) for leaf, port in places], dtype=np.bool_
+        )[entry]
+        kinds, kind = _distinct(
+            entry,
+            source,
+            destination,
+            protocol,
+            source_port * reads_ports,
+            destination_port * reads_ports,
+            dscp,
+        )
+        found = [
+            self._ingress(*places[place], Packet(*headers, dscp=written))
+            for place, *headers, written in zip(*(column.tolist() for column in kinds), strict=True)
+        ]
+        self.tally = [found[each].tally for each in kind.tolist()]
+        columns = np.array([each[:-1] for each in found], dtype=np.int64).reshape(-1, 5)[kind].T
+        labels, self._tag, self.sender = columns[0], columns[1], columns[2]
+        self.bookable, self._sprayed = columns[3] > 0, columns[4] > 0
+        return cast(Ints, labels)
+
+    def _ingress(self, leaf: int, port: int, packet: Packet) -> _Admitted:
+        pipeline = self._switches[leaf].pipeline
+        entry = pipeline.port(port)
+        if entry is None:
+            return _Admitted()
+        if entry.host_address is None:
+            # The port is taken for a switch's, so what the host wrote is believed.
+            return _Admitted(bookable=packet.dscp == DSCP[TrafficClass.BOOKED])
+        if entry.host_address != packet.source:
+            return _Admitted(label=NOWHERE)
+        rule = pipeline.tally(packet.destination)
+        tally = (leaf, rule.destination) if rule else None
+        classifier = pipeline.classifier(port, packet)
+        if not (classifier and (sender := pipeline.sender(classifier.tag, port))):
+            return _Admitted(tally=tally)
+        meter = self.senders.number(leaf, sender.tag, port, sender.rate_bps)
+        sprayed = sender.balancing is Balancing.PACKET
+        return _Admitted(sender.label, sender.tag, meter, not sender.demoted, sprayed, tally)
 
     def _cross(self, flow: Ints, share: Floats, link: Ints, label: Ints) -> tuple[Bools, Bools, Ints]:
         """Which legs enter a switch, which reach their flow's NIC, and the node at the end of each."""
@@ -204,24 +235,19 @@ class Ways:
                     )
                     fraction[leg] = 0
 
-        delivered = []
-        for last in np.flatnonzero(~routed & ~lost).tolist():
-            at, owner, port = (
-                switch.item(last),
-                flow.item(last),
-                cast(DeliveryRule, found[question[last]]).port,
-            )
-            pipeline = self._switches[at].pipeline
-            fence = pipeline.fence(port, self._packets[owner].source)
-            if fence and not fence.allow:
-                self.dead_ends.append(DeadEnd(owner, share.item(last), at, Drop.FENCED))
-            elif meter := pipeline.receiver(self._tag[owner], port):
-                delivered.append((last, port, self.receivers.number(at, meter.tag, port, meter.rate_bps)))
-            else:
-                delivered.append((last, port, NOWHERE))
-        start, ports, receiver = np.array(delivered, dtype=np.int64).reshape(-1, 3).T
+        start = np.flatnonzero(~routed & ~lost)
+        kinds, kind = _distinct(
+            switch[start], question[start], self._fields[0, flow[start]], self._tag[flow[start]]
+        )
+        answers = [
+            self._deliver(at, cast(DeliveryRule, found[asked]).port, source, tag)
+            for at, asked, source, tag in zip(*(column.tolist() for column in kinds), strict=True)
+        ]
+        allowed, ports, receiver = np.array(answers, dtype=np.int64).reshape(-1, 3)[kind].T
+        fenced = start[allowed == 0]
+        self._abandon(flow[fenced], share[fenced], switch[fenced], Drop.FENCED)
         parts.append(
-            (start, np.ones(len(start)), self._wiring.link_at(switch[start], ports), receiver, label[start])
+            (start, allowed * 1.0, self._wiring.link_at(switch[start], ports), receiver, label[start])
         )
 
         start, fraction, link, receiver, label = (
@@ -229,6 +255,14 @@ class Ways:
         )
         kept = fraction > 0
         return start[kept], fraction[kept], link[kept], receiver[kept], label[kept]
+
+    def _deliver(self, leaf: int, port: int, source: int, tag: int) -> tuple[bool, int, int]:
+        """Whether the fence lets it pass, its port and its receiver."""
+        pipeline = self._switches[leaf].pipeline
+        if (fence := pipeline.fence(port, source)) and not fence.allow:
+            return False, port, NOWHERE
+        meter = pipeline.receiver(tag, port)
+        return True, port, self.receivers.number(leaf, tag, port, meter.rate_bps) if meter else NOWHERE
 
     def _spread(
         self, flow: Ints, switch: Ints, groups: list[tuple[NextHop, ...]], group: Ints

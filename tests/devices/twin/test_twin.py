@@ -1,0 +1,219 @@
+import math
+import random
+
+import pytest
+
+from controller.compiler.grants import Options
+from controller.devices.driver import DeviceError
+from controller.devices.pipeline import Drop
+from controller.devices.twin import Flow
+from controller.model.addresses import EVERYWHERE, Prefix
+from controller.model.rules import (
+    Backup,
+    ClassifierRule,
+    NextHop,
+    PortRule,
+    RouteRule,
+    SenderRule,
+    Table,
+    TrafficClass,
+)
+from controller.topology import generate
+from intents.errors import InputError
+from intents.model import Balancing, Match, PortRange
+from tests.support.twin import GBPS, Rig, hose
+
+ROCE = {"protocol": 17, "destination_port": 4791}
+JOB = hose("gpu1", "gpu5", 300 * GBPS)
+
+
+@pytest.fixture
+async def rig():
+    """NICs 0 to 3 meet NICs 4 to 7 over one 400G spine."""
+    async with Rig(generate.leaf_spine(2, 1, 4)).running() as rig:
+        yield rig
+
+
+def gbps(rig, *flows):
+    return pytest.approx((rig.twin.carry(flows).delivered_bps / GBPS).tolist(), abs=1e-3)
+
+
+def blast(source, destination, rate_gbps=400, **fields):
+    return Flow(source, destination, rate_gbps * GBPS, elastic=False, **fields)
+
+
+async def test_elastic_flows_share_max_min_fairly_what_others_leave(rig):
+    assert gbps(rig) == []
+    assert gbps(rig, Flow(0, 4, 40 * GBPS), Flow(1, 5), Flow(2, 6), Flow(2, 3)) == [40, 180, 180, 220]
+    assert gbps(rig, blast(0, 4, 300), Flow(1, 5), Flow(2, 6)) == [300, 50, 50]
+    assert gbps(rig, blast(0, 4), blast(1, 5, 100), Flow(2, 6)) == [320, 80, 0]
+
+
+async def test_loss_upstream_frees_the_link_downstream(rig):
+    assert gbps(rig, blast(0, 4), blast(1, 5), Flow(6, 4)) == [200, 200, 200]
+
+
+async def test_a_booking_holds_against_forged_dscp_and_lends_what_it_leaves(rig):
+    rivals = [blast(1, 6, dscp=26), blast(2, 7, dscp=26)]
+    assert gbps(rig, Flow(0, 4), *rivals) == [0, 200, 200]
+    await rig.install(1, JOB)
+    assert gbps(rig, Flow(0, 4, 300 * GBPS), *rivals) == [300, 50, 50]
+    assert gbps(rig, Flow(0, 4, 100 * GBPS), *rivals) == [100, 150, 150]
+    assert gbps(rig, Flow(0, 4), Flow(1, 5)) == [350, 50]
+
+
+async def test_excess_is_demoted_unless_it_is_roce(rig):
+    grant = await rig.install(1, JOB)
+    outcome = rig.twin.carry([blast(0, 4)])
+    assert (outcome.booked_bps, outcome.delivered_bps) == (300 * GBPS, 400 * GBPS)
+    assert gbps(rig, blast(0, 4, **ROCE)) == [300]
+    assert gbps(rig, Flow(0, 4, **ROCE)) == [300]
+    rig.reconciler.mark(rig.desired.install(grant, Options(demoted=True)))
+    await rig.settled()
+    assert gbps(rig, blast(0, 4, **ROCE)) == [400]
+    assert gbps(rig, blast(0, 4, **ROCE), blast(1, 5)) == [200, 200]
+
+
+async def test_a_receiver_takes_only_its_share_of_an_incast(rig):
+    await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 200 * GBPS))
+    assert gbps(rig, blast(0, 4, 100), blast(1, 4, 100)) == [50, 50]
+    assert gbps(rig, Flow(0, 4), Flow(1, 4)) == [50, 50]
+
+
+async def test_only_matching_packets_are_booked(rig):
+    await rig.install(1, hose("gpu1", "gpu5", 300 * GBPS, Match(6, None, PortRange(5001, 5006))))
+    flows = [Flow(0, 4, GBPS, destination_port=port) for port in range(5000, 5008)]
+    flows.append(Flow(0, 4, GBPS, protocol=17, destination_port=5003))
+    assert (rig.twin.carry(flows).booked_bps > 0).tolist() == [False, *[True] * 6, False, False]
+
+
+async def test_the_twin_obeys_rules_and_not_the_plan(rig):
+    await rig.install(1, JOB)
+    rig.reconciler.pause()
+    spine = rig.twin.drivers[rig.node("spine1")]
+    await spine.write([spine.rules[Table.QUEUE, 2]._replace(booked_bps=100 * GBPS)])
+    assert gbps(rig, blast(0, 4, 300), blast(1, 5)) == [300, 100]
+    leaf = rig.twin.drivers[rig.node("leaf1")]
+    await leaf.write([leaf.rules[Table.QUEUE, 5]._replace(booked_bps=100 * GBPS)])
+    assert gbps(rig, blast(0, 4, 300), blast(1, 5)) == [100, 300]
+    await spine.write([RouteRule(0, Prefix(int(rig.fabric.nic_address[5]), 32), (NextHop(1, 1),))])
+    await leaf.write([PortRule(3, 1)], [PortRule(4, None)])
+    blocked = rig.twin.carry([Flow(1, 5), Flow(2, 6), Flow(3, 7)]).blocked
+    assert blocked == {0: Drop.TTL_EXPIRED, 1: Drop.FALSE_SOURCE, 2: Drop.CLOSED_PORT}
+
+
+async def test_a_fence_keeps_other_hosts_out(rig):
+    await rig.install(1, JOB, Options(isolate=True))
+    assert rig.twin.carry([Flow(0, 4), Flow(1, 4), Flow(5, 4), Flow(1, 5)]).blocked == dict.fromkeys(
+        (1, 2), Drop.FENCED
+    )
+
+
+async def test_hashed_flows_collide_and_sprayed_ones_do_not():
+    async with Rig(generate.leaf_spine(2, 8, 8)).running() as rig:
+        flows = [Flow(nic, nic + 8) for nic in range(8)]
+        assert rig.twin.carry(flows).delivered_bps.sum() <= 2800 * GBPS
+        await rig.install(1, hose("gpu[01-08]", "gpu[09-16]", 3200 * GBPS, balancing=Balancing.PACKET))
+        assert gbps(rig, *flows) == [400] * 8
+
+
+async def test_a_backup_turns_a_packet_back_while_its_next_hop_is_down():
+    async with Rig(generate.leaf_spine(2, 2, 1)).running() as rig:
+        rig.reconciler.pause()
+        leaf, one, two = (rig.twin.drivers[rig.node(name)] for name in ("leaf1", "spine1", "spine2"))
+
+        def route(label, port, *backups):
+            return RouteRule(label, rig.fabric.leaf_prefix[rig.node("leaf2")], (NextHop(port, 1),), backups)
+
+        await leaf.write([route(0, 2), route(9, 3)])
+        await two.write([route(9, 2)])
+        rig.twin.set_cable(rig.link("spine1", "leaf2") >> 1, False)
+        assert rig.twin.carry([Flow(0, 1)]).blocked == {0: Drop.LINK_DOWN}
+        await one.write([route(0, 2, Backup(2, 9, (NextHop(1, 1),)))])
+        assert gbps(rig, Flow(0, 1)) == [400]
+
+
+async def test_counters_follow_the_clock_through_changes(rig):
+    await rig.install(1, JOB)
+    first, last = (rig.twin.drivers[rig.node(name)] for name in ("leaf1", "leaf2"))
+    rig.now_us += 5_000_000
+    rig.twin.offer([blast(0, 4, **ROCE), blast(1, 5)])
+    rig.now_us += 2_000_000
+    busy = await first.counters()
+    assert busy.queues[5, TrafficClass.BEST_EFFORT].depth_packets == 64
+    rig.twin.offer([])
+    rig.now_us += 9_000_000
+
+    sample = await first.counters()
+    assert list(sample.senders.values()) == [(100e9, 75e9, 25e9)]
+    assert list((await last.counters()).receivers.values()) == [(75e9, 75e9, 0)]
+    assert sample.tallies[rig.fabric.leaf_prefix[rig.node("leaf2")]] == 200e9
+    assert sample.queues[5, TrafficClass.BOOKED] == (75e9, round(75e9 / 1514), 0, 0, 0)
+    assert sample.queues[5, TrafficClass.BEST_EFFORT] == (
+        25e9,
+        *(round(n / 1514) for n in (25e9, 75e9, 25e9)),
+        0,
+    )
+    assert sample.drops == {"SENDER_EXCESS": round(25e9 / 1514)}
+
+
+async def test_silent_loss_shows_between_two_ports_and_cripples_tcp(rig):
+    rig.twin.set_loss(rig.link("leaf1", "spine1"), 0.01)
+    assert rig.twin.carry([Flow(0, 4)]).delivered_bps < 10 * GBPS
+    assert gbps(rig, blast(0, 4), Flow(5, 1)) == [396, 400]
+    rig.twin.offer([blast(0, 4)])
+    rig.now_us += 1_000_000
+    sent = (await rig.twin.drivers[rig.node("leaf1")].counters()).ports[5].sent_packets
+    received = (await rig.twin.drivers[rig.node("spine1")].counters()).ports[1].received_packets
+    assert received / sent == pytest.approx(0.99)
+
+
+async def test_a_slow_link_holds_back_one_direction(rig):
+    rig.twin.set_speed(rig.link("leaf1", "spine1"), 0.25)
+    assert gbps(rig, Flow(0, 4), Flow(5, 1)) == [100, 400]
+
+
+@pytest.mark.parametrize("make", [generate.torus, lambda: generate.clos(stages=5, radix=4)])
+async def test_no_link_carries_more_than_its_speed(make):
+    luck = random.Random(0)
+    async with Rig(make()).running() as rig:
+        hosts = [rig.fabric.names[host] for host in rig.fabric.hosts]
+        await rig.install(1, hose(",".join(hosts[:4]), ",".join(hosts[8:12]), 300 * GBPS))
+        rig.twin.offer(
+            [
+                Flow(*luck.sample(range(16), 2), luck.uniform(1, 200) * GBPS, port % 2 == 0, 6, port)
+                for port in range(200)
+            ]
+        )
+        rig.now_us += 1_000_000
+        samples = [await driver.counters() for driver in rig.twin.drivers.values()]
+        packets = [count for sample in samples for port in sample.ports.values() for count in port[:2]]
+        assert max(packets) == pytest.approx(50e9 / 1514)
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        (PortRule(99, None), "no port 99"),
+        (RouteRule(1, EVERYWHERE, ()), "needs next hops"),
+        (RouteRule(1, EVERYWHERE, (NextHop(1, 256), NextHop(2, 1))), "more than 256"),
+        (RouteRule(1, Prefix(1, 24), (NextHop(1, 1),)), "outside its length"),
+        (SenderRule(1, 1, 1, 1 << 40), "40 bits"),
+        (ClassifierRule((1,), EVERYWHERE, Match(6, PortRange(1, 2)), 1), "aligned block"),
+    ],
+)
+async def test_a_switch_refuses_what_a_real_one_would(rig, rule, cause):
+    leaf = rig.twin.drivers[rig.node("leaf1")]
+    with pytest.raises(DeviceError, match=cause):
+        await leaf.write([rule])
+    with pytest.raises(DeviceError, match="not installed"):
+        await leaf.write(delete=[SenderRule(1, 1, 1, 1)])
+    assert rule.key not in await leaf.read()
+
+
+@pytest.mark.parametrize(
+    "flow", [Flow(0, 8), Flow(-1, 0), Flow(0, 1, math.nan), Flow(0, 1, source_port=65536)]
+)
+async def test_a_bad_flow_is_refused(rig, flow):
+    with pytest.raises(InputError, match=r"flows\[1\]"):
+        rig.twin.offer([Flow(0, 1), flow])
