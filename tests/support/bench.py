@@ -5,10 +5,12 @@ import dataclasses
 import inspect
 import itertools
 import time
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 
 from controller.devices.connect import make_driver
 from controller.devices.pipeline import Pipeline
+from controller.devices.twin import Twin
+from controller.model.time import system_clock
 from controller.topology.generate import leaf_spine
 from mininet_labs.switches import Bmv2, OpenVswitch
 from mininet_labs.system import run
@@ -39,11 +41,13 @@ async def eventually(look, what):
 class Events:
     """A listener that remembers."""
 
-    def __init__(self):
+    def __init__(self, switch=LEAF):
+        self._switch = switch
         self.connections, self.disconnections, self.ports, self.probes = 0, [], [], []
+        self.reports = []
 
     def connected(self, switch):
-        assert switch == LEAF
+        assert switch == self._switch
         self.connections += 1
 
     def disconnected(self, switch, cause):
@@ -56,7 +60,7 @@ class Events:
         self.probes.append((port, payload))
 
     def report_received(self, switch, datagram):
-        pass
+        self.reports.append(datagram)
 
 
 class Bench:
@@ -92,10 +96,7 @@ class TwinBench(Bench):
     scale = 1
 
     def __init__(self):
-        from controller.devices.twin import Twin
-        from controller.model.time import SystemClock
-
-        self.twin = Twin(FABRIC, SystemClock())
+        self.twin = Twin(FABRIC, system_clock)
 
     def make_driver(self):
         return self.twin.drivers[LEAF]
@@ -122,7 +123,7 @@ class Device:
 
 
 @contextmanager
-def running_device(kind, folder):
+def running_device(kind, folder, *options):
     require_lab(kind)
     with ExitStack() as stack:
         namespace = Namespace()
@@ -130,7 +131,10 @@ def running_device(kind, folder):
         with namespace.entered():
             wires = Wires(HOST_PORTS + UPLINKS)
             stack.callback(wires.close)
-            switch = OpenVswitch(folder) if kind == "ovs" else Bmv2(folder, 1, wires.interfaces)
+            if kind == "ovs":
+                switch = OpenVswitch(folder)
+            else:
+                switch = namespace.launch(Bmv2, folder, 1, wires.interfaces, options)
             stack.callback(switch.stop)
             if kind == "ovs":
                 endpoint = switch.add_bridge(1, wires.interfaces)
@@ -152,6 +156,17 @@ class DeviceBench(Bench):
         return make_driver(
             dataclasses.replace(FABRIC, endpoints={LEAF: self.endpoint}, scale=self.scale), LEAF
         )
+
+    @asynccontextmanager
+    async def emptied(self):
+        async with super().emptied():
+            yield self
+            if self.device.kind == "bmv2":
+                await eventually(self._drained, "the queues to drain")
+
+    async def _drained(self):
+        """What still waits in a slow queue would turn up in the next test."""
+        return not any(queue.depth_packets for queue in (await self.driver.counters()).queues.values())
 
     def cut_connection(self):
         for relay in self._relays:
@@ -180,6 +195,13 @@ class DeviceBench(Bench):
         assert len(left) == len(frames), "a packet was duplicated"
         return left
 
+    async def frames(self, count):
+        """Waits for at least so many frames to leave, and returns the (port, frame) of all that did."""
+        left = []
+        await eventually(lambda: left.extend(self.wires.collect()) or len(left) >= count, f"{count} frames")
+        await asyncio.sleep(LINGER_S)
+        return left + self.wires.collect()
+
     async def forward(self, arrivals, expect):
         """For each (port, packet), how it left, or None. `expect` is how many to wait for."""
         serials, left = [], {}
@@ -194,23 +216,29 @@ class DeviceBench(Bench):
 
 
 @contextmanager
-def device_bench(device):
+def relayed_endpoint(namespace, endpoint):
+    """The endpoint as it can be reached from outside its namespace, and the relays that make it so."""
     with ExitStack() as stack:
-        # The Open vSwitch driver must share the switch's namespace. gRPC must stay out of it, because its
-        # threads would remain there for the tests that follow.
-        if device.kind == "ovs":
-            stack.enter_context(device.namespace.entered())
         relays = []
 
         def relayed(port):
-            relays.append(Relay(device.namespace, int(port)))
+            relays.append(Relay(namespace, int(port)))
             stack.callback(relays[-1].close)
             return str(relays[-1].port)
 
-        options = dict(device.endpoint.options)
+        options = dict(endpoint.options)
         if "thrift_port" in options:
             options["thrift_port"] = relayed(options["thrift_port"])
-        address = f"127.0.0.1:{relayed(device.endpoint.address.rpartition(':')[2])}"
-        yield DeviceBench(
-            device, dataclasses.replace(device.endpoint, address=address, options=options), relays
-        )
+        address = f"127.0.0.1:{relayed(endpoint.address.rpartition(':')[2])}"
+        yield dataclasses.replace(endpoint, address=address, options=options), relays
+
+
+@contextmanager
+def device_bench(device):
+    # The Open vSwitch driver must share the switch's namespace. gRPC must stay out of it, because its
+    # threads would remain there for the tests that follow.
+    with (
+        device.namespace.entered() if device.kind == "ovs" else nullcontext(),
+        relayed_endpoint(device.namespace, device.endpoint) as (endpoint, relays),
+    ):
+        yield DeviceBench(device, endpoint, relays)

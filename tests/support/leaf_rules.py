@@ -100,7 +100,7 @@ def random_rule(random):
     tag, label = pick([1, 2, TAG, 2**40 - 1]), pick([0, 1, LABEL, 2**40 - 1])
     place = pick([EVERYWHERE, LOCAL, REMOTE, prefix("10.0.2.1/32"), prefix("128.0.0.0/1")])
     rate = pick([1, 333_333_333, random.randrange(GBPS, SPEED_BPS), SPEED_BPS])
-    ranges = [None, PortRange(0, 65535), PortRange(0, 0), PortRange(4791, 4791), PortRange(1024, 2047)]
+    ranges = [None, PortRange(32768, 65535), PortRange(0, 0), PortRange(4791, 4791), PortRange(1024, 2047)]
     match = pick([ANY_TRAFFIC, Match(1), Match(pick([TCP, UDP]), pick(ranges), pick(ranges))])
     hops = random.sample(UPLINKS, random.randint(1, 3))
     weights = {hop: random.randint(1, 40) for hop in hops} | {hops[0]: 1}

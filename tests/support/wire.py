@@ -6,11 +6,14 @@ import select
 import socket
 import struct
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from controller.devices.pipeline import TCP, UDP, Packet
 from mininet_labs.system import batch, run
+from tests.support.frames import checksum
 
+CLONE_NEWNS = 0x0002_0000
 CLONE_NEWNET = 0x4000_0000
 ETH_P_ALL = 3
 FRAME_BYTES = 200
@@ -53,8 +56,28 @@ class Namespace:
             _check(_libc.setns(self._descriptor, CLONE_NEWNET))
             yield
 
+    def launch(self, start, *arguments):
+        """Calls `start` where /sys shows this namespace's interfaces, since BMv2 reads carrier there."""
+
+        def in_own_mounts():
+            _check(_libc.setns(self._descriptor, CLONE_NEWNET))
+            _check(_libc.unshare(CLONE_NEWNS))
+            run("mount", "--no-mtab", "--make-rprivate", "/")
+            run("mount", "--no-mtab", "-t", "sysfs", "sysfs", "/sys")
+            return start(*arguments)
+
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(in_own_mounts).result()
+
     def close(self):
         os.close(self._descriptor)
+
+
+def add_veth(port, far):
+    pair = f"link add {port} mtu 1800 type veth peer name {far} mtu 1800"
+    batch("ip", [pair, f"link set {port} arp off up", f"link set {far} arp off up"])
+    # With offloads on, BMv2's receive buffer holds only 32 frames.
+    run("ethtool", "--offload", port, "tso", "off", "gso", "off", "gro", "off")
 
 
 class Wires:
@@ -64,8 +87,7 @@ class Wires:
         self.interfaces = {port: f"port{port}" for port in ports}
         self._sockets = {}
         for port in ports:
-            pair = f"link add port{port} mtu 9500 type veth peer name far{port} mtu 9500"
-            batch("ip", [pair, f"link set port{port} arp off up", f"link set far{port} arp off up"])
+            add_veth(f"port{port}", f"far{port}")
             tap = self._sockets[port] = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
             tap.setsockopt(socket.SOL_SOCKET, 33, 8 << 20)  # SO_RCVBUFFORCE
             tap.bind((f"far{port}", ETH_P_ALL))
@@ -129,11 +151,6 @@ class Relay:
                     (far if end is near else near).sendall(data)
 
 
-def _checksum(data):
-    total = sum(struct.unpack(f"!{len(data) // 2}H", data))
-    return -total % 0xFFFF
-
-
 def to_frame(packet, serial, size=FRAME_BYTES):
     ports = (packet.source_port, packet.destination_port)
     transport = {
@@ -145,13 +162,13 @@ def to_frame(packet, serial, size=FRAME_BYTES):
     )
     after = struct.pack("!II", packet.source, packet.destination)
     ethernet = packet.destination_mac.to_bytes(6) + packet.source_mac.to_bytes(6) + b"\x08\x00"
-    return (ethernet + before + _checksum(before + after).to_bytes(2) + after + transport).ljust(size, b"\0")
+    return (ethernet + before + checksum(before + after).to_bytes(2) + after + transport).ljust(size, b"\0")
 
 
 def from_frame(frame):
     """The packet and its serial number."""
     tos, serial, ttl, protocol, source, destination = struct.unpack_from("!xB2xH2xBB2xII", frame, 14)
-    assert _checksum(frame[14:34]) == 0, "the IPv4 checksum is wrong"
+    assert checksum(frame[14:34]) == 0, "the IPv4 checksum is wrong"
     ports = struct.unpack_from("!HH", frame, 34) if protocol in (TCP, UDP) else (0, 0)
     macs = {"destination_mac": int.from_bytes(frame[:6]), "source_mac": int.from_bytes(frame[6:12])}
     return Packet(source, destination, protocol, *ports, dscp=tos >> 2, ttl=ttl, **macs), serial

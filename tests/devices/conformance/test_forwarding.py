@@ -6,7 +6,14 @@ import pytest
 
 from controller.devices.pipeline import TCP, UDP
 from controller.model.addresses import EVERYWHERE
-from controller.model.rules import LABEL_MAC_BASE, TAG_MAC_BASE, FenceRule, PortRule, SettingsRule
+from controller.model.rules import (
+    LABEL_MAC_BASE,
+    TAG_MAC_BASE,
+    ClassifierRule,
+    FenceRule,
+    PortRule,
+    SettingsRule,
+)
 from intents.model import Match, PortRange
 from tests.support.bench import LEAF
 from tests.support.leaf_rules import (
@@ -112,6 +119,29 @@ async def test_a_match_tells_protocols_and_ports_apart(bench):
         best_effort(from_host(1, destination_port=2048, source_port=1001)),
         best_effort(from_host(1, destination_port=2048, protocol=TCP)),
     )
+
+
+async def test_of_overlapping_classifiers_the_most_specific_wins(bench):
+    await bench.write([*BASE, ROUTE])
+    arrival = from_host(1)
+    in_rising_order = [
+        ClassifierRule((1,), EVERYWHERE, Match(UDP, PortRange(1000, 1000), PortRange(2000, 2000)), 1),
+        ClassifierRule((1,), REMOTE, Match(), 2),
+        ClassifierRule((1,), REMOTE, Match(UDP), 3),
+        ClassifierRule((1, 2, 3), REMOTE, Match(UDP, None, PortRange(0, 2047)), 4),
+        ClassifierRule((1, 2), REMOTE, Match(UDP, None, PortRange(0, 2047)), 5),
+    ]
+    await bench.write([SENDER._replace(tag=rule.tag) for rule in in_rising_order])
+    await bench.write([in_rising_order[index] for index in (2, 4, 0, 3, 1)])
+    for rule in reversed(in_rising_order):
+        await check(bench, (arrival, routed(arrival, 5, LABEL, rule.tag, dscp=26)))
+        await bench.write(delete=[rule])
+
+
+async def test_a_detour_ends_at_the_last_leaf(bench):
+    await bench.write(BASE + BOOKING)
+    metered, unmetered = (from_spine(host(port), LABEL, TAG, dscp=34) for port in (1, 2))
+    await check(bench, (metered, delivered(metered, 1, 26)), (unmetered, delivered(unmetered, 2, 26)))
 
 
 async def test_a_demoted_sender_keeps_its_path_but_not_its_class(bench):

@@ -174,6 +174,7 @@ async def test_counters_count_whole_frames_at_the_topologys_scale(wired):
         assert after.queues[queue].sent_packets - before.queues[queue].sent_packets == packets
         assert after.queues[queue].sent_bytes - before.queues[queue].sent_bytes == packets * frame
     assert after.ports[1].received_packets - before.ports[1].received_packets == 5
+    assert after.ports[1].received_bytes - before.ports[1].received_bytes == 5 * frame
     assert after.ports[1].sent_packets - before.ports[1].sent_packets == 4
 
 

@@ -1,0 +1,50 @@
+"""The numbers in `p4/constants.p4` that the driver needs too."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+
+from controller.model.rules import TrafficClass
+from intents.model import Balancing
+
+MAX_PORT = 255
+CPU_PORT = 510
+REPORT_SESSION = 1
+JOB_STAGES = 16
+QUEUES_PER_PORT = 8
+
+BALANCING = {Balancing.FLOW: 0x0A, Balancing.FLOWLET: 0x1A, Balancing.PACKET: 0x2A}
+
+
+class PacketIn(IntEnum):
+    PROBE = 1
+    REPORT = 2
+
+
+class Verdict(IntEnum):
+    AS_BOOKED = 0
+    AS_BEST_EFFORT = 1
+    DROPPED = 2
+
+
+class Drop(IntEnum):
+    CLOSED_PORT = 1
+    NOT_IPV4 = 2
+    MALFORMED = 3
+    FALSE_SOURCE = 4
+    FORGED_TELEMETRY = 5
+    TTL_EXPIRED = 6
+    SENDER_EXCESS = 7
+    NO_ROUTE = 8
+    FENCED = 9
+    RECEIVER_EXCESS = 10
+    QUEUE_FULL = 11
+    RETRANSMISSION_SHED = 12
+    LINK_DOWN = 13
+
+
+def queues_of(traffic_class: TrafficClass) -> tuple[int, ...]:
+    """A class's own queue, and then the one for its bare TCP ACKs."""
+    if traffic_class is TrafficClass.CONTROL:
+        return (traffic_class,)
+    return (traffic_class, traffic_class ^ 1)

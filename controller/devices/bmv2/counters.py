@@ -1,0 +1,118 @@
+"""Reads what a switch has counted."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from finsy.proto import p4r
+
+from controller.devices.bmv2.constants import JOB_STAGES, QUEUES_PER_PORT, Drop, Verdict, queues_of
+from controller.devices.bmv2.pipeline import Pipeline
+from controller.devices.bmv2.session import Session
+from controller.devices.bmv2.thrift import Thrift
+from controller.model.addresses import Prefix
+from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, StageCount
+from controller.model.rules import TrafficClass
+
+_COUNTED_TABLES = ("port.rules", "tally.rules", "sender.verdicts.counts", "receiver.verdicts.counts")
+_QUEUE_COUNTERS = ("queue.sent", "queue.dropped", "queue.marked")
+_STAGE_COUNTERS = ("tally.stages", "tally.retransmissions")
+
+
+async def read_counters(session: Session, thrift: Thrift, pipeline: Pipeline, scale: float) -> CounterSample:
+    tables, host_ports = await _read_tables(session, pipeline)
+    received = {port: data for (port,), data in tables["port.rules"].items()}
+    cells = {
+        (port, traffic_class): [port * QUEUES_PER_PORT + queue for queue in queues_of(traffic_class)]
+        for port in received
+        for traffic_class in TrafficClass
+    }
+    stage_cells = [port * JOB_STAGES + stage for port in host_ports for stage in range(JOB_STAGES)]
+    wanted = {"drops": [int(reason) for reason in Drop]}
+    wanted |= {name: [cell for pair in cells.values() for cell in pair] for name in _QUEUE_COUNTERS}
+    wanted |= dict.fromkeys(_STAGE_COUNTERS, stage_cells)
+    arrays = await _read_arrays(session, pipeline, wanted)
+    depths = await thrift.read_register("queue_depths", (pair[0] for pair in cells.values()))
+
+    def packets(name: str, indices: Iterable[int]) -> int:
+        return sum(arrays[name, index].packet_count for index in indices)
+
+    def scaled_bytes(name: str, indices: Iterable[int]) -> int:
+        return round(sum(arrays[name, index].byte_count for index in indices) * scale)
+
+    queues = {
+        key: QueueCount(
+            scaled_bytes("queue.sent", pair),
+            packets("queue.sent", pair),
+            packets("queue.dropped", pair),
+            packets("queue.marked", pair),
+            depth,
+        )
+        for (key, pair), depth in zip(cells.items(), depths, strict=True)
+    }
+    return CounterSample(
+        senders=_meter_counts(tables["sender.verdicts.counts"], scale),
+        receivers=_meter_counts(tables["receiver.verdicts.counts"], scale),
+        tallies={
+            Prefix(*to): round(data.byte_count * scale) for (to,), data in tables["tally.rules"].items()
+        },
+        ports={
+            port: PortCount(
+                sum(queues[port, each].sent_packets for each in TrafficClass),
+                data.packet_count,
+                round(data.byte_count * scale),
+            )
+            for port, data in received.items()
+        },
+        queues=queues,
+        drops={reason.name: count for reason in Drop if (count := packets("drops", [reason]))},
+        stages={
+            divmod(cell, JOB_STAGES): StageCount(
+                scaled_bytes("tally.stages", [cell]), count, packets("tally.retransmissions", [cell])
+            )
+            for cell in stage_cells
+            if (count := packets("tally.stages", [cell]))
+        },
+    )
+
+
+async def _read_tables(
+    session: Session, pipeline: Pipeline
+) -> tuple[dict[str, dict[Any, p4r.CounterData]], list[int]]:
+    """Each counted table's counts by key, and the ports that face hosts."""
+    names = {pipeline.tables[name].id: name for name in _COUNTED_TABLES}
+    wanted = (p4r.TableEntry(table_id=table, counter_data=p4r.CounterData()) for table in names)
+    tables: dict[str, dict[Any, p4r.CounterData]] = {name: {} for name in _COUNTED_TABLES}
+    from_host = pipeline.tables["port.rules"].actions["from_host"].id
+    host_ports = []
+    for entity in await session.read(p4r.Entity(table_entry=entry) for entry in wanted):
+        entry = entity.table_entry
+        tables[names[entry.table_id]][pipeline.decode_key(entry)] = entry.counter_data
+        if entry.action.action.action_id == from_host:
+            host_ports.append(int.from_bytes(entry.match[0].exact.value))
+    return tables, host_ports
+
+
+async def _read_arrays(
+    session: Session, pipeline: Pipeline, wanted: Mapping[str, Sequence[int]]
+) -> dict[tuple[str, int], p4r.CounterData]:
+    names = {pipeline.counter_ids[name]: name for name in wanted}
+    entities = (
+        p4r.Entity(counter_entry=p4r.CounterEntry(counter_id=counter, index=p4r.Index(index=index)))
+        for counter, name in names.items()
+        for index in wanted[name]
+    )
+    cells = (entity.counter_entry for entity in await session.read(entities))
+    return {(names[cell.counter_id], cell.index.index): cell.data for cell in cells}
+
+
+def _meter_counts(counts: Mapping[Any, p4r.CounterData], scale: float) -> dict[tuple[int, int], MeterCount]:
+    by_rule: defaultdict[tuple[int, int], defaultdict[int, int]] = defaultdict(lambda: defaultdict(int))
+    for (tag, port, verdict), data in counts.items():
+        by_rule[tag, port][verdict] = round(data.byte_count * scale)
+    return {
+        key: MeterCount(sum(seen.values()), seen[Verdict.AS_BOOKED], seen[Verdict.DROPPED])
+        for key, seen in by_rule.items()
+    }

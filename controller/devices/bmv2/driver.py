@@ -1,0 +1,241 @@
+"""Drives one BMv2 switch that runs Weft's pipeline."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from finsy.proto import p4r, rpc_code
+
+from controller.devices.bmv2 import rates
+from controller.devices.bmv2.constants import CPU_PORT, MAX_PORT, REPORT_SESSION, PacketIn, queues_of
+from controller.devices.bmv2.counters import read_counters
+from controller.devices.bmv2.entries import entries_of
+from controller.devices.bmv2.options import read_options
+from controller.devices.bmv2.pipeline import Entry, EntryId, load_pipeline
+from controller.devices.bmv2.readback import rules_of
+from controller.devices.bmv2.session import Session, Update
+from controller.devices.bmv2.thrift import Thrift
+from controller.devices.driver import PROBE_ETHERTYPE, Capabilities, DeviceError, SwitchListener
+from controller.model.addresses import GATEWAY_MAC
+from controller.model.counters import CounterSample
+from controller.model.fabric import Fabric, Kind
+from controller.model.rules import (
+    ForeignRule,
+    QueueRule,
+    Rule,
+    RuleKey,
+    SenderRule,
+    SettingsRule,
+    SwitchState,
+    TrafficClass,
+)
+from intents.model import Balancing
+
+log = logging.getLogger(__name__)
+
+_RETRY_S = (0.1, 2.0)
+# As often as BMv2 itself looks at its ports.
+_PORT_POLL_S = 0.2
+_PROBE_HEADER = GATEWAY_MAC.to_bytes(6) * 2 + PROBE_ETHERTYPE.to_bytes(2)
+# Reports above this rate are lost, and seen to be, rather than keep the controller from its other work.
+_REPORT_QUEUE = (CPU_PORT, TrafficClass.BEST_EFFORT, 2000, 1024)
+_PROBE_QUEUE = (CPU_PORT, TrafficClass.CONTROL, 0, 1024)
+
+
+class Bmv2Driver:
+    def __init__(self, fabric: Fabric, switch: int) -> None:
+        self._switch = switch
+        self._name = fabric.names[switch]
+        self._scale = fabric.scale
+        # Another kind of switch would neither remove INT headers nor balance as the first leaf asks.
+        alone = all(
+            e.driver == "bmv2" for node, e in fabric.endpoints.items() if fabric.kind[node] == Kind.SWITCH
+        )
+        self.capabilities = Capabilities(
+            demotes_excess=True,
+            balancing=frozenset(Balancing if alone else [Balancing.FLOW]),
+            in_band_telemetry=alone,
+            ecn_marking=True,
+        )
+        self._options = read_options(fabric.endpoints[switch], self._name)
+        self._pipeline = load_pipeline(self._options.pipeline)
+        self._thrift = Thrift(self._options.host, self._options.thrift_port)
+        self._session: Session | None = None
+        self._turn = asyncio.Lock()
+        # What the switch holds: None until it has been read, and again once that is in doubt.
+        self._installed: dict[RuleKey, list[Entry]] | None = None
+        self._leftovers: dict[EntryId, Entry] = {}
+        self._replaced_pipeline: ForeignRule | None = None
+
+    async def run(self, listener: SwitchListener) -> None:
+        # The highest id is primary, so a controller that starts later takes over from one that hangs.
+        election_id = time.time_ns()
+        delay_s = _RETRY_S[0]
+        while True:
+            session = Session(self._options, self._pipeline, election_id)
+            try:
+                await self._serve(session, listener)
+            except* DeviceError as errors:
+                listener.disconnected(self._switch, str(errors.exceptions[0]))
+            finally:
+                delay_s = _RETRY_S[0] if self._session else min(delay_s * 2, _RETRY_S[1])
+                self._session = self._installed = None
+                self._thrift.close()
+                await session.close()
+            await asyncio.sleep(delay_s)
+
+    async def read(self) -> SwitchState:
+        async with self._turn:
+            session = self._connected()
+            self._installed = None
+            await self._ensure_pipeline(session)
+            wanted = (
+                p4r.TableEntry(table_id=table.id, meter_config=p4r.MeterConfig() if table.metered else None)
+                for table in self._pipeline.tables.values()
+            )
+            entities = await session.read(p4r.Entity(table_entry=entry) for entry in wanted)
+            whole, leftovers = rules_of((self._pipeline.decode(e.table_entry) for e in entities), self._scale)
+            rules = [rule for rule, _ in whole]
+            # Queues cannot be read, so they are made to agree with their record instead.
+            await self._thrift.set_queues([_REPORT_QUEUE, _PROBE_QUEUE, *self._queues(rules)])
+            self._installed = {rule.key: entries for rule, entries in whole}
+            self._leftovers = {entry.id: entry for entry in leftovers}
+            rules += [ForeignRule(_handle(entry), self._pipeline.describe(entry)) for entry in leftovers]
+            if self._replaced_pipeline:
+                rules.append(self._replaced_pipeline)
+            return {rule.key: rule for rule in rules}
+
+    def as_installed(self, rule: Rule) -> Rule:
+        if isinstance(rule, SenderRule) and rule.balancing not in self.capabilities.balancing:
+            rule = rule._replace(balancing=Balancing.FLOW)
+        if isinstance(rule, SenderRule | SettingsRule) and not self.capabilities.in_band_telemetry:
+            rule = rule._replace(sample_every=0)
+        return rule
+
+    async def write(self, put: Sequence[Rule] = (), delete: Sequence[Rule] = ()) -> None:
+        async with self._turn:
+            session = self._connected()
+            installed, self._installed = self._installed, None
+            if installed is None:
+                raise DeviceError(f"{self._name} must be read before it is written")
+            await self._thrift.set_queues(self._queues(put))
+            await session.write(self._updates(installed, put, delete))
+            await self._thrift.set_queues(
+                (rule.port, queue, 0, rates.DEFAULT_DEPTH_PACKETS)
+                for rule in delete
+                if isinstance(rule, QueueRule)
+                for traffic_class in TrafficClass
+                for queue in queues_of(traffic_class)
+            )
+            if self._session is session:
+                self._installed = installed
+
+    async def counters(self) -> CounterSample:
+        return await read_counters(self._connected(), self._thrift, self._pipeline, self._scale)
+
+    async def send_probe(self, port: int, payload: bytes) -> None:
+        if not 1 <= port <= MAX_PORT:
+            raise DeviceError(f"{self._name} has no port {port}")
+        await self._connected().send_packet(port, _PROBE_HEADER + payload)
+
+    def _connected(self) -> Session:
+        if self._session is None:
+            raise DeviceError(f"{self._name} is not connected")
+        return self._session
+
+    async def _serve(self, session: Session, listener: SwitchListener) -> None:
+        await session.claim()
+        # Waiting on the open stream, rather than claiming again, keeps two controllers from taking turns.
+        while not _is_primary(await session.receive()):
+            listener.disconnected(self._switch, "another controller holds the switch")
+        await self._ensure_pipeline(session)
+        ports = await self._thrift.port_status()
+        self._session = session
+        listener.connected(self._switch)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._receive(session, listener))
+            tasks.create_task(self._watch_ports(ports, listener))
+
+    async def _ensure_pipeline(self, session: Session) -> None:
+        cookie = await session.running_cookie()
+        # The cookie is only what the last loader claimed, and loading over Thrift leaves it as it was.
+        md5 = await self._thrift.program_md5()
+        if (cookie, md5) != (self._pipeline.cookie, self._pipeline.program_md5):
+            if cookie is not None:
+                description = f"an unexpected pipeline (cookie {cookie:#x}, MD5 {md5.hex()}), now replaced"
+                log.warning("%s ran %s", self._name, description)
+                self._replaced_pipeline = ForeignRule(b"pipeline", description)
+            await session.push_pipeline()
+        # Over P4Runtime, BMv2 would send each report once more for every pipeline that it had ever loaded.
+        await self._thrift.set_clone_session(REPORT_SESSION, CPU_PORT)
+
+    async def _receive(self, session: Session, listener: SwitchListener) -> None:
+        while True:
+            message = await session.receive()
+            if message.HasField("packet"):
+                reason, port = (int.from_bytes(field.value) for field in message.packet.metadata[:2])
+                if reason == PacketIn.REPORT:
+                    listener.report_received(self._switch, message.packet.payload)
+                elif reason == PacketIn.PROBE:
+                    listener.probe_received(self._switch, port, message.packet.payload[len(_PROBE_HEADER) :])
+            elif message.HasField("arbitration") and not _is_primary(message):
+                raise DeviceError("another controller took the switch")
+
+    async def _watch_ports(self, ports: dict[int, bool], listener: SwitchListener) -> None:
+        """BMv2 sends no port events. Asking also finds a switch that has gone silent."""
+        known: dict[int, bool] = {}
+        while True:
+            for port, up in ports.items():
+                if known.get(port) != up:
+                    listener.port_changed(self._switch, port, up)
+            known = ports
+            await asyncio.sleep(_PORT_POLL_S)
+            ports = await self._thrift.port_status()
+
+    def _updates(
+        self, installed: dict[RuleKey, list[Entry]], put: Sequence[Rule], delete: Sequence[Rule]
+    ) -> Iterator[Update]:
+        """Also brings `installed` and the leftovers up to date, as if each update had succeeded."""
+        for rule in put:
+            old = {entry.id: entry for entry in installed.get(rule.key, ())}
+            installed[rule.key] = entries = entries_of(self.as_installed(rule), self._scale)
+            for entry in entries:
+                there = None
+                if old or self._leftovers:
+                    there = old.pop(entry.id, None) or self._leftovers.pop(entry.id, None)
+                if not there:
+                    yield p4r.Update.INSERT, entry
+                elif there != entry:
+                    yield p4r.Update.MODIFY, entry
+            for entry in old.values():
+                yield p4r.Update.DELETE, entry
+        handles = {rule.handle for rule in delete if isinstance(rule, ForeignRule)}
+        for rule in delete:
+            for entry in reversed(installed.pop(rule.key, ())):
+                yield p4r.Update.DELETE, entry
+        if handles:
+            for entry in [entry for entry in self._leftovers.values() if _handle(entry) in handles]:
+                yield p4r.Update.DELETE, self._leftovers.pop(entry.id)
+            if self._replaced_pipeline in delete:
+                self._replaced_pipeline = None
+
+    def _queues(self, rules: Iterable[Rule]) -> list[tuple[int, int, int, int]]:
+        # Ingress drops at the queue's depth and counts it, so BMv2's own limit must never be met first.
+        return [
+            (rule.port, number, queue.packets_per_s, 2 * queue.depth_packets)
+            for rule in rules
+            if isinstance(rule, QueueRule)
+            for traffic_class, queue in rates.class_queues(rule, self._scale).items()
+            for number in queues_of(traffic_class)
+        ]
+
+
+def _is_primary(message: p4r.StreamMessageResponse) -> bool:
+    return message.HasField("arbitration") and message.arbitration.status.code == rpc_code.OK
+
+
+def _handle(entry: Entry) -> bytes:
+    return repr(entry.id).encode()

@@ -1,0 +1,151 @@
+"""Rules to table entries.
+
+Each rule has one entry in its stage's `rules` table, and may have others that serve it. That one comes last,
+so that whatever it leads a packet to is already there.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from controller.devices.bmv2 import rates
+from controller.devices.bmv2.constants import BALANCING, MAX_PORT, Verdict
+from controller.devices.bmv2.pipeline import WATCH, Entry
+from controller.devices.driver import DeviceError
+from controller.model.fabric import MAX_GROUP_WEIGHT
+from controller.model.rules import (
+    PORT_BANK,
+    ClassifierRule,
+    DeliveryRule,
+    FenceRule,
+    NextHop,
+    PortRule,
+    QueueRule,
+    ReceiverRule,
+    RouteRule,
+    Rule,
+    SenderRule,
+    SettingsRule,
+    TallyRule,
+    TrafficClass,
+)
+from intents.model import PortRange
+
+ANY = (0, 0)
+# A value and a mask that no address matches.
+NOWHERE = (1, 0)
+ALL_PORT_BITS = 2**PORT_BANK - 1
+
+
+def entries_of(rule: Rule, scale: float) -> list[Entry]:
+    match rule:
+        case RouteRule():
+            return _route(rule)
+        case ClassifierRule():
+            return [_classifier(rule)]
+        case SenderRule(tag, port, rate_bps, label, balancing, demoted, sample_every):
+            traffic_class = TrafficClass.BEST_EFFORT if demoted else TrafficClass.BOOKED
+            parameters = (label, BALANCING[balancing], traffic_class, sample_every, rate_bps)
+            share = _share("sender", tag, port, rate_bps / scale, rates.SENDER_BURST)
+            return [*share, Entry("sender.rules", (tag, port), "send", parameters)]
+        case ReceiverRule(tag, port, rate_bps):
+            share = _share("receiver", tag, port, rate_bps / scale, rates.RECEIVER_BURST)
+            return [*share, Entry("receiver.rules", (tag, port), "receive", (rate_bps,))]
+        case TallyRule(destination):
+            return [Entry("tally.rules", (destination,), "count")]
+        case DeliveryRule(address, port, mac):
+            return [Entry("delivery.rules", (address,), "deliver", (_checked(port), mac))]
+        case FenceRule(port, source, allow):
+            return [Entry("fence.rules", (_checked(port), source), "allow" if allow else "deny")]
+        case QueueRule():
+            return _queue(rule, scale)
+        case PortRule(port, None):
+            liveness = Entry("route.liveness", (_checked(port),), WATCH, (port,))
+            return [liveness, Entry("port.rules", (port,), "from_switch")]
+        case PortRule(port, int(address)):
+            return [Entry("port.rules", (_checked(port),), "from_host", (address,))]
+        case SettingsRule(node, hash_seed, local, sample_every):
+            own = (local.address, local.mask) if local else NOWHERE
+            return [Entry("settings.rules", (1,), "configure", (node, hash_seed, sample_every, *own))]
+    raise DeviceError(f"BMv2 cannot install {rule}")
+
+
+def _checked(port: int) -> int:
+    if not 1 <= port <= MAX_PORT:
+        raise DeviceError(f"there is no port {port}: the pipeline has ports 1 to {MAX_PORT}")
+    return port
+
+
+def _route(rule: RouteRule) -> list[Entry]:
+    key, length = (rule.label, rule.destination), rule.destination.length
+    if not rule.next_hops:
+        return [Entry("route.rules", key, "unreachable")]
+    entries = [
+        Entry(
+            "route.backups", (*key, length, backup.port), "detour", (backup.label, *_slots(backup.next_hops))
+        )
+        for backup in rule.backups
+    ]
+    entries.append(
+        Entry("route.rules", key, "forward", (*_slots(rule.next_hops), length, bool(rule.backups)))
+    )
+    return entries
+
+
+@lru_cache(maxsize=4096)
+def _slots(next_hops: tuple[NextHop, ...]) -> tuple[int, int]:
+    total = sum(hop.weight for hop in next_hops)
+    if not 1 <= total <= MAX_GROUP_WEIGHT:
+        raise DeviceError(f"a route's weights add up to {total}, and must come to 1 to {MAX_GROUP_WEIGHT}")
+    slots = b"".join(bytes([_checked(hop.port)]) * hop.weight for hop in next_hops)
+    return int.from_bytes(slots, "little"), total
+
+
+def _classifier(rule: ClassifierRule) -> Entry:
+    banks = {_checked(port) // PORT_BANK for port in rule.ports}
+    if len(banks) != 1:
+        raise DeviceError(f"a classifier's ports must be in one bank of {PORT_BANK}: {rule.ports}")
+    others = ALL_PORT_BITS ^ sum(1 << port % PORT_BANK for port in rule.ports)
+    protocol = ANY if rule.match.protocol is None else (rule.match.protocol, 0xFF)
+    match = (protocol, _block(rule.match.source_ports), _block(rule.match.destination_ports))
+    # Where two overlap: the longer prefix, then the narrower match, then the fewer ports.
+    narrowness = sum(mask.bit_count() for _, mask in match)
+    rank = rule.destination.length << 12 | narrowness << 6 | others.bit_count()
+    # A range of every port has the same mask as no range, so two more bits record which were given.
+    given = (rule.match.source_ports is not None) << 1 | (rule.match.destination_ports is not None)
+    priority = (rank + 1) << 2 | given
+    key = (banks.pop(), (0, others), (rule.destination.address, rule.destination.mask), *match)
+    return Entry("classifier.rules", key, "classify", (rule.tag,), priority=priority)
+
+
+def _block(ports: PortRange | None) -> tuple[int, int]:
+    if ports is None:
+        return ANY
+    span = ports.last - ports.first
+    if span & (span + 1) or ports.first & span:
+        raise DeviceError(f"ports {ports.first}-{ports.last} are not an aligned block of a power of two")
+    return (ports.first, 0xFFFF ^ span)
+
+
+def _share(stage: str, tag: int, port: int, rate_bps: float, bursts: int) -> list[Entry]:
+    packets, counts = f"{stage}.share.packets", f"{stage}.verdicts.counts"
+    packet_meter = rates.packet_meter(rate_bps, bursts)
+    return [
+        Entry(packets, (tag, _checked(port), 0), "meter_packets", (), packet_meter),
+        Entry(packets, (tag, port, 1), "meter_packets", (), packet_meter),
+        Entry(f"{stage}.share.bytes", (tag, port), "meter_bytes", (), rates.byte_meter(rate_bps, bursts)),
+        Entry(counts, (tag, port, Verdict.AS_BOOKED), "count"),
+        Entry(counts, (tag, port, Verdict.AS_BEST_EFFORT), "count"),
+        Entry(counts, (tag, port, Verdict.DROPPED), "count"),
+    ]
+
+
+def _queue(rule: QueueRule, scale: float) -> list[Entry]:
+    key = (_checked(rule.port),)
+    depths = (queue.depth_packets for queue in rates.class_queues(rule, scale).values())
+    notifications = rates.notification_meter(rule.speed_bps / scale)
+    return [
+        *(Entry("queue.curves", (*key, traffic_class), "follow", curve) for traffic_class, curve in rule.ecn),
+        Entry("sender.notifications", key, "meter_notifications", (), notifications),
+        Entry("queue.rules", key, "limit_to", (rule.speed_bps, rule.booked_bps, rule.detour_bps, *depths)),
+    ]

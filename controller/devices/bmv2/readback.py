@@ -1,0 +1,126 @@
+"""Table entries back to rules.
+
+A rule counts as installed only if every entry that it needs is there, exactly as it would be written. The
+entries of a damaged rule are left over, like any that Weft would never write.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+
+from controller.devices.bmv2.constants import BALANCING
+from controller.devices.bmv2.entries import ALL_PORT_BITS, NOWHERE, entries_of
+from controller.devices.bmv2.pipeline import Entry, EntryId, Key
+from controller.devices.driver import DeviceError
+from controller.model.addresses import Prefix
+from controller.model.rules import (
+    PORT_BANK,
+    Backup,
+    ClassifierRule,
+    DeliveryRule,
+    EcnCurve,
+    FenceRule,
+    NextHop,
+    PortRule,
+    QueueRule,
+    ReceiverRule,
+    RouteRule,
+    Rule,
+    SenderRule,
+    SettingsRule,
+    TallyRule,
+    TrafficClass,
+)
+from intents.model import Match, PortRange
+
+_BALANCING_BY_CODE = {code: balancing for balancing, code in BALANCING.items()}
+
+
+def rules_of(entries: Iterable[Entry], scale: float) -> tuple[list[tuple[Rule, list[Entry]]], list[Entry]]:
+    """The whole rules, each with its entries, and the entries that are left over."""
+    unclaimed = {entry.id: entry for entry in entries}
+    # Backups by route, and curves by port.
+    parts: defaultdict[Key, list[Entry]] = defaultdict(list)
+    for entry in sorted(e for e in unclaimed.values() if e.table in ("route.backups", "queue.curves")):
+        parts[entry.key[:2] if entry.table == "route.backups" else entry.key[:1]].append(entry)
+    whole = []
+    for head in [entry for entry in unclaimed.values() if entry.table.endswith(".rules")]:
+        try:
+            rule = _rule(head, parts.get(head.key, ()))
+            needed = entries_of(rule, scale)
+        except (DeviceError, KeyError, ValueError, OverflowError):
+            # No rule has such an entry, so it is left over.
+            continue
+        if needed[-1] == head and all(_present(entry, unclaimed) for entry in needed):
+            whole.append((rule, needed))
+            for entry in needed:
+                del unclaimed[entry.id]
+    return whole, list(unclaimed.values())
+
+
+def _present(wanted: Entry, entries: Mapping[EntryId, Entry]) -> bool:
+    found = entries.get(wanted.id)
+    if found and found.meter and wanted.meter and found.action == wanted.action:
+        # BMv2 keeps a meter's rate as a float, so it can read back one lower.
+        return all(0 <= set_to - read <= 1 for set_to, read in zip(wanted.meter, found.meter, strict=True))
+    return found == wanted
+
+
+def _rule(head: Entry, parts: Sequence[Entry]) -> Rule:
+    match head.action, _flat(head.key), head.parameters:
+        case "forward", (label, address, length), (slots, count, *_):
+            backups = tuple(
+                Backup(_flat(part.key)[-1], part.parameters[0], _next_hops(*part.parameters[1:]))
+                for part in parts
+                if part.action == "detour"
+            )
+            return RouteRule(label, Prefix(address, length), _next_hops(slots, count), backups)
+        case "unreachable", (label, address, length), _:
+            return RouteRule(label, Prefix(address, length), ())
+        case "classify", (bank, _, others, address, mask, protocol, protocol_mask, *blocks), (tag,):
+            bits = ALL_PORT_BITS ^ others
+            ports = tuple(bank * PORT_BANK + bit for bit in range(PORT_BANK) if bits >> bit & 1)
+            sources = _block(*blocks[:2]) if head.priority & 2 else None
+            destinations = _block(*blocks[2:]) if head.priority & 1 else None
+            match = Match(protocol if protocol_mask else None, sources, destinations)
+            return ClassifierRule(ports, Prefix(address, mask.bit_count()), match, tag)
+        case "send", (tag, port), (label, code, traffic_class, sample_every, rate_bps):
+            demoted = traffic_class != TrafficClass.BOOKED
+            return SenderRule(tag, port, rate_bps, label, _BALANCING_BY_CODE[code], demoted, sample_every)
+        case "receive", (tag, port), (rate_bps,):
+            return ReceiverRule(tag, port, rate_bps)
+        case "count", (address, length), _:
+            return TallyRule(Prefix(address, length))
+        case "deliver", (address,), (port, mac):
+            return DeliveryRule(address, port, mac)
+        case "allow" | "deny", (port, address, length), _:
+            return FenceRule(port, Prefix(address, length), head.action == "allow")
+        case "limit_to", (port,), (speed_bps, booked_bps, detour_bps, *_):
+            ecn = tuple(
+                (TrafficClass(_flat(part.key)[1]), EcnCurve(*part.parameters))
+                for part in parts
+                if part.action == "follow"
+            )
+            return QueueRule(port, speed_bps, booked_bps, detour_bps, ecn)
+        case "from_switch", (port,), _:
+            return PortRule(port, None)
+        case "from_host", (port,), (address,):
+            return PortRule(port, address)
+        case "configure", _, (node, hash_seed, sample_every, address, mask):
+            local = None if (address, mask) == NOWHERE else Prefix(address, mask.bit_count())
+            return SettingsRule(node, hash_seed, local, sample_every)
+    raise ValueError(head.action)
+
+
+def _flat(key: Key) -> list[int]:
+    return [number for field in key for number in ((field,) if isinstance(field, int) else field)]
+
+
+def _next_hops(slots: int, count: int) -> tuple[NextHop, ...]:
+    return tuple(NextHop(port, len(list(run))) for port, run in groupby(slots.to_bytes(count, "little")))
+
+
+def _block(first: int, mask: int) -> PortRange:
+    return PortRange(first, first | 0xFFFF ^ mask)

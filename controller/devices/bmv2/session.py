@@ -1,0 +1,169 @@
+"""One P4Runtime connection to one switch."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import TypeAlias
+
+import grpc
+from finsy.proto import U128, p4r, p4r_grpc, rpc_code, rpc_status
+
+from controller.devices.bmv2.options import Options
+from controller.devices.bmv2.pipeline import Entry, Pipeline
+from controller.devices.driver import DeviceError
+
+Update: TypeAlias = tuple["p4r.Update.Type.ValueType", Entry]
+
+BATCH = 500
+_TIMEOUT_S = 60
+_CHANNEL_OPTIONS = (
+    # A read is answered in one message, and a failed write's details, one for each update, come as metadata.
+    ("grpc.max_receive_message_length", 256 << 20),
+    ("grpc.max_metadata_size", 8192 + 200 * BATCH),
+    # Otherwise a new channel would inherit the back-off of the one that it replaces.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.enable_http_proxy", 0),
+)
+
+
+class Session:
+    def __init__(self, options: Options, pipeline: Pipeline, election_id: int) -> None:
+        self._pipeline = pipeline
+        self._device_id = options.device_id
+        self._election_id = U128.encode(election_id)
+        settings: list[tuple[str, int | str]] = [*_CHANNEL_OPTIONS]
+        if options.tls_name:
+            settings.append(("grpc.ssl_target_name_override", options.tls_name))
+        if options.credentials:
+            self._channel = grpc.aio.secure_channel(options.address, options.credentials, settings)
+        else:
+            self._channel = grpc.aio.insecure_channel(options.address, settings)
+        self._stub: p4r_grpc.P4RuntimeAsyncStub = p4r_grpc.P4RuntimeStub(self._channel)
+        self._stream = self._stub.StreamChannel()
+        self._sending = asyncio.Lock()
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def claim(self) -> None:
+        """Asks to be the primary controller. `receive` gives the answer."""
+        claim = p4r.MasterArbitrationUpdate(device_id=self._device_id, election_id=self._election_id)
+        await self._send(p4r.StreamMessageRequest(arbitration=claim))
+
+    async def receive(self) -> p4r.StreamMessageResponse:
+        with _translated():
+            message = await self._stream.read()
+        if not isinstance(message, p4r.StreamMessageResponse):
+            raise DeviceError("the switch closed the connection")
+        return message
+
+    async def send_packet(self, port: int, frame: bytes) -> None:
+        metadata = [p4r.PacketMetadata(metadata_id=1, value=port.to_bytes(1))]
+        await self._send(p4r.StreamMessageRequest(packet=p4r.PacketOut(payload=frame, metadata=metadata)))
+
+    async def running_cookie(self) -> int | None:
+        """None if the switch has no pipeline."""
+        request = p4r.GetForwardingPipelineConfigRequest(
+            device_id=self._device_id, response_type=p4r.GetForwardingPipelineConfigRequest.COOKIE_ONLY
+        )
+        with _translated():
+            try:
+                answer = await self._stub.GetForwardingPipelineConfig(request, timeout=_TIMEOUT_S)
+            except grpc.aio.AioRpcError as error:
+                if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
+                    return None
+                raise
+        return answer.config.cookie.cookie
+
+    async def push_pipeline(self) -> None:
+        """Empties every table."""
+        request = p4r.SetForwardingPipelineConfigRequest(
+            device_id=self._device_id,
+            election_id=self._election_id,
+            action=p4r.SetForwardingPipelineConfigRequest.VERIFY_AND_COMMIT,
+            config=self._pipeline.config,
+        )
+        with _translated("loading the pipeline: "):
+            await self._stub.SetForwardingPipelineConfig(request, timeout=_TIMEOUT_S)
+
+    async def read(self, entities: Iterable[p4r.Entity]) -> list[p4r.Entity]:
+        request = p4r.ReadRequest(device_id=self._device_id, entities=entities)
+        with _translated("reading: "):
+            call = self._stub.Read(request, timeout=_TIMEOUT_S)
+            return [entity async for answer in call for entity in answer.entities]
+
+    async def write(self, updates: Iterable[Update]) -> None:
+        """Applies the updates in order. Each batch is encoded while the switch applies the one before."""
+        remaining = iter(updates)
+        applying: asyncio.Task[None] | None = None
+        try:
+            while batch := list(islice(remaining, BATCH)):
+                request = self.write_request(batch)
+                if applying:
+                    await applying
+                applying = asyncio.create_task(self.apply(request, batch))
+                # The call is sent by a task of its own, two turns of the loop from now.
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
+        finally:
+            if applying:
+                await applying
+
+    def write_request(self, batch: Sequence[Update]) -> p4r.WriteRequest:
+        request = p4r.WriteRequest(device_id=self._device_id, election_id=self._election_id)
+        for kind, entry in batch:
+            encode = self._pipeline.encode_key if kind == p4r.Update.DELETE else self._pipeline.encode
+            try:
+                encode(entry, request.updates.add(type=kind).entity.table_entry)
+            except OverflowError:
+                raise DeviceError(f"a number is out of range in {self._pipeline.describe(entry)}") from None
+        return request
+
+    async def apply(self, request: p4r.WriteRequest, batch: Sequence[Update]) -> None:
+        with _translated("writing: "):
+            try:
+                await self._stub.Write(request, timeout=_TIMEOUT_S)
+            except grpc.aio.AioRpcError as error:
+                if refusal := self._refusal(error, batch):
+                    raise DeviceError(refusal) from None
+                raise
+
+    def _refusal(self, error: grpc.aio.AioRpcError, batch: Sequence[Update]) -> str | None:
+        details = error.trailing_metadata().get("grpc-status-details-bin", b"")
+        assert isinstance(details, bytes)
+        results = [p4r.Error.FromString(d.value) for d in rpc_status.Status.FromString(details).details]
+        failed = [pair for pair in zip(batch, results, strict=False) if pair[1].canonical_code != rpc_code.OK]
+        if not failed:
+            return None
+        (kind, entry), result = failed[0]
+        cause = result.message or rpc_code.Code.Name(rpc_code.Code.ValueType(result.canonical_code))
+        if result.canonical_code == rpc_code.UNKNOWN and kind == p4r.Update.INSERT:
+            cause += " (is the table full?)"
+        others = f"; {len(failed) - 1} more updates failed" if len(failed) > 1 else ""
+        return (
+            f"cannot {p4r.Update.Type.Name(kind).lower()} {self._pipeline.describe(entry)}: {cause}{others}"
+        )
+
+    async def _send(self, message: p4r.StreamMessageRequest) -> None:
+        async with self._sending:
+            with _translated():
+                await self._stream.write(message)
+
+
+@contextmanager
+def _translated(doing: str = "") -> Iterator[None]:
+    try:
+        yield
+    except grpc.aio.AioRpcError as error:
+        raise DeviceError(f"{doing}{error.code().name}: {error.details()}") from None
+    except (grpc.aio.UsageError, asyncio.InvalidStateError):
+        raise DeviceError(f"{doing}the connection is closed") from None
+    except asyncio.CancelledError:
+        # Closing a channel cancels its calls, which is no reason to cancel the tasks that made them.
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        raise DeviceError(f"{doing}the connection is closed") from None

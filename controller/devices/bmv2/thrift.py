@@ -1,0 +1,137 @@
+"""The few calls for which BMv2's P4Runtime does not serve, such as queue rates, registers and port status.
+
+Their arguments are simple, so Thrift's binary protocol is written out here, with no generated code.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from controller.devices.driver import DeviceError
+
+_CALL, _REPLY = 0x8001_0001, 0x8001_0002
+_STOP, _BOOL, _I32, _I64, _STRING, _STRUCT, _MAP, _LIST = 0, 2, 8, 10, 11, 12, 13, 15
+_NUMBER_BYTES = {_BOOL: 1, _I32: 4, _I64: 8}
+_TIMEOUT_S = 30
+
+
+class Thrift:
+    """Connects when first used, and again after a failure."""
+
+    def __init__(self, host: str, port: int) -> None:
+        self._address = (host, port)
+        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._turn = asyncio.Lock()
+
+    async def set_queues(self, queues: Iterable[tuple[int, int, int, int]]) -> None:
+        """Each is a port, a queue, a rate in packets a second (0 for no limit) and a depth in packets."""
+        calls = []
+        for port, queue, packets_per_s, depth_packets in queues:
+            where = (_I32, port), (_I32, queue)
+            calls.append(
+                _call("simple_switch:set_egress_priority_queue_depth", *where, (_I32, depth_packets))
+            )
+            calls.append(_call("simple_switch:set_egress_priority_queue_rate", *where, (_I64, packets_per_s)))
+        if any(await self._exchange(calls)):
+            raise DeviceError("BMv2 refused a queue's rate or depth")
+
+    async def set_clone_session(self, session: int, port: int) -> None:
+        config = _struct((_I32, port))
+        await self._exchange(
+            [_call("simple_switch:mirroring_session_add", (_I32, session), (_STRUCT, config))]
+        )
+
+    async def read_register(self, name: str, indices: Iterable[int]) -> list[int]:
+        method = "standard:bm_register_read"
+        return await self._exchange(
+            [_call(method, (_I32, 0), (_STRING, _string(name)), (_I32, i)) for i in indices]
+        )
+
+    async def port_status(self) -> dict[int, bool]:
+        (ports,) = await self._exchange([_call("standard:bm_dev_mgr_show_ports")])
+        return {port[1]: bool(port[3]) for port in ports}
+
+    async def program_md5(self) -> bytes:
+        (digest,) = await self._exchange([_call("standard:bm_get_config_md5")])
+        return bytes(digest)
+
+    def close(self) -> None:
+        if self._streams:
+            self._streams[1].close()
+            self._streams = None
+
+    async def _exchange(self, calls: Sequence[bytes]) -> list[Any]:
+        if not calls:
+            return []
+        async with self._turn:
+            answered = False
+            try:
+                async with asyncio.timeout(_TIMEOUT_S):
+                    self._streams = reader, writer = self._streams or await self._connect()
+                    writer.write(b"".join(calls))
+                    results = [await _read_reply(reader) for _ in calls]
+                answered = True
+                return results
+            except (OSError, EOFError, ValueError) as error:
+                cause = str(error) or "no answer"
+                raise DeviceError(f"Thrift on port {self._address[1]}: {cause}") from None
+            finally:
+                # Replies that are still on their way would be taken for the next call's.
+                if not answered:
+                    self.close()
+
+    async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        return await asyncio.open_connection(*self._address)
+
+
+def _call(method: str, *arguments: tuple[int, int | bytes]) -> bytes:
+    return _CALL.to_bytes(4) + _string(method) + bytes(4) + _struct(*arguments)
+
+
+def _struct(*fields: tuple[int, int | bytes]) -> bytes:
+    """Each field is a type, and a number or an encoded value."""
+    encoded = b""
+    for number, (kind, value) in enumerate(fields, start=1):
+        encoded += struct.pack(">bh", kind, number)
+        encoded += value if isinstance(value, bytes) else value.to_bytes(_NUMBER_BYTES[kind])
+    return encoded + bytes([_STOP])
+
+
+def _string(text: str) -> bytes:
+    return len(text).to_bytes(4) + text.encode("ascii")
+
+
+async def _read_reply(reader: asyncio.StreamReader) -> Any:
+    kind = int.from_bytes(await reader.readexactly(4))
+    if kind >> 16 != _REPLY >> 16:
+        raise ValueError("the answer is not Thrift")
+    method = await _read(reader, _STRING)
+    await _read(reader, _I32)
+    fields = await _read(reader, _STRUCT)
+    # Field 0 is the result, if there is one. Any other is an exception.
+    if kind != _REPLY or fields.keys() - {0}:
+        raise ValueError(f"{method.decode(errors='replace')} failed: {fields}")
+    return fields.get(0)
+
+
+async def _read(reader: asyncio.StreamReader, kind: int) -> Any:
+    if kind in _NUMBER_BYTES:
+        return int.from_bytes(await reader.readexactly(_NUMBER_BYTES[kind]))
+    if kind == _STRING:
+        return await reader.readexactly(await _read(reader, _I32))
+    if kind == _LIST:
+        item, count = struct.unpack(">bi", await reader.readexactly(5))
+        return [await _read(reader, item) for _ in range(count)]
+    if kind == _MAP:
+        key, item, count = struct.unpack(">bbi", await reader.readexactly(6))
+        return {await _read(reader, key): await _read(reader, item) for _ in range(count)}
+    if kind != _STRUCT:
+        raise ValueError(f"unexpected Thrift type {kind}")
+    fields = {}
+    while (item := (await reader.readexactly(1))[0]) != _STOP:
+        number = int.from_bytes(await reader.readexactly(2))
+        fields[number] = await _read(reader, item)
+    return fields

@@ -1,0 +1,83 @@
+// Widths, sizes and code points. The driver's `constants.py` repeats those that it needs.
+
+typedef bit<8> port_t;
+typedef bit<40> label_t;
+typedef bit<40> tag_t;
+
+// Room, as admission counts it in `Space`.
+const bit<32> CLASSIFIERS = 4096;
+const bit<32> ROUTES = 8192;
+const bit<32> METERS = 4096;
+
+const bit<32> PORTS = 256;
+const bit<32> QUEUES = PORTS * 8;
+const bit<32> BACKUPS = 4 * ROUTES;
+const bit<32> TALLIES = 16384;
+const bit<32> FENCES = 16384;
+const bit<32> FLOW_CELLS = 8192;
+const bit<32> JOB_STAGES = 16;
+
+const bit<9> CPU_PORT = 510;
+const bit<3> DROPPED_QUEUE = 1;
+const bit<32> REPORT_SESSION = 1;
+// BMv2's `instance_type` for a copy made in egress.
+const bit<32> EGRESS_CLONE = 2;
+
+// Why a packet goes to the controller.
+const bit<8> PROBE = 1;
+const bit<8> REPORT = 2;
+
+const bit<16> ETHERTYPE_IPV4 = 0x0800;
+const bit<16> ETHERTYPE_PROBE = 0x88B5;
+const bit<8> PROTOCOL_TCP = 6;
+const bit<8> PROTOCOL_UDP = 17;
+const bit<16> UDP_PORT_ROCE = 4791;
+const bit<16> UDP_PORT_JOB = 4792;
+const bit<2> ECN_INCAPABLE = 0;
+const bit<2> ECN_MARKED = 3;
+
+// Between switches the destination MAC is LABEL_MAC and a label, and the source MAC is a balancing mode and a tag.
+const bit<48> GATEWAY_MAC = 0x025746000001;
+const bit<8> LABEL_MAC = 0x06;
+const bit<8> BY_FLOW = 0x0A;
+const bit<8> BY_FLOWLET = 0x1A;
+const bit<8> BY_PACKET = 0x2A;
+
+// A class is also the number of its queue.
+typedef bit<3> class_t;
+const class_t BEST_EFFORT = 0;
+const class_t BOOKED = 3;
+const class_t DETOUR = 4;
+const class_t CONTROL = 7;
+
+// A DSCP is the class's code point, which is even, plus this bit if the packet carries INT.
+const bit<6> DSCP_INT = 1;
+
+// A meter's colours.
+typedef bit<2> colour_t;
+const colour_t GREEN = 0;
+const colour_t YELLOW = 1;
+const colour_t RED = 2;
+
+// What a sender or receiver rule did with a packet.
+typedef bit<2> verdict_t;
+const verdict_t AS_BOOKED = 0;
+const verdict_t AS_BEST_EFFORT = 1;
+const verdict_t DROPPED = 2;
+
+typedef bit<8> drop_t;
+const drop_t KEEP = 0;
+const drop_t CLOSED_PORT = 1;
+const drop_t NOT_IPV4 = 2;
+const drop_t MALFORMED = 3;
+const drop_t FALSE_SOURCE = 4;
+const drop_t FORGED_TELEMETRY = 5;
+const drop_t TTL_EXPIRED = 6;
+const drop_t SENDER_EXCESS = 7;
+const drop_t NO_ROUTE = 8;
+const drop_t FENCED = 9;
+const drop_t RECEIVER_EXCESS = 10;
+const drop_t QUEUE_FULL = 11;
+const drop_t RETRANSMISSION_SHED = 12;
+const drop_t LINK_DOWN = 13;
+const bit<32> DROP_REASONS = 14;

@@ -1,0 +1,131 @@
+// Chooses the next hop under the packet's label, and a backup if that port is down.
+//
+// An entry holds its own weighted group: a port in each byte, repeated by weight, first slot lowest. So a
+// route changes in one write, and the controller can predict each choice. An action selector offers neither,
+// because its order of members depends on the handles that BMv2 happened to give them.
+
+typedef bit<2048> slots_t;
+
+const bit<32> HASH_MULTIPLIER = 0x2C1B3C6D;
+// Longer than the difference in delay between two paths that are not overloaded, at a lab's speeds.
+const bit<48> FLOWLET_GAP_US = 50000;
+
+control Route(in headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+    register<bit<48>>(FLOW_CELLS) last_seen_us;
+    register<bit<32>>(FLOW_CELLS) turns;
+
+    bit<32> flow_hash;
+    bit<6> route_length = 0;
+    bool protected = false;
+    bool down = false;
+
+    action mix(in bit<32> word) {
+        flow_hash = (flow_hash ^ word) * HASH_MULTIPLIER;
+        flow_hash = flow_hash ^ (flow_hash >> 15);
+    }
+
+    // `controller/model/hashing.py` computes the same value, and says why it is not a CRC.
+    action hash_flow() {
+        flow_hash = meta.hash_seed;
+        mix(hdr.ipv4.source);
+        mix(hdr.ipv4.destination);
+        mix(meta.source_port ++ meta.destination_port);
+        mix(hdr.ipv4.protocol ++ meta.queue_pair);
+        flow_hash = (flow_hash * HASH_MULTIPLIER) >> 16;
+    }
+
+    action choose(slots_t slots, bit<9> slot_count) {
+        bit<8> n;
+        hash(n, HashAlgorithm.identity, 8w0, {flow_hash}, slot_count);
+        // The compiler takes a shift of at most 255 bits, so n bytes are eight shifts of n bits.
+        std.egress_spec = (bit<9>) (port_t) (slots >> n >> n >> n >> n >> n >> n >> n >> n);
+    }
+
+    action forward(slots_t slots, bit<9> slot_count, bit<6> length, bit<1> has_backups) {
+        choose(slots, slot_count);
+        route_length = length;
+        protected = has_backups == 1;
+    }
+
+    action unreachable() {
+        meta.drop = NO_ROUTE;
+    }
+
+    table rules {
+        key = {
+            meta.label: exact @name("label");
+            hdr.ipv4.destination: lpm @name("destination");
+        }
+        actions = { forward; unreachable; }
+        const default_action = unreachable;
+        size = ROUTES;
+    }
+
+    action port_up() {}
+
+    action port_down() {
+        down = true;
+    }
+
+    // Each port has a group of two. The first member watches the port, and is chosen for as long as it is up.
+    // The second is unwatched, because BMv2 divides by zero if a group has no live member.
+    action_selector(HashAlgorithm.identity, 2 * PORTS, 1) watchers;
+
+    table liveness {
+        key = {
+            std.egress_spec: exact @name("port");
+            meta.drop: selector;
+        }
+        actions = { port_up; port_down; @defaultonly NoAction; }
+        implementation = watchers;
+        size = PORTS;
+    }
+
+    action detour(label_t label, slots_t slots, bit<9> slot_count) {
+        choose(slots, slot_count);
+        meta.label = label;
+        meta.class = meta.class == BOOKED ? DETOUR : meta.class;
+    }
+
+    action link_down() {
+        meta.drop = LINK_DOWN;
+    }
+
+    // The route's length keeps a packet from taking the backup of a shorter route that also covers it.
+    table backups {
+        key = {
+            meta.label: exact @name("label");
+            hdr.ipv4.destination: lpm @name("destination");
+            route_length: exact @name("length");
+            std.egress_spec: exact @name("port");
+        }
+        actions = { detour; @defaultonly link_down; }
+        const default_action = link_down;
+        size = BACKUPS;
+    }
+
+    apply {
+        hash_flow();
+        if (meta.balancing == BY_PACKET || meta.balancing == BY_FLOWLET) {
+            bit<32> cell = flow_hash & (FLOW_CELLS - 1);
+            bit<32> turn;
+            bit<48> before_us;
+            turns.read(turn, cell);
+            last_seen_us.read(before_us, cell);
+            // Taking the slots in turn splits a flow by weight exactly, where a random choice only tends to.
+            if (meta.balancing == BY_PACKET || std.ingress_global_timestamp - before_us > FLOWLET_GAP_US) {
+                turn = turn + 1;
+            }
+            turns.write(cell, turn);
+            last_seen_us.write(cell, std.ingress_global_timestamp);
+            flow_hash = flow_hash + turn;
+        }
+        rules.apply();
+        if (protected) {
+            liveness.apply();
+            if (down) {
+                backups.apply();
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+"""Rules become P4Runtime messages and come back, and endpoints are checked. None of this needs a switch."""
+
+from random import Random
+
+import pytest
+from finsy.proto import p4r
+
+from controller.devices.bmv2.entries import entries_of
+from controller.devices.bmv2.options import read_options
+from controller.devices.bmv2.pipeline import load_pipeline
+from controller.devices.bmv2.readback import rules_of
+from controller.devices.driver import DeviceError
+from controller.model.fabric import Endpoint
+from controller.model.rules import Backup, NextHop, PortRule
+from intents.errors import InputError
+from intents.model import Match, PortRange
+from tests.support.bench import LAB_SCALE
+from tests.support.leaf_rules import CLASSIFIER, REMOTE, ROUTE, SENDER, random_rule, route
+
+PROTECTED = ROUTE._replace(backups=(Backup(5, 9, (NextHop(4, 1), NextHop(6, 2))),))
+
+
+def through_the_wire(entry):
+    pipeline, message = load_pipeline(), p4r.TableEntry()
+    pipeline.encode(entry, message)
+    return pipeline.decode(message)
+
+
+@pytest.mark.parametrize("scale", [1, LAB_SCALE])
+def test_every_rule_reads_back_as_itself(scale):
+    random = Random(0)
+    for rule in [PROTECTED, *(random_rule(random) for _ in range(500))]:
+        entries = entries_of(rule, scale)
+        assert rules_of(map(through_the_wire, entries), scale) == ([(rule, entries)], [])
+
+
+def test_a_rule_that_lacks_any_entry_is_not_installed():
+    entries = entries_of(SENDER, LAB_SCALE)
+    for lost in entries:
+        rest = [entry for entry in entries if entry != lost]
+        assert rules_of(rest, LAB_SCALE) == ([], rest)
+
+
+@pytest.mark.parametrize(
+    ("rule", "complaint"),
+    [
+        (PortRule(256, None), "no port 256"),
+        (route(1, REMOTE, {4: 200, 5: 57}), "add up to 257"),
+        (CLASSIFIER._replace(ports=(1, 40)), "one bank"),
+        (CLASSIFIER._replace(match=Match(6, PortRange(1, 2))), "aligned block"),
+    ],
+)
+def test_what_the_pipeline_cannot_hold_is_refused(rule, complaint):
+    with pytest.raises(DeviceError, match=complaint):
+        entries_of(rule, 1)
+
+
+@pytest.mark.parametrize(
+    ("address", "options", "complaint"),
+    [
+        ("leaf1", {}, "not host:port"),
+        ("leaf1:70000", {}, "from 1 to 65535"),
+        ("leaf1:9559", {"device-id": "1"}, "device_id"),
+        ("leaf1:9559", {"device_id": "-1"}, "not a whole number"),
+        ("leaf1:9559", {"tls_cert": __file__}, "go together"),
+        ("leaf1:9559", {"tls_ca": "/no/such/file"}, "cannot read /no/such/file"),
+        ("leaf1:9559", {"tls_ca": __file__}, "not a PEM file"),
+    ],
+)
+def test_a_bad_endpoint_is_refused_with_its_field(address, options, complaint):
+    with pytest.raises(InputError, match=complaint) as raised:
+        read_options(Endpoint("bmv2", address, options), "leaf1")
+    assert "switches.leaf1.endpoint" in str(raised.value)
