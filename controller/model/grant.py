@@ -75,6 +75,33 @@ class Circuit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class Protection:
+    """What switches do by themselves when a next hop is down. The detour labels' routes are in `Routes`.
+
+    A row says: where the route for (`label`, `leaf`) chose `link` and it is down, the packet takes
+    `detour_label` and leaves by `detour_link`, with this weight among the rows that are otherwise equal.
+    """
+
+    label: Ints
+    leaf: Ints
+    link: Ints
+    detour_label: Ints
+    detour_link: Ints
+    weight: Ints
+    # By link of the grant: the worst case with nothing down, and of detoured packets after any one failure.
+    # They do not peak together, so the grant's `link_bps` can be less than their sum.
+    normal_bps: Ints
+    detour_bps: Ints
+
+
+class Outage(NamedTuple):
+    """Cables that carry nothing for a time. A switch that is out is all of its cables."""
+
+    cables: frozenset[int]
+    window: Window
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Grant:
     number: int
     version: int
@@ -96,6 +123,7 @@ class Grant:
     switches: Ints
     switch_space: Ints
     circuits: tuple[Circuit, ...] = ()
+    protection: Protection | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -1,0 +1,102 @@
+"""Which packets a booking covers. No packet may belong to two bookings at once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant
+from controller.model.time import Window
+from controller.planning.arrays import distinct, ranges
+from intents.model import Match, PortRange
+
+
+class Claim(NamedTuple):
+    """The matching packets from each sender to each receiver of the same stream."""
+
+    match: Match
+    sender_stream: Ints
+    sender_nic: Ints
+    receiver_stream: Ints
+    receiver_nic: Ints
+
+
+def overlap(one: Claim, other: Claim) -> bool:
+    if not _matches_meet(one.match, other.match):
+        return False
+    sending = _streams_that_meet(one.sender_stream, one.sender_nic, other.sender_stream, other.sender_nic)
+    if not len(sending):
+        return False
+    receiving = _streams_that_meet(
+        one.receiver_stream, one.receiver_nic, other.receiver_stream, other.receiver_nic
+    )
+    return bool(len(receiving)) and bool(np.isin(sending, receiving).any())
+
+
+class Claims:
+    """The booked grants, found by the leaves that they send from."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self._fabric = fabric
+        self._by_leaf: defaultdict[int, dict[int, Grant]] = defaultdict(dict)
+
+    def add(self, grant: Grant) -> None:
+        for leaf in self._leaves([lane.sender_nic for lane in grant.lanes]):
+            self._by_leaf[leaf][grant.number] = grant
+
+    def remove(self, grant: Grant) -> None:
+        for leaf in self._leaves([lane.sender_nic for lane in grant.lanes]):
+            del self._by_leaf[leaf][grant.number]
+
+    def rivals(self, claims: Sequence[Claim], window: Window) -> Iterator[Grant]:
+        """The grants that cover some of the same packets at some time in the window."""
+        near: dict[int, Grant] = {}
+        for leaf in self._leaves([claim.sender_nic for claim in claims]):
+            near.update(self._by_leaf.get(leaf, ()))
+        receives = np.zeros(len(self._fabric.nic_cable), dtype=np.bool_)
+        for claim in claims:
+            receives[claim.receiver_nic] = True
+        for grant in near.values():
+            if grant.window.overlaps(window) and any(
+                overlap(
+                    claim,
+                    Claim(
+                        lane.match,
+                        lane.sender_stream,
+                        lane.sender_nic,
+                        lane.receiver_stream,
+                        lane.receiver_nic,
+                    ),
+                )
+                for lane in grant.lanes
+                if receives[lane.receiver_nic].any()
+                for claim in claims
+            ):
+                yield grant
+
+    def _leaves(self, nics: list[Ints]) -> list[int]:
+        return distinct(self._fabric.nic_leaf[np.concatenate(nics)]).tolist() if nics else []
+
+
+def _matches_meet(one: Match, other: Match) -> bool:
+    def ports_meet(a: PortRange | None, b: PortRange | None) -> bool:
+        return a is None or b is None or (a.first <= b.last and b.first <= a.last)
+
+    return (
+        (one.protocol is None or other.protocol is None or one.protocol == other.protocol)
+        and ports_meet(one.source_ports, other.source_ports)
+        and ports_meet(one.destination_ports, other.destination_ports)
+    )
+
+
+def _streams_that_meet(streams: Ints, nics: Ints, other_streams: Ints, other_nics: Ints) -> Ints:
+    """A number for each pair of streams, one from each side, that share a NIC."""
+    order = other_nics.argsort()
+    ordered = other_nics[order]
+    mine, theirs = ranges(ordered.searchsorted(nics), ordered.searchsorted(nics, "right"))
+    return streams[mine] << 32 | other_streams[order[theirs]]

@@ -1,0 +1,102 @@
+"""The one way in to admission. Creating, amending, repairing and preempting all decide here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant, Outage, Refusal, Request
+from controller.planning import offers as counter_offers
+from controller.planning import refusals, repairs
+from controller.planning.books import Booking, Books
+from controller.planning.circuits import attempt_with_circuits
+from controller.planning.graph import Graph
+from controller.planning.trial import Trial
+
+
+class Ledger:
+    def __init__(self, fabric: Fabric) -> None:
+        self.fabric = fabric
+        self.books = Books(Graph(fabric))
+        self.ports = self.books.ports
+
+    def book(self, request: Request, grant: Grant) -> None:
+        """Replaces any booking of the same number. It checks nothing: the grant comes from `decide`."""
+        self.books.remove(grant.number)
+        self.books.add(Booking(request, grant))
+
+    def release(self, number: int) -> None:
+        self.books.remove(number)
+
+    def set_outages(self, outages: Sequence[Outage]) -> None:
+        """Replaces all earlier ones. Decisions avoid these cables; bookings stay until they are repaired."""
+        self.books.set_outages(outages)
+
+    def affected(self, now_us: int) -> dict[int, frozenset[int]]:
+        """The bookings that rely on cables which are out, gone or now too slow, and those cables."""
+        return repairs.affected(self.books, now_us)
+
+    def repair(self, numbers: Iterable[int], now_us: int) -> dict[int, Grant]:
+        """New grants for these bookings, planned together. It changes nothing; see `repairs.replan`."""
+        return repairs.replan(self.books, numbers, now_us)
+
+    def decide(self, request: Request, now_us: int, *, offers: bool = True) -> Grant | Refusal:
+        """Changes nothing, and ignores any booking of the same number. Raises InputError for unknown hosts.
+
+        Without `offers`, a refusal is quick and says little.
+        """
+        previous = self.books.bookings.get(request.number)
+        trial = Trial.of(self.books, request, now_us, previous and previous.grant)
+        least_bps = request.intent.min_bandwidth_bps
+        trial = replace(trial, hasty=not offers and least_bps is None)
+        with self.books.without([request.number], now_us):
+            if rivals := list(trial.rivals(trial.window)):
+                refusal = refusals.rivalry(rivals)
+                return self._with_start(trial, refusal) if offers else refusal
+            if previous and (kept := _kept(trial, previous)):
+                return kept
+            attempt = attempt_with_circuits(trial)
+            if attempt.grant:
+                return attempt.grant
+            reduced = None if trial.hasty else counter_offers.best_rate(trial, attempt)
+            if reduced and least_bps is not None and reduced.held_bps[0] >= least_bps:
+                return replace(reduced, requested_bps=tuple(d.bandwidth_bps for d in request.intent.demands))
+            if not offers:
+                return attempt.obstacle or Refusal(reason="INSUFFICIENT_BANDWIDTH", message="it does not fit")
+
+            empty = self._on_empty_fabric(trial)
+            ideal = attempt_with_circuits(empty) if self.books.bookings or self.books.outages else attempt
+            return replace(
+                refusals.shortfall(trial, attempt, empty, ideal),
+                max_bandwidth_bps=reduced.held_bps[0] if reduced else 0,
+                earliest_start_us=counter_offers.earliest_start(trial, ideal.grant),
+            )
+
+    def _with_start(self, trial: Trial, refusal: Refusal) -> Refusal:
+        ideal = attempt_with_circuits(replace(self._on_empty_fabric(trial), hasty=True)).grant
+        return replace(refusal, earliest_start_us=counter_offers.earliest_start(trial, ideal))
+
+    def _on_empty_fabric(self, trial: Trial) -> Trial:
+        return replace(trial, books=Books(self.books.graph), previous=None)
+
+
+def _kept(trial: Trial, previous: Booking) -> Grant | None:
+    """If only its window changes, a grant keeps its paths where they are still free."""
+    grant, request = previous.grant, trial.request
+    intent = replace(
+        previous.request.intent,
+        start_us=request.intent.start_us,
+        duration_us=request.intent.duration_us,
+        end_us=request.intent.end_us,
+        until_cancelled=request.intent.until_cancelled,
+    )
+    if intent != request.intent or grant.window == request.window or grant.held_bps != grant.requested_bps:
+        return None
+    shortened = (
+        grant.window.start_us <= request.window.start_us and request.window.end_us <= grant.window.end_us
+    )
+    grant = replace(grant, window=request.window)
+    if shortened or (not grant.circuits and trial.has_room_for(grant, previous.grant)):
+        return grant
+    return None

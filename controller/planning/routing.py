@@ -1,0 +1,285 @@
+"""Ways to route an intent's pieces, from the most to the least desirable.
+
+    pinned ─► split evenly ─► split by free capacity ─► split by a linear program
+
+Each way is worked out whether or not it fits, so the best of them also gives the counter-offer. A dearer way
+is tried only while the cuts of the fabric leave room for a better result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.arrays import Floats, Ints
+from controller.model.grant import Protection, Routes
+from controller.planning import labels
+from controller.planning.arrays import look_up, summed
+from controller.planning.colouring import Pins
+from controller.planning.graph import Room
+from controller.planning.optimum import optimal_splits
+from controller.planning.pinning import path_delays_ns, path_loads, pin_paths, pin_trees
+from controller.planning.splitting import Split, balanced_splits, even_split
+from controller.planning.spread import Spread, leaf_demand
+from controller.planning.streams import Piece, Shape
+
+# Fractions of a bit/s below this are floating-point noise.
+TOLERANCE_BPS = 0.01
+# Up to this many pairs of leaves, every leaf is treated on its own from the start.
+_FEW_LEAF_PAIRS = 64
+_MOST_FINE = 600_000
+_MOST_TREE_PATHS = 20_000
+# The share of its rate that hashing may cost a job that has the stated number of flows.
+_HASHING_LOSS = 0.03
+
+
+class Routed(NamedTuple):
+    """One piece's way between leaves. `name` gives each sender's label, and the routes."""
+
+    links: Ints
+    bps: Floats
+    latency_ns: float
+    # 1 if no switch has a choice to make.
+    flows_per_nic: int
+    name: Callable[[], tuple[Ints, Routes]]
+
+
+@dataclass(frozen=True, eq=False)
+class Routing:
+    room: Room
+    # By piece; None for one that stays on its leaves.
+    parts: list[Routed | None]
+    # Sorted, with the NICs' own links.
+    links: Ints
+    bps: Floats
+    latency_ns: int
+    # Gives the detours' routes, and what leads to them.
+    detours: Callable[[], tuple[Routes, Protection]] | None = None
+
+    @cached_property
+    def free_bps(self) -> Floats:
+        return self.room.free(self.links)
+
+    @cached_property
+    def scale(self) -> float:
+        """The multiple of the traffic that fits."""
+        return float(((self.free_bps + TOLERANCE_BPS) / self.bps).min(initial=np.inf))
+
+
+class Router:
+    def __init__(self, room: Room, pieces: Sequence[Piece], max_latency_ns: int | None) -> None:
+        self._room = room
+        self._pieces = pieces
+        self._max_latency_ns = max_latency_ns
+        cables = room.graph.fabric.nic_cable
+        self.nic_load = summed(
+            (2 * cables[ends.nic] + inward, ends.bps)
+            for piece in pieces
+            for inward, ends in enumerate((piece.senders, piece.receivers))
+        )
+        self._demands = {
+            index: demand for index, piece in enumerate(pieces) if (demand := leaf_demand(room, piece))
+        }
+        self._spreads = {
+            index: Spread(
+                room, demand, fine=len(demand.sources) * len(demand.destinations) <= _FEW_LEAF_PAIRS
+            )
+            for index, demand in self._demands.items()
+        }
+
+    @property
+    def links(self) -> Ints:
+        """Every link that some routing could use."""
+        return np.concatenate(
+            [self.nic_load[0], *(each.region.member_link for each in self._spreads.values())]
+        )
+
+    @cached_property
+    def bound(self) -> float:
+        """No routing fits a greater multiple of the traffic."""
+        cuts = [spread.cut_bound() * (1 + 1e-13) for spread in self._spreads.values()]
+        return min([self._routing({}).scale, *cuts])
+
+    def routings(self, *, pin: bool, split: bool, only_if_possible: bool = False) -> Iterator[Routing]:
+        """With `only_if_possible`, there are none when the cuts show that the traffic cannot fit."""
+        if only_if_possible and self.bound < 1:
+            return
+        pinnable = [index for index in self._demands if pin and (not split or self._pins_freely(index))]
+        pinned = None
+        if pinnable and (not split or self.bound >= 1):
+            pinned = self._pinned(pinnable)
+        # Known pairs are pinned even by a long way round. A hose is, only if that books no more.
+        if pinned and (not split or all(self._pieces[index].shape is Shape.PAIRS for index in pinnable)):
+            yield pinned
+            pinned = None
+        if pinnable and not split:
+            return
+        for splits in self._splits(list(self._demands)):
+            routing = self._routing(splits)
+            if pinned and pinned.bps.sum() <= routing.bps.sum() * (1 + 1e-9):
+                yield pinned
+                pinned = None
+            yield routing
+        if pinned:
+            yield pinned
+
+    def _pins_freely(self, index: int) -> bool:
+        """Pinning a sender that may aim at any of several leaves would book its share toward each of them."""
+        shape = self._pieces[index].shape
+        return shape is Shape.PAIRS or (shape is Shape.HOSE and len(self._receiving_leaves(index)[0]) == 1)
+
+    def _receiving_leaves(self, index: int) -> tuple[Ints, Floats]:
+        receivers = self._pieces[index].receivers
+        return summed([(self._room.graph.fabric.nic_leaf[receivers.nic], receivers.bps)])
+
+    def _splits(self, indices: list[int]) -> Iterator[dict[int, Routed]]:
+        spreads = [self._spreads[index] for index in indices]
+        limit_ns, best = self._max_latency_ns, 0.0
+
+        def ways() -> Iterator[list[Split] | None]:
+            yield [even_split(spread, limit_ns) for spread in spreads]
+            if best == 0 or not spreads:
+                return
+            wanted = min(self.bound, 1.0)
+            if best < self.bound * (1 - 1e-9):
+                yield balanced_splits(spreads, limit_ns, wanted)
+            if best >= wanted * (1 - 1e-9 if self.bound >= 1 else 0.995):
+                return
+            pairs = sum(len(each.demand.sources) * len(each.demand.destinations) for each in spreads)
+            if pairs > _MOST_FINE:
+                return
+            fine = [
+                each if each.region.fine else Spread(self._room, each.demand, fine=True) for each in spreads
+            ]
+            if fine != spreads and sum(each.size for each in fine) <= _MOST_FINE:
+                yield balanced_splits(fine, limit_ns, wanted)
+            if best < wanted * (1 if self.bound >= 1 else 0.995):
+                yield optimal_splits(self._room, fine, limit_ns, wanted)
+
+        for splits in filter(None, ways()) if spreads else [[]]:
+            parts = {index: self._split(index, each) for index, each in zip(indices, splits, strict=True)}
+            if routed := {index: part for index, part in parts.items() if part}:
+                if len(routed) < len(parts):
+                    continue
+                best = max(best, self._routing(routed).scale)
+            elif parts:
+                continue
+            yield routed
+
+    def _split(self, index: int, split: Split) -> Routed | None:
+        spread, senders = split.spread, self._pieces[index].senders
+        region = spread.region
+        latencies = spread.latencies_ns(split.weights > 0)[spread.talks]
+        if not np.isfinite(latencies).all():
+            return None
+        bps, reached = spread.usage(split.weights, split.sender_charges)
+        flows = 1
+        if (region.leaving(np.add, reached * 1) > 1).any():
+            flows = _flows_needed(bps, senders.bps.max(), spread.send_bps.sum())
+
+        def name() -> tuple[Ints, Routes]:
+            by_leaf, routes = labels.split_routes(split, reached)
+            leaves = region.graph.fabric.nic_leaf[senders.nic]
+            named = look_up(region.sources.leaves, by_leaf.astype(np.float64), leaves).astype(np.int64)
+            return np.maximum(named, labels.LOCAL_LABEL), routes
+
+        return Routed(region.member_link[bps > 0], bps[bps > 0], latencies.max(), flows, name)
+
+    def _pinned(self, indices: list[int]) -> Routing | None:
+        """The other pieces are split first, and the pinned ones fit in around them."""
+        parts: dict[int, Routed] | None = None
+        for each in self._splits([index for index in self._demands if index not in indices]):
+            if parts is None or self._routing(each).scale > self._routing(parts).scale:
+                parts = each
+            if self._routing(parts).scale >= 1:
+                break
+        if parts is None:
+            return None
+        for index in indices:
+            taken = summed(part[:2] for part in parts.values())
+            pin = self._pin_paths if self._pins_freely(index) else self._pin_trees
+            if (part := pin(index, taken)) is None:
+                return None
+            parts[index] = part
+        return self._routing(parts)
+
+    def _pin_paths(self, index: int, taken: tuple[Ints, Floats]) -> Routed | None:
+        graph, piece = self._room.graph, self._pieces[index]
+        lead_ns, lag_ns = self._end_delays_ns(piece)
+        source, destination = (graph.fabric.nic_leaf[ends.nic] for ends in (piece.senders, piece.receivers))
+        if piece.shape is Shape.HOSE:
+            destination, lag_ns = np.full_like(source, destination[0]), lag_ns.max()
+        apart = source != destination
+        ends_ns = (lead_ns + lag_ns)[apart]
+        pins = Pins(source[apart], destination[apart], piece.senders.bps[apart])
+        paths = pin_paths(self._room, pins, (self._max_latency_ns or np.inf) - ends_ns * 1.0, taken)
+        if paths is None:
+            return None
+
+        def name() -> tuple[Ints, Routes]:
+            named = np.full(len(source), labels.LOCAL_LABEL)
+            named[apart], routes = labels.path_routes(graph, paths)
+            return named, routes
+
+        return Routed(
+            *path_loads(paths, pins.bps), (path_delays_ns(self._room, paths) + ends_ns).max(), 1, name
+        )
+
+    def _pin_trees(self, index: int, taken: tuple[Ints, Floats]) -> Routed | None:
+        piece, receivers = self._pieces[index], self._receiving_leaves(index)
+        if piece.shape is Shape.EXCHANGE or len(piece.senders.nic) * len(receivers[0]) > _MOST_TREE_PATHS:
+            raise Obstacle("TOO_LARGE", "it is too large to pin; leave out `assurance`, or ask for SPRAYED")
+        ends_ns = sum(delays.max() for delays in self._end_delays_ns(piece))
+        senders = self._room.graph.fabric.nic_leaf[piece.senders.nic], piece.senders.bps
+        found = pin_trees(self._room, senders, receivers, (self._max_latency_ns or np.inf) - ends_ns, taken)
+        if found is None:
+            return None
+        paths, load = found
+        latency_ns = path_delays_ns(self._room, paths).max() + ends_ns
+        return Routed(*load, latency_ns, 1, lambda: labels.tree_routes(paths, receivers[0]))
+
+    def _end_delays_ns(self, piece: Piece) -> tuple[Ints, Ints]:
+        graph = self._room.graph
+        cables = graph.fabric.nic_cable
+        return graph.delay_ns[2 * cables[piece.senders.nic]], graph.delay_ns[
+            2 * cables[piece.receivers.nic] + 1
+        ]
+
+    @cached_property
+    def _local_latency_ns(self) -> int:
+        """The longest way between two NICs of one leaf."""
+        longest, fabric = 0, self._room.graph.fabric
+        for piece in self._pieces:
+            lead_ns, lag_ns = self._end_delays_ns(piece)
+            source, destination = fabric.nic_leaf[piece.senders.nic], fabric.nic_leaf[piece.receivers.nic]
+            if piece.shape is Shape.PAIRS:
+                longest = max(longest, (lead_ns + lag_ns)[source == destination].max(initial=0))
+            elif (shared := np.isin(source, destination)).any():
+                longest = max(longest, lead_ns[shared].max() + lag_ns[np.isin(destination, source)].max())
+        return longest
+
+    def _routing(self, parts: dict[int, Routed]) -> Routing:
+        links, bps = summed([self.nic_load, *(part[:2] for part in parts.values())])
+        latency_ns = max([self._local_latency_ns, *(part.latency_ns for part in parts.values())])
+        by_piece = [parts.get(index) for index in range(len(self._pieces))]
+        return Routing(self._room, by_piece, links[bps > 0], bps[bps > 0], int(latency_ns))
+
+
+class Obstacle(Exception):
+    """Something other than bandwidth rules a routing out. Its arguments are a reason and a message."""
+
+
+def whole_bps(bps: Floats) -> Ints:
+    """Rounds down, so that three thirds of a link still fit it. Less than 1 bit/s goes unbooked."""
+    return (bps + TOLERANCE_BPS).astype(np.int64)
+
+
+def _flows_needed(link_bps: Floats, nic_bps: float, total_bps: float) -> int:
+    """A link that expects n flows gets 0.4·√n too many on average. The hops' losses add in quadrature."""
+    hops = max(link_bps.sum() / total_bps, 1.0)
+    loss_with_one = 0.4 * np.sqrt(link_bps * nic_bps).sum() / total_bps / np.sqrt(hops)
+    return 1 << max(int(np.ceil(2 * np.log2(loss_with_one / _HASHING_LOSS))), 1)
