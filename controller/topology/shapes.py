@@ -173,11 +173,13 @@ def dual_plane(
     return {"direct": False} | document
 
 
-def llama3() -> Document:
+def llama3(*, pods: int = 8, racks_per_pod: int = 192, cores_per_plane: int = 28) -> Document:
     """The shape of Meta's Llama 3 cluster: 24,576 GPUs in 8 pods, 1:7 above the pods."""
-    leaves = _Series("leaf", 8 * 192)
+    leaves = _Series("leaf", pods * racks_per_pod)
     document = _edge(leaves, leaves.size * 2, 2, 8, False, _400G)
-    return _stack(document, leaves, [_Tier("spine", 192, 16), _Tier("core", 8, 28)], _400G)
+    return _stack(
+        document, leaves, [_Tier("spine", racks_per_pod, 16), _Tier("core", pods, cores_per_plane)], _400G
+    )
 
 
 def hpn() -> Document:
