@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Collection
+from typing import NamedTuple
 
+from controller.compiler.best_effort import Weights
 from controller.compiler.desired import DesiredState
 from controller.devices.connect import make_driver
 from controller.devices.driver import SwitchDriver
@@ -20,6 +23,14 @@ from intents.errors import InputError
 log = logging.getLogger(__name__)
 
 
+class BestEffort(NamedTuple):
+    """What best effort is routed around, over and by."""
+
+    cables_down: frozenset[int]
+    circuits: frozenset[Circuit]
+    weights: Weights
+
+
 class Switches(Listener):
     """Each signal's first argument is the switch's node index."""
 
@@ -31,6 +42,7 @@ class Switches(Listener):
         self.on_report: Signal[[int, bytes]] = Signal()
         self.on_drift: Signal[[int, Drift]] = Signal()
         self.drift_repaired = 0
+        self.best_effort = BestEffort(frozenset(), frozenset(), {})
         # The cabling as it is now known. Features keep these up to date, and traces follow them.
         self.cables_down: set[int] = set()
         self.circuits: set[Circuit] = set()
@@ -58,6 +70,22 @@ class Switches(Listener):
         )
         self._names = fabric.names
         self._lost: dict[int, str] = {}
+
+    def route_best_effort(
+        self,
+        *,
+        cables_down: Collection[int] | None = None,
+        circuits: Collection[Circuit] | None = None,
+        weights: Weights | None = None,
+    ) -> None:
+        """What is left out stays as it was, so that features do not undo each other."""
+        old = self.best_effort
+        self.best_effort = BestEffort(
+            old.cables_down if cables_down is None else frozenset(cables_down),
+            old.circuits if circuits is None else frozenset(circuits),
+            old.weights if weights is None else weights,
+        )
+        self.reconciler.mark(self.desired.route_best_effort(**self.best_effort._asdict()))
 
     def problem(self, switch: int) -> str:
         """Why a switch does not hold what is desired of it, or nothing if it does."""
