@@ -58,8 +58,8 @@ def run(trace: Floats, banks: int, past: int, every: int) -> dict[str, Any]:
     series: dict[str, list[float]] = {}
     moves, stage_counts = [], []
     for start in range(past, len(trace), every):
-        target = mesh.engineer(ports, mesh.forecast(trace[start - past : start]), layout, nothing, nothing[0])
-        stages = mesh.stages(ports, layout, target, nothing[0])
+        target = mesh.engineer(ports, mesh.forecast(trace[start - past : start]), layout, nothing)
+        stages = mesh.stages(ports, layout, target)
         if stages:
             moves.append(mesh.moved(layout, target))
             stage_counts.append(len(stages))

@@ -29,7 +29,7 @@ def optics_to_proto(optics: optical.Optics) -> pb.Optics:
         circuits=[
             pb.CircuitStatus(
                 circuit=intent_service_pb2.Circuit(**asdict(each.circuit)),
-                state=_STATE_PREFIX + each.state,
+                state=pb.CircuitState.Value(_STATE_PREFIX + each.state),
                 speed_bps=each.speed_bps,
                 standing=each.standing,
                 problem=each.problem,

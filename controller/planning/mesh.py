@@ -52,31 +52,28 @@ def forecast(history: Floats) -> Floats:
     return peak
 
 
-def engineer(ports: Ints, demand: Floats, current: Ints, pinned: Ints, fixed: Ints) -> Ints:
-    """The best layout within `ports` [bank, pod] that keeps the `pinned` part of the current one.
-
-    `fixed` [pod, pod] counts the links that join pods without an optical switch.
-    """
+def engineer(ports: Ints, demand: Floats, current: Ints, pinned: Ints) -> Ints:
+    """The best layout within `ports` [bank, pod] that keeps the `pinned` part of the current one."""
     if not ((ports > 0).sum(axis=1) > 1).any():
-        return current
+        return pinned
     need = _need(ports, demand)
-    programme, layout = _Programme(ports, np.maximum(need, need.T), current, pinned, fixed), current
+    programme, layout = _Programme(ports, np.maximum(need, need.T), current, pinned), current
     for _ in range(_MOST_CUTS):
         if (solved := programme.solve()) is None:
             break
         layout = solved
-        count, island = connected_components(layout.sum(axis=0) + fixed)
+        count, island = connected_components(layout.sum(axis=0))
         if count == 1 or not programme.join(island):
             break
 
     def score(layout: Ints) -> _Score:
-        links = layout.sum(axis=0) + fixed
+        links = layout.sum(axis=0)
         hops, load = hop_counts(links), shortest_path_loads(links, need)
         cost = (load * (load / np.maximum(links, 1)) ** _STEEPNESS).sum() / 2
         return int(np.isinf(hops).sum()), int((hops > 2).sum()), cost + _MOVE_PRICE * moved(current, layout)
 
-    candidates = [current, layout]
-    if hop_counts(layout.sum(axis=0) + fixed).max() > 1:
+    candidates = [current, layout] if (current.sum(axis=2) <= ports).all() else [layout]
+    if hop_counts(layout.sum(axis=0)).max() > 1:
         candidates = [_improve(each, pinned, score) for each in candidates]
     return min(candidates, key=score)
 
@@ -86,11 +83,11 @@ def moved(before: Ints, after: Ints) -> int:
     return int(np.maximum(before - after, 0).sum()) // 2
 
 
-def islands(layout: Ints, fixed: Ints) -> int:
-    return int(connected_components(layout.sum(axis=0) + fixed)[0])
+def islands(layout: Ints) -> int:
+    return int(connected_components(layout.sum(axis=0))[0])
 
 
-def stages(ports: Ints, current: Ints, target: Ints, fixed: Ints) -> list[Stage] | None:
+def stages(ports: Ints, current: Ints, target: Ints) -> list[Stage] | None:
     """Steps to the target, during each of which pods that could talk still can. None if none were found."""
     layout, found = current.copy(), []
     while not np.array_equal(layout, target):
@@ -98,17 +95,17 @@ def stages(ports: Ints, current: Ints, target: Ints, fixed: Ints) -> list[Stage]
         lit, remove, add = layout.copy(), [], []
         allowance = np.maximum(1, layout.sum(axis=(0, 2)) * DARK_SHARE)
         darkest = layout.sum(axis=(0, 2)) - allowance
-        most_islands = islands(layout, fixed)
+        most_islands = islands(layout)
         for circuit in _circuits(target - layout):
             for evicted in _evictions(ports, layout, target, circuit):
                 trial = _changed(lit, evicted, -1)
-                if (trial.sum(axis=(0, 2)) >= darkest).all() and islands(trial, fixed) <= most_islands:
+                if (trial.sum(axis=(0, 2)) >= darkest).all() and islands(trial) <= most_islands:
                     lit, layout = trial, _changed(_changed(layout, evicted, -1), [circuit], 1)
                     remove += evicted
                     add.append(circuit)
                     break
         if not add:
-            if (target > layout).any():
+            if (target > layout).any() or islands(target) > most_islands:
                 return None
             remove, layout = _circuits(layout - target), target
         found.append(Stage(tuple(remove), tuple(add)))
@@ -182,7 +179,7 @@ def _gains(need: float, most: int) -> Floats:
 
 
 class _Programme:
-    def __init__(self, ports: Ints, need: Floats, current: Ints, pinned: Ints, fixed: Ints) -> None:
+    def __init__(self, ports: Ints, need: Floats, current: Ints, pinned: Ints) -> None:
         self._shape = current.shape
         self._columns: list[tuple[float, float, float, bool]] = []
         self._entries: list[tuple[int, int, float]] = []
@@ -202,7 +199,7 @@ class _Programme:
                     self._row({count: 1, removed: 1}, current[bank, a, b], np.inf)
             if total:
                 # Gains fall, so the solver takes these steps in order.
-                gains = _gains(need[a, b], fixed[a, b] + room.sum())[fixed[a, b] :]
+                gains = _gains(need[a, b], room.sum())
                 self._row(total | {self._column(-gain, 0, 1): -1 for gain in gains.tolist()}, 0, 0)
         for (bank, pod), counts in at_port.items():
             self._row(counts, 0, ports[bank, pod])

@@ -37,6 +37,13 @@ class Mesh(NamedTuple):
     changing: frozenset[int] = frozenset()
 
 
+class Step(NamedTuple):
+    """One stage of a change to the mesh."""
+
+    remove: frozenset[Circuit]
+    add: frozenset[Circuit]
+
+
 class Faults(NamedTuple):
     # These join no new circuit.
     fibres: frozenset[int] = frozenset()
@@ -86,10 +93,10 @@ class PortCalendar:
     def owners(self, circuit: Circuit) -> list[Hold]:
         return [hold for hold in self.holds_on(circuit.fibre_a) if hold.circuit == circuit]
 
-    def near(self, fibre: int, window: Window) -> list[Hold]:
-        """The holds on a fibre that are less than a turnaround away from a window."""
+    def near(self, fibre: int, window: Window, now_us: int) -> list[Hold]:
+        """The holds on a fibre that have not ended, and are less than a turnaround away from a window."""
         margin_us = turnaround_us(self._fabric, fibre)
-        widened = Window(window.start_us - margin_us, window.end_us + margin_us)
+        widened = Window(max(window.start_us - margin_us, now_us), window.end_us + margin_us)
         return [hold for hold in self.holds_on(fibre) if hold.window.overlaps(widened)]
 
     def due(self, now_us: int) -> set[Circuit]:

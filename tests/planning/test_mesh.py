@@ -12,7 +12,7 @@ def engineered(ports, demand=None, current=None, pinned=None):
         default if each is None else each
         for each, default in ((demand, nothing[0]), (current, nothing), (pinned, nothing))
     )
-    return mesh.engineer(ports, demand, current, pinned, nothing[0])
+    return mesh.engineer(ports, demand, current, pinned)
 
 
 def test_without_traffic_the_mesh_is_uniform():
@@ -44,7 +44,7 @@ def test_a_ring_is_not_rewired_when_every_exchange_would_cut_it():
         layout[0, order, np.roll(order, 1)] = 1
         return layout + layout.transpose(0, 2, 1)
 
-    assert mesh.stages(np.full((1, 4), 2), ring(0, 1, 2, 3), ring(0, 2, 1, 3), np.zeros((4, 4))) is None
+    assert mesh.stages(np.full((1, 4), 2), ring(0, 1, 2, 3), ring(0, 2, 1, 3)) is None
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -57,7 +57,7 @@ def test_stages_keep_pinned_circuits_ports_and_connectivity(seed):
     pinned += pinned.transpose(0, 2, 1)
     target = engineered(ports, luck.lognormal(0, 2, (pods, pods)), layout, pinned)
     moves, removed = mesh.moved(layout, target), 0
-    for stage in mesh.stages(ports, layout, target, np.zeros((pods, pods))):
+    for stage in mesh.stages(ports, layout, target):
         before = layout.sum(axis=(0, 2))
         for step, circuits in ((-1, stage.remove), (1, stage.add)):
             for bank, a, b in circuits:

@@ -22,6 +22,8 @@ class TwinOcs:
 
     async def read(self) -> OcsState:
         self._answer()
+        # Their timer may have ended with the event loop of an earlier controller.
+        self.mirrors.settle()
         return OcsState(dict(self.mirrors.cross_connects), frozenset(self.mirrors.failed_ports))
 
     async def connect(self, source: int, target: int) -> None:
