@@ -22,6 +22,7 @@ from intents.client.connection import Connection
 if TYPE_CHECKING:
     from intents.client.advice import AdviceClient
     from intents.client.fabric import FabricClient
+    from intents.client.healing import HealingClient
     from intents.client.leases import LeaseClient
     from intents.client.optical import OpticalClient
     from intents.client.ranks import RankClient
@@ -53,6 +54,12 @@ class Client(BookingClient):
         from intents.client.fabric import FabricClient
 
         return FabricClient(self.connection)
+
+    @cached_property
+    def healing(self) -> HealingClient:
+        from intents.client.healing import HealingClient
+
+        return HealingClient(self.connection)
 
     @cached_property
     def leases(self) -> LeaseClient:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from controller.cli import recabling
 from controller.cli.output import json_option, print_json, print_table, say
 from controller.topology import shapes
 from intents.errors import InputError, WeftError
@@ -42,7 +43,11 @@ _output_option = click.option(
 
 @click.group("topology")
 def command() -> None:
-    """Read, generate and convert topologies."""
+    """Read, generate and convert topologies, and recable the running controller."""
+
+
+command.add_command(recabling.diff)
+command.add_command(recabling.apply)
 
 
 @command.command()

@@ -57,6 +57,7 @@ class _Admitted(NamedTuple):
     sender: int = NOWHERE
     bookable: bool = False
     sprayed: bool = False
+    hashed: bool = False
     tally: tuple[int, Prefix] | None = None
 
 
@@ -151,16 +152,17 @@ class Ways:
             dscp,
         )
         found = [
-            self._ingress(*places[place], Packet(*headers, dscp=written))
+            self._ingress(places[place], Packet(*headers)._replace(dscp=written))
             for place, *headers, written in zip(*(column.tolist() for column in kinds), strict=True)
         ]
         self.tally = [found[each].tally for each in kind.tolist()]
-        columns = np.array([each[:-1] for each in found], dtype=np.int64).reshape(-1, 5)[kind].T
+        columns = np.array([each[:-1] for each in found], dtype=np.int64).reshape(-1, 6)[kind].T
         labels, self._tag, self.sender = columns[0], columns[1], columns[2]
-        self.bookable, self._sprayed = columns[3] > 0, columns[4] > 0
+        self.bookable, self._sprayed, self.hashed = columns[3] > 0, columns[4] > 0, columns[5] > 0
         return cast(Ints, labels)
 
-    def _ingress(self, leaf: int, port: int, packet: Packet) -> _Admitted:
+    def _ingress(self, place: tuple[int, int], packet: Packet) -> _Admitted:
+        leaf, port = place
         pipeline = self._switches[leaf].pipeline
         entry = pipeline.port(port)
         if entry is None:
@@ -177,7 +179,7 @@ class Ways:
             return _Admitted(tally=tally)
         meter = self.senders.number(leaf, sender.tag, port, sender.rate_bps)
         sprayed = sender.balancing is Balancing.PACKET
-        return _Admitted(sender.label, sender.tag, meter, not sender.demoted, sprayed, tally)
+        return _Admitted(sender.label, sender.tag, meter, not sender.demoted, sprayed, sender.hashed, tally)
 
     def _cross(self, flow: Ints, share: Floats, link: Ints, label: Ints) -> tuple[Bools, Bools, Ints]:
         """Which legs enter a switch, which reach their flow's NIC, and the node at the end of each."""

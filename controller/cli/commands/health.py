@@ -1,0 +1,59 @@
+"""`weft health`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from controller.cli import options
+from controller.cli.impacts import drain_document, print_drains, print_impacts
+from controller.cli.output import json_option, print_json, print_table, to_the_second
+from intents.units import format_time
+
+if TYPE_CHECKING:
+    from intents.client.healing import Health
+
+
+@click.command("health")
+@json_option
+def command(as_json: bool) -> None:
+    """Show what is broken, miswired, out of reach or drained, and whom that hurts.
+
+    \b
+    Example:
+      weft health --json
+    """
+    health = options.connect().healing.health()
+    if not as_json:
+        _print(health)
+        return
+    faults = [
+        {
+            "reason": each.reason,
+            "message": each.message,
+            "links": each.links,
+            "since": format_time(each.since_us),
+        }
+        for each in health.faults
+    ]
+    print_json(asdict(health) | {"faults": faults, "drains": list(map(drain_document, health.drains))})
+
+
+def _print(health: Health) -> None:
+    if health.faults:
+        rows = ((f.reason, f.message, len(f.links), to_the_second(f.since_us)) for f in health.faults)
+        print_table(("Fault", "Cause", "Links", "Since"), rows)
+    else:
+        click.echo("No link has failed.")
+    if health.unreachable:
+        click.echo(f"\nOut of reach: {', '.join(health.unreachable)}")
+    if health.miswiring:
+        click.echo("\n  ".join(("\nMiswired:", *health.miswiring)))
+    if health.drains:
+        click.echo()
+        print_drains(health.drains)
+    if health.hurt:
+        click.echo()
+        print_impacts(health.hurt)

@@ -1,0 +1,109 @@
+"""Everything that takes cables away from bookings, worked out from what is stored.
+
+What the detectors found is stored too, so that a controller which starts does not book a broken link.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.fabric import Fabric
+from controller.model.records import Document
+from controller.model.time import FOREVER_US, SECOND_US, Window
+from controller.service.healing import drains
+from controller.service.healing.drains import Drain
+from controller.service.healing.faults import Fault, Reason
+from controller.service.transaction import Transaction
+
+_DOCUMENTS, _KEY = "health", "findings"
+# Traffic starts to leave this long before a drain's window, so that it has gone when the window opens.
+DRAIN_LEAD_US = 10 * SECOND_US
+
+
+class Urgency(Enum):
+    # Bookings must leave, whatever it costs them.
+    NOW = auto()
+    # A drain that is yet to start: bookings leave early only if that costs them nothing.
+    LATER = auto()
+    # A switch that is out of reach goes on carrying what it has, but can be given nothing new.
+    NO_NEW_PATHS = auto()
+
+
+class Cause(NamedTuple):
+    cables: Ints
+    window: Window
+    urgency: Urgency
+    message: str
+
+
+@dataclass(frozen=True)
+class Findings:
+    faults: Mapping[int, Fault] = field(default_factory=dict)
+    unreachable: frozenset[int] = frozenset()
+    # What other features reported, by their key: the cables and the cause.
+    reports: Mapping[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Situation:
+    findings: Findings
+    drains: list[Drain]
+
+    @classmethod
+    def load(cls, documents: Callable[[str], Mapping[str, Document]]) -> Situation:
+        body = documents(_DOCUMENTS).get(_KEY, {})
+        findings = Findings(
+            {cable: Fault(Reason(reason), *rest) for cable, reason, *rest in body.get("faults", ())},
+            frozenset(body.get("unreachable", ())),
+            {key: (tuple(cables), cause) for key, (cables, cause) in body.get("reports", {}).items()},
+        )
+        listed = map(drains.drain_from_document, documents(drains.DOCUMENTS).values())
+        return cls(findings, sorted(listed, key=lambda drain: (drain.window, drain.target.name)))
+
+    def causes(self, fabric: Fabric, now_us: int) -> list[Cause]:
+        return [cause for cause in self._causes(fabric, now_us) if len(cause.cables)]
+
+    def _causes(self, fabric: Fabric, now_us: int) -> Iterator[Cause]:
+        always = Window(0, FOREVER_US)
+        for (_, message), cables in group_faults(self.findings.faults).items():
+            yield Cause(np.array(cables), always, Urgency.NOW, message)
+        for drain in self.drains:
+            if drain.window.end_us > now_us:
+                yield cause_of(drain, fabric, Urgency.NOW if in_force(drain, now_us) else Urgency.LATER)
+        for switch in sorted(self.findings.unreachable):
+            message = f"{fabric.names[switch]} is out of reach"
+            yield Cause(fabric.links_from(switch) >> 1, always, Urgency.NO_NEW_PATHS, message)
+
+
+def cause_of(drain: Drain, fabric: Fabric, urgency: Urgency) -> Cause:
+    message = f"{drain.target.name} is drained" + (drain.reason and f" ({drain.reason})")
+    window = Window(drain.window.start_us - DRAIN_LEAD_US, drain.window.end_us)
+    return Cause(drain.target.cables_in(fabric), window, urgency, message)
+
+
+def in_force(drain: Drain, now_us: int) -> bool:
+    return drain.window.start_us - DRAIN_LEAD_US <= now_us < drain.window.end_us
+
+
+def group_faults(faults: Mapping[int, Fault]) -> dict[tuple[Reason, str], list[int]]:
+    """The cables that are out for each cause."""
+    grouped = defaultdict(list)
+    for cable, fault in sorted(faults.items()):
+        grouped[fault.reason, fault.message].append(cable)
+    return dict(grouped)
+
+
+def store_findings(tx: Transaction, findings: Findings) -> None:
+    body = {
+        "faults": [[cable, *fault] for cable, fault in sorted(findings.faults.items())],
+        "unreachable": sorted(findings.unreachable),
+        "reports": {key: [list(cables), cause] for key, (cables, cause) in findings.reports.items()},
+    }
+    tx.put_document(_DOCUMENTS, _KEY, body)

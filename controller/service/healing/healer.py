@@ -1,0 +1,237 @@
+"""The loop. Events only mark it dirty, and each pass works from the whole of the present state."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from controller.compiler.best_effort import joined_pairs
+from controller.model.arrays import Ints
+from controller.model.fabric import Kind
+from controller.model.records import Changes
+from controller.model.rules import RouteRule
+from controller.model.time import SECOND_US
+from controller.service.controller import Controller
+from controller.service.healing import drains, repair
+from controller.service.healing.causes import Findings, Situation, group_faults, in_force, store_findings
+from controller.service.healing.drains import Drain
+from controller.service.healing.faults import Faults, Reason, Sign
+from controller.service.healing.ports import PortWatch
+from controller.service.healing.probes import Prober
+from controller.service.transaction import Transaction
+
+log = logging.getLogger(__name__)
+
+# New paths avoid a switch that has been out of reach for this long.
+PATIENCE_US = 5 * SECOND_US
+_TICK_S = 0.1
+
+
+class Healing:
+    """Use it on the controller's event loop."""
+
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._fabric = controller.fabric
+        stored = Situation.load(controller.store.documents)
+        self._drains = {drain.key: drain for drain in stored.drains}
+        self._reports: dict[str, tuple[tuple[int, ...], str]] = {}
+        self._wake = asyncio.Event()
+        self._repair_wanted = asyncio.Event()
+        self._repairing = asyncio.Lock()
+        # What best effort and the bookings were last arranged for.
+        self._routed_for: object = None
+        self._repaired_for: object = None
+        self._needed_drains: set[str] = set()
+        self._short = {
+            number for number, record in controller.book.intents.items() if repair.is_short(record)
+        }
+
+        present = self._fabric.cable_present
+        remembered = {cable: fault for cable, fault in stored.findings.faults.items() if present[cable]}
+        self.faults = Faults(self._fabric, controller.clock, remembered, self._is_ready, self._wake.set)
+        self.ports = PortWatch(controller, self.faults)
+        self.prober = Prober(controller, self.faults)
+        for key, (cables, cause) in stored.findings.reports.items():
+            self.set_fault(key, cables, cause)
+        self._reroute()
+
+        now_us = controller.clock()
+        controller.writer.prepare_ledger(
+            lambda ledger: repair.set_outages(ledger, stored.causes(self._fabric, now_us))
+        )
+        controller.writer.grant_hooks.append(repair.forget_if_whole)
+        controller.writer.committed.listen(self._committed)
+        for task in (self._watch, self._keep_repairing, self.prober.run):
+            controller.add_task(task)
+
+    @property
+    def drains(self) -> list[Drain]:
+        now_us = self._controller.clock()
+        return sorted(
+            (each for each in self._drains.values() if each.window.end_us > now_us), key=lambda d: d.window
+        )
+
+    def set_fault(self, key: str, cables: Iterable[int], cause: str) -> None:
+        """For a feature that finds failures of its own. They last, through restarts, until `clear_fault`."""
+        report = tuple(sorted(int(cable) for cable in cables if self._fabric.cable_present[cable])), cause
+        old_cables, _ = self._reports.get(key, ((), ""))
+        self._reports[key] = report
+        for cable in report[0]:
+            self.faults.accuse(cable, ("report", key), Sign(Reason.REPORTED, cause))
+        for cable in set(old_cables) - set(report[0]):
+            self.faults.clear(cable, ("report", key))
+
+    def clear_fault(self, key: str) -> None:
+        for cable in self._reports.pop(key, ((), ""))[0]:
+            self.faults.clear(cable, ("report", key))
+
+    async def catch_up(self) -> None:
+        """Returns when all that is known by now has been acted on, and committed."""
+        self._review()
+        while self._repair_wanted.is_set() or self._repairing.locked():
+            await self._repair()
+            self._review()
+
+    def state_of(self, drain: Drain) -> str:
+        """By what the switches have acknowledged."""
+        if not in_force(drain, self._controller.clock()):
+            return "SCHEDULED"
+        needed = drain.key in self._needed_drains
+        if self._is_routed_into(drain.target.cables_in(self._fabric), booked_only=needed):
+            return "DRAINING"
+        return "NEEDED" if needed else "DRAINED"
+
+    async def _watch(self) -> None:
+        while True:
+            self._review()
+            self._wake.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_TICK_S):
+                    await self._wake.wait()
+
+    async def _keep_repairing(self) -> None:
+        while True:
+            await self._repair_wanted.wait()
+            await self._repair()
+
+    def _review(self) -> None:
+        self.ports.find_dead_switches()
+        self.faults.release_quiet()
+        self._reroute()
+        if self._repaired_for != (self._findings(), self._drain_phases()):
+            self._repair_wanted.set()
+
+    async def _repair(self) -> None:
+        async with self._repairing:
+            if not self._repair_wanted.is_set():
+                return
+            self._repair_wanted.clear()
+            findings = self._findings()
+            self._repaired_for = findings, self._drain_phases()
+            try:
+                await self._controller.writer.insist(partial(_record_and_repair, findings))
+            except Exception:
+                self._repair_wanted.set()
+                raise
+
+    def _findings(self) -> Findings:
+        now_us, leaves = self._controller.clock(), self._fabric.leaf_prefix
+        lost = (switch for switch, since_us in self.ports.lost_us.items() if now_us - since_us >= PATIENCE_US)
+        unreachable = frozenset(switch for switch in lost if switch not in leaves)
+        return Findings(dict(self.faults.by_cable), unreachable, dict(self._reports))
+
+    def _drain_phases(self) -> dict[str, bool]:
+        now_us = self._controller.clock()
+        return {drain.key: in_force(drain, now_us) for drain in self.drains}
+
+    def _reroute(self) -> None:
+        """Best effort leaves drained equipment, unless that would part hosts that can now talk."""
+        fabric, switches, now_us = self._fabric, self._controller.switches, self._controller.clock()
+        draining = [drain for drain in self.drains if in_force(drain, now_us)]
+        avoided = set(self.faults.by_cable)
+        circuits = switches.best_effort.circuits
+        wanted = frozenset(avoided), draining, circuits
+        if wanted == self._routed_for:
+            return
+        self._routed_for, self._needed_drains = wanted, set()
+        switches.cables_down = set(avoided)
+        joined = joined_pairs(fabric, avoided, circuits) if draining else 0
+        for drain in draining:
+            cables = drain.target.cables_in(fabric)
+            trial = avoided | set(cables.tolist())
+            if (fabric.kind[fabric.end_a[cables]] == Kind.HOST).any() or joined_pairs(
+                fabric, trial, circuits
+            ) < joined:
+                self._needed_drains.add(drain.key)
+            else:
+                avoided = trial
+        if avoided != switches.best_effort.cables_down:
+            switches.route_best_effort(cables_down=avoided)
+
+    def _committed(self, changes: Changes) -> None:
+        for (kind, key), body in changes.documents.items():
+            if kind == drains.DOCUMENTS:
+                self._drains.pop(key, None)
+                if body is not None:
+                    self._drains[key] = drains.drain_from_document(body)
+                self._wake.set()
+        if changes.fabric is None:
+            self._reroute()
+        for number, record in changes.intents.items():
+            (self._short.add if record.live and repair.is_short(record) else self._short.discard)(number)
+        # Whatever ends or changes may leave room for an intent that is short.
+        if self._short and any(
+            not record.live or (number in changes.grants and changes.grants[number].version > 1)
+            for number, record in changes.intents.items()
+        ):
+            self._repair_wanted.set()
+
+    def _is_ready(self, node: int) -> bool:
+        switches = self._controller.switches
+        return node not in switches.drivers or switches.reconciler.status(node).synced
+
+    def _is_routed_into(self, cables: Ints, booked_only: bool) -> bool:
+        """A switch that is dead, or a link that is down, routes nothing."""
+        fabric, reconciler = self._fabric, self._controller.switches.reconciler
+        ports: dict[int, set[int]] = {}
+        for link in np.concatenate((2 * cables, 2 * cables + 1)).tolist():
+            if link >> 1 not in self.faults.by_cable and fabric.kind[fabric.link_source[link]] == Kind.SWITCH:
+                ports.setdefault(fabric.link_source.item(link), set()).add(fabric.link_port.item(link))
+        for switch, leaving in ports.items():
+            if not reconciler.status(switch).synced:
+                return True
+            for rule in reconciler.installed(switch).values():
+                if isinstance(rule, RouteRule) and (rule.label or not booked_only):
+                    hops = (*rule.next_hops, *(hop for backup in rule.backups for hop in backup.next_hops))
+                    if any(hop.port in leaving for hop in hops):
+                        return True
+        return False
+
+
+def _record_and_repair(findings: Findings, tx: Transaction) -> None:
+    stored = Situation.load(tx.documents)
+    if findings != stored.findings:
+        store_findings(tx, findings)
+        _announce(tx, stored.findings, findings)
+    for drain in stored.drains:
+        if drain.window.end_us <= tx.now_us:
+            drains.remove_drain(tx, drain)
+            tx.emit("DRAIN_ENDED", message=f"the drain of {drain.target.name} is over")
+    repair.repair(tx, Situation(findings, stored.drains).causes(tx.fabric, tx.now_us))
+
+
+def _announce(tx: Transaction, before: Findings, after: Findings) -> None:
+    old, new = group_faults(before.faults), group_faults(after.faults)
+    for reason, message in (cause for cause in new if cause not in old):
+        log.warning("%s", message)
+        tx.emit("FAULT_FOUND", reason=reason, message=message)
+    for (reason, message), cables in old.items():
+        if after.faults.keys().isdisjoint(cables):
+            log.info("cleared: %s", message)
+            tx.emit("FAULT_CLEARED", reason=reason, message=f"cleared: {message}")

@@ -1,0 +1,124 @@
+"""Probes on every link between two switches, which find links that are silent or lead to the wrong place.
+
+Misses are counted in rounds, not in time, so a controller that stalls accuses nobody.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+import struct
+from contextlib import suppress
+
+import numpy as np
+
+from controller.devices.driver import DeviceError
+from controller.model.fabric import Kind
+from controller.model.rules import Table
+from controller.service.controller import Controller
+from controller.service.healing.faults import Faults, Reason, Sign, cable_name
+from controller.service.healing.ports import links_by_port
+
+ROUND_S = 0.2
+SILENT_ROUNDS = 8
+# A link that has missed a probe gets several a round, so that mere congestion does not condemn it.
+_BURST = 3
+# A larger fabric takes turns. Links that have missed a probe go in every round.
+_LINKS_PER_ROUND = 256
+_TWIN_LINKS_PER_ROUND = 32
+# This controller's random mark, and the link that the probe was sent on.
+_PAYLOAD = struct.Struct("!8sI")
+
+
+class Prober:
+    def __init__(self, controller: Controller, faults: Faults) -> None:
+        fabric = self._fabric = controller.fabric
+        # By link, what was found on it that differs from the topology.
+        self.miswired: dict[int, str] = {}
+        self._switches = controller.switches
+        self._may_send = controller.settings.may_write
+        self._faults = faults
+        self._mark = secrets.token_bytes(8)
+        trunk = fabric.cable_present & (fabric.kind[fabric.end_a] == fabric.kind[fabric.end_b])
+        self._links = np.flatnonzero(np.repeat(trunk, 2))
+        self._turn = 0
+        # By link, the rounds of probes that have gone unanswered.
+        self._missed: dict[int, int] = {}
+        for cable, fault in faults.by_cable.items():
+            if fault.reason in (Reason.SILENT, Reason.MISWIRED):
+                for link in (2 * cable, 2 * cable + 1):
+                    faults.accuse(cable, ("probe", link), Sign(fault.reason, fault.message))
+                    self._missed[link] = 0
+        controller.switches.on_probe.listen(self._received)
+
+    async def run(self) -> None:
+        while len(self._links):
+            await asyncio.sleep(ROUND_S)
+            if self._may_send():
+                await self.probe()
+
+    async def probe(self) -> None:
+        """One round."""
+        budget = _TWIN_LINKS_PER_ROUND if self._switches.all_modelled else _LINKS_PER_ROUND
+        places = (self._turn + np.arange(min(budget, len(self._links)))) % len(self._links)
+        self._turn = int(places[-1]) + 1
+        by_switch: dict[int, list[int]] = {}
+        for link in {*self._links[places].tolist(), *self._missed}:
+            if not self._can_probe(link):
+                self._missed.pop(link, None)
+                continue
+            missed = self._missed.get(link, 0)
+            if missed >= SILENT_ROUNDS and link not in self.miswired:
+                sign = Sign(Reason.SILENT, f"{cable_name(self._fabric, link >> 1)} carries no probes")
+                self._faults.accuse(link >> 1, ("probe", link), sign)
+            self._missed[link] = missed + 1
+            copies = _BURST if 0 < missed < SILENT_ROUNDS else 1
+            by_switch.setdefault(self._fabric.link_source.item(link), []).extend([link] * copies)
+        await asyncio.gather(*(self._send(switch, links) for switch, links in by_switch.items()))
+
+    async def _send(self, switch: int, links: list[int]) -> None:
+        driver = self._switches.drivers[switch]
+        with suppress(DeviceError, TimeoutError):
+            async with asyncio.timeout(ROUND_S):
+                for link in links:
+                    await driver.send_probe(
+                        self._fabric.link_port.item(link), _PAYLOAD.pack(self._mark, link)
+                    )
+
+    def _can_probe(self, link: int) -> bool:
+        """Only an open port of a connected switch can send or report a probe."""
+        reconciler = self._switches.reconciler
+        for end in (link, link ^ 1):
+            switch, port = self._fabric.link_source.item(end), self._fabric.link_port.item(end)
+            if (
+                not reconciler.status(switch).synced
+                or (Table.PORT, port) not in reconciler.installed(switch)
+                or self._faults.has(end >> 1, ("port", end))
+            ):
+                return False
+        return True
+
+    def _received(self, switch: int, port: int, payload: bytes) -> None:
+        fabric = self._fabric
+        # A short frame arrives padded.
+        if len(payload) < _PAYLOAD.size or not payload.startswith(self._mark):
+            return
+        link, back = _PAYLOAD.unpack_from(payload)[1], links_by_port(fabric, switch).get(port)
+        if (
+            back is None
+            or link >= len(fabric.link_source)
+            or fabric.kind[fabric.link_source[link]] != Kind.SWITCH
+        ):
+            return
+        self._missed.pop(link, None)
+        self.miswired.pop(link, None)
+        if back != link ^ 1:
+            source, target = (
+                f"{fabric.names[fabric.link_source[end]]}:{fabric.link_port[end]}" for end in (link, link ^ 1)
+            )
+            self.miswired[link] = f"{source} is cabled to {fabric.names[switch]}:{port}, not to {target}"
+        # Two cables that are crossed between the same two switches still lead where the routes expect.
+        if switch == fabric.link_target[link]:
+            self._faults.clear(link >> 1, ("probe", link))
+        else:
+            self._faults.accuse(link >> 1, ("probe", link), Sign(Reason.MISWIRED, self.miswired[link]))

@@ -1,0 +1,157 @@
+"""Replans, together, the intents that an outage touches and those still short from an earlier one."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+from controller.model.grant import Grant, Outage
+from controller.model.records import IntentRecord
+from controller.planning.ledger import Ledger
+from controller.service import states
+from controller.service.healing.causes import Cause, Urgency
+from controller.service.states import Effect
+from controller.service.transaction import Transaction
+from intents.client.healing import Impact
+from intents.units import format_rate
+
+CAPACITY_LOST = "CAPACITY_LOST"
+# Kept with an intent while it has less than it was granted: the rate that it is owed, the revision of the
+# intent at the time, and the cables that it lost.
+_DETAIL = "shortfall"
+_CAUSES_NAMED = 3
+
+
+def repair(tx: Transaction, causes: Sequence[Cause]) -> list[Impact]:
+    """Makes `causes` the ledger's outages, and books the new grants."""
+    ledger, outages = tx.ledger, list(tx.ledger.books.outages)
+    tx.on_roll_back(lambda: ledger.set_outages(outages))
+    for over in [each.number for each in tx.live_intents() if each.window.end_us <= tx.now_us]:
+        tx.refresh(over)
+
+    def hit(*urgencies: Urgency) -> dict[int, Collection[int]]:
+        set_outages(ledger, [cause for cause in causes if cause.urgency in urgencies])
+        return dict(ledger.affected(tx.now_us))
+
+    must = hit(Urgency.NOW)
+    may = hit(Urgency.LATER)
+    for number, cables in hit(Urgency.NO_NEW_PATHS).items():
+        if (record := tx.live(number)) and states.acknowledged_version(record) != tx.grant(number).version:
+            # One that was running is being moved, and cannot arrive. One that never ran has lost nothing yet.
+            (may if states.acknowledged_version(record) is None else must).setdefault(number, cables)
+    set_outages(ledger, causes)
+
+    short = {record.number for record in tx.live_intents() if is_short(record)}
+    optional = may.keys() - must.keys() - short
+    while True:
+        numbers = {*must, *short, *optional}
+        grants = ledger.repair(numbers, tx.now_us) if numbers else {}
+        worse = {number for number in optional & grants.keys() if _is_worse(grants[number], tx.grant(number))}
+        if not worse:
+            break
+        optional -= worse
+    impacts = [
+        _book(tx, grant, must.get(number) or may.get(number, ()), causes) for number, grant in grants.items()
+    ]
+    for record in list(tx.live_intents()):
+        if is_short(record):
+            _explain(tx, record, causes)
+    return impacts
+
+
+def set_outages(ledger: Ledger, causes: Sequence[Cause]) -> None:
+    ledger.set_outages([Outage(frozenset(cause.cables.tolist()), cause.window) for cause in causes])
+
+
+def is_short(record: IntentRecord) -> bool:
+    return _DETAIL in record.details
+
+
+def shortfall(record: IntentRecord, grant: Grant) -> Impact:
+    """For an intent that is short."""
+    owed_bps, held_bps = _owed_bps(record), int(grant.held_bps[0])
+    effect = "REDUCED" if held_bps < owed_bps else "UNPROTECTED"
+    return Impact(record.intent.name, record.tenant, effect, owed_bps, held_bps)
+
+
+def forget_if_whole(tx: Transaction, record: IntentRecord, grant: Grant) -> None:
+    """A grant hook, because an amendment can make an intent whole too."""
+    if is_short(record) and (
+        record.details[_DETAIL]["revision"] != record.revision or _is_whole(record, grant)
+    ):
+        tx.set_detail(record.number, _DETAIL, None)
+        tx.clear_condition(record.number, CAPACITY_LOST)
+    elif is_short(record):
+        _set_condition(tx, record, grant, record.details[_DETAIL]["cause"])
+
+
+def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequence[Cause]) -> Impact:
+    number, record, old = grant.number, tx.live(grant.number), tx.grant(grant.number)
+    assert record is not None
+    before_bps, after_bps = int(old.held_bps[0]), int(grant.held_bps[0])
+    cause = _describe(cables, causes) or "the topology has changed"
+    if _is_worse(grant, old):
+        known = record.details.get(_DETAIL, {})
+        lost = sorted({*known.get("cables", ()), *map(int, cables)})
+        cause = _describe(lost, causes) or cause
+        owed_bps = known.get("owed_bps", before_bps)
+        tx.set_detail(
+            number,
+            _DETAIL,
+            {"owed_bps": owed_bps, "revision": record.revision, "cables": lost, "cause": cause},
+        )
+        effect = "REDUCED" if after_bps < before_bps else "UNPROTECTED"
+        message = (
+            f"holds {format_rate(after_bps)}{' without protection' * (effect == 'UNPROTECTED')}: {cause}"
+        )
+    elif _is_worse(old, grant):
+        effect, message = "RECOVERED", f"holds {format_rate(after_bps)} again"
+    else:
+        effect, message = "MOVED", f"has moved: {cause}"
+    tx.replace_grant(number, grant, effect, message)
+    return Impact(record.intent.name, record.tenant, effect, before_bps, after_bps)
+
+
+def _explain(tx: Transaction, record: IntentRecord, causes: Sequence[Cause]) -> None:
+    """The cause of a shortfall can change while the rate does not."""
+    detail = record.details[_DETAIL]
+    present = [cause for cause in causes if cause.urgency is not Urgency.LATER]
+    if not detail["cables"] or not tx.fabric.cable_present[detail["cables"]].all():
+        return
+    others = _describe([cable for cause in present for cable in cause.cables.tolist()], present)
+    cause = _describe(detail["cables"], present) or others or "the capacity that it lost is not free"
+    if cause != detail["cause"]:
+        tx.set_detail(record.number, _DETAIL, {**detail, "cause": cause})
+        _set_condition(tx, record, tx.grant(record.number), cause)
+
+
+def _set_condition(tx: Transaction, record: IntentRecord, grant: Grant, cause: str) -> None:
+    """An elastic intent that still has its minimum has what it was promised."""
+    asked_bps, held_bps = record.intent.demands[0].bandwidth_bps, grant.held_bps[0]
+    if held_bps < (record.intent.min_bandwidth_bps or asked_bps):
+        message = f"holds {format_rate(held_bps)} of {format_rate(asked_bps)}: {cause}"
+        tx.set_condition(record.number, CAPACITY_LOST, message, Effect.DEGRADE)
+    else:
+        tx.clear_condition(record.number, CAPACITY_LOST)
+
+
+def _describe(cables: Collection[int], causes: Sequence[Cause]) -> str:
+    lost = set(cables)
+    messages = [cause.message for cause in causes if not lost.isdisjoint(cause.cables.tolist())]
+    more = len(messages) - _CAUSES_NAMED
+    return "; ".join(messages[:_CAUSES_NAMED]) + f"; and {more} more" * (more > 0)
+
+
+def _owed_bps(record: IntentRecord) -> int:
+    detail: Mapping[str, int] = record.details[_DETAIL]
+    return detail["owed_bps"]
+
+
+def _is_whole(record: IntentRecord, grant: Grant) -> bool:
+    return grant.held_bps[0] >= _owed_bps(record) and not (record.intent.protect and grant.protection is None)
+
+
+def _is_worse(grant: Grant, other: Grant) -> bool:
+    return (grant.held_bps[0], grant.protection is not None) < (
+        other.held_bps[0],
+        other.protection is not None,
+    )

@@ -1,0 +1,95 @@
+"""Breaks and mends the twin under a controller from tests/support/controller.py."""
+
+import asyncio
+
+from controller.devices.twin import Flow
+from controller.service.healing import Healing
+from controller.service.healing.drains import resolve_target
+from intents import State
+
+GBPS = 10**9
+
+
+async def at_rest(controller):
+    """Returns when the controller has done all that it can about what it knows."""
+    healing, reconciler = controller.feature(Healing), controller.switches.reconciler
+
+    def is_due(number, record):
+        now_us, keys = controller.clock(), controller.switches.desired.keys_of(number)
+        return (
+            record.window.end_us <= now_us
+            or (record.state is State.SCHEDULED and record.window.start_us <= now_us)
+            or (record.state is State.INSTALLING and not reconciler.unacknowledged(keys))
+        )
+
+    async with asyncio.timeout(60):
+        while True:
+            sequence = controller.book.last_sequence
+            await healing.catch_up()
+            for number in list(controller.book.intents):
+                controller.installer.update(number)
+            await quiet(reconciler)
+            await healing.catch_up()
+            if due := [
+                number for number, record in controller.book.intents.items() if is_due(number, record)
+            ]:
+                await controller.transact(lambda tx, due=due: [tx.refresh(number) for number in due])
+            elif sequence == controller.book.last_sequence:
+                return
+
+
+async def quiet(reconciler):
+    """A switch that is out of reach can keep others from settling, so this waits for the writes to stop."""
+    writes = None
+    while writes != reconciler.writes:
+        writes = reconciler.writes
+        for _ in range(40):
+            await asyncio.sleep(0)
+
+
+def rest(weft):
+    weft.call(at_rest)
+
+
+def cables(weft, target):
+    fabric = weft.controller.fabric
+    return resolve_target(fabric, target).cables_in(fabric).tolist()
+
+
+def set_links(weft, target, up):
+    weft.call(lambda _: [weft.twin.set_cable(cable, up) for cable in cables(weft, target)])
+
+
+def cut(weft, target):
+    set_links(weft, target, False)
+    rest(weft)
+
+
+def mend(weft, target, after="1s"):
+    set_links(weft, target, True)
+    weft.clock.advance(after)
+    rest(weft)
+
+
+def standing(weft, name="job"):
+    booking = weft.client.get(name)
+    return booking.state, booking.held_bps[0] / GBPS
+
+
+def delivered_gbps(weft, pairs, each_gbps, booked=True):
+    """From the first host of each pair to the second, over 64 flows."""
+    fabric = weft.controller.fabric
+
+    def nic(host):
+        return int(fabric.nics_of(fabric.node_by_name[host])[0])
+
+    flows = [
+        Flow(nic(a), nic(b), each_gbps * GBPS / 64, False, 17, port) for a, b in pairs for port in range(64)
+    ]
+    outcome = weft.call(lambda _: weft.twin.carry(flows))
+    return round((outcome.booked_bps if booked else outcome.delivered_bps).sum() / GBPS, 3)
+
+
+def ranks(first, last):
+    """Pairs across the two racks of examples/leaf-spine.yaml."""
+    return [(f"gpu{rank:02}", f"gpu{rank + 8:02}") for rank in range(first, last + 1)]
