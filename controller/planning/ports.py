@@ -66,6 +66,7 @@ class PortCalendar:
         self.mesh = Mesh()
         self.faults = Faults()
         self._fabric = fabric
+        self._longest_turnaround_us = max(map(sum, fabric.ocs_timing.values()), default=0) + HANDLING_US
         self._by_number: dict[int, list[Hold]] = {}
         self._by_fibre: dict[int, dict[int, Hold]] = {}
 
@@ -102,9 +103,13 @@ class PortCalendar:
     def due(self, now_us: int) -> set[Circuit]:
         """What should exist now: the standing circuits, and those that are next on both their fibres."""
         first: dict[int, Circuit] = {fibre: circuit for circuit in self.mesh.standing for fibre in circuit}
-        for hold in sorted(self.holds(), key=lambda hold: hold.window):
-            lead_us = turnaround_us(self._fabric, hold.circuit.fibre_a) + HEAD_START_US
-            if hold.window.start_us - lead_us <= now_us < hold.window.end_us:
-                for fibre in hold.circuit:
-                    first.setdefault(fibre, hold.circuit)
+        horizon_us = now_us + self._longest_turnaround_us + HEAD_START_US
+        soon = (
+            hold
+            for hold in self.holds()
+            if hold.window.start_us <= horizon_us and now_us < hold.window.end_us
+        )
+        for hold in sorted(soon, key=lambda hold: hold.window):
+            for fibre in hold.circuit:
+                first.setdefault(fibre, hold.circuit)
         return {circuit for circuit in first.values() if first[circuit.fibre_a] == first[circuit.fibre_b]}

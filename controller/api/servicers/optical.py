@@ -1,0 +1,37 @@
+"""OpticalService."""
+
+from __future__ import annotations
+
+from controller.api.servicer import Servicer, rpc
+from controller.service.callers import Caller, Role
+from controller.service.features.circuits.optimising import DEFAULT_HISTORY_US, measured, optimise
+from controller.service.features.circuits.overview import overview
+from intents.errors import InputError
+from intents.optical import PodDemand
+from intents.optical_wire import optics_to_proto, plan_to_proto
+from intents.proto.weft.v1 import optical_service_pb2 as pb
+from intents.wire import duration_from_proto
+
+
+class OpticalServicer(Servicer):
+    SERVICE = pb.DESCRIPTOR.services_by_name["OpticalService"]
+
+    @rpc(Role.VIEWER)
+    async def GetOptics(self, request: pb.GetOpticsRequest, caller: Caller) -> pb.Optics:
+        return optics_to_proto(overview(self.controller, caller))
+
+    @rpc(Role.OPERATOR)
+    async def OptimiseMesh(self, request: pb.OptimiseMeshRequest, caller: Caller) -> pb.MeshPlan:
+        history_us = (
+            duration_from_proto(request.history) if request.HasField("history") else DEFAULT_HISTORY_US
+        )
+        if history_us <= 0:
+            raise InputError("must be longer than zero", field="history")
+        if request.spare_ports < 0:
+            raise InputError("must not be negative", field="spare_ports")
+        given = [PodDemand(each.source, each.destination, each.bps) for each in request.demands]
+        history = [given] if given else await measured(self.controller, history_us)
+        return plan_to_proto(await optimise(self.controller, history, request.spare_ports, request.apply))
+
+
+SERVICER = OpticalServicer
