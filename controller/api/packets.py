@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from controller.devices.pipeline import TCP
@@ -39,6 +40,7 @@ def headers_of(fabric: Fabric, packet: pb.Packet, prefix: str = "") -> Headers:
     return Headers(nics[0], nics[1], protocol, packet.source_port, packet.destination_port, packet.dscp)
 
 
+@lru_cache(maxsize=65536)
 def _nic_named(fabric: Fabric, text: str) -> int:
     name, _, port = text.rpartition(":")
     if text in fabric.node_by_name or not (name and port.isdecimal() and len(port) < 10):

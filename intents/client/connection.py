@@ -1,7 +1,7 @@
 """The one place where calls leave the client: it finds the leader, and adds the token and a deadline.
 
 A call whose fate is unknown is sent again only if that is harmless: it has a request id, which is made up if
-the caller gave none, or its method declares an `idempotency_level`.
+the caller gave none, or its method is a Get or a List, or declares an `idempotency_level`.
 """
 
 from __future__ import annotations
@@ -179,7 +179,7 @@ def _targets(address: str | Sequence[str]) -> dict[str, str]:
 @cache
 def _is_idempotent(method: str) -> bool:
     descriptor = descriptor_pool.Default().FindMethodByName(method.strip("/").replace("/", "."))
-    return bool(descriptor.GetOptions().idempotency_level)
+    return descriptor.name.startswith(("Get", "List")) or bool(descriptor.GetOptions().idempotency_level)
 
 
 def _check_reachable(peer: _Peer) -> None:
