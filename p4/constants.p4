@@ -47,7 +47,7 @@ const bit<8> BY_PACKET = 0x2A;
 typedef bit<3> class_t;
 const class_t BEST_EFFORT = 0;
 const class_t BOOKED = 3;
-const class_t DETOUR = 4;
+const class_t SECONDARY = 4;
 const class_t CONTROL = 7;
 
 // A DSCP is the class's code point, which is even, plus this bit if the packet carries INT.

@@ -24,7 +24,7 @@ from controller.model.rules import (
 
 # Marking starts early and is certain well before a queue of 64 packets overflows.
 DEFAULT_CURVE = EcnCurve(kmin_packets=8, kmax_packets=48, pmax_percent=20)
-DEFAULT_ECN = ((TrafficClass.BEST_EFFORT, DEFAULT_CURVE), (TrafficClass.BOOKED, DEFAULT_CURVE))
+DEFAULT_ECN = tuple((each, DEFAULT_CURVE) for each in TrafficClass if each is not TrafficClass.CONTROL)
 MAX_TALLIES = 256
 
 

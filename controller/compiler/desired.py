@@ -34,7 +34,7 @@ Changes: TypeAlias = dict[int, set[RuleKey]]
 
 class _Footprint(NamedTuple):
     rules: dict[int, SwitchState]
-    # By (switch, port): the booked and the detour rate.
+    # By (switch, port): the booked and the secondary rate.
     queue_bps: dict[tuple[int, int], tuple[int, int]]
 
 
@@ -124,8 +124,8 @@ class DesiredState:
             was, now = old.queue_bps.get(place, (0, 0)), new.queue_bps.get(place, (0, 0))
             if was != now:
                 switch, key = place[0], (Table.QUEUE, place[1])
-                port, speed_bps, booked_bps, detour_bps, ecn = cast(QueueRule, self._states[switch][key])
-                rates = booked_bps + now[0] - was[0], detour_bps + now[1] - was[1]
+                port, speed_bps, booked_bps, secondary_bps, ecn = cast(QueueRule, self._states[switch][key])
+                rates = booked_bps + now[0] - was[0], secondary_bps + now[1] - was[1]
                 self._set(switch, key, QueueRule(port, speed_bps, *rates, ecn), changes)
         return changes
 

@@ -17,6 +17,7 @@ from controller.model.cover import cover
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import ANY_LEAF, Grant, Lane, stream_tag
 from controller.model.rules import Backup, FenceRule, NextHop, ReceiverRule, RouteRule, Rule, SenderRule
+from intents.model import Assurance
 
 
 class Options(NamedTuple):
@@ -51,13 +52,20 @@ def grant_rules(fabric: Fabric, grant: Grant, options: Options = PLAIN) -> dict[
 
 
 def queue_shares(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, int, int, int]]:
-    """(switch, port, booked rate, detour rate) for each port whose queues the grant adds to."""
+    """(switch, port, booked rate, secondary rate) for each port whose queues the grant adds to."""
     source, plan = fabric.link_source[grant.links], grant.protection
     rates = (plan.normal_bps, plan.detour_bps) if plan else (grant.link_bps, np.zeros_like(grant.link_bps))
+    if _is_hashed(grant):
+        to_host = fabric.kind[fabric.link_target[grant.links]] == Kind.HOST
+        rates = rates[0] * to_host, rates[1] + rates[0] * ~to_host
     queued = fabric.kind[source] == Kind.SWITCH
     return zip(
         *(column[queued].tolist() for column in (source, fabric.link_port[grant.links], *rates)), strict=True
     )
+
+
+def _is_hashed(grant: Grant) -> bool:
+    return grant.assurance is Assurance.STATISTICAL
 
 
 def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: Options) -> Iterator[tuple[int, Rule]]:
@@ -66,7 +74,7 @@ def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: Options) -> Itera
         return zip(*(column.tolist() for column in columns), strict=True)
 
     number = grant.number
-    manner = grant.balancing, options.demoted, options.sample_every
+    manner = grant.balancing, options.demoted, options.sample_every, _is_hashed(grant) and not options.demoted
     for leaf, port, stream, rate, label in rows(
         lane.sender_nic, lane.sender_stream, lane.sender_bps, lane.sender_label
     ):

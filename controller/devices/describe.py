@@ -65,9 +65,11 @@ def _details(rule: Rule) -> str:
         case ReceiverRule():
             return _meter(rule)
         case QueueRule():
-            detours = f", {format_rate(rule.detour_bps)} for detours" * bool(rule.detour_bps)
+            secondary = f", {format_rate(rule.secondary_bps)} more in the secondary queue" * bool(
+                rule.secondary_bps
+            )
             booked = f"{format_rate(rule.booked_bps)} of {format_rate(rule.speed_bps)} booked"
-            return f"port {rule.port}: {booked}{detours}"
+            return f"port {rule.port}: {booked}{secondary}"
         case ForeignRule():
             return rule.description
 

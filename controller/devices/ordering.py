@@ -187,8 +187,8 @@ def next_batch(
 def _raised(old: Rule, new: Rule) -> Rule:
     """The new rule, with none of the old one's rates lowered."""
     if isinstance(old, QueueRule) and isinstance(new, QueueRule):
-        booked, detour = max(old.booked_bps, new.booked_bps), max(old.detour_bps, new.detour_bps)
-        return QueueRule(new.port, new.speed_bps, booked, detour, new.ecn)
+        booked, secondary = max(old.booked_bps, new.booked_bps), max(old.secondary_bps, new.secondary_bps)
+        return QueueRule(new.port, new.speed_bps, booked, secondary, new.ecn)
     if isinstance(old, ReceiverRule) and isinstance(new, ReceiverRule):
         return old if old.rate_bps > new.rate_bps else new
     return new

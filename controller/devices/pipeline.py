@@ -149,7 +149,7 @@ class Pipeline:
             sender = self.sender(classifier.tag, in_port) if classifier else None
             rules += (self.tally(packet.destination), classifier, sender)
             packet = packet._replace(
-                dscp=booked if sender and not sender.demoted else DSCP[TrafficClass.BEST_EFFORT],
+                dscp=DSCP[sender.traffic_class if sender else TrafficClass.BEST_EFFORT],
                 destination_mac=LABEL_MAC_BASE | (sender.label if sender else BEST_EFFORT_LABEL),
                 source_mac=TAG_MAC_BASE | (sender.tag if sender else 0),
             )
@@ -166,7 +166,7 @@ class Pipeline:
             for backup in found.backups:
                 if port == backup.port and port in ports_down:
                     port = _choose(backup.next_hops, hashed)
-                    dscp = DSCP[TrafficClass.DETOUR] if packet.dscp == booked else packet.dscp
+                    dscp = DSCP[TrafficClass.SECONDARY] if packet.dscp == booked else packet.dscp
                     packet = packet._replace(destination_mac=LABEL_MAC_BASE | backup.label, dscp=dscp)
                     break
         else:
@@ -175,7 +175,7 @@ class Pipeline:
             if fence and not fence.allow:
                 return step(drop=Drop.FENCED)
             rules.append(self.receiver(packet.source_mac & _LOW_40_BITS, port))
-            dscp = booked if packet.dscp == DSCP[TrafficClass.DETOUR] else packet.dscp
+            dscp = booked if packet.dscp == DSCP[TrafficClass.SECONDARY] else packet.dscp
             packet = packet._replace(source_mac=GATEWAY_MAC, destination_mac=found.mac, dscp=dscp)
         rules.append(self._state.get((Table.QUEUE, port)))
         return step(port, Drop.LINK_DOWN if port in ports_down else None)

@@ -46,18 +46,22 @@ class Table(StrEnum):
 
 
 class TrafficClass(IntEnum):
-    """The value is the queue's number."""
+    """The value is the queue's number.
+
+    SECONDARY is booked traffic that may load a link beyond the plan: a STATISTICAL grant's, whose flows can
+    collide, and any on a detour. In a queue of its own it cannot take from the grants that are exact.
+    """
 
     BEST_EFFORT = 0
     BOOKED = 3
-    DETOUR = 4
+    SECONDARY = 4
     CONTROL = 7
 
 
 DSCP = {
     TrafficClass.BEST_EFFORT: 0,
     TrafficClass.BOOKED: 26,
-    TrafficClass.DETOUR: 34,
+    TrafficClass.SECONDARY: 34,
     TrafficClass.CONTROL: 48,
 }
 
@@ -131,6 +135,14 @@ class SenderRule(NamedTuple):
     demoted: bool = False
     # One packet in this many carries in-band telemetry; 0 for none.
     sample_every: int = 0
+    # Its booked packets are SECONDARY as far as the last leaf.
+    hashed: bool = False
+
+    @property
+    def traffic_class(self) -> TrafficClass:
+        if self.demoted:
+            return TrafficClass.BEST_EFFORT
+        return TrafficClass.SECONDARY if self.hashed else TrafficClass.BOOKED
 
     @property
     def key(self) -> RuleKey:
@@ -143,9 +155,9 @@ class NextHop(NamedTuple):
 
 
 class Backup(NamedTuple):
-    """Where a packet goes if its next hop, `port`, is down. It takes `label`, and BOOKED becomes DETOUR.
+    """Where a packet goes if its next hop, `port`, is down. It takes `label`, and BOOKED becomes SECONDARY.
 
-    It may leave by the port it came in on. The last leaf treats DETOUR as BOOKED.
+    It may leave by the port it came in on. The last leaf treats SECONDARY as BOOKED.
     """
 
     port: int
@@ -219,7 +231,7 @@ class QueueRule(NamedTuple):
     port: int
     speed_bps: int
     booked_bps: int = 0
-    detour_bps: int = 0
+    secondary_bps: int = 0
     # Sorted by class. A class without a curve is not marked.
     ecn: tuple[tuple[TrafficClass, EcnCurve], ...] = ()
 

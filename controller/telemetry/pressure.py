@@ -63,8 +63,8 @@ class Load:
 
 def _owed_bps(rule: QueueRule, queue: int) -> int:
     if queue == TrafficClass.BEST_EFFORT:
-        return max(rule.speed_bps - rule.booked_bps - rule.detour_bps, 0)
-    return rule.booked_bps if queue == TrafficClass.BOOKED else rule.detour_bps
+        return max(rule.speed_bps - rule.booked_bps - rule.secondary_bps, 0)
+    return rule.booked_bps if queue == TrafficClass.BOOKED else rule.secondary_bps
 
 
 def attribute(

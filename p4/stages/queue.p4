@@ -18,10 +18,10 @@ control Enqueue(inout headers_t hdr, inout metadata_t meta, inout standard_metad
     bit<19> limit = DEFAULT_DEPTH_PACKETS;
 
     // Queue rates are set over Thrift, which cannot read them back, so the first three are their record.
-    action limit_to(bit<64> speed_bps, bit<64> booked_bps, bit<64> detour_bps,
-                    bit<19> best_effort_packets, bit<19> booked_packets, bit<19> detour_packets) {
+    action limit_to(bit<64> speed_bps, bit<64> booked_bps, bit<64> secondary_bps,
+                    bit<19> best_effort_packets, bit<19> booked_packets, bit<19> secondary_packets) {
         limit = meta.class == BEST_EFFORT ? best_effort_packets
-            : (meta.class == BOOKED ? booked_packets : (meta.class == DETOUR ? detour_packets : limit));
+            : (meta.class == BOOKED ? booked_packets : (meta.class == SECONDARY ? secondary_packets : limit));
     }
 
     table rules {
@@ -37,7 +37,7 @@ control Enqueue(inout headers_t hdr, inout metadata_t meta, inout standard_metad
         std.priority = meta.bare_ack == 1 ? meta.class ^ 1 : meta.class;
         queue_depths.read(meta.depth, queue_index(std.egress_spec, std.priority));
         hdr.ipv4.dscp = meta.class == BOOKED ? 6w26
-            : (meta.class == DETOUR ? 6w34 : (meta.class == CONTROL ? 6w48 : 6w0));
+            : (meta.class == SECONDARY ? 6w34 : (meta.class == CONTROL ? 6w48 : 6w0));
     }
 
     // BMv2 holds a register's lock for the length of an action.

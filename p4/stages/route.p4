@@ -84,7 +84,7 @@ control Route(in headers_t hdr, inout metadata_t meta, inout standard_metadata_t
     action detour(label_t label, slots_t slots, bit<9> slot_count) {
         choose(slots, slot_count);
         meta.label = label;
-        meta.class = meta.class == BOOKED ? DETOUR : meta.class;
+        meta.class = meta.class == BOOKED ? SECONDARY : meta.class;
     }
 
     action link_down() {

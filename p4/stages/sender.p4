@@ -58,7 +58,7 @@ control Sender(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
 
         if (meta.tag != 0) {
             verdict_t verdict = AS_BEST_EFFORT;
-            if (meta.class == BOOKED) {
+            if (meta.class == BOOKED || meta.class == SECONDARY) {
                 colour_t colour;
                 share.apply(meta, std.ingress_port, true, colour);
                 if (colour != RED) {

@@ -104,6 +104,7 @@ def random_rule(random):
     match = pick([ANY_TRAFFIC, Match(1), Match(pick([TCP, UDP]), pick(ranges), pick(ranges))])
     hops = random.sample(UPLINKS, random.randint(1, 3))
     weights = {hop: random.randint(1, 40) for hop in hops} | {hops[0]: 1}
+    demoted, hashed = pick([(False, False), (True, False), (False, True)])
     ecn = pick([(), ((TrafficClass.BOOKED, EcnCurve(8, 48, 20)),)])
     return pick(
         [
@@ -111,9 +112,7 @@ def random_rule(random):
             PortRule(port, pick([None, host(port), host(port) + 100])),
             TallyRule(place),
             ClassifierRule(tuple(sorted(random.sample(HOST_PORTS, random.randint(1, 3)))), place, match, tag),
-            SenderRule(
-                tag, host_port, rate, label, pick(list(Balancing)), pick([False, True]), pick([0, 64])
-            ),
+            SenderRule(tag, host_port, rate, label, pick(list(Balancing)), demoted, pick([0, 64]), hashed),
             route(label, place, weights),
             DeliveryRule(host(host_port), pick(HOST_PORTS), mac(pick(HOST_PORTS))),
             FenceRule(host_port, place, pick([False, True])),

@@ -90,7 +90,7 @@ def _parse_percent(text: str) -> int:
 @click.option("--reset", is_flag=True, help="Put every queue back to the default curve.")
 @click.option("--switch", "switches", default="", metavar="NAMES", help="A host list.  [default: all]")
 @click.option("--port", type=click.IntRange(1), metavar="NUMBER", help="[default: all]")
-@click.option("--queue", type=click.Choice(("booked", "best-effort", "detour")), help="[default: all]")
+@click.option("--queue", type=click.Choice(("booked", "best-effort", "secondary")), help="[default: all]")
 @json_option
 def ecn(
     kmin: int | None,

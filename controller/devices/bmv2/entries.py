@@ -27,7 +27,6 @@ from controller.model.rules import (
     SenderRule,
     SettingsRule,
     TallyRule,
-    TrafficClass,
 )
 from intents.model import PortRange
 
@@ -43,9 +42,8 @@ def entries_of(rule: Rule, scale: float) -> list[Entry]:
             return _route(rule)
         case ClassifierRule():
             return [_classifier(rule)]
-        case SenderRule(tag, port, rate_bps, label, balancing, demoted, sample_every):
-            traffic_class = TrafficClass.BEST_EFFORT if demoted else TrafficClass.BOOKED
-            parameters = (label, BALANCING[balancing], traffic_class, sample_every, rate_bps)
+        case SenderRule(tag, port, rate_bps, label, balancing, _, sample_every):
+            parameters = (label, BALANCING[balancing], rule.traffic_class, sample_every, rate_bps)
             share = _share("sender", tag, port, rate_bps / scale, rates.SENDER_BURST)
             return [*share, Entry("sender.rules", (tag, port), "send", parameters)]
         case ReceiverRule(tag, port, rate_bps):
@@ -147,5 +145,5 @@ def _queue(rule: QueueRule, scale: float) -> list[Entry]:
     return [
         *(Entry("queue.curves", (*key, traffic_class), "follow", curve) for traffic_class, curve in rule.ecn),
         Entry("sender.notifications", key, "meter_notifications", (), notifications),
-        Entry("queue.rules", key, "limit_to", (rule.speed_bps, rule.booked_bps, rule.detour_bps, *depths)),
+        Entry("queue.rules", key, "limit_to", (rule.speed_bps, rule.booked_bps, rule.secondary_bps, *depths)),
     ]

@@ -60,7 +60,9 @@ def notification_meter(speed_bps: float) -> Meter:
 
 def class_queues(rule: QueueRule, scale: float) -> dict[TrafficClass, Queue]:
     """The control queue is left out: it has no rate, since only the edge can admit packets to it."""
-    left_bps = max(rule.speed_bps - rule.booked_bps - rule.detour_bps, rule.speed_bps * _MIN_BEST_EFFORT_PART)
+    left_bps = max(
+        rule.speed_bps - rule.booked_bps - rule.secondary_bps, rule.speed_bps * _MIN_BEST_EFFORT_PART
+    )
     left_pps = max(round(_full_frames_per_s(left_bps / scale)), _MIN_QUEUE_PPS)
 
     def booked(rate_bps: float) -> Queue:
@@ -72,7 +74,7 @@ def class_queues(rule: QueueRule, scale: float) -> dict[TrafficClass, Queue]:
     return {
         TrafficClass.BEST_EFFORT: Queue(left_pps, DEFAULT_DEPTH_PACKETS),
         TrafficClass.BOOKED: booked(rule.booked_bps / scale),
-        TrafficClass.DETOUR: booked(rule.detour_bps / scale),
+        TrafficClass.SECONDARY: booked(rule.secondary_bps / scale),
     }
 
 

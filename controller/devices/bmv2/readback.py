@@ -87,8 +87,13 @@ def _rule(head: Entry, parts: Sequence[Entry]) -> Rule:
             match = Match(protocol if protocol_mask else None, sources, destinations)
             return ClassifierRule(ports, Prefix(address, mask.bit_count()), match, tag)
         case "send", (tag, port), (label, code, traffic_class, sample_every, rate_bps):
-            demoted = traffic_class != TrafficClass.BOOKED
-            return SenderRule(tag, port, rate_bps, label, _BALANCING_BY_CODE[code], demoted, sample_every)
+            demoted, hashed = (
+                traffic_class == TrafficClass.BEST_EFFORT,
+                traffic_class == TrafficClass.SECONDARY,
+            )
+            return SenderRule(
+                tag, port, rate_bps, label, _BALANCING_BY_CODE[code], demoted, sample_every, hashed
+            )
         case "receive", (tag, port), (rate_bps,):
             return ReceiverRule(tag, port, rate_bps)
         case "count", (address, length), _:
@@ -97,13 +102,13 @@ def _rule(head: Entry, parts: Sequence[Entry]) -> Rule:
             return DeliveryRule(address, port, mac)
         case "allow" | "deny", (port, address, length), _:
             return FenceRule(port, Prefix(address, length), head.action == "allow")
-        case "limit_to", (port,), (speed_bps, booked_bps, detour_bps, *_):
+        case "limit_to", (port,), (speed_bps, booked_bps, secondary_bps, *_):
             ecn = tuple(
                 (TrafficClass(_flat(part.key)[1]), EcnCurve(*part.parameters))
                 for part in parts
                 if part.action == "follow"
             )
-            return QueueRule(port, speed_bps, booked_bps, detour_bps, ecn)
+            return QueueRule(port, speed_bps, booked_bps, secondary_bps, ecn)
         case "from_switch", (port,), _:
             return PortRule(port, None)
         case "from_host", (port,), (address,):

@@ -62,7 +62,7 @@ _HASH_ADDRESSES_AND_PORTS = 3  # NX_HASH_FIELDS_SYMMETRIC_L3L4_UDP, which os-ken
 
 
 _TO_HOST = (apply(*set_fields(eth_src=format_mac(GATEWAY_MAC))), goto(Stage.EGRESS))
-# A detour ends at the last leaf.
+# The link to a NIC is booked once, whichever way the packet came.
 _BOOKED_TO_HOST = (
     apply(*set_fields(eth_src=format_mac(GATEWAY_MAC), ip_dscp=DSCP[TrafficClass.BOOKED])),
     goto(Stage.EGRESS),
@@ -93,12 +93,12 @@ SKELETON = (
     make_flow(Stage.DELIVERY, 0, {}, [goto(Stage.ROUTE)]),
     make_flow(Stage.FENCE, 0, {}, [goto(Stage.RECEIVER)]),
     make_flow(Stage.RECEIVER, 0, {}, _TO_HOST),
-    make_flow(Stage.RECEIVER, 1, IPV4 | {"ip_dscp": DSCP[TrafficClass.DETOUR]}, _BOOKED_TO_HOST),
+    make_flow(Stage.RECEIVER, 1, IPV4 | {"ip_dscp": DSCP[TrafficClass.SECONDARY]}, _BOOKED_TO_HOST),
     make_flow(
         Stage.DETOUR,
         1,
         IPV4 | {"ip_dscp": DSCP[TrafficClass.BOOKED]},
-        [apply(*set_fields(ip_dscp=DSCP[TrafficClass.DETOUR]))],
+        [apply(*set_fields(ip_dscp=DSCP[TrafficClass.SECONDARY]))],
     ),
     # OpenFlow sends nothing back out of the port that it came in by, unless that port is forgotten.
     make_flow(
@@ -242,7 +242,7 @@ def _sender(rule: SenderRule, meter_id: int) -> Flow:
     else:
         steps = [
             parser.OFPInstructionMeter(meter_id),
-            apply(*marks, *set_fields(ip_dscp=DSCP[TrafficClass.BOOKED])),
+            apply(*marks, *set_fields(ip_dscp=DSCP[rule.traffic_class])),
         ]
     match = IPV4 | {"in_port": rule.port, "metadata": rule.tag}
     return make_flow(Stage.SENDER, 1, match, [*steps, goto(Stage.DELIVERY)])

@@ -28,7 +28,7 @@ _MAX_QUEUE_PACKETS = 2**16
 _PRIORITY = {
     TrafficClass.CONTROL: 0,
     TrafficClass.BOOKED: 1,
-    TrafficClass.DETOUR: 2,
+    TrafficClass.SECONDARY: 2,
     TrafficClass.BEST_EFFORT: 3,
 }
 # HTB refuses a rate of zero, so every class has this many bytes a second more than it is owed.
@@ -57,8 +57,8 @@ class Interface(NamedTuple):
 
 
 def as_installed(rule: QueueRule, scale: float) -> QueueRule:
-    speed, booked, detour = _bytes_per_second(rule, scale)
-    return _rule(rule.port, speed, booked, detour, scale)
+    speed, booked, secondary = _bytes_per_second(rule, scale)
+    return _rule(rule.port, speed, booked, secondary, scale)
 
 
 def owns(rule: Rule) -> bool:
@@ -138,12 +138,12 @@ class Queues:
         }
         speed = rates.get(_TRUNK, 0)
         booked = rates.get(_class_id(TrafficClass.BOOKED), 0) - _FLOOR
-        detour = rates.get(_class_id(TrafficClass.DETOUR), 0) - _FLOOR
-        if speed < _FLOOR or min(booked, detour) < 0:
+        secondary = rates.get(_class_id(TrafficClass.SECONDARY), 0) - _FLOOR
+        if speed < _FLOOR or min(booked, secondary) < 0:
             return None
-        if _essence(nodes) != _essence(_nodes(index, speed, booked, detour)):
+        if _essence(nodes) != _essence(_nodes(index, speed, booked, secondary)):
             return None
-        return _rule(port, speed, booked, detour, self._scale)
+        return _rule(port, speed, booked, secondary, self._scale)
 
 
 def _find(netlink: Netlink, interface: Interface) -> int:
@@ -158,25 +158,25 @@ def _find(netlink: Netlink, interface: Interface) -> int:
 
 
 def _bytes_per_second(rule: QueueRule, scale: float) -> tuple[int, int, int]:
-    speed, booked, detour = (
-        round(bps / scale / 8) for bps in (rule.speed_bps, rule.booked_bps, rule.detour_bps)
+    speed, booked, secondary = (
+        round(bps / scale / 8) for bps in (rule.speed_bps, rule.booked_bps, rule.secondary_bps)
     )
-    return max(speed, _FLOOR), booked, detour
+    return max(speed, _FLOOR), booked, secondary
 
 
-def _rule(port: int, speed: int, booked: int, detour: int, scale: float) -> QueueRule:
-    return QueueRule(port, round(speed * 8 * scale), round(booked * 8 * scale), round(detour * 8 * scale))
+def _rule(port: int, speed: int, booked: int, secondary: int, scale: float) -> QueueRule:
+    return QueueRule(port, round(speed * 8 * scale), round(booked * 8 * scale), round(secondary * 8 * scale))
 
 
 def _class_id(traffic_class: TrafficClass) -> int:
     return _HTB | 0x10 + traffic_class
 
 
-def _nodes(index: int, speed: int, booked: int, detour: int) -> list[Node]:
+def _nodes(index: int, speed: int, booked: int, secondary: int) -> list[Node]:
     owed = {
-        TrafficClass.BEST_EFFORT: max(0, speed - booked - detour),
+        TrafficClass.BEST_EFFORT: max(0, speed - booked - secondary),
         TrafficClass.BOOKED: booked,
-        TrafficClass.DETOUR: detour,
+        TrafficClass.SECONDARY: secondary,
         TrafficClass.CONTROL: int(speed * _CONTROL_SHARE),
     }
     default = _class_id(TrafficClass.BEST_EFFORT) & 0xFFFF
@@ -187,7 +187,7 @@ def _nodes(index: int, speed: int, booked: int, detour: int) -> list[Node]:
     ]
     for traffic_class, rate in owed.items():
         class_id = _class_id(traffic_class)
-        metered = rate if traffic_class in (TrafficClass.BOOKED, TrafficClass.DETOUR) else 0
+        metered = rate if traffic_class in (TrafficClass.BOOKED, TrafficClass.SECONDARY) else 0
         packets = _QUEUE_PACKETS + round(metered * BURST_S / _FRAME_BYTES)
         limit = struct.pack("=I", min(packets, _MAX_QUEUE_PACKETS))
         nodes.append(_class(index, class_id, _TRUNK, rate + _FLOOR, speed, _PRIORITY[traffic_class]))

@@ -21,6 +21,7 @@ from controller.devices.ovs.routes import read_note
 from controller.devices.ovs.stages import IN_BANK, IN_BIT, NO_PORT, OUT_PORT, Stage
 from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.rules import (
+    DSCP,
     LABEL_MAC_BASE,
     PORT_BANK,
     TAG_MAC_BASE,
@@ -37,6 +38,7 @@ from controller.model.rules import (
     SenderRule,
     SettingsRule,
     TallyRule,
+    TrafficClass,
 )
 from intents.model import Match, PortRange
 
@@ -149,7 +151,10 @@ def _guess(flow: Flow, steps: Mapping[type, Any], rate_bps: int) -> Rule | None:
             return ClassifierRule(ports, destination, _traffic(match), tag)
         case Stage.SENDER:
             label = _mac(sets["eth_dst"]) ^ LABEL_MAC_BASE
-            return SenderRule(match["metadata"], match["in_port"], rate_bps, label, demoted=not rate_bps)
+            hashed = sets.get("ip_dscp") == DSCP[TrafficClass.SECONDARY]
+            return SenderRule(
+                match["metadata"], match["in_port"], rate_bps, label, demoted=not rate_bps, hashed=hashed
+            )
         case Stage.DELIVERY:
             return DeliveryRule(destination.address, sets[OUT_PORT], _mac(sets["eth_dst"]))
         case Stage.FENCE:

@@ -98,7 +98,7 @@ def _prefix_fault(prefix: Prefix) -> str:
 
 
 def _queue_fault(rule: QueueRule) -> str:
-    if min(rule.booked_bps, rule.detour_bps) < 0:
+    if min(rule.booked_bps, rule.secondary_bps) < 0:
         return "its rate is negative"
     for _, curve in rule.ecn:
         if not (0 <= curve.kmin_packets <= curve.kmax_packets and 0 <= curve.pmax_percent <= 100):

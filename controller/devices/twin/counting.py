@@ -88,7 +88,9 @@ class Growth:
                 sent, dropped = load.carried.item(row), load.offered.item(row) - load.carried.item(row)
                 self._add(switch, queue, "sent", sent)
                 within_booking = (
-                    traffic_class is TrafficClass.BOOKED and rule and sent <= rule.booked_bps * (1 + 1e-6)
+                    traffic_class is TrafficClass.BOOKED
+                    and rule
+                    and sent <= (rule.booked_bps + rule.secondary_bps) * (1 + 1e-6)
                 )
                 overflows = dropped > sent * 1e-9
                 if overflows or (full[row] and not within_booking):

@@ -4,6 +4,7 @@ A port owes each class its queue's rate, and lends what one leaves unused to the
 flows that ignore loss keep their proportions, and elastic flows share what those leave, max-min fairly.
 Each class's room depends on the other's use, so the two are solved in turn until neither moves. Best effort
 goes last and takes only what booked traffic left, so every round's answer fits the links.
+The secondary queue is not a class of its own here: hashed grants take the booked room that the others leave.
 """
 
 from __future__ import annotations
@@ -83,15 +84,19 @@ class Rates:
         is_nic = _sums(nic, np.ones(len(nic)), len(speed)) > 0
         nic_left = speed - _sums(nic, fixed, len(speed))
         sender_left = self._sender_bps - self.by_sender(fixed_booked)
-        owed = np.array([queue.booked_bps + queue.detour_bps if queue else 0 for queue in self.queues])
+        owed = np.array([queue.booked_bps + queue.secondary_bps if queue else 0 for queue in self.queues])
         room = np.where(is_nic, speed, np.minimum(owed, speed))
         floor, uses = room, self._uses()
+        turns = [turn for turn in (ways.bookable & ~ways.hashed, ways.bookable & ways.hashed) if turn.any()]
         for _ in range(_ROUNDS):
-            booked = self._carry(fixed_booked, room, self._receiver_bps)
-            left = np.where(is_nic, nic_left, room - booked.carried)
-            meters_left = (sender_left, self._receiver_bps - booked.meter_passed)
-            within = _fill(wanted * ways.bookable, *uses, np.concatenate((left, *meters_left)))
-            booked = booked.plus(self._carry(within))
+            booked, within = self._carry(np.zeros(self._count)), np.zeros(self._count)
+            for turn in turns:
+                its_room = np.where(is_nic, speed, room - booked.carried)
+                booked = booked.plus(self._carry(fixed_booked * turn, its_room, self._receiver_bps))
+                left = np.where(is_nic, nic_left - _sums(nic, within, len(speed)), room - booked.carried)
+                meters_left = (sender_left, self._receiver_bps - booked.meter_passed)
+                filled = _fill(wanted * turn, *uses, np.concatenate((left, *meters_left)))
+                booked, within = booked.plus(self._carry(filled)), within + filled
 
             # An elastic flow has excess only if it is its own meter that holds it back.
             exceeds = ~ways.bookable

@@ -188,7 +188,7 @@ async def path_taken(net):
 
 async def test_a_detour_has_its_own_queue_and_ends_when_the_link_returns(net):
     await protect(net)
-    booked, detour = TrafficClass.BOOKED, TrafficClass.DETOUR
+    booked, detour = TrafficClass.BOOKED, TrafficClass.SECONDARY
     direct = [("leaf1", booked), ("spine1", booked), ("leaf2", booked)]
     back = [("leaf1", booked), ("spine1", detour), ("leaf1", detour), ("spine2", detour), ("leaf2", booked)]
 

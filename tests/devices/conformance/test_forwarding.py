@@ -203,3 +203,8 @@ async def test_switches_with_different_seeds_choose_independently(bench):
         choices.append(await ports_taken(bench, 240, UDP))
     pairs = Counter(zip(*choices, strict=True))
     assert pairs == pytest.approx({(4, 4): 60, (4, 5): 60, (5, 4): 60, (5, 5): 60}, abs=25)
+
+
+async def test_a_hashed_grant_crosses_the_fabric_in_the_secondary_class(bench):
+    await bench.write([*BASE, ROUTE, SENDER._replace(hashed=True), CLASSIFIER])
+    await check(bench, (from_host(1), routed(from_host(1), 5, LABEL, TAG, dscp=34)))

@@ -25,7 +25,7 @@ DEFAULT_RETENTION_S = 30 * 86_400
 QUEUES = {
     "booked": TrafficClass.BOOKED,
     "best-effort": TrafficClass.BEST_EFFORT,
-    "detour": TrafficClass.DETOUR,
+    "secondary": TrafficClass.SECONDARY,
 }
 
 _DOCUMENT = ("telemetry", "settings")
