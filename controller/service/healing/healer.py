@@ -155,11 +155,12 @@ class Healing:
         fabric, switches, now_us = self._fabric, self._controller.switches, self._controller.clock()
         draining = [drain for drain in self.drains if in_force(drain, now_us)]
         avoided = set(self.faults.by_cable)
-        circuits = frozenset(switches.circuits)
+        circuits = switches.best_effort.circuits
         wanted = frozenset(avoided), draining, circuits
         if wanted == self._routed_for:
             return
         self._routed_for, self._needed_drains = wanted, set()
+        switches.cables_down = set(avoided)
         joined = joined_pairs(fabric, avoided, circuits) if draining else 0
         for drain in draining:
             cables = drain.target.cables_in(fabric)
@@ -170,7 +171,7 @@ class Healing:
                 self._needed_drains.add(drain.key)
             else:
                 avoided = trial
-        if avoided != set(switches.cables_down):
+        if avoided != switches.best_effort.cables_down:
             switches.route_best_effort(cables_down=avoided)
 
     def _committed(self, changes: Changes) -> None:
