@@ -15,7 +15,7 @@ from controller.model.arrays import Ints
 from controller.model.classifiers import lane_classifiers
 from controller.model.cover import cover
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import ANY_LEAF, Grant, Lane, stream_tag
+from controller.model.grant import Grant, Lane, route_prefix, stream_tag
 from controller.model.rules import Backup, FenceRule, NextHop, ReceiverRule, RouteRule, Rule, SenderRule
 from intents.model import Assurance
 
@@ -98,7 +98,7 @@ def _routes(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, RouteRule]]:
     routes = grant.routes
     places = fabric.link_source[routes.link], routes.label, routes.leaf
     for (switch, label, leaf), hops in _groups(places, fabric.link_port[routes.link], routes.weight):
-        destination = EVERYWHERE if leaf == ANY_LEAF else fabric.leaf_prefix[leaf]
+        destination = route_prefix(fabric, leaf)
         yield switch, RouteRule(label, destination, hops, tuple(backups.get((switch, label, leaf), ())))
 
 

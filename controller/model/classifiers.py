@@ -7,7 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import product
 
+import numpy as np
+
 from controller.model.addresses import Prefix
+from controller.model.arrays import Ints
 from controller.model.cover import cover
 from controller.model.fabric import Fabric
 from controller.model.grant import Lane, stream_tag
@@ -41,6 +44,20 @@ def lane_classifiers(fabric: Fabric, lane: Lane, number: int = 0) -> dict[int, l
             for prefix, match in product(destinations.get(stream, ()), matches)
         )
     return rules
+
+
+def classifier_counts(fabric: Fabric, lane: Lane) -> tuple[Ints, Ints]:
+    """How many rules `lane_classifiers` gives, as leaves and counts. A leaf may come several times."""
+    leaf, bank = fabric.nic_leaf[lane.sender_nic], fabric.nic_leaf_port[lane.sender_nic] // PORT_BANK
+    _, first = np.unique(
+        (lane.sender_stream * len(fabric.names) + leaf) * (bank.max() + 1) + bank, return_index=True
+    )
+    prefixes = np.bincount(lane.receiver_stream, minlength=lane.sender_stream.max() + 1)
+    for stream in np.flatnonzero(prefixes > 1).tolist():
+        prefixes[stream] = len(
+            _destinations(fabric, lane.receiver_nic[lane.receiver_stream == stream].tolist())
+        )
+    return leaf[first], prefixes[lane.sender_stream[first]] * len(match_blocks(lane.match))
 
 
 def match_blocks(match: Match) -> list[Match]:

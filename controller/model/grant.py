@@ -12,12 +12,16 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.arrays import Ints
+from controller.model.fabric import Fabric
 from controller.model.time import Window
 from intents.model import Assurance, Balancing, Intent, Match
 
 STREAM_BITS = 18
 ANY_LEAF = -1
+# Pod p is written as FIRST_POD - p where a route's leaf would go.
+FIRST_POD = -2
 
 
 def stream_tag(number: int, stream: int) -> int:
@@ -27,6 +31,18 @@ def stream_tag(number: int, stream: int) -> int:
 def tag_owner(tag: int) -> int:
     """The number of the intent that a tag belongs to."""
     return tag >> STREAM_BITS
+
+
+def route_prefix(fabric: Fabric, leaf: int) -> Prefix:
+    if leaf == ANY_LEAF:
+        return EVERYWHERE
+    return fabric.leaf_prefix[leaf] if leaf >= 0 else fabric.pod_prefix[FIRST_POD - leaf]
+
+
+def route_name(fabric: Fabric, leaf: int) -> str:
+    if leaf == ANY_LEAF:
+        return ""
+    return fabric.names[leaf] if leaf >= 0 else f"pod {FIRST_POD - leaf}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +73,7 @@ class Lane:
 class Routes:
     """One row for each next hop: under `label`, toward `leaf`, the link's source gives it this weight.
 
-    A row for ANY_LEAF serves the leaves that have no row of their own at that switch. A label's meaning never
+    A leaf with no row of its own at a switch takes its pod's, or else ANY_LEAF's. A label's meaning never
     changes: grants that share one agree on every switch and leaf to which either of them sends packets.
     """
 

@@ -26,9 +26,9 @@ def totals(index: Ints, values: Floats, size: int) -> Floats:
 
 def summed(parts: Iterable[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
     """Adds up sparse vectors. The keys come out sorted."""
-    keys, values = zip((NO_INTS, NO_FLOATS), *parts, strict=True)
-    each, index = np.unique(np.concatenate(keys), return_inverse=True)
-    return each, totals(index, np.concatenate(values), len(each))
+    keys, values = map(np.concatenate, zip((NO_INTS, NO_FLOATS), *parts, strict=True))
+    each = distinct(keys)
+    return each, totals(each.searchsorted(keys), values, len(each))
 
 
 def look_up(keys: Ints, values: Floats | Ints, wanted: Ints) -> Floats:

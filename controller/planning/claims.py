@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant
 from controller.model.time import Window
-from controller.planning.arrays import distinct, ranges
+from controller.planning.arrays import ranges
 from intents.model import Match, PortRange
 
 
@@ -38,49 +38,52 @@ def overlap(one: Claim, other: Claim) -> bool:
     return bool(len(receiving)) and bool(np.isin(sending, receiving).any())
 
 
+class _Held(NamedTuple):
+    grant: Grant
+    claim: Claim
+    receiving_leaves: frozenset[int]
+
+
 class Claims:
-    """The booked grants, found by the leaves that they send from."""
+    """The booked lanes, found by the leaves that they send from."""
 
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._by_leaf: defaultdict[int, dict[int, Grant]] = defaultdict(dict)
+        self._by_leaf: defaultdict[int, dict[tuple[int, int], _Held]] = defaultdict(dict)
 
     def add(self, grant: Grant) -> None:
-        for leaf in self._leaves([lane.sender_nic for lane in grant.lanes]):
-            self._by_leaf[leaf][grant.number] = grant
+        for index, lane in enumerate(grant.lanes):
+            claim = Claim(
+                lane.match, lane.sender_stream, lane.sender_nic, lane.receiver_stream, lane.receiver_nic
+            )
+            held = _Held(grant, claim, self._leaves(lane.receiver_nic))
+            for leaf in self._leaves(lane.sender_nic):
+                self._by_leaf[leaf][grant.number, index] = held
 
     def remove(self, grant: Grant) -> None:
-        for leaf in self._leaves([lane.sender_nic for lane in grant.lanes]):
-            del self._by_leaf[leaf][grant.number]
+        for index, lane in enumerate(grant.lanes):
+            for leaf in self._leaves(lane.sender_nic):
+                del self._by_leaf[leaf][grant.number, index]
 
-    def rivals(self, claims: Sequence[Claim], window: Window) -> Iterator[Grant]:
+    def rivals(self, claims: Sequence[Claim], window: Window) -> Iterable[Grant]:
         """The grants that cover some of the same packets at some time in the window."""
-        near: dict[int, Grant] = {}
-        for leaf in self._leaves([claim.sender_nic for claim in claims]):
-            near.update(self._by_leaf.get(leaf, ()))
-        receives = np.zeros(len(self._fabric.nic_cable), dtype=np.bool_)
+        found: dict[int, Grant] = {}
         for claim in claims:
-            receives[claim.receiver_nic] = True
-        for grant in near.values():
-            if grant.window.overlaps(window) and any(
-                overlap(
-                    claim,
-                    Claim(
-                        lane.match,
-                        lane.sender_stream,
-                        lane.sender_nic,
-                        lane.receiver_stream,
-                        lane.receiver_nic,
-                    ),
-                )
-                for lane in grant.lanes
-                if receives[lane.receiver_nic].any()
-                for claim in claims
-            ):
-                yield grant
+            near: dict[tuple[int, int], _Held] = {}
+            for leaf in self._leaves(claim.sender_nic):
+                near.update(self._by_leaf.get(leaf, ()))
+            receiving = self._leaves(claim.receiver_nic)
+            for grant, theirs, leaves in near.values():
+                if (
+                    not receiving.isdisjoint(leaves)
+                    and grant.window.overlaps(window)
+                    and overlap(claim, theirs)
+                ):
+                    found[grant.number] = grant
+        return found.values()
 
-    def _leaves(self, nics: list[Ints]) -> list[int]:
-        return distinct(self._fabric.nic_leaf[np.concatenate(nics)]).tolist() if nics else []
+    def _leaves(self, nics: Ints) -> frozenset[int]:
+        return frozenset(self._fabric.nic_leaf[nics].tolist())
 
 
 def _matches_meet(one: Match, other: Match) -> bool:

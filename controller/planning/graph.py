@@ -6,6 +6,7 @@ optical switch. On a tiered fabric a path climbs, may cross one circuit, and des
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
@@ -68,6 +69,21 @@ class Tiers:
         """By cable, its place among those that ever joined the same two nodes."""
         a, b = self._fabric.end_a, self._fabric.end_b
         return ordinals(np.minimum(a, b), np.maximum(a, b))
+
+    @cached_property
+    def whole_pod(self) -> Ints:
+        """By leaf: its pod, if that has a prefix and all its leaves are of one family, and otherwise -1."""
+        fabric = self._fabric
+        members = defaultdict(list)
+        for leaf in fabric.leaf_prefix:
+            members[int(fabric.pod[leaf])].append(leaf)
+        pods = np.full(len(fabric.names), -1)
+        for pod, prefix in fabric.pod_prefix.items():
+            leaves = members[pod]
+            inside = all(prefix.contains(fabric.leaf_prefix[leaf].address) for leaf in leaves)
+            if inside and len(distinct(self.family[leaves])) == 1 and (fabric.tier[leaves] == 1).all():
+                pods[leaves] = pod
+        return pods
 
     @cached_property
     def island(self) -> Ints:

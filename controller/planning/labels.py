@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
-from controller.model.grant import ANY_LEAF, Routes
+from controller.model.grant import ANY_LEAF, FIRST_POD, Routes
 from controller.planning.arrays import NO_INTS, distinct, ranges, scramble
 from controller.planning.graph import Graph
 from controller.planning.region import UP, Region
@@ -61,7 +61,9 @@ def split_routes(split: Split, reached: Bools) -> tuple[Ints, Routes]:
     region = split.spread.region
     named = [named_routes(region, weights, standard=split.standard) for weights in split.weights * reached]
     labels, parts = zip(*named, strict=True)
-    return np.array(labels)[region.sources.group % len(labels)], joined(parts)
+    return np.array(labels)[region.sources.group % len(labels)], parts[0] if len(parts) == 1 else joined(
+        parts
+    )
 
 
 def named_routes(region: Region, weights: Floats, *, standard: bool = False) -> tuple[int, Routes]:
@@ -93,17 +95,23 @@ def _rows(region: Region, weights: Floats, standard: bool) -> tuple[Ints, Ints, 
     row, member = ranges(region.first_member[edge[kept]], region.first_member[edge[kept] + 1])
     row = kept[row]
 
-    # A row toward a family becomes one for each of its leaves, but for the last hop, whose link names one.
+    # A row toward a family becomes one for each of its leaves, unless its link names one, or it can
+    # name their pod.
     destinations = region.destinations
     by_group = destinations.group.argsort(kind="stable")
     first = destinations.group[by_group].searchsorted(np.arange(len(weights) + 1))
     own_leaf = region.member_destination[member]
-    single = default[row] | (own_leaf >= 0)
+    graph = region.graph
+    pod = graph.tiers.whole_pod[destinations.leaves[by_group[first[group[row]]]]]
+    link = region.member_link[member]
+    from_afar = (graph.fabric.pod[graph.source[link]] != pod) & (graph.fabric.tier[graph.target[link]] > 1)
+    to_pod = (pod >= 0) & from_afar & standard
+    single = default[row] | to_pod | (own_leaf >= 0)
     copy, place = ranges(first[group[row]], np.where(single, first[group[row]] + 1, first[group[row] + 1]))
     leaf = destinations.leaves[np.where(own_leaf[copy] >= 0, own_leaf[copy], by_group[place])]
-    leaf[default[row[copy]]] = ANY_LEAF
-    link = region.member_link[member[copy]]
-    needed = region.graph.source[link] != leaf
+    leaf = np.where(default[row[copy]], ANY_LEAF, np.where(to_pod[copy], FIRST_POD - pod[copy], leaf))
+    link = link[copy]
+    needed = graph.source[link] != leaf
     return leaf[needed], link[needed], weight[row[copy]][needed]
 
 

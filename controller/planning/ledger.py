@@ -66,7 +66,8 @@ class Ledger:
                 return attempt.obstacle or Refusal(reason="INSUFFICIENT_BANDWIDTH", message="it does not fit")
 
             empty = self._on_empty_fabric(trial)
-            ideal = attempt_with_circuits(empty) if self.books.bookings or self.books.outages else attempt
+            untouched = not (self.books.bookings or self.books.outages or len(self.fabric.optical_switches))
+            ideal = attempt if untouched else attempt_with_circuits(empty)
             return replace(
                 refusals.shortfall(trial, attempt, empty, ideal),
                 max_bandwidth_bps=reduced.held_bps[0] if reduced else 0,

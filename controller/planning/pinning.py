@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,10 +19,12 @@ _MOST_ROUNDS = 40
 _EFFORT = 300_000
 
 
-def pin_paths(room: Room, pins: Pins, budget_ns: Floats, taken: tuple[Ints, Floats]) -> Ints | None:
+def pin_paths(
+    room: Room, pins: Pins, budget_ns: Floats, taken: tuple[Ints, Floats], give_up: Callable[[], bool]
+) -> Ints | None:
     """A row of links for each pin, padded with -1, around what is `taken`. None if some pin has no path.
 
-    The paths may overfill links, if nothing better was found.
+    The paths may overfill links, if nothing better was found. `give_up` is asked before any long search.
     """
     graph = room.graph
     paths = np.full((len(pins.bps), 1), -1) if graph.fabric.direct else colour_paths(room, pins, taken)
@@ -31,6 +33,8 @@ def pin_paths(room: Room, pins: Pins, budget_ns: Floats, taken: tuple[Ints, Floa
     overfull = links[bps > room.free(links) + 0.01]
     if (paths[:, 0] >= 0).all() and not np.isin(paths, overfull).any():
         return paths
+    if give_up():
+        return None
 
     region = Region(room, distinct(pins.source), distinct(pins.destination), fine=True)
     finder = Pathfinder(region, (links, bps))

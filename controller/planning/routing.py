@@ -24,7 +24,7 @@ from controller.planning.graph import Room
 from controller.planning.optimum import optimal_splits
 from controller.planning.pinning import path_delays_ns, path_loads, pin_paths, pin_trees
 from controller.planning.splitting import Split, balanced_splits, even_split
-from controller.planning.spread import Spread, leaf_demand
+from controller.planning.spread import Spread, crosses_leaves, leaf_demand
 from controller.planning.streams import Piece, Shape
 
 # Fractions of a bit/s below this are floating-point noise.
@@ -81,14 +81,18 @@ class Router:
             for piece in pieces
             for inward, ends in enumerate((piece.senders, piece.receivers))
         )
-        self._demands = {
-            index: demand for index, piece in enumerate(pieces) if (demand := leaf_demand(room, piece))
-        }
-        self._spreads = {
+        self._remote = [
+            index for index, piece in enumerate(pieces) if crosses_leaves(room.graph.fabric, piece)
+        ]
+
+    @cached_property
+    def _spreads(self) -> dict[int, Spread]:
+        return {
             index: Spread(
-                room, demand, fine=len(demand.sources) * len(demand.destinations) <= _FEW_LEAF_PAIRS
+                self._room, each, fine=len(each.sources) * len(each.destinations) <= _FEW_LEAF_PAIRS
             )
-            for index, demand in self._demands.items()
+            for index in self._remote
+            if (each := leaf_demand(self._room, self._pieces[index]))
         }
 
     @property
@@ -106,19 +110,23 @@ class Router:
 
     def routings(self, *, pin: bool, split: bool, only_if_possible: bool = False) -> Iterator[Routing]:
         """With `only_if_possible`, there are none when the cuts show that the traffic cannot fit."""
-        if only_if_possible and self.bound < 1:
-            return
-        pinnable = [index for index in self._demands if pin and (not split or self._pins_freely(index))]
-        pinned = None
-        if pinnable and (not split or self.bound >= 1):
-            pinned = self._pinned(pinnable)
+        pinnable = [index for index in self._remote if pin and (not split or self._pins_freely(index))]
+        # The cuts cost more than pinning a few pairs, so they are looked at only if that runs into trouble.
+        give_up = (lambda: self.bound < 1) if split or only_if_possible else (lambda: False)
+        pinned = self._pinned(pinnable, give_up) if pinnable else None
         # Known pairs are pinned even by a long way round. A hose is, only if that books no more.
-        if pinned and (not split or all(self._pieces[index].shape is Shape.PAIRS for index in pinnable)):
+        graph = self._room.graph
+        may_wander = graph.fabric.direct or graph.circuits
+        if pinned and not (
+            split and may_wander and any(self._pieces[i].shape is Shape.HOSE for i in pinnable)
+        ):
             yield pinned
             pinned = None
+        if only_if_possible and self.bound < 1:
+            return
         if pinnable and not split:
             return
-        for splits in self._splits(list(self._demands)):
+        for splits in self._splits(list(self._remote)):
             routing = self._routing(splits)
             if pinned and pinned.bps.sum() <= routing.bps.sum() * (1 + 1e-9):
                 yield pinned
@@ -130,7 +138,8 @@ class Router:
     def _pins_freely(self, index: int) -> bool:
         """Pinning a sender that may aim at any of several leaves would book its share toward each of them."""
         shape = self._pieces[index].shape
-        return shape is Shape.PAIRS or (shape is Shape.HOSE and len(self._receiving_leaves(index)[0]) == 1)
+        leaves = self._room.graph.fabric.nic_leaf[self._pieces[index].receivers.nic]
+        return shape is Shape.PAIRS or (shape is Shape.HOSE and bool((leaves == leaves[0]).all()))
 
     def _receiving_leaves(self, index: int) -> tuple[Ints, Floats]:
         receivers = self._pieces[index].receivers
@@ -189,10 +198,11 @@ class Router:
 
         return Routed(region.member_link[bps > 0], bps[bps > 0], latencies.max(), flows, name)
 
-    def _pinned(self, indices: list[int]) -> Routing | None:
+    def _pinned(self, indices: list[int], give_up: Callable[[], bool]) -> Routing | None:
         """The other pieces are split first, and the pinned ones fit in around them."""
-        parts: dict[int, Routed] | None = None
-        for each in self._splits([index for index in self._demands if index not in indices]):
+        others = [index for index in self._remote if index not in indices]
+        parts: dict[int, Routed] | None = None if others else {}
+        for each in self._splits(others) if others else ():
             if parts is None or self._routing(each).scale > self._routing(parts).scale:
                 parts = each
             if self._routing(parts).scale >= 1:
@@ -201,13 +211,19 @@ class Router:
             return None
         for index in indices:
             taken = summed(part[:2] for part in parts.values())
-            pin = self._pin_paths if self._pins_freely(index) else self._pin_trees
-            if (part := pin(index, taken)) is None:
+            part = (
+                self._pin_paths(index, taken, give_up)
+                if self._pins_freely(index)
+                else self._pin_trees(index, taken)
+            )
+            if part is None:
                 return None
             parts[index] = part
         return self._routing(parts)
 
-    def _pin_paths(self, index: int, taken: tuple[Ints, Floats]) -> Routed | None:
+    def _pin_paths(
+        self, index: int, taken: tuple[Ints, Floats], give_up: Callable[[], bool]
+    ) -> Routed | None:
         graph, piece = self._room.graph, self._pieces[index]
         lead_ns, lag_ns = self._end_delays_ns(piece)
         source, destination = (graph.fabric.nic_leaf[ends.nic] for ends in (piece.senders, piece.receivers))
@@ -216,7 +232,7 @@ class Router:
         apart = source != destination
         ends_ns = (lead_ns + lag_ns)[apart]
         pins = Pins(source[apart], destination[apart], piece.senders.bps[apart])
-        paths = pin_paths(self._room, pins, (self._max_latency_ns or np.inf) - ends_ns * 1.0, taken)
+        paths = pin_paths(self._room, pins, (self._max_latency_ns or np.inf) - ends_ns * 1.0, taken, give_up)
         if paths is None:
             return None
 

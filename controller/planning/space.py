@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from controller.model.arrays import Ints
-from controller.model.classifiers import lane_classifiers, match_blocks
+from controller.model.classifiers import classifier_counts
 from controller.model.cover import cover
 from controller.model.fabric import Fabric, Space
 from controller.model.grant import Lane, Routes
@@ -23,13 +23,8 @@ def space_taken(fabric: Fabric, lanes: Sequence[Lane], routes: Routes, *, isolat
     for lane in lanes:
         senders = fabric.nic_leaf[lane.sender_nic]
         taken += [(senders, _METERS, 1), (fabric.nic_leaf[lane.receiver_nic], _METERS, 1)]
-        if len(lane.sender_nic) == len(lane.receiver_nic) == len(distinct(lane.sender_stream)):
-            taken.append((senders, _CLASSIFIERS, len(match_blocks(lane.match))))
-        else:
-            rules = lane_classifiers(fabric, lane)
-            taken.append(
-                (np.array(list(rules)), _CLASSIFIERS, np.array([len(each) for each in rules.values()]))
-            )
+        leaves, counts = classifier_counts(fabric, lane)
+        taken.append((leaves, _CLASSIFIERS, counts))
     if isolate and lanes:
         hosts = hosts_in(fabric, [nics for lane in lanes for nics in (lane.sender_nic, lane.receiver_nic)])
         nics = np.flatnonzero(np.isin(fabric.nic_host, hosts))

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
+from controller.model.fabric import Fabric
 from controller.planning.arrays import look_up, summed, totals
 from controller.planning.graph import Room
 from controller.planning.region import Region
@@ -45,9 +46,18 @@ class Usage(NamedTuple):
     reached: Bools
 
 
+def crosses_leaves(fabric: Fabric, piece: Piece) -> bool:
+    if piece.matrix is not None:
+        return bool(len(piece.matrix.bps))
+    leaves = fabric.nic_leaf[np.concatenate((piece.senders.nic, piece.receivers.nic))]
+    return bool((leaves != leaves[0]).any())
+
+
 def leaf_demand(room: Room, piece: Piece) -> LeafDemand | None:
     """None if all of it stays on its own leaf."""
     graph, fabric, matrix = room.graph, room.graph.fabric, piece.matrix
+    if not crosses_leaves(fabric, piece):
+        return None
     sources, send = summed([(fabric.nic_leaf[piece.senders.nic], piece.senders.bps)])
     destinations, receive = summed([(fabric.nic_leaf[piece.receivers.nic], piece.receivers.bps)])
     if matrix is None and min(len(sources), len(destinations)) == 1:
@@ -57,8 +67,6 @@ def leaf_demand(room: Room, piece: Piece) -> LeafDemand | None:
         if bps.sum() <= min(send.sum(), receive.sum()) * (1 + 1e-12):
             matrix = LeafMatrix(source[apart], destination[apart], bps[apart])
     if matrix is not None:
-        if not len(matrix.bps):
-            return None
         sources, send = summed([(matrix.source, matrix.bps)])
         destinations, receive = summed([(matrix.destination, matrix.bps)])
 

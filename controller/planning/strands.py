@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.model.arrays import Floats, Ints
-from controller.model.grant import ANY_LEAF
+from controller.model.grant import ANY_LEAF, FIRST_POD
 from controller.planning.arrays import summed
 from controller.planning.detours import Detours
 from controller.planning.routing import Routed
@@ -70,7 +70,9 @@ def strands_of(detours: Detours, piece: Piece, part: Routed) -> Strands:
     edges = detours.edges_of(routes.link)
     for strand, ((each, end), by_source) in enumerate(sent.items()):
         mine = (routes.label == sender_label[first[each]]) & (edges >= 0)
-        specific = mine & (routes.leaf == end)
+        specific = mine & np.isin(
+            routes.leaf, (end, FIRST_POD - fabric.pod[end] if fabric.pod[end] >= 0 else end)
+        )
         elsewhere = np.append(region.tail[edges[specific]], region.switches.searchsorted(end))
         used = specific | (mine & (routes.leaf == ANY_LEAF) & ~np.isin(region.tail[edges], elsewhere))
         weights[strand, edges[used]] = routes.weight[used]

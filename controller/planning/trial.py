@@ -32,7 +32,7 @@ class Attempt:
     """A grant, or how near it came."""
 
     grant: Grant | None = None
-    # The multiple of the traffic that the best routing carries, and that no routing can exceed.
+    # The multiple of the traffic that the best routing carries, and, without a grant, that none can exceed.
     scale: float = 0.0
     bound: float = 0.0
     routing: Routing | None = None
@@ -97,7 +97,7 @@ class Trial:
         router = self.router(circuits)
         insists = intent.assurance is Assurance.PINNED
         pin = insists or (intent.assurance is None and intent.balancing is Balancing.FLOW)
-        best, crowded = Attempt(bound=router.bound), None
+        best, crowded = Attempt(), None
         for routing in self._routings(
             router.routings(pin=pin, split=not insists, only_if_possible=self.hasty)
         ):
@@ -108,11 +108,11 @@ class Trial:
             elif routing.scale >= 1:
                 grant = self._grant(routing)
                 if (obstacle := self._lack_of_space(grant)) is None:
-                    return Attempt(grant, routing.scale, router.bound, routing)
+                    return Attempt(grant, routing.scale, routing.scale, routing)
                 crowded = obstacle
             elif best.routing is None or routing.scale > best.scale:
-                best = Attempt(None, routing.scale, router.bound, routing)
-        return replace(best, obstacle=crowded or best.obstacle)
+                best = Attempt(None, routing.scale, routing=routing)
+        return replace(best, bound=router.bound, obstacle=crowded or best.obstacle)
 
     def _routings(self, routings: Iterator[Routing]) -> Iterator[Routing | Refusal]:
         try:

@@ -34,7 +34,8 @@ class Walker:
         self.paths = cache(self._paths)
 
     def next_hops(self, label, switch, leaf):
-        hops = self.routes.get((label, switch, leaf)) or self.routes.get((label, switch, -1))
+        keys = ((label, switch, toward) for toward in (leaf, -2 - int(self.fabric.pod[leaf]), -1))
+        hops = next((self.routes[key] for key in keys if key in self.routes), None)
         assert hops, f"no route at {self.fabric.names[switch]} toward {self.fabric.names[leaf]}"
         assert sum(weight for _, weight, _ in hops) <= 256
         return hops

@@ -15,7 +15,7 @@ from controller.devices.describe import describe_rule
 from controller.devices.driver import DeviceError
 from controller.devices.trace import Packet, Trace, trace
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import ANY_LEAF, Grant, tag_owner
+from controller.model.grant import Grant, route_name, tag_owner
 from controller.model.rules import Rule, SenderRule
 from controller.service import views
 from controller.service.admission import HIDDEN_BLOCKER
@@ -168,7 +168,7 @@ def _path_hops(fabric: Fabric, grant: Grant) -> Iterator[pb.PathHop]:
     for label, leaf, link, weight in zip(*(column.tolist() for column in columns), strict=True):
         yield pb.PathHop(
             label=label,
-            toward="" if leaf == ANY_LEAF else fabric.names[leaf],
+            toward=route_name(fabric, leaf),
             switch=fabric.names[fabric.link_source[link]],
             port=int(fabric.link_port[link]),
             next_switch=fabric.names[fabric.link_target[link]],

@@ -1,0 +1,108 @@
+"""The fabrics and seeded background bookings that the speed benchmarks share."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from random import Random
+
+import networkx as nx
+from rich.console import Console
+from rich.progress import track
+
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant, Request
+from controller.model.resolve import make_request
+from controller.planning.ledger import Ledger
+from controller.topology import shapes
+from controller.topology.document import fabric_from_document
+from intents import hostlist
+from intents.model import Collective, Demand, Hose, Intent, Pattern
+
+GBPS = 10**9
+HOUR_US = 3600 * 10**6
+MOST_ACTIVE = 1000
+RACK_NICS = 16
+# The first racks of two groups of 512 GPUs in different pods. The background books no pair between them.
+ASKED_RACKS = (0, 400)
+# By GPUs: pods, racks in a pod, and each spine's links to the cores. All are 1:7 above the pods.
+SHAPES = {24_576: (8, 192, 28), 65_536: (16, 256, 36), 131_072: (32, 256, 36), 1_048_576: (256, 256, 36)}
+
+
+def llama_shaped(gpus: int) -> Fabric:
+    pods, racks, cores = SHAPES[gpus]
+    return fabric_from_document(shapes.llama3(pods=pods, racks_per_pod=racks, cores_per_plane=cores))
+
+
+def racks(fabric: Fabric, first: int, count: int) -> str:
+    """The hosts of neighbouring racks, as a host list."""
+    return hostlist.compress(
+        fabric.names[host] for host in fabric.hosts[2 * first : 2 * (first + count)].tolist()
+    )
+
+
+def background(fabric: Fabric, ledger: Ledger, count: int, seed: int = 0) -> list[tuple[Request, Grant]]:
+    """Books hoses and rings of 2, 4 or 6 racks, in 1,000 queues whose bookings follow one another."""
+    random, booked = Random(seed), []
+    ends_us = [0] * MOST_ACTIVE
+    for index in progress(range(count), f"booking {count:,} intents"):
+        start_us, duration_us = ends_us[index % MOST_ACTIVE], random.randrange(HOUR_US, 4 * HOUR_US)
+        for demand in _demands(fabric, random):
+            intent = Intent(
+                name=f"job-{index}", demands=(demand,), start_us=start_us, duration_us=duration_us
+            )
+            request = make_request(index + 1, intent, 0)
+            if isinstance(grant := ledger.decide(request, 0, offers=False), Grant):
+                ledger.book(request, grant)
+                booked.append((request, grant))
+                break
+        ends_us[index % MOST_ACTIVE] += duration_us
+    return booked
+
+
+def _demands(fabric: Fabric, random: Random) -> Iterator[Demand]:
+    rack_count = len(fabric.nic_cable) // RACK_NICS
+    for _ in range(100):
+        size, nic_bps = random.randint(1, 3), random.randint(2, 10) * GBPS
+        firsts = [3 * each for each in random.sample(range(rack_count // 3), 2)]
+        if all(any(abs(first - asked - 15) < 19 for asked in ASKED_RACKS) for first in firsts):
+            continue
+        a, b = (racks(fabric, first, size) for first in firsts)
+        yield random.choice(
+            [Hose(a, b, size * RACK_NICS * nic_bps), Collective(Pattern.RING, f"{a},{b}", nic_bps)]
+        )
+    raise RuntimeError("the fabric has no room for the background")
+
+
+def max_flow(
+    fabric: Fabric, free_bps: list[int], senders: list[int], receivers: list[int]
+) -> tuple[float, int]:
+    """NetworkX's time and answer for the largest rate between two sets of hosts.
+
+    Building its graph is not counted.
+    """
+    graph = nx.DiGraph()
+    ends = zip(fabric.link_source.tolist(), fabric.link_target.tolist(), free_bps, strict=True)
+    for source, target, bps in ends:
+        parallel_bps = graph.get_edge_data(source, target, {"capacity": 0})["capacity"]
+        graph.add_edge(source, target, capacity=bps + parallel_bps)
+    graph.add_edges_from([("source", host) for host in senders] + [(host, "sink") for host in receivers])
+    started = time.process_time()
+    bps = nx.maximum_flow_value(graph, "source", "sink")
+    return time.process_time() - started, bps
+
+
+def median_seconds(work: Callable[[], object], rounds: int) -> float:
+    """In processor time."""
+    seconds = []
+    for _ in range(rounds):
+        started = time.process_time()
+        work()
+        seconds.append(time.process_time() - started)
+    return statistics.median(seconds)
+
+
+def progress(steps: range, description: str) -> Iterator[int]:
+    console = Console(stderr=True)
+    yield from track(steps, description, console=console, transient=True, disable=not console.is_terminal)
