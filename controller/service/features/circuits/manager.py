@@ -216,7 +216,11 @@ class CircuitManager:
         if not now.under_way:
             return
         step = now.steps[0]
-        if failed := next((circuit for circuit in step.add if circuit in self.troubles), None):
+        troubled = sorted(step.add & self.troubles.keys())
+        # A packet switch that is out of reach, as all are at a start, says nothing against the circuit.
+        if failed := next(
+            (each for each in troubled if self.troubles[each].cause is not Cause.UNPROBED), None
+        ):
             after = now.rolled_back(f"{stages.describe(fabric, failed)}: {self.troubles[failed].message}")
         elif (
             all(self.stages.get(circuit) is Stage.LIT for circuit in step.add)

@@ -70,7 +70,7 @@ async def optimise(
     demand = np.maximum(
         forecast(np.array([_matrix(fabric, pods, each) for each in history])), _booked(controller, pods)
     )
-    ground = survey(pods, manager.calendar, controller.switches.cables_down, spare_ports)
+    ground = survey(pods, manager.calendar, controller.switches.best_effort.cables_down, spare_ports)
     steps = await asyncio.to_thread(plan_steps, fabric, pods, ground, demand)
     if steps is None:
         raise FailedPrecondition(
