@@ -14,7 +14,7 @@ from intents.errors import InputError
 from intents.units import format_rate
 
 # What software switches on a small machine forward with room to spare, over all hosts together.
-CAPACITY_BPS = 100_000_000
+CAPACITY_BPS = {"bmv2": 25_000_000, "ovs": 100_000_000}
 # Below this, one frame takes over 12 ms on a link, and TCP stops behaving as it does on a fabric.
 COMFORTABLE_LINK_BPS = 1_000_000
 SLOWEST_LINK_BPS = 100_000
@@ -29,7 +29,7 @@ def fit(fabric: Fabric, switch_kind: str, scale: float | None = None) -> Fabric:
     """The fabric at the scale given here, or else in its file, or else at one that suits it."""
     _check_size(fabric, switch_kind)
     if scale is None:
-        scale = fabric.scale if fabric.scale != 1 else choose_scale(fabric)
+        scale = fabric.scale if fabric.scale != 1 else choose_scale(fabric, switch_kind)
     _check_scale(fabric, scale)
     return dataclasses.replace(fabric, scale=scale)
 
@@ -58,14 +58,14 @@ def _check_size(fabric: Fabric, switch_kind: str) -> None:
         )
 
 
-def choose_scale(fabric: Fabric) -> float:
+def choose_scale(fabric: Fabric, switch_kind: str) -> float:
     """The least of 1, 2, 5, 10... at which all hosts can send at once, unless links get too slow first."""
     speeds = fabric.speed_bps[fabric.cable_present]
     for scale, next_scale in itertools.pairwise(
         step * 10**power for power in itertools.count() for step in (1, 2, 5)
     ):
-        all_fit = _host_total_bps(fabric) / scale <= CAPACITY_BPS
-        one_fits = speeds.max() / scale <= CAPACITY_BPS
+        all_fit = _host_total_bps(fabric) / scale <= CAPACITY_BPS[switch_kind]
+        one_fits = speeds.max() / scale <= CAPACITY_BPS[switch_kind]
         if one_fits and (all_fit or speeds.min() / next_scale < COMFORTABLE_LINK_BPS):
             break
     return float(scale)
@@ -82,16 +82,16 @@ def _check_scale(fabric: Fabric, scale: float) -> None:
         )
 
 
-def describe_scale(fabric: Fabric) -> list[str]:
+def describe_scale(fabric: Fabric, switch_kind: str) -> list[str]:
     speeds = np.unique(fabric.speed_bps[fabric.cable_present]).tolist()
     examples = ", ".join(
         f"{format_rate(speed)} runs at {format_rate(round(speed / fabric.scale))}" for speed in speeds
     )
     lines = [f"Scale 1:{fabric.scale:,.10g} ({examples}). Write intents at the topology's speeds."]
-    if (total := round(_host_total_bps(fabric) / fabric.scale)) > CAPACITY_BPS:
+    if (total := round(_host_total_bps(fabric) / fabric.scale)) > CAPACITY_BPS[switch_kind]:
         lines.append(
             f"The hosts could send {format_rate(total)} together. Keep their traffic under about "
-            f"{format_rate(CAPACITY_BPS)}, or the processor may become the bottleneck."
+            f"{format_rate(CAPACITY_BPS[switch_kind])}, or the processor may become the bottleneck."
         )
     return lines
 

@@ -10,6 +10,7 @@ interfaces and mounts go with the last of them. A switch or the controller can d
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -28,6 +29,8 @@ from mininet_labs.lab import PAUSE_FILE, TOPOLOGY_FILE
 from mininet_labs.network import Network
 from mininet_labs.serving import LabController
 from mininet_labs.system import LabError, wait_until
+
+_SESSION_NICENESS = -5
 
 
 class Supervisor:
@@ -146,6 +149,9 @@ def _supervise(listener: socket.socket, folder: Path, switch_kind: str) -> NoRet
 def main(folder: Path, switch_kind: str) -> NoReturn:
     if os.getpid() != 1:
         sys.exit("start a lab with `weft lab up`, which gives it namespaces of its own")
+    # Where Linux shares the processor by session, this keeps other sessions' work from stalling the switches.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/autogroup").write_text(str(min(os.nice(0), _SESSION_NICENESS)))
     # Process 1 listens, so that callers learn its id from the socket.
     listener = control.listen(folder)
     if supervisor := os.fork():

@@ -31,7 +31,7 @@ def run_check(exercise: Exercise, work: Path, switch: str | None, narrate: Calla
         raise InputError("it must define check(trial)", file=str(script))
     fabric = sizing.fit(read_topology(exercise.folder / "topology.yaml").fabric, switch)
     report = Report(exercise.name, switch)
-    narrate(f"Starting a lab on {switch}. {sizing.describe_scale(fabric)[0]}")
+    narrate(f"Starting a lab on {switch}. {sizing.describe_scale(fabric, switch)[0]}")
     with tempfile.TemporaryDirectory(prefix="weft-exercise-") as home:
         lab = Lab(Path(home))
         try:

@@ -41,7 +41,7 @@ def weft(tmp_path, monkeypatch):
     ],
 )
 def test_the_scale_is_the_least_round_number_that_fits(topology, scale):
-    assert sizing.choose_scale(fabric_from_document(topology)) == scale
+    assert sizing.choose_scale(fabric_from_document(topology), "ovs") == scale
 
 
 @pytest.mark.parametrize(

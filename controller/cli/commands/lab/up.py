@@ -50,5 +50,5 @@ def command(
         click.echo(
             f"The lab is up on {switch}. Hosts: {len(fabric.hosts)}. Switches: {len(fabric.switches)}."
         )
-    for line in sizing.describe_scale(fabric):
+    for line in sizing.describe_scale(fabric, switch):
         click.echo(line, err=as_json)
