@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 from dataclasses import replace
+from statistics import median
 
 import numpy as np
 
@@ -46,13 +47,14 @@ def main(arguments: list[str]) -> None:
     for _, grant in booked:
         desired.install(grant)
 
-    def compile_too() -> None:
-        assert desired.install(_granted(ledger, request))
-        desired.remove(request.number)
+    def with_compiling() -> float:
+        seconds = median_seconds(lambda: desired.install(_granted(ledger, request)), 1)
+        assert desired.remove(request.number)
+        return seconds
 
     report("NetworkX max-flow", baseline_s)
     report("decide", median_seconds(lambda: _granted(ledger, request), ROUNDS))
-    report("decide, compile, diff and take back", median_seconds(compile_too, ROUNDS))
+    report("decide, compile and diff", median(with_compiling() for _ in range(ROUNDS)))
     report(
         "refuse, with both counter-offers",
         median_seconds(lambda: ledger.decide(_question(fabric, 200_000), 0), 5),

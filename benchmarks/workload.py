@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterator
 from random import Random
 
 import networkx as nx
+import numpy as np
 from rich.console import Console
 from rich.progress import track
 
-from controller.model.fabric import Fabric
+from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Grant, Request
 from controller.model.resolve import make_request
 from controller.planning.ledger import Ledger
@@ -82,12 +83,14 @@ def max_flow(
 
     Building its graph is not counted.
     """
-    graph = nx.DiGraph()
-    ends = zip(fabric.link_source.tolist(), fabric.link_target.tolist(), free_bps, strict=True)
-    for source, target, bps in ends:
-        parallel_bps = graph.get_edge_data(source, target, {"capacity": 0})["capacity"]
-        graph.add_edge(source, target, capacity=bps + parallel_bps)
-    graph.add_edges_from([("source", host) for host in senders] + [(host, "sink") for host in receivers])
+    graph, cables = nx.DiGraph(), np.arange(len(fabric.end_a))
+    # Each GPU is a node, named by its cable.
+    near = np.where(fabric.kind[fabric.end_a] == Kind.HOST, -1 - cables, fabric.end_a).tolist()
+    far = fabric.end_b.tolist()
+    graph.add_weighted_edges_from(zip(near, far, free_bps[::2], strict=True), weight="capacity")
+    graph.add_weighted_edges_from(zip(far, near, free_bps[1::2], strict=True), weight="capacity")
+    graph.add_edges_from(("source", -1 - cable) for cable in cables[np.isin(fabric.end_a, senders)].tolist())
+    graph.add_edges_from((-1 - cable, "sink") for cable in cables[np.isin(fabric.end_a, receivers)].tolist())
     started = time.process_time()
     bps = nx.maximum_flow_value(graph, "source", "sink")
     return time.process_time() - started, bps
