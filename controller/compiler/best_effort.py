@@ -5,6 +5,9 @@ swept once for each family, and switches that chose alike for every family share
 
 Prefixes are merged exactly and only an upward route may be a default. An address that belongs to no leaf
 therefore climbs to the top and is dropped there, instead of looping.
+
+A switch that cannot be written keeps its old routes, which could send a packet back. So it is sent only the
+packets that it would send a way that is still right, and while any are withheld, no route is a default.
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from controller.compiler.sweep import Sweep, round_weights
+from controller.compiler.sweep import Sweep, Toward, round_weights
 from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.arrays import Ints
 from controller.model.classifiers import merge_prefixes
@@ -26,6 +29,8 @@ from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState, Ta
 
 # (switch, destination leaf) to the weight of each link that leaves the switch.
 Weights: TypeAlias = Mapping[tuple[int, int], Mapping[int, float]]
+# For each switch that cannot be written, the ports of each route that it holds.
+Frozen: TypeAlias = Mapping[int, Mapping[Prefix, frozenset[int]]]
 
 
 def best_effort_routes(
@@ -34,6 +39,7 @@ def best_effort_routes(
     switches_down: Collection[int] = (),
     circuits: Collection[Circuit] = (),
     weights: Weights | None = None,
+    frozen: Frozen | None = None,
 ) -> dict[int, SwitchState]:
     """By switch. Like switches share one dictionary, so treat them as read-only."""
     links, targets, speeds = _usable_links(fabric, cables_down, switches_down, circuits)
@@ -42,15 +48,29 @@ def best_effort_routes(
     prefixes = {row: fabric.leaf_prefix[node] for row, node in enumerate(nodes) if node in fabric.leaf_prefix}
     families = _families(fabric, sweep, list(prefixes))
 
-    # A choice is a group's index, doubled, plus one if it leads upward.
-    choices = np.zeros((len(nodes), len(families)), dtype=np.int32)
-    for column, family in enumerate(families):
-        toward = sweep.toward(family[0])
-        choices[:, column] = toward.group * 2 + (toward.upward & (toward.group > 0))
     children: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     if not fabric.direct:
         for row, leaf_row, group in sweep.to_leaves(np.isin(sweep.switches, list(fabric.leaf_prefix))):
             children[row].append((leaf_row, group))
+    held = {nodes.index(switch): routes for switch, routes in (frozen or {}).items()}
+
+    def misleads(row: int, leaf_row: int, toward: Toward) -> bool:
+        right = sweep.groups[dict(children[row]).get(leaf_row, toward.group.item(row))]
+        ports = _longest_match(held[row], prefixes[leaf_row])
+        return not ports <= {hop.port for hop in right} or bool(right and not ports)
+
+    # A choice is a group's index, doubled, plus one if it leads upward.
+    choices = np.zeros((len(nodes), len(families)), dtype=np.int32)
+    with_defaults = True
+    for column, family in enumerate(families):
+        shunned: set[int] = set()
+        while True:
+            toward = sweep.toward(family[0], shunned)
+            trusted = held.keys() - shunned - {*family}
+            if not (found := {row for row in trusted if any(misleads(row, leaf, toward) for leaf in family)}):
+                break
+            shunned, with_defaults = shunned | found, False
+        choices[:, column] = toward.group * 2 + (toward.upward & (toward.group > 0))
 
     @cache
     def merged(columns: tuple[int, ...]) -> list[Prefix]:
@@ -62,7 +82,7 @@ def best_effort_routes(
         for column, choice in enumerate(np.frombuffer(packed_choices, dtype=np.int32).tolist()):
             if choice:
                 columns[choice].append(column)
-        upward = (choice for choice in columns if choice & 1)
+        upward = (choice for choice in columns if choice & 1 and with_defaults)
         default = max(upward, key=lambda choice: len(columns[choice]), default=None)
         routes = [(prefixes[leaf_row], group) for leaf_row, group in below]
         for choice, served in columns.items():
@@ -105,6 +125,11 @@ def _usable_links(
             targets[2 * near], speeds[2 * near] = fabric.end_a[far], fabric.speed_bps[[near, far]].min()
     links = np.flatnonzero(np.repeat(cable_up, 2) & switch_up[fabric.link_source] & switch_up[targets])
     return links, targets[links], speeds[links]
+
+
+def _longest_match(routes: Mapping[Prefix, frozenset[int]], prefix: Prefix) -> frozenset[int]:
+    covering = (Prefix.holding(prefix.address, length) for length in range(prefix.length, -1, -1))
+    return next((routes[each] for each in covering if each in routes), frozenset())
 
 
 def _families(fabric: Fabric, sweep: Sweep, leaf_rows: list[int]) -> list[list[int]]:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple, TypeAlias, cast
 
 from controller.compiler.base import base_rules
-from controller.compiler.best_effort import Weights, best_effort_routes
+from controller.compiler.best_effort import Frozen, Weights, best_effort_routes
 from controller.compiler.grants import PLAIN, Options, grant_rules, queue_shares
 from controller.model.fabric import Fabric
 from controller.model.grant import Circuit, Grant
@@ -94,9 +94,10 @@ class DesiredState:
         switches_down: Collection[int] = (),
         circuits: Collection[Circuit] = (),
         weights: Weights | None = None,
+        frozen: Frozen | None = None,
     ) -> Changes:
         """Each call replaces all that the last one said. Whoever gives `weights` keeps them free of loops."""
-        routes = best_effort_routes(self._fabric, cables_down, switches_down, circuits, weights)
+        routes = best_effort_routes(self._fabric, cables_down, switches_down, circuits, weights, frozen)
         changes: Changes = {}
         for switch, new in routes.items():
             old = self._best_effort.get(switch, {})

@@ -6,6 +6,7 @@ its far end can carry onward, so a spine that lost a cable to the destination is
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -96,33 +97,35 @@ class Sweep:
             zip(self._source[down].tolist(), self._target[down].tolist(), group.tolist(), strict=True)
         )
 
-    def toward(self, leaf_row: int) -> Toward:
-        """On a tiered fabric the leaf's own row holds its siblings' route, and its parents' rows none."""
+    def toward(self, leaf_row: int, shunned: Collection[int] = ()) -> Toward:
+        """On a tiered fabric the leaf's own row holds its siblings' route, and its parents' rows none.
+
+        No route leads into a `shunned` row, though it gets one of its own.
+        """
         count = len(self.switches)
+        welcome = np.ones(count, dtype=np.bool_)
+        welcome[list(shunned)] = False
+
+        def leading_on(bundles: Ints) -> Ints:
+            targets = self._target[bundles]
+            return bundles[(distance[targets] < _UNREACHED) & welcome[targets]]
+
         distance, capacity = np.full(count, _UNREACHED), np.zeros(count)
         distance[leaf_row], capacity[leaf_row] = 0, np.inf
         result = Toward(np.zeros(count, dtype=np.int64), np.zeros(count, dtype=np.bool_))
         if self._direct:
-            while len(bundles := self._frontier(distance)):
+            while len(bundles := leading_on(np.flatnonzero(distance[self._source] == _UNREACHED))):
                 self._relax(bundles, distance, capacity, result.group)
             return result
         for bundles in self._down:
-            self._relax(
-                bundles[distance[self._target[bundles]] < _UNREACHED], distance, capacity, result.group
-            )
+            self._relax(leading_on(bundles), distance, capacity, result.group)
         result.group[distance == 1] = 0
         distance[leaf_row] = _UNREACHED
         result.upward[:] = distance == _UNREACHED
         for bundles in self._up:
             bundles = bundles[result.upward[self._source[bundles]]]
-            self._relax(
-                bundles[distance[self._target[bundles]] < _UNREACHED], distance, capacity, result.group
-            )
+            self._relax(leading_on(bundles), distance, capacity, result.group)
         return result
-
-    def _frontier(self, distance: Ints) -> Ints:
-        reached = distance < _UNREACHED
-        return np.flatnonzero(reached[self._target] & ~reached[self._source])
 
     def _relax(self, bundles: Ints, distance: Ints, capacity: Floats, group: Ints) -> None:
         """Settles the sources of these bundles, whose targets are all settled."""

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Collection
 from typing import NamedTuple
 
-from controller.compiler.best_effort import Weights
+from controller.compiler.best_effort import Frozen, Weights
 from controller.compiler.desired import DesiredState
 from controller.devices.connect import make_driver
 from controller.devices.driver import SwitchDriver
@@ -29,6 +29,7 @@ class BestEffort(NamedTuple):
     cables_down: frozenset[int]
     circuits: frozenset[Circuit]
     weights: Weights
+    frozen: Frozen
 
 
 class Switches(Listener):
@@ -42,7 +43,7 @@ class Switches(Listener):
         self.on_report: Signal[[int, bytes]] = Signal()
         self.on_drift: Signal[[int, Drift]] = Signal()
         self.drift_repaired = 0
-        self.best_effort = BestEffort(frozenset(), frozenset(), {})
+        self.best_effort = BestEffort(frozenset(), frozenset(), {}, {})
         # The cabling as it is now known. Features keep these up to date, and traces follow them.
         self.cables_down: set[int] = set()
         self.circuits: set[Circuit] = set()
@@ -77,6 +78,7 @@ class Switches(Listener):
         cables_down: Collection[int] | None = None,
         circuits: Collection[Circuit] | None = None,
         weights: Weights | None = None,
+        frozen: Frozen | None = None,
     ) -> None:
         """What is left out stays as it was, so that features do not undo each other."""
         old = self.best_effort
@@ -84,6 +86,7 @@ class Switches(Listener):
             old.cables_down if cables_down is None else frozenset(cables_down),
             old.circuits if circuits is None else frozenset(circuits),
             old.weights if weights is None else weights,
+            old.frozen if frozen is None else frozen,
         )
         self.reconciler.mark(self.desired.route_best_effort(**self.best_effort._asdict()))
 

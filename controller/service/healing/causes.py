@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from controller.compiler.best_effort import Frozen
+from controller.model.addresses import Prefix
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.records import Document
@@ -49,6 +51,7 @@ class Findings:
     unreachable: frozenset[int] = frozenset()
     # What other features reported, by their key: the cables and the cause.
     reports: Mapping[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)
+    frozen: Frozen = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,10 @@ class Situation:
             {cable: Fault(Reason(reason), *rest) for cable, reason, *rest in body.get("faults", ())},
             frozenset(body.get("unreachable", ())),
             {key: (tuple(cables), cause) for key, (cables, cause) in body.get("reports", {}).items()},
+            {
+                switch: {Prefix(address, length): frozenset(ports) for address, length, ports in routes}
+                for switch, routes in body.get("frozen", ())
+            },
         )
         listed = map(drains.drain_from_document, documents(drains.DOCUMENTS).values())
         return cls(findings, sorted(listed, key=lambda drain: (drain.window, drain.target.name)))
@@ -105,5 +112,9 @@ def store_findings(tx: Transaction, findings: Findings) -> None:
         "faults": [[cable, *fault] for cable, fault in sorted(findings.faults.items())],
         "unreachable": sorted(findings.unreachable),
         "reports": {key: [list(cables), cause] for key, (cables, cause) in findings.reports.items()},
+        "frozen": [
+            [switch, [[*prefix, sorted(ports)] for prefix, ports in routes.items()]]
+            for switch, routes in findings.frozen.items()
+        ],
     }
     tx.put_document(_DOCUMENTS, _KEY, body)

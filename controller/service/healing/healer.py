@@ -14,7 +14,7 @@ from controller.compiler.best_effort import joined_pairs
 from controller.model.arrays import Ints
 from controller.model.fabric import Kind
 from controller.model.records import Changes
-from controller.model.rules import RouteRule
+from controller.model.rules import BEST_EFFORT_LABEL, RouteRule
 from controller.model.time import SECOND_US
 from controller.service.controller import Controller
 from controller.service.healing import drains, repair
@@ -48,6 +48,10 @@ class Healing:
         self._routed_for: object = None
         self._repaired_for: object = None
         self._needed_drains: set[str] = set()
+        drivers = controller.switches.drivers
+        self._frozen = {
+            switch: routes for switch, routes in stored.findings.frozen.items() if switch in drivers
+        }
         self._short = {
             number for number, record in controller.book.intents.items() if repair.is_short(record)
         }
@@ -123,6 +127,7 @@ class Healing:
     def _review(self) -> None:
         self.ports.find_dead_switches()
         self.faults.release_quiet()
+        self._freeze()
         self._reroute()
         if self._repaired_for != (self._findings(), self._drain_phases()):
             self._repair_wanted.set()
@@ -144,11 +149,25 @@ class Healing:
         now_us, leaves = self._controller.clock(), self._fabric.leaf_prefix
         lost = (switch for switch, since_us in self.ports.lost_us.items() if now_us - since_us >= PATIENCE_US)
         unreachable = frozenset(switch for switch in lost if switch not in leaves)
-        return Findings(dict(self.faults.by_cable), unreachable, dict(self._reports))
+        return Findings(dict(self.faults.by_cable), unreachable, dict(self._reports), self._frozen)
 
     def _drain_phases(self) -> dict[str, bool]:
         now_us = self._controller.clock()
         return {drain.key: in_force(drain, now_us) for drain in self.drains}
+
+    def _freeze(self) -> None:
+        """Notes the routes of each switch that is out of reach, and could be part of a loop."""
+        fabric, reconciler = self._fabric, self._controller.switches.reconciler
+        frozen = {switch: routes for switch, routes in self._frozen.items() if not self._is_ready(switch)}
+        for switch in self.ports.lost_us.keys() - frozen.keys():
+            carries_transit = fabric.direct or (fabric.tier[switch] > 1 and fabric.tier.max() > 2)
+            if carries_transit and (rules := reconciler.installed(switch).values()):
+                frozen[switch] = {
+                    rule.destination: frozenset(hop.port for hop in rule.next_hops)
+                    for rule in rules
+                    if isinstance(rule, RouteRule) and rule.label == BEST_EFFORT_LABEL
+                }
+        self._frozen = {switch: routes for switch, routes in frozen.items() if switch not in self.ports.dead}
 
     def _reroute(self) -> None:
         """Best effort leaves drained equipment, unless that would part hosts that can now talk."""
@@ -156,7 +175,7 @@ class Healing:
         draining = [drain for drain in self.drains if in_force(drain, now_us)]
         avoided = set(self.faults.by_cable)
         circuits = switches.best_effort.circuits
-        wanted = frozenset(avoided), draining, circuits
+        wanted = frozenset(avoided), draining, circuits, self._frozen
         if wanted == self._routed_for:
             return
         self._routed_for, self._needed_drains = wanted, set()
@@ -171,8 +190,8 @@ class Healing:
                 self._needed_drains.add(drain.key)
             else:
                 avoided = trial
-        if avoided != switches.best_effort.cables_down:
-            switches.route_best_effort(cables_down=avoided)
+        if (avoided, self._frozen) != (switches.best_effort.cables_down, switches.best_effort.frozen):
+            switches.route_best_effort(cables_down=avoided, frozen=self._frozen)
 
     def _committed(self, changes: Changes) -> None:
         for (kind, key), body in changes.documents.items():

@@ -44,7 +44,7 @@ class PortWatch:
         self._clock = controller.clock
         self._switches = controller.switches
         self._faults = faults
-        self._dead: set[int] = set()
+        self.dead: set[int] = set()
         self._traffic: dict[int, _Traffic] = {}
         controller.switches.on_connected.listen(self._connected)
         controller.switches.on_disconnected.listen(self._disconnected)
@@ -52,7 +52,7 @@ class PortWatch:
         controller.counters.listen(self._sampled, self._witnesses)
 
     def find_dead_switches(self) -> None:
-        for switch in self.lost_us.keys() - self._dead:
+        for switch in self.lost_us.keys() - self.dead:
             seen = [link for link in self._trunks_to(switch) if self._is_watched(link)]
             if seen and all(self._faults.has(link >> 1, ("port", link)) for link in seen):
                 self._declare_dead(switch, "is down")
@@ -60,7 +60,7 @@ class PortWatch:
     def _connected(self, switch: int) -> None:
         self.lost_us.pop(switch, None)
         self._traffic.pop(switch, None)
-        self._dead.discard(switch)
+        self.dead.discard(switch)
         if not self._faults.by_cable:
             return
         links = self._fabric.links_from(switch).tolist()
@@ -71,7 +71,7 @@ class PortWatch:
 
     def _disconnected(self, switch: int, cause: str) -> None:
         self.lost_us.setdefault(switch, self._clock())
-        if switch not in self._fabric.leaf_prefix and switch not in self._dead:
+        if switch not in self._fabric.leaf_prefix and switch not in self.dead:
             self._traffic.setdefault(switch, _Traffic())
 
     def _port_changed(self, switch: int, port: int, up: bool) -> None:
@@ -119,7 +119,7 @@ class PortWatch:
         )
 
     def _declare_dead(self, switch: int, how: str) -> None:
-        self._dead.add(switch)
+        self.dead.add(switch)
         self._switches.reconciler.write_off(switch)
         self._traffic.pop(switch, None)
         sign = Sign(Reason.SWITCH_DOWN, f"{self._fabric.names[switch]} {how}")
