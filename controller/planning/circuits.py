@@ -26,6 +26,8 @@ from intents.units import format_duration
 
 # Counts of attempts, not times, so that the same question always gets the same answer.
 _MOST_DROPS = 32
+# An attempt costs more the more circuits it has, so fewer are made with a large set.
+_DROP_EFFORT = 600
 _MOST_SMALLER_SETS = 60
 _MOST_BLOCKERS = 20
 
@@ -140,10 +142,10 @@ def _shortest_prefix(trial: Trial, circuits: list[Circuit], best: Attempt) -> At
 def _pruned(trial: Trial, choices: Choices, best: Attempt) -> Attempt:
     """Tries to do without each circuit, the last first. If a pair cannot spare one, it is not asked again."""
     needed = set()
-    drops = 0
+    drops = min(_MOST_DROPS, _DROP_EFFORT // max(len(_circuits_of(best)), 1))
     for circuit in reversed(choices.shared + choices.new):
         kept, kind = _circuits_of(best), (choices.pair(circuit), circuit in choices.shared)
-        if circuit in kept and len(kept) > 1 and kind not in needed and (drops := drops + 1) <= _MOST_DROPS:
+        if circuit in kept and len(kept) > 1 and kind not in needed and (drops := drops - 1) >= 0:
             # A new circuit may be spared thanks to shared ones that have not been needed so far.
             rest = {*kept, *(() if kind[1] else choices.shared)} - {circuit}
             if (attempt := trial.attempt(sorted(rest))).grant:

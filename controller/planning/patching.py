@@ -1,7 +1,8 @@
 """The circuits that a request could have, in the order in which they are worth trying.
 
 First come those that cost no port: its own, then those that stand or are booked already. New ones are then
-dealt out to pairs of switches in proportion to the traffic that could cross between them.
+dealt out to pairs of switches in proportion to the traffic that could cross between them. Switches
+that serve the same leaves, such as the spines of a pod, are dealt to as one group.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import TypeAlias
 
@@ -72,6 +73,7 @@ class Choices:
         self._trial = trial
         self._fabric = trial.books.graph.fabric
         self._fibres = fibres
+        self._holders = np.unique(self._fabric.end_a[fibres])
         self._speed_bps = max(float(self._fabric.bookable_bps[fibres].min()), 1.0)
 
     def pair(self, circuit: Circuit) -> Pair:
@@ -148,7 +150,7 @@ class Choices:
     @cached_property
     def wanted_bps(self) -> dict[Pair, float]:
         """For each pair of switches with fibres, about how much could cross between them, one way."""
-        holders = np.unique(self._fabric.end_a[self._fibres])
+        holders = self._holders
         wanted = np.zeros((len(holders), len(holders)))
         for demand in self._trial.demands:
             if demand.matrix is None:
@@ -160,25 +162,30 @@ class Choices:
                 np.add.at(
                     bps, (row, demand.destinations.searchsorted(demand.matrix.destination)), demand.matrix.bps
                 )
-            out, back = self._exits(demand.sources, holders), self._exits(demand.destinations, holders)
+            out, back = self._exits(demand.sources), self._exits(demand.destinations)
             wanted += out.T @ bps @ back
-        # A circuit between two switches that serve the very same leaves is no short cut.
+        group = np.array(list(self._group.values()))
+        wanted = np.triu(np.maximum(wanted, wanted.T) * (group[:, None] != group))
+        return {(holders.item(a), holders.item(b)): wanted[a, b] for a, b in np.argwhere(wanted).tolist()}
+
+    @cached_property
+    def _group(self) -> dict[int, int]:
+        """Equal for switches that serve the very same leaves, between which a circuit is no short cut."""
         leaves = np.unique(
             np.concatenate([np.append(d.sources, d.destinations) for d in self._trial.demands])
         )
-        _, kind = np.unique(self._exits(leaves, holders).T > 0, axis=0, return_inverse=True)
-        wanted = np.triu(np.maximum(wanted, wanted.T) * (kind.reshape(-1, 1) != kind.reshape(1, -1)))
-        return {(holders.item(a), holders.item(b)): wanted[a, b] for a, b in np.argwhere(wanted).tolist()}
+        _, group = np.unique(self._exits(leaves).T > 0, axis=0, return_inverse=True)
+        return dict(zip(self._holders.tolist(), group.ravel().tolist(), strict=True))
 
     @property
     def _own(self) -> tuple[Circuit, ...]:
         return self._trial.previous.circuits if self._trial.previous else ()
 
-    def _exits(self, leaves: Ints, holders: Ints) -> Floats:
+    def _exits(self, leaves: Ints) -> Floats:
         """Shares by [leaf, holder]. Any switch above a leaf will do, or on a direct fabric the nearest."""
         from scipy.sparse import csr_array
 
-        fabric, tiers = self._fabric, self._trial.books.graph.tiers
+        fabric, tiers, holders = self._fabric, self._trial.books.graph.tiers, self._holders
         links, nodes = tiers.trunks if fabric.direct else tiers.uplinks, len(fabric.names)
         step = csr_array(
             (np.ones(len(links)), (fabric.link_source[links], fabric.link_target[links])), (nodes, nodes)
@@ -216,26 +223,40 @@ class Choices:
                     islands.merge(*pair)
 
     def _in_proportion(self, panel: Panel, counts: Counter[Pair]) -> Iterator[Pair]:
-        """Each goes to the pair whose circuits would be the most loaded. `counts` grows as they are taken."""
-        shared, degree = counts - Counter[Pair](), Counter[int]()
+        """Each goes to the two groups whose circuits are the most loaded, and there to the idlest pair."""
+        members: defaultdict[tuple[int, ...], list[Pair]] = defaultdict(list)
+        for pair in self.wanted_bps:
+            members[tuple(sorted(self._group[switch] for switch in pair))].append(pair)
+        wanted = {groups: sum(map(self.wanted_bps.__getitem__, pairs)) for groups, pairs in members.items()}
+        had = {groups: sum(counts[pair] for pair in pairs) for groups, pairs in members.items()}
+        added, degree, group_degree = Counter[tuple[int, ...]](), Counter[int](), Counter[int]()
 
-        def entry(pair: Pair) -> tuple[float, int, Pair]:
-            return -self.wanted_bps[pair] / (counts[pair] + 0.01), degree[pair[0]] + degree[pair[1]], pair
+        def entry(groups: tuple[int, ...]) -> tuple[float, int, tuple[int, ...]]:
+            load = wanted[groups] / (had[groups] + added[groups] + 0.01)
+            return -round(load), sum(group_degree[group] for group in groups), groups
 
-        queue = sorted(map(entry, self.wanted_bps))
+        def busyness(between_groups: Counter[int], pair: Pair) -> tuple[int, ...]:
+            return *(each[pair[0]] + each[pair[1]] for each in (between_groups, degree)), counts[pair]
+
+        toward: defaultdict[tuple[int, ...], Counter[int]] = defaultdict(Counter)
+        queue = sorted(map(entry, members))
         while queue:
-            pair = (first := heapq.heappop(queue))[-1]
-            before = counts[pair]
-            if not panel.banks(pair[0]) & panel.banks(pair[1]):
-                continue
-            if first == entry(pair):
-                if self._is_enough(before - shared[pair], self.wanted_bps[pair]):
-                    continue
-                yield pair
-                if counts[pair] == before:
-                    continue
-                degree.update(pair)
-            heapq.heappush(queue, entry(pair))
+            groups = (first := heapq.heappop(queue))[-1]
+            pairs = members[groups]
+            if first == entry(groups):
+                pairs.sort(key=partial(busyness, toward[groups]), reverse=True)
+                while pairs:
+                    before = counts[pairs[-1]]
+                    yield pairs[-1]
+                    if counts[pairs[-1]] > before:
+                        added[groups] += 1
+                        degree.update(pairs[-1])
+                        toward[groups].update(pairs[-1])
+                        group_degree.update(groups)
+                        break
+                    pairs.pop()
+            if pairs and not self._is_enough(added[groups], wanted[groups]):
+                heapq.heappush(queue, entry(groups))
 
     def _through_others(self, panel: Panel, counts: Counter[Pair]) -> Iterator[Pair]:
         """On a direct fabric, ports that are left over may reach a partner through a third switch."""

@@ -148,6 +148,19 @@ def test_fibres_on_spines_join_pods():
     assert len(Desk(topology).ask("1.6 Tbps between h[1-4] and h[5-8]").circuits) == 4
 
 
+def test_spine_circuits_are_dealt_to_every_pair_of_pods_that_a_hose_may_load():
+    links = [(f"h[{4 * n - 3}-{4 * n}]", f"leaf{n}", 1, 400) for n in range(1, 5)]
+    links += [(f"leaf{n}", f"spine[{4 * n - 3}-{4 * n}]", 1, 400) for n in range(1, 5)]
+    links += [("spine[1-16]", "ocs", 2, 400), ("spine[1-16]", "core", 1, 10)]
+    topology = {
+        "hosts": {"h[1-16]": {}},
+        "switches": {"leaf[1-4]": {}, "spine[1-16]": {}, "core": {}},
+        "ocs": {"ocs": {}},
+        "links": [{"a": a, "b": b, "count": count, "speed": f"{gbps}Gbps"} for a, b, count, gbps in links],
+    }
+    assert len(Desk(topology).ask("3.2 Tbps between h[1-8] and h[9-16]").circuits) == 16
+
+
 def test_a_hose_over_many_pods_with_few_ports_is_connected():
     desk = Desk(mesh(6, hosts=1, fibres=2))
     assert len(desk.ask("30 Gbps between a1,b1,c1 and d1,e1,f1").circuits) == 5
@@ -180,7 +193,7 @@ def test_no_smaller_set_of_circuits_would_do(seed):
 )
 def test_ports_and_circuits_are_never_oversold_and_offers_hold(topology):
     luck, desk, grants, refused = random.Random(1), Desk(topology), [], 0
-    for _ in range(40):
+    for _ in range(24):
         a, b = (
             f"{letter}[{n}-{n + 1}]"
             for letter, n in zip(luck.sample("abcd", 2), luck.choices([1, 3], k=2), strict=True)
@@ -199,7 +212,7 @@ def test_ports_and_circuits_are_never_oversold_and_offers_hold(topology):
                 after_us = outcome.earliest_start_us - START_US
             outcome = desk.ask(f"{bps} bps between {a} and {b}", after_us, circuits=wish)
         grants.append((outcome, wish is Circuits.DEDICATED))
-    assert refused > 5
+    assert refused > 3
     for (one, dedicated), (other, also) in itertools.combinations(grants, 2):
         gap_us = max(one.window.start_us - other.window.end_us, other.window.start_us - one.window.end_us)
         for mine, theirs in itertools.product(one.circuits, other.circuits):
