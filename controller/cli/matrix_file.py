@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import io
 import math
 import os
 import re
@@ -26,51 +25,46 @@ class MatrixRow(NamedTuple):
 
 
 def read_matrix(path: str | Path) -> list[MatrixRow]:
-    """Takes commas, semicolons or tabs, and ignores further columns, blank lines and `#` comments."""
-    file, text = os.fspath(path), read_text(path)
-    header = next((line for line in text.splitlines() if not _is_idle(line) and not _is_hint(line)), "")
-    reader = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=header.count), skipinitialspace=True)
-    places: list[int] = []
+    """Takes commas, semicolons or tabs. It ignores a title, further columns, blank lines and `#` comments."""
+    file, lines = os.fspath(path), read_text(path).split("\n")
+    headers = (
+        (index, delimiter, names)
+        for index, line in enumerate(lines)
+        for delimiter in ",;\t"
+        if set(COLUMNS) <= set(names := [name.strip(' "').casefold() for name in line.split(delimiter)])
+    )
+    if not (header := next(headers, None)):
+        raise InputError(f"has no line that names the columns {', '.join(COLUMNS)}", file=file)
+    index, delimiter, names = header
+    if twice := [column for column in COLUMNS if names.count(column) > 1]:
+        raise InputError(f"two columns are named {twice[0]!r}", file=file, line=index + 1)
+    reader = csv.reader(lines[index + 1 :], delimiter=delimiter, skipinitialspace=True)
     rows = []
     try:
         for cells in ([cell.strip() for cell in row] for row in reader):
-            if _is_idle("".join(cells)) or (not places and _is_hint(cells[0])):
+            if not any(cells) or cells[0].startswith(("#", "```")):
                 continue
-            if not places:
-                places, width = _places([cell.casefold() for cell in cells]), len(cells)
-                continue
-            if len(cells) <= max(places) or any(cells[width:]) or not all(cells[place] for place in places):
-                raise InputError(f"expected {width} cells, with a source, a destination and a rate")
-            source, destination, rate = (cells[place] for place in places)
-            rows.append(MatrixRow(source, destination, _bps(rate), reader.line_num))
+            if any(cells[len(names) :]):
+                raise InputError(f"the header has {len(names)} cells, and this line has more")
+            row = dict(zip(names, cells, strict=False))
+            if lacking := [column for column in COLUMNS if not row.get(column)]:
+                raise InputError(f"the column {lacking[0]!r} is empty")
+            bps = _bps(row["bps"], decimal_comma=delimiter == ";")
+            rows.append(MatrixRow(row["source"], row["destination"], bps, index + 1 + reader.line_num))
     except (InputError, csv.Error) as error:
-        raise InputError(str(error), file=file, line=reader.line_num) from None
+        raise InputError(str(error), file=file, line=index + 1 + reader.line_num) from None
     if not rows:
-        raise InputError(f"has no rows of {','.join(COLUMNS)}", file=file)
+        raise InputError("has no rows below its header", file=file)
     return rows
 
 
-def _is_idle(line: str) -> bool:
-    return not line.strip(" ,;\t") or line.lstrip().startswith("#")
-
-
-def _is_hint(line: str) -> bool:
-    """Excel may begin a file with `sep=;`."""
-    return bool(re.fullmatch("sep=.?", line))
-
-
-def _places(header: list[str]) -> list[int]:
-    for column in COLUMNS:
-        if header.count(column) != 1:
-            raise InputError(
-                f"the first line must name the column {column!r} once, as in {','.join(COLUMNS)}"
-            )
-    return [header.index(column) for column in COLUMNS]
-
-
-def _bps(text: str) -> int:
+def _bps(text: str, decimal_comma: bool) -> int:
+    if decimal_comma and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
+        raise InputError(f"{text!r} may be a fraction or thousands; write it without a separator")
+    grouped = re.fullmatch(r"[1-9]\d{0,2}((,\d{3})+|( \d{3})+|(\.\d{3}){2,})", text)
+    plain = re.sub(r"\D", "", text) if grouped else text.replace(",", ".") if decimal_comma else text
     try:
-        bps = float(text)
+        bps = float(plain)
     except ValueError:
         bps = parse_rate(text)
     if not (math.isfinite(bps) and 0 <= bps < _MOST_BPS):

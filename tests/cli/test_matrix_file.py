@@ -1,0 +1,36 @@
+import pytest
+
+from controller.cli.matrix_file import read_matrix
+from intents.errors import InputError
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "source,destination,bps\na,b,1600000\n",
+        'Traffic, Monday\n\n"Source", "Destination", "BPS", note\n# busy\na, b, "1,600,000", x\n,,,\n',
+        "\ufeffsep=;\r\nbps;destination;source\r\n1.600.000;b;a\r\n",
+        "source;destination;bps\na;b;1,6E+06",
+        "```\nsource\tdestination\tbps\na\tb\t1.6 Mbps\n```\n",
+    ],
+)
+def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, text):
+    (tmp_path / "m.csv").write_bytes(text.encode())
+    assert [row[:3] for row in read_matrix(tmp_path / "m.csv")] == [("a", "b", 1_600_000)]
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("source,bps\na,1\n", "no line that names the columns"),
+        ("source,destination,bps\n", "no rows"),
+        ("source,destination,bps,bps\na,b,1,2\n", "two columns are named 'bps'"),
+        ("source,destination,bps\n\na,,1\n", "m.csv:3: the column 'destination' is empty"),
+        ("source,destination,bps\na,b,nan\n", "not a rate"),
+        ("source;destination;bps\na;b;250.000\n", "a fraction or thousands"),
+    ],
+)
+def test_a_bad_matrix_is_explained(tmp_path, text, complaint):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(InputError, match=complaint):
+        read_matrix(tmp_path / "m.csv")
