@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 from typing import NamedTuple
 
@@ -55,8 +56,11 @@ class Slurm:
                 raise SlurmError(f"cannot read this line from squeue: {line!r}") from None
         return jobs
 
-    def comment(self, leader: str, offset: int) -> str:
-        return self._squeue(f"--jobs={leader}+{offset}", "--format=%k").removesuffix("\n")
+    def comments(self, leader: str) -> dict[int, str]:
+        """The comment of each part of a heterogeneous job, by id."""
+        # A comment may have several lines, so control characters mark the fields.
+        text = self._squeue(f"--jobs={leader}", "--format=\x1e%A\x1f%k\x1f")
+        return {int(job): comment for job, comment in re.findall("\x1e([0-9]+)\x1f([^\x1f]*)\x1f", text)}
 
     def tell(self, job: str, text: str) -> None:
         if self._site.set_admin_comment:

@@ -85,9 +85,12 @@ class Prolog:
 
     def _repeats_an_earlier_part(self) -> bool:
         """sbatch copies a comment to the later parts of a heterogeneous job, and each has a prolog."""
+        if not self._offset:
+            return False
         try:
-            comments = (self._slurm.comment(self._leader, offset) for offset in range(self._offset))
-            return self._env["SLURM_JOB_COMMENT"] in comments
+            comments = self._slurm.comments(self._leader)
+            own = comments.get(int(self._job))
+            return any(comment == own for job, comment in comments.items() if job < int(self._job))
         except SlurmError as error:
             log(str(error))
             return True
@@ -153,7 +156,8 @@ class Prolog:
 
     def _activate(self, weft: Client, booking: Booking) -> None:
         try:
-            timeout_s = self._site.install_timeout_us / 1e6
+            # It starts later than now if circuits must be set up, or if its victims have notice.
+            timeout_s = (self._site.install_timeout_us + max(booking.start_us - booking.created_us, 0)) / 1e6
             booking = weft.wait(booking.id, timeout_s=timeout_s, tenant=booking.tenant)
             ranks = [asdict(order) for order in weft.ranks.of(booking.id, tenant=booking.tenant)]
         except WeftError:

@@ -24,7 +24,7 @@ from intents.validation import groups_of
 
 _REQUEST = re.compile(r"""(?:^|[;\n])[\s"'“‘]*weft\s*:(.*)""", re.IGNORECASE | re.DOTALL)
 _IN_WORDS = re.compile(
-    r"\b(?:the )?(?:(first|last|second|part) (\d+|half)|(rest|all))\b(?![-\[])(?: nodes?\b)?(?! ?to.?all)",
+    r"\b(?:the )?(?:(first|last|second|part) (\d+|half)|(rest|all))\b(?![-\[])(?: nodes?\b)?",
     re.I,
 )
 _RELATIVE = "all, first-N, last-N, first-half, second-half, rest, job[0-3] or part-N"
@@ -70,8 +70,7 @@ def on_allocation(intent: Intent, parts: Sequence[Sequence[str]], site: Site) ->
         raise InputError("a job cannot isolate hosts that the site shares", field="isolate")
 
     # While `rest` is still empty, the groups say what it excludes.
-    named = [set(allocation.hosts(text)) - site.shared_groups for text in used]
-    taken = set().union(*(hosts for hosts in named if len(hosts) < len(allocation.nodes)))
+    taken = {node for text in used if not allocation.names_all(text) for node in allocation.hosts(text)}
     allocation.rest = [node for node in allocation.nodes if node not in taken]
     hosts = {text: allocation.hosts(text) for text in used}
     for text, names in hosts.items():
@@ -99,6 +98,9 @@ class _Allocation:
 
     def shares(self, text: str) -> bool:
         return not self._shared.isdisjoint(self._names(text))
+
+    def names_all(self, text: str) -> bool:
+        return "all" in map(str.lower, self._names(text))
 
     def hosts(self, text: str) -> list[str]:
         hosts: list[str] = []

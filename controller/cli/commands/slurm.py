@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from controller.cli import options
+from controller.cli.figures import rate
 from controller.cli.output import json_option, print_facts, print_json, print_table
 from intents import hostlist
 from intents.errors import InputError, WeftError
+from intents.units import format_latency
 
 if TYPE_CHECKING:
     from intents.slurm.records import Record
@@ -101,8 +103,10 @@ def show(job: str | None, config: Path | None, as_json: bool) -> None:
             "Intent": record.intent,
             "Enforced by": record.enforced_by,
         }
-        | {order["group"]: _hosts(order) for order in record.ranks or ()}
+        | {f"Group {order['group']}": _hosts(order) for order in record.ranks or ()}
     )
+    if record.report:
+        _print_report(record.report)
 
 
 @command.command()
@@ -136,6 +140,27 @@ def ranks(
             for nic in host["nics"]
         ]
         print_table(("Place", "Host", "Rail", "Address"), rows)
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    latency, outside_bps = report["latency"], report["outside_bps"]
+    click.echo()
+    print_facts(
+        {
+            "Verdict": report["verdict"],
+            "Latency, p99": latency and format_latency(latency["p99_ns"]),
+            "Worst link": report["worst_link"],
+            "Outside its pairs": f"{rate(outside_bps)}; see `weft slurm ranks`" if outside_bps else "",
+        }
+    )
+    rates = ("promised_bps", "offered_bps", "delivered_bps")
+    rows = [
+        (each["source"], each["destination"], *(rate(each[key]) for key in rates), each["verdict"])
+        for each in report["directions"]
+    ]
+    if rows:
+        click.echo()
+        print_table(("From", "To", "Promised", "Offered", "Delivered", "Verdict"), rows)
 
 
 def _hosts(order: dict[str, Any]) -> str:

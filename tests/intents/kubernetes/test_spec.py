@@ -1,0 +1,62 @@
+import re
+
+import pytest
+import yaml
+
+from intents import InputError, files
+from intents.kubernetes.pods import Pod, place, selects
+from intents.kubernetes.spec import Rules, intent_of
+
+RULES = Rules("east", max_priority=1, shared_groups=frozenset({"storage"}))
+WORKERS = {"w": {"podSelector": {"matchLabels": {"app": "w"}}, "minPods": 2}}
+
+
+def test_the_schema_has_every_key_of_an_intents_file_that_pods_do_not_decide(examples):
+    crd = yaml.safe_load((examples.parent / "deploy/kubernetes/crd.yaml").read_text())
+    spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+    keys = {re.sub("[A-Z]", r"_\g<0>", key).lower() for key in spec}
+    lifetime = {"name", "start", "duration", "end", "until_cancelled", "hold", "lease"}
+    assert keys == {*files._OPTIONS, *files._DEMAND_KEYS, "demands"} - lifetime
+
+
+def test_nested_keys_are_in_camel_case():
+    match = {"protocol": "udp", "destinationPorts": 4791}
+    spec = {"groups": WORKERS, "demands": [{"from": "storage", "to": "w", "bandwidth": "1G", "match": match}]}
+    intent = intent_of("job", spec, RULES)
+    assert (intent.name, intent.demands[0].match.destination_ports) == ("kubernetes:east:job", (4791, 4791))
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ({"between": ["w", "gpu[01-08]"]}, "neither under groups nor shared"),
+        ({"between": ["w", "rack=r1"]}, "neither under groups nor shared"),
+        ({"collective": "ring", "hosts": "storage"}, "must include a group of pods"),
+        ({"between": ["w", "storage"], "isolate": True}, "cannot isolate"),
+        ({"between": ["w", "storage"], "priority": 2}, "at most 1"),
+        ({"between": ["w", "storage"], "groups": WORKERS | {"idle": WORKERS["w"]}}, "no demand uses 'idle'"),
+    ],
+)
+def test_a_spec_reaches_only_its_pods_and_what_is_shared(spec, cause):
+    with pytest.raises(InputError, match=cause):
+        intent_of("job", {"groups": WORKERS, "bandwidth": "1G"} | spec, RULES)
+
+
+@pytest.mark.parametrize(
+    ("operator", "chosen"),
+    [("In", ["a"]), ("NotIn", ["b", None]), ("Exists", ["a", "b"]), ("DoesNotExist", [None])],
+)
+def test_expressions_select_as_in_kubernetes(operator, chosen):
+    selector = {"matchExpressions": [{"key": "k", "operator": operator, "values": ["a"]}]}
+    assert [value for value in ("a", "b", None) if selects(selector, {"k": value} if value else {})] == chosen
+
+
+def test_only_pods_that_stay_on_real_nodes_are_members():
+    def pod(node, terminating=False, finished=False):
+        return Pod({"app": "w"}, node, terminating, finished)
+
+    nodes = {name: name for name in ("n1", "n2", "n3", "n4")}
+    pods = {"w-10": pod("n1"), "w-9": pod("n2"), "w-11": pod("n2"), "w-1": pod("storage"), "w-2": pod("")}
+    leaving = {"w-3": pod("n3", terminating=True), "w-4": pod("n4", finished=True)}
+    assert place(WORKERS, pods | leaving, nodes) == ({"w": ["n2", "n1"]}, "", True)
+    assert place(WORKERS, leaving, nodes) == ({"w": []}, "w has 0 of 2 pods bound", True)
