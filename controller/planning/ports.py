@@ -85,6 +85,9 @@ class PortCalendar:
             for fibre in hold.circuit:
                 del self._by_fibre[fibre][number]
 
+    def has(self, number: int) -> bool:
+        return number in self._by_number
+
     def holds(self) -> Iterator[Hold]:
         return (hold for holds in self._by_number.values() for hold in holds)
 

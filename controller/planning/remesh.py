@@ -64,7 +64,8 @@ class Ground(NamedTuple):
 def survey(pods: Pods, calendar: PortCalendar, closed: Iterable[int], spare: int) -> Ground:
     """Leaves out bad fibres, those booked for circuits that do not stand, and `spare` more in each pod."""
     faults, standing = calendar.faults, calendar.mesh.standing
-    bad = {*closed, *faults.fibres}
+    removed = {fibre for circuit in standing for fibre in circuit} - set(pods.fibres.tolist())
+    bad = {*closed, *faults.fibres, *removed}
     pinned = frozenset(circuit for circuit in standing if calendar.owners(circuit))
     broken = frozenset(each for each in standing - pinned if each in faults.circuits or bad & {*each})
     bad.update(faults.suspicion)

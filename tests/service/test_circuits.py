@@ -226,6 +226,34 @@ def test_circuits_that_weft_did_not_make_are_left_alone_and_planned_around(start
     assert (refusal.reason, refusal.max_bandwidth_bps) == ("OPTICAL_PORTS", 800 * 10**9)
 
 
+def test_a_higher_priority_takes_the_ports(start):
+    rig = start(mesh(3, fibres=1))
+    rig.run("100 Gbps between A and B for 2h")
+    rig.run("400 Gbps between A and C for 2h", "urgent", priority=5, preempt=True)
+    assert rig.weft.client.get("job").state is State.PREEMPTED and rig.carried_gbps(*A_TO_C) == 400
+
+
+def test_draining_an_optical_switch_moves_its_circuits_without_loss(start):
+    rig = start(mesh(2, fibres=1, optical=2))
+    rig.run("400 Gbps between A and B for 2h")
+    seen = rig.watch(("a1", "b1", 100))
+    assert run("drain", "ocs1", home=rig.weft.home).status == 0
+    rig.until(lambda: not rig.cross_connects())
+    assert rig.reach(State.ACTIVE).circuits[0].ocs == "ocs2" and set(seen) == {100}
+
+
+def test_a_dedicated_circuit_carries_no_unbooked_traffic(start):
+    rig = start(mesh(2, fibres=1))
+    rig.run("100 Gbps between a1 and b1 for 2h")
+    rig.weft.settle()
+    assert rig.carried_gbps(("a2", "b2", 100)) == 100
+    assert rig.weft.client.cancel("job") and rig.run(
+        "100 Gbps between a1 and b1 for 2h over dedicated circuits"
+    )
+    rig.weft.settle()
+    assert rig.carried_gbps(("a1", "b1", 100), ("a2", "b2", 100)) == 100
+
+
 @pytest.fixture
 async def emulated(monkeypatch):
     """A fabric whose ocs1 is the emulator's HTTP server, on loopback."""

@@ -39,7 +39,11 @@ class CircuitManager:
         # As committed. The ledger's own calendar belongs to the writer's thread.
         self.calendar = PortCalendar(controller.fabric)
         self.rollout = rollout.Rollout.stored(controller.store.documents(rollout.KIND))
-        self.stages = stages.stages_in(controller.store.documents(stages.KIND))
+        self.stages = {
+            circuit: stage
+            for circuit, stage in stages.stages_in(controller.store.documents(stages.KIND)).items()
+            if controller.fabric.node_present[controller.fabric.end_b[circuit.fibre_a]]
+        }
         self.troubles: dict[Circuit, Trouble] = {}
         self._controller = controller
         self._troubled_since_us: dict[Circuit, int] = {}
@@ -101,17 +105,20 @@ class CircuitManager:
         stages.gate(tx, record.number, known, self._messages())
 
     def _committed(self, changes: Changes) -> None:
-        book = self._controller.book
+        book, calendar, affected = self._controller.book, self.calendar, False
         for number, record in changes.intents.items():
-            if not record.live:
-                self.calendar.release(number)
-            elif number in changes.grants:
-                self.calendar.book(request_of(record), book.grants[number])
+            if not record.live or number in changes.grants:
+                affected |= calendar.has(number)
+                calendar.release(number)
+                if record.live:
+                    calendar.book(request_of(record), book.grants[number])
+                affected |= calendar.has(number)
         if document := changes.documents.get((rollout.KIND, rollout.KEY)):
             self.rollout = rollout.Rollout.stored({rollout.KEY: document})
-            self.calendar.mesh = self.rollout.mesh
-        if changes.intents or document:
+            calendar.mesh = self.rollout.mesh
+        if affected or document:
             self._assign()
+            self._route()
 
     def _port_changed(self, switch: int, port: int, up: bool) -> None:
         fabric = self._controller.fabric
