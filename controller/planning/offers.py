@@ -12,9 +12,8 @@ from controller.model.time import FOREVER_US, Window
 from controller.planning.arrays import NO_INTS, distinct
 from controller.planning.books import table_cells
 from controller.planning.circuits import attempt_with_circuits, circuit_starts
-from controller.planning.routing import whole_bps
+from controller.planning.routing import Pinning, whole_bps
 from controller.planning.trial import Attempt, Trial
-from intents.model import Assurance
 from intents.rates import rescale
 
 _MOST_RETREATS = 12
@@ -37,13 +36,18 @@ def best_rate(trial: Trial, attempt: Attempt) -> Grant | None:
         ceiling_bps = bps
         bps = _rounded(bps * min(attempt.scale or 1, 1 - 2.0 ** (retreat - _MOST_RETREATS)))
     # Pinning is a search that aims at the rate asked for, so it can do better when that is lower.
-    if grant and trial.request.intent.assurance is Assurance.PINNED:
+    if grant and trial.pinning in (Pinning.PAIRS, Pinning.EVERYTHING):
+        snug_bps = _rounded(bps * attempt.scale)
         for turn in range(_BISECTIONS):
-            between = _rounded((bps + ceiling_bps) / 2 if turn else ceiling_bps)
-            if between <= bps:
+            snug = bps < snug_bps < ceiling_bps
+            between = _rounded(snug_bps if snug else (bps + ceiling_bps) / 2 if turn else ceiling_bps)
+            if between <= bps * (1.005 if turn and not snug else 1):
                 break
-            if better := attempt_with_circuits(replace(_at_rate(trial, between), hasty=True)).grant:
-                bps, grant = between, better
+            attempt = attempt_with_circuits(replace(_at_rate(trial, between), hasty=True))
+            if attempt.grant:
+                bps, grant = between, attempt.grant
+                # Those paths have this much room, which is the likeliest next limit.
+                snug_bps = _rounded(bps * attempt.scale)
             else:
                 ceiling_bps = between
     return grant

@@ -16,15 +16,21 @@ from controller.planning.region import Region
 
 _MOST_ROUNDS = 40
 # Edges looked at while mending collisions, after every pin has some path.
-_EFFORT = 300_000
+_EFFORT = 150_000
 
 
 def pin_paths(
-    room: Room, pins: Pins, budget_ns: Floats, taken: tuple[Ints, Floats], give_up: Callable[[], bool]
+    room: Room,
+    pins: Pins,
+    budget_ns: Floats,
+    taken: tuple[Ints, Floats],
+    hopeless: Callable[[], bool],
+    anyway: bool,
 ) -> Ints | None:
     """A row of links for each pin, padded with -1, around what is `taken`. None if some pin has no path.
 
-    The paths may overfill links, if nothing better was found. `give_up` is asked before any long search.
+    The paths may overfill links, if nothing better was found. No long search is made if it is `hopeless`,
+    and then there are paths only if they are wanted `anyway`.
     """
     graph = room.graph
     paths = np.full((len(pins.bps), 1), -1) if graph.fabric.direct else colour_paths(room, pins, taken)
@@ -33,8 +39,8 @@ def pin_paths(
     overfull = links[bps > room.free(links) + 0.01]
     if (paths[:, 0] >= 0).all() and not np.isin(paths, overfull).any():
         return paths
-    if give_up():
-        return None
+    if hopeless() and (not anyway or (paths[:, 0] >= 0).all()):
+        return paths if anyway else None
 
     region = Region(room, distinct(pins.source), distinct(pins.destination), fine=True)
     finder = Pathfinder(region, (links, bps))
@@ -55,7 +61,7 @@ def pin_paths(
     if not all(reroute(pin) for pin in order if not routes[pin]):
         return None
     best, least, finder.steps = list(routes), np.inf, 0
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(1 if hopeless() else _MOST_ROUNDS):
         fullness = np.array(finder.load) / np.array(finder.free)
         if fullness.max() < least:
             best, least = list(routes), fullness.max()

@@ -7,7 +7,7 @@ import numpy as np
 from controller.model.grant import Grant, Refusal
 from controller.planning.arrays import look_up
 from controller.planning.circuits import port_shortage
-from controller.planning.routing import TOLERANCE_BPS
+from controller.planning.routing import TOLERANCE_BPS, Pinning
 from controller.planning.trial import Attempt, Trial
 from intents.units import format_rate
 
@@ -58,6 +58,8 @@ def shortfall(trial: Trial, attempt: Attempt, empty: Trial, ideal: Attempt) -> R
         message += ", counting its detours" * trial.request.intent.protect
     if len(short) > 1:
         message += f" ({len(short) - 1:,} more link{'s are' if len(short) > 2 else ' is'} short too)"
+    if trial.pinning is Pinning.PAIRS and attempt.bound >= 1:
+        message += "; spread over several paths (`assurance: sprayed`) it might fit"
 
     # A link with nothing free is left out of a routing, but those who fill it are in the way all the same.
     examined = routing.links[short[:_LINKS_EXAMINED]]

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
@@ -35,6 +36,14 @@ _MOST_FINE = 600_000
 _MOST_TREE_PATHS = 20_000
 # The share of its rate that hashing may cost a job that has the stated number of flows.
 _HASHING_LOSS = 0.03
+
+
+class Pinning(Enum):
+    NOTHING = auto()
+    # Pairs and hoses, if they fit and book no more than a split would. Otherwise they are split.
+    WHERE_FREE = auto()
+    PAIRS = auto()
+    EVERYTHING = auto()
 
 
 class Routed(NamedTuple):
@@ -87,13 +96,16 @@ class Router:
 
     @cached_property
     def _spreads(self) -> dict[int, Spread]:
-        return {
-            index: Spread(
-                self._room, each, fine=len(each.sources) * len(each.destinations) <= _FEW_LEAF_PAIRS
-            )
-            for index in self._remote
-            if (each := leaf_demand(self._room, self._pieces[index]))
-        }
+        spreads = {}
+        for index in self._remote:
+            if demand := leaf_demand(self._room, self._pieces[index]):
+                few = len(demand.sources) * len(demand.destinations) <= _FEW_LEAF_PAIRS
+                spread = Spread(self._room, demand, fine=few)
+                # Known rates add up leaf by leaf, which is less work than pairing up many families.
+                if demand.matrix and not spread.region.fine and spread.talks.size > len(demand.destinations):
+                    spread = Spread(self._room, demand, fine=True)
+                spreads[index] = spread
+        return spreads
 
     @property
     def links(self) -> Ints:
@@ -108,25 +120,21 @@ class Router:
         cuts = [spread.cut_bound() * (1 + 1e-13) for spread in self._spreads.values()]
         return min([self._routing({}).scale, *cuts])
 
-    def routings(self, *, pin: bool, split: bool, only_if_possible: bool = False) -> Iterator[Routing]:
-        """With `only_if_possible`, there are none when the cuts show that the traffic cannot fit."""
-        pinnable = [index for index in self._remote if pin and (not split or self._pins_freely(index))]
-        # The cuts cost more than pinning a few pairs, so they are looked at only if that runs into trouble.
-        give_up = (lambda: self.bound < 1) if split or only_if_possible else (lambda: False)
-        pinned = self._pinned(pinnable, give_up) if pinnable else None
+    def routings(self, pinning: Pinning, *, only_if_possible: bool = False) -> Iterator[Routing]:
+        """With `only_if_possible`, it stops once the cuts show that the traffic cannot fit."""
+        pinnable = [index for index in self._remote if self._is_pinned(index, pinning)]
+        insists = pinning in (Pinning.PAIRS, Pinning.EVERYTHING) and bool(pinnable)
+        pinned = self._pinned(pinnable, insists and not only_if_possible) if pinnable else None
         # Known pairs are pinned even by a long way round. A hose is, only if that books no more.
         graph = self._room.graph
         may_wander = graph.fabric.direct or graph.circuits
-        if pinned and not (
-            split and may_wander and any(self._pieces[i].shape is Shape.HOSE for i in pinnable)
-        ):
+        has_hose = any(self._pieces[index].shape is Shape.HOSE for index in pinnable)
+        if pinned and (insists or not (may_wander and has_hose)):
             yield pinned
             pinned = None
-        if only_if_possible and self.bound < 1:
+        if insists or (only_if_possible and self.bound < 1):
             return
-        if pinnable and not split:
-            return
-        for splits in self._splits(list(self._remote)):
+        for splits in self._splits(self._remote):
             routing = self._routing(splits)
             if pinned and pinned.bps.sum() <= routing.bps.sum() * (1 + 1e-9):
                 yield pinned
@@ -134,6 +142,11 @@ class Router:
             yield routing
         if pinned:
             yield pinned
+
+    def _is_pinned(self, index: int, pinning: Pinning) -> bool:
+        if pinning is Pinning.PAIRS:
+            return self._pieces[index].shape is Shape.PAIRS
+        return pinning is Pinning.EVERYTHING or (pinning is Pinning.WHERE_FREE and self._pins_freely(index))
 
     def _pins_freely(self, index: int) -> bool:
         """Pinning a sender that may aim at any of several leaves would book its share toward each of them."""
@@ -198,8 +211,11 @@ class Router:
 
         return Routed(region.member_link[bps > 0], bps[bps > 0], latencies.max(), flows, name)
 
-    def _pinned(self, indices: list[int], give_up: Callable[[], bool]) -> Routing | None:
-        """The other pieces are split first, and the pinned ones fit in around them."""
+    def _pinned(self, indices: list[int], anyway: bool) -> Routing | None:
+        """The other pieces are split first, and the pinned ones fit in around them.
+
+        With `anyway`, there is a result even if the cuts show that it cannot fit.
+        """
         others = [index for index in self._remote if index not in indices]
         parts: dict[int, Routed] | None = None if others else {}
         for each in self._splits(others) if others else ():
@@ -212,7 +228,7 @@ class Router:
         for index in indices:
             taken = summed(part[:2] for part in parts.values())
             part = (
-                self._pin_paths(index, taken, give_up)
+                self._pin_paths(index, taken, anyway)
                 if self._pins_freely(index)
                 else self._pin_trees(index, taken)
             )
@@ -221,9 +237,7 @@ class Router:
             parts[index] = part
         return self._routing(parts)
 
-    def _pin_paths(
-        self, index: int, taken: tuple[Ints, Floats], give_up: Callable[[], bool]
-    ) -> Routed | None:
+    def _pin_paths(self, index: int, taken: tuple[Ints, Floats], anyway: bool) -> Routed | None:
         graph, piece = self._room.graph, self._pieces[index]
         lead_ns, lag_ns = self._end_delays_ns(piece)
         source, destination = (graph.fabric.nic_leaf[ends.nic] for ends in (piece.senders, piece.receivers))
@@ -232,7 +246,14 @@ class Router:
         apart = source != destination
         ends_ns = (lead_ns + lag_ns)[apart]
         pins = Pins(source[apart], destination[apart], piece.senders.bps[apart])
-        paths = pin_paths(self._room, pins, (self._max_latency_ns or np.inf) - ends_ns * 1.0, taken, give_up)
+        paths = pin_paths(
+            self._room,
+            pins,
+            (self._max_latency_ns or np.inf) - ends_ns * 1.0,
+            taken,
+            lambda: self.bound < 1,
+            anyway,
+        )
         if paths is None:
             return None
 

@@ -88,7 +88,7 @@ def balanced_splits(spreads: Sequence[Spread], max_latency_ns: int | None, good_
             for spread, split, each in zip(spreads, weights, fullness, strict=True)
         ]
     return [
-        Split(spread, whole_weights(spread.region, split))
+        Split(spread, whole_weights(spread.region, split * spread.usage(split).reached))
         for spread, split in zip(spreads, best, strict=True)
     ]
 

@@ -17,11 +17,11 @@ from controller.planning import labels
 from controller.planning.books import Books, hosts_in, table_cells
 from controller.planning.graph import Room
 from controller.planning.protection import protected
-from controller.planning.routing import Obstacle, Router, Routing, whole_bps
+from controller.planning.routing import Obstacle, Pinning, Router, Routing, whole_bps
 from controller.planning.space import bookable_space, space_taken
 from controller.planning.spread import LeafDemand, leaf_demand
 from controller.planning.streams import FEW_PAIRS, Piece, pieces_of, without_nics
-from intents.model import Assurance, Balancing
+from intents.model import Assurance, Balancing, Collective, Job, Pattern
 from intents.units import format_latency
 
 MOST_STREAMS = 1 << STREAM_BITS
@@ -77,6 +77,21 @@ class Trial:
         start_us, end_us = self.request.window
         return Window(min(max(start_us, self.now_us), end_us - 1), end_us)
 
+    @property
+    def pinning(self) -> Pinning:
+        intent = self.request.intent
+        if intent.assurance is Assurance.PINNED:
+            return Pinning.EVERYTHING
+        if intent.assurance is not None or intent.balancing is not Balancing.FLOW:
+            return Pinning.NOTHING
+        # A collective's edge is a few huge flows, so a rate that needs hundreds of them would be no offer.
+        collective = any(
+            isinstance(demand, Job)
+            or (isinstance(demand, Collective) and demand.pattern is not Pattern.ALL_TO_ALL)
+            for demand in intent.demands
+        )
+        return Pinning.PAIRS if collective else Pinning.WHERE_FREE
+
     @cached_property
     def demands(self) -> list[LeafDemand]:
         """What goes between leaves."""
@@ -95,12 +110,8 @@ class Trial:
             message = f"it has more than {MOST_STREAMS:,} pairs of NICs"
             return Attempt(obstacle=Refusal(reason="TOO_LARGE", message=message))
         router = self.router(circuits)
-        insists = intent.assurance is Assurance.PINNED
-        pin = insists or (intent.assurance is None and intent.balancing is Balancing.FLOW)
         best, crowded = Attempt(), None
-        for routing in self._routings(
-            router.routings(pin=pin, split=not insists, only_if_possible=self.hasty)
-        ):
+        for routing in self._routings(router.routings(self.pinning, only_if_possible=self.hasty)):
             if isinstance(routing, Refusal):
                 best = replace(best, obstacle=None if best.routing else routing)
             elif intent.max_latency_ns is not None and routing.latency_ns > intent.max_latency_ns:
@@ -155,7 +166,7 @@ class Trial:
         limit_ns = self.request.intent.max_latency_ns
         if limit_ns is None:
             return None
-        quickest = next(Router(self.room(), self.pieces, 0).routings(pin=False, split=True), None)
+        quickest = next(Router(self.room(), self.pieces, 0).routings(Pinning.NOTHING), None)
         if quickest is None or quickest.latency_ns <= limit_ns:
             return None
         message = (

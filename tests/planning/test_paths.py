@@ -6,7 +6,7 @@ import pytest
 
 from controller.topology import generate
 from intents.model import Assurance, Collective, Hose, Pair, Pairs, Pattern, Transfer
-from tests.support.desk import Desk
+from tests.support.desk import Desk, two_leaves
 from tests.support.fabrics import GBPS, random_mesh
 
 
@@ -51,6 +51,13 @@ def test_a_ring_is_pinned_at_line_rate_across_a_thin_core():
     fabric = generate.clos(stages=5, radix=8, oversubscription=4)
     grant = Desk(fabric).book(Collective(Pattern.RING, ",".join(host_names(fabric)), 400 * GBPS))
     assert grant.assurance is Assurance.PINNED
+
+
+def test_a_collective_is_offered_what_can_be_pinned_unless_it_accepts_spreading():
+    desk, ring = Desk(two_leaves(spines=4, host_gbps=800)), Collective(Pattern.RING, "h1,h9", 800 * GBPS)
+    refusal = desk.refusal(ring)
+    assert refusal.max_bandwidth_bps == 400 * GBPS and "sprayed" in refusal.message
+    desk.book(ring, assurance=Assurance.SPRAYED)
 
 
 def test_a_pair_on_a_torus_is_pinned_the_long_way_round_when_the_short_way_is_full():
