@@ -24,7 +24,7 @@ from intents.wire import (
 M = TypeVar("M", bound=Message)
 
 
-def message(kind: type[M], **fields: Any) -> M:
+def message(kind: type[M], /, **fields: Any) -> M:
     """Builds a request from a caller's values, and names the one that protobuf cannot hold."""
     try:
         return kind(**fields)
