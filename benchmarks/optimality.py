@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import argparse
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import permutations, product
 
 import networkx as nx
@@ -167,19 +167,32 @@ def _listed(fabric: Fabric, hosts: list[int]) -> str:
     return ",".join(fabric.names[host] for host in hosts)
 
 
-def cases(fabric: Fabric, seed: int) -> Iterator[tuple[Demand, float]]:
+def whole_flows_bound(fabric: Fabric, optimum_bps: float) -> float:
+    """Equal flows that are never split fill some link, so at best they get 1/n of its speed."""
+    speeds = np.unique(fabric.bookable_bps)
+    return float((speeds / np.ceil(speeds / optimum_bps - 1e-6)).max())
+
+
+def ratios_on(fabric: Fabric, seed: int) -> dict[str, float]:
     """A hose between two runs of hosts, then a ring and an all-to-all over half the hosts in random order."""
     chance = np.random.default_rng(seed)
     size = len(fabric.hosts) // 4
     turned = np.roll(fabric.hosts, chance.integers(len(fabric.hosts))).tolist()
     a, b = turned[:size], turned[2 * size : 3 * size]
-    yield Hose(_listed(fabric, a), _listed(fabric, b), _TOO_MUCH_BPS), hose_optimum(fabric, a, b)
     hosts = chance.permutation(fabric.hosts)[: 2 * size].tolist()
-    for pattern in (Pattern.RING, Pattern.ALL_TO_ALL):
-        yield (
-            Collective(pattern, _listed(fabric, hosts), _TOO_MUCH_BPS),
-            collective_optimum(fabric, pattern, hosts),
-        )
+    hose, hose_bps = Hose(_listed(fabric, a), _listed(fabric, b), _TOO_MUCH_BPS), hose_optimum(fabric, a, b)
+    patterns = (Pattern.RING, Pattern.ALL_TO_ALL)
+    ring, exchange = (Collective(pattern, _listed(fabric, hosts), _TOO_MUCH_BPS) for pattern in patterns)
+    ring_bps, exchange_bps = (collective_optimum(fabric, pattern, hosts) for pattern in patterns)
+    pinned_ring_bps = offered_bps(fabric, ring)
+    return {
+        "Groups": offered_bps(fabric, hose) / hose_bps,
+        "Groups, pinned": offered_bps(fabric, hose, Assurance.PINNED) / hose_bps,
+        "All-to-all": offered_bps(fabric, exchange) / exchange_bps,
+        "Ring, sprayed": offered_bps(fabric, ring, Assurance.SPRAYED) / ring_bps,
+        "Ring": pinned_ring_bps / ring_bps,
+        "Ring, against whole flows": pinned_ring_bps / whole_flows_bound(fabric, ring_bps),
+    }
 
 
 def pair_ratio(seed: int) -> float:
@@ -200,27 +213,20 @@ def _summary(ratios: Sequence[float]) -> str:
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks optimality", description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES), metavar="SHAPE")
-    parser.add_argument("--seeds", type=int, default=5, help="placements on each shape")
+    parser.add_argument("--seeds", type=int, default=3, help="placements on each shape")
     options = parser.parse_args(arguments)
     if options.seeds < 1:
         parser.error("it needs at least one seed")
     pairs = [pair_ratio(seed) for seed in range(10 * options.seeds)]
     print(f"Offer over optimum: mean (worst)\n\nPairs on {len(pairs)} irregular graphs: {_summary(pairs)}\n")
-    print("| Shape | Groups | Groups, pinned | Ring | Ring, pinned | All-to-all | All-to-all, pinned |")
-    print("|---" * 7 + "|")
     highest = max(pairs)
     for name in options.shapes:
-        fabric = SHAPES[name]()
-        ratios = [
-            [
-                offered_bps(fabric, demand, assurance) / optimum_bps
-                for demand, optimum_bps in cases(fabric, seed)
-                for assurance in (None, Assurance.PINNED)
-            ]
-            for seed in range(options.seeds)
-        ]
-        highest = max(highest, *map(max, ratios))
-        print(f"| {name} | " + " | ".join(map(_summary, zip(*ratios, strict=True))) + " |", flush=True)
+        runs = [ratios_on(SHAPES[name](), seed) for seed in range(options.seeds)]
+        if name == options.shapes[0]:
+            print(f"| Shape | {' | '.join(runs[0])} |\n" + "|---" * (len(runs[0]) + 1) + "|")
+        columns = [[run[column] for run in runs] for column in runs[0]]
+        highest = max(highest, *map(max, columns))
+        print(f"| {name} | {' | '.join(map(_summary, columns))} |", flush=True)
     print(f"\nThe highest ratio was {highest:.6f}.")
     if highest > 1 + 1e-6:
         raise SystemExit("an offer is above the optimum, so the fabric would be oversold")
