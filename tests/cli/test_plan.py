@@ -108,3 +108,15 @@ def test_default_speed_fills_in_a_slurm_topology(tmp_path):
     assert run(*words).status == 2
     ran = run(*words, "--default-speed", "200G")
     assert ran.json["decisions"][0]["max_bandwidth_bps"] == 200e9 and "200 Gbps" in ran.err
+
+
+def test_a_later_intent_may_preempt_an_earlier_one(plan):
+    result = plan(
+        f"1.6 Tbps between A and B for 2h starting {START}, named low",
+        "1 Tbps between A and B for 1h starting 2131-03-01T11:00:00Z, named urgent, priority 1, preempting",
+        "1 Tbps between A and B for 1h starting 2131-03-01T10:30:00Z, named late",
+        "--json",
+    )
+    _, urgent, late = result.json["decisions"]
+    assert "urgent displaces low, which ends at 2131-03-01T11:00:00Z" in result.err
+    assert (urgent["admitted"], sorted(late["blockers"])) == (True, ["low", "urgent"])

@@ -13,9 +13,11 @@ from controller.cli import options
 from controller.cli.decisions import Decided, Terms, exit_if_refused, report
 from controller.cli.output import json_option, say
 from intents.reading import Located
+from intents.units import format_rate, format_time
 
 if TYPE_CHECKING:
     from controller.model.fabric import Fabric
+    from controller.planning.preemption import Victim
 
 
 @click.command("plan")
@@ -50,26 +52,32 @@ def _decide(fabric: Fabric, located: Sequence[Located]) -> list[Decided]:
     from controller.model.grant import Refusal
     from controller.model.resolve import make_request
     from controller.model.time import FOREVER_US, SECOND_US, system_clock
-    from controller.planning.ledger import Ledger
+    from controller.planning.offline import OfflinePlan
     from controller.service.views import decision_of
 
-    ledger, now_us = Ledger(fabric), system_clock() // SECOND_US * SECOND_US
-    names = _names(located)
+    now_us = system_clock() // SECOND_US * SECOND_US
+    plan, names = OfflinePlan(fabric, now_us), _names(located)
     outcomes = []
     for number, each in enumerate(located, 1):
         intent = replace(each.intent, name=names[number])
         with each.blame():
-            request = make_request(number, intent, now_us)
-            outcome = ledger.decide(request, now_us)
+            outcome, victims = plan.submit(make_request(number, intent, now_us))
         if isinstance(outcome, Refusal):
             blockers = [names[blocker] for blocker in outcome.blockers]
             outcomes.append(Decided(intent, decision_of(fabric, intent.name, outcome, blockers), None))
             continue
-        ledger.book(request, outcome)
+        for victim in victims:
+            say(f"{intent.name} displaces {names[victim.number]}, which {_fate(victim)}.")
         start_us, end_us = outcome.window
         terms = Terms(start_us, end_us if end_us < FOREVER_US else None, list(map(int, outcome.held_bps)))
         outcomes.append(Decided(intent, decision_of(fabric, intent.name, outcome), terms))
     return outcomes
+
+
+def _fate(victim: Victim) -> str:
+    if victim.regrant:
+        return f"goes on at {format_rate(victim.regrant.held_bps[0])}"
+    return "never runs" if victim.end_us is None else f"ends at {format_time(victim.end_us)}"
 
 
 def _names(located: Sequence[Located]) -> dict[int, str]:

@@ -1,0 +1,42 @@
+"""Books one request after another, as a controller would, with no database and a clock that stands still."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant, Refusal, Request
+from controller.planning.ledger import Ledger
+from controller.planning.preemption import Holder, Preemption, Victim, cut_short, preempt
+
+
+class OfflinePlan:
+    def __init__(self, fabric: Fabric, now_us: int) -> None:
+        self._ledger = Ledger(fabric)
+        self._now_us = now_us
+        self._holders: dict[int, Holder] = {}
+
+    def submit(self, request: Request) -> tuple[Grant | Refusal, list[Victim]]:
+        ledger, now_us = self._ledger, self._now_us
+        outcome = ledger.decide(request, now_us)
+        victims = []
+        if isinstance(outcome, Refusal) and request.intent.preempt:
+            may_wait = request.intent.start_us is None
+            found = preempt(ledger.fabric, ledger, request, list(self._holders.values()), now_us, may_wait)
+            outcome, victims = found if isinstance(found, Preemption) else (found or outcome, [])
+        for victim in victims:
+            held, grant, _ = self._holders.pop(victim.number)
+            if victim.regrant:
+                self._book(held, victim.regrant)
+            elif victim.end_us is None:
+                ledger.release(victim.number)
+            else:
+                self._book(*cut_short(held, grant, victim.end_us))
+        if isinstance(outcome, Grant):
+            self._book(replace(request, window=outcome.window), outcome)
+        return outcome, victims
+
+    def _book(self, request: Request, grant: Grant) -> None:
+        self._ledger.book(request, grant)
+        notice_us = 0 if request.intent.hold_us else request.intent.preemption_notice_us or 0
+        self._holders[request.number] = Holder(request, grant, notice_us)
