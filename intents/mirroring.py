@@ -5,6 +5,7 @@ None is an absent field, and a tuple a repeated one. A field `x_us` stands for t
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any, TypeVar, cast, get_args, get_type_hints
@@ -27,7 +28,9 @@ def from_message(kind: type[T], source: Message) -> T:
     for name, nested in _nested_types(cast(type, kind)).items():
         field = source.DESCRIPTOR.fields_by_name[_wire_name(name)]
         value = getattr(source, field.name)
-        if field.is_repeated:
+        if isinstance(value, Mapping):
+            values[name] = dict(sorted(value.items()))
+        elif field.is_repeated:
             values[name] = tuple(from_message(nested, each) if nested else each for each in value)
         elif field.has_presence and not source.HasField(field.name):
             values[name] = None

@@ -5,6 +5,7 @@ None means that the switches do not measure it. A link is written `leaf1:3 -> sp
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -129,6 +130,7 @@ class WorstHop:
     utilisation: float
     congested_s: float
     own_queue_congested_s: float
+    faulty_s: float
     peak_depth_packets: int
     marked_packets: int | None
     dropped_packets: int
@@ -231,3 +233,17 @@ class TelemetrySettings:
     # Later ones win.
     ecn: tuple[EcnSetting, ...]
     retention_s: int
+    drain_budget: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Alert:
+    id: int
+    kind: str
+    subject: str
+    intent: str
+    message: str
+    evidence: Mapping[str, float]
+    action: str
+    raised_us: int
+    cleared_us: int | None

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from controller.telemetry.reports import HARDWARE_IDS, REPORT_SIZES, SEQUENCE_BI
 from controller.telemetry.wiring import Wiring
 from intents.telemetry import ReportCounts
 
-BATCH_REPORTS = 16384
+BATCH_REPORTS = 65536
 REMEMBERED_FLOWS = 16384
 MAX_TALKERS = 1 << 17
 _PARTS_BEFORE_MERGING = 16
@@ -46,7 +47,8 @@ class Collector:
         # By intent number, one packet in how many is sampled. Reports about any other intent are rejected.
         self.sample_every: dict[int, int] = {UNBOOKED: 0}
         self._wiring = wiring
-        self._waiting: dict[int, tuple[list[bytes], list[int]]] = {size: ([], []) for size in REPORT_SIZES}
+        self._waiting = {size: BytesIO() for size in REPORT_SIZES}
+        self._sender_words = [node.to_bytes(4) for node in range(len(wiring.fabric.names))]
         self._room = BATCH_REPORTS
         self._parts: defaultdict[Kind, list[Table]] = defaultdict(list)
         # A column for each flow: the fields of SeenFlow, its links, and its samples.
@@ -60,12 +62,12 @@ class Collector:
 
     def receive(self, switch: int, datagram: bytes) -> None:
         try:
-            datagrams, switches = self._waiting[len(datagram)]
+            records = self._waiting[len(datagram)]
         except KeyError:
             self._received += 1
             return
-        datagrams.append(datagram)
-        switches.append(switch)
+        records.write(datagram)
+        records.write(self._sender_words[switch])
         self._room -= 1
         if not self._room:
             self._digest()
@@ -99,11 +101,15 @@ class Collector:
     def _digest(self) -> None:
         if self._room == BATCH_REPORTS:
             return
-        waiting = [each for each in self._waiting.values() if each[0]]
-        self._waiting = {size: ([], []) for size in REPORT_SIZES}
         self._received += BATCH_REPORTS - self._room
         self._room = BATCH_REPORTS
-        numbered = [self._absorb(flows) for each in waiting for flows in decode(*each)]
+        numbered: list[tuple[Ints, Ints]] = []
+        for size, records in self._waiting.items():
+            if filled := records.tell():
+                # Fresh memory is slow, so a buffer is used again, but shrinks when it is used less.
+                records.seek(0)
+                numbered += map(self._absorb, decode(records.getbuffer()[:filled], size))
+            records.truncate(2 * filled)
         if numbered:
             self._count_gaps(*map(np.concatenate, zip(*numbered, strict=True)))
 

@@ -140,7 +140,7 @@ class Evidence:
         def severity(row: Mapping[str, Any]) -> tuple[float, ...]:
             # A meter's burst fills an intent's own queue for a moment as it starts.
             lasting_us = row["hindered_us"] if row["hindered_us"] >= min(_BURST_US, longest_us / 2) else 0
-            spans = (lasting_us, row["contended_us"], row["congested_us"])
+            spans = (lasting_us + row["faulty_us"], row["contended_us"], row["congested_us"])
             return *(round(span / longest_us, 1) for span in spans), row["dropped"], row["watched_us"]
 
         longest_us = max(row["watched_us"] for row in rows)
@@ -152,6 +152,7 @@ class Evidence:
             utilisation=rate_bps(row["bytes"], row["watched_us"]) / self._fabric.speed_bps.item(link >> 1),
             congested_s=row["congested_us"] / SECOND_US,
             own_queue_congested_s=row["hindered_us"] / SECOND_US,
+            faulty_s=row["faulty_us"] / SECOND_US,
             peak_depth_packets=round(row["depth"]),
             marked_packets=counted(row["marked"] + uncounted),
             dropped_packets=round(row["dropped"]),
@@ -223,7 +224,9 @@ def summarise(directions: Iterable[Direction], worst: WorstHop | None) -> str:
         return "Nothing was measured in this span."
     got = f"{format_rate(each.delivered_bps)} of the {format_rate(each.promised_bps)} promised"
     crowded = ""
-    if worst and worst.congested_s:
+    if worst and worst.faulty_s:
+        crowded = f"{worst.link} was losing packets or running slowly; see `weft alerts`"
+    elif worst and worst.congested_s:
         crowded = f"{worst.link} was congested for {worst.congested_s:.1f} s"
         if worst.rivals:
             rival = worst.rivals[0]

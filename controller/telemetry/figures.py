@@ -18,6 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.time import SECOND_US
+from controller.telemetry.grouping import group_equal
 
 # The intent number of traffic that no intent covers, and a key that does not apply.
 UNBOOKED = 0
@@ -56,7 +57,7 @@ STAGES = Kind("stages", ("number", "stage"), ("bytes", "packets", "retransmitted
 PRESSURE = Kind(
     "pressure",
     ("number", "link"),
-    ("watched_us", "congested_us", "contended_us", "hindered_us", "bytes", "dropped", "marked"),
+    ("watched_us", "congested_us", "contended_us", "hindered_us", "faulty_us", "bytes", "dropped", "marked"),
     ("depth",),
 )
 RIVALS = Kind("rivals", ("number", "link", "rival", "source", "destination"), ("bytes", "estimated"))
@@ -83,9 +84,9 @@ class Table:
     @classmethod
     def of(cls, kind: Kind, *columns: ArrayLike) -> Table:
         """From a column for each name in `kind`. Rows with equal keys are combined."""
-        arrays = [array.ravel() for array in np.broadcast_arrays(*columns)]
-        split = len(kind.keys)
-        return _combined(kind, np.array(arrays[:split], np.int64), np.array(arrays[split:], np.float64))
+        arrays, split = np.broadcast_arrays(*columns), len(kind.keys)
+        keys, values = np.array(arrays[:split], np.int64), np.array(arrays[split:], np.float64)
+        return _combined(kind, keys.reshape(len(keys), -1), values.reshape(len(values), -1))
 
     @classmethod
     def from_rows(cls, kind: Kind, rows: Sequence[Sequence[float]]) -> Table:
@@ -190,15 +191,30 @@ def counted(value: float) -> int | None:
 def _combined(kind: Kind, keys: Ints, values: Floats) -> Table:
     if not keys.shape[1]:
         return Table(kind, keys, values)
-    lowest = keys.min(axis=1, keepdims=True)
-    spans = (keys.max(axis=1) - lowest[:, 0] + 1).tolist()
-    if math.prod(spans) < 2**62:
-        order = np.ravel_multi_index(tuple(keys - lowest), spans).argsort()
-    else:
-        order = np.lexsort(keys[::-1])
-    keys, values = keys.take(order, axis=1), values.take(order, axis=1)
-    starts = np.flatnonzero(np.concatenate(([True], (keys[:, 1:] != keys[:, :-1]).any(axis=0))))
-    split = len(kind.sums)
-    sums = np.add.reduceat(values[:split], starts, axis=1)
-    peaks = np.maximum.reduceat(values[split:], starts, axis=1)
-    return Table(kind, keys.take(starts, axis=1), np.vstack((sums, peaks)))
+    order, starts = group_equal(_packed(keys))
+    keys, values = keys.take(order[starts], axis=1), values.take(order, axis=1)
+    if len(starts) == len(order):
+        return Table(kind, keys, values)
+    # `reduceat` is slow on short runs.
+    row = np.arange(len(starts)).repeat(np.diff(starts, append=len(order)))
+    combined = values.take(starts, axis=1)
+    for index, column in enumerate(values):
+        if index < len(kind.sums):
+            combined[index] = np.bincount(row, column)
+        else:
+            np.maximum.at(combined[index], row, column)
+    return Table(kind, keys, combined)
+
+
+def _packed(keys: Ints) -> Ints:
+    """One number for each column of keys, in the same order."""
+    packed, span = np.zeros(keys.shape[1], np.int64), 1
+    for key in keys:
+        lowest = int(key.min())
+        width = int(key.max()) - lowest + 1
+        if span * width >= 2**62:
+            packed, span = np.unique(packed, return_inverse=True)[1], len(key)
+        packed *= width
+        packed += key - lowest
+        span *= width
+    return packed

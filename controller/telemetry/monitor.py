@@ -63,14 +63,12 @@ class Monitor:
             if each.offered:
                 excess_bytes[number] += max(each.offered - each.booked - each.policed, 0) * each.span_us
         pressure, rivals = attribute(
-            fabric, watchlist, load, talkers, self.collector.sample_every, excess_bytes
+            fabric, watchlist, load, talkers, self.collector.sample_every, excess_bytes, bad_links
         )
 
         def hindered(number: int) -> bool:
-            links = watchlist.links[number]
-            return bool(pressure.under(number)["hindered_us"].any()) or any(
-                link in links for link in bad_links
-            )
+            own = pressure.under(number)
+            return bool(own["hindered_us"].any() or own["faulty_us"].any())
 
         if directions:
             tables[figures.DIRECTIONS] = self._judge.judge(directions, hindered, self._cut_short())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +14,8 @@ from controller.model.rules import QueueRule, TrafficClass
 from controller.model.time import SECOND_US
 from controller.telemetry import figures
 from controller.telemetry.figures import NOTHING, UNBOOKED, Period, Table
-from controller.telemetry.watching import Watchlist
+from controller.telemetry.watching import Watched, Watchlist
+from intents.model import Assurance
 
 # The queues that a link's source should have, by link.
 QueueLookup: TypeAlias = Callable[[int], QueueRule | None]
@@ -51,20 +52,26 @@ class Load:
         saturated = (queue == TrafficClass.BEST_EFFORT) | (self.effort_bps >= _SATURATED * self.owed_bps)
         congested = (queues["dropped"] > 0) | (self.standing & saturated)
 
-        best_effort = queue == TrafficClass.BEST_EFFORT
         self.utilisation = np.bincount(link, queues["bytes"] * 8 / seconds, len(fabric.link_source)).astype(
             float
         )
         self.utilisation[link] /= fabric.speed_bps[link >> 1]
-        self.best_effort_congested, self.booked_congested = np.zeros((2, len(fabric.link_source)), np.bool_)
-        self.best_effort_congested[link[congested & best_effort]] = True
-        self.booked_congested[link[congested & ~best_effort]] = True
+        # By queue and link.
+        self.congested = np.zeros((max(TrafficClass) + 1, len(fabric.link_source)), np.bool_)
+        self.congested[queue[congested], link[congested]] = True
 
 
 def _owed_bps(rule: QueueRule, queue: int) -> int:
     if queue == TrafficClass.BEST_EFFORT:
         return max(rule.speed_bps - rule.booked_bps - rule.secondary_bps, 0)
     return rule.booked_bps if queue == TrafficClass.BOOKED else rule.secondary_bps
+
+
+def _queues_of(watched: Watched) -> list[TrafficClass]:
+    if watched.demoted:
+        return [TrafficClass.BEST_EFFORT]
+    hashed = watched.grant.assurance is Assurance.STATISTICAL
+    return [TrafficClass.BOOKED, TrafficClass.SECONDARY] if hashed else [TrafficClass.BOOKED]
 
 
 def attribute(
@@ -74,19 +81,20 @@ def attribute(
     talkers: Table,
     sample_every: Mapping[int, int],
     excess_bytes: Mapping[int, float],
+    bad_links: Collection[int],
 ) -> tuple[Table, Table]:
     """The PRESSURE and RIVALS of the intents that sent anything, which are the keys of `excess_bytes`.
 
-    An intent gets a row for each of its links that is congested, or for the busiest if none is.
+    An intent gets a row for each of its links that is congested or bad, or for the busiest if none is.
     """
-    congested = load.best_effort_congested | load.booked_congested
+    congested = load.congested.any(axis=0)
+    troubled = congested.copy()
+    troubled[list(bad_links)] = True
     chosen: dict[int, list[int]] = {}
     for number in excess_bytes:
         links = watchlist.links[number]
         if links.size and load.utilisation[links].any():
-            chosen[number] = links[congested[links]].tolist() or [
-                links.item(load.utilisation[links].argmax())
-            ]
+            chosen[number] = links[troubled[links]].tolist() or [links.item(load.utilisation[links].argmax())]
     wanted = np.zeros(len(congested), np.bool_)
     wanted[[link for links in chosen.values() for link in links]] = True
     unsampled: defaultdict[int, list[int]] = defaultdict(list)
@@ -98,7 +106,7 @@ def attribute(
     pressure, rivals = [], []
     shared = {link: _Link(load, talkers, link) for link in np.flatnonzero(wanted).tolist()}
     for number, its_links in chosen.items():
-        own = load.best_effort_congested if watchlist.intents[number].demoted else load.booked_congested
+        own = _queues_of(watchlist.intents[number])
         for link in its_links:
             here = shared[link]
             others = [(*who, octets, octets) for who, octets in here.talkers if who[0] != number]
@@ -111,7 +119,8 @@ def attribute(
             others += [(rival, NOTHING, NOTHING, math.nan, 0) for rival in nameless]
             rivals += [(number, link, *row) for row in others]
             span_us = load.observed_us[fabric.link_source[link]]
-            states = (True, congested[link], congested[link] and contended, own[link])
+            hindered = load.congested[own, link].any()
+            states = (True, congested[link], congested[link] and contended, hindered, link in bad_links)
             pressure.append((number, link, *(span_us * bool(state) for state in states), *here.totals))
     return Table.from_rows(figures.PRESSURE, pressure), Table.from_rows(figures.RIVALS, rivals)
 

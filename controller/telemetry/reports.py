@@ -10,14 +10,16 @@ flow is then parsed and checked.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from controller.model.arrays import Bools, Floats, Ints
+from controller.telemetry.grouping import group_equal
 
 Words: TypeAlias = NDArray[np.uint32]
 
@@ -52,6 +54,7 @@ _INT_HEADER_WORDS = _HOP_WORDS = 4
 _DROPPED, _CONGESTED, _TRACKED = 0x80, 0x40, 0x20
 _TCP, _UDP = 6, 17
 _ALL = 0xFFFF_FFFF
+_BLOCK = 512
 
 
 class _Layout(NamedTuple):
@@ -73,8 +76,9 @@ def _layouts() -> Iterator[tuple[int, _Layout]]:
 
 _LAYOUT_BY_WORDS = dict(_layouts())
 REPORT_SIZES = frozenset(4 * (words + drop_word) for words in _LAYOUT_BY_WORDS for drop_word in (0, 1))
-# Two different reports get one signature with a chance below 2**-32, and no sender can aim for it.
-_MULTIPLIERS = np.random.default_rng().integers(0, 2**64, 128, np.uint64)
+# The multipliers are secret, so no sender can aim to give two different reports one signature.
+_SIGNATURE_BITS = 47
+_MULTIPLIERS = np.random.default_rng().integers(-(2**63), 2**63, 128)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -115,76 +119,86 @@ class Flows:
     depth_peak: Ints
 
 
-def decode(datagrams: Sequence[bytes], switches: Sequence[int]) -> Iterator[Flows]:
-    """For datagrams of one size, each from the switch beside it. Any that fit no layout are left out."""
-    matrix = np.frombuffer(b"".join(datagrams), ">u4").reshape(len(datagrams), -1)
-    sender = np.array(switches, np.uint32)
+def decode(records: memoryview, size: int) -> Iterator[Flows]:
+    """Each record is a datagram of `size` bytes, then a word for its sender. Misfits are left out."""
+    width = size // 4
+    matrix = np.frombuffer(records, ">u4").reshape(-1, width + 1)
     dropped = matrix[:, _HEADER] & _DROPPED != 0
-    width = matrix.shape[1]
     if dropped.any():
         if width - 1 in _LAYOUT_BY_WORDS:
-            drops = matrix[dropped]
-            yield _flows(
-                np.delete(drops, _DROP_WORD, axis=1), sender[dropped], drops[:, _DROP_WORD] >> 16 & 0xFF
-            )
-        matrix, sender = matrix[~dropped], sender[~dropped]
+            # With the drop word moved to the end, every other word is in its usual place.
+            columns = [*range(_DROP_WORD), *range(_DROP_WORD + 1, width + 1), _DROP_WORD]
+            yield _flows(matrix[dropped].take(columns, axis=1), width - 1)
+        matrix = matrix[~dropped]
     if len(matrix) and width in _LAYOUT_BY_WORDS:
-        yield _flows(matrix, sender, None)
+        yield _flows(matrix, width)
 
 
-def _flows(matrix: Words, sender: Words, reason: Words | None) -> Flows:
-    layout = _LAYOUT_BY_WORDS[matrix.shape[1]]
+def _scan(matrix: Words, identifying: Iterable[tuple[int, int]], measured: list[int]) -> tuple[Ints, Words]:
+    """Each report's signature, and a row for each measured word. It works on a block that fits the cache."""
+    masks = np.zeros(matrix.shape[1], ">u4")
+    for word, mask in identifying:
+        masks[word] = mask
+    # A signature is the same in any byte order, so nothing is swapped for it.
+    raw, raw_masks = matrix.view(np.uint32), np.tile(masks.view(np.uint32), (min(len(matrix), _BLOCK), 1))
+    signature, measures = np.empty(len(matrix), np.int64), np.empty((len(measured), len(matrix)), np.uint32)
+    for start in range(0, len(matrix), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        masked = raw[block] & raw_masks[: len(matrix) - start]
+        np.einsum("ij,j->i", masked.astype(np.int64), _MULTIPLIERS[: len(masks)], out=signature[block])
+        measures[:, block] = matrix[block].T[measured]
+    return signature, measures
+
+
+def _flows(matrix: Words, width: int) -> Flows:
+    layout = _LAYOUT_BY_WORDS[width]
     # Where each hop's ports are. Its latency and its queue follow.
     stack = (layout.shim or 0) + _INT_HEADER_WORDS
-    hops = np.array([*(stack + _HOP_WORDS * hop + 1 for hop in reversed(range(layout.earlier_hops))), _PORTS])
-    words: Words = matrix.T.astype(np.uint32, order="C")
-    latency, depth = words[hops + 1], words[hops + 2] & 0xFF_FFFF
-    credible = (latency.max(axis=0) <= MAX_LATENCY_US) & (depth.max(axis=0) <= MAX_DEPTH_PACKETS)
-    credible &= (words[_BURST_PEAK] <= MAX_DEPTH_PACKETS) & (words[_NODE] == sender)
+    hops = np.array([*(stack + _HOP_WORDS * n + 1 for n in reversed(range(layout.earlier_hops))), _PORTS])
+    appended = ((word, _ALL) for word in range(width, matrix.shape[1]))
+    measured = [_GROUP, _IPV4, _BURST_DURATION, _BURST_PEAK, *hops + 2, *hops + 1]
+    signature, measures = _scan(matrix, chain(_identifying_bits(layout, hops.tolist()), appended), measured)
+    depths, latencies = slice(3, 4 + len(hops)), slice(4 + len(hops), None)
+    measures[4 : 4 + len(hops)] &= 0xFF_FFFF
+    credible = measures[latencies].max(axis=0) <= MAX_LATENCY_US
+    credible &= measures[depths].max(axis=0) <= MAX_DEPTH_PACKETS
 
-    signature = credible * _MULTIPLIERS[-1]
-    if reason is not None:
-        signature += reason * _MULTIPLIERS[-2]
-    for word, mask in _identifying_bits(layout, hops.tolist()):
-        signature += (words[word] if mask == _ALL else words[word] & mask) * _MULTIPLIERS[word]
-    order = signature.argsort()
-    signature = signature[order]
-    starts = np.flatnonzero(np.concatenate(([True], signature[1:] != signature[:-1])))
+    order, starts = group_equal(signature >> 64 - _SIGNATURE_BITS & (1 << _SIGNATURE_BITS) - 2 | credible)
     first = order[starts]
-    flow = words.take(first, axis=1).astype(np.int64)
-    latency = latency.take(order, axis=1)
+    flow = matrix.take(first, axis=0).astype(np.int64).T
+    measures = measures.take(order, axis=1)
+    group, ipv4, latency = measures[0], measures[1], measures[latencies]
+    peaks = np.maximum.reduceat(measures[2:], starts, axis=1).astype(np.int64)
 
-    def peak(values: Words) -> Ints:
-        return np.maximum.reduceat(values, starts, axis=-1).astype(np.int64)
-
-    drop_reason = np.zeros(len(first), np.int64) if reason is None else reason[first].astype(np.int64)
+    drop_reason = flow[-1] >> 16 & 0xFF if len(flow) > width + 1 else None
+    well_formed = _well_formed(flow[:width], layout, drop_reason)
     flags = flow[_HEADER]
     return Flows(
         starts=starts,
-        sequence=words[_GROUP].take(order) & (1 << SEQUENCE_BITS) - 1,
+        sequence=group & (1 << SEQUENCE_BITS) - 1,
         path_latency_us=latency.sum(axis=0, dtype=np.float64),
-        well_formed=credible[first] & _well_formed(flow, layout, None if reason is None else drop_reason),
+        well_formed=well_formed & credible[first] & (flow[_NODE] == flow[width]),
         reports=np.diff(starts, append=len(order)),
         hardware_id=flow[_GROUP] >> SEQUENCE_BITS & HARDWARE_IDS - 1,
         delivered=flags & (_TRACKED | _DROPPED) == _TRACKED,
         burst=flags & _CONGESTED != 0,
-        drop_reason=drop_reason,
+        drop_reason=np.zeros(len(first), np.int64) if drop_reason is None else drop_reason,
         tag=(flow[_TAG_HIGH] & 0xFF) << 32 | flow[_TAG_LOW],
         source=flow[_SOURCE],
         destination=flow[_DESTINATION],
         protocol=flow[_PROTOCOL] >> 16 & 0xFF,
         ports=flow[_TRANSPORT] if layout.protocol else np.zeros(len(first), np.int64),
         queue_pair=flow[_QUEUE_PAIR],
-        marked=np.add.reduceat(words[_IPV4].take(order) & 0x3_0000 == 0x3_0000, starts, dtype=np.int64),
-        burst_peak=peak(words[_BURST_PEAK].take(order)),
-        burst_duration_us=peak(words[_BURST_DURATION].take(order)),
+        marked=np.add.reduceat(ipv4 & 0x3_0000 == 0x3_0000, starts, dtype=np.int64),
+        burst_peak=peaks[1],
+        burst_duration_us=peaks[0],
         node=flow[[*(hops[:-1] - 1), _NODE]],
         in_port=flow[hops] >> 16,
         out_port=flow[hops] & 0xFFFF,
         queue=flow[hops + 2] >> 24,
         latency_sum_us=np.add.reduceat(latency, starts, axis=1, dtype=np.int64),
-        latency_peak_us=peak(latency),
-        depth_peak=peak(depth.take(order, axis=1)),
+        latency_peak_us=peaks[2 + len(hops) :],
+        depth_peak=peaks[2 : 2 + len(hops)],
     )
 
 

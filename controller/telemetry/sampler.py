@@ -63,7 +63,7 @@ class Sampler:
             return
         used = _without_zeros(sample)
         self._previous[switch] = now_us, used
-        if before_us is None or before is None or before_us > now_us:
+        if before_us is None or before is None or before_us > now_us or _has_restarted(used, before):
             return
         sweep = self._sweep
         sweep.observed_us[switch] += now_us - before_us
@@ -122,6 +122,12 @@ class Sampler:
             # A port and its meters are not read at one instant. The error has a sign, and cancels in the sum.
             if new and new >= old and (outside := new - old - claimed[port]):
                 rows[figures.OUTSIDE] += [(number, nic, outside) for number, nic in senders]
+
+
+def _has_restarted(now: CounterSample, before: CounterSample) -> bool:
+    return any(
+        now.ports.get(port, _NO_PORT).sent_packets < old.sent_packets for port, old in before.ports.items()
+    )
 
 
 def _growth(new: int, old: int) -> int:

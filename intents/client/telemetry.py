@@ -10,6 +10,7 @@ from intents.mirroring import from_message, to_message
 from intents.proto.weft.v1 import telemetry_service_pb2 as pb
 from intents.proto.weft.v1.telemetry_service_pb2_grpc import TelemetryServiceStub
 from intents.telemetry import (
+    Alert,
     EcnSetting,
     FabricLoad,
     IntentReport,
@@ -71,6 +72,7 @@ class TelemetryClient:
         reset_ecn: bool = False,
         ecn: Iterable[EcnSetting] = (),
         retention_s: int | None = None,
+        drain_budget: int | None = None,
     ) -> TelemetrySettings:
         request = message(
             pb.UpdateTelemetrySettingsRequest,
@@ -79,6 +81,7 @@ class TelemetryClient:
             reset_ecn=reset_ecn,
             ecn=[to_message(pb.EcnSetting, setting) for setting in ecn],
             retention_s=retention_s,
+            drain_budget=drain_budget,
         )
         return from_message(TelemetrySettings, self._stub.UpdateTelemetrySettings(request))
 
@@ -86,3 +89,12 @@ class TelemetryClient:
         """Samples one packet in `every` of an intent, or with None as before. Returns what now applies."""
         request = message(pb.SetIntentSamplingRequest, name=name, tenant=tenant, sample_every=every)
         return int(self._stub.SetIntentSampling(request).sample_every)
+
+    def alerts(self, *, cleared: bool = False) -> tuple[Alert, ...]:
+        """The open ones, newest first, and with `cleared` also the latest that have cleared."""
+        reply = self._stub.ListAlerts(message(pb.ListAlertsRequest, include_cleared=cleared))
+        return tuple(from_message(Alert, alert) for alert in reply.alerts)
+
+    def clear_alert(self, alert_id: int) -> Alert:
+        """Also ends the drain that it started."""
+        return from_message(Alert, self._stub.ClearAlert(message(pb.ClearAlertRequest, id=alert_id)))

@@ -72,12 +72,12 @@ def test_an_intents_matrix_holds_only_its_own_traffic_and_says_what_is_estimated
 
 
 def test_a_switch_that_restarts_adds_no_false_traffic(weft):
-    send(weft)
+    offer(weft, [flow(weft, *each, elastic=False) for each in TRAFFIC])
+    elapse(weft, 2)
     weft.call(lambda _: weft.twin.reboot(weft.node("leaf1")))
     weft.settle()
     elapse(weft, 2)
-    rates = gbps(weft.client.telemetry.matrix())
-    assert all(0.85 * MATRIX[pair] <= rate <= 1.0001 * MATRIX[pair] for pair, rate in rates.items())
+    assert gbps(weft.client.telemetry.matrix()) == approx(MATRIX)
 
 
 def test_a_fabric_that_takes_several_rounds_to_read_gives_the_same_matrix(weft, monkeypatch):

@@ -9,6 +9,7 @@ from controller.api.servicer import Servicer, rpc
 from controller.model.records import IntentRecord
 from controller.service.callers import Caller, Role
 from controller.service.features.telemetry.feature import DEFAULT_LIMIT, Telemetry
+from controller.service.features.telemetry_alerts import Alerts
 from intents.client.errors import FailedPrecondition, PermissionDenied
 from intents.errors import InputError
 from intents.mirroring import from_message, to_message
@@ -84,6 +85,7 @@ class TelemetryServicer(Servicer):
             reset_ecn=request.reset_ecn,
             ecn=[from_message(EcnSetting, setting) for setting in request.ecn],
             retention_s=_given(request, "retention_s"),
+            drain_budget=_given(request, "drain_budget"),
         )
         return to_message(pb.TelemetrySettings, settings)
 
@@ -94,6 +96,15 @@ class TelemetryServicer(Servicer):
         record = await self.controller.find(caller, request.tenant, request.name)
         every = await self._telemetry.tuning.sample(record.number, _given(request, "sample_every"))
         return pb.SetIntentSamplingResponse(sample_every=every)
+
+    @rpc(Role.VIEWER)
+    async def ListAlerts(self, request: pb.ListAlertsRequest, caller: Caller) -> pb.ListAlertsResponse:
+        alerts = self.controller.feature(Alerts).listed(caller, cleared=request.include_cleared)
+        return pb.ListAlertsResponse(alerts=[to_message(pb.Alert, alert) for alert in alerts])
+
+    @rpc(Role.OPERATOR)
+    async def ClearAlert(self, request: pb.ClearAlertRequest, caller: Caller) -> pb.Alert:
+        return to_message(pb.Alert, await self.controller.feature(Alerts).clear(request.id, caller))
 
     async def _named_or_all(self, request: Any, caller: Caller) -> IntentRecord | None:
         if request.name:

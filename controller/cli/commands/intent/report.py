@@ -86,6 +86,8 @@ def _facts(report: IntentReport) -> dict[str, object]:
 
 def _describe_hop(hop: WorstHop) -> str:
     parts = [f"{hop.utilisation:.0%} used"]
+    if hop.faulty_s:
+        parts.append(f"faulty for {hop.faulty_s:.1f} s")
     if hop.congested_s:
         parts.append(
             f"congested for {hop.congested_s:.1f} s (its own queue for {hop.own_queue_congested_s:.1f} s)"

@@ -1,4 +1,4 @@
-"""Sampling rates, ECN curves and retention, which an operator changes while the controller runs."""
+"""Sampling, ECN curves, retention and the drain budget, which operators change while the controller runs."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from intents.telemetry import EcnSetting, TelemetrySettings
 from intents.validation import MAX_SAMPLE_EVERY
 
 DEFAULT_SAMPLE_EVERY = 32
+DEFAULT_DRAIN_BUDGET = 2
 DEFAULT_RETENTION_S = 30 * 86_400
 QUEUES = {
     "booked": TrafficClass.BOOKED,
@@ -55,6 +56,7 @@ class Tuning:
             best_effort_sample_every=every,
             ecn=(),
             retention_s=DEFAULT_RETENTION_S,
+            drain_budget=DEFAULT_DRAIN_BUDGET,
         )
         self.settings = replace(self._defaults, best_effort_sample_every=0)
         self._turn = asyncio.Lock()
@@ -75,12 +77,15 @@ class Tuning:
         reset_ecn: bool = False,
         ecn: Sequence[EcnSetting] = (),
         retention_s: int | None = None,
+        drain_budget: int | None = None,
     ) -> TelemetrySettings:
         rates = {"sample_every": sample_every, "best_effort_sample_every": best_effort_sample_every}
         for field, every in rates.items():
             self._check_sampling(every, field)
         if retention_s is not None and not _RETENTION_S[0] <= retention_s <= _RETENTION_S[1]:
             raise InputError("keep telemetry for at least a minute and at most ten years", field="retention")
+        if drain_budget is not None and drain_budget < 0:
+            raise InputError("must not be negative", field="drain_budget")
         if ecn and not self.settings.ecn_marking:
             raise FailedPrecondition("NO_ECN_MARKING", "none of these switches can mark with ECN")
         for setting in ecn:
@@ -95,6 +100,7 @@ class Tuning:
                     f"at most {_MAX_ECN_SETTINGS} curves are kept; reset them first", field="ecn"
                 )
             given: dict[str, Any] = {**rates, "retention_s": retention_s, "ecn": list(map(asdict, curves))}
+            given["drain_budget"] = drain_budget
             stored = self._stored | {field: value for field, value in given.items() if value is not None}
             await self._controller.transact(lambda tx: tx.put_document(*_DOCUMENT, stored))
             return self.settings
@@ -138,7 +144,7 @@ class Tuning:
             for leaf in fabric.leaf_prefix.keys() & switches.drivers.keys():
                 switches.reconciler.mark(switches.desired.set_sampling(leaf, every))
         if self.settings.ecn != before.ecn:
-            curves = {
+            curves: dict[tuple[int, int], dict[TrafficClass, EcnCurve]] = {
                 place: dict(DEFAULT_ECN) for setting in before.ecn for place in _places(fabric, setting)
             }
             for setting in self.settings.ecn:

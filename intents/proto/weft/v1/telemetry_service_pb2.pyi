@@ -295,6 +295,7 @@ class WorstHop(_message.Message):
     MARKED_PACKETS_FIELD_NUMBER: _builtins.int
     DROPPED_PACKETS_FIELD_NUMBER: _builtins.int
     RIVALS_FIELD_NUMBER: _builtins.int
+    FAULTY_S_FIELD_NUMBER: _builtins.int
     link: _builtins.str
     utilisation: _builtins.float
     congested_s: _builtins.float
@@ -303,6 +304,8 @@ class WorstHop(_message.Message):
     peak_depth_packets: _builtins.int
     marked_packets: _builtins.int
     dropped_packets: _builtins.int
+    faulty_s: _builtins.float
+    """How long the link had an open alert for loss or slowness."""
     @_builtins.property
     def rivals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rival]:
         """The heaviest first, up to 8."""
@@ -318,10 +321,11 @@ class WorstHop(_message.Message):
         marked_packets: _builtins.int | None = ...,
         dropped_packets: _builtins.int = ...,
         rivals: _abc.Iterable[Global___Rival] | None = ...,
+        faulty_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_marked_packets", b"_marked_packets", "marked_packets", b"marked_packets"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_marked_packets", b"_marked_packets", "congested_s", b"congested_s", "dropped_packets", b"dropped_packets", "link", b"link", "marked_packets", b"marked_packets", "own_queue_congested_s", b"own_queue_congested_s", "peak_depth_packets", b"peak_depth_packets", "rivals", b"rivals", "utilisation", b"utilisation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_marked_packets", b"_marked_packets", "congested_s", b"congested_s", "dropped_packets", b"dropped_packets", "faulty_s", b"faulty_s", "link", b"link", "marked_packets", b"marked_packets", "own_queue_congested_s", b"own_queue_congested_s", "peak_depth_packets", b"peak_depth_packets", "rivals", b"rivals", "utilisation", b"utilisation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__marked_packets: _TypeAlias = _typing.Literal["marked_packets"]  # noqa: Y015
     _WhichOneofArgType__marked_packets: _TypeAlias = _typing.Literal["_marked_packets", b"_marked_packets"]  # noqa: Y015
@@ -987,6 +991,7 @@ class TelemetrySettings(_message.Message):
     BEST_EFFORT_SAMPLE_EVERY_FIELD_NUMBER: _builtins.int
     ECN_FIELD_NUMBER: _builtins.int
     RETENTION_S_FIELD_NUMBER: _builtins.int
+    DRAIN_BUDGET_FIELD_NUMBER: _builtins.int
     in_band_telemetry: _builtins.bool
     """Whether every switch has INT, and whether any marks."""
     ecn_marking: _builtins.bool
@@ -994,6 +999,8 @@ class TelemetrySettings(_message.Message):
     """One packet in this many carries INT; 0 for none. The first is for intents that do not say."""
     best_effort_sample_every: _builtins.int
     retention_s: _builtins.int
+    drain_budget: _builtins.int
+    """How many links may be drained automatically at one time."""
     @_builtins.property
     def ecn(self) -> _containers.RepeatedCompositeFieldContainer[Global___EcnSetting]:
         """Later ones win."""
@@ -1007,10 +1014,11 @@ class TelemetrySettings(_message.Message):
         best_effort_sample_every: _builtins.int = ...,
         ecn: _abc.Iterable[Global___EcnSetting] | None = ...,
         retention_s: _builtins.int = ...,
+        drain_budget: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["best_effort_sample_every", b"best_effort_sample_every", "ecn", b"ecn", "ecn_marking", b"ecn_marking", "in_band_telemetry", b"in_band_telemetry", "retention_s", b"retention_s", "sample_every", b"sample_every"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["best_effort_sample_every", b"best_effort_sample_every", "drain_budget", b"drain_budget", "ecn", b"ecn", "ecn_marking", b"ecn_marking", "in_band_telemetry", b"in_band_telemetry", "retention_s", b"retention_s", "sample_every", b"sample_every"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1034,7 +1042,7 @@ class EcnSetting(_message.Message):
     port: _builtins.int
     """0 for all."""
     queue: _builtins.str
-    """"booked", "best-effort" or "detour". Empty for all three."""
+    """"booked", "best-effort" or "secondary". Empty for all three."""
     kmin_packets: _builtins.int
     kmax_packets: _builtins.int
     pmax_percent: _builtins.int
@@ -1070,11 +1078,13 @@ class UpdateTelemetrySettingsRequest(_message.Message):
     RESET_ECN_FIELD_NUMBER: _builtins.int
     ECN_FIELD_NUMBER: _builtins.int
     RETENTION_S_FIELD_NUMBER: _builtins.int
+    DRAIN_BUDGET_FIELD_NUMBER: _builtins.int
     sample_every: _builtins.int
     best_effort_sample_every: _builtins.int
     reset_ecn: _builtins.bool
     """Goes back to the default curves, before `ecn` is applied."""
     retention_s: _builtins.int
+    drain_budget: _builtins.int
     @_builtins.property
     def ecn(self) -> _containers.RepeatedCompositeFieldContainer[Global___EcnSetting]: ...
     def __init__(
@@ -1085,19 +1095,24 @@ class UpdateTelemetrySettingsRequest(_message.Message):
         reset_ecn: _builtins.bool = ...,
         ecn: _abc.Iterable[Global___EcnSetting] | None = ...,
         retention_s: _builtins.int | None = ...,
+        drain_budget: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_best_effort_sample_every", b"_best_effort_sample_every", "_retention_s", b"_retention_s", "_sample_every", b"_sample_every", "best_effort_sample_every", b"best_effort_sample_every", "retention_s", b"retention_s", "sample_every", b"sample_every"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_best_effort_sample_every", b"_best_effort_sample_every", "_drain_budget", b"_drain_budget", "_retention_s", b"_retention_s", "_sample_every", b"_sample_every", "best_effort_sample_every", b"best_effort_sample_every", "drain_budget", b"drain_budget", "retention_s", b"retention_s", "sample_every", b"sample_every"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_effort_sample_every", b"_best_effort_sample_every", "_retention_s", b"_retention_s", "_sample_every", b"_sample_every", "best_effort_sample_every", b"best_effort_sample_every", "ecn", b"ecn", "reset_ecn", b"reset_ecn", "retention_s", b"retention_s", "sample_every", b"sample_every"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_effort_sample_every", b"_best_effort_sample_every", "_drain_budget", b"_drain_budget", "_retention_s", b"_retention_s", "_sample_every", b"_sample_every", "best_effort_sample_every", b"best_effort_sample_every", "drain_budget", b"drain_budget", "ecn", b"ecn", "reset_ecn", b"reset_ecn", "retention_s", b"retention_s", "sample_every", b"sample_every"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__best_effort_sample_every: _TypeAlias = _typing.Literal["best_effort_sample_every"]  # noqa: Y015
     _WhichOneofArgType__best_effort_sample_every: _TypeAlias = _typing.Literal["_best_effort_sample_every", b"_best_effort_sample_every"]  # noqa: Y015
+    _WhichOneofReturnType__drain_budget: _TypeAlias = _typing.Literal["drain_budget"]  # noqa: Y015
+    _WhichOneofArgType__drain_budget: _TypeAlias = _typing.Literal["_drain_budget", b"_drain_budget"]  # noqa: Y015
     _WhichOneofReturnType__retention_s: _TypeAlias = _typing.Literal["retention_s"]  # noqa: Y015
     _WhichOneofArgType__retention_s: _TypeAlias = _typing.Literal["_retention_s", b"_retention_s"]  # noqa: Y015
     _WhichOneofReturnType__sample_every: _TypeAlias = _typing.Literal["sample_every"]  # noqa: Y015
     _WhichOneofArgType__sample_every: _TypeAlias = _typing.Literal["_sample_every", b"_sample_every"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__best_effort_sample_every) -> _WhichOneofReturnType__best_effort_sample_every | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__drain_budget) -> _WhichOneofReturnType__drain_budget | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__retention_s) -> _WhichOneofReturnType__retention_s | None: ...
     @_typing.overload
@@ -1152,3 +1167,140 @@ class SetIntentSamplingResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SetIntentSamplingResponse: _TypeAlias = SetIntentSamplingResponse  # noqa: Y015
+
+@_typing.final
+class ListAlertsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INCLUDE_CLEARED_FIELD_NUMBER: _builtins.int
+    include_cleared: _builtins.bool
+    """Also the last 200 that have cleared."""
+    def __init__(
+        self,
+        *,
+        include_cleared: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["include_cleared", b"include_cleared"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListAlertsRequest: _TypeAlias = ListAlertsRequest  # noqa: Y015
+
+@_typing.final
+class ListAlertsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ALERTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def alerts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Alert]:
+        """The newest first."""
+
+    def __init__(
+        self,
+        *,
+        alerts: _abc.Iterable[Global___Alert] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alerts", b"alerts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListAlertsResponse: _TypeAlias = ListAlertsResponse  # noqa: Y015
+
+@_typing.final
+class ClearAlertRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ClearAlertRequest: _TypeAlias = ClearAlertRequest  # noqa: Y015
+
+@_typing.final
+class Alert(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class EvidenceEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    INTENT_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    RAISED_TIME_FIELD_NUMBER: _builtins.int
+    CLEARED_TIME_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    kind: _builtins.str
+    """With the keys of its evidence:
+      SILENT_LOSS  sent_packets, lost_packets, loss (a fraction), seconds
+      SLOW_LINK    bps, speed_bps, depth_packets, seconds
+      STRAGGLER    peak_bps, median_peak_bps, nics, seconds
+    """
+    subject: _builtins.str
+    """A link, or for a straggler a host or "host:nic"."""
+    intent: _builtins.str
+    """The intent that a straggler holds back."""
+    message: _builtins.str
+    action: _builtins.str
+    """For a link, "drained", or "not drained: " and why."""
+    @_builtins.property
+    def evidence(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    @_builtins.property
+    def raised_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def cleared_time(self) -> _timestamp_pb2.Timestamp:
+        """Absent while it is open."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        kind: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        intent: _builtins.str = ...,
+        message: _builtins.str = ...,
+        evidence: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        action: _builtins.str = ...,
+        raised_time: _timestamp_pb2.Timestamp | None = ...,
+        cleared_time: _timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cleared_time", b"cleared_time", "raised_time", b"raised_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "cleared_time", b"cleared_time", "evidence", b"evidence", "id", b"id", "intent", b"intent", "kind", b"kind", "message", b"message", "raised_time", b"raised_time", "subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Alert: _TypeAlias = Alert  # noqa: Y015

@@ -79,6 +79,16 @@ class TelemetryServiceStub:
                 request_serializer=weft_dot_v1_dot_telemetry__service__pb2.SetIntentSamplingRequest.SerializeToString,
                 response_deserializer=weft_dot_v1_dot_telemetry__service__pb2.SetIntentSamplingResponse.FromString,
                 _registered_method=True)
+        self.ListAlerts = channel.unary_unary(
+                '/weft.v1.TelemetryService/ListAlerts',
+                request_serializer=weft_dot_v1_dot_telemetry__service__pb2.ListAlertsRequest.SerializeToString,
+                response_deserializer=weft_dot_v1_dot_telemetry__service__pb2.ListAlertsResponse.FromString,
+                _registered_method=True)
+        self.ClearAlert = channel.unary_unary(
+                '/weft.v1.TelemetryService/ClearAlert',
+                request_serializer=weft_dot_v1_dot_telemetry__service__pb2.ClearAlertRequest.SerializeToString,
+                response_deserializer=weft_dot_v1_dot_telemetry__service__pb2.Alert.FromString,
+                _registered_method=True)
 
 
 class TelemetryServiceServicer:
@@ -147,6 +157,21 @@ class TelemetryServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListAlerts(self, request, context):
+        """Grey failures. Each is also an event, ALERT_RAISED and later ALERT_CLEARED, with its kind as the reason.
+        A tenant's token sees only the stragglers in its own intents.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClearAlert(self, request, context):
+        """Also ends the drain that the alert started. Clearing it again changes nothing. For operators.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_TelemetryServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -194,6 +219,16 @@ def add_TelemetryServiceServicer_to_server(servicer, server):
                     servicer.SetIntentSampling,
                     request_deserializer=weft_dot_v1_dot_telemetry__service__pb2.SetIntentSamplingRequest.FromString,
                     response_serializer=weft_dot_v1_dot_telemetry__service__pb2.SetIntentSamplingResponse.SerializeToString,
+            ),
+            'ListAlerts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAlerts,
+                    request_deserializer=weft_dot_v1_dot_telemetry__service__pb2.ListAlertsRequest.FromString,
+                    response_serializer=weft_dot_v1_dot_telemetry__service__pb2.ListAlertsResponse.SerializeToString,
+            ),
+            'ClearAlert': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClearAlert,
+                    request_deserializer=weft_dot_v1_dot_telemetry__service__pb2.ClearAlertRequest.FromString,
+                    response_serializer=weft_dot_v1_dot_telemetry__service__pb2.Alert.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -439,6 +474,60 @@ class TelemetryService:
             '/weft.v1.TelemetryService/SetIntentSampling',
             weft_dot_v1_dot_telemetry__service__pb2.SetIntentSamplingRequest.SerializeToString,
             weft_dot_v1_dot_telemetry__service__pb2.SetIntentSamplingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAlerts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weft.v1.TelemetryService/ListAlerts',
+            weft_dot_v1_dot_telemetry__service__pb2.ListAlertsRequest.SerializeToString,
+            weft_dot_v1_dot_telemetry__service__pb2.ListAlertsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClearAlert(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weft.v1.TelemetryService/ClearAlert',
+            weft_dot_v1_dot_telemetry__service__pb2.ClearAlertRequest.SerializeToString,
+            weft_dot_v1_dot_telemetry__service__pb2.Alert.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,6 +57,12 @@ class TelemetryServiceStub:
     """Stores the settings, and starts to write them to the switches. For operators."""
     SetIntentSampling: _grpc.UnaryUnaryMultiCallable[_telemetry_service_pb2.SetIntentSamplingRequest, _telemetry_service_pb2.SetIntentSamplingResponse]
     """Samples one live intent at another rate. FAILED_PRECONDITION without INT. For operators."""
+    ListAlerts: _grpc.UnaryUnaryMultiCallable[_telemetry_service_pb2.ListAlertsRequest, _telemetry_service_pb2.ListAlertsResponse]
+    """Grey failures. Each is also an event, ALERT_RAISED and later ALERT_CLEARED, with its kind as the reason.
+    A tenant's token sees only the stragglers in its own intents.
+    """
+    ClearAlert: _grpc.UnaryUnaryMultiCallable[_telemetry_service_pb2.ClearAlertRequest, _telemetry_service_pb2.Alert]
+    """Also ends the drain that the alert started. Clearing it again changes nothing. For operators."""
 
 @_typing.type_check_only
 class TelemetryServiceAsyncStub(TelemetryServiceStub):
@@ -80,6 +86,12 @@ class TelemetryServiceAsyncStub(TelemetryServiceStub):
     """Stores the settings, and starts to write them to the switches. For operators."""
     SetIntentSampling: _aio.UnaryUnaryMultiCallable[_telemetry_service_pb2.SetIntentSamplingRequest, _telemetry_service_pb2.SetIntentSamplingResponse]  # type: ignore[assignment]
     """Samples one live intent at another rate. FAILED_PRECONDITION without INT. For operators."""
+    ListAlerts: _aio.UnaryUnaryMultiCallable[_telemetry_service_pb2.ListAlertsRequest, _telemetry_service_pb2.ListAlertsResponse]  # type: ignore[assignment]
+    """Grey failures. Each is also an event, ALERT_RAISED and later ALERT_CLEARED, with its kind as the reason.
+    A tenant's token sees only the stragglers in its own intents.
+    """
+    ClearAlert: _aio.UnaryUnaryMultiCallable[_telemetry_service_pb2.ClearAlertRequest, _telemetry_service_pb2.Alert]  # type: ignore[assignment]
+    """Also ends the drain that the alert started. Clearing it again changes nothing. For operators."""
 
 class TelemetryServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -154,5 +166,23 @@ class TelemetryServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_telemetry_service_pb2.SetIntentSamplingResponse, _abc.Awaitable[_telemetry_service_pb2.SetIntentSamplingResponse]]:
         """Samples one live intent at another rate. FAILED_PRECONDITION without INT. For operators."""
+
+    @_abc_1.abstractmethod
+    def ListAlerts(
+        self,
+        request: _telemetry_service_pb2.ListAlertsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telemetry_service_pb2.ListAlertsResponse, _abc.Awaitable[_telemetry_service_pb2.ListAlertsResponse]]:
+        """Grey failures. Each is also an event, ALERT_RAISED and later ALERT_CLEARED, with its kind as the reason.
+        A tenant's token sees only the stragglers in its own intents.
+        """
+
+    @_abc_1.abstractmethod
+    def ClearAlert(
+        self,
+        request: _telemetry_service_pb2.ClearAlertRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_telemetry_service_pb2.Alert, _abc.Awaitable[_telemetry_service_pb2.Alert]]:
+        """Also ends the drain that the alert started. Clearing it again changes nothing. For operators."""
 
 def add_TelemetryServiceServicer_to_server(servicer: TelemetryServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,20 @@
+"""Finds grey failures: faults that no switch reports, and that show only in the counters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+SILENT_LOSS = "SILENT_LOSS"
+SLOW_LINK = "SLOW_LINK"
+STRAGGLER = "STRAGGLER"
+
+
+class Finding(NamedTuple):
+    kind: str
+    # For a straggler, the link from its NIC.
+    link: int
+    message: str
+    evidence: Mapping[str, float]
+    # The intent that a straggler holds back.
+    number: int | None = None

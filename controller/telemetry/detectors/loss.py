@@ -1,0 +1,138 @@
+"""Finds links that lose packets in silence: what one end sent, less what the other received, keeps growing.
+
+The two ends are never read at one instant, so that difference wobbles by more than 1% of a period's packets.
+It is therefore bounded above and below over a block of periods, and only growth from one block's upper bound
+to a later block's lower bound is loss. A link is named after three such steps, so a brief outage is not.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from controller.model.arrays import Bools, Ints
+from controller.model.counters import CounterSample
+from controller.model.time import SECOND_US
+from controller.telemetry.detectors import SILENT_LOSS, Finding
+from controller.telemetry.figures import NOTHING
+from controller.telemetry.wiring import Wiring
+
+LEAST_LOSS = 0.001
+_LEAST_PACKETS = 3
+_BLOCK_PERIODS = 3
+_STEPS = 3
+# A link that has been neither cleared nor convicted in this many blocks starts again.
+_PATIENCE_BLOCKS = 400
+_PACKETS_TO_CLEAR = 3000
+
+_PORT = np.dtype(
+    [(name, "f8") for name in ("sent", "received", "time_us", "read_us", "pps")] + [("fresh", "?")]
+)
+# `anchor` is the block that loss is measured from, and `origin` the one before the first step.
+_MARK = np.dtype([(name, "f8") for name in ("low", "high", "sent", "time_us")])
+_LINK = np.dtype(
+    [
+        *((name, "f8") for name in ("least", "most", "error")),
+        *((name, "i4") for name in ("back", "periods", "blocks", "steps")),
+        *((name, _MARK) for name in ("anchor", "origin")),
+    ]
+)
+
+
+class LossDetector:
+    def __init__(self, wiring: Wiring) -> None:
+        self._wiring = wiring
+        count = len(wiring.fabric.link_source)
+        # Both are by link. A port is at the link that leaves it.
+        self._ports = np.zeros(count, _PORT)
+        self._links = np.zeros(count, _LINK)
+        self._dark = np.zeros(count, np.bool_)
+
+    def sampled(self, switch: int, now_us: int, read_us: int, sample: CounterSample) -> None:
+        by_port = self._wiring.links_by_port(switch)
+        rows = [
+            (by_port[port], count.sent_packets, count.received_packets)
+            for port, count in sample.ports.items()
+            if port < len(by_port) and by_port[port] != NOTHING
+        ]
+        links, sent, received = np.array(rows, np.int64).reshape(-1, 3).T
+        old = self._ports[links]
+        if not (old["time_us"] != now_us).any():
+            return
+        self.forget(links[(sent < old["sent"]) | (received < old["received"]) | (now_us < old["time_us"])])
+        pps = np.maximum(sent - old["sent"], 0) * SECOND_US / np.maximum(now_us - old["time_us"], 1)
+        for name, value in zip(_PORT.names or (), (sent, received, now_us, read_us, pps, True), strict=True):
+            self._ports[name][links] = value
+
+    def port_changed(self, switch: int, port: int, up: bool) -> None:
+        links = self._wiring.links_at(np.array([switch]), np.array([port]))
+        links = links[links != NOTHING]
+        self._dark[links] = not up
+        self.forget(links)
+
+    def forget(self, links: Ints) -> None:
+        """Starts afresh on both directions of these links."""
+        back = self._wiring.back[links]
+        self._links[np.concatenate((links, back[back != NOTHING]))] = np.zeros((), _LINK)
+
+    def close(self) -> tuple[list[Finding], Ints]:
+        """The links that are losing packets, and those that have just been shown not to."""
+        usable = np.append(self._ports["fresh"] & ~self._dark, False)
+        self._ports["fresh"] = False
+        links = np.flatnonzero(usable & usable[self._wiring.back])
+        links = links[self._ports["sent"][links] > 0]
+        back = self._wiring.back[links]
+        near, far, state = self._ports[links], self._ports[back], self._links[links]
+        state[state["back"] != back] = np.zeros((), _LINK)
+        state["back"] = back
+
+        missing, first = near["sent"] - far["received"], state["periods"] == 0
+        apart_us = np.abs(near["time_us"] - far["time_us"]) + (near["read_us"] + far["read_us"]) / 4
+        state["least"] = np.where(first, missing, np.minimum(state["least"], missing))
+        state["most"] = np.where(first, missing, np.maximum(state["most"], missing))
+        state["error"] = state["error"] * ~first + near["pps"] * apart_us / SECOND_US / _BLOCK_PERIODS
+        state["periods"] = (state["periods"] + 1) % _BLOCK_PERIODS
+
+        mark = np.empty(len(links), _MARK)
+        mark["low"], mark["high"] = state["least"] - state["error"], state["most"] + state["error"]
+        mark["sent"], mark["time_us"] = near["sent"], near["time_us"]
+        stepped, sound = _advance(state, mark)
+        losing = np.flatnonzero(stepped & (state["steps"] >= _STEPS))
+        findings = [
+            self._finding(links.item(row), state["origin"][row], mark[row]) for row in losing.tolist()
+        ]
+        self._links[links] = state
+        return findings, links[sound]
+
+    def _finding(self, link: int, origin: np.void, mark: np.void) -> Finding:
+        sent = float(mark["sent"] - origin["sent"])
+        lost = min(float(mark["low"] + mark["high"] - origin["low"] - origin["high"]) / 2, sent)
+        seconds = float(mark["time_us"] - origin["time_us"]) / SECOND_US
+        message = (
+            f"{self._wiring.fabric.describe_link(link)} loses {round(100 * lost / sent, 2):g}% of its "
+            f"packets in silence: {lost:,.0f} of {sent:,.0f} sent in {seconds:.1f} s did not arrive"
+        )
+        evidence = {
+            "sent_packets": sent,
+            "lost_packets": round(lost),
+            "loss": lost / sent,
+            "seconds": seconds,
+        }
+        return Finding(SILENT_LOSS, link, message, evidence)
+
+
+def _advance(state: np.ndarray, mark: np.ndarray) -> tuple[Bools, Bools]:
+    """Judges each link whose block has just ended: whether it has lost more, and whether it is sound."""
+    ended, anchor = state["periods"] == 0, state["anchor"]
+    judged, sent = ended & (state["blocks"] > 0), mark["sent"] - anchor["sent"]
+    stepped = (
+        judged & (sent > 0) & (mark["low"] - anchor["high"] >= np.maximum(LEAST_LOSS * sent, _LEAST_PACKETS))
+    )
+    sound = judged & (sent >= _PACKETS_TO_CLEAR) & (mark["high"] - anchor["low"] < LEAST_LOSS * sent)
+    afresh = sound | (ended & ~stepped & ((state["blocks"] == 0) | (state["blocks"] >= _PATIENCE_BLOCKS)))
+
+    first_step = stepped & (state["steps"] == 0)
+    state["origin"][first_step] = anchor[first_step]
+    state["steps"] = (state["steps"] + stepped) * ~afresh
+    state["blocks"] = np.where(afresh | stepped, 1, state["blocks"] + ended)
+    anchor[afresh | stepped] = mark[afresh | stepped]
+    return stepped, sound
