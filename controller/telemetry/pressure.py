@@ -87,7 +87,7 @@ def attribute(
 
     An intent gets a row for each of its links that is congested or bad, or for the busiest if none is.
     """
-    congested = load.congested.any(axis=0)
+    congested = np.logical_or.reduce(load.congested)
     troubled = congested.copy()
     troubled[list(bad_links)] = True
     chosen: dict[int, list[int]] = {}

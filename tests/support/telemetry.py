@@ -10,6 +10,16 @@ GBPS = 10**9
 QUICK = {"counter_interval_s": 0.002}
 PERIOD_US = 500_000
 
+THREE_LEAVES = """
+hosts: {"gpu[01-12]": {}}
+switches: {"leaf[1-3]": {}, "spine[1-2]": {}}
+links:
+  - {a: "gpu[01-04]", b: leaf1, speed: 400Gbps}
+  - {a: "gpu[05-08]", b: leaf2, speed: 400Gbps}
+  - {a: "gpu[09-12]", b: leaf3, speed: 400Gbps}
+  - {a: "leaf[1-3]", b: "spine[1-2]", speed: 400Gbps}
+"""
+
 
 def nic(weft, host):
     return int(weft.fabric.nics_of(weft.node(host))[0])

@@ -10,11 +10,12 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from controller.model.counters import CounterSample
-from controller.model.records import Changes
+from controller.model.records import Changes, Document
 from controller.model.time import FOREVER_US, SECOND_US, Window
 from controller.service.callers import Caller, Role
 from controller.service.controller import Controller
@@ -60,9 +61,9 @@ def _cases(tx: Transaction) -> dict[int, _Case]:
     return {int(key): _case_from(body) for key, body in tx.documents(_DOCUMENTS).items()}
 
 
-def _case_from(body: object) -> _Case:
-    assert isinstance(body, dict)
-    return _Case(**body | {"finding": Finding(**body["finding"])})
+def _case_from(body: Document) -> _Case:
+    fields: dict[str, Any] = {**body, "finding": Finding(**body["finding"])}
+    return _Case(**fields)
 
 
 def _store(tx: Transaction, alert_id: int, case: _Case) -> None:
