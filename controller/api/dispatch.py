@@ -16,7 +16,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from controller.api import servicers
 from controller.api.authentication import Authenticator
 from controller.api.servicer import Servicer
-from controller.service.callers import Role
+from controller.service.callers import Caller, Role
 from controller.service.writer import Recabled
 from controller.store import StoreError
 from intents.client.errors import DETAILS_KEY, ERROR_INFO_URL, ApiError, FailedPrecondition, Unavailable
@@ -62,22 +62,26 @@ def _method_handler(
     if not isinstance(role, Role):
         raise TypeError(f"{method.full_name} must declare its role with @rpc")
 
-    async def begin(request: Any, context: Context) -> Any:
+    def caller_of(context: Context) -> Caller:
         headers = dict(context.invocation_metadata() or ())
-        caller = authenticator.admit(str(headers.get("authorization", "")), role)
-        return serve(await in_office(kind), request, caller)
+        return authenticator.admit(str(headers.get("authorization", "")), role)
 
     async def unary(request: Any, context: Context) -> Any:
         try:
+            caller = caller_of(context)
             while True:
                 with suppress(Recabled):
-                    return await (await begin(request, context))
+                    return await serve(await in_office(kind), request, caller)
         except Exception as error:
             await _abort(context, method, error)
 
     async def stream(request: Any, context: Context) -> AsyncIterator[Any]:
         try:
-            async for response in await begin(request, context):
+            caller = caller_of(context)
+            servicer = await in_office(kind)
+            async for response in serve(servicer, request, caller):
+                if await in_office(kind) is not servicer:
+                    raise Unavailable("STOPPING", "the controller has restarted; ask again")
                 yield response
         except Exception as error:
             await _abort(context, method, error)

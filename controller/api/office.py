@@ -74,9 +74,9 @@ class Office:
             self._warm_up()
         while True:
             try:
-                async with self._leadership.term(self.settled.set) as deposed:
-                    await self._lead(deposed)
-                log.warning("another controller has taken over; standing by")
+                async with self._leadership.term(self.settled.set):
+                    await self._lead()
+                log.warning("standing by: %s", self._leadership.obstacle[1])
             except StoreError as error:
                 if isinstance(error, SchemaError) or not self._store.shared:
                     raise
@@ -95,14 +95,14 @@ class Office:
             if fabric := self._store.fabric() or self._topology:
                 check_drivers(fabric, self._settings.allow_twin)
 
-    async def _lead(self, deposed: asyncio.Event) -> None:
+    async def _lead(self) -> None:
         settings = self._settings
         try:
-            while not deposed.is_set():
+            while not self._leadership.is_lost():
                 controller = Controller(self._store, self._topology, settings)
                 self._appoint(controller)
                 with suppress(Recabled):
-                    await self._run_until(deposed, controller)
+                    await self._run_while_leading(controller)
                 if fabric := controller.writer.recabled:
                     if twin := controller.switches.twin:
                         twin.recable(fabric)
@@ -118,14 +118,14 @@ class Office:
         self._replaced.set()
         self._replaced.clear()
 
-    async def _run_until(self, deposed: asyncio.Event, controller: Controller) -> None:
+    async def _run_while_leading(self, controller: Controller) -> None:
         running = asyncio.create_task(controller.run())
         try:
             await self._report_health(healthy := True)
             self._announce(controller)
             self.leading.set()
             self.settled.set()
-            while not (running.done() or deposed.is_set()):
+            while not (running.done() or self._leadership.is_lost()):
                 await asyncio.wait([running], timeout=_HEALTH_CHECK_S)
                 if healthy != self._leadership.holds():
                     await self._report_health(healthy := not healthy)

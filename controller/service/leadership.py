@@ -2,13 +2,15 @@
 
 Commits are fenced by the epoch. Switches cannot be fenced, so a leader trusts its lease for only two thirds
 of its length, counted from before it asked to renew. A standby waits for the whole length, counted from
-after it saw the last renewal. The last third is for writes that are already on their way.
+after it saw the last renewal. The last third is for writes that are already on their way. After
+that the leader steps down, since it may be cut off from the database and so never hear of its successor.
 """
 
 from __future__ import annotations
 
 import asyncio
 import logging
+import math
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
@@ -39,42 +41,42 @@ class Leadership:
         self._store = store
         self._name = name
         self._lease_s = lease_s
-        self._trusted_until = 0.0
+        self._trusted_until = -math.inf
+        self._last_epoch: int | None = None
 
     def holds(self) -> bool:
         """Any thread may ask."""
         return _uptime_s() < self._trusted_until
 
+    def is_lost(self) -> bool:
+        """Whether another controller has taken over, or may have by now."""
+        return _uptime_s() >= self._trusted_until + self._lease_s * (1 - _TRUSTED_SHARE)
+
     @asynccontextmanager
-    async def term(self, standing_by: Callable[[], object]) -> AsyncIterator[asyncio.Event]:
-        """Waits for the lease, and keeps it during the block. The event is set if another takes over."""
-        deposed = asyncio.Event()
+    async def term(self, standing_by: Callable[[], object]) -> AsyncIterator[None]:
+        """Waits for the lease, and renews it during the block, which must end once it `is_lost`."""
         if not self._store.shared:
             self._store.take_over()
-            self._trusted_until = float("inf")
-            yield deposed
+            self._trusted_until = math.inf
+            yield
             return
-        asked_at, epoch = await self._campaign(standing_by)
+        asked_at, self._last_epoch = await self._campaign(standing_by)
         self._trust_from(asked_at)
-        loop, stop = asyncio.get_running_loop(), threading.Event()
-
-        def depose() -> None:
-            if not stop.is_set():
-                loop.call_soon_threadsafe(deposed.set)
-
+        stop = threading.Event()
         # A thread, so that the lease outlasts a busy event loop; a daemon, as a dead server can hang it.
         keeper = threading.Thread(
-            target=self._keep, args=(epoch, stop, depose), name="weft-lease", daemon=True
+            target=self._keep, args=(self._last_epoch, stop), name="weft-lease", daemon=True
         )
         keeper.start()
         try:
             await asyncio.to_thread(self._store.upgrade)
-            yield deposed
+            yield
         finally:
+            if self.holds():
+                self.obstacle = ("NOT_LEADER", "this controller no longer leads")
             stop.set()
             await asyncio.to_thread(keeper.join, self._lease_s)
-            self._trusted_until = 0.0
-            self.obstacle = ("NOT_LEADER", "this controller no longer leads")
+            self._trusted_until = -math.inf
 
     async def _campaign(self, standing_by: Callable[[], object]) -> tuple[float, int]:
         seen: LeaseRow | None = None
@@ -85,7 +87,7 @@ class Leadership:
                 now = _uptime_s()
                 if row != seen:
                     seen, seen_at = row, now
-                if not row.holder or now - seen_at >= row.duration_ms / 1000:
+                if not row.holder or row.epoch == self._last_epoch or now - seen_at >= row.duration_ms / 1000:
                     claim = (row, self._name, round(self._lease_s * 1000))
                     if epoch := await asyncio.to_thread(self._store.claim, *claim):
                         return now, epoch
@@ -100,28 +102,24 @@ class Leadership:
             standing_by()
             await asyncio.sleep(_POLL_S)
 
-    def _keep(self, epoch: int, stop: threading.Event, depose: Callable[[], None]) -> None:
-        failing = False
+    def _keep(self, epoch: int, stop: threading.Event) -> None:
         while not stop.wait(self._lease_s / _RENEWALS_PER_LEASE):
             asked_at = _uptime_s()
             try:
                 self._store.lease.renew(epoch)
-            except FencedError as error:
-                self._trusted_until = 0.0
-                self.obstacle = ("NOT_LEADER", str(error))
-                depose()
-                return
+                failure = None
             except StoreError as error:
-                if not failing:
-                    log.error("cannot renew the lease, so writes to switches will stop: %s", error)
-                failing, self.obstacle = True, ("STORE_FAILED", str(error))
+                failure = error
+            # A call that hung may return in a later term, which it must not touch.
+            if stop.is_set():
+                break
+            if isinstance(failure, FencedError):
+                self._trusted_until, self.obstacle = -math.inf, ("NOT_LEADER", str(failure))
+                return
+            if failure:
+                self._note("STORE_FAILED", str(failure), logging.ERROR)
             else:
-                if failing:
-                    log.info("renewed the lease again")
-                failing = False
-                if not stop.is_set():
-                    self._trust_from(asked_at)
-        self._trusted_until = 0.0
+                self._trust_from(asked_at)
         with suppress(StoreError):
             self._store.lease.release(epoch)
 

@@ -22,11 +22,13 @@ import numpy as np
 T = TypeVar("T")
 
 _FORMAT = b"\x01"
+_PLAIN = (str, int, float)
+_to_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def encode(record: object) -> bytes:
     buffer = bytearray()
-    header = json.dumps(_to_json(record, buffer), separators=(",", ":")).encode()
+    header = _to_text(_to_json(record, buffer)).encode()
     return _FORMAT + zlib.compress(len(header).to_bytes(4) + header + buffer, level=1)
 
 
@@ -40,21 +42,25 @@ def decode(kind: type[T], blob: bytes) -> T:
 
 
 def _to_json(value: Any, buffer: bytearray) -> Any:
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, np.ndarray):
-        little_endian = value.astype(value.dtype.newbyteorder("<"), copy=False)
-        offset = len(buffer)
-        buffer += little_endian.tobytes()
-        return {"dtype": little_endian.dtype.str, "shape": value.shape, "offset": offset}
-    if isinstance(value, np.generic):
-        return value.item()
     kind: type = type(value)
+    if kind is np.ndarray:
+        dtype, offset = _little_endian(value.dtype), len(buffer)
+        buffer += value.astype(dtype, copy=False).tobytes()
+        return {"dtype": dtype, "shape": value.shape, "offset": offset}
+    if value is None or isinstance(value, _PLAIN):
+        return value
     if fields := _field_types(kind):
         return {name: _to_json(getattr(value, name), buffer) for name in fields}
+    if isinstance(value, np.generic):
+        return value.item()
     if isinstance(value, Mapping):
         return [[_to_json(key, buffer), _to_json(item, buffer)] for key, item in value.items()]
     return [_to_json(item, buffer) for item in value]
+
+
+@cache
+def _little_endian(dtype: np.dtype[Any]) -> str:
+    return dtype.newbyteorder("<").str
 
 
 def _from_json(kind: Any, value: Any, buffer: memoryview) -> Any:

@@ -1,9 +1,11 @@
 """Faults against real processes. `python -m benchmarks faults` is the long run."""
 
+import asyncio
 import signal
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -161,20 +163,37 @@ def test_a_leader_that_cannot_renew_writes_to_no_switch_until_it_can(start_weft,
     weft = start_weft(database=postgres.new_database())
     weft.book()
     rules, spine = weft.rules(), weft.twin.drivers[weft.node("spine1")]
-    postgres.crash()
-    try:
-        with pytest.raises(Unavailable, match="the database postgresql://") as raised:
-            weft.client.create(intent("1 Gbps between gpu01 and gpu02 for 1h", "near"))
-        assert raised.value.reason == "STORE_FAILED"
-        eventually(lambda: not weft.controller.settings.may_write())
-        with pytest.raises(Unavailable):
-            weft.client.get("job")
-        weft.call(lambda _: spine.wipe())
-        weft.call(lambda controller: controller.switches.reconciler.audit())
-        weft.call(lambda controller: controller.switches.reconciler.audit())
-        assert (spine.rules, weft.controller.switches.drift_repaired > 0) == ({}, True)
-    finally:
-        postgres.start()
-    assert weft.rules() == rules
+
+    async def tempt_to_write(controller):
+        while controller.settings.may_write():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        spine.wipe()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2):
+                await controller.switches.reconciler.audit()
+                await controller.switches.reconciler.settled()
+
+    events = weft.client.watch(resume_token=weft.client.page().resume_token, reconnect_s=0)
+    weft.client.amend("job", duration_us=10**10)
+    weft.client.wait("job")
+    next(events)
+    with ThreadPoolExecutor(1) as pool:
+        tempting = pool.submit(weft.call, tempt_to_write)
+        postgres.crash()
+        try:
+            with pytest.raises(Unavailable, match="the database postgresql://") as raised:
+                weft.client.create(intent("1 Gbps between gpu01 and gpu02 for 1h", "near"))
+            assert raised.value.reason == "STORE_FAILED"
+            tempting.result(60)
+            # It cannot know whether another leads by now, so it lets go of its watchers and switches.
+            with pytest.raises(Unavailable):
+                list(events)
+            eventually(lambda: spine.listener is None)
+            assert spine.rules == {}
+            with pytest.raises(Unavailable):
+                weft.client.get("job")
+        finally:
+            postgres.start()
     with Client(home=weft.home, retry_s=30) as client:
-        assert client.cancel("job").state is State.CANCELLED
+        assert client.get("job").state is State.ACTIVE
+    assert weft.rules() == rules
