@@ -6,17 +6,19 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
 
 from finsy.proto import p4r, rpc_code
 
 from controller.devices.bmv2 import rates
 from controller.devices.bmv2.constants import CPU_PORT, MAX_PORT, REPORT_SESSION, PacketIn, queues_of
 from controller.devices.bmv2.counters import read_counters
+from controller.devices.bmv2.encoding import DELETE, INSERT, MODIFY, Update
 from controller.devices.bmv2.entries import entries_of
 from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pipeline import Entry, EntryId, load_pipeline
 from controller.devices.bmv2.readback import rules_of
-from controller.devices.bmv2.session import Session, Update
+from controller.devices.bmv2.session import Session
 from controller.devices.bmv2.thrift import Thrift
 from controller.devices.driver import PROBE_ETHERTYPE, Capabilities, DeviceError, SwitchListener
 from controller.model.addresses import GATEWAY_MAC
@@ -26,7 +28,6 @@ from controller.model.rules import (
     ForeignRule,
     QueueRule,
     Rule,
-    RuleKey,
     SenderRule,
     SettingsRule,
     SwitchState,
@@ -51,13 +52,13 @@ class Bmv2Driver:
         self._name = fabric.names[switch]
         self._scale = fabric.scale
         # Another kind of switch would neither remove INT headers nor balance as the first leaf asks.
-        alone = all(
+        self._alone = all(
             e.driver == "bmv2" for node, e in fabric.endpoints.items() if fabric.kind[node] == Kind.SWITCH
         )
         self.capabilities = Capabilities(
             demotes_excess=True,
-            balancing=frozenset(Balancing if alone else [Balancing.FLOW]),
-            in_band_telemetry=alone,
+            balancing=frozenset(Balancing if self._alone else [Balancing.FLOW]),
+            in_band_telemetry=self._alone,
             ecn_marking=True,
         )
         self._options = read_options(fabric.endpoints[switch], self._name)
@@ -66,7 +67,7 @@ class Bmv2Driver:
         self._session: Session | None = None
         self._turn = asyncio.Lock()
         # What the switch holds: None until it has been read, and again once that is in doubt.
-        self._installed: dict[RuleKey, list[Entry]] | None = None
+        self._installed: SwitchState | None = None
         self._leftovers: dict[EntryId, Entry] = {}
         self._replaced_pipeline: ForeignRule | None = None
 
@@ -97,11 +98,10 @@ class Bmv2Driver:
                 for table in self._pipeline.tables.values()
             )
             entities = await session.read(p4r.Entity(table_entry=entry) for entry in wanted)
-            whole, leftovers = rules_of((self._pipeline.decode(e.table_entry) for e in entities), self._scale)
-            rules = [rule for rule, _ in whole]
+            rules, leftovers = rules_of((self._pipeline.decode(e.table_entry) for e in entities), self._scale)
             # Queues cannot be read, so they are made to agree with their record instead.
             await self._thrift.set_queues([_REPORT_QUEUE, _PROBE_QUEUE, *self._queues(rules)])
-            self._installed = {rule.key: entries for rule, entries in whole}
+            self._installed = {rule.key: rule for rule in rules}
             self._leftovers = {entry.id: entry for entry in leftovers}
             rules += [ForeignRule(_handle(entry), self._pipeline.describe(entry)) for entry in leftovers]
             if self._replaced_pipeline:
@@ -109,11 +109,11 @@ class Bmv2Driver:
             return {rule.key: rule for rule in rules}
 
     def as_installed(self, rule: Rule) -> Rule:
-        if isinstance(rule, SenderRule) and rule.balancing not in self.capabilities.balancing:
-            rule = rule._replace(balancing=Balancing.FLOW)
-        if isinstance(rule, SenderRule | SettingsRule) and not self.capabilities.in_band_telemetry:
-            rule = rule._replace(sample_every=0)
-        return rule
+        if self._alone:
+            return rule
+        if isinstance(rule, SenderRule):
+            return rule._replace(balancing=Balancing.FLOW, sample_every=0)
+        return rule._replace(sample_every=0) if isinstance(rule, SettingsRule) else rule
 
     async def write(self, put: Sequence[Rule] = (), delete: Sequence[Rule] = ()) -> None:
         async with self._turn:
@@ -196,29 +196,29 @@ class Bmv2Driver:
             ports = await self._thrift.port_status()
 
     def _updates(
-        self, installed: dict[RuleKey, list[Entry]], put: Sequence[Rule], delete: Sequence[Rule]
+        self, installed: SwitchState, put: Sequence[Rule], delete: Sequence[Rule]
     ) -> Iterator[Update]:
         """Also brings `installed` and the leftovers up to date, as if each update had succeeded."""
-        for rule in put:
-            old = {entry.id: entry for entry in installed.get(rule.key, ())}
-            installed[rule.key] = entries = entries_of(self.as_installed(rule), self._scale)
+        for rule in map(self.as_installed, put):
+            key, entries = rule.key, entries_of(rule, self._scale)
+            before = installed.get(key)
+            installed[key] = rule
+            if before is None and not self._leftovers:
+                yield from zip(repeat(INSERT), entries)
+                continue
+            old = {entry.id: entry for entry in entries_of(before, self._scale)} if before else {}
             for entry in entries:
-                there = None
-                if old or self._leftovers:
-                    there = old.pop(entry.id, None) or self._leftovers.pop(entry.id, None)
-                if not there:
-                    yield p4r.Update.INSERT, entry
-                elif there != entry:
-                    yield p4r.Update.MODIFY, entry
-            for entry in old.values():
-                yield p4r.Update.DELETE, entry
-        handles = {rule.handle for rule in delete if isinstance(rule, ForeignRule)}
+                there = old.pop(entry.id, None) or self._leftovers.pop(entry.id, None)
+                if there != entry:
+                    yield MODIFY if there else INSERT, entry
+            yield from zip(repeat(DELETE), old.values())
         for rule in delete:
-            for entry in reversed(installed.pop(rule.key, ())):
-                yield p4r.Update.DELETE, entry
+            if before := installed.pop(rule.key, None):
+                yield from zip(repeat(DELETE), reversed(entries_of(before, self._scale)))
+        handles = {rule.handle for rule in delete if isinstance(rule, ForeignRule)}
         if handles:
             for entry in [entry for entry in self._leftovers.values() if _handle(entry) in handles]:
-                yield p4r.Update.DELETE, self._leftovers.pop(entry.id)
+                yield DELETE, self._leftovers.pop(entry.id)
             if self._replaced_pipeline in delete:
                 self._replaced_pipeline = None
 

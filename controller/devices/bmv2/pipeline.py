@@ -1,4 +1,4 @@
-"""A compiled program, and the translation of table entries to and from P4Runtime by its P4Info."""
+"""A compiled program, and its tables and entries by name, as its P4Info gives them."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _Named = TypeVar("_Named")
 
 # The pseudo-action of a liveness entry, whose parameter is the port that its first member watches.
 WATCH = "watch"
-_WATCH_MEMBERS = ("port_up", "port_down")
+WATCH_MEMBERS = ("port_up", "port_down")
 
 
 class Meter(NamedTuple):
@@ -94,40 +94,6 @@ class Pipeline:
         self._table_by_id = {table.id: table for table in self.tables.values()}
         self._action_by_id = {a.id: a for table in self.tables.values() for a in table.actions.values()}
 
-    def encode_key(self, entry: Entry, message: p4r.TableEntry) -> None:
-        table = self.tables[entry.table]
-        message.table_id = table.id
-        message.priority = entry.priority
-        for field, value in zip(table.fields, entry.key, strict=True):
-            if isinstance(value, int):
-                message.match.add(field_id=field.id).exact.value = value.to_bytes(field.size)
-            elif not value[1]:
-                # P4Runtime wants a field that matches anything left out.
-                continue
-            elif field.match_type == p4i.MatchField.LPM:
-                lpm = message.match.add(field_id=field.id).lpm
-                lpm.value, lpm.prefix_len = value[0].to_bytes(field.size), value[1]
-            else:
-                ternary = message.match.add(field_id=field.id).ternary
-                ternary.value, ternary.mask = value[0].to_bytes(field.size), value[1].to_bytes(field.size)
-
-    def encode(self, entry: Entry, message: p4r.TableEntry) -> None:
-        self.encode_key(entry, message)
-        actions = self.tables[entry.table].actions
-        if entry.action == WATCH:
-            members = message.action.action_profile_action_set.action_profile_actions
-            for name in _WATCH_MEMBERS:
-                members.add(weight=1).action.action_id = actions[name].id
-            members[0].watch_port = entry.parameters[0].to_bytes(2)
-            return
-        action, call = actions[entry.action], message.action.action
-        call.action_id = action.id
-        for field, value in zip(action.parameters, entry.parameters, strict=True):
-            call.params.add(param_id=field.id, value=value.to_bytes((value.bit_length() + 7) // 8 or 1))
-        if entry.meter:
-            config = message.meter_config
-            config.cir, config.cburst, config.pir, config.pburst = entry.meter
-
     def decode_key(self, message: p4r.TableEntry) -> Key:
         given: dict[int, int | tuple[int, int]] = {}
         for match in message.match:
@@ -147,7 +113,7 @@ class Pipeline:
             members = message.action.action_profile_action_set.action_profile_actions
             names = tuple(self._action_by_id[member.action.action_id].name for member in members)
             watched = [int.from_bytes(member.watch_port) for member in members]
-            if names == _WATCH_MEMBERS and not watched[1]:
+            if names == WATCH_MEMBERS and not watched[1]:
                 return Entry(table, key, WATCH, (watched[0],))
             return Entry(table, key, "+".join(names))
         action = self._action_by_id[message.action.action.action_id]

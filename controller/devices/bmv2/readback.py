@@ -38,8 +38,8 @@ from intents.model import Match, PortRange
 _BALANCING_BY_CODE = {code: balancing for balancing, code in BALANCING.items()}
 
 
-def rules_of(entries: Iterable[Entry], scale: float) -> tuple[list[tuple[Rule, list[Entry]]], list[Entry]]:
-    """The whole rules, each with its entries, and the entries that are left over."""
+def rules_of(entries: Iterable[Entry], scale: float) -> tuple[list[Rule], list[Entry]]:
+    """The whole rules, and the entries that are left over."""
     unclaimed = {entry.id: entry for entry in entries}
     # Backups by route, and curves by port.
     parts: defaultdict[Key, list[Entry]] = defaultdict(list)
@@ -54,7 +54,7 @@ def rules_of(entries: Iterable[Entry], scale: float) -> tuple[list[tuple[Rule, l
             # No rule has such an entry, so it is left over.
             continue
         if needed[-1] == head and all(_present(entry, unclaimed) for entry in needed):
-            whole.append((rule, needed))
+            whole.append(rule)
             for entry in needed:
                 del unclaimed[entry.id]
     return whole, list(unclaimed.values())

@@ -6,17 +6,16 @@ import asyncio
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import TypeAlias
 
 import grpc
 from finsy.proto import U128, p4r, p4r_grpc, rpc_code, rpc_status
 
+from controller.devices.bmv2.encoding import Encoder, Update
 from controller.devices.bmv2.options import Options
-from controller.devices.bmv2.pipeline import Entry, Pipeline
+from controller.devices.bmv2.pipeline import Pipeline
 from controller.devices.driver import DeviceError
 
-Update: TypeAlias = tuple["p4r.Update.Type.ValueType", Entry]
-
+WRITE_METHOD = "/p4.v1.P4Runtime/Write"
 BATCH = 500
 _TIMEOUT_S = 60
 _CHANNEL_OPTIONS = (
@@ -42,6 +41,8 @@ class Session:
         else:
             self._channel = grpc.aio.insecure_channel(options.address, settings)
         self._stub: p4r_grpc.P4RuntimeAsyncStub = p4r_grpc.P4RuntimeStub(self._channel)
+        self._write: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(WRITE_METHOD)
+        self._encoder = Encoder(pipeline)
         self._stream = self._stub.StreamChannel()
         self._sending = asyncio.Lock()
 
@@ -112,20 +113,14 @@ class Session:
             if applying:
                 await applying
 
-    def write_request(self, batch: Sequence[Update]) -> p4r.WriteRequest:
-        request = p4r.WriteRequest(device_id=self._device_id, election_id=self._election_id)
-        for kind, entry in batch:
-            encode = self._pipeline.encode_key if kind == p4r.Update.DELETE else self._pipeline.encode
-            try:
-                encode(entry, request.updates.add(type=kind).entity.table_entry)
-            except OverflowError:
-                raise DeviceError(f"a number is out of range in {self._pipeline.describe(entry)}") from None
-        return request
+    def write_request(self, batch: Sequence[Update]) -> bytes:
+        header = p4r.WriteRequest(device_id=self._device_id, election_id=self._election_id)
+        return header.SerializeToString() + self._encoder.encode(batch)
 
-    async def apply(self, request: p4r.WriteRequest, batch: Sequence[Update]) -> None:
+    async def apply(self, request: bytes, batch: Sequence[Update]) -> None:
         with _translated("writing: "):
             try:
-                await self._stub.Write(request, timeout=_TIMEOUT_S)
+                await self._write(request, timeout=_TIMEOUT_S)
             except grpc.aio.AioRpcError as error:
                 if refusal := self._refusal(error, batch):
                     raise DeviceError(refusal) from None

@@ -5,6 +5,7 @@ from random import Random
 import pytest
 from finsy.proto import p4r
 
+from controller.devices.bmv2.encoding import INSERT, Encoder
 from controller.devices.bmv2.entries import entries_of
 from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pipeline import load_pipeline
@@ -17,21 +18,23 @@ from intents.model import Match, PortRange
 from tests.support.bench import LAB_SCALE
 from tests.support.leaf_rules import CLASSIFIER, REMOTE, ROUTE, SENDER, random_rule, route
 
+ENCODER = Encoder(load_pipeline())
 PROTECTED = ROUTE._replace(backups=(Backup(5, 9, (NextHop(4, 1), NextHop(6, 2))),))
 
 
 def through_the_wire(entry):
-    pipeline, message = load_pipeline(), p4r.TableEntry()
-    pipeline.encode(entry, message)
-    return pipeline.decode(message)
+    request = p4r.WriteRequest.FromString(ENCODER.encode([(INSERT, entry)]))
+    [update] = request.updates
+    assert update.type == p4r.Update.INSERT
+    return load_pipeline().decode(update.entity.table_entry)
 
 
 @pytest.mark.parametrize("scale", [1, LAB_SCALE])
 def test_every_rule_reads_back_as_itself(scale):
     random = Random(0)
-    for rule in [PROTECTED, *(random_rule(random) for _ in range(500))]:
+    for rule in [PROTECTED, route(1, REMOTE, {4: 1, 5: 255}), *(random_rule(random) for _ in range(500))]:
         entries = entries_of(rule, scale)
-        assert rules_of(map(through_the_wire, entries), scale) == ([(rule, entries)], [])
+        assert rules_of(map(through_the_wire, entries), scale) == ([rule], [])
 
 
 def test_a_rule_that_lacks_any_entry_is_not_installed():
@@ -44,6 +47,7 @@ def test_a_rule_that_lacks_any_entry_is_not_installed():
 @pytest.mark.parametrize(
     ("rule", "complaint"),
     [
+        (route(2**40, REMOTE, {4: 1}), "out of range in route.rules"),
         (PortRule(256, None), "no port 256"),
         (route(1, REMOTE, {4: 200, 5: 57}), "add up to 257"),
         (CLASSIFIER._replace(ports=(1, 40)), "one bank"),
@@ -52,7 +56,7 @@ def test_a_rule_that_lacks_any_entry_is_not_installed():
 )
 def test_what_the_pipeline_cannot_hold_is_refused(rule, complaint):
     with pytest.raises(DeviceError, match=complaint):
-        entries_of(rule, 1)
+        ENCODER.encode((INSERT, entry) for entry in entries_of(rule, 1))
 
 
 @pytest.mark.parametrize(
