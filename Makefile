@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test test-labs lint install
 
 install: $(VENV)/.installed
 
@@ -16,6 +16,9 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-labs: install
+	$(BIN)/python -m pytest --long -m lab $(PYTEST_ARGS)
 
 lint: install
 	$(BIN)/ruff check .

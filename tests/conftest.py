@@ -31,6 +31,13 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail a lab test that skips, unless it only lacks BMv2, p4c or the public data",
     )
+    parser.addoption("--long", action="store_true", help="also run the tests that are too slow for CI")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--long"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("long")])
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
 @pytest.hookimpl(wrapper=True)
