@@ -37,6 +37,7 @@ class Configuration:
     audit_interval: float = Settings.audit_s
     counter_interval: float = Settings.counter_interval_s
     drain_time: float = Settings.drain_s
+    te_interval: float = Settings.te_interval_s
 
     def server_settings(self, home: Home) -> ServerSettings:
         return ServerSettings(home=home, database=self.database, listen=self.listen, lease_s=self.lease)
@@ -48,6 +49,7 @@ class Configuration:
             audit_s=self.audit_interval,
             counter_interval_s=self.counter_interval,
             drain_s=self.drain_time,
+            te_interval_s=self.te_interval,
         )
 
 
@@ -72,6 +74,7 @@ def _read(path: Path) -> Configuration:
         "lease": partial(_seconds, SECOND_US),
         "install_timeout": partial(_seconds, SECOND_US),
         "audit_interval": partial(_seconds, SECOND_US // 10),
+        "te_interval": _seconds_or_off,
         "counter_interval": partial(_seconds, SECOND_US // 10),
         "drain_time": partial(_seconds, SECOND_US // 1000),
     }
@@ -94,6 +97,10 @@ def _choice(choices: tuple[str, ...], node: Node) -> str:
     if word not in choices:
         raise node.error(f"{word!r} is not one of {', '.join(choices)}{did_you_mean(word, choices)}")
     return word
+
+
+def _seconds_or_off(node: Node) -> float:
+    return 0.0 if node.text().casefold() in ("off", "false") else _seconds(SECOND_US, node)
 
 
 def _seconds(least_us: int, node: Node) -> float:

@@ -24,6 +24,8 @@ class Settings:
 
     # By the controller's clock.
     install_timeout_s: float = 120.0
+    # Zero leaves best effort on ECMP.
+    te_interval_s: float = 30.0
 
     # In real time.
     counter_interval_s: float = 0.5

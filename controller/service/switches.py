@@ -82,6 +82,12 @@ class Switches(Listener):
     ) -> None:
         """What is left out stays as it was, so that features do not undo each other."""
         old = self.best_effort
+        changed = (cables_down is not None and set(cables_down) != old.cables_down) or (
+            circuits is not None and set(circuits) != old.circuits
+        )
+        if changed and weights is None:
+            # They were free of loops only on the old cabling.
+            weights = {}
         self.best_effort = BestEffort(
             old.cables_down if cables_down is None else frozenset(cables_down),
             old.circuits if circuits is None else frozenset(circuits),

@@ -1,0 +1,59 @@
+"""A traffic matrix on the switches that it can use. Arrays are by destination, and then node or edge."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from controller.model.arrays import Bools, Floats, Ints
+from controller.planning.arrays import distinct
+from controller.planning.graph import Graph, Room
+from controller.planning.region import Region
+from controller.planning.splitting import permitted
+from controller.planning.streams import LeafMatrix
+from intents.errors import InputError, WeftError
+
+# Destinations times links.
+MOST_CELLS = 20_000_000
+
+
+class TooLarge(WeftError):
+    pass
+
+
+class Problem:
+    """`capacity_bps` is by link of the fabric, and zero for one that is down."""
+
+    def __init__(
+        self, graph: Graph, capacity_bps: Ints, matrix: LeafMatrix, most_cells: int = MOST_CELLS
+    ) -> None:
+        destinations = distinct(matrix.destination)
+        region = self.region = Region(Room(graph, None), distinct(matrix.source), destinations, fine=True)
+        if len(destinations) * len(region.link) > most_cells:
+            raise TooLarge(f"{len(destinations):,} destinations over {len(region.link):,} links are too many")
+        self.usable: Bools = capacity_bps[region.link] > 0
+        self.capacity: Floats = np.maximum(capacity_bps[region.link], 1).astype(np.float64)
+        self.demand: Floats = np.zeros((len(destinations), region.size))
+        cells = destinations.searchsorted(matrix.destination), region.switches.searchsorted(matrix.source)
+        np.add.at(self.demand, cells, matrix.bps)
+
+        # The shortest paths, which is what ECMP uses, and all the edges that a path may use.
+        self.shortest = self.edges = permitted(region, self.usable)
+        routed = region.leaving(np.logical_or, self.shortest)
+        if len(stuck := np.argwhere((self.demand > 0) & ~routed)):
+            source, destination = region.switches[stuck[0, 1]], destinations[stuck[0, 0]]
+            raise InputError(
+                f"no path leads from {graph.fabric.names[source]} to {graph.fabric.names[destination]}"
+            )
+        if graph.fabric.direct:
+            self.edges = self.usable & routed[:, region.tail]
+
+    def flows(self, weights: Floats) -> Floats:
+        return self.region.flows(self.region.shares(weights), self.demand)
+
+    def utilisation(self, weights: Floats) -> Floats:
+        """By edge."""
+        return np.asarray(self.flows(weights).sum(axis=0) / self.capacity)
+
+    def ecmp(self) -> Floats:
+        speeds = self.region.graph.fabric.speed_bps[self.region.link >> 1]
+        return np.asarray(self.shortest * speeds, dtype=np.float64)
