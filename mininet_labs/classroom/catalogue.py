@@ -79,11 +79,10 @@ class Exercise:
         return work
 
     def hand_out(self, work: Path) -> None:
-        """Makes a student's work folder."""
+        """Makes a student's work folder: the starting point, beside the text, the topology and any tools."""
         with _filling(work):
             _copy(self.start, work)
-            for name in ("README.md", "topology.yaml"):
-                shutil.copyfile(self.folder / name, work / name)
+            _copy(self.folder, work, "start", _SOLUTION, _CARD, "check.py")
 
 
 def read_exercises(folder: Path | None = None) -> list[Exercise]:
