@@ -12,6 +12,7 @@ from controller.planning import refusals, repairs
 from controller.planning.books import Booking, Books
 from controller.planning.circuits import attempt_with_circuits
 from controller.planning.graph import Graph
+from controller.planning.shortcut import Shortcut
 from controller.planning.trial import Trial
 
 
@@ -20,6 +21,7 @@ class Ledger:
         self.fabric = fabric
         self.books = Books(Graph(fabric))
         self.ports = self.books.ports
+        self._shortcut = Shortcut(self.books)
 
     def book(self, request: Request, grant: Grant) -> None:
         """Replaces any booking of the same number. It checks nothing: the grant comes from `decide`."""
@@ -46,6 +48,8 @@ class Ledger:
 
         Without `offers`, a refusal is quick and says little.
         """
+        if grant := self._shortcut.admit(request, now_us):
+            return grant
         previous = self.books.bookings.get(request.number)
         trial = Trial.of(self.books, request, now_us, previous and previous.grant)
         least_bps = request.intent.min_bandwidth_bps

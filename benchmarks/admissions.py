@@ -1,0 +1,167 @@
+"""Durable admissions over gRPC from 32 clients, against an empty grpc.aio call.
+
+The same clients call both servers, each in a process of its own. The controller is a plain `weft serve` on
+SQLite. Every request has a request id. Afterwards the controller is killed, and must come back with every
+booking that it acknowledged.
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, contextmanager
+from pathlib import Path
+
+import grpc
+
+from controller.topology import shapes
+from intents import Collective, Hose, Intent, Pattern, hostlist
+from intents.client import Client
+from intents.proto.weft.v1 import intent_service_pb2 as pb
+from intents.wire import intent_to_proto
+from tests.support.controller import fabric_of
+from tests.support.processes import TOKEN, Served, controllers
+
+CLIENTS = 32
+HOUR_US = 3600 * 10**6
+_SERVICE, _METHOD = "weft.v1.IntentService", "CreateIntent"
+
+
+def serve_nothing(address: str) -> None:
+    async def answer(request: bytes, context: object) -> bytes:
+        return b""
+
+    async def serve() -> None:
+        server, handlers = grpc.aio.server(), {_METHOD: grpc.unary_unary_rpc_method_handler(answer)}
+        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE, handlers)])
+        server.add_insecure_port(address)
+        await server.start()
+        await server.wait_for_termination()
+
+    asyncio.run(serve())
+
+
+@contextmanager
+def empty_server(address: str) -> Iterator[None]:
+    process = multiprocessing.get_context("spawn").Process(target=serve_nothing, args=(address,))
+    process.start()
+    try:
+        yield
+    finally:
+        process.kill()
+        process.join()
+
+
+async def call(address: str, requests: list[bytes]) -> tuple[float, list[bytes]]:
+    """Calls a second, and the replies. Each client has a connection, and one call under way."""
+    waiting, replies = iter(requests), []
+
+    async def client(channel: grpc.aio.Channel) -> None:
+        send = channel.unary_unary(f"/{_SERVICE}/{_METHOD}")
+        for request in waiting:
+            replies.append(await send(request, metadata=(("authorization", f"Bearer {TOKEN}"),)))
+
+    async with AsyncExitStack() as stack:
+        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_reconnect_backoff_ms", 200)]
+        channels = [
+            await stack.enter_async_context(grpc.aio.insecure_channel(address, options))
+            for _ in range(CLIENTS)
+        ]
+        await asyncio.gather(*(channel.channel_ready() for channel in channels))
+        began = time.perf_counter()
+        await asyncio.gather(*map(client, channels))
+        return len(requests) / (time.perf_counter() - began), replies
+
+
+def small_requests(hosts: list[str], count: int, now: bool) -> list[bytes]:
+    """1 Gbps for an hour between two hosts, no pair twice. Unless `now`, each starts within the next week."""
+    luck, pairs = random.Random(1), {}
+    while len(pairs) < count:
+        pairs[tuple(sorted(luck.sample(hosts, 2)))] = None
+    requests = []
+    for index, (a, b) in enumerate(pairs):
+        start_us = None if now else time.time_ns() // 1000 + luck.randrange(HOUR_US, 168 * HOUR_US)
+        intent = Intent(demands=(Hose(a, b, 10**9),), start_us=start_us, duration_us=HOUR_US)
+        request = pb.CreateIntentRequest(intent=intent_to_proto(intent), request_id=f"request-{index}")
+        requests.append(request.SerializeToString())
+    return requests
+
+
+def admit(served: Served, requests: list[bytes]) -> float:
+    with served.client() as client:
+        while (status := client.fabric.status()).switches_in_sync < status.switches:
+            time.sleep(0.1)
+    rate, replies = asyncio.run(call(served.address, requests))
+    served.kill()
+    decisions = [pb.Decision.FromString(reply) for reply in replies]
+    assert all(decision.admitted for decision in decisions)
+    with served.start().client() as client:
+        assert {each.id for each in client.bookings()} == {each.booking.id for each in decisions}
+    served.kill()
+    return rate
+
+
+def time_reads(client: Client, until: Callable[[int], bool]) -> str:
+    seconds: list[float] = []
+    while not until(len(seconds)):
+        began = time.perf_counter()
+        client.get("small")
+        seconds.append(time.perf_counter() - began)
+    median, worst = (1000 * figure(seconds) for figure in (statistics.median, max))
+    return f"{median:.1f} ms (median of {len(seconds):,}), {worst:.0f} ms (worst)"
+
+
+def read_while_planning(served: Served, hosts: list[str]) -> None:
+    tomorrow = {"start_us": time.time_ns() // 1000 + 24 * HOUR_US, "duration_us": HOUR_US}
+    ranks = hostlist.compress(hosts[2:])
+    large = Intent(demands=(Collective(Pattern.ALL_TO_ALL, ranks, 10 * 10**9),), **tomorrow)
+    with served.client(timeout_s=600) as client, ThreadPoolExecutor(1) as pool:
+        while (status := client.fabric.status()).switches_in_sync < status.switches:
+            time.sleep(0.5)
+        client.create(Intent(name="small", demands=(Hose(hosts[0], hosts[1], 10**9),), **tomorrow))
+        print("A read, idle:", time_reads(client, lambda count: count == 500))
+        began, planning = time.perf_counter(), pool.submit(client.create, large)
+        figures = time_reads(client, lambda count: bool(count) and planning.done())
+        assert planning.result().admitted, planning.result().message
+    took = time.perf_counter() - began
+    print(
+        f"A read, in the {took:.2f} s that an all-to-all of {len(hosts) - 2:,} hosts took to admit: {figures}"
+    )
+
+
+def write_fabric(file: Path, document: object) -> list[str]:
+    file.write_text(json.dumps(document))
+    fabric = fabric_of(file)
+    return [fabric.names[host] for host in fabric.hosts]
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks admissions", description=__doc__)
+    parser.add_argument("--intents", type=int, default=2000, help="in each round")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args(arguments)
+    with tempfile.TemporaryDirectory() as folder, controllers() as make:
+        file, empty = Path(folder) / "fabric.json", f"unix:{folder}/empty.sock"
+        hosts = write_fabric(file, shapes.leaf_spine(leaves=32, spines=16, hosts_per_leaf=32))
+        print(f"{len(hosts):,} hosts, {CLIENTS} clients, {options.intents:,} intents a round", flush=True)
+        with empty_server(empty):
+            for name, now in (
+                ("booked for later", False),
+                ("starting now, so installed in the twin too", True),
+            ):
+                requests, rates = small_requests(hosts, options.intents, now), []
+                for _ in range(options.rounds):
+                    baseline, _ = asyncio.run(call(empty, requests * 3))
+                    rates.append((admit(make(topology=file).start(), requests), baseline))
+                rate, baseline = (statistics.median(column) for column in zip(*rates, strict=True))
+                print(f"{name}: {rate:,.0f}/s against {baseline:,.0f}/s, {rate / baseline:.1%}", flush=True)
+        hosts = write_fabric(file, shapes.llama3())
+        read_while_planning(make(topology=file).start(), hosts)
