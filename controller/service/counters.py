@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import random
+import time
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
@@ -15,6 +16,9 @@ from controller.service.signals import Signal
 from controller.service.switches import Switches
 
 log = logging.getLogger(__name__)
+
+# A round that takes more processor time than this is followed by a longer pause, in proportion.
+_USUAL_ROUND_S = 0.1
 
 # The switch, the time of the sample, and the sample.
 SampleListener: TypeAlias = Callable[[int, int, CounterSample], object]
@@ -38,14 +42,16 @@ class CounterPoller:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             while True:
+                started_s = time.thread_time()
                 for switch in {switch for wanted in self._wanted for switch in wanted()} - self._polling:
                     if self._switches.reconciler.status(switch).synced:
                         self._polling.add(switch)
                         tasks.create_task(self._poll(switch))
                         # The twin answers without yielding, so a large one would otherwise hold up calls.
                         await asyncio.sleep(0)
+                stretch = max((time.thread_time() - started_s) / _USUAL_ROUND_S, 1)
                 # Training traffic is periodic, and a steady beat could meet the same phase of it every time.
-                await asyncio.sleep(self._settings.counter_interval_s * random.uniform(0.8, 1.2))
+                await asyncio.sleep(self._settings.counter_interval_s * stretch * random.uniform(0.8, 1.2))
 
     async def _poll(self, switch: int) -> None:
         try:

@@ -58,7 +58,6 @@ def directions_in(sweep: Sweep, watchlist: Watchlist) -> dict[tuple[int, int], D
         for direction, leaves in by_direction.items()
         if leaves <= sweep.observed_us.keys()
     }
-    promised = set()
     for meter, leaf, offered, booked, dropped in sweep.senders:
         if each := directions.get(meter[:2]):
             span_us = sweep.observed_us[leaf]
@@ -66,10 +65,8 @@ def directions_in(sweep: Sweep, watchlist: Watchlist) -> dict[tuple[int, int], D
             each.booked += booked / span_us
             each.policed += dropped / span_us
             each.nic_offered[meter.nic] += offered / span_us
-            if meter[:4] not in promised:
-                promised.add(meter[:4])
-                each.promised += meter.share_bps / 8 / SECOND_US
-                each.nic_promised[meter.nic] += meter.share_bps / 8 / SECOND_US
+            each.promised += meter.share_bps / 8 / SECOND_US
+            each.nic_promised[meter.nic] += meter.share_bps / 8 / SECOND_US
     for meter, leaf, offered, _, dropped in sweep.receivers:
         if each := directions.get(meter[:2]):
             each.refused += dropped / sweep.observed_us[leaf]

@@ -58,6 +58,7 @@ class Sampler:
         return sweep
 
     def add(self, switch: int, now_us: int, sample: CounterSample) -> None:
+        """At most once for each switch in a sweep."""
         before_us, before = self._previous.get(switch, (None, None))
         if before_us == now_us:
             return

@@ -41,8 +41,11 @@ class Sweeps:
         return wanted
 
     def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
+        # Other features read some switches more often.
+        if switch not in self._awaited:
+            return
         self.sampled.emit(switch, now_us, sample)
-        self._awaited.discard(switch)
+        self._awaited.remove(switch)
         if not self._awaited and not self._unasked:
             self._finish()
 
