@@ -16,6 +16,7 @@ from controller.service.controller import Controller, feature_modules
 from controller.service.leadership import Leadership
 from controller.service.settings import Settings
 from controller.service.startup import check_drivers
+from controller.service.tasks import TaskFamily
 from controller.service.writer import Recabled
 from controller.store import Store, StoreError
 from controller.store.errors import SchemaError
@@ -119,7 +120,8 @@ class Office:
         self._replaced.clear()
 
     async def _run_while_leading(self, controller: Controller) -> None:
-        running = asyncio.create_task(controller.run())
+        tasks = TaskFamily(controller.run())
+        running = tasks.root
         try:
             await self._report_health(healthy := True)
             self._announce(controller)
@@ -130,8 +132,7 @@ class Office:
                 if healthy != self._leadership.holds():
                     await self._report_health(healthy := not healthy)
         finally:
-            running.cancel()
-            await asyncio.wait([running])
+            await tasks.stop()
         if not running.cancelled():
             running.result()
 

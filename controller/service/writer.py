@@ -108,15 +108,17 @@ class Writer:
     async def run(self) -> None:
         """Raises FencedError if another controller takes over, and Recabled after a new fabric."""
         group: list[_Job] = []
-        with ThreadPoolExecutor(1, "weft-writer") as thread:
-            try:
-                while self.recabled is None:
-                    group = await self._next_group()
-                    await self._write(thread, group)
-                raise Recabled
-            finally:
-                self._closed = True
-                _fail([*group, *self._jobs], self._why_closed())
+        thread = ThreadPoolExecutor(1, "weft-writer")
+        try:
+            while self.recabled is None:
+                group = await self._next_group()
+                await self._write(thread, group)
+            raise Recabled
+        finally:
+            self._closed = True
+            _fail([*group, *self._jobs], self._why_closed())
+            # The commit that is under way may be waiting for a database that hangs.
+            await asyncio.to_thread(thread.shutdown)
 
     def _why_closed(self) -> Unavailable:
         return Recabled() if self.recabled else Unavailable("STOPPING", "the controller is stopping")
