@@ -122,7 +122,7 @@ def time_reads(client: Client, until: Callable[[int], bool]) -> str:
 def read_while_planning(served: Served, hosts: list[str]) -> None:
     tomorrow = {"start_us": time.time_ns() // 1000 + 24 * HOUR_US, "duration_us": HOUR_US}
     ranks = hostlist.compress(hosts[2:])
-    large = Intent(demands=(Collective(Pattern.ALL_TO_ALL, ranks, 10 * 10**9),), **tomorrow)
+    large = Intent(demands=(Collective(Pattern.RING, ranks, 10 * 10**9),), **tomorrow)
     with served.client(timeout_s=600) as client, ThreadPoolExecutor(1) as pool:
         while (status := client.fabric.status()).switches_in_sync < status.switches:
             time.sleep(0.5)
@@ -132,9 +132,7 @@ def read_while_planning(served: Served, hosts: list[str]) -> None:
         figures = time_reads(client, lambda count: bool(count) and planning.done())
         assert planning.result().admitted, planning.result().message
     took = time.perf_counter() - began
-    print(
-        f"A read, in the {took:.2f} s that an all-to-all of {len(hosts) - 2:,} hosts took to admit: {figures}"
-    )
+    print(f"A read, in the {took:.2f} s that a ring of {len(hosts) - 2:,} hosts took to admit: {figures}")
 
 
 def write_fabric(file: Path, document: object) -> list[str]:

@@ -16,6 +16,8 @@ from controller.planning.arrays import distinct
 
 _BITS = 6
 _WIDTH = 1 << _BITS
+# Up to this many resources, a loop is quicker than the calls to NumPy.
+_FEW = 16
 _NOTHING = np.zeros(_WIDTH, dtype=np.int64)
 
 
@@ -117,6 +119,12 @@ class Peaks:
 
 
 def _by_block(resources: Ints, values: Ints) -> tuple[list[int], Ints]:
+    if len(resources) <= _FEW:
+        place: dict[int, int] = {}
+        cells = [place.setdefault(r >> _BITS, len(place)) * _WIDTH + r % _WIDTH for r in resources.tolist()]
+        rows = np.zeros((len(place), _WIDTH), dtype=np.int64)
+        rows.put(cells, values)
+        return list(place), rows
     blocks = distinct(resources >> _BITS)
     rows = np.zeros((len(blocks), _WIDTH), dtype=np.int64)
     rows[blocks.searchsorted(resources >> _BITS), resources & _WIDTH - 1] = values
