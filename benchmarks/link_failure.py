@@ -78,7 +78,7 @@ def cuts(home: Path, *, with_controller: bool, seconds: int = 3) -> Iterator[Cut
     """In a lab of TOPOLOGY: the link at the sender's end of the job's path, then the one beyond the spine."""
     lab = Lab(home)
     for leaf in ("leaf1", "leaf2"):
-        spine = _book_afresh(home)
+        spine = book_afresh(home)
         if not with_controller:
             lab.stop_controller(kill=True)
         try:
@@ -91,7 +91,7 @@ def cuts(home: Path, *, with_controller: bool, seconds: int = 3) -> Iterator[Cut
         yield Cut(f"{leaf} -- {spine}", gap_ms, delivered.bps / JOB_BPS)
 
 
-def _book_afresh(home: Path) -> str:
+def book_afresh(home: Path) -> str:
     """Returns the spine that the job crosses on its way out."""
     with Client(home=home) as weft:
         for booking in weft.bookings():

@@ -114,8 +114,7 @@ class Reconciler:
             while self._sessions:
                 for session in self._sessions.values():
                     await asyncio.sleep(self._audit_s / len(self._sessions))
-                    session.audits_asked += 1
-                    session.wake.set()
+                    self.audit_soon(session.switch)
             await asyncio.Event().wait()
 
     def start_writing(self) -> None:
@@ -175,6 +174,10 @@ class Reconciler:
         for session, asked in [(session, session.audits_asked) for session in self._sessions.values()]:
             while session.audits_done < asked and session.connected:
                 await self._progress.wait()
+
+    def audit_soon(self, switch: int) -> None:
+        self._sessions[switch].audits_asked += 1
+        self._sessions[switch].wake.set()
 
     def status(self, switch: int) -> SwitchStatus:
         session = self._sessions[switch]

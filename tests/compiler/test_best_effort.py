@@ -82,6 +82,30 @@ def test_every_branch_is_a_shortest_permitted_path(shape, broken):
         assert every_path_length(fabric, pipelines, leaf, unassigned, down) == {None}
 
 
+@pytest.mark.parametrize("shape", ["five stages", "torus"])
+def test_no_packet_loops_through_a_switch_that_keeps_its_old_routes(shape):
+    fabric, luck = SHAPES[shape](), random.Random(0)
+    switches = fabric.switches.tolist()
+    trunks = np.flatnonzero(fabric.kind[fabric.end_a] == Kind.SWITCH).tolist()
+    address = dict(zip(fabric.nic_leaf.tolist(), fabric.nic_address.tolist(), strict=True))
+    for _ in range(8):
+        desired = DesiredState(fabric)
+        old = {switch: dict(desired.state(switch)) for switch in luck.sample(switches, 3)}
+        frozen = {
+            switch: {
+                r.destination: frozenset(hop.port for hop in r.next_hops)
+                for r in rules.values()
+                if isinstance(r, RouteRule)
+            }
+            for switch, rules in old.items()
+        }
+        assert not desired.route_best_effort(frozen=frozen)
+        desired.route_best_effort(cables_down=luck.sample(trunks, len(trunks) // 4), frozen=frozen)
+        pipelines = {switch: Pipeline(old.get(switch) or desired.state(switch)) for switch in switches}
+        for source, target in permutations(address, 2):
+            every_path_length(fabric, pipelines, source, address[target], ())
+
+
 def shares(rig, source, target):
     """The weight that a leaf gives each neighbour, toward a host."""
     address = int(rig.fabric.nic_address[rig.nic(target)])

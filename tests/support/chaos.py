@@ -276,5 +276,6 @@ class Chaos:
         fresh.route_best_effort(cables_down=controller.switches.best_effort.cables_down)
         assert set(controller.feature(Healing).faults.by_cable) >= self.cables_cut
         for switch, driver in self.weft.twin.drivers.items():
-            assert driver.rules == fresh.state(switch), f"{self.fabric.names[switch]} holds the wrong rules"
+            wrong = driver.rules.items() ^ fresh.state(switch).items()
+            assert not wrong, f"{self.fabric.names[switch]} differs: {wrong}"
         self.seen["checks of every rule"] += 1

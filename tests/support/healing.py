@@ -28,7 +28,7 @@ async def at_rest(controller):
             await healing.catch_up()
             for number in list(controller.book.intents):
                 controller.installer.update(number)
-            await quiet(reconciler)
+            await quiet(controller.switches)
             await healing.catch_up()
             if due := [
                 number for number, record in controller.book.intents.items() if is_due(number, record)
@@ -38,13 +38,18 @@ async def at_rest(controller):
                 return
 
 
-async def quiet(reconciler):
-    """A switch that is out of reach can keep others from settling, so this waits for the writes to stop."""
-    writes = None
+async def quiet(switches):
+    """A switch that is out of reach can keep others from settling; then it is enough that writes stop."""
+    reconciler, writes = switches.reconciler, None
     while writes != reconciler.writes:
         writes = reconciler.writes
         for _ in range(40):
             await asyncio.sleep(0)
+        statuses = [reconciler.status(switch) for switch in switches.drivers]
+        if all(status.connected for status in statuses):
+            await reconciler.settled()
+        elif any(status.connected and not status.synced for status in statuses):
+            writes = None
 
 
 def rest(weft):

@@ -91,6 +91,8 @@ class Growth:
                     traffic_class is TrafficClass.BOOKED
                     and rule
                     and sent <= (rule.booked_bps + rule.secondary_bps) * (1 + 1e-6)
+                    # A link that has slowed down cannot keep what its queue is owed.
+                    and min(rule.booked_bps + rule.secondary_bps, rule.speed_bps) <= rates.speed[row]
                 )
                 overflows = dropped > sent * 1e-9
                 if overflows or (full[row] and not within_booking):

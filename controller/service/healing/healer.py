@@ -199,9 +199,7 @@ class Healing:
                 self._drains.pop(key, None)
                 if body is not None:
                     self._drains[key] = drains.drain_from_document(body)
-                self._wake.set()
-        if changes.fabric is None:
-            self._reroute()
+                self._reroute()
         for number, record in changes.intents.items():
             (self._short.add if record.live and repair.is_short(record) else self._short.discard)(number)
         # Whatever ends or changes may leave room for an intent that is short.

@@ -21,6 +21,8 @@ from controller.service.healing.ports import links_by_port
 
 ROUND_S = 0.2
 SILENT_ROUNDS = 8
+# By then its switches are read back, in case it is only their rules that have gone.
+_SUSPECT_ROUNDS = 2
 # A link that has missed a probe gets several a round, so that mere congestion does not condemn it.
 _BURST = 3
 # A larger fabric takes turns. Links that have missed a probe go in every round.
@@ -68,6 +70,9 @@ class Prober:
                 self._missed.pop(link, None)
                 continue
             missed = self._missed.get(link, 0)
+            if missed == _SUSPECT_ROUNDS:
+                for end in (link, link ^ 1):
+                    self._switches.reconciler.audit_soon(self._fabric.link_source.item(end))
             if missed >= SILENT_ROUNDS and link not in self.miswired:
                 sign = Sign(Reason.SILENT, f"{cable_name(self._fabric, link >> 1)} carries no probes")
                 self._faults.accuse(link >> 1, ("probe", link), sign)

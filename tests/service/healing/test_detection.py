@@ -130,6 +130,13 @@ def test_probes_find_a_link_that_is_silent_in_one_direction(weft, loss, found):
     assert not faults(weft)
 
 
+def test_lost_probes_bring_forward_the_repair_of_a_switch_that_was_wiped(weft):
+    before = weft.rules()
+    weft.call(lambda _: weft.twin.drivers[weft.node("spine1")].wipe())
+    probe(weft, 4)
+    assert weft.rules() == before and not faults(weft)
+
+
 def test_miswiring_is_named_and_routed_round(weft):
     (one,), (other,) = cables(weft, "leaf1 spine1"), cables(weft, "leaf2 spine2")
     weft.call(lambda _: weft.twin.swap_ends(2 * one, 2 * other))
