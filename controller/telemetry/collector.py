@@ -19,6 +19,7 @@ from controller.model.grant import STREAM_BITS
 from controller.model.rules import TrafficClass
 from controller.telemetry import figures, latency
 from controller.telemetry.figures import NOTHING, UNBOOKED, Kind, Table
+from controller.telemetry.grouping import Groups
 from controller.telemetry.reports import HARDWARE_IDS, REPORT_SIZES, SEQUENCE_BITS, Flows, decode
 from controller.telemetry.wiring import Wiring
 from intents.telemetry import ReportCounts
@@ -118,9 +119,11 @@ class Collector:
         wiring = self._wiring
         arriving = wiring.links_at(flows.node, flows.in_port)
         leaving = wiring.links_at(flows.node, flows.out_port)
-        numbers, owner = np.unique(flows.tag >> STREAM_BITS, return_inverse=True)
-        every = np.array([self.sample_every.get(number, NOTHING) for number in numbers.tolist()])[owner]
-        number = numbers[owner]
+        number = flows.tag >> STREAM_BITS
+        owners = Groups(number)
+        numbers, owner = number[owners.first], owners.group
+        rates = np.array([self.sample_every.get(each, NOTHING) for each in numbers.tolist()])
+        known, every = rates != NOTHING, rates[owner]
 
         possible = np.where(flows.drop_reason > 0, arriving[-1], leaving[-1]) != NOTHING
         possible &= ~flows.delivered | self._is_path(flows, arriving, leaving)
@@ -144,12 +147,12 @@ class Collector:
                 flows.reports,
             )
         if (kept := good & flows.delivered & (every != NOTHING)).any():
-            self._add_latencies(flows, kept, numbers, owner)
+            self._add_latencies(flows, kept, numbers[known], (known.cumsum() - 1)[owner])
             self._add_paths(flows, kept, number, every, wiring.nic[arriving[0]], leaving)
 
-        sequence_id = self._rank[flows.node[-1, genuine]] * HARDWARE_IDS + flows.hardware_id[genuine]
-        sequence = flows.sequence if genuine.all() else flows.sequence[genuine.repeat(flows.reports)]
-        return sequence_id.repeat(flows.reports[genuine]), sequence.astype(np.int64)
+        sequence_id = self._rank[flows.node[-1] * genuine] * HARDWARE_IDS + flows.hardware_id
+        believed = slice(None) if genuine.all() else genuine[flows.flow]
+        return sequence_id[flows.flow[believed]], flows.sequence[believed]
 
     def _is_path(self, flows: Flows, arriving: Ints, leaving: Ints) -> Bools:
         wiring = self._wiring
@@ -166,15 +169,15 @@ class Collector:
         return is_path
 
     def _add_latencies(self, flows: Flows, kept: Bools, numbers: Ints, owner: Ints) -> None:
-        squares = np.add.reduceat(flows.path_latency_us**2, flows.starts)
-        columns = (flows.reports, flows.marked, flows.latency_sum_us.sum(axis=0), squares)
-        self._add(figures.SAMPLES, kept, numbers[owner], *columns)
         # Reports that are not kept go to one more owner, which is left out.
-        owner = np.where(kept, owner, len(numbers))
-        cells = (owner * latency.BUCKETS).repeat(flows.reports) + latency.bucket_of(flows.path_latency_us)
-        cells, samples = np.unique(cells.astype(np.int32), return_counts=True)
-        owners, buckets = np.divmod(cells, latency.BUCKETS)
-        self._add(figures.LATENCIES, owners < len(numbers), np.append(numbers, 0)[owners], buckets, samples)
+        owner, numbers = np.where(kept, owner, len(numbers))[flows.flow], np.append(numbers, NOTHING)
+        weights = (None, flows.marked, flows.path_latency_us, flows.path_latency_us**2)
+        sums = [np.bincount(owner, each, len(numbers)) for each in weights]
+        self._add(figures.SAMPLES, (numbers != NOTHING) & (sums[0] > 0), numbers, *sums)
+        samples = np.bincount(owner * latency.BUCKETS + latency.bucket_of(flows.path_latency_us))
+        cells = np.flatnonzero(samples)
+        numbers, buckets = numbers[cells // latency.BUCKETS], cells % latency.BUCKETS
+        self._add(figures.LATENCIES, numbers != NOTHING, numbers, buckets, samples[cells])
 
     def _add_paths(
         self, flows: Flows, kept: Bools, number: Ints, every: Ints, source: Ints, leaving: Ints

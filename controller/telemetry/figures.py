@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.time import SECOND_US
-from controller.telemetry.grouping import group_equal
+from controller.telemetry.grouping import Groups
 
 # The intent number of traffic that no intent covers, and a key that does not apply.
 UNBOOKED = 0
@@ -191,19 +191,9 @@ def counted(value: float) -> int | None:
 def _combined(kind: Kind, keys: Ints, values: Floats) -> Table:
     if not keys.shape[1]:
         return Table(kind, keys, values)
-    order, starts = group_equal(_packed(keys))
-    keys, values = keys.take(order[starts], axis=1), values.take(order, axis=1)
-    if len(starts) == len(order):
-        return Table(kind, keys, values)
-    # `reduceat` is slow on short runs.
-    row = np.arange(len(starts)).repeat(np.diff(starts, append=len(order)))
-    combined = values.take(starts, axis=1)
-    for index, column in enumerate(values):
-        if index < len(kind.sums):
-            combined[index] = np.bincount(row, column)
-        else:
-            np.maximum.at(combined[index], row, column)
-    return Table(kind, keys, combined)
+    groups, split = Groups(_packed(keys)), len(kind.sums)
+    values = np.vstack((groups.sums(values[:split]), groups.peaks(values[split:])))
+    return Table(kind, keys.take(groups.first, axis=1), values)
 
 
 def _packed(keys: Ints) -> Ints:

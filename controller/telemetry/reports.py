@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from controller.model.arrays import Bools, Floats, Ints
-from controller.telemetry.grouping import group_equal
+from controller.telemetry.grouping import Groups
 
 Words: TypeAlias = NDArray[np.uint32]
 
@@ -85,10 +85,11 @@ _MULTIPLIERS = np.random.default_rng().integers(-(2**63), 2**63, 128)
 class Flows:
     """Reports with one layout. Nothing here may be believed of a flow that is not `well_formed`."""
 
-    # By report, sorted by flow. Each flow's reports begin at `starts`.
-    starts: Ints
-    sequence: Words
+    # By report.
+    flow: Ints
+    sequence: Ints
     path_latency_us: Floats
+    marked: Bools
 
     # By flow.
     well_formed: Bools
@@ -105,18 +106,17 @@ class Flows:
     # The source port in the upper half.
     ports: Ints
     queue_pair: Ints
-    marked: Ints
-    burst_peak: Ints
-    burst_duration_us: Ints
+    burst_peak: Words
+    burst_duration_us: Words
 
     # By hop, first to last, and flow. The last hop sent the report.
     node: Ints
     in_port: Ints
     out_port: Ints
-    queue: Ints
-    latency_sum_us: Ints
-    latency_peak_us: Ints
-    depth_peak: Ints
+    queue: Words
+    latency_sum_us: Floats
+    latency_peak_us: Words
+    depth_peak: Words
 
 
 def decode(records: memoryview, size: int) -> Iterator[Flows]:
@@ -163,40 +163,41 @@ def _flows(matrix: Words, width: int) -> Flows:
     credible = measures[latencies].max(axis=0) <= MAX_LATENCY_US
     credible &= measures[depths].max(axis=0) <= MAX_DEPTH_PACKETS
 
-    order, starts = group_equal(signature >> 64 - _SIGNATURE_BITS & (1 << _SIGNATURE_BITS) - 2 | credible)
-    first = order[starts]
-    flow = matrix.take(first, axis=0).astype(np.int64).T
-    measures = measures.take(order, axis=1)
+    groups = Groups(signature >> 64 - _SIGNATURE_BITS & (1 << _SIGNATURE_BITS) - 2 | credible)
+    flow = matrix.take(groups.first, axis=0).T.astype(np.uint32, order="C")
     group, ipv4, latency = measures[0], measures[1], measures[latencies]
-    peaks = np.maximum.reduceat(measures[2:], starts, axis=1).astype(np.int64)
-
+    peaks = groups.peaks(measures[2:])
     drop_reason = flow[-1] >> 16 & 0xFF if len(flow) > width + 1 else None
     well_formed = _well_formed(flow[:width], layout, drop_reason)
-    flags = flow[_HEADER]
+
+    def wide(words: Words) -> Ints:
+        return words.astype(np.int64)
+
+    flags, ports, none = flow[_HEADER], wide(flow[hops]), np.zeros(len(groups.first), np.int64)
     return Flows(
-        starts=starts,
-        sequence=group & (1 << SEQUENCE_BITS) - 1,
+        flow=groups.group,
+        sequence=wide(group & (1 << SEQUENCE_BITS) - 1),
         path_latency_us=latency.sum(axis=0, dtype=np.float64),
-        well_formed=well_formed & credible[first] & (flow[_NODE] == flow[width]),
-        reports=np.diff(starts, append=len(order)),
-        hardware_id=flow[_GROUP] >> SEQUENCE_BITS & HARDWARE_IDS - 1,
+        marked=ipv4 & 0x3_0000 == 0x3_0000,
+        well_formed=well_formed & credible[groups.first] & (flow[_NODE] == flow[width]),
+        reports=np.bincount(groups.group),
+        hardware_id=wide(flow[_GROUP] >> SEQUENCE_BITS & HARDWARE_IDS - 1),
         delivered=flags & (_TRACKED | _DROPPED) == _TRACKED,
         burst=flags & _CONGESTED != 0,
-        drop_reason=np.zeros(len(first), np.int64) if drop_reason is None else drop_reason,
-        tag=(flow[_TAG_HIGH] & 0xFF) << 32 | flow[_TAG_LOW],
-        source=flow[_SOURCE],
-        destination=flow[_DESTINATION],
-        protocol=flow[_PROTOCOL] >> 16 & 0xFF,
-        ports=flow[_TRANSPORT] if layout.protocol else np.zeros(len(first), np.int64),
-        queue_pair=flow[_QUEUE_PAIR],
-        marked=np.add.reduceat(ipv4 & 0x3_0000 == 0x3_0000, starts, dtype=np.int64),
+        drop_reason=none if drop_reason is None else wide(drop_reason),
+        tag=wide(flow[_TAG_HIGH] & 0xFF) << 32 | flow[_TAG_LOW],
+        source=wide(flow[_SOURCE]),
+        destination=wide(flow[_DESTINATION]),
+        protocol=wide(flow[_PROTOCOL] >> 16 & 0xFF),
+        ports=wide(flow[_TRANSPORT]) if layout.protocol else none,
+        queue_pair=wide(flow[_QUEUE_PAIR]),
         burst_peak=peaks[1],
         burst_duration_us=peaks[0],
-        node=flow[[*(hops[:-1] - 1), _NODE]],
-        in_port=flow[hops] >> 16,
-        out_port=flow[hops] & 0xFFFF,
+        node=wide(flow[[*(hops[:-1] - 1), _NODE]]),
+        in_port=ports >> 16,
+        out_port=ports & 0xFFFF,
         queue=flow[hops + 2] >> 24,
-        latency_sum_us=np.add.reduceat(latency, starts, axis=1, dtype=np.int64),
+        latency_sum_us=groups.sums(latency),
         latency_peak_us=peaks[2 + len(hops) :],
         depth_peak=peaks[2 : 2 + len(hops)],
     )
@@ -215,7 +216,7 @@ def _identifying_bits(layout: _Layout, hops: list[int]) -> Iterator[tuple[int, i
     yield from ((_GROUP, 0xFFC0_0000), (_IPV4, 0xF004_0000), (_PROTOCOL, 0x00FF_0000))
 
 
-def _well_formed(flow: Ints, layout: _Layout, drop_reason: Ints | None) -> Bools:
+def _well_formed(flow: Words, layout: _Layout, drop_reason: Words | None) -> Bools:
     drop_words = int(drop_reason is not None)
     header, flags = flow[_HEADER] >> 8, flow[_HEADER] & 0xFF
     good: Bools = flow[_GROUP] >> 28 == 2
@@ -224,7 +225,7 @@ def _well_formed(flow: Ints, layout: _Layout, drop_reason: Ints | None) -> Bools
     good &= (flow[_BITS] == 0x7000_5746 | drop_words << 16) & (flow[_DOMAIN_BITS] == 0xF800_0000)
     good &= (flow[_TAG_HIGH] <= 0xFF) & (flow[_IPV4] >> 28 == 4)
     if drop_reason is None:
-        good &= (flags & ~(_CONGESTED | _TRACKED) == 0) & (flags != 0)
+        good &= (flags | _CONGESTED | _TRACKED == _CONGESTED | _TRACKED) & (flags != 0)
     else:
         good &= (flags == _DROPPED | _TRACKED) & (drop_reason > 0) & (drop_reason < len(DROP_REASONS))
     tracked = flags & _TRACKED != 0
