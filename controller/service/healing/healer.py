@@ -24,12 +24,14 @@ from controller.service.healing.faults import Faults, Reason, Sign
 from controller.service.healing.ports import PortWatch
 from controller.service.healing.probes import Prober
 from controller.service.transaction import Transaction
+from intents.client.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
 # New paths avoid a switch that has been out of reach for this long.
 PATIENCE_US = 5 * SECOND_US
 _TICK_S = 0.1
+_RETRY_PAUSE_S = 0.5
 
 
 class Healing:
@@ -122,7 +124,10 @@ class Healing:
     async def _keep_repairing(self) -> None:
         while True:
             await self._repair_wanted.wait()
-            await self._repair()
+            try:
+                await self._repair()
+            except Unavailable:
+                await asyncio.sleep(_RETRY_PAUSE_S)
 
     def _review(self) -> None:
         self.ports.find_dead_switches()
@@ -140,7 +145,7 @@ class Healing:
             findings = self._findings()
             self._repaired_for = findings, self._drain_phases()
             try:
-                await self._controller.writer.insist(partial(_record_and_repair, findings))
+                await self._controller.transact(partial(_record_and_repair, findings))
             except Exception:
                 self._repair_wanted.set()
                 raise

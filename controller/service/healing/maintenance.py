@@ -14,7 +14,7 @@ from controller.model.traffic import hosts_of
 from controller.service.healing import drains
 from controller.service.healing.causes import Cause, Situation, Urgency, cause_of, in_force
 from controller.service.healing.drains import Drain, Target
-from controller.service.healing.repair import repair
+from controller.service.healing.repair import repair, set_outages
 from controller.service.transaction import Transaction, request_of
 from intents.client.errors import NotFound
 from intents.client.healing import Impact
@@ -84,6 +84,11 @@ def recable(tx: Transaction, fabric: Fabric, *, force: bool = False) -> Outcome:
     regrouped = [record for record in tx.live_intents() if _members_differ(old, fabric, record)]
     tx.set_fabric(fabric)
     tx.emit("TOPOLOGY_APPLIED", message="the topology has changed")
+    for each in Situation.load(tx.documents).drains:
+        if not len(each.target.cables_in(fabric)):
+            drains.remove_drain(tx, each)
+            tx.emit("DRAIN_ENDED", message=f"{each.target.name} is no longer in the topology")
+    set_outages(tx.ledger, causes_in(tx))
     regrouped.sort(key=lambda record: (-record.intent.priority, record.number))
     impacts = [impact for record in regrouped if (impact := _regroup(tx, record))]
     impacts += repair(tx, causes_in(tx))

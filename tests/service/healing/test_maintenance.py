@@ -208,3 +208,10 @@ def test_a_drain_and_a_fault_outlive_a_recabling(cli, weft, tmp_path):
     cut(weft, "leaf1 spine2")
     assert cli("topology", "apply", edited(tmp_path, ("spine[1-4]", "spine[1-5]"))).status == 0
     assert weft.client.create(intent()).max_bandwidth_bps == 1200 * GBPS
+
+
+def test_removing_what_is_drained_moves_nothing_and_ends_the_drain(cli, weft, tmp_path):
+    weft.book(HALF, **SPRAYED)
+    assert cli("drain", "spine4", "--wait").status == 0
+    ran = cli("topology", "apply", edited(tmp_path, ("spine[1-4]", "spine[1-3]")), "--json")
+    assert (ran.status, effects(ran), drains(cli)) == (0, [], [])

@@ -4,6 +4,7 @@ import pytest
 
 from controller.devices.twin import Flow
 from controller.service.healing import Healing
+from controller.store import StoreError
 from intents import Balancing, State
 from tests.support.controller import eventually, intent
 from tests.support.healing import GBPS, cables, cut, delivered_gbps, mend, ranks, rest, set_links, standing
@@ -114,6 +115,19 @@ def test_a_restart_remembers_the_fault_and_notices_what_changed_meanwhile(weft):
     rest(weft)
     assert standing(weft, "low") == (State.DEGRADED, 600)
     assert weft.client.get("low").message.endswith("gpu01:1 -- leaf1:1 is down")
+
+
+def test_best_effort_is_rerouted_while_the_database_is_down_and_the_repair_follows(weft, monkeypatch):
+    weft.book("800 Gbps between gpu[01-04] and gpu[09-12] for 2h", **SPRAYED)
+
+    def refuse(*_, **__):
+        raise StoreError("the disk is full")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(weft.controller.store, "commit", refuse)
+        set_links(weft, "spine1 leaf2", False)
+        eventually(lambda: delivered_gbps(weft, ranks(5, 8), 10, booked=False) == 40)
+    eventually(lambda: delivered_gbps(weft, ranks(1, 4), 200) == 800)
 
 
 def test_a_feature_can_report_a_fault(weft):
