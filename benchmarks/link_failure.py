@@ -74,7 +74,7 @@ class Cut(NamedTuple):
     share: float
 
 
-def cuts(home: Path, *, with_controller: bool, seconds: int = 3) -> Iterator[Cut]:
+def cuts(home: Path, *, with_controller: bool, seconds: int = 5) -> Iterator[Cut]:
     """In a lab of TOPOLOGY: the link at the sender's end of the job's path, then the one beyond the spine."""
     lab = Lab(home)
     for leaf in ("leaf1", "leaf2"):

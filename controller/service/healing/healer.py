@@ -195,7 +195,7 @@ class Healing:
                 self._needed_drains.add(drain.key)
             else:
                 avoided = trial
-        if (avoided, self._frozen) != (switches.best_effort.cables_down, switches.best_effort.frozen):
+        if avoided != switches.best_effort.cables_down or self._frozen != switches.best_effort.frozen:
             switches.route_best_effort(cables_down=avoided, frozen=self._frozen)
 
     def _committed(self, changes: Changes) -> None:
