@@ -46,6 +46,15 @@ class Home:
         return self.path / "api.sock"
 
     @property
+    def dashboard_file(self) -> Path:
+        """Holds the dashboard's URL while it is served."""
+        return self.path / "dashboard"
+
+    @property
+    def dashboard_socket(self) -> Path:
+        return self.path / "web.sock"
+
+    @property
     def lock_file(self) -> Path:
         return self.path / "lock"
 
@@ -61,6 +70,12 @@ class Home:
     def write_address(self, address: str) -> None:
         self._write(self.address_file, address)
 
+    def read_dashboard(self) -> str:
+        return self._read(self.dashboard_file)
+
+    def write_dashboard(self, url: str) -> None:
+        self._write(self.dashboard_file, url)
+
     def read_token(self) -> str:
         return self._read(self.token_file)
 
@@ -71,16 +86,17 @@ class Home:
         return token
 
     @contextmanager
-    def socket_address(self) -> Iterator[str | None]:
+    def socket_address(self, socket: Path | None = None) -> Iterator[str | None]:
         """The unix socket's gRPC address, valid inside the block. None if this system cannot name it."""
-        path = str(self.socket)
+        socket = socket or self.socket
+        path = str(socket)
         # gRPC reads the address as a URI, so only plain paths go in as they are.
         if len(path) <= _MAX_SOCKET_PATH and path.isascii() and not set(path) & set("%?#, "):
             yield f"unix:{path}"
         elif Path("/proc/self/fd").is_dir():
             folder = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
             try:
-                yield f"unix:/proc/self/fd/{folder}/{self.socket.name}"
+                yield f"unix:/proc/self/fd/{folder}/{socket.name}"
             finally:
                 os.close(folder)
         else:

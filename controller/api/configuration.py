@@ -29,6 +29,7 @@ class Configuration:
     default_speed: int | None = None
     database: str | None = None
     listen: str = ServerSettings.listen
+    dashboard: str = "127.0.0.1:0"
     allow_twin: bool = False
     log_format: str = "text"
     log_level: str = "info"
@@ -68,6 +69,7 @@ def _read(path: Path) -> Configuration:
         "default_speed": lambda node: node.parse(parse_rate),
         "database": partial(_database, path.parent),
         "listen": Node.text,
+        "dashboard": Node.text,
         "allow_twin": Node.boolean,
         "log_format": partial(_choice, FORMATS),
         "log_level": partial(_choice, LEVELS),

@@ -34,6 +34,10 @@ class EmbeddedController:
     def controller(self) -> Controller:
         return self._running.office.controller
 
+    @property
+    def running(self) -> Running:
+        return self._running
+
     def start(self) -> None:
         """Returns once it is serving. It can be started again after `stop`."""
         started: Future[Running] = Future()

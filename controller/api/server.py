@@ -51,6 +51,7 @@ class ServerSettings:
 @dataclass(frozen=True)
 class Running:
     office: Office
+    authenticator: Authenticator
     address: str
     # Ends only if the controller cannot go on, and then holds the cause.
     task: asyncio.Task[None]
@@ -69,7 +70,7 @@ async def serving(
     topology: Fabric | None, where: ServerSettings, settings: Settings
 ) -> AsyncIterator[Running]:
     """Enters once the controller leads or stands by."""
-    home, host = where.home, _loopback_host(where.listen)
+    home, host = where.home, loopback_host(where.listen)
     location = where.database or home.database
     url = url_of(location)
     home.create()
@@ -85,8 +86,9 @@ async def serving(
             _bind(server, socket_address)
         leadership = Leadership(store, f"{socket.gethostname()} ({address})", where.lease_s)
         office = Office(store, leadership, topology, settings)
-        _add_services(server, office, Authenticator(home.ensure_token()))
-        running = Running(office, address, asyncio.create_task(office.run()))
+        authenticator = Authenticator(home.ensure_token())
+        _add_services(server, office, authenticator)
+        running = Running(office, authenticator, address, asyncio.create_task(office.run()))
         # In reverse: withdraw the address, fail health checks, end watches, let calls finish, then resign.
         stack.push_async_callback(_end, running.task)
         await server.start()
@@ -128,22 +130,21 @@ def _sole_use_of(home: Home) -> Iterator[None]:
             raise WeftError(message) from None
         # A controller that was killed leaves these behind.
         home.address_file.unlink(missing_ok=True)
-        home.socket.unlink(missing_ok=True)
+        for leftover in (home.socket, home.dashboard_file, home.dashboard_socket):
+            leftover.unlink(missing_ok=True)
         yield
 
 
-def _loopback_host(listen: str) -> str:
+def loopback_host(listen: str, flag: str = "--listen") -> str:
     host, _, port = listen.rpartition(":")
     if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
-        raise InputError(f"{listen!r} is not HOST:PORT, such as 127.0.0.1:7050", field="--listen")
+        raise InputError(f"{listen!r} is not HOST:PORT, such as 127.0.0.1:7050", field=flag)
     try:
         loopback = host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         loopback = False
     if not loopback:
-        raise InputError(
-            f"{host} is not a loopback address, and tokens would travel in clear", field="--listen"
-        )
+        raise InputError(f"{host} is not a loopback address, and tokens would travel in clear", field=flag)
     return host
 
 

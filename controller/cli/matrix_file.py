@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from controller.model.spreadsheet import from_cell
 from intents.errors import InputError
 from intents.text import read_text
 from intents.units import parse_rate
@@ -41,7 +42,7 @@ def read_matrix(path: str | Path) -> list[MatrixRow]:
     reader = csv.reader(lines[index + 1 :], delimiter=delimiter, skipinitialspace=True)
     rows = []
     try:
-        for cells in ([cell.strip() for cell in row] for row in reader):
+        for cells in ([from_cell(cell.strip()) for cell in row] for row in reader):
             if not any(cells) or cells[0].startswith(("#", "```")):
                 continue
             if any(cells[len(names) :]):

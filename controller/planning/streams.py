@@ -218,7 +218,12 @@ def _exchange(fabric: Fabric, groups: list[AllToAll]) -> Piece:
                 np.subtract.at(rates, np.ix_(leaf[members], leaf[members]), each_bps[members, None])
         source, destination = np.nonzero(rates > 0.5)
         rows.append((leaves[source], leaves[destination], rates[source, destination]))
-    stream = np.repeat(np.arange(len(groups)), [len(group.nics) for group in groups])
+    # Rails on the same hosts and leaves share a stream, so that their addresses form a few prefixes.
+    streams: dict[bytes, int] = {}
+    places = (
+        np.append(fabric.nic_host[group.nics], fabric.nic_leaf[group.nics]).tobytes() for group in groups
+    )
+    stream = _by_nic(groups, [streams.setdefault(place, len(streams)) for place in places])
     nics = np.concatenate([group.nics for group in groups])
     return Piece(
         Shape.EXCHANGE,
@@ -228,6 +233,10 @@ def _exchange(fabric: Fabric, groups: list[AllToAll]) -> Piece:
         Ends(stream, nics, np.concatenate(received)),
         _remote(*(np.concatenate(column) for column in zip(*rows, strict=True))),
     )
+
+
+def _by_nic(groups: list[AllToAll], values: Sequence[int]) -> Ints:
+    return np.repeat(np.array(values), [len(group.nics) for group in groups])
 
 
 def _without_pairs(
@@ -240,7 +249,10 @@ def _without_pairs(
     def at(values: Ints | Floats, wanted: Ints) -> Floats:
         return look_up(nics, values[order].astype(np.float64), wanted)
 
-    stream, domain = exchange.senders.stream + 1, np.concatenate([group.domain for group in groups])
+    stream, domain = (
+        _by_nic(groups, range(1, len(groups) + 1)),
+        np.concatenate([group.domain for group in groups]),
+    )
     inside = (at(stream, source) == at(stream, destination)) & (at(domain, source) != at(domain, destination))
     taken_bps = at(np.concatenate([_per_peer_bps(group) for group in groups]), source) * inside
 

@@ -47,6 +47,12 @@ def test_hashed_grants_share_one_label():
     assert len(set(np.concatenate([grant.routes.label for grant in grants]))) == 1
 
 
+def test_an_all_to_all_over_thousands_of_nics_takes_a_few_classifiers():
+    fabric = generate.llama3(pods=2)
+    grant = Desk(fabric).decide(Collective(Pattern.ALL_TO_ALL, ",".join(host_names(fabric)[2:]), 10 * GBPS))
+    assert grant.switch_space[:, 0].max() < 20
+
+
 def test_a_ring_is_pinned_at_line_rate_across_a_thin_core():
     fabric = generate.clos(stages=5, radix=8, oversubscription=4)
     grant = Desk(fabric).book(Collective(Pattern.RING, ",".join(host_names(fabric)), 400 * GBPS))

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import csv
 import re
-import sys
 
 import click
 
 from controller.cli import options
 from controller.cli.figures import document, last_option, rate, span
 from controller.cli.output import json_option, print_json, say
+from controller.model.spreadsheet import to_csv
 from intents.errors import InputError
 from intents.telemetry import MatrixCell, TrafficMatrix
 
@@ -43,9 +42,8 @@ def command(name: str, last_us: int | None, as_csv: bool, tenant: str, as_json: 
     if as_json:
         print_json(document(matrix))
     elif as_csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(("source", "destination", "bps"))
-        writer.writerows((cell.source, cell.destination, cell.bps) for cell in matrix.cells)
+        rows = ((cell.source, cell.destination, cell.bps) for cell in matrix.cells)
+        click.echo(to_csv(("source", "destination", "bps"), rows), nl=False)
     elif matrix.cells:
         _print_heat_map(matrix)
     else:

@@ -26,6 +26,7 @@ database_option = click.option(
 @config_option
 @database_option
 @click.option("--listen", metavar="HOST:PORT", help="The default is a free port on loopback.")
+@click.option("--dashboard", metavar="HOST:PORT", help="Also for /metrics. Likewise a free port, or `off`.")
 @click.option(
     "--allow-twin",
     is_flag=True,
@@ -44,12 +45,14 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     import asyncio
     import logging
     import signal
+    from contextlib import AsyncExitStack
 
     from controller.api.configuration import configure
     from controller.api.logs import start_logging
-    from controller.api.server import serving
+    from controller.api.server import loopback_host, serving
     from controller.service.startup import warn_if_different
     from controller.topology.reading import parse_draft
+    from controller.web.server import dashboard
     from intents.home import Home
     from intents.text import read_text
 
@@ -57,6 +60,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     chosen = configure(home, config, **flags)
     start_logging(chosen.log_format, chosen.log_level)
     log = logging.getLogger(__name__)
+    web_host = "" if chosen.dashboard.casefold() == "off" else loopback_host(chosen.dashboard, "--dashboard")
     draft = None
     if chosen.topology:
         draft, notes = parse_draft(read_text(chosen.topology), chosen.default_speed, file=chosen.topology)
@@ -68,9 +72,13 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         settings = replace(chosen.settings(), pause_file=pause_file)
-        async with serving(
-            draft.fabric if draft else None, chosen.server_settings(home), settings
-        ) as running:
+        async with AsyncExitStack() as stack:
+            fabric = draft.fabric if draft else None
+            running = await stack.enter_async_context(serving(fabric, chosen.server_settings(home), settings))
+            if web_host:
+                port = int(chosen.dashboard.rpartition(":")[2])
+                url = await stack.enter_async_context(dashboard(running, home, web_host, port))
+                log.info("the dashboard is at %s; `weft dashboard` prints a link that signs in", url)
             if draft and (stored := running.office.stored_fabric()) and stored is not draft.fabric:
                 await asyncio.to_thread(warn_if_different, stored, draft)
             log.info("listening on %s", running.address, extra={"fields": {"home": home.path}})

@@ -1,0 +1,54 @@
+import { read } from "../api.js";
+import { badge, card, h, note, tiles } from "../dom.js";
+import { assurance, latency, moment, percent, rate } from "../format.js";
+
+const EXAMPLE = "1.6 Tbps between group A and B for 2h";
+
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+const admitted = (decision, sentence) => [
+  h("p", {}, badge("ADMITTED"), " ", decision.asked),
+  tiles([
+    ["Would hold", rate(decision.held_bps)],
+    ["Assurance", assurance(decision)],
+    ["Longest path", latency(decision.latency_ns)],
+    ["Circuits", decision.circuits.length],
+    ["End", moment(decision.end)],
+  ]),
+  note("Nothing has been booked. To book it:"),
+  h("pre", {}, `weft intent submit ${quoted(sentence)}`),
+];
+
+const refused = (decision) => [
+  h("p", {}, badge(decision.reason), " ", decision.message),
+  decision.blockers.length > 0 && note(`In the way: ${decision.blockers.join(", ")}`),
+  h("h2", {}, "Counter-offer"),
+  tiles([
+    [
+      "In the same window",
+      decision.max_bandwidth_bps ? `${rate(decision.max_bandwidth_bps)} (${percent(decision.max_bandwidth_bps / decision.asked_bps)})` : "nothing",
+    ],
+    [`The full ${rate(decision.asked_bps)}`, decision.start == null ? "never" : `from ${moment(decision.start)}`],
+  ]),
+];
+
+export default {
+  title: "Plan",
+
+  controls(parameters, refresh, body) {
+    const field = h("input", { class: "sentence", "aria-label": "Intent", placeholder: EXAMPLE, required: "" });
+    const answer = h("div", { id: "answer", "aria-live": "polite" });
+    async function onsubmit(event) {
+      event.preventDefault();
+      const sentence = field.value;
+      try {
+        const decision = await read("preview", { sentence });
+        answer.replaceChildren(card("", decision.admitted ? admitted(decision, sentence) : refused(decision)));
+      } catch (error) {
+        answer.replaceChildren(card("", h("p", { class: "error" }, error.message)));
+      }
+    }
+    const form = h("form", { onsubmit }, field, h("button", {}, "Preview"));
+    body.append(card("Would this fit?", form, note("Also, for example: “ring 100 Gbps on gpu[01-16] for 30 min”.")), answer);
+  },
+};
