@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from intents import State, hostlist
+from intents.answers import FINAL_STATES
 from intents.client.errors import NotFound
 from intents.client.fabric import Packet
 from intents.client.twin import Flow
@@ -115,11 +116,17 @@ def site(whole_site):
     slurm = whole_site.slurm
 
     def others():
-        return set(slurm.run("squeue", "--noheader", "--format=%A").split()) - {whole_site.overdue}
+        listed = slurm.run("squeue", "--noheader", "--array", "--format=%i").split()
+        return {job.partition("+")[0] for job in listed} - {whole_site.overdue}
 
     if jobs := others():
         slurm.run("scancel", *jobs, status=None)
     eventually(lambda: not others(), "the test's jobs to end")
+    # Cancelling a job during its prolog kills both hooks.
+    client = whole_site.weft.client
+    for booking in client.bookings(states=set(State) - FINAL_STATES):
+        if booking.id != whole_site.overdue_booking.id:
+            client.cancel(booking.id)
 
 
 def test_a_job_starts_with_its_nodes_booked_and_releases_them(site):
@@ -242,6 +249,7 @@ def test_each_task_of_an_array_has_its_own_booking(site):
     tasks = [site.await_outcome(f"{array}_{task}", "BOOKED")["job"] for task in (1, 2)]
     for task, job in enumerate(tasks, 1):
         assert site.booking(job).intent.groups == {"all": site.slurm.field(f"{array}_{task}", "NodeList")}
+        eventually(lambda task=task: "started" in site.slurm.output(f"{array}_{task}"), "the task to start")
     # The last task has the id of the whole array.
     site.slurm.run("scancel", f"{array}_2")
     site.await_outcome(f"{array}_2", "RELEASED")
@@ -299,6 +307,19 @@ def test_sync_follows_a_time_limit_as_far_as_there_is_room(site):
     assert minutes_after_limit_of(180) == 62
     assert "cannot be extended" in site.slurm.field(job, "admin_comment")
     site.weft.client.cancel(later.id)
+
+
+def test_sync_releases_a_job_that_was_cancelled_during_its_prolog(site):
+    # The job's prolog waits out this victim's notice, with its own booking already made.
+    victim = "1.6 Tbps between gpu[05-08] and gpu[13-16] for 1h, priority -1, notice 5m"
+    site.weft.book(victim, name="victim")
+    job = site.submit("ring 100Gbps, preempting", ACROSS_RACKS, "--time=10")
+    assert eventually(lambda: site.booking(job), "the booking").state is State.SCHEDULED
+    site.sync()
+    assert (site.booking(job).state, site.slurm.field(job, "State")) == (State.SCHEDULED, "CONFIGURING")
+    site.slurm.run("scancel", job)
+    site.sync()
+    assert site.booking(job).state is State.CANCELLED
 
 
 def test_a_time_out_releases(site):
