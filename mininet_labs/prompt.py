@@ -98,11 +98,20 @@ class _Network(Mininet):  # type: ignore[misc]
         output(client.cmd(f"iperf3 --client {server.IP()} {options}"))
 
 
+class _Prompt(CLI):  # type: ignore[misc]
+    def parseline(self, line: str) -> Any:
+        """Mininet's own ends a node's name at the first hyphen, dot or letter that is not ASCII."""
+        name, _, command = line.strip().partition(" ")
+        if name in self.mn and not hasattr(self, f"do_{name}"):
+            return name, command.strip(), line.strip()
+        return super().parseline(line)
+
+
 def main(folder: Path, script: str) -> None:
     setLogLevel("output")
     network = _Network(folder)
     try:
-        CLI(network, script=script or None)
+        _Prompt(network, script=script or None)
     finally:
         for node in network.values():
             node.terminate()

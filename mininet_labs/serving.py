@@ -5,8 +5,6 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from sqlalchemy import URL
-
 from intents.client import Client
 from intents.client.errors import ApiError
 from mininet_labs.lab import PAUSE_FILE
@@ -27,9 +25,9 @@ class LabController:
                 *(sys.executable, "-Pm", "controller.cli", "serve"),
                 f"--topology={self._topology}",
                 f"--pause-file={folder / PAUSE_FILE}",
-                f"--database={URL.create('sqlite', database=str(folder / 'weft.db'))}",
+                "--database=sqlite:///weft.db",
             ]
-            self.daemon = Daemon("the controller", command, folder / "controller.log")
+            self.daemon = Daemon("the controller", command, folder / "controller.log", cwd=folder)
         try:
             self.daemon.wait_for(self._in_sync)
         except LabError as error:

@@ -55,13 +55,18 @@ class Daemon:
     """A child process that writes to a log."""
 
     def __init__(
-        self, name: str, command: Sequence[str], log: Path, env: Mapping[str, str] | None = None
+        self,
+        name: str,
+        command: Sequence[str],
+        log: Path,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
     ) -> None:
         self.name = name
         self.log = log
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                command, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+                command, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
 
     @property

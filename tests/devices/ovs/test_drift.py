@@ -44,7 +44,7 @@ def dump(device):
     return sorted(re.sub(r"meter[=:]\d+|direct_packets_stat \d+", "", text).splitlines())
 
 
-@pytest.mark.parametrize("deletes_first", [False, True])
+@pytest.mark.parametrize("deletes_first", [False, pytest.param(True, marks=pytest.mark.long)])
 @pytest.mark.parametrize("edit", EDITS)
 async def test_drift_is_seen_and_repaired(bench, device, edit, deletes_first):
     await bench.write(RULES)
