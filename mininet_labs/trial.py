@@ -137,7 +137,7 @@ class Trial:
     def measure(
         self,
         parties: Mapping[str, Sequence[Traffic]],
-        seconds: int = 5,
+        seconds: int = 8,
         warm_up: int = 2,
         meanwhile: Callable[[], object] = lambda: None,
     ) -> dict[str, Delivery]:

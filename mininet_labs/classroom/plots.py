@@ -74,6 +74,7 @@ def _text_bars(plot: Plot, width: int, top: float) -> str:
 
 def _text_lines(plot: Plot, width: int, top: float) -> str:
     import plotext
+    from matplotlib.ticker import MaxNLocator
 
     figure = plotext.figure
     figure.clear()
@@ -83,7 +84,10 @@ def _text_lines(plot: Plot, width: int, top: float) -> str:
     for marker, label in key:
         if points := plot.series[label]:
             figure.draw(figure.signal(*map(list, zip(*points, strict=True)), marker=marker).lines())
-    figure.ruler("y").lim(0, top)
+    right = max((float(x) for points in plot.series.values() for x, _ in points), default=0) or 1
+    for axis, highest in (("x", right), ("y", top)):
+        ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, highest).tolist()
+        figure.ruler(axis).lim(0, ticks[-1]).ticks(ticks, [f"{tick:,.10g}" for tick in ticks])
     figure.label(plot.x_label, "x")
     drawing = plotext.uncolorize(figure.build().string()).rstrip()
     return "\n".join([f"{plot.title} ({plot.y_label})", drawing, "   ".join(map(" ".join, key))])

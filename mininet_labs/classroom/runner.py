@@ -31,7 +31,9 @@ def run_check(exercise: Exercise, work: Path, switch: str | None, narrate: Calla
         raise InputError("it must define check(trial)", file=str(script))
     fabric = sizing.fit(read_topology(exercise.folder / "topology.yaml").fabric, switch)
     report = Report(exercise.name, switch)
-    narrate(f"Starting a lab on {switch}. {sizing.describe_scale(fabric, switch)[0]}")
+    narrate(
+        f"Starting a lab on {switch}. Its links run {fabric.scale:,.10g} times slower than the rates shown."
+    )
     with tempfile.TemporaryDirectory(prefix="weft-exercise-") as home:
         lab = Lab(Path(home))
         try:

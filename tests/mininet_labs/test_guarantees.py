@@ -51,7 +51,8 @@ def contend(lab, case, **others):
         party: [replace(each, source_port=(port := next(ports)), port=port + 9) for each in traffic]
         for party, traffic in {"job": JOB_TRAFFIC, "rival": RIVAL_TRAFFIC, **others}.items()
     }
-    rates = measure(lab, **parties)
+    # Long enough that a meter's burst, of up to 0.3 s, cannot move a figure by 5%.
+    rates = measure(lab, seconds=8, **parties)
     figures = ", ".join(f"{party} {bps / 1e9:,.0f} Gbps" for party, bps in rates.items())
     print(f"\n{lab.switch}, {case}: {figures}; the job got {rates['job'] / JOB_BPS:.1%} of 1.6 Tbps")
     return rates

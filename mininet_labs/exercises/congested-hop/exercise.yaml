@@ -1,0 +1,3 @@
+number: 3
+title: Find the congested hop with INT
+switches: [bmv2]

@@ -1,0 +1,3 @@
+number: 6
+title: Cut a link, then drain a spine
+switches: [ovs, bmv2]

@@ -1,0 +1,3 @@
+number: 4
+title: Incast and ECN
+switches: [bmv2]

@@ -1,0 +1,3 @@
+kmin_packets: 6
+kmax_packets: 40
+pmax_percent: 20

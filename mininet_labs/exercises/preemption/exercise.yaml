@@ -1,0 +1,3 @@
+number: 7
+title: Two tenants, priority and preemption
+switches: [ovs, bmv2]
