@@ -12,6 +12,7 @@ from intents.answers import FINAL_STATES, Decision
 from intents.client import Client
 from intents.model import State
 from intents.reading import read_located
+from intents.text import read_text
 from intents.units import format_rate
 from mininet_labs import traffic
 from mininet_labs.classroom.report import Expectation, Plot, Report
@@ -42,6 +43,7 @@ class Trial:
         status = lab.status()
         self.switch: str = status["switch"]
         self.scale: float = status["scale"]
+        self._any_switch: str = status["switches"][0]["name"]
         self._report = report
         self._narrate = narrate
         self._steps = 0
@@ -151,20 +153,24 @@ class Trial:
 
     def run(self, node: str, *command: object, timeout_s: float = _SCRIPT_TIMEOUT_S) -> str:
         """Returns what the command printed. Requires that it succeeds."""
+        return self._run(f"`{' '.join(map(str, command))}`", node, command, timeout_s)
+
+    def script(self, name: str, *arguments: object) -> str:
+        """Runs a Python or shell script of the work folder, where `weft` and `Client()` find the lab."""
+        file = self.work / name
+        # A shell would take a Windows editor's line ends and byte order mark for part of the commands.
+        program = (
+            (sys.executable, "-B", file) if name.endswith(".py") else ("sh", "-ec", read_text(file), name)
+        )
+        return self._run(name, self._any_switch, (*program, *arguments), _SCRIPT_TIMEOUT_S)
+
+    def _run(self, title: str, node: str, command: Sequence[object], timeout_s: float) -> str:
         with self.start(node, *command) as process:
             try:
                 output, _ = process.communicate(timeout=timeout_s)
             except subprocess.TimeoutExpired:
-                self.require(False, f"`{_brief(command)}` did not end within {timeout_s:g} s")
+                self.require(False, f"{title} did not end within {timeout_s:g} s")
         if process.returncode:
-            self.require(False, f"`{_brief(command)}` ended with status {process.returncode}")
+            self.note(output)
+            self.require(False, f"{title} ended with status {process.returncode}")
         return output
-
-    def script(self, name: str, *arguments: object) -> str:
-        """Runs a Python or shell script of the work folder, where `weft` and `Client()` find the lab."""
-        interpreter = (sys.executable, "-B") if name.endswith(".py") else ("sh", "-e")
-        return self.run(self.lab.status()["switches"][0]["name"], *interpreter, self.work / name, *arguments)
-
-
-def _brief(command: Sequence[object]) -> str:
-    return " ".join(Path(str(word)).name for word in command)

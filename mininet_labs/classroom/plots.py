@@ -86,7 +86,7 @@ def _text_lines(plot: Plot, width: int, top: float) -> str:
             figure.draw(figure.signal(*map(list, zip(*points, strict=True)), marker=marker).lines())
     right = max((float(x) for points in plot.series.values() for x, _ in points), default=0) or 1
     for axis, highest in (("x", right), ("y", top)):
-        ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, highest).tolist()
+        ticks = list(map(float, MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(0, highest)))
         figure.ruler(axis).lim(0, ticks[-1]).ticks(ticks, [f"{tick:,.10g}" for tick in ticks])
     figure.label(plot.x_label, "x")
     drawing = plotext.uncolorize(figure.build().string()).rstrip()

@@ -1,5 +1,6 @@
 import random
 import time
+from functools import partial
 
 from mininet_labs.trial import Traffic, Trial
 
@@ -35,5 +36,5 @@ def check(trial: Trial) -> None:
 
     for congested, rival in random.sample(list(RIVALS.items()), len(RIVALS)):
         trial.step("A rival floods one of the job's three hops. Ask locate.py which.")
-        trial.measure({"job": JOB, "rival": [rival]}, 4, 1, meanwhile=lambda hop=congested: locate(hop))
+        trial.measure({"job": JOB, "rival": [rival]}, 4, 1, meanwhile=partial(locate, congested))
     trial.plot("Mean wait at each hop", "", "ms", waits)

@@ -39,7 +39,9 @@ def summarise(trial: Trial, periods: list[dict[str, float]]) -> tuple[float, flo
 
 def check(trial: Trial) -> None:
     fields = read_document(trial.work / "ecn.yaml").fields(("kmin_packets", "kmax_packets", "pmax_percent"))
-    curve = EcnSetting(**{name: value.integer(0) for name, value in fields.items()})
+    kmin = fields["kmin_packets"].integer(0)
+    kmax, pmax = fields["kmax_packets"].integer(kmin), fields["pmax_percent"].integer(0, 100)
+    curve = EcnSetting(kmin_packets=kmin, kmax_packets=kmax, pmax_percent=pmax)
 
     trial.step("Four senders start at full speed toward gpu5, and nothing is marked.")
     unmarked = incast(trial, EcnSetting(off=True), 3)
