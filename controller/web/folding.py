@@ -52,7 +52,7 @@ def picture(fabric: Fabric, paint: Paint, pod: int | None = None, only: Ints | N
     measures = {"load": paint.load, "booked": paint.booked}
     worst = {name: np.fmax(values[0::2], values[1::2]) for name, values in measures.items()}
     by_node = {name: _by_node(fabric, cables, values[cables]) for name, values in worst.items()}
-    broken = _by_node(fabric, cables, paint.down[cables] * 1.0) > 0
+    broken = _by_node(fabric, cables, paint.down[cables].astype(np.float64)) > 0
     boxes = [_box(fabric, members, by_node, broken, pod) for members in groups]
 
     # The hosts of each box of leaves are a box of their own.
@@ -62,7 +62,8 @@ def picture(fabric: Fabric, paint: Paint, pod: int | None = None, only: Ints | N
         start[mine] = len(boxes)
         boxes.append(_hosts_box(fabric, np.unique(a[mine]), int(mine.sum()), leaves))
     bundles = list(_bundles(start, end, cables, paint, worst, "cable"))
-    bundles += _bundles(*box_of[fabric.end_a[lit]].T, lit[:, 0], paint, _either(worst, lit), "circuit")
+    near, far = box_of[fabric.end_a[lit]].T
+    bundles += _bundles(near, far, lit[:, 0], paint, _either(worst, lit), "circuit")
     return {"boxes": boxes, "bundles": bundles, "direct": fabric.direct, "pod": pod}
 
 

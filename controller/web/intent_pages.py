@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
 from dataclasses import asdict, replace
 from heapq import nsmallest
 from itertools import pairwise
@@ -28,6 +29,7 @@ from intents.writing import describe
 _MOST_LISTED = 200
 _MOST_ENDED = 5000
 _POINTS = 60
+_RATES = ("promised", "offered", "delivered")
 _HOUR_US = 3600 * SECOND_US
 
 
@@ -188,8 +190,8 @@ def _window(window: Window) -> Json:
     return {"start": milliseconds(window.start_us), "end": milliseconds(window.end_us)}
 
 
-async def _series(visit: Visit, record: IntentRecord) -> list[Json]:
-    """Rates summed over its directions. Where history has been rolled up, neighbouring points are alike."""
+async def _series(visit: Visit, record: IntentRecord) -> list[list[Json]]:
+    """By direction. Where history has been rolled up, neighbouring points are alike."""
     controller = visit.controller
     end_us = controller.clock() if record.live else record.updated_us
     span_us = visit.integer("seconds", 600, 1, 400 * 86400) * SECOND_US
@@ -198,13 +200,13 @@ async def _series(visit: Visit, record: IntentRecord) -> list[Json]:
         return []
     # Aligned to the step, so that the picture does not shimmer from one refresh to the next.
     step_us = -(-(end_us - start_us) // _POINTS // SECOND_US) * SECOND_US
-    archive, points = controller.feature(Telemetry).archive, []
+    archive = controller.feature(Telemetry).archive
+    series: defaultdict[int, list[Json]] = defaultdict(list)
     for first, last in pairwise(range(start_us - start_us % step_us, end_us + step_us, step_us)):
         period = await archive.between(first, last, (figures.DIRECTIONS,), record.number)
-        if rows := period[figures.DIRECTIONS].under(record.number).rows():
-            rates = {
-                name: sum(figures.rate_bps(row[name], row["observed_us"]) for row in rows)
-                for name in ("promised", "offered", "delivered")
-            }
-            points.append({**_window(Window(max(first, start_us), min(last, end_us))), **rates})
-    return points
+        for row in period[figures.DIRECTIONS].under(record.number).rows():
+            rates = {name: figures.rate_bps(row[name], row["observed_us"]) for name in _RATES}
+            series[row["direction"]].append(
+                {**_window(Window(max(first, start_us), min(last, end_us))), **rates}
+            )
+    return [series[direction] for direction in sorted(series)]

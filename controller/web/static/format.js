@@ -20,7 +20,7 @@ export const day = (instant) => new Date(instant).toLocaleDateString([], { month
 export const moment = (instant) => (instant == null ? "until cancelled" : `${day(instant)}, ${clock(instant)}`);
 
 export const assurance = ({ assurance, flows_per_nic }) =>
-  assurance === "STATISTICAL" ? `statistical, ${flows_per_nic} flows per NIC` : assurance.toLowerCase();
+  assurance === "STATISTICAL" ? `statistical, ${flows_per_nic} flows/NIC` : assurance.toLowerCase();
 
 // From idle to full. It gets steadily warmer, and leaves red for failures.
 const STOPS = [[186, 200, 218], [77, 163, 220], [66, 88, 205], [176, 74, 178], [245, 140, 20]];

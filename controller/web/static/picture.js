@@ -30,7 +30,7 @@ function inRing(boxes) {
   const width = Math.min(110, 2000 / ring.length);
   const around = (box, scale) => {
     const angle = (2 * Math.PI * ring.indexOf(box)) / ring.length - Math.PI / 2;
-    const [across, down] = [Math.min(radius * 1.8, 440) + scale * (width + 22), radius + scale * 66];
+    const [across, down] = [Math.min(radius * 1.8, 400) + scale * (width + 22), radius + scale * 66];
     return { x: WIDTH / 2 + Math.cos(angle) * across, y: middle + Math.sin(angle) * down, width };
   };
   const places = boxes.map((box) => {
@@ -51,11 +51,11 @@ function cells(box, width, measure) {
   const values = box[measure];
   const rows = Math.ceil(Math.sqrt((values.length * 22) / width));
   const columns = Math.ceil(values.length / rows);
-  const [across, down] = [(width - 8) / columns, 20 / rows];
+  const [across, down] = [(width - 8) / columns, (values.length > 1 ? 20 : 8) / rows];
   return values.map((value, index) =>
     svg("rect", {
       x: 4 - width / 2 + (index % columns) * across,
-      y: -1 + Math.floor(index / columns) * down,
+      y: (values.length > 1 ? -1 : 9) + Math.floor(index / columns) * down,
       width: across - 0.6,
       height: down - 0.6,
       fill: box.broken[index] && values.length > 1 ? "var(--bad)" : colour(value),
@@ -77,7 +77,7 @@ function drawBox(box, { x, y, width }, measure, open) {
   const busiest = percent(known.length ? Math.max(...known) : null);
   const hint = svg("title", {}, `${box.names}\n${count(box.count, "switch", "switches")}; busiest link: ${busiest}`);
   const kind = `switch ${box.tier < 0 ? "optical" : ""} ${box.broken.includes(true) ? "broken" : ""}`;
-  const group = svg("g", where, hint, frame(kind), label(box.label, -8), cells(box, width, measure));
+  const group = svg("g", where, hint, frame(kind), label(box.label, box.count > 1 ? -8 : -1), cells(box, width, measure));
   return open && box.opens != null ? svg("a", { href: open(box.opens), "data-pod": box.opens }, group) : group;
 }
 
@@ -85,7 +85,7 @@ function drawBundle(bundle, boxes, places, measure, inRows, crowded) {
   const [from, to] = [places[bundle.a], places[bundle.b]].sort((a, b) => a.y - b.y || a.x - b.x);
   const [edge, middle] = [inRows ? HEIGHT / 2 : 0, (from.x + to.x) / 2];
   let d = `M${from.x} ${from.y + edge}L${to.x} ${to.y - edge}`;
-  if (inRows && from.y === to.y) d = `M${from.x} ${from.y - edge}Q${middle} ${from.y - 100} ${to.x} ${to.y - edge}`;
+  if (inRows && from.y === to.y) d = `M${from.x} ${from.y - edge}Q${middle} ${from.y - 110} ${to.x} ${to.y - edge}`;
   else if (bundle.kind === "circuit") d = `M${from.x} ${from.y}Q${middle + (to.y - from.y) / 6} ${(from.y + to.y) / 2 - (to.x - from.x) / 6} ${to.x} ${to.y}`;
   const facts = [
     `${boxes[bundle.a].label} – ${boxes[bundle.b].label}: ${count(bundle.count, bundle.kind)}`,
@@ -96,12 +96,16 @@ function drawBundle(bundle, boxes, places, measure, inRows, crowded) {
   const value = bundle[measure];
   const path = (attributes) => svg("path", { d, ...attributes }, svg("title", {}, facts.filter(Boolean).join("\n")));
   const thickness = (crowded ? 0.7 : 1.3) * (1 + Math.min(value ?? 0, 1) * 1.5);
+  const fibre = boxes[bundle.a].tier < 0 || boxes[bundle.b].tier < 0;
+  const look = fibre ? { class: "fibre" } : { stroke: colour(value), "stroke-width": thickness };
   return [
     bundle.kind === "circuit" && path({ class: "circuit" }),
-    bundle.down + bundle.drained < bundle.count && path({ stroke: colour(value), "stroke-width": thickness }),
+    bundle.down + bundle.drained < bundle.count && path(look),
     (bundle.down > 0 || bundle.drained > 0) && path({ class: bundle.down ? "down" : "drained" }),
   ];
 }
+
+export const key = (kind) => h("span", {}, svg("svg", { viewBox: "0 0 28 10" }, svg("path", { d: "M0 5H28", class: kind })), kind);
 
 export const scale = (low, high) =>
   h("span", {}, low, h("span", { class: "gradient", style: { background: GRADIENT } }), high);
@@ -114,9 +118,8 @@ export function picture({ boxes, bundles, direct }, measure, open) {
     .toSorted((a, b) => weight(a) - weight(b))
     .map((bundle) => drawBundle(bundle, boxes, places, measure, !direct, bundles.length > 120));
   const shapes = boxes.map((box, index) => drawBox(box, places[index], measure, open));
-  const key = (kind, text) => h("span", {}, svg("svg", { viewBox: "0 0 28 10" }, svg("path", { d: "M0 5H28", class: kind })), text);
   return [
     svg("svg", { class: "picture", viewBox: `0 0 ${WIDTH} ${height}`, role: "img", "aria-label": "The fabric" }, lines, shapes),
-    h("div", { class: "legend" }, scale("0", "100% of the busiest link"), key("circuit", "circuit"), key("down", "down"), key("drained", "drained")),
+    h("div", { class: "legend" }, scale("0", "100% of link speed"), ["fibre", "circuit", "down", "drained"].map(key)),
   ];
 }

@@ -1,8 +1,8 @@
 import { badge, card, choice, h, meter, note, svg, table, tiles } from "../dom.js";
 import { assurance, clock, latency, moment, percent, rate } from "../format.js";
-import { picture } from "../picture.js";
+import { key, picture } from "../picture.js";
 
-const [WIDTH, HEIGHT, LEFT, BOTTOM] = [1180, 230, 84, 26];
+const [WIDTH, HEIGHT, LEFT, BOTTOM] = [1180, 170, 84, 26];
 const SERIES = ["delivered", "offered", "promised"];
 
 function roundStep(most) {
@@ -11,7 +11,6 @@ function roundStep(most) {
 }
 
 function chart(points) {
-  if (!points.length) return note("Nothing has been measured in this span.");
   const most = Math.max(1000, ...points.flatMap((point) => SERIES.map((name) => point[name])));
   const step = roundStep(most);
   const levels = Array.from({ length: Math.floor(most / step) + 2 }, (_, index) => index * step);
@@ -23,7 +22,6 @@ function chart(points) {
     points.map((point, index) => `${points[index - 1]?.end === point.start ? "L" : "M"}${x(point.start)} ${y(point[name])}H${x(point.end)}`).join("");
   const area = points.map((point) => `M${x(point.start)} ${y(0)}V${y(point.delivered)}H${x(point.end)}V${y(0)}Z`).join("");
   const ticks = [0, 0.25, 0.5, 0.75, 1].map((part) => start + part * (end - start));
-  const key = (name) => h("span", {}, svg("svg", { viewBox: "0 0 28 10" }, svg("path", { d: "M0 5H28", class: name })), name);
   return [
     svg(
       "svg",
@@ -33,7 +31,15 @@ function chart(points) {
       svg("path", { d: area, class: "area" }),
       SERIES.map((name) => svg("path", { d: line(name), class: name })),
     ),
-    h("div", { class: "legend" }, SERIES.toReversed().map(key), "Summed over its directions."),
+  ];
+}
+
+function charts(series, directions) {
+  if (!series.length) return note("Nothing has been measured in this span.");
+  const caption = ({ source, destination }) => h("p", { class: "caption" }, `${source} → ${destination}`);
+  return [
+    series.map((points, index) => [directions.length === series.length && caption(directions[index]), chart(points)]),
+    h("div", { class: "legend" }, SERIES.toReversed().map(key)),
   ];
 }
 
@@ -72,7 +78,7 @@ export default {
         ["Start", moment(intent.start)],
         ["End", moment(intent.end)],
       ]),
-      card("Promised and delivered", h("p", {}, badge(report.verdict), " ", report.summary), chart(intent.series)),
+      card("Promised and delivered", h("p", {}, badge(report.verdict), " ", report.summary), charts(intent.series, report.directions)),
       card("Paths, coloured by its share of each link", intent.paths ? picture(intent.paths, "booked") : note("It holds no link.")),
       card("Latency by hop", hops(report)),
       report.worst_hop && worstHop(report.worst_hop),
