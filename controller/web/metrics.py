@@ -88,12 +88,12 @@ async def _of_links(visit: Visit) -> list[Metric]:
 async def _of_traffic(visit: Visit) -> list[Metric]:
     load = await visit.controller.feature(Telemetry).load(_SPAN_US, _MOST_INTENTS)
     rates = {
-        kind: sum(getattr(each, f"{kind}_bps") for each in load.intents)
+        kind: sum(getattr(each, f"{kind}_bps") for each in load.intents) / 8
         for kind in ("promised", "offered", "delivered")
     }
     alerts = Counter(alert.kind for alert in visit.controller.feature(Alerts).listed(visit.caller))
     metrics = [
-        _gauges("booked_traffic_bits_per_second", "Summed over running intents.", "kind", rates),
+        _gauges("booked_traffic_bytes_per_second", "Summed over running intents.", "kind", rates),
         _gauge(
             "intents_starved",
             "Intents held below their promise.",

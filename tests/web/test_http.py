@@ -43,7 +43,7 @@ def test_metrics_follow_the_fabric_and_their_labels_do_not_grow(weft, url, token
     after = samples(url, token)
     assert after.keys() == before.keys()
     assert (after["weft_intents", "ACTIVE"], after["weft_link_booked_max_ratio", "1"]) == (1, 1)
-    assert after["weft_booked_traffic_bits_per_second", "delivered"] == pytest.approx(100e9)
+    assert after["weft_booked_traffic_bytes_per_second", "delivered"] == pytest.approx(100e9 / 8)
 
     monitoring = examples.parent / "deploy" / "monitoring"
     rules = yaml.safe_load((monitoring / "alerts.yaml").read_text())["groups"][0]["rules"]
