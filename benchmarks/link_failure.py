@@ -2,7 +2,8 @@
 
 A host sends a numbered datagram every 2 ms, which the other echoes. The gap runs from the last one answered
 before the first loss to the first one answered after the last loss. Then, with the link still down, iperf3
-measures the job beside eight rival flows that forge its DSCP.
+measures the job beside eight rival flows that forge its DSCP. With the controller killed there is no rival,
+because nothing reroutes best effort.
 """
 
 from __future__ import annotations
@@ -83,7 +84,9 @@ def cuts(home: Path, *, with_controller: bool, seconds: int = 5) -> Iterator[Cut
             lab.stop_controller(kill=True)
         try:
             gap_ms = _gap_ms(lab, leaf, spine)
-            delivered = measure(lab, _TRAFFIC, seconds, warm_up=2)["job"]
+            delivered = measure(
+                lab, _TRAFFIC if with_controller else {"job": _TRAFFIC["job"]}, seconds, warm_up=2
+            )["job"]
         finally:
             lab.set_link(leaf, spine, True)
             if not with_controller:
