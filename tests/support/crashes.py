@@ -64,7 +64,13 @@ def kill_under_load(served, kills, seed, progress=lambda done: None):
 
         def await_answers():
             before = _calls(racers)
-            eventually(lambda: any(race.done() for race in races) or _calls(racers) > before + 2 * CLIENTS)
+
+            def answered():
+                for each in served:
+                    assert each.running, f"a controller stopped by itself: {each.log()[-3000:]}"
+                return any(race.done() for race in races) or _calls(racers) > before + 2 * CLIENTS
+
+            eventually(answered, "answers", timeout_s=120)
 
         try:
             while len(killed) < kills and not any(race.done() for race in races):
