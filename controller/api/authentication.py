@@ -2,27 +2,71 @@
 
 from __future__ import annotations
 
-import hmac
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
+from controller.api.limits import RequestRate
+from controller.model.time import Clock
 from controller.service.callers import ADMIN, Caller, Role
+from controller.service.features.tokens import Tokens
+from controller.service.keyring import DOCUMENTS, Key, digest_of, keyring_of
+from controller.store import Store, StoreError
 from intents.client.errors import PermissionDenied, Unauthenticated
+from intents.units import format_time
+
+if TYPE_CHECKING:
+    from controller.api.office import Office
+
+_COPY_EVERY_S = 1.0
 
 
 class Authenticator:
-    def __init__(self, admin_token: str) -> None:
-        self._admin_token = admin_token.encode()
+    """It compares only digests, so its timing says nothing about a secret."""
+
+    def __init__(self, admin_token: str, office: Office, clock: Clock, rate: RequestRate) -> None:
+        self._admin_digest = digest_of(admin_token)
+        self._office = office
+        self._clock = clock
+        self._rate = rate
+        self._standby_keyring: dict[str, Key] = {}
 
     def admit(self, authorization: str, needs: Role) -> Caller:
-        """`authorization` is the header's value, `Bearer TOKEN`."""
-        caller = self._identify(authorization)
+        """`authorization` is the header's value, `Bearer TOKEN`. It counts against the token's rate."""
+        caller = self.identify(authorization)
+        self._rate.spend(caller)
         if caller.role < needs:
-            raise PermissionDenied("WRONG_ROLE", f"this call needs the {needs.name.lower()} role")
+            message = (
+                f"this call needs the {needs.name.lower()} role, not the {caller.role.name.lower()} role"
+            )
+            raise PermissionDenied("WRONG_ROLE", message)
         return caller
 
-    def _identify(self, authorization: str) -> Caller:
+    def identify(self, authorization: str) -> Caller:
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() != "bearer" or not token.strip():
             raise Unauthenticated("NO_TOKEN", "send `authorization: Bearer TOKEN`; the token is in WEFT_HOME")
-        if not hmac.compare_digest(token.strip().encode(), self._admin_token):
-            raise Unauthenticated("BAD_TOKEN", "this controller does not know the token; check WEFT_HOME")
-        return ADMIN
+        if (digest := digest_of(token.strip())) == self._admin_digest:
+            return ADMIN
+        office = self._office
+        keyring = office.controller.feature(Tokens).keyring if office.appointed else self._standby_keyring
+        if (key := keyring.get(digest)) is None:
+            # Only the leader can be sure, and this sends the client on to it.
+            office.require_lease()
+            message = (
+                "this controller does not know the token, or it was revoked; check WEFT_TOKEN or WEFT_HOME"
+            )
+            raise Unauthenticated("BAD_TOKEN", message)
+        if key.expires_us is not None and key.expires_us <= self._clock():
+            raise Unauthenticated("TOKEN_EXPIRED", f"the token expired at {format_time(key.expires_us)}")
+        return key.caller
+
+    async def copy_tokens(self, store: Store) -> None:
+        """So that a standby can tell a monitor, which has a stored token, that it stands by."""
+        while True:
+            if self._office.appointed:
+                self._standby_keyring = self._office.controller.feature(Tokens).keyring
+            else:
+                with suppress(StoreError):
+                    self._standby_keyring = keyring_of(await asyncio.to_thread(store.documents, DOCUMENTS))
+            await asyncio.sleep(_COPY_EVERY_S)

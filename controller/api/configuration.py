@@ -11,6 +11,7 @@ from typing import Any
 
 from controller.api.logs import FORMATS, LEVELS
 from controller.api.server import ServerSettings
+from controller.api.transport import Transport
 from controller.model.time import SECOND_US
 from controller.service.settings import Settings
 from controller.store.database import file_of, url_of
@@ -30,6 +31,13 @@ class Configuration:
     database: str | None = None
     listen: str = ServerSettings.listen
     dashboard: str = "127.0.0.1:0"
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_client_ca: str | None = None
+    insecure: bool = False
+    request_rate: int = ServerSettings.request_rate
+    max_watchers: int = ServerSettings.max_watchers
+    horizon: float = Settings.horizon_us / SECOND_US
     allow_twin: bool = False
     log_format: str = "text"
     log_level: str = "info"
@@ -41,11 +49,23 @@ class Configuration:
     te_interval: float = Settings.te_interval_s
 
     def server_settings(self, home: Home) -> ServerSettings:
-        return ServerSettings(home=home, database=self.database, listen=self.listen, lease_s=self.lease)
+        transport = Transport(
+            cert=self.tls_cert, key=self.tls_key, client_ca=self.tls_client_ca, insecure=self.insecure
+        )
+        return ServerSettings(
+            home=home,
+            database=self.database,
+            listen=self.listen,
+            transport=transport,
+            lease_s=self.lease,
+            request_rate=self.request_rate,
+            max_watchers=self.max_watchers,
+        )
 
     def settings(self) -> Settings:
         return Settings(
             allow_twin=self.allow_twin,
+            horizon_us=round(self.horizon * SECOND_US),
             install_timeout_s=self.install_timeout,
             audit_s=self.audit_interval,
             counter_interval_s=self.counter_interval,
@@ -65,11 +85,18 @@ def configure(home: Home, file: str | None, **flags: Any) -> Configuration:
 
 def _read(path: Path) -> Configuration:
     readers: dict[str, Callable[[Node], Any]] = {
-        "topology": lambda node: str(path.parent / Path(node.text()).expanduser()),
+        "topology": partial(_file, path.parent),
         "default_speed": lambda node: node.parse(parse_rate),
         "database": partial(_database, path.parent),
         "listen": Node.text,
         "dashboard": Node.text,
+        "tls_cert": partial(_file, path.parent),
+        "tls_key": partial(_file, path.parent),
+        "tls_client_ca": partial(_file, path.parent),
+        "insecure": Node.boolean,
+        "request_rate": partial(Node.integer, minimum=1),
+        "max_watchers": partial(Node.integer, minimum=1),
+        "horizon": partial(_seconds, 3600 * SECOND_US),
         "allow_twin": Node.boolean,
         "log_format": partial(_choice, FORMATS),
         "log_level": partial(_choice, LEVELS),
@@ -85,6 +112,10 @@ def _read(path: Path) -> Configuration:
         return Configuration()
     given = parse_document(text, file=str(path)).fields(optional=readers)
     return Configuration(**{key: readers[key](node) for key, node in given.items()})
+
+
+def _file(folder: Path, node: Node) -> str:
+    return str(folder / Path(node.text()).expanduser())
 
 
 def _database(folder: Path, node: Node) -> str:

@@ -1,22 +1,28 @@
-"""Finds the servicers, and wraps each method with authentication and typed errors."""
+"""Finds the servicers, and wraps each method with authentication, limits, auditing and typed errors."""
 
 from __future__ import annotations
 
+import asyncio
 import importlib
 import logging
 import pkgutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, NoReturn, TypeAlias
+from urllib.parse import unquote
 
 import grpc
 from google.protobuf import any_pb2, message_factory
 from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import DecodeError
 
 from controller.api import servicers
 from controller.api.authentication import Authenticator
+from controller.api.limits import Watchers
 from controller.api.servicer import Servicer
-from controller.service.callers import Caller, Role
+from controller.service.audit import Call, on_behalf_of
+from controller.service.callers import Role
 from controller.service.writer import Recabled
 from controller.store import StoreError
 from intents.client.errors import DETAILS_KEY, ERROR_INFO_URL, ApiError, FailedPrecondition, Unavailable
@@ -30,6 +36,7 @@ InOffice: TypeAlias = Callable[[type[Servicer]], Awaitable[Servicer]]
 
 # An error travels in trailers, of which clients take only 8 KiB, and a message may quote a user's input.
 _MAX_TEXT_BYTES = 1000
+_CHECK_TOKEN_S = 1.0
 
 
 def servicer_types() -> list[type[Servicer]]:
@@ -41,11 +48,11 @@ def servicer_types() -> list[type[Servicer]]:
 
 
 def handler_of(
-    kind: type[Servicer], in_office: InOffice, authenticator: Authenticator
+    kind: type[Servicer], in_office: InOffice, authenticator: Authenticator, watchers: Watchers
 ) -> grpc.GenericRpcHandler:
     """`in_office` gives the servicer that may answer now, and raises while this controller does not lead."""
     handlers = {
-        method.name: _method_handler(kind, method, in_office, authenticator)
+        method.name: _method_handler(kind, method, in_office, authenticator, watchers)
         for method in kind.SERVICE.methods
     }
     return grpc.method_handlers_generic_handler(kind.SERVICE.full_name, handlers)
@@ -56,41 +63,68 @@ def _method_handler(
     method: MethodDescriptor,
     in_office: InOffice,
     authenticator: Authenticator,
+    watchers: Watchers,
 ) -> grpc.RpcMethodHandler[Any, Any]:
     serve: Callable[..., Any] = getattr(kind, method.name)
     role = getattr(serve, "role", None)
     if not isinstance(role, Role):
         raise TypeError(f"{method.full_name} must declare its role with @rpc")
+    request_type = message_factory.GetMessageClass(method.input_type)
 
-    def caller_of(context: Context) -> Caller:
-        headers = dict(context.invocation_metadata() or ())
-        return authenticator.admit(str(headers.get("authorization", "")), role)
-
-    async def unary(request: Any, context: Context) -> Any:
+    # Only after authentication, so that a stranger's bytes are never parsed.
+    def decode(raw: bytes) -> Any:
         try:
-            caller = caller_of(context)
-            while True:
-                with suppress(Recabled):
-                    return await serve(await in_office(kind), request, caller)
+            return request_type.FromString(raw)
+        except DecodeError:
+            raise InputError(f"the request is not a valid {method.input_type.name}") from None
+
+    async def unary(raw: bytes, context: Context) -> Any:
+        try:
+            caller = authenticator.admit(_authorization(context), role)
+            request = decode(raw)
+            with on_behalf_of(Call(caller, unquote(context.peer()), method.full_name, raw)):
+                while True:
+                    with suppress(Recabled):
+                        return await serve(await in_office(kind), request, caller)
         except Exception as error:
             await _abort(context, method, error)
 
-    async def stream(request: Any, context: Context) -> AsyncIterator[Any]:
+    async def stream(raw: bytes, context: Context) -> AsyncIterator[Any]:
         try:
-            caller = caller_of(context)
+            authorization = _authorization(context)
+            caller = authenticator.admit(authorization, role)
+            watchers.enter(caller)
+            context.add_done_callback(lambda _: watchers.leave(caller))  # type: ignore[arg-type]
             servicer = await in_office(kind)
-            async for response in serve(servicer, request, caller):
+            responses = serve(servicer, decode(raw), caller)
+            check_token = partial(authenticator.identify, authorization)
+            while (response := await _next(responses, check_token)) is not None:
                 if await in_office(kind) is not servicer:
                     raise Unavailable("STOPPING", "the controller has restarted; ask again")
+                check_token()
                 yield response
         except Exception as error:
             await _abort(context, method, error)
 
-    decode = message_factory.GetMessageClass(method.input_type).FromString
     encode = message_factory.GetMessageClass(method.output_type).SerializeToString
     if method.server_streaming:
-        return grpc.unary_stream_rpc_method_handler(stream, decode, encode)
-    return grpc.unary_unary_rpc_method_handler(unary, decode, encode)
+        return grpc.unary_stream_rpc_method_handler(stream, None, encode)
+    return grpc.unary_unary_rpc_method_handler(unary, None, encode)
+
+
+def _authorization(context: Context) -> str:
+    return str(dict(context.invocation_metadata() or ()).get("authorization", ""))
+
+
+async def _next(responses: AsyncIterator[Any], check_token: Callable[[], object]) -> Any:
+    """None at the end. A quiet stream also ends once its token is revoked or expires."""
+    step = asyncio.ensure_future(anext(responses, None))
+    try:
+        while not (await asyncio.wait([step], timeout=_CHECK_TOKEN_S))[0]:
+            check_token()
+        return step.result()
+    finally:
+        step.cancel()
 
 
 async def _abort(context: Context, method: MethodDescriptor, error: Exception) -> NoReturn:

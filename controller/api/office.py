@@ -57,15 +57,23 @@ class Office:
             raise Unavailable(*self._leadership.obstacle)
         return self._controller
 
+    @property
+    def appointed(self) -> bool:
+        """Whether there is a `controller`."""
+        return self._controller is not None
+
+    def require_lease(self) -> None:
+        # Without the lease even a read could be stale.
+        if not (self._servicers and self._leadership.holds()):
+            raise Unavailable(*self._leadership.obstacle)
+
     def stored_fabric(self) -> Fabric | None:
         return self._controller.fabric if self._controller else self._store.fabric()
 
     async def servicer(self, kind: type[Servicer]) -> Servicer:
         while self._controller and self._controller.writer.recabled:
             await self._replaced.wait()
-        # Without the lease even a read could be stale.
-        if not (self._servicers and self._leadership.holds()):
-            raise Unavailable(*self._leadership.obstacle)
+        self.require_lease()
         return self._servicers[kind]
 
     async def run(self) -> None:

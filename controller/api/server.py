@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import fcntl
-import ipaddress
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -16,13 +15,15 @@ from grpc_reflection.v1alpha import reflection
 
 from controller.api.authentication import Authenticator
 from controller.api.dispatch import handler_of
+from controller.api.limits import RequestRate, Watchers
 from controller.api.office import Office
+from controller.api.transport import Transport
 from controller.model.fabric import Fabric
 from controller.service.leadership import Leadership
 from controller.service.settings import Settings
 from controller.store import Store
 from controller.store.database import sole_use_of, url_of
-from intents.errors import InputError, WeftError
+from intents.errors import WeftError
 from intents.home import Home
 
 MAX_REQUEST_BYTES = 32 << 20
@@ -45,7 +46,11 @@ class ServerSettings:
     database: str | None = None
     # Port 0 is any free port.
     listen: str = "127.0.0.1:0"
+    transport: Transport = field(default_factory=Transport)
     lease_s: float = 3.0
+    # Calls a second, for each token.
+    request_rate: int = 1000
+    max_watchers: int = 4096
 
 
 @dataclass(frozen=True)
@@ -70,7 +75,8 @@ async def serving(
     topology: Fabric | None, where: ServerSettings, settings: Settings
 ) -> AsyncIterator[Running]:
     """Enters once the controller leads or stands by."""
-    home, host = where.home, loopback_host(where.listen)
+    home, host = where.home, where.transport.host_of(where.listen, "--listen")
+    tls = where.transport.for_grpc()
     location = where.database or home.database
     url = url_of(location)
     home.create()
@@ -80,14 +86,18 @@ async def serving(
         store = stack.enter_context(closing(Store(location)))
 
         server = grpc.aio.server(options=_OPTIONS)
-        address = f"{host}:{_bind(server, where.listen)}"
+        address = f"{host}:{_bind(server, where.listen, tls)}"
         if socket_address := stack.enter_context(home.socket_address()):
             stack.callback(home.socket.unlink, missing_ok=True)
             _bind(server, socket_address)
         leadership = Leadership(store, f"{socket.gethostname()} ({address})", where.lease_s)
         office = Office(store, leadership, topology, settings)
-        authenticator = Authenticator(home.ensure_token())
-        _add_services(server, office, authenticator)
+        authenticator = Authenticator(
+            home.ensure_token(), office, settings.clock, RequestRate(where.request_rate)
+        )
+        _add_services(server, office, authenticator, Watchers(where.max_watchers))
+        if store.shared:
+            stack.push_async_callback(_end, asyncio.create_task(authenticator.copy_tokens(store)))
         running = Running(office, authenticator, address, asyncio.create_task(office.run()))
         # In reverse: withdraw the address, fail health checks, end watches, let calls finish, then resign.
         stack.push_async_callback(_end, running.task)
@@ -100,9 +110,11 @@ async def serving(
         yield running
 
 
-def _add_services(server: grpc.aio.Server, office: Office, authenticator: Authenticator) -> None:
+def _add_services(
+    server: grpc.aio.Server, office: Office, authenticator: Authenticator, watchers: Watchers
+) -> None:
     server.add_generic_rpc_handlers(
-        [handler_of(kind, office.servicer, authenticator) for kind in office.kinds]
+        [handler_of(kind, office.servicer, authenticator, watchers) for kind in office.kinds]
     )
     health_pb2_grpc.add_HealthServicer_to_server(office.health, server)
     names = [kind.SERVICE.full_name for kind in office.kinds]
@@ -135,21 +147,8 @@ def _sole_use_of(home: Home) -> Iterator[None]:
         yield
 
 
-def loopback_host(listen: str, flag: str = "--listen") -> str:
-    host, _, port = listen.rpartition(":")
-    if not (host and port.isascii() and port.isdigit() and int(port) < 2**16):
-        raise InputError(f"{listen!r} is not HOST:PORT, such as 127.0.0.1:7050", field=flag)
+def _bind(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None = None) -> int:
     try:
-        loopback = host == "localhost" or ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        loopback = False
-    if not loopback:
-        raise InputError(f"{host} is not a loopback address, and tokens would travel in clear", field=flag)
-    return host
-
-
-def _bind(server: grpc.aio.Server, address: str) -> int:
-    try:
-        return server.add_insecure_port(address)
+        return server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
     except RuntimeError:
-        raise WeftError(f"cannot listen on {address}; is it in use?") from None
+        raise WeftError(f"cannot listen on {address}; is it in use, or not this machine's?") from None

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 
-from controller.service.callers import Role
+from controller.service.callers import Caller, Role
 from controller.service.controller import Controller
 from controller.service.transaction import Transaction
 from controller.service.writer import RequestKey
@@ -40,7 +40,12 @@ class Servicer:
         self.controller = controller
 
     async def write_once(
-        self, request: Any, tenant: str, kind: type[Response], work: Callable[[Transaction], Response]
+        self,
+        request: Any,
+        caller: Caller,
+        tenant: str,
+        kind: type[Response],
+        work: Callable[[Transaction], Response],
     ) -> Response:
         """Runs `work` in the writer, honouring the request's `request_id` and any `validate_only`."""
         request_id: str = request.request_id
@@ -50,16 +55,18 @@ class Servicer:
             return await self.controller.rehearse(work)
         if not request_id:
             return await self.controller.transact(work)
-        key = RequestKey(tenant, request_id, _fingerprint(request))
+        key = RequestKey(tenant, request_id, _fingerprint(request, caller))
         return kind.FromString(await self.controller.transact(lambda tx: work(tx).SerializeToString(), key))
 
 
-def _fingerprint(request: Message) -> bytes:
+def _fingerprint(request: Message, caller: Caller) -> bytes:
     # Naming one's own tenant is the same request as naming none.
     bare = type(request)()
     bare.CopyFrom(request)
     if "tenant" in bare.DESCRIPTOR.fields_by_name:
         bare.ClearField("tenant")
+    # An answer to a scheduler may name other tenants, so a tenant must not get it by repeating the request.
+    audience = b"tenant " if caller.role is Role.TENANT else b""
     return hashlib.sha256(
-        bare.DESCRIPTOR.full_name.encode() + bare.SerializeToString(deterministic=True)
+        audience + bare.DESCRIPTOR.full_name.encode() + bare.SerializeToString(deterministic=True)
     ).digest()

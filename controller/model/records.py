@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -65,6 +65,21 @@ class Answer:
     created_us: int
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AuditEntry:
+    """A call that changed something. The writer numbers entries without gaps."""
+
+    sequence: int
+    time_us: int
+    actor: str
+    role: str
+    peer: str
+    method: str
+    # As it was sent. None if it was too large to keep.
+    request: bytes | None
+    effects: Sequence[Document]
+
+
 @dataclass(slots=True)
 class Changes:
     """One transaction."""
@@ -75,11 +90,14 @@ class Changes:
     grants: dict[int, Grant] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
+    audit: list[AuditEntry] = field(default_factory=list)
     # A feature's own small state, by (kind, key). None deletes.
     documents: dict[tuple[str, str], Document | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
-        return any((self.fabric, self.intents, self.grants, self.events, self.answers, self.documents))
+        return any(
+            (self.fabric, self.intents, self.grants, self.events, self.answers, self.audit, self.documents)
+        )
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -92,5 +110,6 @@ class Snapshot:
     grants: dict[int, Grant]
     last_number: int
     last_sequence: int
+    last_audit_sequence: int
     # Of the last commit.
     serial: int

@@ -21,6 +21,7 @@ class Book:
         self.count_by_state: Counter[State] = Counter()
         self.last_number = snapshot.last_number
         self.last_sequence = snapshot.last_sequence
+        self.last_audit_sequence = snapshot.last_audit_sequence
         self.apply(Changes(intents=snapshot.intents, grants=snapshot.grants))
 
     def apply(self, changes: Changes) -> None:
@@ -40,5 +41,6 @@ class Book:
             else:
                 self.intents.pop(number, None)
                 self.grants.pop(number, None)
+        self.last_audit_sequence += len(changes.audit)
         if changes.events:
             self.last_sequence = changes.events[-1].sequence

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from controller.devices.twin import Twin
 from controller.model.time import Clock, system_clock
+from intents.units import MAX_DURATION_US
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class Settings:
     pause_file: Path | None = None
 
     # By the controller's clock.
+    horizon_us: int = MAX_DURATION_US
     install_timeout_s: float = 120.0
     # Zero leaves best effort on ECMP.
     te_interval_s: float = 30.0

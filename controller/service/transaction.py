@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Request
-from controller.model.records import ENDED_STATES, Answer, Changes, Document, Event, IntentRecord
+from controller.model.records import ENDED_STATES, Answer, AuditEntry, Changes, Document, Event, IntentRecord
 from controller.planning.ledger import Ledger
 from controller.service import states, views
 from controller.service.book import Book
@@ -239,6 +239,13 @@ class Transaction:
     def remember(self, answer: Answer) -> None:
         self.changes.answers.append(answer)
         self._undo.append(self.changes.answers.pop)
+
+    def next_audit_sequence(self) -> int:
+        return self._book.last_audit_sequence + len(self.changes.audit) + 1
+
+    def audit(self, entry: AuditEntry) -> None:
+        self.changes.audit.append(entry)
+        self._undo.append(self.changes.audit.pop)
 
     def _use(self, fabric: Fabric, ledger: Ledger, to_store: Fabric | None) -> None:
         self.fabric, self.ledger, self.changes.fabric = fabric, ledger, to_store

@@ -21,6 +21,7 @@ from controller.model.fabric import Fabric
 from controller.model.records import Answer, Changes, Snapshot
 from controller.model.time import Clock
 from controller.planning.ledger import Ledger
+from controller.service.audit import audited
 from controller.service.book import Book
 from controller.service.signals import Signal
 from controller.service.transaction import Hooks, LedgerHook, Transaction, request_of
@@ -94,7 +95,7 @@ class Writer:
         if self._closed:
             raise self._why_closed()
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.append(_Job(work, key, reply))
+        self._jobs.append(_Job(audited(work), key, reply))
         self._arrived.set()
         return await reply
 

@@ -13,7 +13,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant
-from controller.model.records import Answer, Changes, Document, Event, IntentRecord, Snapshot
+from controller.model.records import Answer, AuditEntry, Changes, Document, Event, IntentRecord, Snapshot
 from controller.store import codec, rows, schema, tables
 from controller.store.database import describe, file_of, open_engine, transaction
 from controller.store.errors import FencedError, StoreError
@@ -92,7 +92,11 @@ class Store:
                 connection.execute(tables.fabrics.insert(), {"data": codec.encode(changes.fabric)})
             _upsert(connection, tables.intents, intents)
             _upsert(connection, tables.grants, grants)
-            for table, records in ((tables.events, changes.events), (tables.answers, changes.answers)):
+            for table, records in (
+                (tables.events, changes.events),
+                (tables.answers, changes.answers),
+                (tables.audit, changes.audit),
+            ):
                 if records:
                     connection.execute(table.insert(), [rows.plain_row(table, r) for r in records])
             for (kind, key), body in changes.documents.items():
@@ -114,6 +118,7 @@ class Store:
             grants = connection.execute(tables.grants.select().join(tables.intents).where(live)).all()
             last_number = connection.scalar(sa.func.max(tables.intents.c.number)) or 0
             last_sequence = connection.scalar(sa.func.max(tables.events.c.sequence)) or 0
+            last_audit_sequence = connection.scalar(sa.func.max(tables.audit.c.sequence)) or 0
             serial = connection.execute(sa.select(tables.writer.c.serial)).scalar_one()
         return Snapshot(
             fabric=self.fabric(),
@@ -121,6 +126,7 @@ class Store:
             grants={row.number: codec.decode(Grant, row.data) for row in grants},
             last_number=last_number,
             last_sequence=last_sequence,
+            last_audit_sequence=last_audit_sequence,
             serial=serial,
         )
 
@@ -158,6 +164,18 @@ class Store:
         sequence = tables.events.c.sequence
         query = _matching(tables.events, tenant=tenant, number=number).where(sequence > after_sequence)
         return [rows.event_record(row) for row in self._fetch(query.order_by(sequence).limit(limit))]
+
+    def audit(
+        self, *, before_sequence: int, limit: int, actor: str | None = None, since_us: int = 0
+    ) -> list[AuditEntry]:
+        """The newest first."""
+        columns = tables.audit.c
+        query = _matching(tables.audit, actor=actor).where(
+            columns.sequence < before_sequence, columns.time_us >= since_us
+        )
+        return [
+            AuditEntry(**row) for row in self._fetch(query.order_by(columns.sequence.desc()).limit(limit))
+        ]
 
     def answers(self, keys: Collection[tuple[str, str]]) -> dict[tuple[str, str], Answer]:
         """The answers that are stored for any of these (tenant, request id) pairs."""

@@ -88,6 +88,19 @@ answers = sa.Table(
     sa.Column("created_us", sa.BigInteger, nullable=False),
 )
 
+audit = sa.Table(
+    "audit",
+    metadata,
+    sa.Column("sequence", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("time_us", sa.BigInteger, nullable=False),
+    sa.Column("actor", sa.Text, nullable=False),
+    sa.Column("role", sa.Text, nullable=False),
+    sa.Column("peer", sa.Text, nullable=False),
+    sa.Column("method", sa.Text, nullable=False),
+    sa.Column("request", sa.LargeBinary),
+    sa.Column("effects", sa.JSON, nullable=False),
+)
+
 documents = sa.Table(
     "documents",
     metadata,

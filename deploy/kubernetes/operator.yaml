@@ -24,13 +24,18 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: tls
+          secret: {secretName: weft-tls, optional: true}
       containers:
         - name: operator
           image: weft
           command: [weft, kubernetes, operator]
           envFrom:
-            # Holds WEFT_ADDRESS and WEFT_TOKEN.
+            # Holds WEFT_ADDRESS and WEFT_TOKEN, and any WEFT_TLS_ variables.
             - secretRef: {name: weft}
+          volumeMounts:
+            - {name: tls, mountPath: /etc/weft/tls, readOnly: true}
           resources:
             requests: {cpu: 50m, memory: 128Mi}
           securityContext:

@@ -18,8 +18,10 @@ from typing import TYPE_CHECKING, Self
 
 from intents.client.bookings import BookingClient
 from intents.client.connection import Connection
+from intents.tls import Tls
 
 if TYPE_CHECKING:
+    from intents.client.access import AccessClient
     from intents.client.advice import AdviceClient
     from intents.client.fabric import FabricClient
     from intents.client.healing import HealingClient
@@ -35,6 +37,8 @@ class Client(BookingClient):
 
     Given several addresses, it finds the leader. It rides out UNAVAILABLE for `retry_s`: by default 15 s
     with several addresses, and not at all with one.
+
+    It uses TLS beyond loopback. `tls` gives the files, or insists (True), or does without (False).
     """
 
     def __init__(
@@ -45,8 +49,9 @@ class Client(BookingClient):
         home: str | os.PathLike[str] | None = None,
         timeout_s: float = 60.0,
         retry_s: float | None = None,
+        tls: Tls | bool | None = None,
     ) -> None:
-        self.connection = Connection(address, token, home, timeout_s, retry_s)
+        self.connection = Connection(address, token, home, timeout_s, retry_s, tls)
         super().__init__(self.connection)
 
     @cached_property
@@ -96,6 +101,12 @@ class Client(BookingClient):
         from intents.client.ranks import RankClient
 
         return RankClient(self.connection)
+
+    @cached_property
+    def access(self) -> AccessClient:
+        from intents.client.access import AccessClient
+
+        return AccessClient(self.connection)
 
     def close(self) -> None:
         self.connection.close()

@@ -17,9 +17,11 @@ from typing import Any, NamedTuple, TypeVar, cast
 import grpc
 from google.protobuf import descriptor_pool
 
+from intents.client.channels import open_channel, tls_from_environment
 from intents.client.errors import Unauthenticated, Unavailable, from_rpc_error
 from intents.errors import InputError
 from intents.home import Home
+from intents.tls import Tls
 
 Stub = TypeVar("Stub")
 
@@ -63,6 +65,7 @@ class Connection:
         home: str | os.PathLike[str] | None,
         timeout_s: float,
         retry_s: float | None = None,
+        tls: Tls | bool | None = None,
     ) -> None:
         self._resources = ExitStack()
         self._timeout_s = timeout_s
@@ -70,15 +73,16 @@ class Connection:
         if home is None:
             address = (os.environ.get("WEFT_ADDRESS") or None) if address is None else address
             token = (os.environ.get("WEFT_TOKEN") or None) if token is None else token
+            tls = tls_from_environment() if tls is None else tls
         token = folder.read_token() if token is None else token.strip()
         if not (token.isascii() and token.isprintable()):
             raise Unauthenticated("BAD_TOKEN", "the token has characters that no token has")
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
 
         targets = {str(folder.path): self._find(folder)} if address is None else _targets(address)
-        options = tuple((_OPTIONS | _FAILOVER_OPTIONS if len(targets) > 1 else _OPTIONS).items())
+        options = _OPTIONS | _FAILOVER_OPTIONS if len(targets) > 1 else _OPTIONS
         self._peers = [
-            _Peer(name, self._resources.enter_context(grpc.insecure_channel(target, options)))
+            _Peer(name, self._resources.enter_context(open_channel(target, tls, options)))
             for name, target in targets.items()
         ]
         self._leader = 0

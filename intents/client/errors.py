@@ -65,6 +65,12 @@ class DeadlineExceeded(ApiError):
     code = grpc.StatusCode.DEADLINE_EXCEEDED
 
 
+_TLS_FAULTS = {
+    "certificate has expired": "its certificate has expired",
+    "CERTIFICATE_VERIFY_FAILED": "its certificate is not from a trusted authority; check WEFT_TLS_CA",
+    "Hostname Verification": "its certificate is for another name; check the address or WEFT_TLS_NAME",
+    "WRONG_VERSION_NUMBER": "it does not speak TLS; if that is meant, set WEFT_TLS=off",
+}
 _BY_CODE = {kind.code: kind for kind in ApiError.__subclasses__()}
 
 
@@ -74,10 +80,23 @@ def from_rpc_error(error: grpc.RpcError, address: str) -> WeftError:
     if code is grpc.StatusCode.INVALID_ARGUMENT:
         return InputError(detail.metadata.get("cause", message), field=detail.metadata.get("field", ""))
     if not detail.reason and code is grpc.StatusCode.UNAVAILABLE:
-        return Unavailable("UNREACHABLE", f"no controller answers at {address}; start one with `weft serve`")
+        return _unreachable(address, message)
+    if not detail.reason and code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in message:
+        return ResourceExhausted("MESSAGE_TOO_LARGE", f"send or ask for less in one call: {message}")
     if not detail.reason and code is grpc.StatusCode.DEADLINE_EXCEEDED:
         message = f"the controller at {address} did not answer in time"
     return _BY_CODE.get(code, ApiError)(detail.reason or code.name, message)
+
+
+def _unreachable(address: str, details: str) -> Unavailable:
+    """gRPC tells the causes apart only in its text."""
+    for sign, cause in _TLS_FAULTS.items():
+        if sign in details:
+            return Unavailable("TLS_FAILED", f"TLS with {address} failed: {cause}")
+    if "Socket closed" in details and "failed to connect" in details:
+        message = f"{address} hung up; if it is a controller with TLS, check WEFT_TLS_CA and WEFT_TLS_CERT"
+        return Unavailable("UNREACHABLE", message)
+    return Unavailable("UNREACHABLE", f"no controller answers at {address}; start one with `weft serve`")
 
 
 def _detail_of(error: grpc.RpcError) -> ErrorDetail:

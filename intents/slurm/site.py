@@ -35,6 +35,11 @@ class Site(NamedTuple):
     address: str | None = None
     token_file: Path | None = None
     home: Path | None = None
+    tls: bool | None = None
+    tls_ca: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_name: str | None = None
     on_refusal: Policy = Policy.REQUEUE
     on_unreachable: Policy = Policy.REQUEUE
     on_invalid: Policy = Policy.HOLD
@@ -50,9 +55,14 @@ class Site(NamedTuple):
 
     def connect(self) -> Client:
         from intents.client import Client
+        from intents.tls import Tls
 
+        files = Tls(self.tls_ca, self.tls_cert, self.tls_key, self.tls_name)
+        tls = files if any(files) and self.tls is not False else self.tls
         token = read_text(self.token_file) if self.token_file else None
-        return Client(self.address, token=token, home=self.home, timeout_s=self.call_timeout_us / 1e6)
+        return Client(
+            self.address, token=token, home=self.home, timeout_s=self.call_timeout_us / 1e6, tls=tls
+        )
 
 
 def site_file() -> str:
@@ -85,6 +95,8 @@ def read_site(path: str | os.PathLike[str] | None = None) -> Site:
             raise InputError(f"{key} is missing; `weft slurm setup` prints a whole file", file=file)
     if "home" not in values and not {"address", "token_file"} <= values.keys():
         raise InputError("give Address and TokenFile, or Home", file=file)
+    if ("tls_cert" in values) != ("tls_key" in values):
+        raise InputError("TlsCert and TlsKey go together", file=file)
     return Site(**values)
 
 
@@ -113,6 +125,10 @@ def _span_us(text: str) -> int:
     return microseconds
 
 
+def _yes_or_no(text: str) -> bool:
+    return parse_choice(text, choices={"yes": True, "no": False, "true": True, "false": False})
+
+
 def _policy(*allowed: Policy) -> Callable[[str], Policy]:
     return partial(parse_choice, choices={policy.value: policy for policy in allowed})
 
@@ -123,6 +139,11 @@ _KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "Address": ("address", str),
     "TokenFile": ("token_file", _path),
     "Home": ("home", _path),
+    "Tls": ("tls", _yes_or_no),
+    "TlsCa": ("tls_ca", _path),
+    "TlsCert": ("tls_cert", _path),
+    "TlsKey": ("tls_key", _path),
+    "TlsName": ("tls_name", str),
     "OnRefusal": ("on_refusal", _policy(*Policy)),
     "OnUnreachable": ("on_unreachable", _policy(*Policy)),
     "OnInvalid": ("on_invalid", _policy(Policy.HOLD, Policy.BEST_EFFORT)),
@@ -133,9 +154,6 @@ _KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "CallTimeout": ("call_timeout_us", _span_us),
     "InstallTimeout": ("install_timeout_us", _span_us),
     "KeepRecords": ("keep_records_us", _span_us),
-    "SetAdminComment": (
-        "set_admin_comment",
-        partial(parse_choice, choices={"yes": True, "no": False, "true": True, "false": False}),
-    ),
+    "SetAdminComment": ("set_admin_comment", _yes_or_no),
     "SlurmBin": ("slurm_bin", _path),
 }

@@ -1,6 +1,7 @@
 """What each stored database has been through. Add to it, but change nothing that older ones rest on."""
 
 from intents import Collective, Intent, Pattern, State
+from intents.access import Quota
 from intents.client.fabric import Packet
 from intents.client.twin import Flow
 from tests.support.controller import START_US, intent
@@ -12,6 +13,8 @@ TRAFFIC = [Flow(Packet("gpu01", "gpu09"), 200 * 10**9)]
 
 def live_through(weft):
     client = weft.client
+    client.access.create_token("ana", "tenant", tenant="lab", lifetime_us=1000 * HOUR_US)
+    client.access.set_quota(Quota(tenant="lab", max_bandwidth_bps=10**14, max_priority=5))
     weft.book("100 Gbps between A and B for 1 min", "expired")
     weft.clock.advance("1 min")
     client.wait("expired", [State.EXPIRED])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from importlib import metadata
@@ -42,6 +43,9 @@ class FabricServicer(Servicer):
             for switch in switches.drivers
             if (problem := switches.problem(switch))
         ]
+        counts = controller.book.count_by_state
+        if (tenant := caller.scope("")) is not None:
+            counts = Counter(each.state for each in controller.book.intents.values() if each.tenant == tenant)
         return pb.ControllerStatus(
             version=metadata.version("weft-fabric"),
             enforced_by=enforcer_to_proto(controller.enforced_by),
@@ -52,7 +56,7 @@ class FabricServicer(Servicer):
             scale=fabric.scale,
             switches_in_sync=len(switches.drivers) - len(problems),
             problems=problems[:MAX_PROBLEMS],
-            intents={state.value: count for state, count in controller.book.count_by_state.items() if count},
+            intents={state.value: count for state, count in counts.items() if count},
             rules_written=switches.reconciler.writes,
             drift_repaired=switches.drift_repaired,
         )
@@ -91,13 +95,15 @@ class FabricServicer(Servicer):
                 cables_down=switches.cables_down,
                 circuits=switches.circuits,
             )
+        claimant = self._claimant(found, caller)
         hops = [
             pb.TraceHop(
                 switch=fabric.names[hop.switch],
                 in_port=hop.in_port,
                 out_port=hop.out_port or 0,
                 queue=hop.traffic_class.name.lower().replace("_", " "),
-                rules=[_rule(fabric, hop.switch, rule) for rule in hop.rules],
+                # Another tenant's rules would give away its hosts and its rates.
+                rules=[_rule(fabric, hop.switch, rule) for rule in hop.rules if claimant != HIDDEN_BLOCKER],
             )
             for hop in found.hops
         ]
@@ -105,7 +111,7 @@ class FabricServicer(Servicer):
             hops=hops,
             delivered=found.delivered_to is not None,
             drop_reason=found.drop or "",
-            intent=self._claimant(found, caller),
+            intent=claimant,
             enforced_by=enforcer_to_proto(self.controller.enforced_by),
         )
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from controller.api.servicer import Servicer, rpc
 from controller.model.time import FOREVER_US
+from controller.service.audit import on_behalf_of
 from controller.service.callers import Caller, Role
 from controller.service.healing import Healing, forecast, maintenance, repair
 from controller.service.healing.causes import group_faults
@@ -135,7 +136,8 @@ class HealingServicer(Servicer):
 
     async def _write(self, work: Callable[[Transaction], T], validate_only: bool) -> T:
         # A repair that is due would otherwise be put down to this call.
-        await self._healing.catch_up()
+        with on_behalf_of(None):
+            await self._healing.catch_up()
         return await (self.controller.rehearse if validate_only else self.controller.transact)(work)
 
 

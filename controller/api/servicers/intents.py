@@ -44,7 +44,7 @@ class IntentServicer(Servicer):
             decision = self.controller.admission.create(tx, caller, tenant, intent_from_proto(request.intent))
             return _decision(decision, request.validate_only)
 
-        return await self.write_once(request, tenant, pb.Decision, create)
+        return await self.write_once(request, caller, tenant, pb.Decision, create)
 
     @rpc(Role.TENANT)
     async def BatchCreateIntents(
@@ -64,7 +64,7 @@ class IntentServicer(Servicer):
                 decisions=[_decision(decision, request.validate_only) for decision in decisions]
             )
 
-        return await self.write_once(request, tenant, pb.BatchCreateIntentsResponse, create)
+        return await self.write_once(request, caller, tenant, pb.BatchCreateIntentsResponse, create)
 
     @rpc(Role.VIEWER)
     async def GetIntent(self, request: pb.GetIntentRequest, caller: Caller) -> pb.Booking:
@@ -113,7 +113,7 @@ class IntentServicer(Servicer):
             )
             return _decision(decision, request.validate_only)
 
-        return await self.write_once(request, tenant, pb.Decision, amend)
+        return await self.write_once(request, caller, tenant, pb.Decision, amend)
 
     @rpc(Role.TENANT)
     async def CancelIntent(self, request: pb.CancelIntentRequest, caller: Caller) -> pb.Booking:
@@ -124,7 +124,7 @@ class IntentServicer(Servicer):
                 self.controller.admission.cancel(tx, caller, tenant, request.name, request.etag)
             )
 
-        return await self.write_once(request, tenant, pb.Booking, cancel)
+        return await self.write_once(request, caller, tenant, pb.Booking, cancel)
 
     @rpc(Role.VIEWER)
     async def WatchIntents(

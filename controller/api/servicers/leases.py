@@ -27,7 +27,7 @@ class LeaseServicer(Servicer):
             record = leases.commit(tx, target(tx, caller, tenant, request.name, request.etag))
             return booking_to_proto(views.booking_of(record, self.controller.enforced_by))
 
-        return await self.write_once(request, tenant, Booking, commit)
+        return await self.write_once(request, caller, tenant, Booking, commit)
 
     @rpc(Role.TENANT)
     async def RenewLeases(self, request: pb.RenewLeasesRequest, caller: Caller) -> pb.RenewLeasesResponse:

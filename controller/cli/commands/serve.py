@@ -27,6 +27,12 @@ database_option = click.option(
 @database_option
 @click.option("--listen", metavar="HOST:PORT", help="The default is a free port on loopback.")
 @click.option("--dashboard", metavar="HOST:PORT", help="Also for /metrics. Likewise a free port, or `off`.")
+@click.option("--tls-cert", metavar="FILE", help="Serve TLS with this PEM certificate chain.")
+@click.option("--tls-key", metavar="FILE", help="Its private key.")
+@click.option(
+    "--tls-client-ca", metavar="FILE", help="Take only clients with a certificate from this authority."
+)
+@click.option("--insecure", is_flag=True, default=None, help="Listen beyond loopback without TLS.")
 @click.option(
     "--allow-twin",
     is_flag=True,
@@ -49,7 +55,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
 
     from controller.api.configuration import configure
     from controller.api.logs import start_logging
-    from controller.api.server import loopback_host, serving
+    from controller.api.server import serving
     from controller.service.startup import warn_if_different
     from controller.topology.reading import parse_draft
     from controller.web.server import dashboard
@@ -60,7 +66,12 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     chosen = configure(home, config, **flags)
     start_logging(chosen.log_format, chosen.log_level)
     log = logging.getLogger(__name__)
-    web_host = "" if chosen.dashboard.casefold() == "off" else loopback_host(chosen.dashboard, "--dashboard")
+    where = chosen.server_settings(home)
+    transport, has_dashboard = where.transport, chosen.dashboard.casefold() != "off"
+    web_host = transport.host_of(chosen.dashboard, "--dashboard") if has_dashboard else ""
+    for host in {transport.host_of(chosen.listen, "--listen"), web_host} - {""}:
+        if transport.exposes_tokens(host):
+            log.warning("listening on %s without TLS: tokens travel in clear", host)
     draft = None
     if chosen.topology:
         draft, notes = parse_draft(read_text(chosen.topology), chosen.default_speed, file=chosen.topology)
@@ -74,10 +85,12 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
         settings = replace(chosen.settings(), pause_file=pause_file)
         async with AsyncExitStack() as stack:
             fabric = draft.fabric if draft else None
-            running = await stack.enter_async_context(serving(fabric, chosen.server_settings(home), settings))
+            running = await stack.enter_async_context(serving(fabric, where, settings))
             if web_host:
                 port = int(chosen.dashboard.rpartition(":")[2])
-                url = await stack.enter_async_context(dashboard(running, home, web_host, port))
+                url = await stack.enter_async_context(
+                    dashboard(running, home, web_host, port, transport.for_https())
+                )
                 log.info("the dashboard is at %s; `weft dashboard` prints a link that signs in", url)
             if draft and (stored := running.office.stored_fabric()) and stored is not draft.fabric:
                 await asyncio.to_thread(warn_if_different, stored, draft)

@@ -1,0 +1,122 @@
+"""AccessService."""
+
+from __future__ import annotations
+
+import asyncio
+from functools import partial
+
+from google.protobuf import descriptor_pool, json_format, message_factory
+
+from controller.api import tokens as page_tokens
+from controller.api.servicer import Servicer, rpc
+from controller.api.servicers.intents import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
+from controller.model.records import AuditEntry
+from controller.service.callers import Caller, Role
+from controller.service.features import quotas, tokens
+from intents.access import ROLES
+from intents.access_wire import quota_from_proto, quota_to_proto
+from intents.errors import InputError, did_you_mean
+from intents.mirroring import to_message
+from intents.proto.weft.v1 import access_service_pb2 as pb
+from intents.units import MAX_DURATION_US
+from intents.wire import duration_from_proto, time_from_proto, time_to_proto
+
+# gRPC's clients take 4 MiB by default. A page ends with the entry that takes it past this.
+_FULL_PAGE_BYTES = 1 << 20
+
+
+class AccessServicer(Servicer):
+    SERVICE = pb.DESCRIPTOR.services_by_name["AccessService"]
+
+    @rpc(Role.OPERATOR)
+    async def CreateToken(self, request: pb.CreateTokenRequest, caller: Caller) -> pb.CreateTokenResponse:
+        if (role := request.role.lower()) not in ROLES:
+            cause = f"{role!r} is not one of {', '.join(ROLES)}{did_you_mean(role, ROLES)}"
+            raise InputError(cause, field="role")
+        lifetime_us = duration_from_proto(request.lifetime) if request.HasField("lifetime") else None
+        if lifetime_us is not None and not 0 < lifetime_us <= MAX_DURATION_US:
+            raise InputError("give a span above zero and within 100 years", field="lifetime")
+        tenant = request.tenant and caller.acting_for(request.tenant)
+        token, secret = await self.controller.transact(
+            lambda tx: tokens.issue(tx, caller, request.name, Role[role.upper()], tenant, lifetime_us)
+        )
+        return pb.CreateTokenResponse(token=to_message(pb.Token, token), secret=secret)
+
+    @rpc(Role.OPERATOR)
+    async def ListTokens(self, request: pb.ListTokensRequest, caller: Caller) -> pb.ListTokensResponse:
+        listed = self.controller.feature(tokens.Tokens).listed()
+        return pb.ListTokensResponse(tokens=[to_message(pb.Token, token) for token in listed])
+
+    @rpc(Role.OPERATOR)
+    async def RevokeToken(self, request: pb.RevokeTokenRequest, caller: Caller) -> pb.Token:
+        return to_message(pb.Token, await self.controller.transact(partial(tokens.revoke, name=request.name)))
+
+    @rpc(Role.OPERATOR)
+    async def SetQuota(self, request: pb.SetQuotaRequest, caller: Caller) -> pb.Quota:
+        caller.acting_for(request.quota.tenant)
+        await self.controller.transact(partial(quotas.put, quota=quota_from_proto(request.quota)))
+        return request.quota
+
+    @rpc(Role.OPERATOR)
+    async def DeleteQuota(self, request: pb.DeleteQuotaRequest, caller: Caller) -> pb.Quota:
+        return quota_to_proto(await self.controller.transact(partial(quotas.delete, tenant=request.tenant)))
+
+    @rpc(Role.VIEWER)
+    async def ListQuotas(self, request: pb.ListQuotasRequest, caller: Caller) -> pb.ListQuotasResponse:
+        listed = self.controller.feature(quotas.Quotas).listed(caller.scope(request.tenant))
+        return pb.ListQuotasResponse(quotas=map(quota_to_proto, listed))
+
+    @rpc(Role.OPERATOR)
+    async def ListAuditEntries(
+        self, request: pb.ListAuditEntriesRequest, caller: Caller
+    ) -> pb.ListAuditEntriesResponse:
+        if request.page_size < 0:
+            raise InputError("must not be negative", field="page_size")
+        if not request.actor.isprintable():
+            raise InputError("give a token's name", field="actor")
+        size = min(request.page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
+        since_us = time_from_proto(request.since_time) if request.HasField("since_time") else 0
+        purpose, before = f"audit {since_us} {request.actor}", self.controller.book.last_audit_sequence + 1
+        if request.page_token:
+            (before,) = page_tokens.unseal(purpose, request.page_token, "page_token")
+
+        def read() -> pb.ListAuditEntriesResponse:
+            page, page_bytes = pb.ListAuditEntriesResponse(), 0
+            for entry in self.controller.store.audit(
+                before_sequence=before, limit=size + 1, actor=request.actor or None, since_us=since_us
+            ):
+                if len(page.entries) == size or page_bytes > _FULL_PAGE_BYTES:
+                    page.next_page_token = page_tokens.seal(purpose, page.entries[-1].sequence)
+                    break
+                page.entries.append(_entry(entry))
+                page_bytes += page.entries[-1].ByteSize()
+            return page
+
+        return await asyncio.to_thread(read)
+
+
+def _entry(entry: AuditEntry) -> pb.AuditEntry:
+    return pb.AuditEntry(
+        sequence=entry.sequence,
+        time=time_to_proto(entry.time_us),
+        actor=entry.actor,
+        role=entry.role,
+        peer=entry.peer,
+        method=entry.method,
+        request_json="" if entry.request is None else _as_json(entry.method, entry.request),
+        effects=[pb.AuditEffect(**effect) for effect in entry.effects],
+    )
+
+
+def _as_json(method: str, request: bytes) -> str:
+    kind = message_factory.GetMessageClass(descriptor_pool.Default().FindMethodByName(method).input_type)
+    try:
+        return json_format.MessageToJson(
+            kind.FromString(request), preserving_proto_field_name=True, indent=None
+        )
+    except (json_format.Error, ValueError):
+        # The wire allows times that JSON does not, and one such request must not hide the rest of the log.
+        return ""
+
+
+SERVICER = AccessServicer

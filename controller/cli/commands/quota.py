@@ -1,0 +1,114 @@
+"""`weft quota`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import click
+
+from controller.cli import options
+from controller.cli.output import json_option, print_json, print_table
+from intents.access import Quota
+from intents.errors import InputError
+from intents.units import format_duration, format_rate, parse_duration_us, parse_rate
+
+_UNLIMITED = "unlimited"
+
+
+@click.group("quota")
+def command() -> None:
+    """Limit what each tenant may book. The tenant '*' stands for each that has no quota of its own.
+
+    \b
+    Example:
+      weft quota set vision --bandwidth 6.4Tbps --duration 2d --priority 10
+      weft quota set '*' --bandwidth 800Gbps --priority 0
+    """
+
+
+@command.command("set")
+@click.argument("tenant")
+@click.option("--bandwidth", metavar="RATE", help="Over all of its intents, at any one time.")
+@click.option("--duration", metavar="DURATION", help="Of any one intent.")
+@click.option("--priority", metavar="NUMBER", help="The highest that it may use.")
+@json_option
+def set_quota(
+    tenant: str, bandwidth: str | None, duration: str | None, priority: str | None, as_json: bool
+) -> None:
+    """Change the limits given, and keep the others. Any may be `unlimited`."""
+    given = {
+        field: _limit(flag, text, parse)
+        for field, flag, text, parse in (
+            ("max_bandwidth_bps", "--bandwidth", bandwidth, _rate),
+            ("max_duration_us", "--duration", duration, parse_duration_us),
+            ("max_priority", "--priority", priority, _whole_number),
+        )
+        if text is not None
+    }
+    if not given:
+        raise InputError("give --bandwidth, --duration or --priority")
+    access = options.connect().access
+    # A tenant's first quota starts from that of '*', so that raising one limit does not lift the others.
+    old = next(iter(access.quotas(tenant)), Quota(tenant=tenant))
+    _show([access.set_quota(replace(old, tenant=tenant, **given))], as_json)
+
+
+@command.command("list")
+@options.tenant_option
+@json_option
+def list_quotas(tenant: str, as_json: bool) -> None:
+    """List the quotas. A tenant sees the one that applies to it."""
+    _show(options.connect().access.quotas(tenant), as_json)
+
+
+@command.command()
+@click.argument("tenant")
+def remove(tenant: str) -> None:
+    """Remove a tenant's quota. That of '*' then applies, if there is one."""
+    click.echo(f"Removed the quota of {options.connect().access.delete_quota(tenant).tenant}.")
+
+
+def _limit(flag: str, text: str, parse: Callable[[str], int]) -> int | None:
+    try:
+        return None if text.strip().lower() == _UNLIMITED else parse(text)
+    except InputError as error:
+        raise InputError(error.cause, field=flag) from None
+
+
+def _rate(text: str) -> int:
+    return 0 if text.strip() == "0" else parse_rate(text)
+
+
+def _whole_number(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a whole number") from None
+
+
+def _show(quotas: Sequence[Quota], as_json: bool) -> None:
+    if as_json:
+        print_json({"quotas": list(map(_document, quotas))})
+    elif quotas:
+        print_table(("Tenant", "Bandwidth", "Duration", "Priority"), map(_row, quotas))
+    else:
+        click.echo("No quotas.")
+
+
+def _row(quota: Quota) -> tuple[object, ...]:
+    return (
+        quota.tenant,
+        _UNLIMITED if quota.max_bandwidth_bps is None else format_rate(quota.max_bandwidth_bps),
+        _UNLIMITED if quota.max_duration_us is None else format_duration(quota.max_duration_us),
+        _UNLIMITED if quota.max_priority is None else quota.max_priority,
+    )
+
+
+def _document(quota: Quota) -> dict[str, object]:
+    return {
+        "tenant": quota.tenant,
+        "max_bandwidth_bps": quota.max_bandwidth_bps,
+        "max_duration_s": quota.max_duration_us and quota.max_duration_us / 10**6,
+        "max_priority": quota.max_priority,
+    }
