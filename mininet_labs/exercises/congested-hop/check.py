@@ -32,7 +32,9 @@ def check(trial: Trial) -> None:
         answer = trial.script("locate.py").strip()
         expected = " -> ".join(congested)
         trial.expect(ends(answer) == congested, f"locate.py says {answer!r}; the rival is on {expected}")
-        waits[f"rival on {expected}"] = [(" -> ".join(ends(hop.link)), hop.mean_ns / 1e6) for hop in hops]
+        waits[f"rival on {expected}"] = [
+            (" -> ".join(ends(hop.link)), hop.mean_ns / 1e6) for hop in hops if ends(hop.link) in RIVALS
+        ]
 
     for congested, rival in random.sample(list(RIVALS.items()), len(RIVALS)):
         trial.step("A rival floods one of the job's three hops. Ask locate.py which.")

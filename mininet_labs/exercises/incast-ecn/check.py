@@ -10,7 +10,7 @@ from mininet_labs.trial import Trial
 LINK_BPS = 400e9
 SENDERS = ["gpu1", "gpu2", "gpu3", "gpu4"]
 SECONDS, WARM_UP_S = 8, 2
-MOST_DELAY_MS, MOST_LOSS, LEAST_USE = 25, 0.001, 0.93
+MOST_DELAY_MS, MOST_LOSS, LEAST_USE = 20, 0.001, 0.93
 
 
 def incast(trial: Trial, setting: EcnSetting, seconds: int) -> list[dict[str, float]]:

@@ -7,4 +7,4 @@ links:
   - {a: "gpu[1-3]", b: leaf1, speed: 400Gbps}
   - {a: "gpu[4-6]", b: leaf2, speed: 400Gbps}
   - {a: "leaf[1-2]", b: "spine[1-3]", speed: 400Gbps}
-scale: 80000
+scale: 200000

@@ -1,3 +1,3 @@
-kmin_packets: 6
-kmax_packets: 40
-pmax_percent: 20
+kmin_packets: 4
+kmax_packets: 32
+pmax_percent: 50
