@@ -207,7 +207,9 @@ def _asks_no_more(old: Rule | None, new: Rule) -> bool:
 
 def _wider_route(prefix: Prefix, rules: Mapping[RuleKey, Rule]) -> RouteRule | None:
     for length in reversed(range(prefix.length if rules else 0)):
-        if rule := rules.get((*BEST_EFFORT, Prefix.holding(prefix.address, length))):
+        # A plain tuple finds the Prefix that it equals, and is quicker to make.
+        wider = prefix.address >> 32 - length << 32 - length, length
+        if rule := rules.get((Table.ROUTE, BEST_EFFORT_LABEL, wider)):
             return cast(RouteRule, rule)
     return None
 

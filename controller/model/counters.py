@@ -6,12 +6,15 @@ counts are not scaled. None means that the device does not count it.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from controller.model.addresses import Prefix
 from controller.model.rules import TrafficClass
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class MeterCount(NamedTuple):
@@ -41,6 +44,38 @@ class StageCount(NamedTuple):
     sent_bytes: int
     sent_packets: int
     retransmitted_packets: int
+
+
+class Sparse(Mapping[K, V]):
+    """Counts of which most are `zero`, as on a large fabric. A reader can skip those: see `counted`."""
+
+    __slots__ = ("_keys", "_zero", "counted")
+
+    def __init__(self, keys: Collection[K], zero: V, counted: dict[K, V]) -> None:
+        self._keys, self._zero, self.counted = keys, zero, counted
+
+    def __getitem__(self, key: K) -> V:
+        if key not in self._keys:
+            raise KeyError(key)
+        return self.counted.get(key, self._zero)
+
+    def __iter__(self) -> Iterator[K]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def counted(counts: Mapping[K, V]) -> dict[K, V]:
+    """Those that are not zero."""
+    if type(counts) is Sparse:
+        return counts.counted
+    return {
+        key: count for key, count in counts.items() if (any(count) if isinstance(count, tuple) else count)
+    }
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

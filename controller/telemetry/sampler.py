@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, StageCount
+from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, StageCount, counted
 from controller.telemetry import figures
 from controller.telemetry.figures import NOTHING, Kind
 from controller.telemetry.watching import Meter, Watchlist
 from controller.telemetry.wiring import Wiring
 
-K = TypeVar("K")
-Count = TypeVar("Count", MeterCount, PortCount, QueueCount, StageCount)
-
 _NO_METER = MeterCount(0, 0, 0)
 _NO_QUEUE = QueueCount(0, 0, 0, 0, 0)
 _NO_PORT = PortCount(0, 0, 0)
 _NO_STAGE = StageCount(0, 0, 0)
+_IDLE = CounterSample(senders={}, receivers={}, tallies={}, ports={}, queues={})
 
 
 class Metered(NamedTuple):
@@ -71,6 +68,8 @@ class Sampler:
         any_queue = next(iter(sample.queues.values()), QueueCount(0, 0))
         uncounted = (math.nan if figure is None else 0 for figure in any_queue[2:])
         sweep.rows[figures.SWITCHES].append((switch, now_us - before_us, *uncounted))
+        if used is _IDLE and switch not in self._watchlist.senders:
+            return
         for prefix, total in used.tallies.items():
             if octets := _growth(total, before.tallies.get(prefix, 0)):
                 sweep.rows[figures.TALLIES].append((switch, *prefix, octets))
@@ -137,14 +136,5 @@ def _growth(new: int, old: int) -> int:
 
 
 def _without_zeros(sample: CounterSample) -> CounterSample:
-    def used(counts: Mapping[K, Count]) -> dict[K, Count]:
-        return {key: count for key, count in counts.items() if any(count)}
-
-    return replace(
-        sample,
-        senders=used(sample.senders),
-        receivers=used(sample.receivers),
-        ports=used(sample.ports),
-        queues=used(sample.queues),
-        tallies={prefix: octets for prefix, octets in sample.tallies.items() if octets},
-    )
+    used: dict[str, Any] = {name: counted(getattr(sample, name)) for name in CounterSample.__slots__}
+    return CounterSample(**used) if any(used.values()) else _IDLE

@@ -56,6 +56,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     from controller.api.configuration import configure
     from controller.api.logs import start_logging
     from controller.api.server import serving
+    from controller.service.garbage import keep_pauses_short
     from controller.service.startup import warn_if_different
     from controller.topology.reading import parse_draft
     from controller.web.server import dashboard
@@ -65,6 +66,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     home = Home.locate()
     chosen = configure(home, config, **flags)
     start_logging(chosen.log_format, chosen.log_level)
+    keep_pauses_short()
     log = logging.getLogger(__name__)
     where = chosen.server_settings(home)
     transport, has_dashboard = where.transport, chosen.dashboard.casefold() != "off"

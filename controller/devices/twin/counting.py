@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
-from typing import TypeAlias
+from collections.abc import Collection, Hashable, Mapping
+from functools import lru_cache
+from itertools import product
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,13 +16,10 @@ from controller.devices.twin.forwarding import Ways
 from controller.devices.twin.rates import Rates
 from controller.devices.twin.wiring import Wiring
 from controller.model.arrays import Floats
-from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount
+from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, Sparse, counted
 from controller.model.fabric import Fabric
 from controller.model.rules import (
     EcnCurve,
-    PortRule,
-    ReceiverRule,
-    SenderRule,
     SwitchState,
     Table,
     TallyRule,
@@ -29,6 +28,8 @@ from controller.model.rules import (
 
 QUEUE_PACKETS = 64
 _METER_COUNTS = ("offered", "booked", "dropped")
+_COUNTING_TABLES = frozenset((Table.SENDER, Table.RECEIVER, Table.TALLY, Table.PORT))
+_NO_METER, _NO_PORT, _NO_QUEUE = MeterCount(0, 0, 0), PortCount(0, 0, 0), QueueCount(0, 0, 0, 0, 0)
 
 # One switch's bytes, or bytes each second, by (what they belong to, which count).
 Counts: TypeAlias = defaultdict[tuple[Hashable, str], float]
@@ -107,39 +108,73 @@ class Growth:
             self.bytes_per_s[switch][owner, name] += rate_bps / 8
 
 
-def sample(rules: SwitchState, counts: Counts, depths: Mapping[Hashable, int]) -> CounterSample:
-    def count(owner: Hashable, name: str, unit: int = 1) -> int:
-        return round(counts.get((owner, name), 0) / unit)
+class Counters:
+    """The counters that one switch's rules give it. It is good until they change."""
 
-    def meters(kind: type[SenderRule | ReceiverRule]) -> dict[tuple[int, int], MeterCount]:
-        return {
-            (rule.tag, rule.port): MeterCount(*(count(key, name) for name in _METER_COUNTS))
-            for key, rule in rules.items()
-            if isinstance(rule, kind)
+    def __init__(self, rules: SwitchState) -> None:
+        owners: defaultdict[Table, list[Any]] = defaultdict(list)
+        for key in rules:
+            if key[0] in _COUNTING_TABLES:
+                owners[key[0]].append(key[1] if len(key) == 2 else key[1:])
+        self._senders, self._receivers = (
+            dict.fromkeys(owners[each]) for each in (Table.SENDER, Table.RECEIVER)
+        )
+        self._tallies = _ordered(tuple(owners[Table.TALLY]))
+        self._ports = _ordered(tuple(owners[Table.PORT]))
+        self._queues = _queues_on(tuple(owners[Table.PORT]))
+        self._zeros = self._sample({}, {})
+
+    def sample(self, counts: Counts, depths: Mapping[Hashable, int]) -> CounterSample:
+        """It costs only as much as has been counted."""
+        return self._sample(counts, depths) if counts or depths else self._zeros
+
+    def _sample(self, counts: Mapping[tuple[Any, str], float], depths: Mapping[Any, int]) -> CounterSample:
+        def count(owner: Hashable, name: str, unit: int = 1) -> int:
+            return round(counts.get((owner, name), 0) / unit)
+
+        meters: dict[Table, dict[tuple[int, int], MeterCount]] = {Table.SENDER: {}, Table.RECEIVER: {}}
+        tallies, queues, drops = {}, {}, {}
+        sent_by_port: dict[int, int] = {}
+        for owner in dict.fromkeys((*(owner for owner, _ in counts), *depths)):
+            if owner in self._queues:
+                packets = [count(owner, name, FRAME_BYTES) for name in ("sent", "dropped", "marked")]
+                queues[owner] = QueueCount(count(owner, "sent"), *packets, depth_packets=depths.get(owner, 0))
+                sent_by_port[owner[0]] = sent_by_port.get(owner[0], 0) + packets[0]
+            elif owner in self._ports:
+                sent_by_port.setdefault(owner, 0)
+            elif isinstance(owner, Drop):
+                drops[str(owner)] = count(owner, "dropped", FRAME_BYTES)
+            elif isinstance(owner, int):
+                continue
+            elif owner[0] is Table.TALLY and owner[1] in self._tallies:
+                tallies[owner[1]] = count(owner, "offered")
+            elif owner[0] in meters and owner[1:] in (
+                self._senders if owner[0] is Table.SENDER else self._receivers
+            ):
+                meters[owner[0]][owner[1:]] = MeterCount(*(count(owner, name) for name in _METER_COUNTS))
+        ports = {
+            port: PortCount(sent, count(port, "received", FRAME_BYTES), count(port, "received"))
+            for port, sent in sent_by_port.items()
         }
+        return CounterSample(
+            senders=Sparse(self._senders, _NO_METER, counted(meters[Table.SENDER])),
+            receivers=Sparse(self._receivers, _NO_METER, counted(meters[Table.RECEIVER])),
+            tallies=Sparse(self._tallies, 0, counted(tallies)),
+            ports=Sparse(self._ports, _NO_PORT, counted(ports)),
+            queues=Sparse(self._queues, _NO_QUEUE, counted(queues)),
+            drops=counted(drops),
+        )
 
-    ports, queues = {}, {}
-    for port in (rule.port for rule in rules.values() if isinstance(rule, PortRule)):
-        sent = 0
-        for queue in ((port, TrafficClass.BEST_EFFORT), (port, TrafficClass.BOOKED)):
-            passed, dropped, marked = (
-                count(queue, name, FRAME_BYTES) for name in ("sent", "dropped", "marked")
-            )
-            queues[queue] = QueueCount(count(queue, "sent"), passed, dropped, marked, depths.get(queue, 0))
-            sent += queues[queue].sent_packets
-        ports[port] = PortCount(sent, count(port, "received", FRAME_BYTES), count(port, "received"))
-    return CounterSample(
-        senders=meters(SenderRule),
-        receivers=meters(ReceiverRule),
-        tallies={
-            rule.destination: count(key, "offered")
-            for key, rule in rules.items()
-            if isinstance(rule, TallyRule)
-        },
-        ports=ports,
-        queues=queues,
-        drops={str(reason): packets for reason in Drop if (packets := count(reason, "dropped", FRAME_BYTES))},
-    )
+
+@lru_cache(maxsize=256)
+def _ordered(owners: tuple[Any, ...]) -> Collection[Any]:
+    """Like switches share one."""
+    return dict.fromkeys(owners)
+
+
+@lru_cache(maxsize=256)
+def _queues_on(ports: tuple[int, ...]) -> Collection[tuple[int, TrafficClass]]:
+    return dict.fromkeys(product(ports, (TrafficClass.BEST_EFFORT, TrafficClass.BOOKED)))
 
 
 def _congestion(curve: EcnCurve | None, overflows: bool) -> tuple[int, float]:

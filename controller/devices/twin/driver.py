@@ -17,7 +17,7 @@ from intents.model import Balancing
 
 
 class Network(Protocol):
-    def changing(self) -> None: ...
+    def rewriting(self) -> None: ...
 
     def forget_counts(self, switch: int, rules: Sequence[Rule]) -> None: ...
 
@@ -42,6 +42,8 @@ class TwinDriver:
         self._network = network
         self._occupancy = Occupancy()
         self._pipeline: Pipeline | None = None
+        # Grows with every change to the rules.
+        self.edition = 0
         self._listener: SwitchListener | None = None
         self._answers = True
 
@@ -77,8 +79,8 @@ class TwinDriver:
 
     async def write(self, put: Sequence[Rule] = (), delete: Sequence[Rule] = ()) -> None:
         await self._reach()
-        self._network.changing()
-        self._pipeline = None
+        self._network.rewriting()
+        self._pipeline, self.edition = None, self.edition + 1
         rules, occupancy = self.rules, self._occupancy
         for rule in put:
             if fault := fault_in(rule, self.ports):
@@ -119,6 +121,7 @@ class TwinDriver:
 
     def wipe(self) -> None:
         self.rules, self._occupancy, self._pipeline = {}, Occupancy(), None
+        self.edition += 1
 
     def _greet(self, listener: SwitchListener) -> None:
         listener.connected(self._switch)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from controller.devices.twin.counting import Counts, Growth, no_counts, sample
+from controller.devices.twin.counting import Counters, Counts, Growth, no_counts
 from controller.devices.twin.driver import TwinDriver
 from controller.devices.twin.flows import Flow, Outcome
 from controller.devices.twin.forwarding import Ways
@@ -22,11 +22,15 @@ from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
 from controller.model.grant import Circuit
 from controller.model.rules import PortRule, Rule, Table
-from controller.model.time import SECOND_US, Clock, system_clock
+from controller.model.time import SECOND_US, Clock, Window, system_clock
 from intents.errors import InputError
 
 # A state that lasts less than this is counted as the next one, so a burst of writes is solved only once.
+# It grows with the traffic, as the time to solve it does.
 _RESOLUTION_US = 10_000
+_RESOLUTION_US_PER_FLOW = 200
+# In those units.
+_LONGEST_BURST = 20
 _FIELD_BITS = {"protocol": 8, "source_port": 16, "destination_port": 16, "queue_pair": 24, "dscp": 6}
 
 
@@ -42,15 +46,19 @@ class Twin:
         self._probe_luck = random.Random(0)
         self._flows: Sequence[Flow] = ()
         self._growth: Growth | None = None
+        # If rules have changed since `_growth` was solved: from then, until it was last used for a reading.
+        self._outdated: Window | None = None
         self._totals: defaultdict[int, Counts] = defaultdict(no_counts)
         self._totalled_us = self._changed_us = clock()
+        # By switch, with the edition of its rules.
+        self._counters: dict[int, tuple[int, Counters]] = {}
         self.optical = {ocs: TwinOcs(self, ocs, clock) for ocs in fabric.optical_switches.tolist()}
 
     def recable(self, fabric: Fabric) -> None:
         """Takes a later fabric with the same indices. Rules, faults and circuits stay where they can."""
         self.changing()
         self.fabric, self._wiring = fabric, self._wiring.recabled(fabric)
-        old = self.drivers
+        old, self._counters = self.drivers, {}
         self.drivers = {switch: TwinDriver(fabric, switch, self) for switch in fabric.switches.tolist()}
         for switch in old.keys() & self.drivers.keys():
             self.drivers[switch].take_over_from(old[switch])
@@ -141,29 +149,41 @@ class Twin:
         if not self._flows:
             return
         now = self._clock()
-        if self._growth or now - self._changed_us >= _RESOLUTION_US:
-            seconds = max(0, now - self._totalled_us) / SECOND_US
-            for switch, growth in self._present_growth().bytes_per_s.items():
-                totals = self._totals[switch]
-                for counter, rate in growth.items():
-                    totals[counter] += rate * seconds
-            self._totalled_us = now
-        self._growth, self._changed_us = None, self._clock()
+        self._drop_outdated_rates(now)
+        if self._growth or now - self._changed_us >= self._resolution_us:
+            self._total_until(now)
+        self._growth, self._outdated, self._changed_us = None, None, self._clock()
+
+    def rewriting(self) -> None:
+        """As `changing`, but the old rates stand until a burst of writes is over."""
+        now = self._clock()
+        if self._growth is None or (self._outdated and now - self._changed_us >= self._resolution_us):
+            self.changing()
+        else:
+            self._outdated, self._changed_us = self._outdated or Window(now, now), now
 
     def forget_counts(self, switch: int, rules: Sequence[Rule]) -> None:
-        if rules and (totals := self._totals.get(switch)):
-            keys = {rule.key for rule in rules}
-            for counter in [counter for counter in totals if counter[0] in keys]:
-                del totals[counter]
+        keys = {rule.key for rule in rules}
+        for counts in (self._totals.get(switch), self._growth and self._growth.bytes_per_s.get(switch)):
+            if keys and counts:
+                for counter in [counter for counter in counts if counter[0] in keys]:
+                    del counts[counter]
 
     def read_counters(self, switch: int) -> CounterSample:
-        counts, rules = self._totals[switch].copy(), self.drivers[switch].rules
+        driver = self.drivers[switch]
+        if switch not in self._counters or self._counters[switch][0] != driver.edition:
+            self._counters[switch] = driver.edition, Counters(driver.rules)
+        self._drop_outdated_rates(self._clock())
+        counts, counters = self._totals[switch].copy(), self._counters[switch][1]
         if not self._flows:
-            return sample(rules, counts, {})
-        growth, seconds = self._present_growth(), max(0, self._clock() - self._totalled_us) / SECOND_US
+            return counters.sample(counts, {})
+        growth, now = self._present_growth(), self._clock()
+        if self._outdated:
+            self._outdated = Window(self._outdated.start_us, now)
+        seconds = max(0, now - self._totalled_us) / SECOND_US
         for counter, rate in growth.bytes_per_s[switch].items():
             counts[counter] += rate * seconds
-        return sample(rules, counts, growth.depths[switch])
+        return counters.sample(counts, growth.depths[switch])
 
     def dark_ports(self, switch: int) -> list[int]:
         links = self.fabric.links_from(switch)
@@ -178,6 +198,26 @@ class Twin:
             far = self.drivers.get(node)
             if far and far.listener and far.rules.get((Table.PORT, in_port)) == PortRule(in_port, None):
                 far.listener.probe_received(node, in_port, payload)
+
+    @property
+    def _resolution_us(self) -> int:
+        return max(_RESOLUTION_US, _RESOLUTION_US_PER_FLOW * len(self._flows))
+
+    def _drop_outdated_rates(self, now: int) -> None:
+        if self._outdated and (
+            abs(now - self._changed_us) >= self._resolution_us
+            or now - self._outdated.start_us >= _LONGEST_BURST * self._resolution_us
+        ):
+            self._total_until(self._outdated.end_us)
+            self._growth = self._outdated = None
+
+    def _total_until(self, time_us: int) -> None:
+        seconds = max(0, time_us - self._totalled_us) / SECOND_US
+        for switch, growth in self._present_growth().bytes_per_s.items():
+            totals = self._totals[switch]
+            for counter, rate in growth.items():
+                totals[counter] += rate * seconds
+        self._totalled_us = time_us
 
     def _present_growth(self) -> Growth:
         if self._growth is None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import secrets
 import struct
-from contextlib import suppress
 
 import numpy as np
 
@@ -83,12 +82,20 @@ class Prober:
 
     async def _send(self, switch: int, links: list[int]) -> None:
         driver = self._switches.drivers[switch]
-        with suppress(DeviceError, TimeoutError):
+        unsent = set(links)
+        try:
             async with asyncio.timeout(ROUND_S):
                 for link in links:
                     await driver.send_probe(
                         self._fabric.link_port.item(link), _PAYLOAD.pack(self._mark, link)
                     )
+                    unsent.discard(link)
+        except DeviceError:
+            pass
+        except TimeoutError:
+            # A busy controller runs out of time by itself, and a probe that never left was not missed.
+            for link in unsent & self._missed.keys():
+                self._missed[link] -= 1
 
     def _can_probe(self, link: int) -> bool:
         """Only an open port of a connected switch can send or report a probe."""

@@ -7,10 +7,13 @@ to a later block's lower bound is loss. A link is named after three such steps, 
 
 from __future__ import annotations
 
+from functools import lru_cache
+from itertools import compress
+
 import numpy as np
 
 from controller.model.arrays import Bools, Ints
-from controller.model.counters import CounterSample
+from controller.model.counters import CounterSample, counted
 from controller.model.time import SECOND_US
 from controller.telemetry.detectors import SILENT_LOSS, Finding
 from controller.telemetry.figures import NOTHING
@@ -46,19 +49,29 @@ class LossDetector:
         self._ports = np.zeros(count, _PORT)
         self._links = np.zeros(count, _LINK)
         self._dark = np.zeros(count, np.bool_)
+        # The switches whose last sample was not all zeros.
+        self._busy: set[int] = set()
+        # By switch: the ports that it last reported, their links, and each port's place among those.
+        self._layouts: dict[int, tuple[tuple[int, ...], Ints, dict[int, int]]] = {}
 
     def sampled(self, switch: int, now_us: int, read_us: int, sample: CounterSample) -> None:
-        by_port = self._wiring.links_by_port(switch)
-        rows = [
-            (by_port[port], count.sent_packets, count.received_packets)
-            for port, count in sample.ports.items()
-            if port < len(by_port) and by_port[port] != NOTHING
-        ]
-        links, sent, received = np.array(rows, np.int64).reshape(-1, 3).T
+        busy = counted(sample.ports)
+        links, rows = self._links_of(switch, tuple(sample.ports))
+        if not busy and switch not in self._busy:
+            # Nearly every switch of a large fabric, so it is worth a way of its own.
+            if links.size and self._ports["time_us"][links[0]] != now_us:
+                self._ports[links] = np.array((0, 0, now_us, read_us, 0, True), _PORT)
+            return
+        sent, received = np.zeros((2, len(links)), np.int64)
+        for port, count in busy.items():
+            if (row := rows.get(port)) is not None:
+                sent[row], received[row] = count[:2]
         old = self._ports[links]
         if not (old["time_us"] != now_us).any():
             return
-        self.forget(links[(sent < old["sent"]) | (received < old["received"]) | (now_us < old["time_us"])])
+        (self._busy.add if busy else self._busy.discard)(switch)
+        if (reset := (sent < old["sent"]) | (received < old["received"]) | (now_us < old["time_us"])).any():
+            self.forget(links[reset])
         pps = np.maximum(sent - old["sent"], 0) * SECOND_US / np.maximum(now_us - old["time_us"], 1)
         for name, value in zip(_PORT.names or (), (sent, received, now_us, read_us, pps, True), strict=True):
             self._ports[name][links] = value
@@ -103,6 +116,13 @@ class LossDetector:
         self._links[links] = state
         return findings, links[sound]
 
+    def _links_of(self, switch: int, ports: tuple[int, ...]) -> tuple[Ints, dict[int, int]]:
+        if switch not in self._layouts or self._layouts[switch][0] != ports:
+            links = self._wiring.links_at(np.array([switch]), np.array(ports, np.int64))
+            cabled = tuple(compress(ports, (links != NOTHING).tolist()))
+            self._layouts[switch] = ports, links[links != NOTHING], _places(cabled)
+        return self._layouts[switch][1:]
+
     def _finding(self, link: int, origin: np.void, mark: np.void) -> Finding:
         sent = float(mark["sent"] - origin["sent"])
         lost = min(float(mark["low"] + mark["high"] - origin["low"] - origin["high"]) / 2, sent)
@@ -118,6 +138,11 @@ class LossDetector:
             "seconds": seconds,
         }
         return Finding(SILENT_LOSS, link, message, evidence)
+
+
+@lru_cache(maxsize=256)
+def _places(ports: tuple[int, ...]) -> dict[int, int]:
+    return {port: place for place, port in enumerate(ports)}
 
 
 def _advance(state: np.ndarray, mark: np.ndarray) -> tuple[Bools, Bools]:

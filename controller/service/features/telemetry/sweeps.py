@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 
-from controller.model.counters import CounterSample
+from controller.model.counters import CounterSample, counted
 from controller.service.controller import Controller
 from controller.service.signals import Signal
 
 PORTS_PER_ROUND = 1024
+# The twin answers with only what it has counted, and without a network between.
+_TWIN_SWITCH_PORTS = 2
+_TWIN_BUSY_PORTS = 0.25
 # How many rounds a sweep waits for a switch that is slow to answer.
 _PATIENCE = 3
 
@@ -21,6 +24,8 @@ class Sweeps:
         self._unasked: deque[int] = deque()
         self._awaited: set[int] = set()
         self._patience = 0
+        # By switch, what its last reading cost, in ports of a real switch.
+        self._cost: dict[int, float] = {}
         controller.counters.listen(self._sampled, self._wanted)
 
     def _wanted(self) -> list[int]:
@@ -32,11 +37,13 @@ class Sweeps:
             self._finish()
             self._unasked.extend(fabric.switches.tolist())
             self._patience = _PATIENCE
-        wanted, ports = [], 0
+        wanted, ports = [], 0.0
         while self._unasked and ports < PORTS_PER_ROUND:
             if reconciler.status(switch := self._unasked.popleft()).synced:
                 wanted.append(switch)
-                ports += len(fabric.links_from(switch))
+                ports += self._cost.get(switch) or (
+                    len(fabric.links_from(switch)) if switch in fabric.endpoints else 2 * _TWIN_SWITCH_PORTS
+                )
         self._awaited.update(wanted)
         return wanted
 
@@ -46,6 +53,8 @@ class Sweeps:
             return
         self.sampled.emit(switch, now_us, sample)
         self._awaited.remove(switch)
+        if switch not in self._controller.fabric.endpoints:
+            self._cost[switch] = _TWIN_SWITCH_PORTS + _TWIN_BUSY_PORTS * len(counted(sample.ports))
         if not self._awaited and not self._unasked:
             self._finish()
 
