@@ -14,8 +14,10 @@ $(VENV)/.installed: pyproject.toml
 demo: install
 	$(BIN)/weft demo
 
+# Tests on real switches and daemons measure rates and times, so they get the machine to themselves.
 test: install
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -q -m 'not lab' --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
+	$(BIN)/python -m pytest -q -m lab $(PYTEST_ARGS)
 
 test-labs: install
 	$(BIN)/python -m pytest --long -m lab $(PYTEST_ARGS)
