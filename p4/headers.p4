@@ -184,12 +184,14 @@ struct metadata_t {
     // 1 for a TCP segment that only acknowledges.
     bit<1> bare_ack;
     // The complement of the IPv4 header's mutable words and checksum, as they arrived.
-    bit<64> ipv4_before;
+    bit<96> ipv4_before;
 
     tag_t tag;
     label_t label;
     bit<8> balancing;
     class_t class;
+    // The port and the queue, as an index into counters and registers.
+    bit<32> queue;
 
     bit<32> sample_every;
     bool sampled;

@@ -1,3 +1,5 @@
+// The first and third words of the IPv4 header.
+const bit<96> IPV4_MUTABLE = 0xFFFFFFFF_00000000_FFFFFFFF;
 const bit<8> JOB_VERSION = 1;
 // The INT shim and INT-MD header together, and the INT-MD header alone.
 const bit<16> INT_HEADER_BYTES = 16;
@@ -27,9 +29,8 @@ parser WeftParser(packet_in packet, out headers_t hdr, inout metadata_t meta, in
     }
 
     state ipv4 {
+        meta.ipv4_before = ~packet.lookahead<bit<96>>() & IPV4_MUTABLE;
         packet.extract(hdr.ipv4);
-        meta.ipv4_before = ~(hdr.ipv4.version ++ hdr.ipv4.words ++ hdr.ipv4.dscp ++ hdr.ipv4.ecn
-                             ++ hdr.ipv4.length ++ hdr.ipv4.ttl ++ hdr.ipv4.protocol ++ hdr.ipv4.checksum);
         transition select(hdr.ipv4.version, hdr.ipv4.words) {
             (4, 5): transport;
             default: ipv4_options;

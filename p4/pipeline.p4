@@ -37,6 +37,7 @@ control WeftIngress(inout headers_t hdr, inout metadata_t meta, inout standard_m
         if (std.ingress_port == CPU_PORT) {
             std.egress_spec = (bit<9>) hdr.packet_out.port;
             std.priority = CONTROL;
+            meta.queue = (bit<32>) (std.egress_spec ++ CONTROL);
             hdr.packet_out.setInvalid();
             return;
         }

@@ -9,10 +9,6 @@ const bit<19> DEFAULT_DEPTH_PACKETS = 64;
 // A burst begins when a packet leaves this many behind it, and ends when one leaves none.
 const bit<19> BURST_PACKETS = 16;
 
-bit<32> queue_index(in bit<9> port, in bit<3> queue) {
-    return (bit<32>) (port ++ queue);
-}
-
 control Enqueue(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
     counter(QUEUES, CounterType.packets) dropped;
     bit<19> limit = DEFAULT_DEPTH_PACKETS;
@@ -34,28 +30,29 @@ control Enqueue(inout headers_t hdr, inout metadata_t meta, inout standard_metad
     action choose_queue() {
         // A queue's rate is in packets, so ACKs among data would take a third of it. They use the queue
         // next to their class's: 1, 2 or 5. They carry no data, so none is reordered.
-        std.priority = meta.bare_ack == 1 ? meta.class ^ 1 : meta.class;
-        queue_depths.read(meta.depth, queue_index(std.egress_spec, std.priority));
+        std.priority = meta.class ^ (bit<3>) meta.bare_ack;
+        meta.queue = (bit<32>) (std.egress_spec ++ std.priority);
         hdr.ipv4.dscp = meta.class == BOOKED ? 6w26
             : (meta.class == SECONDARY ? 6w34 : (meta.class == CONTROL ? 6w48 : 6w0));
     }
 
     // BMv2 holds a register's lock for the length of an action.
     action admit() {
-        queue_depths.read(meta.depth, queue_index(std.egress_spec, std.priority));
-        queue_depths.write(queue_index(std.egress_spec, std.priority), meta.depth + 1);
+        queue_depths.read(meta.depth, meta.queue);
+        queue_depths.write(meta.queue, meta.depth + 1);
     }
 
     apply {
         rules.apply();
         choose_queue();
+        queue_depths.read(meta.depth, meta.queue);
         if (meta.depth >= limit) {
             meta.drop = QUEUE_FULL;
         } else if (hdr.job.isValid() && hdr.job.retransmission == 1 && meta.depth >= limit >> 1) {
             meta.drop = RETRANSMISSION_SHED;
         }
         if (meta.drop != KEEP) {
-            dropped.count(queue_index(std.egress_spec, std.priority));
+            dropped.count(meta.queue);
         } else {
             admit();
             if (!meta.to_host) {
@@ -94,11 +91,10 @@ control Dequeue(inout headers_t hdr, inout metadata_t meta, in standard_metadata
     }
 
     apply {
-        bit<32> index = queue_index(std.egress_port, std.priority);
         bit<19> peak;
-        sent.count(index);
-        queue_depths.write(index, std.deq_qdepth);
-        burst_peaks.read(peak, index);
+        sent.count(meta.queue);
+        queue_depths.write(meta.queue, std.deq_qdepth);
+        burst_peaks.read(peak, meta.queue);
         if (!hdr.ipv4.isValid() || meta.bare_ack == 1) {
             return;
         }
@@ -107,19 +103,19 @@ control Dequeue(inout headers_t hdr, inout metadata_t meta, in standard_metadata
             curves.apply();
             if (mark || (meta.near_share && hdr.bth.isValid())) {
                 hdr.ipv4.ecn = ECN_MARKED;
-                marked.count(index);
+                marked.count(meta.queue);
             }
         }
 
         if (std.deq_qdepth >= BURST_PACKETS && std.deq_qdepth > peak) {
-            burst_peaks.write(index, std.deq_qdepth);
+            burst_peaks.write(meta.queue, std.deq_qdepth);
             if (peak == 0) {
-                burst_starts_us.write(index, (bit<32>) std.egress_global_timestamp);
+                burst_starts_us.write(meta.queue, (bit<32>) std.egress_global_timestamp);
             }
         } else if (peak != 0 && std.deq_qdepth == 0) {
             bit<32> start_us;
-            burst_starts_us.read(start_us, index);
-            burst_peaks.write(index, 0);
+            burst_starts_us.read(start_us, meta.queue);
+            burst_peaks.write(meta.queue, 0);
             meta.burst_peak = peak;
             meta.burst_duration_us = (bit<32>) std.egress_global_timestamp - start_us;
         }

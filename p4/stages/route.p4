@@ -14,37 +14,30 @@ control Route(in headers_t hdr, inout metadata_t meta, inout standard_metadata_t
     register<bit<48>>(FLOW_CELLS) last_seen_us;
     register<bit<32>>(FLOW_CELLS) turns;
 
-    bit<32> flow_hash;
+    bit<32> flow_hash = meta.hash_seed;
+    slots_t members = 0;
+    bit<9> member_count = 0;
     bit<6> route_length = 0;
-    bool protected = false;
-    bool down = false;
+    bit<1> protected = 0;
 
+    // The compiler would fold several of these in one action into a single expression of 600 operations.
     action mix(in bit<32> word) {
         flow_hash = (flow_hash ^ word) * HASH_MULTIPLIER;
         flow_hash = flow_hash ^ (flow_hash >> 15);
     }
 
-    // `controller/model/hashing.py` computes the same value, and says why it is not a CRC.
-    action hash_flow() {
-        flow_hash = meta.hash_seed;
-        mix(hdr.ipv4.source);
-        mix(hdr.ipv4.destination);
-        mix(meta.source_port ++ meta.destination_port);
-        mix(hdr.ipv4.protocol ++ meta.queue_pair);
-        flow_hash = (flow_hash * HASH_MULTIPLIER) >> 16;
-    }
-
-    action choose(slots_t slots, bit<9> slot_count) {
+    action choose() {
         bit<8> n;
-        hash(n, HashAlgorithm.identity, 8w0, {flow_hash}, slot_count);
+        hash(n, HashAlgorithm.identity, 8w0, {flow_hash}, member_count);
         // The compiler takes a shift of at most 255 bits, so n bytes are eight shifts of n bits.
-        std.egress_spec = (bit<9>) (port_t) (slots >> n >> n >> n >> n >> n >> n >> n >> n);
+        std.egress_spec = (bit<9>) (port_t) (members >> n >> n >> n >> n >> n >> n >> n >> n);
     }
 
     action forward(slots_t slots, bit<9> slot_count, bit<6> length, bit<1> has_backups) {
-        choose(slots, slot_count);
+        members = slots;
+        member_count = slot_count;
         route_length = length;
-        protected = has_backups == 1;
+        protected = has_backups;
     }
 
     action unreachable() {
@@ -63,9 +56,7 @@ control Route(in headers_t hdr, inout metadata_t meta, inout standard_metadata_t
 
     action port_up() {}
 
-    action port_down() {
-        down = true;
-    }
+    action port_down() {}
 
     // Each port has a group of two. The first member watches the port, and is chosen for as long as it is up.
     // The second is unwatched, because BMv2 divides by zero if a group has no live member.
@@ -82,7 +73,8 @@ control Route(in headers_t hdr, inout metadata_t meta, inout standard_metadata_t
     }
 
     action detour(label_t label, slots_t slots, bit<9> slot_count) {
-        choose(slots, slot_count);
+        members = slots;
+        member_count = slot_count;
         meta.label = label;
         meta.class = meta.class == BOOKED ? SECONDARY : meta.class;
     }
@@ -105,26 +97,39 @@ control Route(in headers_t hdr, inout metadata_t meta, inout standard_metadata_t
     }
 
     apply {
-        hash_flow();
-        if (meta.balancing == BY_PACKET || meta.balancing == BY_FLOWLET) {
-            bit<32> cell = flow_hash & (FLOW_CELLS - 1);
-            bit<32> turn;
-            bit<48> before_us;
-            turns.read(turn, cell);
-            last_seen_us.read(before_us, cell);
-            // Taking the slots in turn splits a flow by weight exactly, where a random choice only tends to.
-            if (meta.balancing == BY_PACKET || std.ingress_global_timestamp - before_us > FLOWLET_GAP_US) {
-                turn = turn + 1;
-            }
-            turns.write(cell, turn);
-            last_seen_us.write(cell, std.ingress_global_timestamp);
-            flow_hash = flow_hash + turn;
-        }
         rules.apply();
-        if (protected) {
-            liveness.apply();
-            if (down) {
-                backups.apply();
+        if (member_count <= 1 && protected == 0) {
+            std.egress_spec = (bit<9>) (port_t) members;
+        } else {
+            // `controller/model/hashing.py` computes the same value, and says why it is not a CRC.
+            mix(hdr.ipv4.source);
+            mix(hdr.ipv4.destination);
+            mix(meta.source_port ++ meta.destination_port);
+            mix(hdr.ipv4.protocol ++ meta.queue_pair);
+            flow_hash = (flow_hash * HASH_MULTIPLIER) >> 16;
+            if (meta.balancing == BY_PACKET || meta.balancing == BY_FLOWLET) {
+                bit<32> cell = flow_hash & (FLOW_CELLS - 1);
+                bit<32> turn;
+                bit<48> before_us;
+                turns.read(turn, cell);
+                last_seen_us.read(before_us, cell);
+                // Taking the slots in turn splits a flow by weight exactly, where a random choice only tends to.
+                if (meta.balancing == BY_PACKET || std.ingress_global_timestamp - before_us > FLOWLET_GAP_US) {
+                    turn = turn + 1;
+                }
+                turns.write(cell, turn);
+                last_seen_us.write(cell, std.ingress_global_timestamp);
+                flow_hash = flow_hash + turn;
+            }
+            choose();
+            if (protected == 1) {
+                switch (liveness.apply().action_run) {
+                    port_down: {
+                        if (backups.apply().hit) {
+                            choose();
+                        }
+                    }
+                }
             }
         }
     }

@@ -17,13 +17,14 @@ const bit<8> REPORT_METADATA_WORDS = 12;
 const bit<4> REPORT_TYPE_INT = 1;
 const bit<4> REPORT_INNER_IPV4 = 4;
 
-void grow(inout headers_t hdr, in bit<16> bytes) {
-    hdr.ipv4.length = hdr.ipv4.length + bytes;
-    hdr.udp.length = hdr.udp.length + bytes;
+// These take fields, because BMv2 would copy a whole header into an argument and back.
+void grow(inout bit<16> ipv4_length, inout bit<16> udp_length, in bit<16> bytes) {
+    ipv4_length = ipv4_length + bytes;
+    udp_length = udp_length + bytes;
 }
 
-bit<16> int_size(in int_t int_md) {
-    return 4 + (bit<16>) int_md.words * 4;
+bit<16> int_size(in bit<8> words) {
+    return 4 + (bit<16>) words * 4;
 }
 
 control Telemetry(inout headers_t hdr, inout metadata_t meta, in standard_metadata_t std) {
@@ -96,7 +97,7 @@ control Telemetry(inout headers_t hdr, inout metadata_t meta, in standard_metada
             instructions = INT_INSTRUCTIONS,
             domain_specific = 0
         };
-        grow(hdr, INT_HEADER_BYTES);
+        grow(hdr.ipv4.length, hdr.udp.length, INT_HEADER_BYTES);
     }
 
     action add_hop() {
@@ -106,13 +107,13 @@ control Telemetry(inout headers_t hdr, inout metadata_t meta, in standard_metada
         };
         hdr.int_md.words = hdr.int_md.words + INT_HOP_WORDS;
         hdr.int_md.remaining_hops = hdr.int_md.remaining_hops - 1;
-        grow(hdr, (bit<16>) INT_HOP_WORDS * 4);
+        grow(hdr.ipv4.length, hdr.udp.length, (bit<16>) INT_HOP_WORDS * 4);
     }
 
     action finish() {
         hdr.kept_int_md = hdr.int_md;
         hdr.kept_int_stack = hdr.int_stack;
-        grow(hdr, -int_size(hdr.int_md));
+        grow(hdr.ipv4.length, hdr.udp.length, -int_size(hdr.int_md.words));
         hdr.int_md.setInvalid();
         hdr.int_stack.setInvalid();
     }
@@ -153,12 +154,12 @@ control Report(inout headers_t hdr) {
             hdr.int_md = hdr.kept_int_md;
             hdr.int_stack = hdr.kept_int_stack;
             hdr.ipv4.dscp = hdr.ipv4.dscp | DSCP_INT;
-            grow(hdr, int_size(hdr.int_md));
+            grow(hdr.ipv4.length, hdr.udp.length, int_size(hdr.int_md.words));
         } else {
             // A burst ended on this packet. If it is sampled too, its path is for the last leaf to report.
             hdr.ipv4.dscp = hdr.ipv4.dscp & ~DSCP_INT;
             if (hdr.int_md.isValid()) {
-                grow(hdr, -int_size(hdr.int_md));
+                grow(hdr.ipv4.length, hdr.udp.length, -int_size(hdr.int_md.words));
             }
         }
         hdr.packet_in = {REPORT, 0};
