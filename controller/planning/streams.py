@@ -158,11 +158,14 @@ def _hoses(graph: Graph, hose: OneWayHose) -> Iterator[Piece]:
         island = graph.tiers.island[fabric.nic_leaf[nics]]
         planes = distinct(island)
         if len(distinct(fabric.nic_host[nics] * len(fabric.names) + island)) == hosts * len(planes):
-            for plane in planes:
-                masks = np.split(island == plane, [len(hose.senders)])
+            by_plane = [np.split(island == plane, [len(hose.senders)]) for plane in planes]
+            # What is sent into a plane comes out of the same one, so its slower side sets its share.
+            lines = [fabric.speed_bps[fabric.nic_cable[side.nic]].astype(np.float64) for side in sides]
+            widths = np.array([min(lines[0][out].sum(), lines[1][back].sum()) for out, back in by_plane])
+            for masks, bps in zip(by_plane, widths / widths.sum() * hose.bps, strict=True):
                 senders, receivers = (
-                    Ends(side.stream[mask], side.nic[mask], side.bps[mask])
-                    for side, mask in zip(sides, masks, strict=True)
+                    Ends(side.stream[mask], side.nic[mask], line[mask] / line[mask].sum() * bps)
+                    for side, line, mask in zip(sides, lines, masks, strict=True)
                 )
                 yield Piece(Shape.HOSE, hose.demand, hose.match, senders, receivers)
             return
