@@ -39,6 +39,8 @@ def read_intents(source: str | os.PathLike[str]) -> list[Intent]:
 
 
 def read_located(source: str | os.PathLike[str]) -> list[Located]:
+    if not os.fspath(source).strip():
+        raise InputError("an empty argument is neither a file of intents nor a sentence")
     if isinstance(source, str) and _is_sentence(source):
         return [Located(parse_sentence(source))]
     return parse_intents(read_text(source), file=os.fspath(source))

@@ -109,3 +109,9 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
     text = "intents:\r\n  - name: 訓練-ü\r\n    between: [A, B]\r\n    bandwidth: 1T\r\n    duration: 1h\r\n"
     (file := tmp_path / "my jobs.yaml").write_bytes(text.encode(encoding))
     assert planned(file) == ("訓練-ü", 1e12, 3600)
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+def test_an_unset_shell_variable_is_called_an_empty_argument(decide, blank):
+    ran = decide(blank)
+    assert ran.status == 2 and "empty argument" in ran.err
