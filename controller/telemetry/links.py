@@ -19,11 +19,9 @@ KINDS = (figures.SWITCHES, figures.QUEUES, figures.BURSTS)
 _PACING_HOPS = 64
 
 
-def link_bps(fabric: Fabric, period: Period, queue: TrafficClass | None = None) -> Floats:
-    """By link: the mean rate of one queue, or of all. NaN where no switch was read, as from a host."""
+def link_bps(fabric: Fabric, period: Period) -> Floats:
+    """By link: the mean rate. NaN where no switch was read, as from a host."""
     queues = period[figures.QUEUES]
-    if queue is not None:
-        queues = queues.where(queues["queue"] == queue)
     observed = observed_us(fabric, period)[fabric.link_source]
     bits = 8.0 * SECOND_US * np.bincount(queues["link"], queues["bytes"], len(observed))
     rates: Floats = np.divide(bits, observed, out=np.full(len(observed), np.nan), where=observed > 0)

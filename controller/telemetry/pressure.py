@@ -35,10 +35,10 @@ class Load:
 
     def __init__(self, fabric: Fabric, period: Period, queues_of: QueueLookup) -> None:
         self.queues = queues = period[figures.QUEUES]
-        self.switches = period[figures.SWITCHES]
+        switches = period[figures.SWITCHES]
         link, queue = queues["link"], queues["queue"]
         self.observed_us = np.zeros(len(fabric.names))
-        self.observed_us[self.switches["switch"]] = self.switches["observed_us"]
+        self.observed_us[switches["switch"]] = switches["observed_us"]
         # By row of `queues`. BMv2's queues count packets, so a short frame takes as much room as a full one.
         seconds = self.observed_us[fabric.link_source[link]] / SECOND_US
         self.effort_bps = (

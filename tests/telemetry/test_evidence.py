@@ -1,15 +1,21 @@
 """What an intent's report says about traffic in the twin."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from pytest import approx
 
+from controller.api.servicers.telemetry import TelemetryServicer
+from controller.model.counters import StageCount
 from controller.service.callers import Caller, Role
 from controller.service.features.telemetry import Telemetry
 from controller.service.states import Effect
-from intents.client.errors import FailedPrecondition, NotFound
+from intents.client.errors import FailedPrecondition, NotFound, PermissionDenied
+from intents.client.fabric import Packet
 from intents.errors import InputError
+from intents.proto.weft.v1 import telemetry_service_pb2 as pb
 from tests.support.cli import run
 from tests.support.controller import intent
 from tests.support.telemetry import GBPS, elapse, flow, link, offer
@@ -22,8 +28,6 @@ def forward(report):
 
 
 def path_of(weft, source, destination, port=49152):
-    from intents.client.fabric import Packet
-
     hops = weft.client.fabric.trace(Packet(source, destination, 6, port, 5201)).hops
     return [hop.switch for hop in hops]
 
@@ -220,8 +224,6 @@ def test_bad_questions_name_their_fault(weft):
 
 
 def test_a_sender_can_pace_itself_until_its_intent_ends(weft):
-    from concurrent.futures import ThreadPoolExecutor
-
     weft.book(JOB)
     spine = path_of(weft, "gpu01", "gpu05")[1]
     rival = crowd(weft, spine, "gpu02", "gpu10")._replace(rate_bps=100 * GBPS)
@@ -238,3 +240,35 @@ def test_a_sender_can_pace_itself_until_its_intent_ends(weft):
     assert waiting.result().hops[0].link == weft.fabric.describe_link(link(weft, "leaf1", spine))
     weft.client.cancel("job")
     assert all(load.end_us <= weft.clock() for load in stream)
+
+
+def test_a_tenant_cannot_see_the_whole_fabric(weft):
+    tenant = Caller("them", "job", Role.TENANT)
+    servicer = TelemetryServicer(weft.controller)
+    for method, request in (
+        (servicer.GetFabricLoad, pb.GetFabricLoadRequest()),
+        (servicer.GetTrafficMatrix, pb.GetTrafficMatrixRequest()),
+        (servicer.ListSeenPaths, pb.ListSeenPathsRequest()),
+    ):
+        with pytest.raises(PermissionDenied):
+            weft.call(lambda _, method=method, request=request: method(request, tenant))
+
+
+def test_stages_are_counted_for_the_intent_whose_nic_sent_them(weft):
+    weft.book(JOB)
+    driver = weft.twin.drivers[weft.node("leaf1")]
+    read, started_us = driver.counters, weft.clock()
+
+    async def with_stages():
+        """The twin has no job headers, so these are counts as BMv2 gives them, by port and stage."""
+        seconds = (weft.clock() - started_us) // 10**6
+        stages = {
+            (1, 2): StageCount(1500 * seconds, seconds, seconds // 2),
+            (2, 5): StageCount(seconds, 1, 0),
+        }
+        return replace(await read(), stages=stages)
+
+    driver.counters = with_stages
+    elapse(weft, 4)
+    stages = run("intent", "report", "job", "--json", home=weft.home).json["stages"]
+    assert stages == [{"stage": 2, "bytes": 6000, "packets": 4, "retransmitted_packets": 2}]

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from controller.model.counters import CounterSample
+from controller.model.grant import Circuit
 from controller.model.records import Changes, IntentRecord
 from controller.model.rules import QueueRule, Table
 from controller.model.time import SECOND_US
@@ -52,7 +53,7 @@ class Telemetry:
         self._renewed = asyncio.Event()
         self._stopped = False
         self._changed = set(controller.book.intents)
-        self._circuits: Collection[Any] = ()
+        self._circuits: Collection[Circuit] = ()
 
         self.sweeps.sampled.listen(self._sampled)
         self.sweeps.finished.listen(self._close)
