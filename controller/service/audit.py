@@ -17,7 +17,7 @@ from controller.service.transaction import Transaction
 
 T = TypeVar("T")
 
-MAX_KEPT_REQUEST_BYTES = 1 << 20
+MAX_KEPT_REQUEST_BYTES = 64 << 10
 
 
 class Call(NamedTuple):

@@ -369,7 +369,7 @@ class AuditEntry(_message.Message):
     method: _builtins.str
     """Such as weft.v1.IntentService.CreateIntent."""
     request_json: _builtins.str
-    """The request in protobuf's JSON. Empty if it was over 1 MiB."""
+    """The request in protobuf's JSON. Empty if it was over 64 KiB."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property

@@ -1,0 +1,133 @@
+import random
+from dataclasses import replace
+
+from intents import Collective, Intent, Pattern, State
+from intents.access import Quota
+from tests.support.access import client_as
+from tests.support.cli import run
+from tests.support.controller import START_US, intent
+
+G, HOUR_US = 10**9, 3600 * 10**6
+
+
+def job(index, gbps, hours=2, **fields):
+    return intent(
+        f"{gbps} Gbps between gpu{index:02} and gpu{index + 8:02} for {hours}h", f"job{index}", **fields
+    )
+
+
+def limit(weft, tenant="default", **limits):
+    weft.client.access.set_quota(Quota(tenant=tenant, **limits))
+
+
+def test_the_rate_adds_up_over_a_tenant_and_both_offers_are_good(weft):
+    limit(weft, "vision", max_bandwidth_bps=500 * G)
+    weft.restart()
+    with client_as(weft, "tenant", "vision") as vision:
+        assert vision.create(job(1, 400)).admitted
+        # The fabric is taken from someone else's side just when the quota frees.
+        weft.book(job(2, 400, 1, start_us=START_US + 2 * HOUR_US))
+        refused = vision.create(job(2, 300))
+        assert (refused.reason, refused.max_bandwidth_bps) == ("RATE_QUOTA", 100 * G)
+        assert refused.earliest_start_us == START_US + 3 * HOUR_US
+        assert weft.client.create(job(2, 300), tenant="vision").reason == "RATE_QUOTA"
+        assert vision.create(job(2, 300, start_us=refused.earliest_start_us), validate_only=True).admitted
+        assert vision.create(job(2, 100)).admitted
+        assert vision.create(job(3, 501)).earliest_start_us is None
+        vision.cancel("job1")
+        assert vision.create(job(3, 400)).admitted
+
+
+def test_the_fabrics_offer_of_a_later_start_respects_the_quota(weft):
+    limit(weft, max_bandwidth_bps=400 * G)
+    weft.client.create(job(1, 400), tenant="other")
+    weft.book(job(2, 400, start_us=START_US + 2 * HOUR_US))
+    refused = weft.client.create(job(1, 400))
+    assert refused.reason != "RATE_QUOTA" and refused.earliest_start_us == START_US + 4 * HOUR_US
+
+
+def test_a_collective_counts_what_all_of_its_nics_send(weft):
+    limit(weft, max_bandwidth_bps=800 * G)
+    ring = Intent(demands=(Collective(Pattern.RING, "gpu[01-16]", 100 * G),), duration_us=HOUR_US)
+    refused = weft.client.create(ring)
+    assert "counts as 1.6 Tbps" in refused.message and refused.max_bandwidth_bps == 50 * G
+
+
+def test_a_batch_and_an_amendment_cannot_get_round_it(weft):
+    limit(weft, max_bandwidth_bps=500 * G, max_duration_us=3 * HOUR_US)
+    client = weft.client
+    assert [each.reason for each in client.create_batch([job(1, 300), job(2, 300)])] == [
+        "BATCH_REFUSED",
+        "RATE_QUOTA",
+    ]
+    client.create_batch([job(1, 200), job(2, 200), job(3, 400, start_us=START_US + 2 * HOUR_US)])
+    assert client.amend("job1", bandwidth_bps=301 * G).reason == "RATE_QUOTA"
+    assert client.amend("job1", duration_us=3 * HOUR_US).reason == "RATE_QUOTA"
+    assert client.amend("job3", duration_us=4 * HOUR_US).reason == "DURATION_QUOTA"
+    assert client.amend("job3", until_cancelled=True).reason == "DURATION_QUOTA"
+    assert client.amend("job1", bandwidth_bps=300 * G).admitted
+
+
+def test_a_lowered_quota_keeps_bookings_and_lets_them_shrink_but_not_grow(weft):
+    weft.book(job(1, 300, priority=9))
+    limit(weft, max_bandwidth_bps=100 * G, max_priority=1)
+    assert weft.client.amend("job1", bandwidth_bps=200 * G).admitted
+    assert weft.client.amend("job1", bandwidth_bps=201 * G).reason == "PRIORITY_QUOTA"
+    assert weft.client.amend("job1", members=["gpu02", "gpu10"]).reason == "PRIORITY_QUOTA"
+
+
+def test_preemption_obeys_it_and_counts_what_it_frees(weft):
+    limit(weft, max_bandwidth_bps=400 * G, max_priority=5)
+    weft.book(job(1, 400))
+    weft.client.create(job(2, 400), tenant="other")
+    urgent = replace(job(1, 400, priority=5, preempt=True), name="urgent")
+    assert weft.client.create(replace(urgent, priority=6)).reason == "PRIORITY_QUOTA"
+    assert weft.client.create(job(2, 400, priority=5, preempt=True)).reason == "RATE_QUOTA"
+    assert weft.client.get("job2", tenant="other").state is not State.PREEMPTED
+    assert weft.client.create(urgent).admitted
+    assert weft.client.get("job1").state is State.PREEMPTED
+
+
+def test_random_requests_are_admitted_exactly_when_they_fit(weft):
+    limit(weft, max_bandwidth_bps=300 * G)
+    rng, booked, refusals = random.Random(7), {}, 0
+    for _ in range(80):
+        index, gbps, start, hours = (
+            rng.randint(1, 8),
+            rng.choice([50, 100, 200]),
+            rng.randint(1, 4),
+            rng.randint(1, 3),
+        )
+        if booked.pop(index, None):
+            weft.client.cancel(f"job{index}")
+        span = range(start, start + hours)
+        fits = all(gbps + sum(rate for rate, held in booked.values() if hour in held) <= 300 for hour in span)
+        assert (
+            weft.client.create(job(index, gbps, hours, start_us=START_US + start * HOUR_US)).admitted == fits
+        )
+        booked |= {index: (gbps, span)} if fits else {}
+        refusals += not fits
+    assert 10 < refusals < 70
+
+
+def test_the_commands_and_the_quota_for_everyone_else(weft):
+    def quota(*words):
+        return run("quota", *words, home=weft.home)
+
+    quota("set", "*", "--bandwidth", "100Gbps", "--priority", "0", "--duration", "1d")
+    assert quota("set", "vision", "--bandwidth", "unlimited", "--priority", "-1", "--json").json[
+        "quotas"
+    ] == [{"tenant": "vision", "max_bandwidth_bps": None, "max_duration_s": 86400, "max_priority": -1}]
+    assert weft.client.create(job(1, 200), tenant="anyone").reason == "RATE_QUOTA"
+    assert weft.client.create(job(1, 200, priority=-1), tenant="vision").admitted
+    assert "100 Gbps" in quota("list").out
+    assert quota("remove", "vision").status == 0
+    assert weft.client.create(job(2, 1), tenant="vision").reason == "RATE_QUOTA"
+    for words in (
+        ["--priority", "high"],
+        ["--priority", "9" * 20],
+        ["--bandwidth", "much"],
+        ["--duration", "0s"],
+        [],
+    ):
+        assert quota("set", "vision", *words).status == 2
