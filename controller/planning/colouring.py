@@ -29,8 +29,11 @@ class Pins(NamedTuple):
     bps: Floats
 
 
-def colour_paths(room: Room, pins: Pins, taken: tuple[Ints, Floats]) -> Ints:
-    """A row of links for each pin, padded with -1. It is all -1 where this method finds no way."""
+def colour_paths(room: Room, pins: Pins, taken: tuple[Ints, Floats], former: Ints | None = None) -> Ints:
+    """A row of links for each pin, padded with -1. It is all -1 where this method finds no way.
+
+    Pins keep to their `former` paths, which have the same form, until a swap moves them.
+    """
     graph = room.graph
     here, there = pins.source.copy(), pins.destination.copy()
     ups, downs = [], []
@@ -42,7 +45,10 @@ def colour_paths(room: Room, pins: Pins, taken: tuple[Ints, Floats]) -> Ints:
         if not going.any():
             break
         up, down = np.full((2, len(here)), -1)
-        up[going], down[going] = _Tier(room, here[going], there[going], pins.bps[going], taken).colour()
+        level = _Tier(room, here[going], there[going], pins.bps[going], taken)
+        if former is not None:
+            level.keep(former[going, tier - 1], graph.tiers.colour)
+        up[going], down[going] = level.colour()
         stuck |= going & (up < 0)
         here, there = np.where(up < 0, here, graph.target[up]), np.where(up < 0, there, graph.source[down])
         ups.append(up)
@@ -94,6 +100,16 @@ class _Tier:
         self._climbs: list[bool] = climbs.tolist()
         self._bps: list[float] = bps.tolist()
         self._colours = [-1] * len(bps)
+
+    def keep(self, uplinks: Ints, colour_of: Ints) -> None:
+        """Gives each pair the colour of its former uplink, if it has one and there is room."""
+        for pair in np.flatnonzero(uplinks >= 0).tolist():
+            colour = int(colour_of[uplinks[pair]])
+            if 0 <= colour < self._sides[0].link.shape[1] and all(
+                side.fullness(side.row[pair], self._bps[pair])[colour] <= _SLACK for side in self._sides
+            ):
+                self._paint(pair, colour)
+        self._order = [pair for pair in self._order if self._colours[pair] < 0]
 
     def colour(self) -> tuple[Ints, Ints]:
         """Each pair's link up and its link down."""

@@ -8,6 +8,7 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal, Request
 from controller.planning.ledger import Ledger
 from controller.planning.preemption import Holder, Preemption, Victim, cut_short, preempt
+from controller.planning.rearranging import rearrange
 
 
 class OfflinePlan:
@@ -20,6 +21,11 @@ class OfflinePlan:
         ledger, now_us = self._ledger, self._now_us
         outcome = ledger.decide(request, now_us)
         victims = []
+        if isinstance(outcome, Refusal):
+            roomier = rearrange(ledger.books, request, outcome, now_us, lambda _: True)
+            outcome, moved = (roomier, []) if isinstance(roomier, Refusal) else roomier
+            for booking in moved:
+                self._book(*booking)
         if isinstance(outcome, Refusal) and request.intent.preempt:
             may_wait = request.intent.start_us is None
             found = preempt(ledger.fabric, ledger, request, list(self._holders.values()), now_us, may_wait)

@@ -1,0 +1,251 @@
+"""Makes room for a pinned intent by moving other pinned paths. Nobody loses any rate.
+
+A Clos is non-blocking only if earlier paths may move: the spines that are free at a sender's leaf need not be
+those that are free at its receiver's. Paths stay where they are unless a swap of colours reaches them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.fabric import Fabric
+from controller.model.grant import ANY_LEAF, FIRST_POD, Grant, Refusal, Request
+from controller.model.time import Window
+from controller.planning import labels
+from controller.planning.arrays import NO_INTS, summed, totals
+from controller.planning.books import Booking, Books, table_cells
+from controller.planning.colouring import Pins, colour_paths
+from controller.planning.graph import Graph, Room
+from controller.planning.pinning import path_delays_ns, path_loads
+from controller.planning.routing import TOLERANCE_BPS, whole_bps
+from controller.planning.space import bookable_space, space_taken
+from controller.planning.streams import Shape
+from controller.planning.trial import Trial
+from intents.model import Assurance
+from intents.rates import rescale
+
+# Senders, over all the bookings that could move.
+_MOST_PINS = 20_000
+_HINT = "; with `preempt`, running intents may be moved to other paths to make room"
+
+
+class Rearrangement(NamedTuple):
+    grant: Grant
+    moved: list[Booking]
+
+
+class _Pinned(NamedTuple):
+    """A booking in which each sender has one path. The rows are the senders that leave their leaf."""
+
+    booking: Booking
+    remote: Ints
+    pins: Pins
+    paths: Ints
+
+
+def rearrange(
+    books: Books, request: Request, refusal: Refusal, now_us: int, may_disturb: Callable[[int], bool]
+) -> Rearrangement | Refusal:
+    """For a request that was refused. It changes nothing; a refusal may come back with a better offer.
+
+    Two running flows that swap links share one for a moment, so a booking that has started moves only for a
+    request that may preempt, of no lower priority, and if `may_disturb` allows its number.
+    """
+    intent = request.intent
+    if refusal.reason != "INSUFFICIENT_BANDWIDTH" or not refusal.blockers:
+        return refusal
+    if books.graph.fabric.direct or intent.protect or intent.assurance not in (None, Assurance.PINNED):
+        return refusal
+    asked_bps = intent.demands[0].bandwidth_bps
+    with books.without([request.number], now_us):
+        bps = min(asked_bps, int(asked_bps * _most_that_cuts_allow(Trial.of(books, request, now_us))))
+    if bps < asked_bps:
+        bps -= bps % 1000
+    if bps <= refusal.max_bandwidth_bps:
+        return refusal
+
+    window = Window(max(request.window.start_us, now_us), request.window.end_us)
+    others = [books.bookings[each.number] for each in books.during(window) if each.number != request.number]
+    movable = [
+        each
+        for each in others
+        if each.grant.window.start_us >= now_us
+        or (
+            intent.preempt
+            and each.request.intent.priority <= intent.priority
+            and may_disturb(each.grant.number)
+        )
+    ]
+    reduced = request if bps == asked_bps else replace(request, intent=rescale(intent, bps))
+    found = _attempt(books, reduced, movable, now_us)
+    if found is None:
+        would_help = not intent.preempt and bps == asked_bps and len(movable) < len(others)
+        if would_help and _attempt(books, request, others, now_us):
+            return replace(refusal, message=refusal.message + _HINT)
+        return refusal
+    if bps < (intent.min_bandwidth_bps or asked_bps):
+        # One that starts now will be running by the time that the offer is taken up.
+        lasts = all(each.grant.window.start_us != now_us for each in movable)
+        return replace(refusal, max_bandwidth_bps=bps) if lasts else refusal
+    requested_bps = tuple(demand.bandwidth_bps for demand in intent.demands)
+    return found._replace(grant=replace(found.grant, requested_bps=requested_bps))
+
+
+def _most_that_cuts_allow(trial: Trial) -> float:
+    """The multiple of the traffic that fits its NICs and the ways out of its leaves and pods."""
+    fabric, room = trial.books.graph.fabric, trial.room()
+    rows = []
+    for piece in trial.pieces:
+        source, destination = fabric.nic_leaf[piece.senders.nic], fabric.nic_leaf[piece.receivers.nic]
+        if piece.shape is not Shape.PAIRS:
+            if (destination != destination[0]).any():
+                return 0
+            destination = np.full_like(source, destination[0])
+        rows.append((source, destination, piece.senders.bps))
+    *ends, bps = (np.concatenate(column) for column in zip(*rows, strict=True))
+
+    nic_links, nic_bps = trial.router().nic_load
+    scales = [(room.free(nic_links) + TOLERANCE_BPS) / nic_bps]
+    uplinks = trial.books.graph.tiers.uplinks
+    # A leaf is left from tier 1, and a pod from tier 2.
+    for tier, part_of in enumerate((np.arange(len(fabric.names)), fabric.pod), 1):
+        exits = uplinks[fabric.tier[fabric.link_source[uplinks]] == tier]
+        crosses = part_of[ends[0]] != part_of[ends[1]]
+        for inward in (0, 1) if len(exits) else ():
+            parts, need = summed([(part_of[ends[inward][crosses]], bps[crosses])])
+            own = exits[np.isin(part_of[fabric.link_source[exits]], parts)]
+            place = parts.searchsorted(part_of[fabric.link_source[own]])
+            scales.append((totals(place, room.free(own ^ inward), len(parts)) + TOLERANCE_BPS) / need)
+    return float(np.concatenate(scales).min(initial=1))
+
+
+def _attempt(books: Books, request: Request, movable: list[Booking], now_us: int) -> Rearrangement | None:
+    graph = books.graph
+    movable = [each for each in movable if _is_plainly_pinned(each.grant)]
+    if not 0 < sum(len(lane.sender_nic) for each in movable for lane in each.grant.lanes) <= _MOST_PINS:
+        return None
+    alone = replace(Trial.of(Books(graph), request, now_us), hasty=True).attempt().grant
+    newcomer = _pinned(graph, Booking(request, alone)) if alone and _is_plainly_pinned(alone) else None
+    settled = [each for booking in movable if (each := _pinned(graph, booking))]
+    if newcomer is None or not settled:
+        return None
+
+    everyone = [*settled, newcomer]
+    windows = [each.booking.grant.window for each in everyone]
+    span = Window(max(min(each.start_us for each in windows), now_us), max(each.end_us for each in windows))
+    pins = Pins(*(np.concatenate(column) for column in zip(*(each.pins for each in everyone), strict=True)))
+    former = np.concatenate([*(each.paths for each in settled), np.full_like(newcomer.paths, -1)])
+    with books.without([each.booking.grant.number for each in everyone], now_us):
+        room = Room(graph, books.links.during(span))
+        paths = colour_paths(room, pins, (NO_INTS, np.zeros(0)), former)
+    if (paths[:, 0] < 0).any():
+        return None
+
+    paths = np.pad(paths, ((0, 0), (0, former.shape[1] - paths.shape[1])), constant_values=-1)
+    parts = np.split(paths, np.cumsum([len(each.paths) for each in settled]))
+    changed = [
+        _on_paths(room, each, part)
+        for each, part in zip(everyone, parts, strict=True)
+        if each is newcomer or not np.array_equal(part, each.paths)
+    ]
+    return Rearrangement(changed[-1].grant, changed[:-1]) if _all_fit(books, changed, now_us) else None
+
+
+def _is_plainly_pinned(grant: Grant) -> bool:
+    return grant.assurance is Assurance.PINNED and not grant.protection and not grant.circuits
+
+
+def _pinned(graph: Graph, booking: Booking) -> _Pinned | None:
+    """None if no sender leaves its leaf, or one may aim at several leaves."""
+    fabric, grant = graph.fabric, booking.grant
+    leaves: dict[int, int] = {}
+    for lane in grant.lanes:
+        for stream, leaf in zip(
+            lane.receiver_stream.tolist(), fabric.nic_leaf[lane.receiver_nic].tolist(), strict=True
+        ):
+            if leaves.setdefault(stream, leaf) != leaf:
+                return None
+    stream, nic, bps, label = (
+        np.concatenate([NO_INTS, *(getattr(lane, f"sender_{name}") for lane in grant.lanes)])
+        for name in ("stream", "nic", "bps", "label")
+    )
+    source, destination = fabric.nic_leaf[nic], np.array([leaves[each] for each in stream.tolist()])
+    remote = np.flatnonzero(source != destination)
+    pins = Pins(source[remote], destination[remote], bps[remote].astype(np.float64))
+    paths = _follow(fabric, grant, label[remote], pins) if len(remote) else None
+    return None if paths is None else _Pinned(booking, remote, pins, paths)
+
+
+def _follow(fabric: Fabric, grant: Grant, named: Ints, pins: Pins) -> Ints | None:
+    """Each pin's links, padded with -1. None if one does not simply climb and descend."""
+    routes = grant.routes
+    next_hops = defaultdict(list)
+    for label, leaf, link in zip(
+        routes.label.tolist(), routes.leaf.tolist(), routes.link.tolist(), strict=True
+    ):
+        next_hops[label, int(fabric.link_source[link]), leaf].append(link)
+    paths = np.full((len(named), 2 * int(fabric.tier.max()) - 1), -1)
+    for path, label, switch, leaf in zip(
+        paths, named.tolist(), pins.source.tolist(), pins.destination.tolist(), strict=True
+    ):
+        for hop in range(len(path) - 1):
+            keys = ((label, switch, each) for each in (leaf, FIRST_POD - int(fabric.pod[leaf]), ANY_LEAF))
+            links = next((next_hops[key] for key in keys if key in next_hops), [])
+            if switch == leaf or len(links) != 1:
+                break
+            path[hop], switch = links[0], int(fabric.link_target[links[0]])
+        if switch != leaf:
+            return None
+    return paths
+
+
+def _on_paths(room: Room, pinned: _Pinned, paths: Ints) -> Booking:
+    graph, (request, grant) = room.graph, pinned.booking
+    named = np.concatenate([lane.sender_label for lane in grant.lanes])
+    named[pinned.remote], routes = labels.path_routes(graph, paths)
+    routes = labels.joined([routes])
+    by_lane = np.split(named, np.cumsum([len(lane.sender_label) for lane in grant.lanes])[:-1])
+    lanes = tuple(replace(lane, sender_label=each) for lane, each in zip(grant.lanes, by_lane, strict=True))
+    own = ~np.isin(grant.links, pinned.paths)
+    links, bps = summed(
+        [(grant.links[own], grant.link_bps[own].astype(np.float64)), path_loads(paths, pinned.pins.bps)]
+    )
+    slower_ns = (path_delays_ns(room, paths) - path_delays_ns(room, pinned.paths)).max(initial=0)
+    switches, space = space_taken(graph.fabric, lanes, routes, isolate=request.intent.isolate)
+    grant = replace(
+        grant,
+        lanes=lanes,
+        routes=routes,
+        links=links,
+        link_bps=whole_bps(bps),
+        latency_ns=grant.latency_ns + int(slower_ns),
+        switches=switches,
+        switch_space=space,
+    )
+    return Booking(request, grant)
+
+
+def _all_fit(books: Books, bookings: list[Booking], now_us: int) -> bool:
+    with ExitStack() as undo:
+        undo.enter_context(books.without([each.grant.number for each in bookings], now_us))
+        for booking in bookings:
+            request, grant = booking
+            window = Window(max(grant.window.start_us, now_us), grant.window.end_us)
+            used = books.tables.during(window).of(table_cells(grant.switches))
+            if (
+                grant.latency_ns > (request.intent.max_latency_ns or grant.latency_ns)
+                or (grant.link_bps > Room(books.graph, books.links.during(window)).free(grant.links)).any()
+                or (
+                    grant.switch_space > (bookable_space(books.graph.fabric, grant.switches) - used).clip(0)
+                ).any()
+            ):
+                return False
+            undo.enter_context(books.supposing(booking))
+    return True
