@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import dataclasses
+import gc
 import statistics
 import tempfile
 import time
@@ -110,6 +111,8 @@ async def _by_weft(fabric: Fabric, desired: Booked) -> float:
     running = asyncio.create_task(reconciler.run())
     try:
         await eventually(lambda: all(reconciler.status(leaf).synced for leaf in drivers), "the switches")
+        # Or the garbage of earlier rounds would be collected in this one.
+        gc.collect()
         start = time.perf_counter()
         reconciler.start_writing()
         await reconciler.settled()
