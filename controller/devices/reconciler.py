@@ -23,6 +23,7 @@ __all__ = ["Desired", "Drift", "Listener", "Reconciler", "SwitchStatus"]
 log = logging.getLogger(__name__)
 
 _SMALL_CHANGE = 64
+_LONG_QUEUE = 64
 
 
 class Desired(Protocol):
@@ -100,6 +101,7 @@ class Reconciler:
         self._waiting: set[Session] = set()
         self._extending: set[Session] = set()
         self._turn = asyncio.Lock()
+        self._awaiting_turn = 0
         self._busy = set(self._sessions.values())
         self._progress = asyncio.Event()
 
@@ -157,9 +159,15 @@ class Reconciler:
         return [switch for switch, wanted in keys.items() if not self._sessions[switch].has(wanted)]
 
     async def acknowledged(self, keys: Mapping[int, Collection[RuleKey]]) -> None:
-        while late := self.unacknowledged(keys):
-            while not self._sessions[late[-1]].has(keys[late[-1]]):
-                await self._progress.wait()
+        # Switches take their turns in order, so the last is the one to wait for.
+        ordered = [self._sessions[switch] for switch in sorted(keys, reverse=True)]
+        while late := next((each for each in ordered if not each.has(keys[each.switch])), None):
+            await late.progress.wait()
+
+    @property
+    def behind(self) -> bool:
+        """Whether it is the reconciler, rather than any switch, that holds things up."""
+        return self._awaiting_turn > _LONG_QUEUE
 
     async def settled(self) -> None:
         """Returns when every switch holds exactly what is desired, bar those whose connection was lost."""
@@ -223,8 +231,12 @@ class Reconciler:
         """Does one read or one write, if there is one to do."""
         if not session.synced or len(session.dirty) > _SMALL_CHANGE:
             # Large steps take turns, so that programming a whole fabric does not freeze the event loop.
-            async with self._turn:
-                await asyncio.sleep(0)
+            self._awaiting_turn += 1
+            try:
+                async with self._turn:
+                    await asyncio.sleep(0)
+            finally:
+                self._awaiting_turn -= 1
             if not session.connected:
                 return False
         if not session.synced or session.audits_done < session.audits_asked:
@@ -316,7 +328,7 @@ class Reconciler:
         if number not in self._unready:
             self._unready[number] = [
                 (self._sessions[switch], path)
-                for switch, keys in self._desired.keys_of(number).items()
+                for switch, keys in sorted(self._desired.keys_of(number).items())
                 if (path := [key for key in keys if key[0] not in INGRESS_TABLES])
             ]
         unready = self._unready[number]
@@ -370,8 +382,9 @@ class Reconciler:
         self._update_holds(session)
         self._wake(session.waiters)
         session.waiters.clear()
-        self._progress.set()
-        self._progress.clear()
+        for event in (session.progress, self._progress):
+            event.set()
+            event.clear()
 
     @staticmethod
     def _wake(sessions: Iterable[Session]) -> None:

@@ -65,6 +65,7 @@ class Session:
     retry: asyncio.TimerHandle | None = None
 
     wake: asyncio.Event = field(default_factory=asyncio.Event)
+    progress: asyncio.Event = field(default_factory=asyncio.Event)
     # Sessions to wake when this one has made progress.
     waiters: set[Session] = field(default_factory=set)
 
@@ -103,9 +104,8 @@ class Session:
         changes: set[Change] = set()
         for key in self.dirty if self.ever_read and not self.dead else ():
             if key[0] in INGRESS_TABLES:
-                expected = self.expected(key)
                 for rule in (self.installed.get(key), self.in_doubt.get(key)):
-                    if rule is not None and rule != expected:
+                    if rule is not None and rule != self.expected(key):
                         holds.update(holds_of(rule, self.installed))
             # Best effort is rerouted around dead switches, so it cannot wait for one.
             elif (
