@@ -8,11 +8,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from typing import NamedTuple, TypeAlias, cast
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
 
 from controller.compiler.base import base_rules
 from controller.compiler.best_effort import Frozen, Weights, best_effort_routes
 from controller.compiler.grants import PLAIN, Options, grant_rules, queue_shares
+from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Circuit, Grant
 from controller.model.rules import (
@@ -34,11 +38,11 @@ Changes: TypeAlias = dict[int, set[RuleKey]]
 
 class _Footprint(NamedTuple):
     rules: dict[int, SwitchState]
-    # By (switch, port): the booked and the secondary rate.
-    queue_bps: dict[tuple[int, int], tuple[int, int]]
+    # A row for each port: its switch, its number, the booked rate and the secondary rate.
+    queues: Ints
 
 
-_NOTHING = _Footprint({}, {})
+_NOTHING = _Footprint({}, np.zeros((0, 4), np.int64))
 
 
 class DesiredState:
@@ -60,8 +64,8 @@ class DesiredState:
         """By switch, all that an installed grant relies on, queues included. Empty for any other number."""
         footprint = self._footprints.get(number, _NOTHING)
         keys = {switch: list(rules) for switch, rules in footprint.rules.items()}
-        for switch, port in footprint.queue_bps:
-            keys.setdefault(switch, []).append((Table.QUEUE, port))
+        for switch, port in zip(*footprint.queues[:, :2].T.tolist(), strict=True):
+            keys.setdefault(switch, []).append(_queue_key(port))
         return keys
 
     def install(self, grant: Grant, options: Options = PLAIN) -> Changes:
@@ -70,9 +74,8 @@ class DesiredState:
             switch: {rule.key: rule for rule in listed}
             for switch, listed in grant_rules(self._fabric, grant, options).items()
         }
-        queues = {share[:2]: share[2:] for share in queue_shares(self._fabric, grant)}
         old = self._footprints.get(grant.number, _NOTHING)
-        new = self._footprints[grant.number] = _Footprint(rules, queues)
+        new = self._footprints[grant.number] = _Footprint(rules, queue_shares(self._fabric, grant))
         return self._replace(grant.number, old, new)
 
     def remove(self, number: int) -> Changes:
@@ -110,24 +113,29 @@ class DesiredState:
     def _replace(self, number: int, old: _Footprint, new: _Footprint) -> Changes:
         changes: Changes = {}
         for switch in old.rules.keys() | new.rules.keys():
-            claims, wanted = self._claims[switch], new.rules.get(switch, {})
+            claims, wanted, state = self._claims[switch], new.rules.get(switch, {}), self._states[switch]
             for key in old.rules.get(switch, {}).keys() - wanted.keys():
                 others = claims[key]
                 del others[number]
                 if not others:
                     del claims[key]
                 self._set(switch, key, others[max(others)] if others else None, changes)
-            for key, rule in wanted.items():
+            # Most keys are new to the switch, and these go in all at once.
+            shared = wanted.keys() & state.keys()
+            fresh = {key: rule for key, rule in wanted.items() if key not in shared} if shared else wanted
+            if fresh:
+                claims.update({key: {number: rule} for key, rule in fresh.items()})
+                state.update(fresh)
+                changes.setdefault(switch, set()).update(fresh)
+            for key in shared:
                 claimants = claims.setdefault(key, {})
-                claimants[number] = rule
+                claimants[number] = wanted[key]
                 self._set(switch, key, claimants[max(claimants)], changes)
-        for place in old.queue_bps.keys() | new.queue_bps.keys():
-            was, now = old.queue_bps.get(place, (0, 0)), new.queue_bps.get(place, (0, 0))
-            if was != now:
-                switch, key = place[0], (Table.QUEUE, place[1])
-                port, speed_bps, booked_bps, secondary_bps, ecn = cast(QueueRule, self._states[switch][key])
-                rates = booked_bps + now[0] - was[0], secondary_bps + now[1] - was[1]
-                self._set(switch, key, QueueRule(port, speed_bps, *rates, ecn), changes)
+        for switch, port, booked_bps, secondary_bps in _difference(new.queues, old.queues).tolist():
+            state, key = self._states[switch], _queue_key(port)
+            queue: Any = state[key]
+            state[key] = QueueRule(port, queue[1], queue[2] + booked_bps, queue[3] + secondary_bps, queue[4])
+            (changes.get(switch) or changes.setdefault(switch, set())).add(key)
         return changes
 
     def _put(self, switch: int, rule: Rule) -> Changes:
@@ -144,3 +152,19 @@ class DesiredState:
         else:
             state[key] = rule
         changes.setdefault(switch, set()).add(key)
+
+
+@cache
+def _queue_key(port: int) -> RuleKey:
+    return Table.QUEUE, port
+
+
+def _difference(new: Ints, old: Ints) -> Ints:
+    """The rows of `_Footprint.queues` to add, to get from one to the other."""
+    rows = np.concatenate((new, old * (1, 1, -1, -1)))
+    if len(new) and len(old):
+        _, first, place = np.unique(rows[:, 0] << 32 | rows[:, 1], return_index=True, return_inverse=True)
+        rates = np.zeros((len(first), 2), np.int64)
+        np.add.at(rates, place, rows[:, 2:])
+        rows = np.hstack((rows[first, :2], rates))
+    return rows[rows[:, 2:].any(axis=1)]

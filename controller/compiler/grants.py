@@ -51,17 +51,15 @@ def grant_rules(fabric: Fabric, grant: Grant, options: Options = PLAIN) -> dict[
     return dict(rules)
 
 
-def queue_shares(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, int, int, int]]:
-    """(switch, port, booked rate, secondary rate) for each port whose queues the grant adds to."""
+def queue_shares(fabric: Fabric, grant: Grant) -> Ints:
+    """A row of switch, port, booked rate and secondary rate for each port whose queues the grant adds to."""
     source, plan = fabric.link_source[grant.links], grant.protection
     rates = (plan.normal_bps, plan.detour_bps) if plan else (grant.link_bps, np.zeros_like(grant.link_bps))
     if _is_hashed(grant):
         to_host = fabric.kind[fabric.link_target[grant.links]] == Kind.HOST
         rates = rates[0] * to_host, rates[1] + rates[0] * ~to_host
     queued = fabric.kind[source] == Kind.SWITCH
-    return zip(
-        *(column[queued].tolist() for column in (source, fabric.link_port[grant.links], *rates)), strict=True
-    )
+    return np.column_stack((source, fabric.link_port[grant.links], *rates))[queued]
 
 
 def _is_hashed(grant: Grant) -> bool:
