@@ -11,10 +11,12 @@ import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from random import Random
 
 from intents import Collective, Intent, Pattern
+from intents.telemetry import Alert
 from tests.support.controller import Weft
 from tests.support.lab_traffic import Traffic, measure
 from tests.support.telemetry import GBPS, QUICK, THREE_LEAVES, elapse, flow, link, offer
@@ -34,13 +36,16 @@ def main(arguments: list[str]) -> None:
     luck = Random(0)
     with tempfile.TemporaryDirectory() as folder:
         run = _in_twin if options.on == "twin" else _in_lab
-        false_alarms, seconds = run(Path(folder), options, luck)
-    print(f"{options.on}: {len(false_alarms)} false alarms in {options.healthy} s of healthy traffic")
-    for message in false_alarms:
-        print(f"  {message}")
+        seconds = run(Path(folder), options, luck)
     if seconds:
         spread = f"{min(seconds):.1f} to {max(seconds):.1f} s, median {statistics.median(seconds):.1f} s"
         print(f"{options.on}: 1% loss was named in {spread}, over {len(seconds)} trials")
+
+
+def _print_false_alarms(options: argparse.Namespace, alerts: Sequence[Alert]) -> None:
+    print(f"{options.on}: {len(alerts)} false alarms in {options.healthy} s of healthy traffic", flush=True)
+    for alert in alerts:
+        print(f"  {alert.message}", flush=True)
 
 
 def _check(subject: str, source: str, target: str) -> None:
@@ -48,7 +53,7 @@ def _check(subject: str, source: str, target: str) -> None:
         raise SystemExit(f"{subject} was named, but {source} -> {target} was losing packets")
 
 
-def _in_twin(folder: Path, options: argparse.Namespace, luck: Random) -> tuple[list[str], list[float]]:
+def _in_twin(folder: Path, options: argparse.Namespace, luck: Random) -> list[float]:
     with Weft(folder, THREE_LEAVES, **QUICK) as weft:
         telemetry = weft.client.telemetry
         telemetry.update_settings(drain_budget=0)
@@ -63,7 +68,8 @@ def _in_twin(folder: Path, options: argparse.Namespace, luck: Random) -> tuple[l
                 flows.append(flow(weft, *ends, luck.uniform(1, 400), elastic=port % 3 > 0, source_port=port))
             offer(weft, flows)
             elapse(weft, luck.choice((0.5, 1, 3, 10)))
-        false_alarms, seconds = [alert.message for alert in telemetry.alerts(cleared=True)], []
+        _print_false_alarms(options, telemetry.alerts(cleared=True))
+        seconds = []
 
         weft.client.cancel("ring")
         offer(weft, [flow(weft, "gpu01", "gpu05", 10, elastic=False, source_port=port) for port in range(16)])
@@ -80,10 +86,10 @@ def _in_twin(folder: Path, options: argparse.Namespace, luck: Random) -> tuple[l
             seconds.append((alerts[0].raised_us - started_us) / 10**6)
             weft.call(lambda _, bad=bad: weft.twin.set_loss(bad, 0))
             telemetry.clear_alert(alerts[0].id)
-        return false_alarms, seconds
+        return seconds
 
 
-def _in_lab(folder: Path, options: argparse.Namespace, luck: Random) -> tuple[list[str], list[float]]:
+def _in_lab(folder: Path, options: argparse.Namespace, luck: Random) -> list[float]:
     with telemetry_lab(folder, options.on) as lab:
         telemetry = lab.client.telemetry
         telemetry.update_settings(drain_budget=0)
@@ -93,7 +99,8 @@ def _in_lab(folder: Path, options: argparse.Namespace, luck: Random) -> tuple[li
             tcp = [Traffic(*luck.sample(HOSTS, 2), flows=luck.choice((1, 4))) for _ in range(3)]
             udp = Traffic(*luck.sample(HOSTS, 2), udp_bps=luck.uniform(50, 380) * GBPS)
             measure(lab, seconds=luck.choice((2, 6, 14)), warm_up=0, everyone=[*tcp, udp])
-        false_alarms, seconds = [alert.message for alert in telemetry.alerts(cleared=True)], []
+        _print_false_alarms(options, telemetry.alerts(cleared=True))
+        seconds = []
         for trial in range(options.trials):
             for alert in telemetry.alerts():
                 telemetry.clear_alert(alert.id)
@@ -101,4 +108,4 @@ def _in_lab(folder: Path, options: argparse.Namespace, luck: Random) -> tuple[li
             print(f"after {took:.1f} s: {alert.message}", file=sys.stderr)
             _check(alert.subject, *LINKS[trial % len(LINKS)])
             seconds.append(took)
-        return false_alarms, seconds
+        return seconds

@@ -97,10 +97,11 @@ class Judge:
             capped = each.offered >= KEPT * each.promised and each.refused < (1 - KEPT) * each.promised
             held_back = (capped or each.has_sender_below_share) and hindered(key[0])
             held_back |= key[0] in cut_short and each.offered - each.booked > (1 - KEPT) * each.offered
-            if active and each.delivered < KEPT * each.promised and (lost or held_back):
+            kept = each.delivered >= KEPT * each.promised
+            if active and not kept and (lost or held_back):
                 self.starved.add(key)
             rates = (each.promised, each.offered, each.booked, each.policed, each.refused, each.delivered)
-            amounts = (each.span_us * value for value in (1, active, key in self.starved, *rates))
+            amounts = (each.span_us * value for value in (1, active, key in self.starved, kept, *rates))
             rows.append((*key, *amounts, rate_bps(each.offered, 1)))
         self._losing = losing
         return Table.from_rows(figures.DIRECTIONS, rows)

@@ -56,7 +56,8 @@ def verdict_of(row: Mapping[str, Any]) -> str:
     if row["starved_us"] >= max(_STARVED_PART * active_us, min(_BURST_US, active_us / 2)):
         return "STARVED"
     promised = row["promised"] * active_us / row["observed_us"]
-    if row["delivered"] >= KEPT * promised:
+    # A burst fills only part of its first and last periods, which pulls its mean down.
+    if row["delivered"] >= KEPT * promised or row["kept_us"] >= active_us / 2:
         return "DELIVERED"
     beyond_shares = row["offered"] - row["booked"] + row["refused"]
     return "SELF_LIMITED" if beyond_shares > (1 - KEPT) * row["offered"] else "SENT_LITTLE"
@@ -236,13 +237,13 @@ def summarise(directions: Iterable[Direction], worst: WorstHop | None) -> str:
         where = crowded or "No queue on its path was congested, so look for a bad link or a lost booking"
         return f"The network held it back for {each.starved_s:.1f} s: it got {got}. {where}."
     sentence = {
-        "SELF_LIMITED": f"It got {got}, because its traffic was uneven: some NICs went beyond their shares.",
+        "SELF_LIMITED": f"It got {got}, because it went beyond its share at some NICs or moments only.",
         "DELIVERED": f"The network kept its promise: it got {got}.",
         "SENT_LITTLE": f"It was not the network: the job offered little, and got {got}.",
         "IDLE": "The job sent next to nothing.",
     }[each.verdict]
-    if each.verdict == "DELIVERED" and each.active_s < KEPT * each.observed_s:
-        sentence = f"The network kept its promise for the {each.active_s:.1f} s in which the job sent."
+    if each.verdict == "DELIVERED" and each.delivered_bps < KEPT * each.promised_bps:
+        sentence = f"The network kept its promise whenever the job used it: on average it got {got}."
     return f"{sentence} {crowded}." if crowded else sentence
 
 

@@ -46,7 +46,7 @@ DIRECTIONS = Kind(
     "directions",
     ("number", "direction"),
     (
-        *("observed_us", "active_us", "starved_us"),
+        *("observed_us", "active_us", "starved_us", "kept_us"),
         *("promised", "offered", "booked", "policed", "refused", "delivered"),
     ),
     ("peak_bps",),
@@ -174,7 +174,9 @@ def decode(start_us: int, end_us: int, data: bytes, kinds: Iterable[Kind]) -> Pe
         for kind in kinds:
             if kind.name in archive:
                 records = archive[kind.name]
-                period.tables[kind] = Table.of(kind, *(records[name] for name in kind.columns))
+                # A column that was added after this period was stored is zero.
+                columns = (records[name] if name in records.dtype.names else 0 for name in kind.columns)
+                period.tables[kind] = Table.of(kind, *columns)
         if "drops" in archive:
             period.drops.update({(switch, reason): n for switch, reason, n in archive["drops"].tolist()})
     return period

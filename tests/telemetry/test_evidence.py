@@ -121,6 +121,15 @@ def test_a_job_that_sends_in_bursts_is_judged_on_the_time_that_it_sent(weft):
     )
 
 
+def test_bursts_that_fill_only_part_of_their_first_and_last_periods_are_still_delivered(weft):
+    weft.book(JOB)
+    for gbps, seconds in ((60, 0.5), (200, 1.5), (90, 0.5)):
+        offer(weft, [flow(weft, "gpu01", "gpu05", gbps)])
+        elapse(weft, seconds)
+    report = weft.client.telemetry.report("job")
+    assert report.verdict == "DELIVERED" and "on average it got 150 Gbps" in report.summary
+
+
 def test_what_a_job_sends_outside_its_pairs_is_shown_apart(weft):
     weft.book(JOB)
     weft.book("50 Gbps between gpu01 and gpu06 for 2h", "other")

@@ -30,7 +30,7 @@ _PACKETS_TO_CLEAR = 3000
 _PORT = np.dtype(
     [(name, "f8") for name in ("sent", "received", "time_us", "read_us", "pps")] + [("fresh", "?")]
 )
-# `anchor` is the block that loss is measured from, and `origin` the one before the first step.
+# `anchor` is the block that loss is measured from, and `origin` that of the first step, when loss had begun.
 _MARK = np.dtype([(name, "f8") for name in ("low", "high", "sent", "time_us")])
 _LINK = np.dtype(
     [
@@ -156,7 +156,7 @@ def _advance(state: np.ndarray, mark: np.ndarray) -> tuple[Bools, Bools]:
     afresh = sound | (ended & ~stepped & ((state["blocks"] == 0) | (state["blocks"] >= _PATIENCE_BLOCKS)))
 
     first_step = stepped & (state["steps"] == 0)
-    state["origin"][first_step] = anchor[first_step]
+    state["origin"][first_step] = mark[first_step]
     state["steps"] = (state["steps"] + stepped) * ~afresh
     state["blocks"] = np.where(afresh | stepped, 1, state["blocks"] + ended)
     anchor[afresh | stepped] = mark[afresh | stepped]

@@ -84,7 +84,7 @@ class IntentReport(_message.Message):
     verdict: _builtins.str
     """The first of these that holds for any direction:
       STARVED       It wanted more, and the network gave it less than its promise.
-      SELF_LIMITED  It got less than its promise because some of its NICs sent or were sent more than their share.
+      SELF_LIMITED  It got less than its promise because it went beyond its share at some NICs or moments only.
       DELIVERED     It got at least 95% of its promise while it was sending.
       SENT_LITTLE   It offered less than its promise, and nothing held it back.
       IDLE          It sent next to nothing.
