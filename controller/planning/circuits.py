@@ -71,6 +71,19 @@ def circuit_starts(trial: Trial) -> list[int]:
     ]
 
 
+def lack_of_path(empty: Trial) -> Refusal:
+    """Why a request has no routing even with nothing booked, and with every circuit that it could have."""
+    fibres = fibres_of(empty.books.graph.fabric)
+    circuits = Choices(empty, fibres).new if len(fibres) and empty.demands else []
+    barred = empty.request.intent.circuits is Circuits.NEVER
+    if obstacle := empty.latency_obstacle(() if barred else circuits):
+        return obstacle
+    if barred and circuits and empty.attempt(circuits).routing:
+        message = "only optical circuits could join its NICs, and `circuits` is `never`"
+        return Refusal(reason="NO_PATH", message=message)
+    return Refusal(reason="NO_PATH", message="the fabric has no path between some of its NICs")
+
+
 def port_shortage(trial: Trial, ideal: Grant | None) -> Refusal | None:
     """Says so if a switch lacks the fibres that `ideal`, the grant on an empty fabric, has there."""
     if ideal is None or not ideal.circuits:

@@ -19,6 +19,7 @@ import numpy as np
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Circuit
+from controller.planning.ports import dark_time_us
 from controller.planning.trial import Trial
 from intents.model import Circuits
 
@@ -36,6 +37,7 @@ class Panel:
 
     def __init__(self, trial: Trial, fibres: list[int]) -> None:
         fabric, self._faults = trial.books.graph.fabric, trial.books.ports.faults
+        self._fabric = fabric
         # By switch and optical switch, the best first.
         self._free: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)
         for fibre in sorted(fibres, key=lambda each: (self._suspicion(each), -fabric.bookable_bps[each])):
@@ -49,13 +51,15 @@ class Panel:
         return {ocs for ocs, fibres in self._free[switch].items() if fibres}
 
     def take(self, a: int, b: int) -> Circuit | None:
-        """Through the optical switch that has most left for both, which also spreads a pair over several."""
+        """The fastest, then the soonest lit, then through the optical switch that has most left for both."""
         choices = []
         for ocs in self.banks(a) & self.banks(b):
             near, far = self._free[a][ocs], self._free[b][ocs]
             for ends in product(near, far):
                 if Circuit(*sorted(ends)) not in self._faults.circuits:
-                    choices.append((sum(map(self._suspicion, ends)), -min(len(near), len(far)), ocs, ends))
+                    bps = min(map(self._fabric.bookable_bps.item, ends))
+                    merit = sum(map(self._suspicion, ends)), -bps, dark_time_us(self._fabric, ends[0])
+                    choices.append((merit, -min(len(near), len(far)), ocs, ends))
                     break
         if not choices:
             return None

@@ -6,7 +6,7 @@ import numpy as np
 
 from controller.model.grant import Grant, Refusal
 from controller.planning.arrays import look_up
-from controller.planning.circuits import port_shortage
+from controller.planning.circuits import lack_of_path, port_shortage
 from controller.planning.routing import TOLERANCE_BPS, Pinning
 from controller.planning.trial import Attempt, Trial
 from intents.units import format_rate
@@ -38,8 +38,7 @@ def shortfall(trial: Trial, attempt: Attempt, empty: Trial, ideal: Attempt) -> R
         return shortage
     routing = attempt.routing or ideal.routing
     if routing is None:
-        message = "the fabric has no path between some of its NICs"
-        return ideal.obstacle or empty.latency_obstacle() or Refusal(reason="NO_PATH", message=message)
+        return ideal.obstacle or lack_of_path(empty)
 
     fabric = trial.books.graph.fabric
     free = trial.room(routing.room.graph.circuits).free(routing.links)

@@ -161,12 +161,12 @@ class Trial:
             grant
         )
 
-    def latency_obstacle(self) -> Refusal | None:
+    def latency_obstacle(self, circuits: Sequence[Circuit] = ()) -> Refusal | None:
         """Says so if the bound on latency is what leaves it no path."""
         limit_ns = self.request.intent.max_latency_ns
         if limit_ns is None:
             return None
-        quickest = next(Router(self.room(), self.pieces, 0).routings(Pinning.NOTHING), None)
+        quickest = next(Router(self.room(circuits), self.pieces, 0).routings(Pinning.NOTHING), None)
         if quickest is None or quickest.latency_ns <= limit_ns:
             return None
         message = (

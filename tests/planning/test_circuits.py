@@ -14,6 +14,7 @@ from controller.planning.patching import Panel, fibres_of
 from controller.planning.ports import Faults
 from controller.planning.trial import Trial
 from intents.model import Circuits
+from intents.units import format_latency
 from tests.support.controller import START_US, fabric_of, intent
 from tests.support.optics import GBPS, hybrid, mesh
 
@@ -224,3 +225,35 @@ def test_ports_and_circuits_are_never_oversold_and_offers_hold(topology):
             if grant.window.contains(instant_us):
                 load.update(dict(zip(grant.links.tolist(), grant.link_bps.tolist(), strict=True)))
         assert max(load.values()) <= 400 * GBPS
+
+
+def with_second_ocs(speed, **timing):
+    """It has more fibres than ocs1, which alone would make it the first choice."""
+    topology = hybrid(2, hosts=8, fibres=2)
+    topology["ocs"]["other"] = timing
+    topology["links"].append({"a": "leaf[1-2]", "b": "other", "speed": speed, "count": 4})
+    return topology
+
+
+@pytest.mark.parametrize(("gbps", "circuits"), [(800, 1), (1200, 2), (1300, 3), (1600, 6)])
+def test_the_fastest_fibres_are_taken_first_so_that_fewest_are_needed(gbps, circuits):
+    grant = Desk(with_second_ocs("100Gbps")).ask(f"{gbps} Gbps between A and B")
+    assert len(grant.circuits) == circuits
+
+
+def test_of_equal_circuits_the_one_that_lights_soonest_is_taken():
+    desk = Desk(with_second_ocs("400Gbps", link_up_time="1m"))
+    (circuit,) = desk.ask("800 Gbps between A and B").circuits
+    assert desk.fabric.names[desk.fabric.end_b[circuit.fibre_a]] == "ocs1"
+
+
+@pytest.mark.parametrize("topology", [hybrid(), mesh()])
+def test_a_refusal_for_latency_gives_what_a_circuit_would_achieve(topology):
+    best_ns = Desk(topology).ask("100 Gbps between A and B", circuits=Circuits.DEDICATED).latency_ns
+    refusal = Desk(topology).ask("100 Gbps between A and B", max_latency_ns=best_ns - 100)
+    assert refusal.reason == "LATENCY_UNREACHABLE" and f"up to {format_latency(best_ns)}," in refusal.message
+
+
+def test_a_refusal_says_when_only_circuits_could_join_the_hosts():
+    refusal = Desk(mesh()).ask("100 Gbps between A and B", circuits=Circuits.NEVER)
+    assert refusal.reason == "NO_PATH" and "`circuits` is `never`" in refusal.message
