@@ -21,6 +21,7 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal, Request
 from controller.model.time import FOREVER_US, Window
 from controller.planning.ledger import Ledger
+from controller.planning.ports import turnaround_us
 
 # Finding the fewest is NP-hard. Past this many sets, one with no needless victim has to do.
 _MOST_SETS_TRIED = 128
@@ -67,7 +68,9 @@ def preempt(
         candidates = [
             each
             for each in lower
-            if each.request.window.overlaps(Window(start_us - search.margin_us(each), end_us))
+            if each.request.window.overlaps(
+                Window(start_us - (gap_us := search.margin_us(each)), end_us + gap_us)
+            )
             and search.earliest_start_us(each) <= latest_us
         ]
         chosen = search.choose(candidates)
@@ -94,12 +97,12 @@ class _Search:
         self._request = request
         self._now_us = now_us
         self._start_us = max(request.window.start_us, now_us)
-        self._circuit_margin_us = 2 * max(map(sum, fabric.ocs_timing.values()), default=0)
+        self._fabric = fabric
         self._outcomes: dict[frozenset[int], Grant | Refusal] = {}
 
     def margin_us(self, holder: Holder) -> int:
         """Its circuits must be gone, and the request's be up, by the start."""
-        return self._circuit_margin_us if holder.grant.circuits else 0
+        return max((turnaround_us(self._fabric, each.fibre_a) for each in holder.grant.circuits), default=0)
 
     def earliest_start_us(self, holder: Holder) -> int:
         """The first start of the request that is fair to this holder."""

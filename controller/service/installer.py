@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 OptionsHook: TypeAlias = Callable[[IntentRecord, Options], Options]
 
 _STALLED = "INSTALL_STALLED"
-_DEADLINE_CHECK_S = 0.25
+# The deadline is by the controller's clock, so it is polled: ever more seldom, as thousands may be waiting.
+_FIRST_CHECK_S, _LAST_CHECK_S = 0.25, 2.0
 
 
 class _Installed(NamedTuple):
@@ -69,6 +70,8 @@ class Installer:
                 reconciler.mark(desired.remove(number))
             return
         if states.has_effect(record, Effect.WITHHOLD):
+            if number not in self._installed:
+                self._restore(record)
             return
         grant = self._writer.book.grants[number]
         wanted = _Installed(grant.version, self.options_of(record))
@@ -93,6 +96,19 @@ class Installer:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    def _restore(self, record: IntentRecord) -> None:
+        """A controller that starts must not prune the rules that a job is still running on."""
+        if (grant := states.outgoing_grant(record)) is None:
+            return
+        options = self.options_of(record)
+        try:
+            self._switches.reconciler.mark(self._switches.desired.install(grant, options))
+        except Exception:
+            # It may cross cables that have been removed since.
+            log.exception("the old rules of %s cannot be kept", record.intent.name)
+        else:
+            self._installed[record.number] = _Installed(grant.version, options)
+
     def _stop_confirming(self, number: int) -> None:
         if task := self._confirming.pop(number, None):
             task.cancel()
@@ -102,15 +118,19 @@ class Installer:
         keys = self._switches.desired.keys_of(number)
         timeout_us = int(self._settings.install_timeout_s * SECOND_US)
         deadline_us = clock() + timeout_us
-        while late := reconciler.unacknowledged(keys):
-            if not self._settings.may_write():
+        late: list[int] = []
+        pause_s = _FIRST_CHECK_S
+        while not late:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause_s):
+                    await reconciler.acknowledged(keys)
+                break
+            pause_s = min(1.25 * pause_s, _LAST_CHECK_S)
+            if reconciler.behind or not self._settings.may_write():
                 # That is not the switches' fault.
                 deadline_us = clock() + timeout_us
             if clock() >= deadline_us:
-                break
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_DEADLINE_CHECK_S):
-                    await reconciler.acknowledged(keys)
+                late = reconciler.unacknowledged(keys)
         if late:
             await self._writer.insist(partial(_give_up, number, self._describe(late)))
             await reconciler.acknowledged(keys)

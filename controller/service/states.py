@@ -5,18 +5,22 @@ Only holding and ending are decided by anyone. docs/api.md has the table of tran
 
 from __future__ import annotations
 
+from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from controller.model.grant import Grant
 from controller.model.records import IntentRecord
+from controller.store import codec
 from intents.model import State
 
 _CONDITIONS = "conditions"
 _ENDING = "ending"
 _STARTED = "started"
 _ACKNOWLEDGED = "acknowledged"
+_OUTGOING = "outgoing_grant"
 
 
 class Effect(StrEnum):
@@ -62,7 +66,10 @@ def with_conditions(record: IntentRecord, conditions: Iterable[Condition]) -> In
         }
         for each in conditions
     ]
-    return with_detail(record, _CONDITIONS, stored or None)
+    record = with_detail(record, _CONDITIONS, stored or None)
+    if _OUTGOING in record.details and not has_effect(record, Effect.WITHHOLD):
+        return with_detail(record, _OUTGOING, None)
+    return record
 
 
 def has_effect(record: IntentRecord, effect: Effect) -> bool:
@@ -85,6 +92,16 @@ def acknowledged_version(record: IntentRecord) -> int | None:
 
 def with_acknowledged(record: IntentRecord, version: int) -> IntentRecord:
     return with_detail(record, _ACKNOWLEDGED, version)
+
+
+def outgoing_grant(record: IntentRecord) -> Grant | None:
+    """The grant whose rules a running intent keeps while those of its next one are withheld."""
+    stored = record.details.get(_OUTGOING)
+    return codec.decode(Grant, b64decode(stored)) if stored else None
+
+
+def with_outgoing_grant(record: IntentRecord, grant: Grant) -> IntentRecord:
+    return with_detail(record, _OUTGOING, b64encode(codec.encode(grant)).decode())
 
 
 def with_ending(record: IntentRecord, ending: Standing) -> IntentRecord:

@@ -123,6 +123,8 @@ class Transaction:
                 hook(self, record, grant)
         finally:
             self._booking = outer
+        if old and states.is_running(old, self.now_us) and not states.has_effect(old, Effect.WITHHOLD):
+            self._keep_in_force(number, old_grant)
         self._settle(number)
         self.emit(kind, number, reason, message)
 
@@ -246,6 +248,10 @@ class Transaction:
     def audit(self, entry: AuditEntry) -> None:
         self.changes.audit.append(entry)
         self._undo.append(self.changes.audit.pop)
+
+    def _keep_in_force(self, number: int, outgoing: Grant) -> None:
+        if (record := self.live(number)) and states.has_effect(record, Effect.WITHHOLD):
+            self._store(states.with_outgoing_grant(record, outgoing))
 
     def _use(self, fabric: Fabric, ledger: Ledger, to_store: Fabric | None) -> None:
         self.fabric, self.ledger, self.changes.fabric = fabric, ledger, to_store

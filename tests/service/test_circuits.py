@@ -157,9 +157,28 @@ def test_a_restart_leaves_lit_circuits_alone_even_if_the_optical_switch_is_silen
     assert not seen and rig.weft.client.get("job").state is State.ACTIVE
 
 
+@pytest.mark.parametrize("change", ["amendment", "two amendments", "drain"])
+def test_a_job_that_waits_for_new_circuits_keeps_its_old_rules_through_a_restart(start, change):
+    rig = start(mesh(2, fibres=1, optical=3))
+    rig.run("400 Gbps between A and B for 2h over dedicated circuits")
+    seen = rig.watch(("a1", "b1", 100), ("b2", "a2", 100))
+    if change == "drain":
+        assert run("drain", "ocs1", home=rig.weft.home).status == 0
+    for gbps in {"amendment": [800], "two amendments": [800, 1200], "drain": []}[change]:
+        assert rig.weft.client.amend("job", bandwidth_bps=gbps * 10**9).admitted
+    eventually(lambda: rig.weft.client.get("job").reason == "AWAITING_CIRCUITS")
+    before = rig.weft.rules()
+    rig.weft.restart()
+    assert rig.weft.rules() == before
+    rig.reach(State.ACTIVE)
+    rig.weft.restart()
+    rig.weft.settle()
+    assert set(seen) == {200}
+
+
 @pytest.mark.parametrize("fault", ["dark_ports", "failed_ports"])
-@pytest.mark.parametrize(("port", "patched"), [(1, {2: 4, 4: 2}), (3, {2: 4, 4: 2})])
-def test_a_port_that_stays_dark_is_left_for_another(start, fault, port, patched):
+@pytest.mark.parametrize("port", [1, 3])
+def test_a_port_that_stays_dark_is_left_for_another(start, fault, port):
     rig = start(hybrid(2, fibres=2))
     rig.create(start_us=START_US + HOUR_US)
     rig.tamper(**{fault: {port}})
@@ -231,6 +250,31 @@ def test_a_higher_priority_takes_the_ports(start):
     rig.run("100 Gbps between A and B for 2h")
     rig.run("400 Gbps between A and C for 2h", "urgent", priority=5, preempt=True)
     assert rig.weft.client.get("job").state is State.PREEMPTED and rig.carried_gbps(*A_TO_C) == 400
+
+
+@pytest.mark.parametrize(("link_up", "turnaround_us"), [("100ms", 2_300_000), ("6s", 8_200_000)])
+@pytest.mark.parametrize("when", ["booked ahead", "after notice"])
+def test_a_victim_gives_up_its_ports_one_turnaround_early(start, link_up, turnaround_us, when):
+    rig = start(mesh(3, fibres=1, link_up_time=link_up))
+    rig.run("100 Gbps between A and B for 2h, notice 5m")
+    ahead = {"start_us": START_US + HOUR_US} if when == "booked ahead" else {}
+    urgent = rig.create(
+        "400 Gbps between A and C for 2h", "urgent", priority=5, preempt=True, **ahead
+    ).booking
+    end_us = rig.weft.client.get("job").end_us
+    assert urgent.start_us - end_us == turnaround_us and end_us >= rig.weft.clock() + 300 * 10**6
+    rig.weft.clock.now_us = end_us
+    rig.reach(State.ACTIVE, "urgent")
+    assert rig.weft.client.get("job").state is State.PREEMPTED and rig.carried_gbps(*A_TO_C) == 400
+
+
+def test_a_booking_that_would_follow_too_closely_on_a_port_can_be_preempted(start):
+    rig = start(mesh(3, fibres=1))
+    rig.create("100 Gbps between A and B for 1h", start_us=START_US + 2 * HOUR_US)
+    rig.create(
+        "100 Gbps between A and C for 1h", "urgent", start_us=START_US + HOUR_US, priority=5, preempt=True
+    )
+    assert rig.weft.client.get("job").state is State.PREEMPTED
 
 
 def test_draining_an_optical_switch_moves_its_circuits_without_loss(start):
