@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -20,23 +20,32 @@ from controller.planning.trial import Trial
 from intents.errors import InputError
 
 
-def affected(books: Books, now_us: int) -> dict[int, frozenset[int]]:
+def affected(books: Books, now_us: int, among: Sequence[Grant] | None = None) -> dict[int, frozenset[int]]:
     capacity, future = books.graph.capacity, Window(now_us, FOREVER_US)
-    links = np.arange(len(capacity))
-    suspect = (books.links.during(future).of(links) > capacity) | (capacity == 0)
+    suspect = capacity == 0
+    if among is None:
+        suspect[books.links.above(capacity, future)] = True
+    else:
+        links = distinct(np.concatenate([NO_INTS, *map(_relied_on, among)]))
+        suspect[links] |= books.links.during(future).of(links) > capacity[links]
     if not suspect.any():
         return {}
     found = {}
-    for grant in books.during(future):
-        fibres = np.array(grant.circuits, dtype=np.int64).reshape(-1)
-        # Nothing is booked on the way out of an optical switch, so there only an outage shows.
-        used = np.append(grant.links, 2 * fibres + 1)
+    for grant in books.during(future) if among is None else (g for g in among if g.window.overlaps(future)):
+        used = _relied_on(grant)
         used = used[suspect[used]]
         if len(used):
             peaks = books.links.during(Window(max(grant.window.start_us, now_us), grant.window.end_us))
             if len(hit := used[(peaks.of(used) > capacity[used]) | (capacity[used] == 0)]):
                 found[grant.number] = frozenset((hit >> 1).tolist())
     return found
+
+
+def _relied_on(grant: Grant) -> Ints:
+    if not grant.circuits:
+        return grant.links
+    # Nothing is booked on the way out of an optical switch, so there only an outage shows.
+    return np.append(grant.links, 2 * np.array(grant.circuits, dtype=np.int64).reshape(-1) + 1)
 
 
 def replan(books: Books, numbers: Iterable[int], now_us: int) -> dict[int, Grant]:
@@ -46,7 +55,7 @@ def replan(books: Books, numbers: Iterable[int], now_us: int) -> dict[int, Grant
     """
     chosen = [books.bookings[number] for number in set(numbers) if number in books.bookings]
     chosen.sort(key=lambda booking: (-booking.request.intent.priority, booking.grant.number))
-    hit = affected(books, now_us).keys() & {booking.grant.number for booking in chosen}
+    hit = affected(books, now_us, [booking.grant for booking in chosen]).keys()
     grants = {}
     with ExitStack() as undo:
         undo.enter_context(books.without(sorted(hit), now_us))

@@ -1,12 +1,16 @@
 from random import Random
 
 import numpy as np
+import pytest
 
 from controller.model.time import Window
+from controller.planning import timeline
 from controller.planning.calendar import Calendar
 
 
-def test_the_calendar_agrees_with_a_table_of_every_instant():
+@pytest.mark.parametrize("page_rows", [3, 6, timeline.PAGE_ROWS])
+def test_the_calendar_agrees_with_a_table_of_every_instant(page_rows, monkeypatch):
+    monkeypatch.setattr(timeline, "PAGE_ROWS", page_rows)
     random, calendar, table, booked = Random(0), Calendar(), np.zeros((40, 200), dtype=np.int64), []
 
     def some():
@@ -31,3 +35,9 @@ def test_the_calendar_agrees_with_a_table_of_every_instant():
         periods = calendar.periods_above(asked, np.full(5, 4), start)
         above = [any(period.contains(instant) for period in periods) for instant in range(start, 40)]
         assert above == (table[start:, asked] > 4).any(axis=1).tolist()
+        over = np.flatnonzero(table[start:end].max(0) > 9)
+        assert sorted(calendar.above(np.full(200, 9), Window(start, end))) == over.tolist()
+
+    for resources, window, amounts in booked:
+        calendar.add(resources, -amounts, window)
+    assert not calendar._timelines
