@@ -33,7 +33,11 @@ class _Root(ModuleGroup):
 def main() -> None:
     """Book network bandwidth for GPU jobs, and have the switches enforce it.
 
-    Start with `weft demo`.
-
     Exit status: 0 done, 1 failed, 2 bad input, 3 an intent was refused.
+
+    \b
+    Examples:
+      weft demo
+      weft plan --topology examples/leaf-spine.yaml "1.6 Tbps between group A and B for 2h"
+      eval "$(_WEFT_COMPLETE=bash_source weft)"    # shell completion; also zsh_source
     """

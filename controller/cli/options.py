@@ -15,7 +15,21 @@ from intents.reading import Located, read_located
 from intents.units import parse_duration_us, parse_rate
 
 if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
     from intents.client import Client
+
+
+class _File(click.types.StringParamType):
+    """A shell completes it as a file's name. Its reader, unlike `click.Path`, says what is wrong with it."""
+
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        return click.Path().shell_complete(ctx, param, incomplete)
+
+
+FILE = _File()
 
 
 def connect(timeout_s: float = 60.0) -> Client:
@@ -36,7 +50,7 @@ def parse_seconds(text: str) -> float:
     return seconds
 
 
-intents_argument = click.argument("sources", nargs=-1, required=True, metavar="INTENTS...")
+intents_argument = click.argument("sources", nargs=-1, required=True, type=FILE, metavar="INTENTS...")
 tenant_option = click.option("--tenant", default="", metavar="NAME", help="Act for this tenant.")
 etag_option = click.option(
     "--etag", default="", help="Fail if the intent has changed since `show` gave this etag."

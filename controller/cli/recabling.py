@@ -20,7 +20,7 @@ _CALL_TIMEOUT_S = 600.0
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", type=options.FILE)
 @options.default_speed_option
 @json_option
 def diff(file: str, default_speed: int | None, as_json: bool) -> None:
@@ -33,7 +33,7 @@ def diff(file: str, default_speed: int | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", type=options.FILE)
 @options.default_speed_option
 @force_option
 @json_option

@@ -16,12 +16,17 @@ from intents.errors import InputError
 from intents.reading import Located
 from intents.units import format_rate, format_time
 
-_intent_argument = click.argument("sources", nargs=-1, required=True, metavar="INTENT")
+_intent_argument = click.argument("sources", nargs=-1, required=True, type=options.FILE, metavar="INTENT")
 
 
 @click.group("advise")
 def command() -> None:
-    """Ask where and when to book, and at whose cost. Nothing is booked."""
+    """Ask where and when to book, and at whose cost. Nothing is booked.
+
+    \b
+    Example:
+      weft advise window "1.6 Tbps between A and B for 2h"
+    """
 
 
 @command.command()

@@ -35,7 +35,12 @@ def command(context: click.Context, cleared: bool, as_json: bool) -> None:
 @click.argument("alert_id", metavar="ID", type=click.IntRange(1))
 @json_option
 def clear(alert_id: int, as_json: bool) -> None:
-    """Clear an alert once its fault is mended. This also ends the drain that it started."""
+    """Clear an alert once its fault is mended. This also ends the drain that it started.
+
+    \b
+    Example:
+      weft alerts clear 3
+    """
     alert = options.connect().telemetry.clear_alert(alert_id)
     if as_json:
         print_json(document(alert))
@@ -47,7 +52,12 @@ def clear(alert_id: int, as_json: bool) -> None:
 @click.argument("links", type=click.IntRange(0), required=False)
 @json_option
 def budget(links: int | None, as_json: bool) -> None:
-    """Show or set how many links may be drained automatically at one time. 0 is none."""
+    """Show or set how many links may be drained automatically at one time. 0 is none.
+
+    \b
+    Example:
+      weft alerts budget 2
+    """
     telemetry = options.connect().telemetry
     settings = telemetry.settings() if links is None else telemetry.update_settings(drain_budget=links)
     if as_json:

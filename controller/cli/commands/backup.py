@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from controller.cli.commands.serve import config_option, database_option
+from controller.cli.progress import working
 
 
 @click.command("backup")
@@ -26,9 +27,10 @@ def command(file: Path, config: str | None, database: str | None, replace: bool)
     from intents.home import Home
 
     home = Home.locate()
-    held = back_up(
-        configure(home, config, database=database).database or home.database, file, replace=replace
-    )
+    with working("Copying"):
+        held = back_up(
+            configure(home, config, database=database).database or home.database, file, replace=replace
+        )
     click.echo(
         f"Copied {held.database} to {file}. Intents: {held.intents:,}, of which {held.live_intents:,} live."
     )

@@ -45,6 +45,10 @@ def command() -> None:
     """See a booking hold under a flood, in the twin. Needs no root.
 
     It starts a controller of its own in a temporary folder, and leaves nothing behind.
+
+    \b
+    Example:
+      weft demo
     """
     from controller.api.embedded import EmbeddedController
     from controller.topology.reading import parse_topology

@@ -17,6 +17,7 @@ from controller.cli.impacts import (
     print_impacts,
 )
 from controller.cli.output import json_option, print_json, say
+from controller.cli.progress import working
 from intents.errors import WeftError
 from intents.units import parse_duration_us, parse_time_us
 
@@ -72,7 +73,8 @@ def command(
     )
     made = outcome.accepted and not dry_run
     if made and wait:
-        outcome = replace(outcome, drains=(_once_drained(weft, outcome.drains[0], timeout_s),))
+        with working("Draining"):
+            outcome = replace(outcome, drains=(_once_drained(weft, outcome.drains[0], timeout_s),))
     drains = outcome.drains if made else ()
     if as_json:
         impacts = list(map(asdict, outcome.impacts))

@@ -15,13 +15,21 @@ from controller.cli.output import say
 from intents.errors import InputError, WeftError
 
 _kubeconfig_option = click.option(
-    "--kubeconfig", metavar="FILE", help="By default $KUBECONFIG, or the pod's service account."
+    "--kubeconfig",
+    type=options.FILE,
+    metavar="FILE",
+    help="By default $KUBECONFIG, or the pod's service account.",
 )
 
 
 @click.group("kubernetes")
 def command() -> None:
-    """Book the network for pods, through FabricIntent resources."""
+    """Book the network for pods, through FabricIntent resources.
+
+    \b
+    Example:
+      weft kubernetes operator --kubeconfig ~/.kube/config
+    """
 
 
 @command.command()
@@ -38,7 +46,12 @@ def command() -> None:
     help="A topology's group that pods may book to.",
 )
 def operator(kubeconfig: str | None, cluster: str, max_priority: int, shared: tuple[str, ...]) -> None:
-    """Keep a booking for each FabricIntent, on the nodes of its pods."""
+    """Keep a booking for each FabricIntent, on the nodes of its pods.
+
+    \b
+    Example:
+      weft kubernetes operator --cluster east --max-priority 10 --shared-group storage
+    """
     if not re.fullmatch(r"[\w.-]{1,40}", cluster):
         raise InputError("use up to 40 letters, digits, dots and hyphens", field="--cluster")
     _prepare()
@@ -63,7 +76,12 @@ def operator(kubeconfig: str | None, cluster: str, max_priority: int, shared: tu
 def wait(
     name: str, kubeconfig: str | None, namespace: str | None, node: str | None, timeout_s: float
 ) -> None:
-    """Exit 0 once the FabricIntent NAME is ACTIVE. For an init container; it needs no Weft token."""
+    """Exit 0 once the FabricIntent NAME is ACTIVE. For an init container; it needs no Weft token.
+
+    \b
+    Example:
+      weft kubernetes wait train --timeout 5m
+    """
     _prepare()
     from intents.kubernetes import api
     from intents.kubernetes.waiting import wait_until_ready

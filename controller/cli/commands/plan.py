@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,7 @@ import click
 from controller.cli import options
 from controller.cli.decisions import Decided, Terms, exit_if_refused, report
 from controller.cli.output import json_option, say
+from controller.cli.progress import working
 from intents.reading import Located
 from intents.units import format_rate, format_time
 
@@ -22,7 +23,13 @@ if TYPE_CHECKING:
 
 @click.command("plan")
 @options.intents_argument
-@click.option("--topology", required=True, metavar="FILE", help="The fabric, in any format that Weft reads.")
+@click.option(
+    "--topology",
+    required=True,
+    type=options.FILE,
+    metavar="FILE",
+    help="The fabric, in any format that Weft reads.",
+)
 @options.default_speed_option
 @json_option
 def command(sources: tuple[str, ...], topology: str, default_speed: int | None, as_json: bool) -> None:
@@ -43,12 +50,13 @@ def command(sources: tuple[str, ...], topology: str, default_speed: int | None, 
     fabric, notes = read_topology(topology, default_speed)
     for note in notes:
         say(note)
-    outcomes = _decide(fabric, located)
+    with working("Deciding", len(located)) as advance:
+        outcomes = _decide(fabric, located, advance)
     report(outcomes, as_json)
     exit_if_refused(outcomes)
 
 
-def _decide(fabric: Fabric, located: Sequence[Located]) -> list[Decided]:
+def _decide(fabric: Fabric, located: Sequence[Located], advance: Callable[[], None]) -> list[Decided]:
     from controller.model.grant import Refusal
     from controller.model.resolve import make_request
     from controller.model.time import FOREVER_US, SECOND_US, system_clock
@@ -62,6 +70,7 @@ def _decide(fabric: Fabric, located: Sequence[Located]) -> list[Decided]:
         intent = replace(each.intent, name=names[number])
         with each.blame():
             outcome, victims = plan.submit(make_request(number, intent, now_us))
+        advance()
         if isinstance(outcome, Refusal):
             blockers = [names[blocker] for blocker in outcome.blockers]
             outcomes.append(Decided(intent, decision_of(fabric, intent.name, outcome, blockers), None))

@@ -36,7 +36,12 @@ def command() -> None:
 def set_quota(
     tenant: str, bandwidth: str | None, duration: str | None, priority: str | None, as_json: bool
 ) -> None:
-    """Change the limits given, and keep the others. Any may be `unlimited`."""
+    """Change the limits given, and keep the others. Any may be `unlimited`.
+
+    \b
+    Example:
+      weft quota set vision --bandwidth 6.4Tbps --duration unlimited
+    """
     given = {
         field: _limit(flag, text, parse)
         for field, flag, text, parse in (
@@ -58,14 +63,24 @@ def set_quota(
 @options.tenant_option
 @json_option
 def list_quotas(tenant: str, as_json: bool) -> None:
-    """List the quotas. A tenant sees the one that applies to it."""
+    """List the quotas. A tenant sees the one that applies to it.
+
+    \b
+    Example:
+      weft quota list --json
+    """
     _show(options.connect().access.quotas(tenant), as_json)
 
 
 @command.command()
 @click.argument("tenant")
 def remove(tenant: str) -> None:
-    """Remove a tenant's quota. That of '*' then applies, if there is one."""
+    """Remove a tenant's quota. That of '*' then applies, if there is one.
+
+    \b
+    Example:
+      weft quota remove vision
+    """
     click.echo(f"Removed the quota of {options.connect().access.delete_quota(tenant).tenant}.")
 
 

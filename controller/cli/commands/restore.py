@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from controller.cli.commands.serve import config_option, database_option
+from controller.cli.progress import working
 
 
 @click.command("restore")
@@ -29,7 +30,8 @@ def command(file: Path, config: str | None, database: str | None, replace: bool)
     chosen = configure(home, config, database=database).database
     if chosen is None:
         home.create()
-    held = restore(file, chosen or home.database, replace=replace)
+    with working("Restoring"):
+        held = restore(file, chosen or home.database, replace=replace)
     click.echo(
         f"Restored {file} to {held.database}. Intents: {held.intents:,}, of which {held.live_intents:,} live."
     )

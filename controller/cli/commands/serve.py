@@ -8,10 +8,11 @@ from typing import Any
 
 import click
 
+from controller.cli import options
 from intents.units import parse_rate
 
 config_option = click.option(
-    "--config", metavar="FILE", help="The default is weft.yaml in WEFT_HOME, if it exists."
+    "--config", type=options.FILE, metavar="FILE", help="The default is weft.yaml in WEFT_HOME, if it exists."
 )
 database_option = click.option(
     "--database",
@@ -21,16 +22,26 @@ database_option = click.option(
 
 
 @click.command("serve")
-@click.option("--topology", metavar="FILE", help="The fabric. Needed the first time; then it is stored.")
+@click.option(
+    "--topology",
+    type=options.FILE,
+    metavar="FILE",
+    help="The fabric. Needed the first time; then it is stored.",
+)
 @click.option("--default-speed", type=parse_rate, metavar="RATE", help="For links that have no speed.")
 @config_option
 @database_option
 @click.option("--listen", metavar="HOST:PORT", help="The default is a free port on loopback.")
 @click.option("--dashboard", metavar="HOST:PORT", help="Also for /metrics. Likewise a free port, or `off`.")
-@click.option("--tls-cert", metavar="FILE", help="Serve TLS with this PEM certificate chain.")
-@click.option("--tls-key", metavar="FILE", help="Its private key.")
 @click.option(
-    "--tls-client-ca", metavar="FILE", help="Take only clients with a certificate from this authority."
+    "--tls-cert", type=options.FILE, metavar="FILE", help="Serve TLS with this PEM certificate chain."
+)
+@click.option("--tls-key", type=options.FILE, metavar="FILE", help="Its private key.")
+@click.option(
+    "--tls-client-ca",
+    type=options.FILE,
+    metavar="FILE",
+    help="Take only clients with a certificate from this authority.",
 )
 @click.option("--insecure", is_flag=True, default=None, help="Listen beyond loopback without TLS.")
 @click.option(
@@ -47,6 +58,11 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
 
     Switches with no endpoint run in the twin, Weft's built-in model of the fabric. Controllers that share a
     PostgreSQL database elect a leader, and the others stand by.
+
+    \b
+    Examples:
+      weft serve --topology examples/leaf-spine.yaml
+      weft serve --listen 0.0.0.0:7050 --tls-cert weft.pem --tls-key weft.key
     """
     import asyncio
     import logging

@@ -41,7 +41,12 @@ def command() -> None:
 @command.command()
 @click.argument("file", required=False, type=click.Choice(["slurm.conf", "weft.conf", "service"]))
 def setup(file: str | None) -> None:
-    """Print the lines to add to a site's configuration: all of them, or one file's."""
+    """Print the lines to add to a site's configuration: all of them, or one file's.
+
+    \b
+    Example:
+      weft slurm setup slurm.conf >> /etc/slurm/slurm.conf
+    """
     from intents.slurm.setup import FILES
 
     if file:
@@ -62,7 +67,12 @@ def setup(file: str | None) -> None:
     metavar="DURATION",
 )
 def sync(config: Path | None, once: bool, interval_s: float) -> None:
-    """Follow jobs' time limits, and release what a missed epilog left. Run it as SlurmUser."""
+    """Follow jobs' time limits, and release what a missed epilog left. Run it as SlurmUser.
+
+    \b
+    Example:
+      weft slurm sync --once
+    """
     from intents.slurm.logs import tolerating
     from intents.slurm.site import read_site
     from intents.slurm.sync import Sync
@@ -88,6 +98,10 @@ def show(job: str | None, config: Path | None, as_json: bool) -> None:
     """Say what became of a job's request, with its network report once it has ended.
 
     Inside a job, JOB defaults to that job. No token is needed.
+
+    \b
+    Example:
+      weft slurm show 1234
     """
     record = _record(job, config)
     if as_json:
@@ -121,7 +135,12 @@ def show(job: str | None, config: Path | None, as_json: bool) -> None:
 def ranks(
     job: str | None, config: Path | None, group: str | None, hostfile: bool, per_host: int, as_json: bool
 ) -> None:
-    """Print the order of hosts and NICs for which a job's network was booked."""
+    """Print the order of hosts and NICs for which a job's network was booked.
+
+    \b
+    Example:
+      weft slurm ranks --hostfile --per-host 8 > hosts
+    """
     record = _record(job, config)
     if not record.ranks:
         raise WeftError(f"job {record.label} has no booking: {record.message}")

@@ -10,6 +10,7 @@ import click
 
 from controller.cli import options
 from controller.cli.output import json_option, print_facts, print_json, print_table, to_the_second
+from controller.cli.progress import working
 from intents.answers import Enforcer
 from intents.errors import WeftError
 from intents.units import format_time
@@ -33,7 +34,8 @@ def command(wait: bool, timeout_s: float, as_json: bool) -> None:
       weft serve --topology examples/leaf-spine.yaml &
       weft status --wait
     """
-    status = _once_in_sync(timeout_s) if wait else _ask()
+    with working("Waiting for the switches" if wait else "Asking the controller"):
+        status = _once_in_sync(timeout_s) if wait else _ask()
     if as_json:
         document = asdict(status)
         document["started"] = format_time(document.pop("started_us"))

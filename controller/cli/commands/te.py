@@ -8,6 +8,7 @@ import click
 
 from controller.cli import options
 from controller.cli.output import json_option, print_json, print_table, say
+from controller.cli.progress import working
 from intents.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
@@ -18,8 +19,16 @@ _LINKS_SHOWN = 10
 
 
 @click.command("te")
-@click.option("--topology", required=True, metavar="FILE", help="The fabric, in any format that Weft reads.")
-@click.option("--matrix", required=True, metavar="CSV", help="Columns source, destination and bps.")
+@click.option(
+    "--topology",
+    required=True,
+    type=options.FILE,
+    metavar="FILE",
+    help="The fabric, in any format that Weft reads.",
+)
+@click.option(
+    "--matrix", required=True, type=options.FILE, metavar="CSV", help="Columns source, destination and bps."
+)
 @options.default_speed_option
 @json_option
 def command(topology: str, matrix: str, default_speed: int | None, as_json: bool) -> None:
@@ -46,7 +55,8 @@ def command(topology: str, matrix: str, default_speed: int | None, as_json: bool
         )
         for row in read_matrix(matrix)
     ]
-    outcome = engineer_matrix(fabric, demands)
+    with working("Finding weights"):
+        outcome = engineer_matrix(fabric, demands)
     (_print_document if as_json else _print_summary)(fabric, outcome)
 
 

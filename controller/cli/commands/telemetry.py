@@ -23,13 +23,23 @@ def command() -> None:
     """Set sampling, ECN curves and retention, and see the paths that packets took.
 
     For the figures themselves, see `weft intent report`, `weft matrix` and `weft top`.
+
+    \b
+    Examples:
+      weft telemetry sample 8
+      weft telemetry paths
     """
 
 
 @command.command()
 @json_option
 def show(as_json: bool) -> None:
-    """Show the settings."""
+    """Show the settings.
+
+    \b
+    Example:
+      weft telemetry show --json
+    """
     _print_settings(options.connect().telemetry.settings(), as_json)
 
 
@@ -147,7 +157,12 @@ def keep(duration: str, as_json: bool) -> None:
 @options.tenant_option
 @json_option
 def paths(name: str, limit: int, tenant: str, as_json: bool) -> None:
-    """List the paths that sampled packets took most recently."""
+    """List the paths that sampled packets took most recently.
+
+    \b
+    Example:
+      weft telemetry paths --intent train-1
+    """
     seen = options.connect().telemetry.paths(name, tenant=tenant, limit=limit)
     if as_json:
         print_json({"paths": list(map(document, seen))})
@@ -174,7 +189,12 @@ def paths(name: str, limit: int, tenant: str, as_json: bool) -> None:
 @click.option("--count", "updates", type=click.IntRange(1), help="Stop after this many lines.")
 @options.tenant_option
 def pace(name: str, updates: int | None, tenant: str) -> None:
-    """Print the load on an intent's hops, as a line of JSON for each period, until the intent ends."""
+    """Print the load on an intent's hops, as a line of JSON for each period, until the intent ends.
+
+    \b
+    Example:
+      weft telemetry pace train-1 --count 10
+    """
     with suppress(KeyboardInterrupt):
         for load in islice(options.connect().telemetry.pace(name, tenant=tenant), updates):
             click.echo(json.dumps(document(load), ensure_ascii=False))

@@ -31,7 +31,12 @@ def command() -> None:
 )
 @json_option
 def create(name: str, role: str, tenant: str, lifetime_us: int | None, as_json: bool) -> None:
-    """Print a new token's secret. Only its hash is stored, so it cannot be shown again."""
+    """Print a new token's secret. Only its hash is stored, so it cannot be shown again.
+
+    \b
+    Example:
+      weft token create ana --role tenant --tenant vision --for 90d > ana.token
+    """
     token, secret = options.connect().access.create_token(name, role, tenant=tenant, lifetime_us=lifetime_us)
     if as_json:
         print_json({**_document(token), "secret": secret})
@@ -43,7 +48,12 @@ def create(name: str, role: str, tenant: str, lifetime_us: int | None, as_json: 
 @command.command("list")
 @json_option
 def list_tokens(as_json: bool) -> None:
-    """List the tokens, apart from the admin token in WEFT_HOME."""
+    """List the tokens, apart from the admin token in WEFT_HOME.
+
+    \b
+    Example:
+      weft token list --json
+    """
     tokens = options.connect().access.tokens()
     if as_json:
         print_json({"tokens": list(map(_document, tokens))})
@@ -57,7 +67,12 @@ def list_tokens(as_json: bool) -> None:
 @click.argument("name")
 @json_option
 def revoke(name: str, as_json: bool) -> None:
-    """Refuse a token from now on, and end its watches. What it booked stays booked."""
+    """Refuse a token from now on, and end its watches. What it booked stays booked.
+
+    \b
+    Example:
+      weft token revoke ana
+    """
     token = options.connect().access.revoke_token(name)
     if as_json:
         print_json(_document(token))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from controller.cli import recabling
+from controller.cli import options, recabling
 from controller.cli.output import json_option, print_json, print_table, say
 from controller.topology import shapes
 from intents.errors import InputError, WeftError
@@ -30,9 +30,6 @@ _FORMATS = {
     ".svg": "svg",
 }
 
-_default_speed_option = click.option(
-    "--default-speed", type=parse_rate, metavar="RATE", help="The speed of links for which the file has none."
-)
 _output_option = click.option(
     "-o",
     "--output",
@@ -43,7 +40,13 @@ _output_option = click.option(
 
 @click.group("topology")
 def command() -> None:
-    """Read, generate and convert topologies, and recable the running controller."""
+    """Read, generate and convert topologies, and recable the running controller.
+
+    \b
+    Examples:
+      weft topology generate leaf-spine --leaves 4 -o fabric.yaml
+      weft topology show fabric.yaml
+    """
 
 
 command.add_command(recabling.diff)
@@ -51,8 +54,8 @@ command.add_command(recabling.apply)
 
 
 @command.command()
-@click.argument("file")
-@_default_speed_option
+@click.argument("file", type=options.FILE)
+@options.default_speed_option
 @json_option
 def show(file: str, default_speed: int | None, as_json: bool) -> None:
     """Summarise a topology, and say what was assumed or left out.
@@ -101,14 +104,14 @@ def _tier_row(tier: dict[str, Any]) -> list[object]:
 
 
 @command.command()
-@click.argument("file")
+@click.argument("file", type=options.FILE)
 @click.option(
     "--format",
     "form",
     type=click.Choice(sorted(set(_FORMATS.values()))),
     help="Default: by the output's suffix, or yaml.",
 )
-@_default_speed_option
+@options.default_speed_option
 @_output_option
 def export(file: str, form: str | None, default_speed: int | None, output: Path | None) -> None:
     """Convert a topology to Weft's format, Slurm's topology.conf, DOT or SVG.
@@ -155,7 +158,9 @@ def _add_shape(shape: Callable[..., shapes.Document]) -> None:
         document = shape(**{name: value for name, value in parameters.items() if value is not None})
         _write(_serialise(document, as_json or (output is not None and output.suffix == ".json")), output)
 
-    shape_command = generate.command(shape.__name__.replace("_", "-"), help=shape.__doc__)(run)
+    name = shape.__name__.replace("_", "-")
+    example = f"\b\nExample:\n  weft topology generate {name} -o fabric.yaml"
+    shape_command = generate.command(name, help=f"{inspect.getdoc(shape)}\n\n{example}")(run)
     shape_command.params[:0] = map(_shape_option, inspect.signature(shape).parameters.values())
 
 

@@ -10,11 +10,12 @@ from controller.cli import options
 from controller.cli.decisions import decided, decision_document, exit_if_refused, print_decisions
 from controller.cli.impacts import print_impacts
 from controller.cli.output import json_option, print_json, print_table
+from controller.cli.progress import working
 from intents.errors import InputError
 
 
 @click.command("whatif")
-@click.argument("sources", nargs=-1, metavar="[INTENTS]...")
+@click.argument("sources", nargs=-1, type=options.FILE, metavar="[INTENTS]...")
 @click.option("--fail", multiple=True, metavar="TARGET", help="Break this. May be repeated.")
 @click.option("--drain", multiple=True, metavar="TARGET", help="Drain this. May be repeated.")
 @options.tenant_option
@@ -36,9 +37,10 @@ def command(
     located = options.read_sources(sources)
     intents = [each.intent for each in located]
     try:
-        forecast = options.connect(600).healing.what_if(
-            fail=fail, drain=drain, intents=intents, tenant=tenant
-        )
+        with working("Trying it on a copy"):
+            forecast = options.connect(600).healing.what_if(
+                fail=fail, drain=drain, intents=intents, tenant=tenant
+            )
     except InputError as error:
         raise options.placed(error, located) from None
     outcomes = list(map(decided, intents, forecast.decisions))

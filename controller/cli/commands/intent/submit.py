@@ -11,6 +11,7 @@ import click
 from controller.cli import options
 from controller.cli.decisions import Decided, decided, exit_if_refused, report
 from controller.cli.output import json_option, say
+from controller.cli.progress import working
 from intents.errors import InputError
 from intents.model import State
 
@@ -53,15 +54,17 @@ def command(
     intents = [each.intent for each in located]
     weft = options.connect(_CALL_TIMEOUT_S)
     try:
-        decisions = weft.create_batch(
-            intents, allow_partial=not atomic, request_id=request_id, validate_only=dry_run, tenant=tenant
-        )
+        with working("Deciding"):
+            decisions = weft.create_batch(
+                intents, allow_partial=not atomic, request_id=request_id, validate_only=dry_run, tenant=tenant
+            )
     except InputError as error:
         raise options.placed(error, located) from None
     outcomes = list(map(decided, intents, decisions))
     try:
         if wait:
-            _wait_until_active(weft, outcomes, timeout_s)
+            with working("Waiting for the switches"):
+                _wait_until_active(weft, outcomes, timeout_s)
     finally:
         # What was booked stays booked if the wait fails, so the caller must still learn of it.
         report(outcomes, as_json)

@@ -10,5 +10,10 @@ from controller.cli.output import say
 
 @click.command("down")
 def command() -> None:
-    """Remove the lab, with its intents and all that runs on its hosts."""
+    """Remove the lab, with its intents and all that runs on its hosts.
+
+    \b
+    Example:
+      weft lab down
+    """
     say("The lab is removed." if current_lab().down() else "No lab was running.")

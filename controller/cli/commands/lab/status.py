@@ -11,7 +11,12 @@ from controller.cli.output import json_option, print_facts, print_json, print_ta
 @click.command("status")
 @json_option
 def command(as_json: bool) -> None:
-    """Show the scale, the hosts, the processes and the links that are cut."""
+    """Show the scale, the hosts, the processes and the links that are cut.
+
+    \b
+    Example:
+      weft lab status --json
+    """
     report = current_lab().status()
     if as_json:
         print_json(report)

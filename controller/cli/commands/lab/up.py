@@ -9,6 +9,7 @@ import click
 from controller.cli.commands.lab import current_lab
 from controller.cli.options import default_speed_option
 from controller.cli.output import json_option, print_json, say
+from controller.cli.progress import working
 from mininet_labs.requirements import SWITCH_KINDS
 
 
@@ -43,7 +44,8 @@ def command(
     fabric = sizing.fit(fabric, switch, scale)
     for note in notes:
         say(note)
-    status = current_lab().up(fabric, switch, program=program)
+    with working("Starting the lab"):
+        status = current_lab().up(fabric, switch, program=program)
     if as_json:
         print_json(status)
     else:

@@ -13,6 +13,7 @@ from controller.cli import options
 from controller.cli.commands.ocs._showing import describe
 from controller.cli.matrix_file import read_matrix
 from controller.cli.output import json_option, print_json, print_table, say
+from controller.cli.progress import working
 from intents.errors import WeftError
 from intents.optical import MeshPlan, PodDemand
 from intents.units import format_rate, parse_duration_us
@@ -62,7 +63,8 @@ def command(
         raise click.UsageError("give either --matrix or --history")
     demands = [PodDemand(*row[:3]) for row in read_matrix(matrix)] if matrix else []
     client = options.connect(_CALL_TIMEOUT_S)
-    plan = client.optical.optimise(demands, history_us=history, spare_ports=spare, apply=apply)
+    with working("Shaping the mesh"):
+        plan = client.optical.optimise(demands, history_us=history, spare_ports=spare, apply=apply)
     if as_json:
         print_json(asdict(plan) | {"moved": plan.moved})
     else:
@@ -70,7 +72,8 @@ def command(
     if not plan.stages:
         say("The mesh is best left as it is.")
     elif wait:
-        _wait(client, timeout_s)
+        with working("Moving circuits"):
+            _wait(client, timeout_s)
         say("The mesh is changed.")
     else:
         say(
