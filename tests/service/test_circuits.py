@@ -207,12 +207,14 @@ def test_with_no_other_port_the_intent_fails_and_its_good_circuits_are_undone(st
 
 
 def test_a_running_job_whose_circuit_goes_dark_is_degraded_until_there_is_light(start):
-    rig = start(hybrid(2, fibres=1), install_timeout_s=1)
+    rig = start(hybrid(2, fibres=1))
     rig.run()
     rig.tamper(dark_ports={2})
     assert rig.reach(State.DEGRADED).reason == "CIRCUIT_DARK"
     rig.until(lambda: "no probe gets across" in rig.weft.client.get("job").message)
-    rig.weft.clock.advance("1m")
+    # Long enough for an intent that never ran to fail, and the manager must have seen that.
+    rig.weft.clock.advance("3m")
+    rig.weft.call(lambda controller: controller.feature(CircuitManager)._attend_to_troubles())
     rig.tamper(dark_ports=set())
     rig.reach(State.ACTIVE)
     assert rig.carried_gbps(*A_TO_B) == 800
