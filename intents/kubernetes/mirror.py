@@ -11,13 +11,11 @@ from typing import Any, Generic, TypeVar
 from lightkube import ALL_NS, Client
 from lightkube.core.resource import NamespacedResource
 
-from intents.kubernetes.api import KubernetesError
+from intents.kubernetes.api import WATCH_S, KubernetesError
 
 Summary = TypeVar("Summary")
 
 _RETRY_S = 2.0
-# The server ends each watch after this long, and lightkube resumes it.
-_WATCH_S = 300
 _PAGE = 500
 _log = logging.getLogger(__name__)
 
@@ -51,7 +49,7 @@ class Mirror(Generic[Summary]):
         while True:
             try:
                 changes = self._kubernetes.watch(
-                    self._kind, resource_version=self._list(), server_timeout=_WATCH_S, **self._scope
+                    self._kind, resource_version=self._list(), server_timeout=WATCH_S, **self._scope
                 )
                 for change, each in changes:
                     self._set(_key(each), None if change == "DELETED" else self._summarise(each))

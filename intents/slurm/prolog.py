@@ -67,8 +67,12 @@ class Prolog:
             self._earlier = self._records.read(self._job)
         try:
             self._book()
-        except (InputError, PermissionDenied) as error:
+        except InputError as error:
             self._fail(self._site.on_invalid, "INVALID_REQUEST", str(error))
+        except PermissionDenied as error:
+            # The site must put a token's role right, and its users should not be held for that.
+            policy = self._site.on_unreachable if error.reason == "WRONG_ROLE" else self._site.on_invalid
+            self._fail(policy, error.reason, str(error))
         except WeftError as error:
             reason = error.reason if isinstance(error, ApiError) else "UNREACHABLE"
             self._fail(self._site.on_unreachable, reason, str(error))

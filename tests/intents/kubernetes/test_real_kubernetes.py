@@ -12,6 +12,7 @@ import pytest
 from intents import State
 from intents.client.errors import NotFound
 from intents.client.fabric import Packet
+from tests.support.access import secret_for
 from tests.support.controller import Weft, eventually
 from tests.support.kubernetes import daemon, require_kubernetes, running_kubernetes
 
@@ -53,7 +54,10 @@ class World:
 
     def start_operator(self):
         words = [*WEFT, "kubernetes", "operator", "--kubeconfig", self.operator_config, "--shared-group", "B"]
-        env = os.environ | {"WEFT_HOME": str(self.weft.home)}
+        env = os.environ | {
+            "WEFT_HOME": str(self.weft.home),
+            "WEFT_TOKEN": secret_for(self.weft, "scheduler"),
+        }
         self._operator.enter_context(daemon(words, self.log, env=env))
 
     def kill_operator(self):
@@ -242,6 +246,14 @@ def test_the_example_s_init_container_waits_for_its_own_node(world):
 
     moved = subprocess.run([*wait, "--node", "gpu09", "--timeout", "0.1"], capture_output=True, text=True)
     assert (moved.returncode, "does not include gpu09" in moved.stderr) == (1, True)
+
+
+def test_a_watch_that_stays_silent_is_given_up(world):
+    from intents.kubernetes import api
+
+    kubernetes = api.connect(str(world.operator_config), silence_s=0.2)
+    with pytest.raises(api.KubernetesError, match="timed out"):
+        next(kubernetes.watch(api.FabricIntent, namespace=world.namespace, server_timeout=5))
 
 
 def test_the_schema_rejects_mistakes(world):

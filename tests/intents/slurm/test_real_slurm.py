@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 
 from intents import State, hostlist
+from intents.access import Quota
 from intents.answers import FINAL_STATES
 from intents.client.errors import NotFound
 from intents.client.fabric import Packet
 from intents.client.twin import Flow
+from tests.support.access import secret_for
 from tests.support.cli import run
 from tests.support.controller import Weft, eventually
 from tests.support.slurm import require_slurm, running_slurm
@@ -28,11 +30,13 @@ ACROSS_RACKS = "--nodelist=gpu[01-02,09-10]"
 class Site:
     def __init__(self, slurm, weft):
         self.slurm, self.weft = slurm, weft
+        (slurm.etc / "weft.token").write_text(secret_for(weft, "scheduler") + "\n")
 
     def configure(self, **settings):
         settings = {
             "ClusterName": "lab",
             "Home": self.weft.home,
+            "TokenFile": "/etc/slurm/weft.token",
             "JobDir": self.slurm.folder / "jobs",
         } | settings
         draft = self.slurm.etc / "draft"
@@ -186,7 +190,7 @@ def test_a_refused_job_waits_for_the_time_on_offer(site):
         eventually(lambda: site.slurm.field(job, "State") == "PENDING", "the requeue to finish")
         assert rival.end_us / 1e6 <= start_s() < rival.end_us / 1e6 + 60
         assert shown["earliest_start"] in site.slurm.field(job, "admin_comment")
-        assert site.slurm.output(job) == ""
+        assert site.slurm.output(job) == "" and "rival" not in json.dumps(shown)
 
     site.slurm.run("scontrol", "update", f"JobId={job}", "StartTime=now")
     eventually(lambda: "started" in site.slurm.output(job), "the job to start")
@@ -201,6 +205,24 @@ def test_a_site_may_run_a_refused_job_as_best_effort(site):
     assert site.booking(job) is None
     assert site.shown(job)["outcome"] == "BEST_EFFORT"
     assert site.slurm.field(job, "admin_comment").startswith("weft: BEST_EFFORT")
+
+
+def test_the_account_s_quota_binds_its_jobs(site):
+    site.configure(OnRefusal="best-effort")
+    site.weft.client.access.set_quota(Quota(tenant="biology", max_bandwidth_bps=200 * 10**9))
+    try:
+        shown = site.shown(site.start("ring 100Gbps", ACROSS_RACKS, "--time=10", "--account=biology"))
+    finally:
+        site.weft.client.access.delete_quota("biology")
+    assert (shown["outcome"], shown["reason"]) == ("BEST_EFFORT", "RATE_QUOTA")
+    assert "50 Gbps would fit" in shown["message"]
+
+
+def test_a_token_of_too_low_a_role_is_the_site_s_fault_and_holds_no_job(site):
+    (site.slurm.etc / "viewer.token").write_text(secret_for(site.weft, "viewer"))
+    site.configure(TokenFile="/etc/slurm/viewer.token", OnUnreachable="best-effort")
+    job = site.submit("ring 100Gbps", ACROSS_RACKS)
+    assert eventually(lambda: site.shown(job))["outcome"] == "BEST_EFFORT"
 
 
 def test_a_request_that_can_never_fit_is_held_in_the_end(site):
@@ -242,6 +264,8 @@ def test_a_prolog_that_is_run_again_keeps_the_booking(site):
     prolog = WEFT.with_name("weft-slurm-prolog")
     site.slurm.run("env", "-i", *(f"SLURM_JOB_{key}={value}" for key, value in env.items()), prolog)
     assert site.booking(job) == before
+    # A hook that breaks exits 0 too, and only one that found an earlier record says this.
+    assert site.slurm.field(job, "admin_comment").startswith("weft: BOOKED")
 
 
 def test_each_task_of_an_array_has_its_own_booking(site):
