@@ -19,7 +19,7 @@ from controller.planning.ledger import Ledger
 from controller.topology import shapes
 from controller.topology.document import fabric_from_document
 from intents import hostlist
-from intents.model import Collective, Demand, Hose, Intent, Pattern
+from intents.model import Collective, Demand, Dimension, Hose, Intent, Job, Parallelism, Pattern, Transfer
 
 GBPS = 10**9
 HOUR_US = 3600 * 10**6
@@ -28,7 +28,13 @@ RACK_NICS = 16
 # The first racks of two groups of 512 GPUs in different pods. The background books no pair between them.
 ASKED_RACKS = (0, 400)
 # By GPUs: pods, racks in a pod, and each spine's links to the cores. All are 1:7 above the pods.
-SHAPES = {24_576: (8, 192, 28), 65_536: (16, 256, 36), 131_072: (32, 256, 36), 1_048_576: (256, 256, 36)}
+SHAPES = {
+    3072: (1, 192, 28),
+    24_576: (8, 192, 28),
+    65_536: (16, 256, 36),
+    131_072: (32, 256, 36),
+    1_048_576: (256, 256, 36),
+}
 
 
 def llama_shaped(gpus: int) -> Fabric:
@@ -43,37 +49,72 @@ def racks(fabric: Fabric, first: int, count: int) -> str:
     )
 
 
-def background(fabric: Fabric, ledger: Ledger, count: int, seed: int = 0) -> list[tuple[Request, Grant]]:
-    """Books hoses and rings of 2, 4 or 6 racks, in 1,000 queues whose bookings follow one another."""
-    random, booked = Random(seed), []
-    ends_us = [0] * MOST_ACTIVE
+def background(
+    fabric: Fabric,
+    ledger: Ledger,
+    count: int,
+    *,
+    active: int = MOST_ACTIVE,
+    now_us: int = 0,
+    spread_hoses: bool = False,
+) -> list[tuple[Request, Grant]]:
+    """Books hoses and rings of 2, 4 or 6 racks, in `active` queues whose bookings follow one another.
+
+    With `spread_hoses`, all are one-way hoses too large to pin, so that each crosses every spine of its pods.
+    """
+    random, booked = Random(0), []
+    ends_us = [now_us] * active
     for index in progress(range(count), f"booking {count:,} intents"):
-        start_us, duration_us = ends_us[index % MOST_ACTIVE], random.randrange(HOUR_US, 4 * HOUR_US)
-        for demand in _demands(fabric, random):
+        start_us, duration_us = ends_us[index % active], random.randrange(HOUR_US, 4 * HOUR_US)
+        for demand in _demands(fabric, random, spread_hoses):
             intent = Intent(
                 name=f"job-{index}", demands=(demand,), start_us=start_us, duration_us=duration_us
             )
-            request = make_request(index + 1, intent, 0)
-            if isinstance(grant := ledger.decide(request, 0, offers=False), Grant):
+            request = make_request(index + 1, intent, now_us)
+            if isinstance(grant := ledger.decide(request, now_us, offers=False), Grant):
                 ledger.book(request, grant)
                 booked.append((request, grant))
                 break
-        ends_us[index % MOST_ACTIVE] += duration_us
+        ends_us[index % active] += duration_us
     return booked
 
 
-def _demands(fabric: Fabric, random: Random) -> Iterator[Demand]:
+def _demands(fabric: Fabric, random: Random, spread_hoses: bool) -> Iterator[Demand]:
     rack_count = len(fabric.nic_cable) // RACK_NICS
     for _ in range(100):
-        size, nic_bps = random.randint(1, 3), random.randint(2, 10) * GBPS
+        size, nic_bps = 2 if spread_hoses else random.randint(1, 3), random.randint(2, 10) * GBPS
         firsts = [3 * each for each in random.sample(range(rack_count // 3), 2)]
         if all(any(abs(first - asked - 15) < 19 for asked in ASKED_RACKS) for first in firsts):
             continue
         a, b = (racks(fabric, first, size) for first in firsts)
-        yield random.choice(
-            [Hose(a, b, size * RACK_NICS * nic_bps), Collective(Pattern.RING, f"{a},{b}", nic_bps)]
-        )
+        hose = Hose(a, b, size * RACK_NICS * nic_bps)
+        ring = Collective(Pattern.RING, f"{a},{b}", nic_bps)
+        yield Transfer(a, b, hose.bandwidth_bps) if spread_hoses else random.choice([hose, ring])
     raise RuntimeError("the fabric has no room for the background")
+
+
+def question(fabric: Fabric, gbps: int, now_us: int = 0) -> Request:
+    """512 GPUs to 512 in another pod."""
+    a, b = (racks(fabric, first, 32) for first in ASKED_RACKS)
+    return make_request(10**6, Intent(demands=(Hose(a, b, gbps * GBPS),), duration_us=2 * HOUR_US), now_us)
+
+
+def training_job(fabric: Fabric) -> Request:
+    """Llama 3's largest published layout, 16,384 GPUs, with rings for context and data parallelism."""
+    degrees = (
+        (Parallelism.TENSOR, 8, 0),
+        (Parallelism.CONTEXT, 16, 40),
+        (Parallelism.PIPELINE, 16, 10),
+        (Parallelism.DATA, 8, 20),
+    )
+    job = Job(racks(fabric, 0, 1024), tuple(Dimension(kind, n, gbps * GBPS) for kind, n, gbps in degrees))
+    return make_request(10**6 + 1, Intent(demands=(job,), duration_us=HOUR_US), 0)
+
+
+def granted(ledger: Ledger, request: Request) -> Grant:
+    grant = ledger.decide(request, 0)
+    assert isinstance(grant, Grant), grant
+    return grant
 
 
 def max_flow(

@@ -1,0 +1,69 @@
+"""Counts the rules on each switch of 131,072 GPUs, with 1,000 running bookings and a 16,384-GPU job."""
+
+from __future__ import annotations
+
+import argparse
+from random import Random
+
+from benchmarks.workload import MOST_ACTIVE, background, granted, llama_shaped, progress, training_job
+from controller.compiler.desired import DesiredState
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant, Outage
+from controller.model.rules import RouteRule
+from controller.model.time import FOREVER_US, Window
+from controller.planning.ledger import Ledger
+from controller.service.garbage import keep_pauses_short
+from tests.support.audit import worst_loads
+
+MOST_ENTRIES, MOST_MEMBERS = 16_384, 256
+_TIERS = {1: "leaf", 2: "spine", 3: "core"}
+
+
+def main(arguments: list[str]) -> None:
+    argparse.ArgumentParser(prog="python -m benchmarks rules", description=__doc__).parse_args(arguments)
+    keep_pauses_short()
+    fabric = llama_shaped(131_072)
+    ledger, desired = Ledger(fabric), DesiredState(fabric)
+    grants = [grant for _, grant in background(fabric, ledger, MOST_ACTIVE)]
+    for index in progress(range(len(grants)), "compiling"):
+        desired.install(grants[index])
+    _report("1,000 bookings", fabric, desired)
+
+    # The job would share pairs of NICs with a few of them.
+    job = training_job(fabric)
+    while not isinstance(grant := ledger.decide(job, 0, offers=False), Grant):
+        assert grant.reason == "TRAFFIC_OVERLAP", grant.message
+        for number in grant.blockers:
+            ledger.release(number)
+            desired.remove(number)
+    desired.install(grant)
+    _report(f"{len(ledger.books.bookings):,} and the job", fabric, desired)
+
+    # Failed cables make the splits uneven, so that weights have to be rounded.
+    random = Random(0)
+    cables = random.sample((ledger.books.graph.tiers.uplinks >> 1).tolist(), len(fabric.end_a) // 100)
+    ledger.set_outages([Outage(frozenset(cables), Window(0, FOREVER_US))])
+    desired.route_best_effort(cables_down=cables)
+    moved = [
+        granted(ledger, booking.request) for booking in random.sample([*ledger.books.bookings.values()], 20)
+    ]
+    for grant in moved:
+        desired.install(grant)
+        booked = dict(zip(grant.links.tolist(), grant.link_bps.tolist(), strict=True))
+        assert all(bps <= booked[link] + 1 for link, bps in worst_loads(fabric, grant).items())
+    _report("the same, 1% of cables down", fabric, desired)
+
+
+def _report(name: str, fabric: Fabric, desired: DesiredState) -> None:
+    states = {switch: desired.state(switch) for switch in fabric.switches.tolist()}
+    entries = {
+        noun: max(len(rules) for switch, rules in states.items() if fabric.tier[switch] == tier)
+        for tier, noun in _TIERS.items()
+    }
+    groups = {
+        rule.next_hops for rules in states.values() for rule in rules.values() if isinstance(rule, RouteRule)
+    }
+    members = max(sum(hop.weight for hop in group) for group in groups)
+    fullest = ", ".join(f"{count:,} on a {noun}" for noun, count in entries.items())
+    print(f"{name}: at most {fullest}; {members} members in a group", flush=True)
+    assert max(entries.values()) <= MOST_ENTRIES and members <= MOST_MEMBERS

@@ -1,0 +1,172 @@
+"""Starts a real `weft serve` on a stored fabric full of bookings: its time, its memory and its replies.
+
+Every switch runs in the twin, inside that process, and starts empty. Times are its processor time, bar those
+of calls. It reads /proc, so it needs Linux.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from uuid import UUID
+
+from benchmarks.workload import MOST_ACTIVE, SHAPES, background, llama_shaped, question
+from controller.model.fabric import Fabric
+from controller.model.records import IntentRecord
+from controller.model.time import system_clock
+from controller.planning.ledger import Ledger
+from controller.service.book import Book
+from controller.service.callers import ADMIN
+from controller.service.garbage import keep_pauses_short
+from controller.service.transaction import Hooks, Transaction
+from controller.store import Store
+from intents.client import Client
+from intents.client.errors import Unavailable
+from intents.home import Home
+from intents.model import State
+
+FULL_GPUS, FULL_BOOKINGS = 131_072, 10_000
+IDLE_S = 20
+GB = 10**9
+
+
+def main(arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks serve", description=__doc__)
+    parser.add_argument("--gpus", type=int, nargs="+", choices=SHAPES, default=[24_576, 65_536, FULL_GPUS])
+    parser.add_argument("--bookings", type=int, help="by default, 10,000 for each 131,072 GPUs")
+    parser.add_argument("--memory", type=float, default=12, metavar="GB", help="stop it beyond this")
+    parser.add_argument(
+        "--keep", type=Path, metavar="FOLDER", help="for the databases, to use them again within the hour"
+    )
+    options = parser.parse_args(arguments)
+    keep_pauses_short()
+    with tempfile.TemporaryDirectory(prefix="weft-") as temporary:
+        for gpus in options.gpus:
+            count = options.bookings or FULL_BOOKINGS * gpus // FULL_GPUS
+            active = min(count, MOST_ACTIVE, MOST_ACTIVE * gpus // FULL_GPUS)
+            fabric, home = llama_shaped(gpus), Home(Path(temporary) / str(gpus))
+            filled = (options.keep or Path(temporary)) / f"{gpus}-{count}.db"
+            print(f"{gpus:,} GPUs, {len(fabric.switches):,} switches, {count:,} bookings, {active:,} running")
+            if not filled.exists():
+                _fill(filled, fabric, count, active)
+            home.create()
+            shutil.copy(filled, home.database)
+            with (
+                _serving(home, options.memory * GB) as server,
+                Client(home=home.path, timeout_s=600) as client,
+            ):
+                _measure(server, client, fabric, count, active)
+
+
+def _fill(database: Path, fabric: Fabric, count: int, active: int) -> None:
+    ledger, now_us = Ledger(fabric), system_clock()
+    booked = background(fabric, ledger, count, active=active, now_us=now_us)
+    database.parent.mkdir(parents=True, exist_ok=True)
+    store = Store(database)
+    store.take_over()
+    tx = Transaction(fabric, ledger, Book(store.load()), store, Hooks(), now_us)
+    tx.changes.fabric = fabric
+    for request, grant in booked:
+        record = IntentRecord(
+            number=request.number,
+            id=str(UUID(int=request.number)),
+            tenant=ADMIN.acting_for(""),
+            intent=request.intent,
+            window=request.window,
+            state=State.SCHEDULED,
+            created_us=now_us,
+            updated_us=now_us,
+        )
+        tx.book(record, grant, "CREATED")
+    store.commit(tx.changes)
+    store.close()
+
+
+class _Server:
+    def __init__(self, process: subprocess.Popen[bytes], most_bytes: float) -> None:
+        self._process, self._most_bytes = process, most_bytes
+        self._proc = Path(f"/proc/{process.pid}")
+
+    @property
+    def seconds(self) -> float:
+        user, system = (self._proc / "stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    @property
+    def peak_bytes(self) -> int:
+        return 1024 * int((self._proc / "status").read_text().partition("VmHWM:")[2].split()[0])
+
+    def report_when(self, stage: str, reached: Callable[[], object]) -> None:
+        while True:
+            if self._process.poll() is not None:
+                raise SystemExit(f"the controller stopped with status {self._process.returncode}")
+            figures = f"{self.seconds:7.1f} s {self.peak_bytes / GB:6.2f} GB"
+            if self.peak_bytes > self._most_bytes:
+                raise SystemExit(f"stopped at {figures}, before it {stage}")
+            if reached():
+                return print(f"  {stage:<44}{self.seconds:7.1f} s {self.peak_bytes / GB:6.2f} GB", flush=True)
+            time.sleep(1)
+
+
+@contextmanager
+def _serving(home: Home, most_bytes: float) -> Iterator[_Server]:
+    home.address_file.unlink(missing_ok=True)
+    command = [sys.executable, "-m", "controller.cli", "serve"]
+    with (home.path / "log").open("w") as log:
+        process = subprocess.Popen(command, env=os.environ | {"WEFT_HOME": str(home.path)}, stderr=log)
+    try:
+        server = _Server(process, most_bytes)
+        server.report_when("listens", home.read_address)
+        yield server
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _measure(server: _Server, client: Client, fabric: Fabric, count: int, active: int) -> None:
+    def answers() -> bool:
+        try:
+            return bool(client.get(f"job-{count - 1}"))
+        except Unavailable:
+            return False
+
+    def in_sync() -> bool:
+        status = client.fabric.status()
+        return status.switches_in_sync == status.switches and not status.intents.get(State.INSTALLING)
+
+    def milliseconds(call: Callable[[], object], rounds: int, pause_s: float = 0) -> str:
+        times = []
+        for _ in range(rounds):
+            time.sleep(pause_s)
+            began = time.perf_counter()
+            assert call()
+            times.append(1000 * (time.perf_counter() - began))
+        return f"{statistics.median(times):7.1f} ms (median), {max(times):.0f} ms (worst)"
+
+    server.report_when("answers", answers)
+    server.report_when("has programmed every switch", in_sync)
+    states = client.fabric.status().intents
+    assert (states[State.ACTIVE], sum(states.values())) == (active, count), states
+
+    time.sleep(IDLE_S)
+    before_s = server.seconds
+    time.sleep(IDLE_S)
+    print(f"  {'idle':<44}{100 * (server.seconds - before_s) / IDLE_S:7.1f} % of a core")
+    print(f"  {'a read':<44}{milliseconds(lambda: client.get('job-0'), 200, 0.05)}")
+    asked = replace(question(fabric, 20_000).intent, name="asked")
+    planning = milliseconds(lambda: client.create(asked, validate_only=True).admitted, 15)
+    print(f"  {'a 512-to-512 plan':<44}{planning}")
+    print(f"  {'the same, until ACTIVE':<44}", end="")
+    print(milliseconds(lambda: client.create(asked).admitted and client.wait("asked"), 1).partition(" (")[0])
+    client.cancel("asked")
+    print(f"  {'the most memory':<44}{server.peak_bytes / GB:16.2f} GB", flush=True)

@@ -1,0 +1,149 @@
+"""Work follows the size of the question, not of the fabric or the books. It is counted, never timed."""
+
+import asyncio
+import gc
+import subprocess
+import sys
+import tracemalloc
+from functools import cache
+
+import pytest
+
+from benchmarks.workload import GBPS, HOUR_US, granted, racks
+from controller.compiler.desired import DesiredState
+from controller.devices.twin import Twin
+from controller.model.grant import Outage
+from controller.model.resolve import make_request
+from controller.model.time import FOREVER_US, Window
+from controller.planning.ledger import Ledger
+from controller.telemetry.monitor import Monitor
+from controller.topology import generate
+from intents.model import Collective, Hose, Intent, Pattern
+
+RACKS_PER_POD = 16
+
+
+def work(task):
+    """The calls that a task makes, and the most memory that it takes, which shows the size of its arrays."""
+    calls = 0
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += event in ("call", "c_call")
+
+    task()
+    gc.collect()
+    tracemalloc.start()
+    sys.setprofile(count)
+    try:
+        task()
+        return calls, tracemalloc.get_traced_memory()[1]
+    finally:
+        sys.setprofile(None)
+        tracemalloc.stop()
+
+
+def assert_alike(small, large):
+    for few, many in zip(small, large, strict=True):
+        assert many <= 1.25 * few, (small, large)
+
+
+@cache
+def fabric_with(pods):
+    return generate.llama3(pods=pods, racks_per_pod=RACKS_PER_POD, cores_per_plane=2)
+
+
+def request(number, demand, start_us=0):
+    return make_request(number, Intent(demands=(demand,), start_us=start_us, duration_us=HOUR_US), 0)
+
+
+def hose(fabric, pod=0, size=4):
+    return Hose(*(racks(fabric, each * RACKS_PER_POD, size) for each in (pod, pod + 1)), 64 * GBPS)
+
+
+def ring(fabric, pod=0):
+    return Collective(Pattern.RING, racks(fabric, pod * RACKS_PER_POD + 14, 4), GBPS)
+
+
+def book(ledger, asked):
+    ledger.book(asked, granted(ledger, asked))
+
+
+@pytest.mark.parametrize("demand", [hose, ring])
+def test_deciding_and_compiling_cost_the_same_on_a_fabric_sixteen_times_the_size(demand):
+    def cost(fabric):
+        ledger, desired, asked = Ledger(fabric), DesiredState(fabric), request(1, demand(fabric))
+        return work(lambda: (desired.install(granted(ledger, asked)), desired.remove(1)))
+
+    assert_alike(cost(fabric_with(3)), cost(fabric_with(48)))
+
+
+def test_bookings_at_other_times_and_places_add_little_to_a_decision():
+    fabric = fabric_with(48)
+    ledger, asked = Ledger(fabric), request(1000, hose(fabric))
+    book(ledger, request(1, ring(fabric)))
+    few = work(lambda: granted(ledger, asked))
+    for number in range(2, 42):
+        book(ledger, request(number, ring(fabric), number * HOUR_US))
+        book(ledger, request(100 + number, ring(fabric, number)))
+    assert_alike(few, work(lambda: granted(ledger, asked)))
+
+
+def test_a_repair_plans_only_what_was_hit():
+    fabric = fabric_with(48)
+
+    def calls(bystanders):
+        ledger = Ledger(fabric)
+        book(ledger, request(1, hose(fabric)))
+        for pod in range(2, 2 + bystanders):
+            book(ledger, request(pod, ring(fabric, pod)))
+        spine = next(each for each in ledger.books.bookings[1].grant.switches if fabric.tier[each] == 2)
+        ledger.set_outages(
+            [Outage(frozenset((fabric.links_from(spine) >> 1).tolist()), Window(0, FOREVER_US))]
+        )
+        assert list(ledger.affected(0)) == [1]
+        return work(lambda: ledger.repair(ledger.affected(0), 0))[0]
+
+    assert calls(40) < 2 * calls(0)
+
+
+def test_transit_rules_do_not_grow_with_intents():
+    fabric = fabric_with(3)
+    desired, grant = DesiredState(fabric), granted(Ledger(fabric), request(1, hose(fabric)))
+    transit = [switch for switch in fabric.switches.tolist() if fabric.tier[switch] > 1]
+    desired.install(grant)
+    before = [len(desired.state(switch)) for switch in transit]
+    for number in (2, 3):
+        desired.install(granted(Ledger(fabric), request(number, hose(fabric, size=number))))
+    assert [len(desired.state(switch)) for switch in transit] == before
+
+
+def test_reading_an_idle_switch_costs_the_same_however_many_ports_it_has():
+    def calls(fabric):
+        twin, core = Twin(fabric), int(fabric.switches[fabric.tier[fabric.switches].argmax()])
+        asyncio.run(twin.drivers[core].write(list(DesiredState(fabric).state(core).values())))
+        sampler, times = Monitor(fabric, lambda _: None, 0).sampler, iter(range(1, 9))
+        sampler.add(core, 0, twin.read_counters(core))
+        return work(lambda: sampler.add(core, next(times), twin.read_counters(core)))[0]
+
+    assert calls(fabric_with(48)) == calls(fabric_with(3))
+
+
+def test_old_objects_are_not_collected_again_and_old_cycles_still_go():
+    script = """
+import gc, weakref
+from controller.service.garbage import keep_pauses_short
+class Node: pass
+keep_pauses_short()
+node = Node()
+node.itself = node
+watch = weakref.ref(node)
+gc.collect()
+assert len(gc.get_objects()) < 100
+del node
+heap = []
+while watch():
+    heap += [[] for _ in range(10_000)]
+    assert len(heap) < 3_000_000
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
