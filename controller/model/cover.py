@@ -1,7 +1,7 @@
-"""The fewest IPv4 prefixes that hold a set of NICs, or of leaves, and no other.
+"""The fewest IPv4 prefixes that hold a set of NICs and no other.
 
 A prefix may take in unassigned addresses, which is what keeps the count low. So a cover is good only for
-the fabric that it was made for. Absent NICs and leaves count as others, as they may come back.
+the fabric that it was made for. Absent NICs count as others, as they may come back.
 """
 
 from __future__ import annotations
@@ -18,15 +18,13 @@ from controller.model.fabric import Fabric
 
 
 class _Blocks(NamedTuple):
-    """Disjoint address blocks in address order. `rank` gives a NIC's or a leaf's place among them."""
+    """The NICs' addresses in order. `rank` gives a NIC's place among them."""
 
     address: Ints
-    length: Ints
     rank: Ints
 
 
 _nic_blocks: WeakKeyDictionary[Fabric, _Blocks] = WeakKeyDictionary()
-_leaf_blocks: WeakKeyDictionary[Fabric, _Blocks] = WeakKeyDictionary()
 
 
 def cover(fabric: Fabric, nics: Ints | Sequence[int]) -> list[Prefix]:
@@ -35,24 +33,12 @@ def cover(fabric: Fabric, nics: Ints | Sequence[int]) -> list[Prefix]:
         return [Prefix(int(fabric.nic_address[nics[0]]), 32)]
     if fabric not in _nic_blocks:
         addresses, rank = np.unique(fabric.nic_address, return_inverse=True)
-        _nic_blocks[fabric] = _Blocks(addresses, np.full(len(addresses), 32), rank)
+        _nic_blocks[fabric] = _Blocks(addresses, rank)
     return _cover(_nic_blocks[fabric], nics)
 
 
-def cover_leaves(fabric: Fabric, leaves: Ints | Sequence[int]) -> list[Prefix]:
-    """`leaves` are nodes. A switch that has no prefix adds nothing."""
-    if fabric not in _leaf_blocks:
-        ordered = sorted(fabric.leaf_prefix, key=fabric.leaf_prefix.__getitem__)
-        prefixes = np.array([fabric.leaf_prefix[leaf] for leaf in ordered], dtype=np.int64).reshape(-1, 2)
-        rank = np.full(len(fabric.names), -1, dtype=np.int64)
-        rank[ordered] = np.arange(len(ordered))
-        _leaf_blocks[fabric] = _Blocks(prefixes[:, 0], prefixes[:, 1], rank)
-    return _cover(_leaf_blocks[fabric], leaves)
-
-
 def _cover(blocks: _Blocks, members: Ints | Sequence[int]) -> list[Prefix]:
-    ranks = np.unique(blocks.rank[np.asarray(members, dtype=np.int64)])
-    ranks = ranks[ranks >= 0].tolist()
+    ranks = np.unique(blocks.rank[np.asarray(members, dtype=np.int64)]).tolist()
     prefixes: list[Prefix] = []
     start = 0
     for end, rank in enumerate(ranks):
@@ -67,7 +53,7 @@ def _cover_run(blocks: _Blocks, first: int, last: int, prefixes: list[Prefix]) -
     address = blocks.address
     low = address.item(first)
     if first == last:
-        prefixes.append(Prefix(low, blocks.length.item(first)))
+        prefixes.append(Prefix(low, 32))
         return
     prefix = Prefix.holding(low, shared_bits(low, address.item(last)))
     holds_earlier = first > 0 and prefix.contains(address.item(first - 1))

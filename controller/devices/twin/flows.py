@@ -31,7 +31,6 @@ class Flow(NamedTuple):
 class Outcome(NamedTuple):
     """By flow. `booked_bps` is the part of `delivered_bps` that arrived in the booked class."""
 
-    sent_bps: Floats
     delivered_bps: Floats
     booked_bps: Floats
     # The flows of which some or all found no way through, whatever their rate.

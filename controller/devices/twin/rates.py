@@ -61,7 +61,7 @@ class Rates:
     def outcome(self) -> Outcome:
         delivered = self.booked.delivered + self.best_effort.delivered
         blocked = {end.flow: end.reason for end in self._ways.dead_ends}
-        return Outcome(self.sent, delivered, self.booked.delivered, blocked)
+        return Outcome(delivered, self.booked.delivered, blocked)
 
     def _solve(self, flows: Sequence[Flow]) -> None:
         ways, speed, nic = self._ways, self.speed, self._leg_links[0]

@@ -49,8 +49,6 @@ class Cause(NamedTuple):
 class Findings:
     faults: Mapping[int, Fault] = field(default_factory=dict)
     unreachable: frozenset[int] = frozenset()
-    # What other features reported, by their key: the cables and the cause.
-    reports: Mapping[str, tuple[tuple[int, ...], str]] = field(default_factory=dict)
     frozen: Frozen = field(default_factory=dict)
 
 
@@ -65,7 +63,6 @@ class Situation:
         findings = Findings(
             {cable: Fault(Reason(reason), *rest) for cable, reason, *rest in body.get("faults", ())},
             frozenset(body.get("unreachable", ())),
-            {key: (tuple(cables), cause) for key, (cables, cause) in body.get("reports", {}).items()},
             {
                 switch: {Prefix(address, length): frozenset(ports) for address, length, ports in routes}
                 for switch, routes in body.get("frozen", ())
@@ -111,7 +108,6 @@ def store_findings(tx: Transaction, findings: Findings) -> None:
     body = {
         "faults": [[cable, *fault] for cable, fault in sorted(findings.faults.items())],
         "unreachable": sorted(findings.unreachable),
-        "reports": {key: [list(cables), cause] for key, (cables, cause) in findings.reports.items()},
         "frozen": [
             [switch, [[*prefix, sorted(ports)] for prefix, ports in routes.items()]]
             for switch, routes in findings.frozen.items()

@@ -23,7 +23,6 @@ class Reason(StrEnum):
     """Of several signs on a cable, the one listed first explains it."""
 
     SWITCH_DOWN = "SWITCH_DOWN"
-    REPORTED = "REPORTED"
     PORT_DOWN = "PORT_DOWN"
     MISWIRED = "MISWIRED"
     SILENT = "SILENT"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -20,7 +19,7 @@ from controller.service.controller import Controller
 from controller.service.healing import drains, repair
 from controller.service.healing.causes import Findings, Situation, group_faults, in_force, store_findings
 from controller.service.healing.drains import Drain
-from controller.service.healing.faults import Faults, Reason, Sign
+from controller.service.healing.faults import Faults
 from controller.service.healing.ports import PortWatch
 from controller.service.healing.probes import Prober
 from controller.service.transaction import Transaction
@@ -42,7 +41,6 @@ class Healing:
         self._fabric = controller.fabric
         stored = Situation.load(controller.store.documents)
         self._drains = {drain.key: drain for drain in stored.drains}
-        self._reports: dict[str, tuple[tuple[int, ...], str]] = {}
         self._wake = asyncio.Event()
         self._repair_wanted = asyncio.Event()
         self._repairing = asyncio.Lock()
@@ -63,8 +61,6 @@ class Healing:
         self.faults = Faults(self._fabric, controller.clock, remembered, self._is_ready, self._wake.set)
         self.ports = PortWatch(controller, self.faults)
         self.prober = Prober(controller, self.faults)
-        for key, (cables, cause) in stored.findings.reports.items():
-            self.set_fault(key, cables, cause)
         self._reroute()
 
         now_us = controller.clock()
@@ -82,20 +78,6 @@ class Healing:
         return sorted(
             (each for each in self._drains.values() if each.window.end_us > now_us), key=lambda d: d.window
         )
-
-    def set_fault(self, key: str, cables: Iterable[int], cause: str) -> None:
-        """For a feature that finds failures of its own. They last, through restarts, until `clear_fault`."""
-        report = tuple(sorted(int(cable) for cable in cables if self._fabric.cable_present[cable])), cause
-        old_cables, _ = self._reports.get(key, ((), ""))
-        self._reports[key] = report
-        for cable in report[0]:
-            self.faults.accuse(cable, ("report", key), Sign(Reason.REPORTED, cause))
-        for cable in set(old_cables) - set(report[0]):
-            self.faults.clear(cable, ("report", key))
-
-    def clear_fault(self, key: str) -> None:
-        for cable in self._reports.pop(key, ((), ""))[0]:
-            self.faults.clear(cable, ("report", key))
 
     async def catch_up(self) -> None:
         """Returns when all that is known by now has been acted on, and committed."""
@@ -154,7 +136,7 @@ class Healing:
         now_us, leaves = self._controller.clock(), self._fabric.leaf_prefix
         lost = (switch for switch, since_us in self.ports.lost_us.items() if now_us - since_us >= PATIENCE_US)
         unreachable = frozenset(switch for switch in lost if switch not in leaves)
-        return Findings(dict(self.faults.by_cable), unreachable, dict(self._reports), self._frozen)
+        return Findings(dict(self.faults.by_cable), unreachable, self._frozen)
 
     def _drain_phases(self) -> dict[str, bool]:
         now_us = self._controller.clock()

@@ -3,7 +3,6 @@ import asyncio
 import pytest
 
 from controller.devices.twin import Flow
-from controller.service.healing import Healing
 from controller.store import StoreError
 from intents import Balancing, State
 from tests.support.controller import eventually, intent
@@ -128,21 +127,6 @@ def test_best_effort_is_rerouted_while_the_database_is_down_and_the_repair_follo
         set_links(weft, "spine1 leaf2", False)
         eventually(lambda: delivered_gbps(weft, ranks(5, 8), 10, booked=False) == 40)
     eventually(lambda: delivered_gbps(weft, ranks(1, 4), 200) == 800)
-
-
-def test_a_feature_can_report_a_fault(weft):
-    weft.book(**SPRAYED)
-    listed = cables(weft, "spine3")
-    weft.call(lambda controller: controller.feature(Healing).set_fault("heat", listed, "spine3 is too hot"))
-    rest(weft)
-    weft.restart()
-    weft.clock.advance("1m")
-    rest(weft)
-    assert weft.client.get("job").message == "holds 1.2 Tbps of 1.6 Tbps: spine3 is too hot"
-    weft.call(lambda controller: controller.feature(Healing).clear_fault("heat"))
-    weft.clock.advance("1s")
-    rest(weft)
-    assert standing(weft) == (State.ACTIVE, 1600)
 
 
 @pytest.mark.parametrize("link", [f"{leaf} spine{n}" for leaf in ("leaf1", "leaf2") for n in (1, 2, 3, 4)])

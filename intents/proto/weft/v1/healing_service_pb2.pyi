@@ -94,7 +94,7 @@ class Fault(_message.Message):
     LINKS_FIELD_NUMBER: _builtins.int
     SINCE_FIELD_NUMBER: _builtins.int
     reason: _builtins.str
-    """SWITCH_DOWN, PORT_DOWN, SILENT, MISWIRED, FLAPPING or REPORTED."""
+    """SWITCH_DOWN, PORT_DOWN, SILENT, MISWIRED or FLAPPING."""
     message: _builtins.str
     @_builtins.property
     def links(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
