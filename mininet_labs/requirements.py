@@ -73,7 +73,7 @@ def examine() -> list[Finding]:
             "Mininet",
             SWITCH_KINDS,
             _succeeds(sys.executable, "-c", "import mininet.net"),
-            "install weft-fabric[labs]; https://pypi.org/project/mininet/",
+            "install Weft with its `labs` extra; https://mininet.org/",
         ),
         Finding("/dev/net/tun", ("ovs",), Path("/dev/net/tun").exists(), "load the kernel's tun module"),
     ]

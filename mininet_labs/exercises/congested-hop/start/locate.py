@@ -1,6 +1,6 @@
 """Prints the link at which the job's packets have waited longest in the last three seconds."""
 
-from intents.client import Client
+from intents import Client
 
 with Client() as weft:
     hops = weft.telemetry.report("job", last_us=3_000_000).hops

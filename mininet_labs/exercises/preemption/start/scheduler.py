@@ -5,9 +5,7 @@ python3 scheduler.py TENANT QUEUE NAME HOST HOST RATE
 
 import sys
 
-from intents.client import Client
-from intents.model import Hose, Intent
-from intents.units import parse_duration_us, parse_rate
+from intents import Client, Hose, Intent, parse_duration_us, parse_rate
 
 tenant, queue, name, a, b, rate = sys.argv[1:]
 intent = Intent(
