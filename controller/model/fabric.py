@@ -145,7 +145,8 @@ class Fabric:
 
     def nics_of(self, host: int) -> Ints:
         """A host's NICs, in port order."""
-        return self._cable_nic[self.links_from(host) >> 1]
+        nics: Ints = self._cable_nic[self.links_from(host) >> 1]
+        return nics
 
     def space(self, switch: int) -> Space:
         return self.space_overrides.get(switch, Space())

@@ -137,9 +137,11 @@ class Counters:
         sent_by_port: dict[int, int] = {}
         for owner in dict.fromkeys((*(owner for owner, _ in counts), *depths)):
             if owner in self._queues:
-                packets = [count(owner, name, FRAME_BYTES) for name in ("sent", "dropped", "marked")]
-                queues[owner] = QueueCount(count(owner, "sent"), *packets, depth_packets=depths.get(owner, 0))
-                sent_by_port[owner[0]] = sent_by_port.get(owner[0], 0) + packets[0]
+                sent, dropped, marked = (
+                    count(owner, name, FRAME_BYTES) for name in ("sent", "dropped", "marked")
+                )
+                queues[owner] = QueueCount(count(owner, "sent"), sent, dropped, marked, depths.get(owner, 0))
+                sent_by_port[owner[0]] = sent_by_port.get(owner[0], 0) + sent
             elif owner in self._ports:
                 sent_by_port.setdefault(owner, 0)
             elif isinstance(owner, Drop):
