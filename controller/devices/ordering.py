@@ -1,7 +1,8 @@
 """Decides which of one switch's differences may be written now. This is where make before break lives.
 
     1. paths, receivers and raised queues      at once
-    2. a grant's senders                       when every switch has acknowledged its step 1
+    2. a grant's senders                       when every switch has acknowledged its step 1, and after any
+                                               classifier to a place that the new label does not lead to
     3. its classifiers                         when this switch has acknowledged its senders
     4. its old classifiers, then old senders   when this switch has acknowledged the step before
     5. old paths and receivers, lowered queues when no ingress anywhere has used them for the drain time
@@ -176,12 +177,46 @@ def next_batch(
     for number, changes in ingress.items():
         first = min(step for step, _, _ in changes)
         ready = path_is_ready(number)
+        if ready and first == 0 and (misled := _misled(changes, desired)):
+            batch.delete += misled
+            continue
         for step, rule, old in changes:
             if step == first and (ready or _asks_no_more(old, rule)):
                 (batch.put if step < 2 else batch.delete).append(rule)
     batch.put.sort(key=_put_rank)
     batch.delete.sort(key=_put_rank, reverse=True)
     return batch
+
+
+def _misled(changes: list[tuple[int, Rule, Rule | None]], desired: Mapping[RuleKey, Rule]) -> list[Rule]:
+    """Outdated classifiers whose packets would be lost, as their sender's next label may not serve them."""
+    relabelled = {
+        (rule.tag, rule.port)
+        for step, rule, old in changes
+        if step == 0
+        and isinstance(rule, SenderRule)
+        and (not isinstance(old, SenderRule) or old.label != rule.label)
+    }
+    outdated = [
+        (old, senders)
+        for _, _, old in changes
+        if isinstance(old, ClassifierRule)
+        and (senders := relabelled & {(old.tag, port) for port in old.ports})
+    ]
+    if not outdated:
+        return []
+    served: dict[tuple[int, int], list[Prefix]] = {sender: [] for sender in relabelled}
+    for rule in desired.values():
+        if isinstance(rule, ClassifierRule):
+            for port in rule.ports:
+                served.get((rule.tag, port), []).append(rule.destination)
+
+    def serves(sender: tuple[int, int], wanted: Prefix) -> bool:
+        return any(each.length <= wanted.length and each.contains(wanted.address) for each in served[sender])
+
+    return [
+        old for old, senders in outdated if not all(serves(sender, old.destination) for sender in senders)
+    ]
 
 
 def _raised(old: Rule, new: Rule) -> Rule:

@@ -276,6 +276,16 @@ async def test_racing_changes_and_failed_writes_never_blackhole_and_leave_nothin
     assert rig.heard.failures and not rig.heard.drifts and not np.any(blocked)
 
 
+@pytest.mark.parametrize("receivers", ["gpu09,gpu13", "gpu05,gpu09,gpu13"])
+async def test_a_pair_that_an_amendment_drops_or_keeps_loses_no_packet(rig, receivers):
+    flows, blocked = [Flow(0, other, 1) for other in range(1, 16)], []
+    async with rig.running():
+        await rig.install(1, hose("gpu01", "gpu05", GBPS))
+        after_every_rule(rig, lambda: blocked.append(rig.twin.carry(flows).blocked), random.Random(0))
+        await rig.install(1, hose("gpu01", receivers, GBPS))
+    assert blocked and not any(blocked)
+
+
 async def test_port_and_probe_events_reach_the_listener(rig):
     async with rig.running():
         link, leaf, spine = rig.link("leaf1", "spine2"), rig.node("leaf1"), rig.node("spine2")

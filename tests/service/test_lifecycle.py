@@ -114,7 +114,13 @@ def test_a_rebooted_switch_is_programmed_again(weft):
     rules, events = weft.rules(), weft.client.watch(timeout_s=30)
     weft.call(lambda _: weft.twin.reboot(weft.node("leaf1")))
     assert drift_report(events).startswith("leaf1 had drifted")
-    eventually(lambda: weft.rules() == rules)
+
+    def restored():
+        # Its links went down with it, and are held back for a moment once they return.
+        weft.clock.advance("1s")
+        return weft.rules() == rules
+
+    eventually(restored)
 
 
 def test_rules_changed_by_hand_are_put_right_and_reported(start_weft):
