@@ -24,14 +24,22 @@ async def find(book: Book, store: Store, caller: Caller, tenant: str, name: str)
 
 
 def find_ended(store: Store, caller: Caller, tenant: str, name: str) -> IntentRecord:
-    if not name or "\0" in name:
-        raise InputError("give an intent's name or id", field="name")
+    if (record := find_stored(store, caller, tenant, name)) is None:
+        raise NotFound("NO_SUCH_INTENT", f"no intent is named {name!r}{_hint(store, caller, tenant, name)}")
+    return record
+
+
+def find_stored(store: Store, caller: Caller, tenant: str, name: str) -> IntentRecord | None:
+    check_name(name)
     record = store.find_intent(id=name)
     if record is None or not caller.sees(record.tenant):
         record = store.find_intent(name=name, tenant=tenant)
-    if record is None:
-        raise NotFound("NO_SUCH_INTENT", f"no intent is named {name!r}{_hint(store, caller, tenant, name)}")
     return record
+
+
+def check_name(name: str) -> None:
+    if not name or "\0" in name:
+        raise InputError("give an intent's name or id", field="name")
 
 
 def _hint(store: Store, caller: Caller, tenant: str, name: str) -> str:

@@ -68,6 +68,8 @@ class Writer:
         self.grant_hooks = self._hooks.grant
         # The fabric that has been committed in place of this writer's, which then takes no more work.
         self.recabled: Fabric | None = None
+        # When a commit last failed.
+        self.failed_us = 0
         self._fabric = fabric
         self._store = store
         self._clock = clock
@@ -146,7 +148,7 @@ class Writer:
         except Exception as error:
             if not self._failing:
                 log.error("a commit failed: %s", error, exc_info=not isinstance(error, StoreError))
-            self._failing = True
+            self._failing, self.failed_us = True, self._clock()
             _fail(group, Unavailable("STORE_FAILED", str(error)))
             return
         if self._failing and changes:

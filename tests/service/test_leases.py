@@ -1,7 +1,11 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
+from controller.store import StoreError
 from intents import State
-from intents.client.errors import FailedPrecondition
+from intents.client.errors import FailedPrecondition, Unavailable
 from tests.support.cli import run
 from tests.support.controller import intent
 
@@ -57,6 +61,44 @@ def test_a_controllers_absence_costs_nobody_their_lease(weft):
     weft.__enter__()
     weft.clock.advance("59s")
     assert weft.client.leases.renew("job")[0].renewed
+
+
+def test_a_full_disk_costs_nobody_their_lease_but_a_dead_scheduler_still_loses_it(weft, monkeypatch):
+    def failing(*_):
+        raise StoreError("the disk is full")
+
+    weft.book(lease_us=MINUTE)
+    with monkeypatch.context() as patch:
+        patch.setattr(weft.controller.store, "commit", failing)
+        for _ in range(3):
+            weft.clock.advance("40s")
+            with pytest.raises(Unavailable):
+                weft.client.leases.renew("job")
+    weft.clock.advance("40s")
+    assert weft.client.leases.renew("job")[0].renewed
+    weft.clock.advance("1m")
+    assert expired(weft).reason == "LEASE_LAPSED"
+
+
+def test_renewing_names_that_are_gone_holds_up_nobody(weft, monkeypatch):
+    weft.client.cancel(weft.book(name="over").name)
+    store, asked, go_on = weft.controller.store, threading.Event(), threading.Event()
+    find_intent = store.find_intent
+
+    def slow(**keys):
+        asked.set()
+        go_on.wait()
+        return find_intent(**keys)
+
+    monkeypatch.setattr(store, "find_intent", slow)
+    with ThreadPoolExecutor(1) as pool:
+        renewals = pool.submit(weft.client.leases.renew, "over", "never")
+        try:
+            assert asked.wait(30)
+            assert weft.client.create(intent()).admitted
+        finally:
+            go_on.set()
+    assert [each.reason for each in renewals.result()] == ["INTENT_ENDED", "NOT_FOUND"]
 
 
 def test_a_lost_lease_does_not_stop_the_others(weft):

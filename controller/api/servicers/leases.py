@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
+
 from controller.api.servicer import Servicer, rpc
 from controller.service import views
 from controller.service.admission import MAX_BATCH, target
 from controller.service.callers import Caller, Role
-from controller.service.features.leases import Leases
+from controller.service.features.leases import Leases, ended
+from controller.service.queries import check_name, find_stored
 from controller.service.transaction import Transaction
 from intents.answers_wire import booking_to_proto
-from intents.client.errors import FailedPrecondition, NotFound
+from intents.client.errors import FailedPrecondition
 from intents.errors import InputError
 from intents.proto.weft.v1 import lease_service_pb2 as pb
 from intents.proto.weft.v1.intent_service_pb2 import Booking
@@ -35,18 +38,30 @@ class LeaseServicer(Servicer):
         if len(request.names) > MAX_BATCH:
             raise InputError(f"renew at most {MAX_BATCH:,} leases at a time", field="names")
 
-        def renew(tx: Transaction, name: str) -> pb.Renewal:
+        def renew(tx: Transaction, name: str) -> pb.Renewal | None:
+            check_name(name)
+            record = tx.identified(name)
+            if record is None or not caller.sees(record.tenant):
+                record = tx.named(tenant, name)
+            if record is None:
+                return None
             try:
-                expires_us = leases.renew(tx, target(tx, caller, tenant, name))
-            except NotFound as error:
-                return pb.Renewal(name=name, reason="NOT_FOUND", message=str(error))
+                expires_us = leases.renew(tx, record)
             except FailedPrecondition as error:
                 return pb.Renewal(name=name, reason=error.reason, message=str(error))
             return pb.Renewal(name=name, renewed=True, expire_time=time_to_proto(expires_us))
 
-        return await self.controller.transact(
-            lambda tx: pb.RenewLeasesResponse(renewals=[renew(tx, name) for name in request.names])
-        )
+        def explain(name: str) -> pb.Renewal:
+            record = find_stored(self.controller.store, caller, tenant, name)
+            if record is None or record.live:
+                return pb.Renewal(name=name, reason="NOT_FOUND", message=f"no intent is named {name!r}")
+            error = ended(record.intent.name, record.state, record.message)
+            return pb.Renewal(name=name, reason=error.reason, message=str(error))
+
+        found = await self.controller.transact(lambda tx: [renew(tx, name) for name in request.names])
+        # A name that is not live costs two queries, for which nobody else's change should wait.
+        renewals = (each or explain(name) for each, name in zip(found, request.names, strict=True))
+        return await asyncio.to_thread(pb.RenewLeasesResponse, renewals=renewals)
 
 
 SERVICER = LeaseServicer

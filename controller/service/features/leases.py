@@ -54,8 +54,7 @@ class Leases:
             state, message = State.EXPIRED, lapse.message
         elif record.live:
             return
-        standing = f"{record.intent.name} is {state}" + (message and f": {message}")
-        raise FailedPrecondition("INTENT_ENDED", standing)
+        raise ended(record.intent.name, state, message)
 
     def _lapse(self, record: IntentRecord) -> _Lapse | None:
         hold_us, lease_us = record.intent.hold_us, record.intent.lease_us
@@ -64,8 +63,9 @@ class Leases:
             message = f"it was not committed within {format_duration(hold_us)}"
             lapses.append(_Lapse(record.created_us + hold_us, "HOLD_LAPSED", message))
         if record.live and lease_us:
-            # Nobody could renew while the controller was down, so its start counts as a renewal.
-            renewed_us = max(record.details.get(_RENEWED, record.created_us), self._controller.started_us)
+            # Nobody could renew while the controller was down or failing to commit.
+            excused_us = max(self._controller.started_us, self._controller.writer.failed_us)
+            renewed_us = max(record.details.get(_RENEWED, record.created_us), excused_us)
             message = f"its lease was not renewed within {format_duration(lease_us)}"
             lapses.append(_Lapse(renewed_us + lease_us, "LEASE_LAPSED", message))
         return min(lapses, default=None)
@@ -83,6 +83,8 @@ class Leases:
             if (now_us := self._controller.clock()) >= self._next_us:
                 if due := [number for number, at_us in self._due_us.items() if at_us <= now_us]:
                     await self._controller.writer.insist(partial(self._end_lapsed, due))
+                    live = self._controller.book.intents
+                    self._follow(live[number] for number in due if number in live)
                 self._next_us = min(self._due_us.values(), default=FOREVER_US)
             await asyncio.sleep(_CHECK_EVERY_S)
 
@@ -93,6 +95,10 @@ class Leases:
                 if record.window.end_us <= lapse.at_us:
                     tx.refresh(number)
                 tx.end(number, State.EXPIRED, lapse.reason, lapse.message)
+
+
+def ended(name: str, state: State, message: str) -> FailedPrecondition:
+    return FailedPrecondition("INTENT_ENDED", f"{name} is {state}" + (message and f": {message}"))
 
 
 def register(controller: Controller) -> Leases:
