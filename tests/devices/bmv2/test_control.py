@@ -27,9 +27,10 @@ EXTENSION = """
 control MyIngress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
     WeftIngress() weft;
     apply {
-        weft.apply(hdr, meta, std);
         if (hdr.udp.isValid() && hdr.udp.destination_port == 666) {
             mark_to_drop(std);
+        } else {
+            weft.apply(hdr, meta, std);
         }
     }
 }
