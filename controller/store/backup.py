@@ -57,7 +57,7 @@ def restore(file: Path, database: str | Path, *, replace: bool = False) -> Conte
         raise InputError("is the database itself", file=str(file))
     with _opened(file) as backup:
         revision = _check_backup(backup, file)
-        with sole_use_of(url), _opened(database) as engine, _snapshot(backup) as source:
+        with sole_use_of(url), _explaining_damage(), _opened(database) as engine, _snapshot(backup) as source:
             epoch = _check_unused(engine, replace)
             with transaction(engine) as target:
                 schema.take_turn(target)
@@ -143,6 +143,19 @@ def _contents(connection: sa.Connection) -> Contents:
         tables.intents
     )
     return Contents(describe(connection.engine.url), *connection.execute(counts).one())
+
+
+@contextmanager
+def _explaining_damage() -> Iterator[None]:
+    """A damaged file is not overwritten, since bookings later than the backup may be saved from it."""
+    try:
+        yield
+    except StoreError as error:
+        name = getattr(getattr(error.__cause__, "orig", None), "sqlite_errorname", "")
+        if not name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            raise
+        advice = "move it away, with any -wal and -shm files beside it, and restore again"
+        raise StoreError(f"{error}; {advice}") from error
 
 
 @contextmanager

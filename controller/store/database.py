@@ -51,7 +51,8 @@ def file_of(url: sa.URL) -> Path | None:
 
 def describe(url: sa.URL) -> str:
     """For messages, so without a password."""
-    return str(file_of(url) or url.set(drivername="postgresql").difference_update_query(["password"]))
+    secrets = [key for key in url.query if key.endswith(("password", "secret"))]
+    return str(file_of(url) or url.set(drivername="postgresql").difference_update_query(secrets))
 
 
 def open_engine(location: str | Path) -> sa.Engine:

@@ -74,6 +74,23 @@ def test_a_damaged_backup_replaces_nothing(backup, tmp_path, spoil):
         assert store.find_intent(name="job").live
 
 
+@pytest.mark.parametrize(
+    "spoil", [lambda data: b"x" * 9000, lambda data: data[: len(data) // 2]], ids=["junk", "truncated"]
+)
+def test_restoring_over_a_damaged_database_keeps_it_and_says_what_to_do(backup, tmp_path, spoil):
+    database, damaged = tmp_path / "weft.db", spoil(backup.read_bytes())
+    database.write_bytes(damaged)
+    assert "move it away" in run("restore", backup, "--replace", home=tmp_path, status=1).err
+    assert database.rename(tmp_path / "damaged").read_bytes() == damaged
+    assert "1 live" in run("restore", backup, home=tmp_path).out
+
+
+def test_a_failure_quotes_no_password(backup, tmp_path):
+    url = f"postgresql://weft:hunter1@/weft?host={tmp_path}&password=hunter2&sslpassword=hunter3"
+    error = run("restore", backup, "--database", url, home=tmp_path, status=1).err
+    assert "postgresql://weft" in error and "hunter" not in error
+
+
 def test_a_backup_overwrites_nothing_by_accident(backup, tmp_path):
     assert "no such database" in run("backup", tmp_path / "b", home=tmp_path, status=2).err
     run("restore", backup, home=tmp_path)
