@@ -32,14 +32,16 @@ def read_matrix(path: str | Path) -> list[MatrixRow]:
         (index, delimiter, names)
         for index, line in enumerate(lines)
         for delimiter in ",;\t"
-        if set(COLUMNS) <= set(names := [name.strip(' "').casefold() for name in line.split(delimiter)])
+        if set(COLUMNS) <= set(names := _names(line, delimiter))
     )
     if not (header := next(headers, None)):
         raise InputError(f"has no line that names the columns {', '.join(COLUMNS)}", file=file)
     index, delimiter, names = header
     if twice := [column for column in COLUMNS if names.count(column) > 1]:
         raise InputError(f"two columns are named {twice[0]!r}", file=file, line=index + 1)
-    reader = csv.reader(lines[index + 1 :], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        (f"{line}\n" for line in lines[index + 1 :]), delimiter=delimiter, skipinitialspace=True
+    )
     rows = []
     try:
         for cells in ([from_cell(cell.strip()) for cell in row] for row in reader):
@@ -57,6 +59,14 @@ def read_matrix(path: str | Path) -> list[MatrixRow]:
     if not rows:
         raise InputError("has no rows below its header", file=file)
     return rows
+
+
+def _names(line: str, delimiter: str) -> list[str]:
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return []
+    return [cell.strip().casefold() for cell in cells]
 
 
 def _bps(text: str, decimal_comma: bool) -> int:

@@ -11,6 +11,7 @@ from intents.errors import InputError
         'Traffic, Monday\n\n"Source", "Destination", "BPS", note\n# busy\na, b, "1,600,000", x\n,,,\n',
         "\ufeffsep=;\r\nbps;destination;source\r\n1.600.000;b;a\r\n",
         "source;destination;bps\na;b;1,6E+06",
+        'source,destination,"mean, in bit/s",bps,peak\na,b,7,1600000,9\n',
         "```\nsource\tdestination\tbps\na\tb\t1.6 Mbps\n```\n",
     ],
 )
@@ -33,4 +34,10 @@ def test_a_matrix_reads_the_same_however_it_was_saved(tmp_path, text):
 def test_a_bad_matrix_is_explained(tmp_path, text, complaint):
     (tmp_path / "m.csv").write_text(text)
     with pytest.raises(InputError, match=complaint):
+        read_matrix(tmp_path / "m.csv")
+
+
+def test_a_line_break_in_a_cell_does_not_join_two_numbers(tmp_path):
+    (tmp_path / "m.csv").write_text('source,destination,bps\na,b,"100\n200"\n')
+    with pytest.raises(InputError, match=r"m\.csv:3"):
         read_matrix(tmp_path / "m.csv")
