@@ -28,13 +28,15 @@ async def at_rest(controller):
             await healing.catch_up()
             for number in list(controller.book.intents):
                 controller.installer.update(number)
+            # Routes can change with no event, as when a switch that was out of reach has been read.
+            routed = controller.switches.best_effort
             await quiet(controller.switches)
             await healing.catch_up()
             if due := [
                 number for number, record in controller.book.intents.items() if is_due(number, record)
             ]:
                 await controller.transact(lambda tx, due=due: [tx.refresh(number) for number in due])
-            elif sequence == controller.book.last_sequence:
+            elif (sequence, routed) == (controller.book.last_sequence, controller.switches.best_effort):
                 return
 
 
