@@ -59,7 +59,8 @@ def queue_shares(fabric: Fabric, grant: Grant) -> Ints:
         to_host = fabric.kind[fabric.link_target[grant.links]] == Kind.HOST
         rates = rates[0] * to_host, rates[1] + rates[0] * ~to_host
     queued = fabric.kind[source] == Kind.SWITCH
-    return np.column_stack((source, fabric.link_port[grant.links], *rates))[queued]
+    shares: Ints = np.column_stack((source, fabric.link_port[grant.links], *rates))[queued]
+    return shares
 
 
 def _is_hashed(grant: Grant) -> bool:

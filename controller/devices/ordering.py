@@ -111,7 +111,7 @@ def holds_of(rule: Rule, installed: Mapping[RuleKey, Rule]) -> list[Hold]:
 
 
 def is_best_effort(key: RuleKey) -> bool:
-    return key[:2] == BEST_EFFORT
+    return len(key) == 3 and (key[0], key[1]) == BEST_EFFORT
 
 
 def is_leaf(rules: Mapping[RuleKey, Rule]) -> bool:

@@ -160,9 +160,10 @@ class Reconciler:
 
     async def acknowledged(self, keys: Mapping[int, Collection[RuleKey]]) -> None:
         # Switches take their turns in order, so the last is the one to wait for.
-        ordered = [self._sessions[switch] for switch in sorted(keys, reverse=True)]
-        while late := next((each for each in ordered if not each.has(keys[each.switch])), None):
-            await late.progress.wait()
+        while late := self.unacknowledged(keys):
+            for switch in sorted(late, reverse=True):
+                while not self._sessions[switch].has(keys[switch]):
+                    await self._sessions[switch].progress.wait()
 
     @property
     def behind(self) -> bool:

@@ -54,9 +54,7 @@ def classifier_counts(fabric: Fabric, lane: Lane) -> tuple[Ints, Ints]:
     )
     prefixes = np.bincount(lane.receiver_stream, minlength=lane.sender_stream.max() + 1)
     for stream in np.flatnonzero(prefixes > 1).tolist():
-        prefixes[stream] = len(
-            _destinations(fabric, lane.receiver_nic[lane.receiver_stream == stream].tolist())
-        )
+        prefixes[stream] = len(_destinations(fabric, lane.receiver_nic[lane.receiver_stream == stream]))
     return leaf[first], prefixes[lane.sender_stream[first]] * len(match_blocks(lane.match))
 
 
@@ -76,7 +74,7 @@ def merge_prefixes(prefixes: Iterable[Prefix]) -> list[Prefix]:
     return merged
 
 
-def _destinations(fabric: Fabric, nics: list[int]) -> list[Prefix]:
+def _destinations(fabric: Fabric, nics: Ints | list[int]) -> list[Prefix]:
     """The receivers' cover, clipped to their leaves: a label's routes could loop on any other address."""
     prefixes = cover(fabric, nics)
     if len(prefixes) == len(nics):

@@ -38,13 +38,13 @@ def cover(fabric: Fabric, nics: Ints | Sequence[int]) -> list[Prefix]:
 
 
 def _cover(blocks: _Blocks, members: Ints | Sequence[int]) -> list[Prefix]:
-    ranks = np.unique(blocks.rank[np.asarray(members, dtype=np.int64)]).tolist()
+    ranks = np.sort(blocks.rank[np.asarray(members, dtype=np.int64)])
+    ranks = ranks[ranks.searchsorted(0) :]
     prefixes: list[Prefix] = []
     start = 0
-    for end, rank in enumerate(ranks):
-        if end + 1 == len(ranks) or ranks[end + 1] != rank + 1:
-            _cover_run(blocks, ranks[start], rank, prefixes)
-            start = end + 1
+    for end in [*(ranks[1:] - ranks[:-1] > 1).nonzero()[0].tolist(), len(ranks) - 1] if len(ranks) else ():
+        _cover_run(blocks, ranks.item(start), ranks.item(end), prefixes)
+        start = end + 1
     return prefixes
 
 

@@ -75,15 +75,23 @@ class Peaks:
         self._rows: dict[int, Ints] = {}
 
     def of(self, resources: Ints) -> Ints:
-        blocks = distinct(resources >> BITS)
-        rows = np.array([self._row(block) for block in blocks.tolist()], dtype=np.int64).reshape(-1, WIDTH)
-        return np.asarray(rows[blocks.searchsorted(resources >> BITS), resources & WIDTH - 1])
+        blocks, place = _blocks_of(resources)
+        known, timelines = self._rows, self._timelines
+        for block in blocks:
+            if block not in known:
+                known[block] = timelines[block].peak(self._window) if block in timelines else _NOTHING
+        rows = np.concatenate([_NOTHING[:0], *map(known.__getitem__, blocks)])
+        return rows.take(place)
 
-    def _row(self, block: int) -> Ints:
-        if block not in self._rows:
-            timeline = self._timelines.get(block)
-            self._rows[block] = timeline.peak(self._window) if timeline else _NOTHING
-        return self._rows[block]
+
+def _blocks_of(resources: Ints) -> tuple[list[int], Ints]:
+    """The blocks that these are in, and where each resource is if those blocks' rows are laid end to end."""
+    block = resources >> BITS
+    shift = np.zeros(int(block.max(initial=0)) + 1, np.int64)
+    shift[block] = 1
+    blocks = shift.nonzero()[0]
+    shift[blocks] = (np.arange(len(blocks)) - blocks) << BITS
+    return blocks.tolist(), resources + shift[block]
 
 
 def _by_block(resources: Ints, values: Ints) -> tuple[list[int], Ints]:
@@ -93,7 +101,7 @@ def _by_block(resources: Ints, values: Ints) -> tuple[list[int], Ints]:
         rows = np.zeros((len(place), WIDTH), dtype=np.int64)
         rows.put(cells, values)
         return list(place), rows
-    blocks = distinct(resources >> BITS)
+    blocks, places = _blocks_of(resources)
     rows = np.zeros((len(blocks), WIDTH), dtype=np.int64)
-    rows[blocks.searchsorted(resources >> BITS), resources & WIDTH - 1] = values
-    return blocks.tolist(), rows
+    rows.put(places, values)
+    return blocks, rows

@@ -80,12 +80,17 @@ class _Side:
         owner, uplinks = graph.tiers.uplinks_of(np.maximum(parents, 0))
         self.load_above = totals(owner, look_up(*taken, uplinks ^ inward), len(parents))
         self.per_bps_above = _inverse(totals(owner, room.free(uplinks ^ inward), len(parents)))[self.above]
+        # Views of the rows, since making one costs as much as the arithmetic on it.
+        self.loads: list[Floats] = list(self.load)
+        self._rows = list(zip(self.loads, self.per_bps, self.above, self.per_bps_above, strict=True))
 
     def fullness(self, row: int, bps: float) -> Floats:
-        return (self.load[row] + bps) * self.per_bps[row]  # type: ignore[no-any-return]
+        load, per_bps, _, _ = self._rows[row]
+        return (load + bps) * per_bps  # type: ignore[no-any-return]
 
     def fullness_above(self, row: int, bps: float) -> Floats:
-        return (self.load_above[self.above[row]] + bps) * self.per_bps_above[row]  # type: ignore[no-any-return]
+        _, _, above, per_bps = self._rows[row]
+        return (self.load_above[above] + bps) * per_bps  # type: ignore[no-any-return]
 
 
 class _Tier:
@@ -172,12 +177,12 @@ class _Tier:
         for side in self._sides:
             row = side.row[pair]
             side.holders[row, colour].append(pair)
-            side.load[row, colour] += bps
+            side.loads[row][colour] += bps
             if old >= 0:
                 side.holders[row, old].remove(pair)
                 side.load[row, old] -= bps
             if self._climbs[pair]:
-                side.load_above[side.above[row, colour]] += bps
+                side.load_above[side.above.item(row, colour)] += bps
                 if old >= 0:
                     side.load_above[side.above[row, old]] -= bps
 

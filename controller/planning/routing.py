@@ -134,8 +134,7 @@ class Router:
             pinned = None
         if insists or (only_if_possible and self.bound < 1):
             return
-        for splits in self._splits(self._remote):
-            routing = self._routing(splits)
+        for _, routing in self._splits(self._remote):
             if pinned and pinned.bps.sum() <= routing.bps.sum() * (1 + 1e-9):
                 yield pinned
                 pinned = None
@@ -158,7 +157,7 @@ class Router:
         receivers = self._pieces[index].receivers
         return summed([(self._room.graph.fabric.nic_leaf[receivers.nic], receivers.bps)])
 
-    def _splits(self, indices: list[int]) -> Iterator[dict[int, Routed]]:
+    def _splits(self, indices: list[int]) -> Iterator[tuple[dict[int, Routed], Routing]]:
         spreads = [self._spreads[index] for index in indices]
         limit_ns, best = self._max_latency_ns, 0.0
 
@@ -184,13 +183,11 @@ class Router:
 
         for splits in filter(None, ways()) if spreads else [[]]:
             parts = {index: self._split(index, each) for index, each in zip(indices, splits, strict=True)}
-            if routed := {index: part for index, part in parts.items() if part}:
-                if len(routed) < len(parts):
-                    continue
-                best = max(best, self._routing(routed).scale)
-            elif parts:
-                continue
-            yield routed
+            routed = {index: part for index, part in parts.items() if part}
+            if len(routed) == len(parts):
+                routing = self._routing(routed)
+                best = max(best, routing.scale)
+                yield routed, routing
 
     def _split(self, index: int, split: Split) -> Routed | None:
         spread, senders = split.spread, self._pieces[index].senders
@@ -218,10 +215,11 @@ class Router:
         """
         others = [index for index in self._remote if index not in indices]
         parts: dict[int, Routed] | None = None if others else {}
-        for each in self._splits(others) if others else ():
-            if parts is None or self._routing(each).scale > self._routing(parts).scale:
-                parts = each
-            if self._routing(parts).scale >= 1:
+        best = -1.0
+        for each, routing in self._splits(others) if others else ():
+            if routing.scale > best:
+                parts, best = each, routing.scale
+            if best >= 1:
                 break
         if parts is None:
             return None

@@ -44,8 +44,7 @@ class _Page:
         return slice(first and first - 1, bisect_left(self.instants, window.end_us))
 
     def peak(self, window: Window) -> Ints:
-        rows = self.rows[self.span(window)]
-        peak: Ints = rows[0].copy() if len(rows) == 1 else np.maximum.reduce(rows)
+        peak: Ints = np.maximum.reduce(self.rows[self.span(window)])
         return peak
 
     def _cut(self, instant: int) -> int:
@@ -109,7 +108,7 @@ class Timeline:
             return self._pages[0].peak(window)
         first = bisect_right(self._starts, window.start_us) - 1
         last = bisect_left(self._starts, window.end_us) - 1
-        peak = self._pages[first].peak(window) + self._offsets[first]
+        peak: Ints = self._pages[first].peak(window) + self._offsets[first]
         if last > first:
             np.maximum(peak, self._pages[last].peak(window) + self._offsets[last], out=peak)
         if last > first + 1:

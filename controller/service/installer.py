@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
@@ -120,17 +119,20 @@ class Installer:
         deadline_us = clock() + timeout_us
         late: list[int] = []
         pause_s = _FIRST_CHECK_S
-        while not late:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(pause_s):
-                    await reconciler.acknowledged(keys)
-                break
-            pause_s = min(1.25 * pause_s, _LAST_CHECK_S)
-            if reconciler.behind or not self._settings.may_write():
-                # That is not the switches' fault.
-                deadline_us = clock() + timeout_us
-            if clock() >= deadline_us:
-                late = reconciler.unacknowledged(keys)
+        # A task, so that a look at the deadline does not start the search for late switches again.
+        arrival = asyncio.create_task(reconciler.acknowledged(keys))
+        try:
+            while not late and not (await asyncio.wait([arrival], timeout=pause_s))[0]:
+                pause_s = min(1.25 * pause_s, _LAST_CHECK_S)
+                if reconciler.behind or not self._settings.may_write():
+                    # That is not the switches' fault.
+                    deadline_us = clock() + timeout_us
+                if clock() >= deadline_us:
+                    late = reconciler.unacknowledged(keys)
+            if not late:
+                arrival.result()
+        finally:
+            arrival.cancel()
         if late:
             await self._writer.insist(partial(_give_up, number, self._describe(late)))
             await reconciler.acknowledged(keys)
