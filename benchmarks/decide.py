@@ -12,6 +12,7 @@ import numpy as np
 
 from benchmarks.workload import (
     ASKED_RACKS,
+    GBPS,
     background,
     granted,
     llama_shaped,
@@ -75,6 +76,10 @@ def _baseline(fabric: Fabric, ledger: Ledger, booked: list[tuple[Request, Grant]
         free[grant.links] -= grant.link_bps
     a, b = (resolve_group(fabric, racks(fabric, first, 32)).tolist() for first in ASKED_RACKS)
     seconds, most_bps = max_flow(fabric, free.tolist(), a, b)
+    grant = granted(ledger, question(fabric, 20_000))
+    assert (grant.link_bps <= free[grant.links]).all()
+    between_pods = fabric.tier[fabric.link_target[grant.links]] == 3
+    assert np.isclose(grant.link_bps[between_pods].sum(), 2 * 20_000 * GBPS)
     refusal = ledger.decide(question(fabric, 200_000), 0)
     assert isinstance(refusal, Refusal) and 0 < refusal.max_bandwidth_bps <= most_bps
     print(f"Weft offers {refusal.max_bandwidth_bps / most_bps:.1%} of the max-flow, which ignores shares")

@@ -1,21 +1,24 @@
-"""Counts the rules on each switch of 131,072 GPUs, with 1,000 running bookings and a 16,384-GPU job."""
+"""Counts each switch's table entries at 131,072 GPUs, with 1,000 running bookings and a 16,384-GPU job."""
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Mapping
 from random import Random
 
 from benchmarks.workload import MOST_ACTIVE, background, granted, llama_shaped, progress, training_job
 from controller.compiler.desired import DesiredState
+from controller.devices.bmv2.entries import entries_of
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Outage
-from controller.model.rules import RouteRule
+from controller.model.rules import PortRule, RouteRule, Rule, RuleKey
 from controller.model.time import FOREVER_US, Window
 from controller.planning.ledger import Ledger
 from controller.service.garbage import keep_pauses_short
 from tests.support.audit import worst_loads
 
 MOST_ENTRIES, MOST_MEMBERS = 16_384, 256
+_entries_by_kind: dict[object, int] = {}
 _TIERS = {1: "leaf", 2: "spine", 3: "core"}
 
 
@@ -54,10 +57,22 @@ def main(arguments: list[str]) -> None:
     _report("the same, 1% of cables down", fabric, desired)
 
 
+def _entries(rules: Mapping[RuleKey, Rule]) -> int:
+    """In all of the P4 program's tables together. One rule stands for all that are like it."""
+    total = 0
+    for rule in rules.values():
+        faces_host = isinstance(rule, PortRule) and rule.host_address is not None
+        kind = type(rule), faces_host, len(rule.backups) if isinstance(rule, RouteRule) else 0
+        if kind not in _entries_by_kind:
+            _entries_by_kind[kind] = len(entries_of(rule, 1))
+        total += _entries_by_kind[kind]
+    return total
+
+
 def _report(name: str, fabric: Fabric, desired: DesiredState) -> None:
     states = {switch: desired.state(switch) for switch in fabric.switches.tolist()}
     entries = {
-        noun: max(len(rules) for switch, rules in states.items() if fabric.tier[switch] == tier)
+        noun: max(_entries(rules) for switch, rules in states.items() if fabric.tier[switch] == tier)
         for tier, noun in _TIERS.items()
     }
     groups = {
@@ -65,5 +80,5 @@ def _report(name: str, fabric: Fabric, desired: DesiredState) -> None:
     }
     members = max(sum(hop.weight for hop in group) for group in groups)
     fullest = ", ".join(f"{count:,} on a {noun}" for noun, count in entries.items())
-    print(f"{name}: at most {fullest}; {members} members in a group", flush=True)
+    print(f"{name}: at most {fullest} (entries); {members} members in a group", flush=True)
     assert max(entries.values()) <= MOST_ENTRIES and members <= MOST_MEMBERS

@@ -69,12 +69,12 @@ def main(arguments: list[str]) -> None:
 
 
 def _fill(database: Path, fabric: Fabric, count: int, active: int) -> None:
-    ledger, now_us = Ledger(fabric), system_clock()
-    booked = background(fabric, ledger, count, active=active, now_us=now_us)
+    now_us = system_clock()
+    booked = background(fabric, Ledger(fabric), count, active=active, now_us=now_us)
     database.parent.mkdir(parents=True, exist_ok=True)
     store = Store(database)
     store.take_over()
-    tx = Transaction(fabric, ledger, Book(store.load()), store, Hooks(), now_us)
+    tx = Transaction(fabric, Ledger(fabric), Book(store.load()), store, Hooks(), now_us)
     tx.changes.fabric = fabric
     for request, grant in booked:
         record = IntentRecord(
