@@ -21,6 +21,8 @@ KEPT = 0.95
 # Acknowledgements of the other direction stay below this part of a share.
 ACTIVE = 0.06
 _ARRIVING = 0.9
+# A sender that heeds ECN settles just below the point at which its meter starts to mark.
+_FILLED = 0.9
 
 
 @dataclass(slots=True)
@@ -37,10 +39,15 @@ class Direction:
     # By NIC.
     nic_offered: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     nic_promised: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
+    nic_held: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
 
     @property
     def active(self) -> bool:
-        return any(offered > ACTIVE * self.nic_promised[nic] for nic, offered in self.nic_offered.items())
+        return any(offered > ACTIVE * self.nic_held[nic] for nic, offered in self.nic_offered.items())
+
+    @property
+    def has_sender_at_its_meter(self) -> bool:
+        return any(offered > _FILLED * self.nic_held[nic] for nic, offered in self.nic_offered.items())
 
     @property
     def has_sender_below_share(self) -> bool:
@@ -67,6 +74,7 @@ def directions_in(sweep: Sweep, watchlist: Watchlist) -> dict[tuple[int, int], D
             each.nic_offered[meter.nic] += offered / span_us
             each.promised += meter.share_bps / 8 / SECOND_US
             each.nic_promised[meter.nic] += meter.share_bps / 8 / SECOND_US
+            each.nic_held[meter.nic] += meter.held_bps / 8 / SECOND_US
     for meter, leaf, offered, _, dropped in sweep.receivers:
         if each := directions.get(meter[:2]):
             each.refused += dropped / sweep.observed_us[leaf]
@@ -96,7 +104,7 @@ class Judge:
             lost = key in losing and key in self._losing
             capped = each.offered >= KEPT * each.promised and each.refused < (1 - KEPT) * each.promised
             held_back = (capped or each.has_sender_below_share) and hindered(key[0])
-            held_back |= key[0] in cut_short and each.offered - each.booked > (1 - KEPT) * each.offered
+            held_back |= key[0] in cut_short and each.has_sender_at_its_meter
             kept = each.delivered >= KEPT * each.promised
             if active and not kept and (lost or held_back):
                 self.starved.add(key)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,7 +53,7 @@ def verdict_of(row: Mapping[str, Any]) -> str:
     active_us = row["active_us"]
     if not active_us:
         return "IDLE"
-    if row["starved_us"] >= max(_STARVED_PART * active_us, min(_BURST_US, active_us / 2)):
+    if _lasted(row["starved_us"], active_us):
         return "STARVED"
     promised = row["promised"] * active_us / row["observed_us"]
     # A burst fills only part of its first and last periods, which pulls its mean down.
@@ -63,8 +63,16 @@ def verdict_of(row: Mapping[str, Any]) -> str:
     return "SELF_LIMITED" if beyond_shares > (1 - KEPT) * row["offered"] else "SENT_LITTLE"
 
 
-def gravest(verdicts: Iterable[str]) -> str:
-    return min(verdicts, key=VERDICTS.index, default="NO_DATA")
+def overall_verdict(rows: Sequence[Mapping[str, Any]], unheld_us: float) -> str:
+    """Of an intent's rows of DIRECTIONS, which leave out the time for which it held nothing."""
+    active_us = max((row["active_us"] for row in rows), default=0)
+    if unheld_us and _lasted(unheld_us, active_us + unheld_us):
+        return "STARVED"
+    return min(map(verdict_of, rows), key=VERDICTS.index, default="NO_DATA")
+
+
+def _lasted(starved_us: float, active_us: float) -> bool:
+    return starved_us >= max(_STARVED_PART * active_us, min(_BURST_US, active_us / 2))
 
 
 class Evidence:
@@ -72,6 +80,17 @@ class Evidence:
 
     def __init__(self, wiring: Wiring, period: Period) -> None:
         self._wiring, self._fabric, self._period = wiring, wiring.fabric, period
+
+    def verdict(self) -> str:
+        unheld_us = self._period[figures.CUTS]["unheld_us"].sum()
+        return overall_verdict(self._period[figures.DIRECTIONS].rows(), unheld_us)
+
+    def summary(self, directions: Sequence[Direction], worst: WorstHop | None) -> str:
+        cut_s, unheld_s = (self._period[figures.CUTS][name].sum() / SECOND_US for name in figures.CUTS.sums)
+        unheld = f"It held no rate for {unheld_s:.1f} s, so what it sent then was not counted as its own."
+        if self.verdict() == "STARVED" and all(each.verdict != "STARVED" for each in directions):
+            return f"The network held it back. {unheld}"
+        return _summarise(directions, worst, cut_s) + f" {unheld}" * bool(unheld_s)
 
     def directions(self, intent: Intent, grant: Grant) -> tuple[Direction, ...]:
         lanes: defaultdict[int, list[Lane]] = defaultdict(list)
@@ -219,7 +238,7 @@ class Evidence:
         )
 
 
-def summarise(directions: Iterable[Direction], worst: WorstHop | None) -> str:
+def _summarise(directions: Iterable[Direction], worst: WorstHop | None, cut_s: float) -> str:
     each = min(directions, key=lambda direction: VERDICTS.index(direction.verdict), default=None)
     if each is None:
         return "Nothing was measured in this span."
@@ -235,6 +254,10 @@ def summarise(directions: Iterable[Direction], worst: WorstHop | None) -> str:
             crowded += f" from {rival.source} to {rival.destination}" if rival.source else ""
     if each.verdict == "STARVED":
         where = crowded or "No queue on its path was congested, so look for a bad link or a lost booking"
+        if cut_s:
+            where = f"Its booking was cut short for {cut_s:.1f} s while it wanted more" + (
+                crowded and f". {crowded}"
+            )
         return f"The network held it back for {each.starved_s:.1f} s: it got {got}. {where}."
     sentence = {
         "SELF_LIMITED": f"It got {got}, because it went beyond its share at some NICs or moments only.",

@@ -51,6 +51,8 @@ DIRECTIONS = Kind(
     ),
     ("peak_bps",),
 )
+# How long it was starved while its booking was cut short, and how long it held nothing and so had no meter.
+CUTS = Kind("cuts", ("number",), ("cut_us", "unheld_us"))
 PAIRS = Kind("pairs", ("number", "source", "destination"), ("bytes", "estimated"))
 OUTSIDE = Kind("outside", ("number", "nic"), ("bytes",))
 STAGES = Kind("stages", ("number", "stage"), ("bytes", "packets", "retransmitted"))
@@ -72,7 +74,10 @@ BURSTS = Kind("bursts", ("link",), ("bursts",), ("depth", "duration_us"))
 TALKERS = Kind("talkers", ("link", "queue", "number", "source", "destination"), ("packets",))
 
 FABRIC_KINDS = (SWITCHES, TALLIES, QUEUES, BURSTS)
-INTENT_KINDS = (DIRECTIONS, PAIRS, OUTSIDE, STAGES, PRESSURE, RIVALS, SAMPLES, LATENCIES, HOPS, CASUALTIES)
+INTENT_KINDS = (
+    *(DIRECTIONS, CUTS, PAIRS, OUTSIDE, STAGES, PRESSURE, RIVALS),
+    *(SAMPLES, LATENCIES, HOPS, CASUALTIES),
+)
 
 
 class Table:

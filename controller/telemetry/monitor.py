@@ -70,10 +70,13 @@ class Monitor:
             own = pressure.under(number)
             return bool(own["hindered_us"].any() or own["faulty_us"].any())
 
+        cut_short = self._cut_short()
         if directions:
-            tables[figures.DIRECTIONS] = self._judge.judge(directions, hindered, self._cut_short())
+            tables[figures.DIRECTIONS] = self._judge.judge(directions, hindered, cut_short)
             tables[figures.PAIRS] = leaf_pairs(sweep, directions)
             tables |= {figures.PRESSURE: pressure, figures.RIVALS: rivals}
+        if cut_short:
+            tables[figures.CUTS] = self._cuts(cut_short, directions, period.end_us - period.start_us)
         self._forget_ended()
         return Closed(period, load, directions, self._judge.starved)
 
@@ -84,6 +87,12 @@ class Monitor:
             for number, each in self.watchlist.intents.items()
             if each.degraded and each.grant.held_bps != each.grant.requested_bps
         }
+
+    def _cuts(self, cut_short: set[int], directions: dict[tuple[int, int], Direction], span_us: int) -> Table:
+        starved = {number for number, _ in self._judge.starved & directions.keys()}
+        unheld = {number for number in cut_short if not any(self.watchlist.intents[number].grant.held_bps)}
+        rows = [(number, span_us * (number in starved), span_us * (number in unheld)) for number in cut_short]
+        return Table.from_rows(figures.CUTS, rows)
 
     def _forget_ended(self) -> None:
         self._ended.append(set())

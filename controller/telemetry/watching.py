@@ -38,7 +38,9 @@ class Meter(NamedTuple):
     stream: int
     nic: int
     peer: int
+    # What it is owed, and what the meter passes. They differ while the booking is cut short.
     share_bps: float
+    held_bps: float
 
 
 def directions_of(intent: Intent, grant: Grant) -> Iterator[tuple[int, Lane]]:
@@ -107,6 +109,6 @@ class Watchlist:
                 columns = (streams, nics, fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], shares)
                 for stream, nic, leaf, port, share in zip(*(c.tolist() for c in columns), strict=True):
                     meter = Meter(
-                        grant.number, direction, stream, nic, peers.get(stream, NOTHING), share * owed
+                        grant.number, direction, stream, nic, peers.get(stream, NOTHING), share * owed, share
                     )
                     yield side, leaf, (stream_tag(grant.number, stream), port), meter

@@ -281,3 +281,38 @@ def test_stages_are_counted_for_the_intent_whose_nic_sent_them(weft):
     elapse(weft, 4)
     stages = run("intent", "report", "job", "--json", home=weft.home).json["stages"]
     assert stages == [{"stage": 2, "bytes": 6000, "packets": 4, "retransmitted_packets": 2}]
+
+
+@pytest.mark.parametrize(("each_gbps", "verdict"), [(200, "STARVED"), (40, "SENT_LITTLE")])
+def test_a_job_that_backs_off_to_a_reduced_booking_is_starved(weft, each_gbps, verdict):
+    weft.book("800 Gbps between gpu[01-04] and gpu[05-08] for 2h")
+    weft.client.healing.drain("spine1", force=True)
+    offer(weft, [flow(weft, f"gpu0{n}", f"gpu0{n + 4}", each_gbps) for n in range(1, 5)])
+    elapse(weft, 4)
+    report = weft.client.telemetry.report("job")
+    assert forward(report).promised_bps == approx(800 * GBPS)
+    assert forward(report).offered_bps == approx(min(4 * each_gbps, 400) * GBPS)
+    assert [each.verdict for each in report.directions] == [verdict, "IDLE"]
+    assert ("booking was cut short for 4.0 s" in report.summary) == (verdict == "STARVED")
+    assert "spine1 is drained" in report.notes[0]
+
+
+def test_a_job_that_was_left_with_nothing_is_starved_then_and_afterwards(weft):
+    weft.book(JOB)
+    offer(weft, [flow(weft, "gpu01", "gpu05", 200)])
+    elapse(weft, 4)
+    weft.client.healing.drain("spine[1-2]", force=True)
+    weft.settle()
+    elapse(weft, 4)
+    assert weft.client.telemetry.report("job", last_us=2_000_000).verdict == "STARVED"
+    assert [(each.name, each.verdict) for each in weft.client.telemetry.load().intents] == [
+        ("job", "STARVED")
+    ]
+
+    weft.client.healing.undrain("spine[1-2]")
+    weft.client.wait("job")
+    elapse(weft, 4)
+    assert weft.client.telemetry.report("job", last_us=2_000_000).verdict == "DELIVERED"
+    weft.restart()
+    report = weft.client.telemetry.report("job")
+    assert report.verdict == "STARVED" and "no rate for 4.0 s" in report.summary

@@ -79,14 +79,17 @@ class Telemetry:
         worst_hop = await asyncio.to_thread(found.worst_hop, name_of, caller.role is not Role.TENANT)
         latency = found.latency()
         outside_bps, outside = found.outside()
+        notes = [f"It is DEGRADED: {record.message}."] if record.state is State.DEGRADED else []
+        if not latency:
+            notes.append(f"No latency or marks were measured: {self._why_unsampled(record)}.")
         return IntentReport(
             name=record.intent.name,
             state=record.state.value,
             enforced_by=controller.enforced_by.value,
             start_us=period.start_us,
             end_us=period.end_us,
-            verdict=evidence.gravest(direction.verdict for direction in directions),
-            summary=evidence.summarise(directions, worst_hop),
+            verdict=found.verdict(),
+            summary=found.summary(directions, worst_hop),
             directions=directions,
             latency=latency,
             marked_fraction=found.marked_fraction(),
@@ -96,7 +99,7 @@ class Telemetry:
             outside_bps=outside_bps,
             outside=outside,
             stages=found.stages(),
-            notes=() if latency else (f"No latency or marks were measured: {self._why_unsampled(record)}.",),
+            notes=tuple(notes),
         )
 
     async def matrix(self, last_us: int | None = None, record: IntentRecord | None = None) -> TrafficMatrix:
@@ -109,7 +112,9 @@ class Telemetry:
 
     async def load(self, last_us: int | None = None, limit: int = DEFAULT_LIMIT) -> FabricLoad:
         fabric, has_int = self._controller.fabric, not self.tuning.lacking
-        period = await self.archive.last(last_us or LOAD_SPAN_US, (*links.KINDS, figures.DIRECTIONS))
+        period = await self.archive.last(
+            last_us or LOAD_SPAN_US, (*links.KINDS, figures.DIRECTIONS, figures.CUTS)
+        )
         unread = fabric.switches[matrix.observed_us(fabric, period)[fabric.switches] == 0]
         return FabricLoad(
             start_us=period.start_us,
@@ -190,14 +195,15 @@ class Telemetry:
         return "no packet was sampled" if self.tuning.sample_every(record) else "its sampling is off"
 
     def _intent_rates(self, period: Period) -> list[IntentRate]:
-        by_intent: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
+        unheld_us = {row["number"]: row["unheld_us"] for row in period[figures.CUTS].rows()}
+        by_intent: defaultdict[int, list[dict[str, Any]]] = defaultdict(list, {n: [] for n in unheld_us})
         for row in period[figures.DIRECTIONS].rows():
             by_intent[row["number"]].append(row)
         rates = [
             IntentRate(
                 name=record.intent.name,
                 tenant=record.tenant,
-                verdict=evidence.gravest(map(evidence.verdict_of, rows)),
+                verdict=evidence.overall_verdict(rows, unheld_us.get(number, 0)),
                 **{
                     f"{name}_bps": sum(rate_bps(row[name], row["observed_us"]) for row in rows)
                     for name in ("promised", "offered", "delivered")
