@@ -76,6 +76,24 @@ def test_a_link_that_loses_1_percent_is_named_and_drained_until_its_alert_is_cle
     assert run("alerts", "clear", 99, home=weft.home).status == 1
 
 
+def test_an_automatic_drain_comes_and_goes_beside_an_operators(weft):
+    def drains():
+        return sorted(each.reason for each in weft.client.healing.health().drains)
+
+    weft.client.healing.drain("leaf1 spine1", start_us=weft.clock() + 3600 * 10**6, reason="new optic")
+    offer(weft, everywhere(weft))
+    lose(weft, "leaf1", "spine1")
+    elapse(weft, 7.5)
+    [alert] = alerts(weft, 1)
+    assert drains() == ["alert 1: SILENT_LOSS", "new optic"]
+
+    weft.client.healing.drain("leaf[1-2] spine1", reason="new line card")
+    before = [each for each in weft.client.healing.health().drains if each.reason == "new line card"]
+    weft.client.telemetry.clear_alert(alert.id)
+    assert drains() == ["new line card", "new optic"]
+    assert weft.client.healing.health().drains[0].target == before[0].target
+
+
 def test_with_no_budget_it_is_only_reported_and_clears_itself(weft):
     assert run("alerts", "budget", 0, home=weft.home).status == 0
     weft.book(JOB)

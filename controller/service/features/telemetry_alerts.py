@@ -222,8 +222,6 @@ def _drain(tx: Transaction, alert_id: int, finding: Finding, budget: int) -> str
     if cause := why_needed(tx.fabric, cable, {*drained, *situation.findings.faults}):
         return cause
     target = Target.of_cables(tx.fabric, [cable])
-    if any(each.target == target and each.window.end_us > tx.now_us for each in situation.drains):
-        return "a drain is scheduled for it, which this one would replace"
     drain = Drain(target, Window(tx.now_us, FOREVER_US), f"alert {alert_id}: {finding.kind}", AUTHOR)
     accepted, impacts = maintenance.drain(tx, drain)
     hurt = [impact.name for impact in impacts if impact.hurts]
@@ -248,7 +246,7 @@ def _clear(tx: Transaction, alert_id: int, case: _Case, cause: str) -> _Case:
         {"alert": alert_id},
     )
     if case.acted and (drain := _own_drain(tx, case.finding.link >> 1)):
-        maintenance.undrain(tx, drain.target)
+        maintenance.undrain(tx, drain.target, AUTHOR)
     return case
 
 

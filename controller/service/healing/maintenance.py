@@ -33,10 +33,11 @@ def causes_in(tx: Transaction) -> list[Cause]:
 
 
 def drain(tx: Transaction, new: Drain, *, force: bool = False) -> Outcome:
-    """It replaces the target's drains that it overlaps."""
+    """It replaces the target's drains that it overlaps, unless one is in force and the other scheduled."""
     untouched = tx.mark()
     for old in Situation.load(tx.documents).drains:
-        if old.target == new.target and old.window.overlaps(new.window):
+        alike = old.target == new.target and in_force(old, tx.now_us) == in_force(new, tx.now_us)
+        if alike and old.window.overlaps(new.window):
             drains.remove_drain(tx, old)
     others = causes_in(tx)
     drains.store_drain(tx, new)
@@ -61,11 +62,16 @@ def drain(tx: Transaction, new: Drain, *, force: bool = False) -> Outcome:
     return Outcome(True, impacts)
 
 
-def undrain(tx: Transaction, target: Target) -> tuple[list[Drain], list[Impact]]:
-    """Ends the target's drains that are in force, or else its scheduled ones."""
+def undrain(tx: Transaction, target: Target, author: str | None = None) -> tuple[list[Drain], list[Impact]]:
+    """Ends the target's drains that are in force, or else its scheduled ones. `author` spares the others'."""
     everything = [each for each in Situation.load(tx.documents).drains if each.window.end_us > tx.now_us]
-    found = [each for each in everything if _shares(each.target, target)]
+    found = [each for each in everything if _shares(each.target, target) and author in (None, each.author)]
     if not found:
+        named = set(target.cables_in(tx.fabric).tolist())
+        for each in everything:
+            if named <= (cables := set(each.target.cables_in(tx.fabric).tolist())) or cables <= named:
+                cause = f"{target.name} has no drain of its own, but {each.target.name} has"
+                raise NotFound("NO_SUCH_DRAIN", cause)
         hint = did_you_mean(target.name, (each.target.name for each in everything))
         raise NotFound("NO_SUCH_DRAIN", f"{target.name} is not drained{hint}")
     ended = []

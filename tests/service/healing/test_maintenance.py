@@ -98,6 +98,27 @@ def test_new_bookings_respect_a_window_and_those_that_can_leave_do_so_early(cli,
     assert cli("undrain", "spine1").status == 0 and weft.client.create(intent()).admitted
 
 
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_drain_in_force_and_a_scheduled_one_do_not_replace_each_other(cli, weft, order):
+    for index in order:
+        window = (("--wait",), ("--start", "2031-03-01T11:00:00Z", "--duration", "30m"))[index]
+        assert cli("drain", "spine1", *window).status == 0
+    rest(weft)
+    assert drains(cli) == [("spine1", "DRAINED"), ("spine1", "SCHEDULED")]
+    assert not weft.client.create(intent(), validate_only=True).admitted
+    assert "no drain of its own, but spine1 has" in cli("undrain", "leaf1", "spine1").err
+    assert cli("undrain", "spine1").status == 0 and drains(cli) == [("spine1", "SCHEDULED")]
+
+
+def test_draining_again_changes_the_window(cli, weft):
+    assert cli("drain", "spine1").status == 0
+    weft.clock.advance("1m")
+    assert cli("drain", "spine1", "--duration", "1m").status == 0
+    weft.clock.advance("1m")
+    rest(weft)
+    assert drains(cli) == []
+
+
 def test_best_effort_stays_where_hosts_have_no_other_way(cli, weft):
     assert cli("drain", "spine[1-3]", "--wait").status == 0
     ran = cli("drain", "spine4", "--wait")
