@@ -3,6 +3,7 @@ import pytest
 from controller.service.features.reweighting import Reweighting
 from tests.support.controller import eventually
 from tests.support.fabrics import build
+from tests.support.healing import rest
 from tests.support.telemetry import GBPS, QUICK, elapse, flow, offer
 
 TRIANGLE = [(f"h{n}", f"s{n}", 400) for n in (1, 2, 3)] + [
@@ -64,3 +65,17 @@ def test_stale_telemetry_brings_ecmp_back(weft):
     weft.call(lambda _: weft.twin.set_reachable(weft.node("s3"), False))
     run(weft, 160, rounds=2)
     assert carries_gbps(weft, 160) == pytest.approx(100)
+
+
+def test_no_weights_count_on_a_switch_that_cannot_be_written(start_weft):
+    links = [link for link in TRIANGLE if link[0] != "h3"]
+    weft = start_weft(build(links), te_interval_s=1, **QUICK)
+    weft.settle()
+    weft.call(lambda _: weft.twin.set_reachable(weft.node("s3"), False))
+    rest(weft)
+    run(weft, 160, rounds=3)
+    assert carries_gbps(weft, 160) == pytest.approx(100)
+    weft.call(lambda _: weft.twin.set_reachable(weft.node("s3"), True))
+    rest(weft)
+    run(weft, 160, rounds=3)
+    assert carries_gbps(weft, 160) == pytest.approx(160)

@@ -73,6 +73,8 @@ class Reweighting:
                 Tuning({}, "TELEMETRY_STALE", "some leaves' counters are not being read")
             )
         self._history.append(rates)
+        if unwritten := self._unwritable_switch():
+            return await self._apply(Tuning({}, "NOT_ENGINEERED", f"{unwritten} cannot be written"))
         if len(self._history) < _LEAST_HISTORY:
             return None
         before = switches.best_effort
@@ -89,6 +91,16 @@ class Reweighting:
         if tuning and switches.best_effort == before:
             await self._apply(tuning)
         return None
+
+    def _unwritable_switch(self) -> str:
+        """One that is still in use. Its old routes and new weights elsewhere could form a loop."""
+        switches = self._controller.switches
+        for switch in switches.drivers:
+            if not switches.reconciler.status(switch).synced:
+                cables = (self._fabric.links_from(switch) >> 1).tolist()
+                if not switches.best_effort.cables_down.issuperset(cables):
+                    return self._fabric.names[switch]
+        return ""
 
     def _unbooked_rates(self, period: Period) -> Rates | None:
         observed = observed_us(self._fabric, period)
