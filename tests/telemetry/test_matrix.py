@@ -110,3 +110,8 @@ def test_history_is_rolled_up_without_loss_and_then_expires(start_weft, three_le
     elapse(weft, 60, period_us=60_000_000)
     stored_rows()
     assert weft.client.telemetry.matrix(last_us=10 * DAY_US).cells == ()
+
+
+def test_a_count_that_is_out_of_range_is_bad_input(weft):
+    for words in (("top",), ("telemetry", "pace", "job")):
+        assert run(*words, "--count", 10**20, home=weft.home).status == 2

@@ -186,7 +186,7 @@ def paths(name: str, limit: int, tenant: str, as_json: bool) -> None:
 
 @command.command()
 @click.argument("name")
-@click.option("--count", "updates", type=click.IntRange(1), help="Stop after this many lines.")
+@click.option("--count", "updates", type=click.IntRange(1, 10**9), help="Stop after this many lines.")
 @options.tenant_option
 def pace(name: str, updates: int | None, tenant: str) -> None:
     """Print the load on an intent's hops, as a line of JSON for each period, until the intent ends.

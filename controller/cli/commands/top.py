@@ -29,7 +29,7 @@ _HOME_AND_CLEAR = "\x1b[H\x1b[J"
 @click.option(
     "--count",
     "updates",
-    type=click.IntRange(0),
+    type=click.IntRange(0, 10**9),
     help="Stop after this many updates; 0 for never.  [default: 0 on a terminal, otherwise 1]",
 )
 @json_option
