@@ -76,6 +76,7 @@ class Writer:
         self._ledger = Ledger(fabric)
         for number, record in snapshot.intents.items():
             self._ledger.book(request_of(record), snapshot.grants[number])
+        self._epoch = store.epoch
         self._serial = snapshot.serial
         self._jobs: deque[_Job] = deque()
         self._arrived = asyncio.Event()
@@ -181,6 +182,9 @@ class Writer:
                 job.error = error
                 tx.roll_back(mark)
         if tx.changes:
+            # Planning can outlast a term, and the store's epoch is by then that of this process's next one.
+            if self._store.epoch != self._epoch:
+                raise FencedError("the term in which this was planned is over")
             self._in_doubt = tx
             self._store.commit(tx.changes, self._serial + 1)
             self._serial, self._in_doubt = self._serial + 1, None

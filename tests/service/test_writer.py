@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -96,3 +97,35 @@ def test_a_new_fabric_is_served_without_failing_a_call_or_rewriting_a_rule(weft)
     weft.book("1 Gbps between C and D for 1h", "new", start_us=LATER_US)
     assert next(events).name == "new"
     assert (weft.rules(), weft.client.fabric.status().rules_written) == (rules, 0)
+
+
+@pytest.mark.lab
+def test_a_plan_that_outlasts_its_term_is_not_committed_behind_the_next_one(start_weft, postgres):
+    url = postgres.new_database()
+    weft = start_weft(database=url)
+    old, planning, go_on, threads = weft.controller, threading.Event(), threading.Event(), []
+
+    def slow_check(tx, caller, record):
+        threads.append(threading.current_thread())
+        planning.set()
+        go_on.wait(60)
+
+    def leads_anew():
+        with suppress(Unavailable):
+            return weft.controller is not old and weft.client.fabric.status()
+
+    old.admission.checks.append(slow_check)
+    with ThreadPoolExecutor(1) as pool:
+        asked = pool.submit(weft.client.create, intent(), request_id="r")
+        try:
+            assert planning.wait(30)
+            # As if a standby had led for a while, and then stopped.
+            postgres.execute("UPDATE lease SET epoch = epoch + 1, holder = ''", url)
+            eventually(leads_anew, "the next term")
+        finally:
+            go_on.set()
+        assert isinstance(asked.exception(30), Unavailable)
+    threads[0].join(30)
+    assert list(weft.client.bookings()) == []
+    assert weft.client.create(intent(), request_id="r").admitted
+    weft.client.wait("job")
