@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from controller.store import StoreError
@@ -97,3 +100,20 @@ def test_a_long_log_comes_in_pages(weft):
 def test_only_an_operator_can_name_another_pipeline(weft):
     with client_as(weft, "scheduler") as scheduler, pytest.raises(PermissionDenied, match="operator"):
         scheduler.healing.apply_topology(LEAF_SPINE.read_text())
+
+
+@pytest.mark.parametrize(("since_us", "entries"), [(10**24, 0), (-(10**24), 1)])
+def test_any_time_can_be_asked_about(start_weft, database, since_us, entries):
+    weft = start_weft(database=database)
+    weft.book()
+    assert len(calls(weft, since_us=since_us)) == entries
+
+
+def test_old_entries_can_be_deleted_as_the_manual_says(weft):
+    manual = (Path(__file__).parents[2] / "docs" / "operations.md").read_text(encoding="utf-8")
+    weft.client.cancel(weft.book().name)
+    with weft.controller.store.writing() as connection:
+        connection.exec_driver_sql(re.search(r"DELETE FROM audit .*", manual)[0])
+    weft.restart()
+    weft.book()
+    assert [entry.sequence for entry in weft.client.access.audit()] == [3, 2]

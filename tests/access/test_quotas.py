@@ -5,7 +5,7 @@ from intents import Collective, Intent, Pattern, State
 from intents.access import Quota
 from tests.support.access import client_as
 from tests.support.cli import run
-from tests.support.controller import START_US, intent
+from tests.support.controller import START_US, eventually, intent
 
 G, HOUR_US = 10**9, 3600 * 10**6
 
@@ -131,3 +131,15 @@ def test_the_commands_and_the_quota_for_everyone_else(weft):
         [],
     ):
         assert quota("set", "vision", *words).status == 2
+
+
+def test_a_reprieve_does_not_take_a_tenant_over_its_quota(weft):
+    limit(weft, max_bandwidth_bps=800 * G)
+    weft.book(job(1, 400, 4, preemption_notice_us=HOUR_US))
+    weft.book(job(2, 400, 4, preemption_notice_us=HOUR_US, priority=1))
+    both = "800 Gbps between gpu[01-02] and gpu[09-10] for 1h, over tcp, priority 9, preempting"
+    assert weft.client.create(intent(both, "urgent"), tenant="other").admitted
+    weft.book(job(3, 400, start_us=START_US + HOUR_US))
+    weft.client.cancel("urgent", tenant="other")
+    eventually(lambda: weft.client.get("job2").end_us == START_US + 4 * HOUR_US, "the reprieve that fits")
+    assert weft.client.get("job1").end_us == START_US + HOUR_US

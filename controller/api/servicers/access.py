@@ -18,7 +18,7 @@ from intents.access_wire import quota_from_proto, quota_to_proto
 from intents.errors import InputError, did_you_mean
 from intents.mirroring import to_message
 from intents.proto.weft.v1 import access_service_pb2 as pb
-from intents.units import MAX_DURATION_US
+from intents.units import MAX_DURATION_US, MAX_TIME_US
 from intents.wire import duration_from_proto, time_from_proto, time_to_proto
 
 # gRPC's clients take 4 MiB by default. A page ends with the entry that takes it past this.
@@ -76,6 +76,7 @@ class AccessServicer(Servicer):
             raise InputError("give a token's name", field="actor")
         size = min(request.page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
         since_us = time_from_proto(request.since_time) if request.HasField("since_time") else 0
+        since_us = min(max(since_us, 0), MAX_TIME_US)
         purpose, before = f"audit {since_us} {request.actor}", self.controller.book.last_audit_sequence + 1
         if request.page_token:
             (before,) = page_tokens.unseal(purpose, request.page_token, "page_token")

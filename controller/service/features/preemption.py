@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 from controller.model.grant import Grant, Refusal
 from controller.model.records import Changes, IntentRecord
@@ -11,6 +12,7 @@ from controller.planning.preemption import Holder, Victim, cut_short, preempt
 from controller.service import states
 from controller.service.callers import Caller
 from controller.service.controller import Controller
+from controller.service.features.quotas import Quotas
 from controller.service.states import Standing
 from controller.service.transaction import Transaction, request_of
 from intents.model import State
@@ -92,7 +94,7 @@ class _Reprieves:
         while True:
             await self._wanted.wait()
             self._wanted.clear()
-            await self._controller.writer.insist(_reprieve)
+            await self._controller.writer.insist(partial(_reprieve, self._controller.feature(Quotas)))
 
     def _follow(self, changes: Changes) -> None:
         for record in changes.intents.values():
@@ -103,7 +105,7 @@ class _Reprieves:
             self._wanted.set()
 
 
-def _reprieve(tx: Transaction) -> None:
+def _reprieve(quotas: Quotas, tx: Transaction) -> None:
     waiting = [each for each in tx.live_intents() if _CUT in each.details]
     for record in sorted(waiting, key=lambda each: (-each.intent.priority, each.number)):
         cut = record.details[_CUT]
@@ -112,6 +114,8 @@ def _reprieve(tx: Transaction) -> None:
         tx.set_detail(record.number, _CUT, None)
         if (current := tx.live(record.number)) and current.window.end_us == cut["at_us"]:
             whole = replace(current, window=current.window._replace(end_us=cut["end_us"]))
+            if not quotas.has_room_for(tx, whole):
+                continue
             grant = tx.ledger.decide(request_of(whole), tx.now_us, offers=False)
             if isinstance(grant, Grant) and set(grant.circuits) <= set(tx.grant(record.number).circuits):
                 tx.book(whole, grant, "PREEMPTION_WITHDRAWN", "REPRIEVED", "what was to displace it has gone")

@@ -51,6 +51,14 @@ class Quotas:
         quota = self._quotas.get(tenant) or self._quotas.get(ANY_TENANT)
         return [quota] if quota else []
 
+    def has_room_for(self, tx: Transaction, record: IntentRecord) -> bool:
+        """For a window that the controller lengthens on its own account."""
+        if (quota := self._quota(tx, record)) is None or quota.max_bandwidth_bps is None:
+            return True
+        window = Window(max(record.window.start_us, tx.now_us), record.window.end_us)
+        used_bps = _peak(self._others(tx, record), window)
+        return used_bps + self._rate(tx.fabric, record) <= quota.max_bandwidth_bps
+
     def _follow(self, changes: Changes) -> None:
         self._quotas = self._after(changes)
         for number, record in changes.intents.items():
@@ -104,11 +112,7 @@ class Quotas:
         """After planning, so that what preemption frees counts as free, and offers suit the fabric too."""
         if (quota := self._quota(tx, record)) is None or (most_bps := quota.max_bandwidth_bps) is None:
             return outcome
-        others = [
-            (each.window, self._rate(tx.fabric, each))
-            for each in tx.live_intents()
-            if each.tenant == record.tenant and each.number != record.number
-        ]
+        others = self._others(tx, record)
         start_us, end_us = outcome.window if isinstance(outcome, Grant) else record.window
         window, rate_bps = Window(max(start_us, tx.now_us), end_us), self._rate(tx.fabric, record)
         used_bps = _peak(others, window)
@@ -130,6 +134,13 @@ class Quotas:
             max_bandwidth_bps=offer_bps,
             earliest_start_us=_earliest(tx, record, others, most_bps - rate_bps, window.start_us),
         )
+
+    def _others(self, tx: Transaction, record: IntentRecord) -> list[_Use]:
+        return [
+            (each.window, self._rate(tx.fabric, each))
+            for each in tx.live_intents()
+            if each.tenant == record.tenant and each.number != record.number
+        ]
 
     def _rate(self, fabric: Fabric, record: IntentRecord) -> int:
         known = self._rates.get(record.number)
