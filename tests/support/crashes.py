@@ -88,6 +88,10 @@ def kill_under_load(served, kills, seed, progress=lambda done: None):
                     leader.launch()
                 progress(len(killed))
             await_answers()
+        except AssertionError as error:
+            for each in served:
+                error.add_note(f"After {len(killed)} kills, {each.address} had logged:\n{each.log()[-3000:]}")
+            raise
         finally:
             stop.set()
         for race in races:
