@@ -1,7 +1,7 @@
 """Records what later versions must keep working. The tests compare today's code with these records.
 
 protos     adds what is new in the .proto files to their baseline, unless something old is broken
-database   stores a database of the newest schema version, unless there is one
+database   stores a database of the newest schema version for each history that has none
 """
 
 from __future__ import annotations
@@ -15,9 +15,8 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
-from google.protobuf import descriptor_pb2, json_format
+from google.protobuf import descriptor_pb2
 
 ROOT = Path(__file__).resolve().parents[1]
 PROTO_ROOT = ROOT / "intents" / "proto"
@@ -84,26 +83,18 @@ def record_protos(replace: bool) -> int:
 
 def record_database(replace: bool) -> int:
     from controller.store.schema import revisions
-    from intents.proto.weft.v1 import intent_service_pb2 as pb
-    from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
-    from tests.compatibility.history import live_through
-    from tests.support.controller import Weft
+    from tests.compatibility.history import HISTORIES, relive
 
-    dump = DATABASES / f"{revisions()[-1]}.sql"
-    if dump.exists() and not replace:
-        print(f"{dump} exists, and must not change once it is released", file=sys.stderr)
-        return 1
-    with tempfile.TemporaryDirectory() as folder:
-        with Weft(Path(folder)) as weft:
-            live_through(weft)
-            listing = weft.client.connection.stub(IntentServiceStub).ListIntents(pb.ListIntentsRequest())
-            expected: dict[str, Any] = {
-                "now_us": weft.clock(),
-                "bookings": [json_format.MessageToDict(booking) for booking in listing.bookings],
-            }
-        with closing(sqlite3.connect(Path(folder) / "weft.db")) as database:
-            dump.write_text("".join(f"{line}\n" for line in database.iterdump()), encoding="utf-8")
-    dump.with_suffix(".json").write_text(json.dumps(expected, indent=1) + "\n", encoding="utf-8")
+    for name in HISTORIES:
+        dump = DATABASES / f"{revisions()[-1]}{name}.sql"
+        if dump.exists() and not replace:
+            print(f"{dump} exists, and must not change once it is released", file=sys.stderr)
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            expected = relive(name, Path(folder))
+            with closing(sqlite3.connect(Path(folder) / "weft.db")) as database:
+                dump.write_text("".join(f"{line}\n" for line in database.iterdump()), encoding="utf-8")
+        dump.with_suffix(".json").write_text(json.dumps(expected, indent=1) + "\n", encoding="utf-8")
     return 0
 
 
