@@ -36,6 +36,8 @@ class Direction:
     policed: float = 0
     refused: float = 0
     delivered: float = 0
+    # Whether some sender or receiver was at the limit of what it holds.
+    fills_a_meter: bool = False
     # By NIC.
     nic_offered: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     nic_promised: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
@@ -44,10 +46,6 @@ class Direction:
     @property
     def active(self) -> bool:
         return any(offered > ACTIVE * self.nic_held[nic] for nic, offered in self.nic_offered.items())
-
-    @property
-    def has_sender_at_its_meter(self) -> bool:
-        return any(offered > _FILLED * self.nic_held[nic] for nic, offered in self.nic_offered.items())
 
     @property
     def has_sender_below_share(self) -> bool:
@@ -75,10 +73,12 @@ def directions_in(sweep: Sweep, watchlist: Watchlist) -> dict[tuple[int, int], D
             each.promised += meter.share_bps / 8 / SECOND_US
             each.nic_promised[meter.nic] += meter.share_bps / 8 / SECOND_US
             each.nic_held[meter.nic] += meter.held_bps / 8 / SECOND_US
+            each.fills_a_meter |= rate_bps(offered, span_us) > _FILLED * meter.held_bps
     for meter, leaf, offered, _, dropped in sweep.receivers:
         if each := directions.get(meter[:2]):
             each.refused += dropped / sweep.observed_us[leaf]
             each.delivered += (offered - dropped) / sweep.observed_us[leaf]
+            each.fills_a_meter |= rate_bps(offered, sweep.observed_us[leaf]) > _FILLED * meter.held_bps
     return {key: each for key, each in directions.items() if each.promised}
 
 
@@ -104,7 +104,7 @@ class Judge:
             lost = key in losing and key in self._losing
             capped = each.offered >= KEPT * each.promised and each.refused < (1 - KEPT) * each.promised
             held_back = (capped or each.has_sender_below_share) and hindered(key[0])
-            held_back |= key[0] in cut_short and each.has_sender_at_its_meter
+            held_back |= key[0] in cut_short and each.fills_a_meter
             kept = each.delivered >= KEPT * each.promised
             if active and not kept and (lost or held_back):
                 self.starved.add(key)

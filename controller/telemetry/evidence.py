@@ -243,7 +243,7 @@ def _summarise(directions: Iterable[Direction], worst: WorstHop | None, cut_s: f
     if each is None:
         return "Nothing was measured in this span."
     got = f"{format_rate(each.delivered_bps)} of the {format_rate(each.promised_bps)} promised"
-    crowded = ""
+    cut, crowded = f"Its booking was cut short for {cut_s:.1f} s", ""
     if worst and worst.faulty_s:
         crowded = f"{worst.link} was losing packets or running slowly; see `weft alerts`"
     elif worst and worst.congested_s:
@@ -255,9 +255,7 @@ def _summarise(directions: Iterable[Direction], worst: WorstHop | None, cut_s: f
     if each.verdict == "STARVED":
         where = crowded or "No queue on its path was congested, so look for a bad link or a lost booking"
         if cut_s:
-            where = f"Its booking was cut short for {cut_s:.1f} s while it wanted more" + (
-                crowded and f". {crowded}"
-            )
+            where = cut + (crowded and f". {crowded}")
         return f"The network held it back for {each.starved_s:.1f} s: it got {got}. {where}."
     sentence = {
         "SELF_LIMITED": f"It got {got}, because it went beyond its share at some NICs or moments only.",
@@ -267,6 +265,9 @@ def _summarise(directions: Iterable[Direction], worst: WorstHop | None, cut_s: f
     }[each.verdict]
     if each.verdict == "DELIVERED" and each.delivered_bps < KEPT * each.promised_bps:
         sentence = f"The network kept its promise whenever the job used it: on average it got {got}."
+    if cut_s and each.verdict in ("SENT_LITTLE", "IDLE"):
+        # Ranks that wait for one which is cut off send little too.
+        sentence = f"The job offered little, and got {got}. {cut}, which may be why."
     return f"{sentence} {crowded}." if crowded else sentence
 
 

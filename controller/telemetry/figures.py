@@ -51,7 +51,7 @@ DIRECTIONS = Kind(
     ),
     ("peak_bps",),
 )
-# How long it was starved while its booking was cut short, and how long it held nothing and so had no meter.
+# How long its booking was cut short, and for how much of that it held nothing and so had no meter.
 CUTS = Kind("cuts", ("number",), ("cut_us", "unheld_us"))
 PAIRS = Kind("pairs", ("number", "source", "destination"), ("bytes", "estimated"))
 OUTSIDE = Kind("outside", ("number", "nic"), ("bytes",))

@@ -76,7 +76,7 @@ class Monitor:
             tables[figures.PAIRS] = leaf_pairs(sweep, directions)
             tables |= {figures.PRESSURE: pressure, figures.RIVALS: rivals}
         if cut_short:
-            tables[figures.CUTS] = self._cuts(cut_short, directions, period.end_us - period.start_us)
+            tables[figures.CUTS] = self._cuts(cut_short, period.end_us - period.start_us)
         self._forget_ended()
         return Closed(period, load, directions, self._judge.starved)
 
@@ -88,10 +88,9 @@ class Monitor:
             if each.degraded and each.grant.held_bps != each.grant.requested_bps
         }
 
-    def _cuts(self, cut_short: set[int], directions: dict[tuple[int, int], Direction], span_us: int) -> Table:
-        starved = {number for number, _ in self._judge.starved & directions.keys()}
+    def _cuts(self, cut_short: set[int], span_us: int) -> Table:
         unheld = {number for number in cut_short if not any(self.watchlist.intents[number].grant.held_bps)}
-        rows = [(number, span_us * (number in starved), span_us * (number in unheld)) for number in cut_short]
+        rows = [(number, span_us, span_us * (number in unheld)) for number in cut_short]
         return Table.from_rows(figures.CUTS, rows)
 
     def _forget_ended(self) -> None:

@@ -18,6 +18,7 @@ from intents.errors import InputError
 from intents.proto.weft.v1 import telemetry_service_pb2 as pb
 from tests.support.cli import run
 from tests.support.controller import intent
+from tests.support.healing import cut
 from tests.support.telemetry import GBPS, elapse, flow, link, offer
 
 JOB = "200 Gbps between gpu01 and gpu05 for 2h"
@@ -293,8 +294,16 @@ def test_a_job_that_backs_off_to_a_reduced_booking_is_starved(weft, each_gbps, v
     assert forward(report).promised_bps == approx(800 * GBPS)
     assert forward(report).offered_bps == approx(min(4 * each_gbps, 400) * GBPS)
     assert [each.verdict for each in report.directions] == [verdict, "IDLE"]
-    assert ("booking was cut short for 4.0 s" in report.summary) == (verdict == "STARVED")
+    assert "booking was cut short for 4.0 s" in report.summary and "not the network" not in report.summary
     assert "spine1 is drained" in report.notes[0]
+
+
+def test_a_job_that_lost_a_host_and_fills_its_receivers_shares_is_starved(weft):
+    weft.book("400 Gbps between gpu[01-04] and gpu[05-08] for 2h")
+    cut(weft, "gpu01:1")
+    offer(weft, [flow(weft, f"gpu0{n}", f"gpu0{n + 4}", 100) for n in range(1, 5)])
+    elapse(weft, 4)
+    assert weft.client.telemetry.report("job").verdict == "STARVED"
 
 
 def test_a_job_that_was_left_with_nothing_is_starved_then_and_afterwards(weft):
