@@ -94,6 +94,16 @@ def test_an_automatic_drain_comes_and_goes_beside_an_operators(weft):
     assert weft.client.healing.health().drains[0].target == before[0].target
 
 
+def test_an_alert_clears_when_its_link_is_taken_away(weft, three_leaves, tmp_path):
+    offer(weft, everywhere(weft))
+    lose(weft, "leaf1", "spine2")
+    elapse(weft, 7.5)
+    alerts(weft, 1)
+    (smaller := tmp_path / "fabric.yaml").write_text(three_leaves.replace("spine[1-2]", "spine1"))
+    assert run("topology", "apply", smaller, home=weft.home).status == 0
+    alerts(weft, 0)
+
+
 def test_with_no_budget_it_is_only_reported_and_clears_itself(weft):
     assert run("alerts", "budget", 0, home=weft.home).status == 0
     weft.book(JOB)

@@ -154,7 +154,9 @@ class Alerts:
             kind, link, _, evidence, number = case.finding
             if abs(closed.period.end_us - case.renewed_us) < _RENEWAL_US:
                 found.pop(_subject(case.finding), None)
-            if kind == SILENT_LOSS and link in sound:
+            if not self._wiring.fabric.cable_present[link >> 1]:
+                self._mended[alert_id] = "the link is no longer in the topology"
+            elif kind == SILENT_LOSS and link in sound:
                 self._mended[alert_id] = "the link has stopped losing packets"
             elif kind == SLOW_LINK and self._slowness.has_recovered(closed.load, link, evidence["bps"]):
                 self._mended[alert_id] = "the link is faster again"
