@@ -121,6 +121,7 @@ def _box(
         "tier": int(fabric.tier[members[0]]),
         "label": f"pod {pod}" if whole_pod else _names(fabric, members),
         "names": _names(fabric, members),
+        "first": fabric.names[members[0]],
         "count": len(members),
         "opens": pod if whole_pod else None,
         "broken": np.logical_or.reduceat(broken[members], starts).tolist(),

@@ -34,8 +34,11 @@ _HOUR_US = 3600 * SECOND_US
 
 
 async def intents_page(visit: Visit) -> Json:
-    records = await _listed(visit)
-    return {"total": len(records), "intents": [_row(visit, record) for record in records[:_MOST_LISTED]]}
+    # The page is read every two seconds, so it looks only so far back.
+    skipped = max(visit.controller.book.last_number - _MOST_ENDED, 0) if visit.query.get("ended") else 0
+    records = await _listed(visit, skipped)
+    rows = [_row(visit, record) for record in records[:_MOST_LISTED]]
+    return {"total": len(records), "intents": rows, "older": bool(skipped)}
 
 
 async def intents_csv(visit: Visit) -> str:
@@ -45,9 +48,9 @@ async def intents_csv(visit: Visit) -> str:
             *map(_row(visit, record).get, columns),
             *("" if at == FOREVER_US else format_time(at) for at in record.window),
         ]
-        for record in await _listed(visit)
+        for record in await _listed(visit, 0)
     )
-    return to_csv((*columns, "start", "end"), rows)
+    return await asyncio.to_thread(to_csv, (*columns, "start", "end"), rows)
 
 
 async def intent_page(visit: Visit) -> Json:
@@ -139,17 +142,15 @@ async def preview(visit: Visit) -> Json:
     }
 
 
-async def _listed(visit: Visit) -> list[IntentRecord]:
+async def _listed(visit: Visit, ended_after: int) -> list[IntentRecord]:
     """The newest first, with those that need attention before them."""
     controller, tenant = visit.controller, visit.caller.scope("")
     records = [each for each in controller.book.intents.values() if tenant in (None, each.tenant)]
     if visit.query.get("ended"):
-        # The store lists from the oldest, so this starts where the newest few thousand do.
-        after = max(controller.book.last_number - _MOST_ENDED, 0)
         records += await asyncio.to_thread(
             controller.store.list_intents,
-            after_number=after,
-            limit=_MOST_ENDED,
+            after_number=ended_after,
+            limit=controller.book.last_number - ended_after,
             tenant=tenant,
             states=sorted(ENDED_STATES),
         )

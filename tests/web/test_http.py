@@ -1,3 +1,4 @@
+import csv
 import json
 import re
 import shutil
@@ -80,6 +81,16 @@ def test_the_llama_fabric_folds_to_a_readable_size_and_still_shows_one_dead_link
     drawn = picture(fabric, Paint(nothing, nothing, down, down & False, ()), pod)
     assert len(drawn["boxes"]) <= 64 and sum(bundle["down"] for bundle in drawn["bundles"]) == 1
     assert sum(box.get("nics", 0) for box in drawn["boxes"]) == (3072 if pod else 24_576)
+
+
+def test_the_export_has_ended_intents_that_are_too_old_for_the_page(weft, url, token, monkeypatch):
+    monkeypatch.setattr("controller.web.intent_pages._MOST_ENDED", 2)
+    for name in ("first", "second", "third"):
+        weft.client.cancel(weft.book(name=name).id)
+    _, page = fetch(f"{url}data/intents?ended=1", token)
+    assert page["older"] and [row["name"] for row in page["intents"]] == ["third", "second"]
+    _, export = fetch(f"{url}data/intents.csv?ended=1", token)
+    assert [row["name"] for row in csv.DictReader(export.splitlines())] == ["third", "second", "first"]
 
 
 @pytest.mark.parametrize("name", ["=1+1", "-x", "@a", " +b", "'=c"])

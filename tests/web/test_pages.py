@@ -112,6 +112,13 @@ def test_users_text_stays_text_in_pages_and_exports(page, weft):
         assert {row["tenant"] for row in csv.DictReader(file)} == {markup, f"'{formula}"}
 
 
+def test_an_export_that_fails_says_so(page):
+    visit(page, "Intents")
+    page.route("**/intents.csv*", lambda route: route.abort())
+    page.get_by_role("button", name="Export CSV").click()
+    expect(page.locator("main")).to_contain_text("Not exported: the controller is not answering")
+
+
 def test_a_large_fabric_folds_into_pods_that_open(tab, start_weft):
     weft = start_weft(generate.clos(stages=5, radix=8))
     with serving_dashboard(weft) as url:

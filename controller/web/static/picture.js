@@ -77,7 +77,8 @@ function drawBox(box, { x, y, width }, measure, open) {
   const busiest = percent(known.length ? Math.max(...known) : null);
   const hint = svg("title", {}, `${box.names}\n${count(box.count, "switch", "switches")}; busiest link: ${busiest}`);
   const kind = `switch ${box.tier < 0 ? "optical" : ""} ${box.broken.includes(true) ? "broken" : ""}`;
-  const group = svg("g", where, hint, frame(kind), label(box.label, box.count > 1 ? -8 : -1), cells(box, width, measure));
+  const name = box.count > 1 && fitted(box.label, width) !== box.label ? `${box.first}…` : box.label;
+  const group = svg("g", where, hint, frame(kind), label(name, box.count > 1 ? -8 : -1), cells(box, width, measure));
   return open && box.opens != null ? svg("a", { href: open(box.opens), "data-pod": box.opens }, group) : group;
 }
 

@@ -1,5 +1,5 @@
-import { download } from "../api.js";
 import { card, choice, h, note, svg } from "../dom.js";
+import { exportButton } from "../exporting.js";
 import { colour, rate } from "../format.js";
 import { scale } from "../picture.js";
 
@@ -10,7 +10,7 @@ export default {
 
   controls: (parameters) => [
     choice(parameters, "seconds", { "10 s": "10", "5 min": "300", "1 h": "3600", "1 day": "86400" }, "10"),
-    h("button", { class: "quiet", onclick: () => download("matrix.csv", parameters) }, "Export CSV"),
+    exportButton("matrix.csv", parameters),
   ],
 
   draw({ labels, bps, unread }) {
