@@ -73,6 +73,7 @@ def test_a_link_that_loses_1_percent_is_named_and_drained_until_its_alert_is_cle
     assert [each["id"] for each in run("alerts", "--all", "--json", home=weft.home).json["alerts"]] == [
         alert.id
     ]
+    assert run("alerts", "--json", "budget", home=weft.home).json == {"drain_budget": 2}
     assert run("alerts", "clear", 99, home=weft.home).status == 1
 
 

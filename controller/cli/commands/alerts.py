@@ -23,6 +23,7 @@ def command(context: click.Context, cleared: bool, as_json: bool) -> None:
       weft alerts clear 3
     """
     if context.invoked_subcommand:
+        context.default_map = {context.invoked_subcommand: {"as_json": as_json}}
         return
     alerts = options.connect().telemetry.alerts(cleared=cleared)
     if as_json:
