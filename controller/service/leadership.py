@@ -43,6 +43,7 @@ class Leadership:
         self._lease_s = lease_s
         self._trusted_until = -math.inf
         self._last_epoch: int | None = None
+        store.lease_holds = self.holds
 
     def holds(self) -> bool:
         """Any thread may ask."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
@@ -36,6 +36,7 @@ class Store:
         self.shared = file_of(self._engine.url) is None
         self.lease = LeaseTable(self._engine)
         self.epoch: int | None = None
+        self.lease_holds: Callable[[], bool] = lambda: True
         try:
             schema.create_if_empty(self._engine)
         except BaseException:
@@ -67,6 +68,9 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """A transaction for a feature's own tables. It raises FencedError after a takeover."""
+        # The lease may have lapsed because the database hangs, and a leader must be able to step down.
+        if not self.lease_holds():
+            raise StoreError(f"this controller's lease in the database {self.name} has lapsed")
         with transaction(self._engine) as connection:
             self._fence(connection, None)
             yield connection

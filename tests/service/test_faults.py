@@ -1,6 +1,7 @@
 """Faults against real processes. `python -m benchmarks faults` is the long run."""
 
 import asyncio
+import os
 import signal
 import subprocess
 import tempfile
@@ -17,6 +18,7 @@ from intents import State
 from intents.client import Client
 from intents.client.errors import Unavailable
 from intents.client.fabric import Packet
+from intents.client.twin import Flow
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
 from intents.wire import intent_to_proto
@@ -197,3 +199,32 @@ def test_a_leader_that_cannot_renew_writes_to_no_switch_until_it_can(start_weft,
     with Client(home=weft.home, retry_s=30) as client:
         assert client.get("job").state is State.ACTIVE
     assert weft.rules() == rules
+
+
+@pytest.mark.lab
+def test_a_database_that_hangs_does_not_hang_the_controller(serve, postgres):
+    url = postgres.new_database()
+    served = serve("--database", url, configuration="lease: 1s").start()
+    with served.client(retry_s=30) as client, ThreadPoolExecutor(4) as pool:
+        client.wait(client.create(small(1)).name)
+        sessions = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+        sessions += " AND application_name = 'weft'"
+
+        def spare_sessions():
+            list(pool.map(lambda _: client.page(), range(8)))
+            return len(found := postgres.execute(sessions, url)) > 2 and found
+
+        # A leader that steps down stores its last telemetry, and must not wait for that on one of these.
+        client.twin.offer([Flow(Packet("gpu01", "gpu09"), 10**9)])
+        eventually(lambda: client.telemetry.load().links, "telemetry")
+        frozen, logged = eventually(spare_sessions), len(served.log())
+        try:
+            for (pid,) in frozen:
+                os.kill(pid, signal.SIGSTOP)
+            eventually(lambda: "standing by" in served.log()[logged:], "the leader to step down", 15)
+            assert "could not renew its lease in the database" in str(served.refusal())
+        finally:
+            for (pid,) in frozen:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGCONT)
+        assert client.wait(client.create(small(2)).name)
