@@ -1,6 +1,7 @@
 """Records what later versions must keep working. The tests compare today's code with these records.
 
 protos     adds what is new in the .proto files to their baseline, unless something old is broken
+surface    does the same for the commands and their flags, and for the Python client's names and arguments
 database   stores a database of the newest schema version for each history that has none
 """
 
@@ -12,15 +13,19 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from google.protobuf import descriptor_pb2
 
+from tools.surface import surface_promises
+
 ROOT = Path(__file__).resolve().parents[1]
 PROTO_ROOT = ROOT / "intents" / "proto"
 PROTO_BASELINE = ROOT / "tests" / "compatibility" / "protos.txt"
+SURFACE_BASELINE = PROTO_BASELINE.with_name("surface.txt")
 DATABASES = ROOT / "tests" / "compatibility" / "databases"
 
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -68,16 +73,16 @@ def _types(
         yield from _types(name, message.nested_type, message.enum_type)
 
 
-def baseline() -> set[str]:
-    return set(PROTO_BASELINE.read_text(encoding="utf-8").splitlines())
+def baseline(file: Path) -> set[str]:
+    return set(file.read_text(encoding="utf-8").splitlines())
 
 
-def record_protos(replace: bool) -> int:
-    promises = proto_promises()
-    if not replace and (broken := baseline() - promises):
+def record_promises(file: Path, find: Callable[[], set[str]], replace: bool) -> int:
+    promises = find()
+    if not replace and (broken := baseline(file) - promises):
         print("These no longer hold:", *sorted(broken), sep="\n  ", file=sys.stderr)
         return 1
-    PROTO_BASELINE.write_text("".join(f"{line}\n" for line in sorted(promises)), encoding="utf-8")
+    file.write_text("".join(f"{line}\n" for line in sorted(promises)), encoding="utf-8")
     return 0
 
 
@@ -99,11 +104,16 @@ def record_database(replace: bool) -> int:
 
 
 def main() -> int:
+    recorders: dict[str, Callable[[bool], int]] = {
+        "protos": partial(record_promises, PROTO_BASELINE, proto_promises),
+        "surface": partial(record_promises, SURFACE_BASELINE, surface_promises),
+        "database": record_database,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=("protos", "database"))
+    parser.add_argument("what", choices=recorders)
     parser.add_argument("--replace", action="store_true", help="only for what has never been released")
     arguments = parser.parse_args()
-    return (record_protos if arguments.what == "protos" else record_database)(arguments.replace)
+    return recorders[arguments.what](arguments.replace)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tools.compatibility import baseline, proto_promises
+from tools.compatibility import PROTO_BASELINE, baseline, proto_promises
 
 EXAMPLE = """
 syntax = "proto3";
@@ -15,8 +15,8 @@ message Order { int32 count = 1; Size size = 2; oneof pay { bool cash = 3; } }
 
 def test_the_protos_keep_every_promise_and_the_baseline_has_them_all():
     now = proto_promises()
-    assert not baseline() - now, "this breaks existing clients"
-    assert not now - baseline(), "run python -m tools.compatibility protos"
+    assert not baseline(PROTO_BASELINE) - now, "this breaks existing clients"
+    assert not now - baseline(PROTO_BASELINE), "run python -m tools.compatibility protos"
 
 
 @pytest.mark.parametrize(
