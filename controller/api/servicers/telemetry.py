@@ -57,7 +57,7 @@ class TelemetryServicer(Servicer):
     ) -> AsyncIterator[pb.PathLoad]:
         record = await self.controller.find(caller, request.tenant, request.name)
         if not record.live:
-            raise FailedPrecondition("ENDED", f"{record.intent.name} has ended: it is {record.state}")
+            raise FailedPrecondition("INTENT_ENDED", f"{record.intent.name} has ended: it is {record.state}")
         async for load in self._telemetry.pace(record.number):
             yield to_message(pb.PathLoad, load)
 

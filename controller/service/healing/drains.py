@@ -17,7 +17,7 @@ from controller.service.transaction import Transaction
 from intents import hostlist
 from intents.errors import InputError, did_you_mean
 from intents.text import tidy
-from intents.units import format_time
+from intents.units import MAX_TIME_US, format_time
 
 DOCUMENTS = "drain"
 
@@ -107,10 +107,13 @@ def _node(fabric: Fabric, name: str) -> int:
 
 def drain_window(start_us: int | None, end_us: int | None, duration_us: int | None, now_us: int) -> Window:
     start_us = now_us if start_us is None else start_us
-    if start_us < now_us - START_GRACE_US:
-        raise InputError(f"{format_time(start_us)} is in the past; leave it out to start now", field="start")
     if duration_us is not None:
         end_us = start_us + duration_us
+    for field, instant_us in (("start", start_us), ("end", end_us)):
+        if instant_us is not None and not 0 <= instant_us <= MAX_TIME_US:
+            raise InputError("give a time from 1970 to the year 9999", field=field)
+    if start_us < now_us - START_GRACE_US:
+        raise InputError(f"{format_time(start_us)} is in the past; leave it out to start now", field="start")
     window = Window(max(start_us, now_us), FOREVER_US if end_us is None else end_us)
     if window.end_us <= window.start_us:
         raise InputError("the window is empty, backwards or past", field="end")

@@ -3,7 +3,7 @@
 import pytest
 
 from controller.devices.twin import Flow
-from intents import Balancing, State
+from intents import Balancing, InputError, State
 from tests.support.cli import run
 from tests.support.controller import LEAF_SPINE, intent
 from tests.support.healing import GBPS, cut, delivered_gbps, ranks, rest, standing
@@ -116,6 +116,14 @@ def test_draining_again_changes_the_window(cli, weft):
     assert cli("drain", "spine1", "--duration", "1m").status == 0
     weft.clock.advance("1m")
     rest(weft)
+    assert drains(cli) == []
+
+
+@pytest.mark.parametrize("field", ["start_us", "end_us", "duration_us"])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_window_off_the_calendar_is_refused(cli, weft, field, sign):
+    with pytest.raises(InputError, match="year 9999"):
+        weft.client.healing.drain("spine1", **{field: sign * 3 * 10**17})
     assert drains(cli) == []
 
 

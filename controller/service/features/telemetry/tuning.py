@@ -111,7 +111,7 @@ class Tuning:
         def set_detail(tx: Transaction) -> IntentRecord:
             tx.set_detail(number, _DETAIL, every)
             if not (record := tx.live(number)):
-                raise FailedPrecondition("ENDED", "that intent has ended")
+                raise FailedPrecondition("INTENT_ENDED", "that intent has ended")
             return record
 
         return self.sample_every(await self._controller.transact(set_detail))
