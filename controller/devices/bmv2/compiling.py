@@ -42,17 +42,14 @@ def compile_program(source: Path, folder: Path) -> Path:
         raise InputError("there is no such P4 program", file=str(source))
     with tempfile.TemporaryDirectory() as scratch:
         raw = Path(scratch) / "program.json"
-        command: list[str | Path] = [
-            COMPILER,
-            "-I",
-            P4_FOLDER,
-            "--p4runtime-files",
-            p4info_path(raw),
-            "-o",
-            raw,
-        ]
+        # p4c gives its arguments to a shell unquoted, so none of them may be a path of the user's.
+        raw.with_name("include").symlink_to(P4_FOLDER)
+        raw.with_suffix(".p4").write_bytes(b'#include "%s"\n' % bytes(source.resolve()))
+        command = [COMPILER, "-I", "include", "--p4runtime-files", p4info_path(raw).name, "-o", raw.name]
         try:
-            result = subprocess.run([*command, source.resolve()], capture_output=True, text=True, check=False)
+            result = subprocess.run(
+                [*command, "program.p4"], cwd=scratch, capture_output=True, text=True, check=False
+            )
         except FileNotFoundError:
             raise WeftError(f"{COMPILER} is not installed; run `weft doctor`") from None
         if result.returncode:
