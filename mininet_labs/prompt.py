@@ -41,8 +41,8 @@ class _Switch(_Attached, Switch):  # type: ignore[misc]
 
 
 class _Interface(Intf):  # type: ignore[misc]
-    def isUp(self, setUp: bool = False) -> bool:
-        return bool(self.cmd(f"cat /sys/class/net/{self.name}/carrier").strip() == "1")
+    def status(self) -> str:
+        return "OK" if self.cmd(f"cat /sys/class/net/{self.name}/carrier").strip() == "1" else "DOWN"
 
 
 class _Network(Mininet):  # type: ignore[misc]

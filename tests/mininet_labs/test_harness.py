@@ -147,7 +147,7 @@ def test_mininets_prompt_works_on_the_lab_and_leaves_it_running(lab, tmp_path):
         "0% dropped (6/6 received)",
         "receiver",
         "1 received",
-        "(MISSING MISSING)",
+        "(DOWN DOWN)",
         "(OK OK)",
     ):
         assert expected in result.stdout + result.stderr

@@ -18,8 +18,8 @@ EVERYONE = 2**WORKERS - 1
 VALUES = 64
 # The switch has this many slots, and chunk n uses slot n modulo that.
 SLOTS = 8
-# The switch sums what is sent to the first port, and leaves the second alone.
-SUMMED_PORT, PLAIN_PORT = 4793, 4794
+# The switch sums what is sent to the first port, and leaves the others alone.
+SUMMED_PORT, PLAIN_PORT, ANSWER_PORT = 4793, 4794, 4795
 RESEND_S = 0.1
 PATIENCE_S = 20
 # Number, the workers whose values it holds, the workers that take part, and the values.
@@ -39,7 +39,7 @@ def add(*vectors: list[int]) -> list[int]:
 def serve(port: int) -> dict[str, int]:
     """Runs until its input is closed."""
     sums: dict[int, tuple[int, list[int]]] = {}
-    addresses = [(socket.gethostbyname(f"gpu{rank + 1}"), port) for rank in range(WORKERS)]
+    addresses = [(socket.gethostbyname(f"gpu{rank + 1}"), ANSWER_PORT) for rank in range(WORKERS)]
     received_bytes = 0
     with socket.socket(type=socket.SOCK_DGRAM) as udp:
         udp.bind(("", port))
@@ -70,7 +70,7 @@ def work(rank: int, port: int, chunks: int, run: int) -> dict[str, int]:
     waiting = dict.fromkeys(numbers[:SLOTS], 0.0)
     counts = {"right": 0, "wrong": 0, "resent": 0}
     with socket.socket(type=socket.SOCK_DGRAM) as udp:
-        udp.bind(("", port))
+        udp.bind(("", ANSWER_PORT))
         server = socket.gethostbyname("server"), port
         print("ready", flush=True)
         sys.stdin.read()
