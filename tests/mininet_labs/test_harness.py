@@ -107,6 +107,9 @@ def test_a_port_picks_one_of_parallel_links(lab):
 
 
 def test_a_link_loses_its_share_of_packets_in_one_direction(lab):
+    # BMv2's queues count packets, and the slow NIC's passes 83 a second.
+    pace = "-i0.015"
+
     def received_by_far_end():
         count = "awk '/^Icmp: [0-9]/ {print $10}' /proc/net/snmp"
         return int(lab.run("узел1", "sh", "-c", count).stdout)
@@ -115,12 +118,12 @@ def test_a_link_loses_its_share_of_packets_in_one_direction(lab):
     try:
         assert list(lab.json("lab", "status")["losses"].values()) == [0.3]
         before = received_by_far_end()
-        output = lab.run(LONG, "ping", "-q", "-c300", "-i0.002", "-l8", "-W1", "узел1").stdout
+        output = lab.run(LONG, "ping", "-q", "-c300", pace, "-l8", "-W1", "узел1").stdout
         assert received_by_far_end() - before == 300
         assert 160 < int(re.search(r"(\d+) received", output)[1]) < 255
     finally:
         lab.weft("lab", "link", "lose", "交换机3", LONG, "0%")
-    assert " 0% packet loss" in lab.run(LONG, "ping", "-q", "-c50", "-i0.002", "узел1").stdout
+    assert " 0% packet loss" in lab.run(LONG, "ping", "-q", "-c50", pace, "узел1").stdout
 
 
 def test_a_capture_shows_a_ports_packets(lab, tmp_path):
