@@ -1,12 +1,15 @@
 """Decides a 512-to-512-GPU intent and pins a 16,384-GPU job, against NetworkX's max-flow.
 
-Times are processor time. Weft's are medians, and include resolving the host lists.
+Times are medians of processor time, and Weft's include resolving the host lists. The kinds of work take
+turns, so that all see the same machine.
 """
 
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
 from statistics import median
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,6 +21,7 @@ from benchmarks.workload import (
     llama_shaped,
     max_flow,
     median_seconds,
+    progress,
     question,
     racks,
     training_job,
@@ -31,6 +35,9 @@ from controller.service.garbage import keep_pauses_short
 from intents.model import Assurance
 
 ROUNDS = 15
+TURNS = 7
+
+Timer: TypeAlias = Callable[[], float]
 
 
 def main(arguments: list[str]) -> None:
@@ -41,11 +48,6 @@ def main(arguments: list[str]) -> None:
     fabric = llama_shaped(24_576)
     ledger = Ledger(fabric)
     booked = background(fabric, ledger, 1000)
-    baseline_s = _baseline(fabric, ledger, booked)
-
-    def report(work: str, seconds: float) -> None:
-        print(f"{work:<44}{seconds * 1e3:9.1f} ms {baseline_s / seconds:8.1f}x faster", flush=True)
-
     request, desired = question(fabric, 20_000), DesiredState(fabric)
     for _, grant in booked:
         desired.install(grant)
@@ -55,14 +57,19 @@ def main(arguments: list[str]) -> None:
         assert desired.remove(request.number)
         return seconds
 
-    report("NetworkX max-flow", baseline_s)
-    report("decide", median_seconds(lambda: granted(ledger, request), ROUNDS))
-    report("decide, compile and diff", median(with_compiling() for _ in range(ROUNDS)))
-    report(
-        "refuse, with both counter-offers",
-        median_seconds(lambda: ledger.decide(question(fabric, 200_000), 0), 5),
-    )
-    report("pin 16,384 GPUs", _pinning_seconds(fabric))
+    work = {
+        "NetworkX max-flow": _baseline(fabric, ledger, booked),
+        "decide": lambda: median_seconds(lambda: granted(ledger, request), ROUNDS),
+        "decide, compile and diff": lambda: median(with_compiling() for _ in range(ROUNDS)),
+        "refuse, with both counter-offers": lambda: median_seconds(
+            lambda: ledger.decide(question(fabric, 200_000), 0), 3
+        ),
+        "pin 16,384 GPUs": _pinning(fabric),
+    }
+    turns = [[each() for each in work.values()] for _ in progress(range(TURNS), "timing")]
+    medians = np.median(turns, axis=0)
+    for name, seconds in zip(work, medians, strict=True):
+        print(f"{name:<44}{seconds * 1e3:9.1f} ms {medians[0] / seconds:8.1f}x faster", flush=True)
     for gpus, count in () if quick else ((24_576, 10_000), (131_072, 1000)):
         larger = llama_shaped(gpus)
         other = Ledger(larger)
@@ -70,12 +77,12 @@ def main(arguments: list[str]) -> None:
         _compare(f"{gpus:,} GPUs, {count:,} bookings", ledger, other)
 
 
-def _baseline(fabric: Fabric, ledger: Ledger, booked: list[tuple[Request, Grant]]) -> float:
+def _baseline(fabric: Fabric, ledger: Ledger, booked: list[tuple[Request, Grant]]) -> Timer:
     free = np.repeat(fabric.bookable_bps, 2)
     for _, grant in booked:
         free[grant.links] -= grant.link_bps
     a, b = (resolve_group(fabric, racks(fabric, first, 32)).tolist() for first in ASKED_RACKS)
-    seconds, most_bps = max_flow(fabric, free.tolist(), a, b)
+    _, most_bps = max_flow(fabric, free.tolist(), a, b)
     grant = granted(ledger, question(fabric, 20_000))
     assert (grant.link_bps <= free[grant.links]).all()
     between_pods = fabric.tier[fabric.link_target[grant.links]] == 3
@@ -83,10 +90,10 @@ def _baseline(fabric: Fabric, ledger: Ledger, booked: list[tuple[Request, Grant]
     refusal = ledger.decide(question(fabric, 200_000), 0)
     assert isinstance(refusal, Refusal) and 0 < refusal.max_bandwidth_bps <= most_bps
     print(f"Weft offers {refusal.max_bandwidth_bps / most_bps:.1%} of the max-flow, which ignores shares")
-    return seconds
+    return lambda: max_flow(fabric, free.tolist(), a, b)[0]
 
 
-def _pinning_seconds(fabric: Fabric) -> float:
+def _pinning(fabric: Fabric) -> Timer:
     request, ledger = training_job(fabric), Ledger(fabric)
     grant = granted(ledger, request)
     assert (
@@ -94,7 +101,7 @@ def _pinning_seconds(fabric: Fabric) -> float:
         and (grant.link_bps <= fabric.bookable_bps[grant.links >> 1]).all()
     )
     print(f"the job has {sum(len(lane.sender_nic) for lane in grant.lanes):,} pairs")
-    return median_seconds(lambda: granted(ledger, request), 3)
+    return lambda: median_seconds(lambda: granted(ledger, request), 1)
 
 
 def _compare(name: str, base: Ledger, other: Ledger) -> None:

@@ -177,9 +177,7 @@ class Shortcut:
             space[receiver.leaf][3] += 1
             for link, toward in zip(path, (ANY_LEAF, receiver.leaf), strict=False):
                 hops.append((label, toward, link, 1))
-                tables = space.setdefault(graph.source.item(link), [0, 0, 0, 0])
-                tables[1] += 1
-                tables[2] += 1
+                space.setdefault(graph.source.item(link), [0, 0, 0, 0])[1] += 1
         columns = np.array(hops, dtype=np.int64).reshape(-1, 4).T
         links, switches = sorted(link for way in ways for link in way.links), sorted(space)
         return Grant(

@@ -36,7 +36,9 @@ def space_taken(fabric: Fabric, lanes: Sequence[Lane], routes: Routes, *, isolat
     )
     next_hops = np.zeros(len(first), dtype=np.int64)
     np.add.at(next_hops, rule, scramble(routes.link, routes.weight))
-    groups = first[np.unique(next_hops, return_index=True)[1]]
+    # A route with one next hop needs no group.
+    several = np.bincount(rule, minlength=len(first)) > 1
+    groups = first[several][np.unique(next_hops[several], return_index=True)[1]]
     taken += [(switch[first], _ROUTES, 1), (switch[groups], _GROUPS, 1)]
 
     switches = distinct(np.concatenate([where for where, _, _ in taken]))

@@ -55,7 +55,7 @@ def fault_in(rule: Rule, ports: Container[int]) -> str:
 
 
 class Occupancy:
-    """How full a switch's tables are. Routes with equal next hops share a group."""
+    """How full a switch's tables are. Routes with equal next hops share a group; one hop needs none."""
 
     def __init__(self) -> None:
         self._classifiers = self._routes = self._meters = 0
@@ -66,7 +66,7 @@ class Occupancy:
         if isinstance(rule, RouteRule):
             self._routes += count
             for group in (rule.next_hops, *(backup.next_hops for backup in rule.backups)):
-                self._groups[group] += count
+                self._groups[group] += count * (len(group) > 1)
                 if not self._groups[group]:
                     del self._groups[group]
         elif isinstance(rule, ClassifierRule):
