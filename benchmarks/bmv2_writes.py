@@ -42,6 +42,7 @@ from controller.model.rules import (
     SenderRule,
     SwitchState,
 )
+from controller.service.garbage import keep_pauses_short
 from controller.topology.generate import leaf_spine
 from intents.model import Match, PortRange
 from mininet_labs.switches import Bmv2
@@ -176,6 +177,7 @@ async def _compare(count: int) -> None:
 
 def main(arguments: list[str]) -> None:
     argparse.ArgumentParser(description=__doc__).parse_args(arguments)
+    keep_pauses_short()
     with Namespace().entered():
         for count in (1, PARALLEL):
             asyncio.run(_compare(count))
