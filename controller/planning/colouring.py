@@ -8,6 +8,7 @@ the proof of König's theorem, so a non-blocking Clos takes any permutation.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ from controller.planning.graph import Room
 
 # The fullness that one bit/s would give a link that is absent or has nothing free.
 _BARRED = 1e12
+_TIE_BREAK = 1e-6
+# Fewer pairs than this are quicker one at a time.
+_LEAST_WAVE = 6
 _SLACK = 1 + 1e-12
 
 
@@ -64,6 +68,7 @@ class _Side:
     def __init__(self, room: Room, ends: Ints, inward: int, width: int, taken: tuple[Ints, Floats]) -> None:
         graph = room.graph
         switches, rows = np.unique(ends, return_inverse=True)
+        self.rows: Ints = rows
         self.row: list[int] = rows.tolist()
         owner, uplinks = graph.tiers.uplinks_of(switches)
         cells = owner, graph.tiers.colour[uplinks]
@@ -82,14 +87,14 @@ class _Side:
         self.per_bps_above = _inverse(totals(owner, room.free(uplinks ^ inward), len(parents)))[self.above]
         # Views of the rows, since making one costs as much as the arithmetic on it.
         self.loads: list[Floats] = list(self.load)
-        self._rows = list(zip(self.loads, self.per_bps, self.above, self.per_bps_above, strict=True))
+        self._views = list(zip(self.loads, self.per_bps, self.above, self.per_bps_above, strict=True))
 
     def fullness(self, row: int, bps: float) -> Floats:
-        load, per_bps, _, _ = self._rows[row]
+        load, per_bps, _, _ = self._views[row]
         return (load + bps) * per_bps  # type: ignore[no-any-return]
 
     def fullness_above(self, row: int, bps: float) -> Floats:
-        _, _, above, per_bps = self._rows[row]
+        _, _, above, per_bps = self._views[row]
         return (self.load_above[above] + bps) * per_bps  # type: ignore[no-any-return]
 
 
@@ -104,7 +109,9 @@ class _Tier:
         self._order: list[int] = np.lexsort((-bps, ~climbs)).tolist()
         self._climbs: list[bool] = climbs.tolist()
         self._bps: list[float] = bps.tolist()
+        self._rates = bps
         self._colours = [-1] * len(bps)
+        self._limit = _SLACK
 
     def keep(self, uplinks: Ints, colour_of: Ints) -> None:
         """Gives each pair the colour of its former uplink, if it has one and there is room."""
@@ -118,29 +125,68 @@ class _Tier:
 
     def colour(self) -> tuple[Ints, Ints]:
         """Each pair's link up and its link down."""
-        out, back = self._sides
-        limit = _SLACK
         for pair in self._order:
-            bps, u, v = self._bps[pair], out.row[pair], back.row[pair]
-            leaving, entering = out.fullness(u, bps), back.fullness(v, bps)
-            fullness = score = np.maximum(leaving, entering)
             if self._climbs[pair]:
-                above = np.maximum(out.fullness_above(u, bps), back.fullness_above(v, bps))
-                score = np.maximum(fullness, above) + 1e-4 * above
-            colour = int((score + 1e-6 * (leaving + entering)).argmin())
-            if fullness[colour] > limit:
-                a, b = int(leaving.argmin()), int(entering.argmin())
-                least = max(limit, max(leaving[a], entering[b]) * _SLACK)
-                if fullness.min() > least and least < _BARRED and self._make_room(v, a, b, bps, least):
-                    colour, limit = a, least
-                elif fullness[colour] >= _BARRED:
-                    continue
-                else:
-                    limit = max(limit, fullness[colour] * _SLACK)
-            self._paint(pair, colour)
+                self._colour_one(pair)
+        for wave in self._waves([pair for pair in self._order if not self._climbs[pair]]):
+            for pair in self._colour_together(wave) if len(wave) >= _LEAST_WAVE else wave:
+                self._colour_one(pair)
         colours = np.array(self._colours)
         up, down = (np.where(colours < 0, -1, side.link[side.row, colours]) for side in self._sides)
         return up, down
+
+    def _waves(self, pairs: list[int]) -> Iterable[list[int]]:
+        """No two pairs of a wave share a switch, and those that do share one keep their order."""
+        out, back = self._sides
+        out_next, back_next = [0] * len(out.link), [0] * len(back.link)
+        waves: defaultdict[int, list[int]] = defaultdict(list)
+        for pair in pairs:
+            u, v = out.row[pair], back.row[pair]
+            wave = max(out_next[u], back_next[v])
+            waves[wave].append(pair)
+            out_next[u] = back_next[v] = wave + 1
+        return waves.values()
+
+    def _colour_together(self, wave: list[int]) -> list[int]:
+        """Chooses as `_colour_one` does, and returns the pairs that need room made."""
+        pairs = np.array(wave)
+        bps, rows = self._rates[pairs], [side.rows[pairs] for side in self._sides]
+        leaving, entering = (
+            (side.load[row] + bps[:, None]) * side.per_bps[row]
+            for side, row in zip(self._sides, rows, strict=True)
+        )
+        fullness = np.maximum(leaving, entering)
+        colours = (fullness + _TIE_BREAK * (leaving + entering)).argmin(axis=1)
+        fits = fullness[np.arange(len(wave)), colours] <= self._limit
+        painted, chosen = pairs[fits].tolist(), colours[fits].tolist()
+        for side, row in zip(self._sides, rows, strict=True):
+            side.load[row[fits], colours[fits]] += bps[fits]
+            for pair, cell in zip(painted, zip(row[fits].tolist(), chosen, strict=True), strict=True):
+                side.holders[cell].append(pair)
+        for pair, colour in zip(painted, chosen, strict=True):
+            self._colours[pair] = colour
+        left: list[int] = pairs[~fits].tolist()
+        return left
+
+    def _colour_one(self, pair: int) -> None:
+        out, back = self._sides
+        bps, u, v = self._bps[pair], out.row[pair], back.row[pair]
+        leaving, entering = out.fullness(u, bps), back.fullness(v, bps)
+        fullness = score = np.maximum(leaving, entering)
+        if self._climbs[pair]:
+            above = np.maximum(out.fullness_above(u, bps), back.fullness_above(v, bps))
+            score = np.maximum(fullness, above) + 1e-4 * above
+        colour = int((score + _TIE_BREAK * (leaving + entering)).argmin())
+        if fullness[colour] > self._limit:
+            a, b = int(leaving.argmin()), int(entering.argmin())
+            least = max(self._limit, max(leaving[a], entering[b]) * _SLACK)
+            if fullness.min() > least and least < _BARRED and self._make_room(v, a, b, bps, least):
+                colour, self._limit = a, least
+            elif fullness[colour] >= _BARRED:
+                return
+            else:
+                self._limit = max(self._limit, fullness[colour] * _SLACK)
+        self._paint(pair, colour)
 
     def _make_room(self, row: int, a: int, b: int, bps: float, limit: float) -> bool:
         """Takes `bps` off colour `a` at a receiving switch, by swapping `a` and `b` along a chain."""

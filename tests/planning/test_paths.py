@@ -25,10 +25,11 @@ def permutation(fabric, random):
     "fabric",
     [
         generate.leaf_spine(leaves=16, spines=8, hosts_per_leaf=8),
+        generate.leaf_spine(leaves=64, spines=8, hosts_per_leaf=8),
         generate.clos(stages=5, radix=8),
         generate.clos(stages=7, radix=6),
     ],
-    ids=["3-stage", "5-stage", "7-stage"],
+    ids=["3-stage", "wide 3-stage", "5-stage", "7-stage"],
 )
 def test_a_non_blocking_clos_pins_any_permutation_at_line_rate(fabric, seed):
     assert Desk(fabric).book(permutation(fabric, Random(seed))).assurance is Assurance.PINNED
