@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from controller.model.arrays import Floats, Ints
+from controller.model.arrays import Bools, Floats, Ints
 
 NO_INTS: Ints = np.empty(0, dtype=np.int64)
 NO_FLOATS: Floats = np.empty(0, dtype=np.float64)
@@ -16,8 +16,8 @@ NO_FLOATS: Floats = np.empty(0, dtype=np.float64)
 def ranges(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
     """Every index in [starts[k], ends[k]), as (k, index)."""
     counts = ends - starts
-    owner = np.repeat(np.arange(len(starts)), counts)
-    return owner, np.arange(len(owner)) + (starts - np.cumsum(counts) + counts)[owner]
+    owner = np.arange(len(starts)).repeat(counts)
+    return owner, np.arange(len(owner)) + (ends - counts.cumsum())[owner]
 
 
 def totals(index: Ints, values: Floats, size: int) -> Floats:
@@ -41,10 +41,31 @@ def look_up(keys: Ints, values: Floats | Ints, wanted: Ints) -> Floats:
 
 def distinct(values: Ints) -> Ints:
     """As `np.unique`, whose hashing is slower than sorting on arrays of these sizes."""
-    ordered = np.sort(values, axis=None)
-    new = np.ones(len(ordered), dtype=np.bool_)
-    new[1:] = ordered[1:] != ordered[:-1]
-    return np.asarray(ordered[new])
+    ordered = values.flatten()
+    ordered.sort()
+    return np.asarray(ordered[_changes(ordered)])
+
+
+def runs(ordered: Ints) -> tuple[Ints, Ints]:
+    """The value of each run of equal values, and where it starts."""
+    starts = _changes(ordered).nonzero()[0]
+    return ordered[starts], starts
+
+
+def kinds(values: Ints) -> tuple[Ints, Ints]:
+    """As `np.unique`'s index and inverse, without its slow stable sort."""
+    order = values.argsort()
+    new = _changes(values[order])
+    kind = np.empty(len(order), dtype=np.int64)
+    kind[order] = new.cumsum() - 1
+    return np.minimum.reduceat(order, new.nonzero()[0]), kind
+
+
+def _changes(values: Ints) -> Bools:
+    new = np.empty(len(values), dtype=np.bool_)
+    new[:1] = True
+    np.not_equal(values[1:], values[:-1], out=new[1:])
+    return new
 
 
 def ordinals(*keys: Ints) -> Ints:
@@ -63,7 +84,9 @@ def scramble(*columns: Ints | Floats) -> Ints:
     state: NDArray[np.uint64] = np.zeros(1, dtype=np.uint64)
     for column in columns:
         state = state + column.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        state ^= state >> np.uint64(30)
+        state *= np.uint64(0xBF58476D1CE4E5B9)
+        state ^= state >> np.uint64(27)
+        state *= np.uint64(0x94D049BB133111EB)
         state ^= state >> np.uint64(31)
     return state.view(np.int64)

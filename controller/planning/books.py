@@ -42,6 +42,8 @@ class Books:
         # An outage is a booking of more than the whole link.
         self.links = Calendar()
         self.tables = Calendar()
+        # By switch, all the table space that is booked, whatever its window.
+        self._tables_at_most = np.zeros((len(graph.fabric.names), TABLES), dtype=np.int64)
         self.claims = Claims(graph.fabric)
         self.ports = PortCalendar(graph.fabric)
         self.isolated: dict[int, Grant] = {}
@@ -82,6 +84,14 @@ class Books:
         finally:
             self.remove(booking.grant.number)
 
+    def tables_hold(self, grant: Grant, space: Ints, window: Window) -> bool:
+        """Whether its rules fit in `space` beside the others. Most tables could hold all windows' at once."""
+        spare = space - grant.switch_space
+        return bool(
+            (self._tables_at_most[grant.switches] <= spare).all()
+            or (self.tables.during(window).of(table_cells(grant.switches)) <= spare).all()
+        )
+
     def cables_out(self, window: Window) -> Ints:
         cables = {
             cable for outage in self.outages if outage.window.overlaps(window) for cable in outage.cables
@@ -120,4 +130,5 @@ class Books:
         self.isolated.pop(grant.number, None)
 
     def _book_tables(self, grant: Grant, sign: int) -> None:
+        self._tables_at_most[grant.switches] += sign * grant.switch_space
         self.tables.add(table_cells(grant.switches).ravel(), sign * grant.switch_space.ravel(), grant.window)

@@ -77,9 +77,8 @@ class Peaks:
     def of(self, resources: Ints) -> Ints:
         blocks, place = _blocks_of(resources)
         known, timelines = self._rows, self._timelines
-        for block in blocks:
-            if block not in known:
-                known[block] = timelines[block].peak(self._window) if block in timelines else _NOTHING
+        for block in set(blocks).difference(known):
+            known[block] = timelines[block].peak(self._window) if block in timelines else _NOTHING
         rows = np.concatenate([_NOTHING[:0], *map(known.__getitem__, blocks)])
         return rows.take(place)
 

@@ -61,7 +61,8 @@ class Tiers:
         found = [NO_INTS]
         while len(switches):
             found.append(self.uplinks_of(distinct(switches))[1])
-            switches = self._fabric.link_target[found[-1]]
+            above = self._fabric.link_target[found[-1]]
+            switches = above[self.uplink_count[above] > 0]
         return distinct(np.concatenate(found))
 
     @cached_property

@@ -14,7 +14,7 @@ import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.grant import ANY_LEAF, FIRST_POD, Routes
-from controller.planning.arrays import NO_INTS, distinct, ranges, scramble
+from controller.planning.arrays import NO_INTS, distinct, kinds, ranges, scramble
 from controller.planning.graph import Graph
 from controller.planning.region import UP, Region
 from controller.planning.splitting import Split
@@ -80,7 +80,7 @@ def joined(parts: Sequence[Routes]) -> Routes:
         np.concatenate([NO_INTS, *(getattr(part, name) for part in parts)])
         for name in ("label", "leaf", "link", "weight")
     )
-    _, kept = np.unique(scramble(label, leaf, link), return_index=True)
+    kept, _ = kinds(scramble(label, leaf, link))
     kept.sort()
     return Routes(label=label[kept], leaf=leaf[kept], link=link[kept], weight=weight[kept])
 
@@ -91,7 +91,7 @@ def _rows(region: Region, weights: Floats, standard: bool) -> tuple[Ints, Ints, 
     weight = weights[group, edge].astype(np.int64)
     default = _defaults(region, weights, standard)[group, region.tail[edge]]
     kept = np.flatnonzero(~default)
-    kept = np.append(kept, np.flatnonzero(default)[np.unique(edge[default], return_index=True)[1]])
+    kept = np.append(kept, np.flatnonzero(default)[kinds(edge[default])[0]])
     row, member = ranges(region.first_member[edge[kept]], region.first_member[edge[kept] + 1])
     row = kept[row]
 

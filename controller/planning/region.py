@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from controller.model.arrays import Bools, Floats, Ints
-from controller.planning.arrays import NO_INTS, distinct, ordinals, scramble
+from controller.planning.arrays import NO_INTS, distinct, kinds, runs, scramble
 from controller.planning.graph import Room
 
 UP, ACROSS, DOWN = 1, 0, -1
@@ -96,8 +96,8 @@ class Region:
         self.usable: Bools = self.member_free[self.first_member[:-1]] > 0
 
         self._by_head = self.head.argsort(kind="stable")
-        self._tails = np.unique(self.tail, return_index=True)
-        self._heads = np.unique(self.head[self._by_head], return_index=True)
+        self._tails = runs(self.tail)
+        self._heads = runs(self.head[self._by_head])
 
     def leaving(self, combine: np.ufunc, values: NDArray[Any], nothing: float = 0) -> NDArray[Any]:
         """By node, the values of the edges that leave it, combined."""
@@ -114,7 +114,7 @@ class Region:
         """Repeats a step until it changes nothing, which on a loop-free graph takes a step for each hop."""
         for _ in range(self.size + 1):
             values, before = step(values), values
-            if np.array_equal(values, before):
+            if values.shape == before.shape and (values == before).all():
                 return values
         raise RoutingLoop
 
@@ -157,7 +157,8 @@ class Region:
     def _combined(
         self, combine: np.ufunc, values: NDArray[Any], nothing: float, nodes: Ints, starts: Ints
     ) -> NDArray[Any]:
-        result = np.full((*values.shape[:-1], self.size), nothing, dtype=values.dtype)
+        result = np.empty((*values.shape[:-1], self.size), values.dtype)
+        result.fill(nothing)
         if len(nodes):
             result[..., nodes] = combine.reduceat(values, starts, axis=-1)
         return result
@@ -166,14 +167,16 @@ class Region:
         graph = self.graph
         if self.fine:
             return _Folded(np.arange(len(leaves)), leaves, NO_INTS, NO_INTS, NO_INTS, NO_INTS, NO_INTS)
-        plain = (graph.fabric.tier[leaves] == 1) & ~np.isin(leaves, graph.source[graph.circuit_links])
+        plain = graph.fabric.tier[leaves] == 1
+        if graph.circuits:
+            plain &= ~np.isin(leaves, graph.source[graph.circuit_links])
         owner, links = graph.tiers.uplinks_of(leaves)
         owner, links = owner[plain[owner]], links[plain[owner]] ^ inward
-        position = ordinals(owner)
+        position = np.arange(len(owner)) - owner.searchsorted(np.arange(len(leaves)))[owner]
         key = np.where(plain, graph.tiers.family[leaves], scramble(leaves))
-        full = room.free(links) <= 0
-        np.add.at(key, owner[full], scramble(position[full]))
-        _, first, group = np.unique(key, return_index=True, return_inverse=True)
+        if (full := room.free(links) <= 0).any():
+            np.add.at(key, owner[full], scramble(position[full]))
+        first, group = kinds(key)
         is_edge = np.flatnonzero(first[group[owner]] == owner)
         first_edge = owner[is_edge].searchsorted(first)
         return _Folded(

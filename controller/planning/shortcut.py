@@ -17,7 +17,7 @@ from controller.model.fabric import Kind
 from controller.model.grant import ANY_LEAF, Grant, Lane, Request, Routes
 from controller.model.time import Window
 from controller.planning import labels
-from controller.planning.books import Books, table_cells
+from controller.planning.books import Books
 from controller.planning.claims import Claim
 from controller.planning.space import bookable_space
 from intents.model import Assurance, Balancing, Circuits, Hose, Intent, Transfer
@@ -78,8 +78,8 @@ class Shortcut:
             Claim(lane.match, lane.sender_stream, lane.sender_nic, lane.receiver_stream, lane.receiver_nic)
             for lane in grant.lanes
         ]
-        taken = books.tables.during(window).of(table_cells(grant.switches)) + grant.switch_space
-        if (taken > [self._space_of(switch) for switch in grant.switches.tolist()]).any():
+        space = np.array([self._space_of(switch) for switch in grant.switches.tolist()])
+        if not books.tables_hold(grant, space, window):
             return None
         return None if books.claims.rivals(claims, window) else grant
 

@@ -11,7 +11,7 @@ from controller.model.classifiers import classifier_counts
 from controller.model.cover import cover
 from controller.model.fabric import Fabric, Space
 from controller.model.grant import Lane, Routes
-from controller.planning.arrays import NO_INTS, distinct, scramble
+from controller.planning.arrays import NO_INTS, distinct, kinds, scramble
 from controller.planning.books import TABLES, hosts_in
 
 _CLASSIFIERS, _ROUTES, _GROUPS, _METERS = range(TABLES)
@@ -31,14 +31,12 @@ def space_taken(fabric: Fabric, lanes: Sequence[Lane], routes: Routes, *, isolat
         taken.append((fabric.nic_leaf[nics], _CLASSIFIERS, len(cover(fabric, nics)) + 1))
 
     switch = fabric.link_source[routes.link]
-    _, first, rule = np.unique(
-        scramble(switch, routes.label, routes.leaf), return_index=True, return_inverse=True
-    )
+    first, rule = kinds(scramble(switch, routes.label, routes.leaf))
     next_hops = np.zeros(len(first), dtype=np.int64)
     np.add.at(next_hops, rule, scramble(routes.link, routes.weight))
     # A route with one next hop needs no group.
     several = np.bincount(rule, minlength=len(first)) > 1
-    groups = first[several][np.unique(next_hops[several], return_index=True)[1]]
+    groups = first[several][kinds(next_hops[several])[0]]
     taken += [(switch[first], _ROUTES, 1), (switch[groups], _GROUPS, 1)]
 
     switches = distinct(np.concatenate([where for where, _, _ in taken]))

@@ -230,8 +230,11 @@ class Trial:
         )
 
     def _lack_of_space(self, grant: Grant) -> Refusal | None:
-        fabric, cells = self.books.graph.fabric, table_cells(grant.switches)
-        free = bookable_space(fabric, grant.switches) - self.books.tables.during(self.window).of(cells)
+        fabric = self.books.graph.fabric
+        space = bookable_space(fabric, grant.switches)
+        if self.books.tables_hold(grant, space, self.window):
+            return None
+        free = space - self.books.tables.during(self.window).of(table_cells(grant.switches))
         short = np.argwhere((grant.switch_space > free) & (grant.switch_space > 0))
         if not len(short):
             return None
