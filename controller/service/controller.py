@@ -111,8 +111,12 @@ class Controller:
                     tasks.create_task(vital.run())
                 for task in (self.counters.run, *self._tasks):
                     tasks.create_task(_supervise(task))
-        except* WeftError as errors:
-            raise errors.exceptions[0] from None
+        # Not `except*`, which before Python 3.11.4 wraps what its handler raises in another group.
+        except ExceptionGroup as group:
+            ours, others = group.split(WeftError)
+            if ours and not others:
+                raise ours.exceptions[0] from None
+            raise
         finally:
             self.journal.close()
             await self.installer.close()

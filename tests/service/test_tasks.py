@@ -1,6 +1,9 @@
+import ast
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 
+import controller
 from controller.service.tasks import TaskFamily
 
 
@@ -22,3 +25,17 @@ async def test_a_task_that_loses_its_cancellation_is_stopped_and_no_other_is():
     await asyncio.wait_for(family.stop(), 30)
     assert (family.root.cancelled(), outsider.done()) == (True, False)
     outsider.cancel()
+
+
+def test_no_handler_of_an_exception_group_raises():
+    """Before 3.11.4, as on Debian 12, what it raised would come out wrapped in a group."""
+    raising = [
+        f"{path}:{node.lineno}"
+        for path in Path(controller.__file__).parent.rglob("*.py")
+        for statement in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(statement, ast.TryStar)
+        for handler in statement.handlers
+        for node in ast.walk(handler)
+        if isinstance(node, ast.Raise) and node.exc
+    ]
+    assert not raising
