@@ -363,3 +363,19 @@ def test_list_and_explain_show_owners_and_schedule(start):
     )
     wrong = run("ocs", "explain", "latr", home=home)
     assert wrong.status == 2 and "did you mean 'later'" in wrong.err
+
+
+def test_best_effort_never_enters_a_dedicated_circuit_that_its_job_is_leaving(start, monkeypatch):
+    rig = start(mesh(2, fibres=1, optical=3))
+    rig.run("400 Gbps between A and B for 2h over dedicated circuits")
+    switches, routed = rig.weft.controller.switches, []
+    route = switches.route_best_effort
+
+    def noting(**changes):
+        routed.extend(changes.get("circuits", ()))
+        route(**changes)
+
+    monkeypatch.setattr(switches, "route_best_effort", noting)
+    assert run("drain", "ocs1", home=rig.weft.home).status == 0
+    eventually(lambda: CircuitState.DRAINING in rig.states())
+    assert not routed

@@ -73,6 +73,7 @@ class CircuitManager:
             self._due = due
             for patcher in self.patchers:
                 patcher.set_due(due)
+            self._route()
 
     def _patcher(self, ocs: int, light: Light) -> Patcher:
         fabric, switches = self._controller.fabric, self._controller.switches
@@ -136,7 +137,7 @@ class CircuitManager:
         self._route()
 
     def _route(self) -> None:
-        """On a direct fabric, unbooked traffic takes every lit circuit that is not dedicated."""
+        """On a direct fabric, unbooked traffic takes every lit circuit that is to stay and is not dedicated."""
         switches = self._controller.switches
         switches.circuits = {
             each for each, stage in self.stages.items() if stage in (Stage.LIT, Stage.DRAINING)
@@ -144,7 +145,9 @@ class CircuitManager:
         routed = frozenset(
             circuit
             for circuit, stage in (self.stages.items() if self._controller.fabric.direct else ())
-            if stage is Stage.LIT and not any(hold.dedicated for hold in self.calendar.owners(circuit))
+            if stage is Stage.LIT
+            and circuit in self._due
+            and not any(hold.dedicated for hold in self.calendar.owners(circuit))
         )
         if routed != self._routed:
             self._routed = routed
