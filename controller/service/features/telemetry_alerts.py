@@ -189,6 +189,9 @@ def _update(found: Iterable[Finding], mended: dict[int, str], budget: int, tx: T
     for finding in sorted(found, key=lambda each: -each.evidence.get("loss", 0)):
         alert_id = open_ids.get(_subject(finding)) or max(cases, default=0) + 1
         if alert_id in cases:
+            # It may have been found again while its last finding was being committed.
+            if abs(tx.now_us - cases[alert_id].renewed_us) < _RENEWAL_US:
+                continue
             case = replace(cases[alert_id], finding=finding, renewed_us=tx.now_us)
         else:
             record = tx.record(finding.number) if finding.number else None
