@@ -22,7 +22,7 @@ def assert_within_its_space(fabric, grant):
     room = dict(zip(grant.switches.tolist(), grant.switch_space.tolist(), strict=True))
     for switch, rules in grant_rules(fabric, grant).items():
         count = Counter(rule.key[0] for rule in rules)
-        groups = {rule.next_hops for rule in rules if isinstance(rule, RouteRule)}
+        groups = {rule.next_hops for rule in rules if isinstance(rule, RouteRule) and rule.next_hops[1:]}
         used = (
             count[Table.CLASSIFIER],
             count[Table.ROUTE],
