@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -39,9 +40,38 @@ def overlap(one: Claim, other: Claim) -> bool:
 
 
 class _Held(NamedTuple):
+    """Its first three fields tell it from any other, and sort it."""
+
+    start_us: int
+    number: int
+    lane: int
     grant: Grant
     claim: Claim
     receiving_leaves: frozenset[int]
+
+
+class _Sending:
+    """The lanes that send from one leaf, by their start."""
+
+    def __init__(self) -> None:
+        self._held: list[_Held] = []
+        self._lengths_us: list[int] = []
+
+    def add(self, held: _Held) -> None:
+        insort(self._held, held)
+        insort(self._lengths_us, held.grant.window.end_us - held.start_us)
+
+    def remove(self, grant: Grant, lane: int) -> None:
+        start_us, end_us = grant.window
+        del self._held[bisect_left(self._held, (start_us, grant.number, lane))]
+        del self._lengths_us[bisect_left(self._lengths_us, end_us - start_us)]
+
+    def around(self, window: Window) -> list[_Held]:
+        """Those that start early enough to meet the window, and late enough if they were the longest."""
+        if not self._held:
+            return []
+        first = bisect_left(self._held, (window.start_us - self._lengths_us[-1],))
+        return self._held[first : bisect_left(self._held, (window.end_us,))]
 
 
 class Claims:
@@ -49,37 +79,38 @@ class Claims:
 
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._by_leaf: defaultdict[int, dict[tuple[int, int], _Held]] = defaultdict(dict)
+        self._by_leaf: defaultdict[int, _Sending] = defaultdict(_Sending)
 
     def add(self, grant: Grant) -> None:
         for index, lane in enumerate(grant.lanes):
             claim = Claim(
                 lane.match, lane.sender_stream, lane.sender_nic, lane.receiver_stream, lane.receiver_nic
             )
-            held = _Held(grant, claim, self._leaves(lane.receiver_nic))
+            held = _Held(
+                grant.window.start_us, grant.number, index, grant, claim, self._leaves(lane.receiver_nic)
+            )
             for leaf in self._leaves(lane.sender_nic):
-                self._by_leaf[leaf][grant.number, index] = held
+                self._by_leaf[leaf].add(held)
 
     def remove(self, grant: Grant) -> None:
         for index, lane in enumerate(grant.lanes):
             for leaf in self._leaves(lane.sender_nic):
-                del self._by_leaf[leaf][grant.number, index]
+                self._by_leaf[leaf].remove(grant, index)
 
     def rivals(self, claims: Sequence[Claim], window: Window) -> Iterable[Grant]:
         """The grants that cover some of the same packets at some time in the window."""
         found: dict[int, Grant] = {}
         for claim in claims:
-            near: dict[tuple[int, int], _Held] = {}
-            for leaf in self._leaves(claim.sender_nic):
-                near.update(self._by_leaf.get(leaf, ()))
             receiving = self._leaves(claim.receiver_nic)
-            for grant, theirs, leaves in near.values():
-                if (
-                    not receiving.isdisjoint(leaves)
-                    and grant.window.overlaps(window)
-                    and overlap(claim, theirs)
-                ):
-                    found[grant.number] = grant
+            near = {
+                (held.number, held.lane): held
+                for leaf in self._leaves(claim.sender_nic)
+                for held in self._by_leaf[leaf].around(window)
+                if not receiving.isdisjoint(held.receiving_leaves)
+            }
+            for held in near.values():
+                if held.grant.window.overlaps(window) and overlap(claim, held.claim):
+                    found[held.number] = held.grant
         return found.values()
 
     def _leaves(self, nics: Ints) -> frozenset[int]:

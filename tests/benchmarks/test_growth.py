@@ -24,22 +24,23 @@ RACKS_PER_POD = 16
 
 
 def work(task):
-    """The calls that a task makes, and the most memory that it takes, which shows the size of its arrays."""
-    calls = 0
+    """The lines that a task runs, and the most memory that it takes, which shows the size of its arrays."""
+    lines = 0
 
     def count(frame, event, argument):
-        nonlocal calls
-        calls += event in ("call", "c_call")
+        nonlocal lines
+        lines += event == "line"
+        return count
 
     task()
     gc.collect()
     tracemalloc.start()
-    sys.setprofile(count)
+    sys.settrace(count)
     try:
         task()
-        return calls, tracemalloc.get_traced_memory()[1]
+        return lines, tracemalloc.get_traced_memory()[1]
     finally:
-        sys.setprofile(None)
+        sys.settrace(None)
         tracemalloc.stop()
 
 
@@ -70,29 +71,50 @@ def book(ledger, asked):
 
 
 @pytest.mark.parametrize("demand", [hose, ring])
-def test_deciding_and_compiling_cost_the_same_on_a_fabric_sixteen_times_the_size(demand):
+def test_deciding_costs_the_same_on_a_fabric_sixteen_times_the_size(demand):
     def cost(fabric):
-        ledger, desired, asked = Ledger(fabric), DesiredState(fabric), request(1, demand(fabric))
-        return work(lambda: (desired.install(granted(ledger, asked)), desired.remove(1)))
+        ledger, asked = Ledger(fabric), request(1, demand(fabric))
+        return work(lambda: granted(ledger, asked))
 
     assert_alike(cost(fabric_with(3)), cost(fabric_with(48)))
 
 
+@pytest.mark.parametrize("demand", [hose, ring])
+def test_compiling_costs_the_same_on_a_fabric_sixteen_times_the_size(demand):
+    def cost(fabric):
+        desired, grant = DesiredState(fabric), granted(Ledger(fabric), request(1, demand(fabric)))
+        return work(lambda: (desired.install(grant), desired.remove(1)))
+
+    assert_alike(cost(fabric_with(3)), cost(fabric_with(48)))
+
+
+def test_starting_costs_the_same_for_each_pod():
+    def cost_per_pod(pods):
+        def start():
+            ledger, desired = Ledger(fabric), DesiredState(fabric)
+            return ledger, [desired.state(switch) for switch in fabric.switches.tolist()]
+
+        fabric = fabric_with(pods)
+        return [each / pods for each in work(start)]
+
+    assert_alike(cost_per_pod(3), cost_per_pod(12))
+
+
 def test_bookings_at_other_times_and_places_add_little_to_a_decision():
     fabric = fabric_with(48)
-    ledger, asked = Ledger(fabric), request(1000, hose(fabric))
-    book(ledger, request(1, ring(fabric)))
+    ledger, asked = Ledger(fabric), request(1000, hose(fabric), 200 * HOUR_US)
+    book(ledger, request(1, hose(fabric)))
     few = work(lambda: granted(ledger, asked))
-    for number in range(2, 42):
-        book(ledger, request(number, ring(fabric), number * HOUR_US))
-        book(ledger, request(100 + number, ring(fabric, number)))
+    for hour in range(2, 400, 2):
+        book(ledger, request(hour, hose(fabric), (hour + 1) * HOUR_US))
+        book(ledger, request(hour + 1, ring(fabric, 2 + hour % 45), hour * HOUR_US))
     assert_alike(few, work(lambda: granted(ledger, asked)))
 
 
 def test_a_repair_plans_only_what_was_hit():
     fabric = fabric_with(48)
 
-    def calls(bystanders):
+    def lines(bystanders):
         ledger = Ledger(fabric)
         book(ledger, request(1, hose(fabric)))
         for pod in range(2, 2 + bystanders):
@@ -104,7 +126,7 @@ def test_a_repair_plans_only_what_was_hit():
         assert list(ledger.affected(0)) == [1]
         return work(lambda: ledger.repair(ledger.affected(0), 0))[0]
 
-    assert calls(40) < 2 * calls(0)
+    assert lines(40) < 2 * lines(0)
 
 
 def test_transit_rules_do_not_grow_with_intents():
@@ -119,14 +141,14 @@ def test_transit_rules_do_not_grow_with_intents():
 
 
 def test_reading_an_idle_switch_costs_the_same_however_many_ports_it_has():
-    def calls(fabric):
+    def lines(fabric):
         twin, core = Twin(fabric), int(fabric.switches[fabric.tier[fabric.switches].argmax()])
         asyncio.run(twin.drivers[core].write(list(DesiredState(fabric).state(core).values())))
         sampler, times = Monitor(fabric, lambda _: None, 0).sampler, iter(range(1, 9))
         sampler.add(core, 0, twin.read_counters(core))
         return work(lambda: sampler.add(core, next(times), twin.read_counters(core)))[0]
 
-    assert calls(fabric_with(48)) == calls(fabric_with(3))
+    assert lines(fabric_with(48)) == lines(fabric_with(3))
 
 
 def test_old_objects_are_not_collected_again_and_old_cycles_still_go():

@@ -137,7 +137,7 @@ class CircuitManager:
         self._route()
 
     def _route(self) -> None:
-        """On a direct fabric, unbooked traffic takes every lit circuit that is to stay and is not dedicated."""
+        """On a direct fabric, best effort takes every lit circuit that is neither leaving nor dedicated."""
         switches = self._controller.switches
         switches.circuits = {
             each for each, stage in self.stages.items() if stage in (Stage.LIT, Stage.DRAINING)
