@@ -148,18 +148,19 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as folder, controllers() as make:
         file, empty = Path(folder) / "fabric.json", f"unix:{folder}/empty.sock"
-        hosts = write_fabric(file, shapes.leaf_spine(leaves=32, spines=16, hosts_per_leaf=32))
-        print(f"{len(hosts):,} hosts, {CLIENTS} clients, {options.intents:,} intents a round", flush=True)
+        leaf_spine = shapes.leaf_spine(leaves=32, spines=16, hosts_per_leaf=32)
         with empty_server(empty):
-            for name, now in (
-                ("booked for later", False),
-                ("starting now, so installed in the twin too", True),
+            for name, shape, now, count in (
+                ("one NIC each, for later", leaf_spine, False, options.intents),
+                ("one NIC each, now, so installed in the twin too", leaf_spine, True, options.intents),
+                ("eight NICs each, for later", shapes.llama3(), False, options.intents // 4),
             ):
-                requests, rates = small_requests(hosts, options.intents, now), []
+                hosts = write_fabric(file, shape)
+                requests, rates = small_requests(hosts, count, now), []
                 for _ in range(options.rounds):
-                    baseline, _ = asyncio.run(call(empty, requests * 3))
+                    baseline, _ = asyncio.run(call(empty, requests * (3 * options.intents // count)))
                     rates.append((admit(make(topology=file).start(), requests), baseline))
                 rate, baseline = (statistics.median(column) for column in zip(*rates, strict=True))
-                print(f"{name}: {rate:,.0f}/s against {baseline:,.0f}/s, {rate / baseline:.1%}", flush=True)
-        hosts = write_fabric(file, shapes.llama3())
+                figures = f"{rate:,.0f}/s against {baseline:,.0f}/s, {rate / baseline:.1%}"
+                print(f"{count:,} intents, {len(hosts):,} hosts with {name}: {figures}", flush=True)
         read_while_planning(make(topology=file).start(), hosts)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import median
 from typing import TypeAlias
 
@@ -16,6 +17,7 @@ import numpy as np
 from benchmarks.workload import (
     ASKED_RACKS,
     GBPS,
+    audit,
     background,
     granted,
     llama_shaped,
@@ -29,11 +31,13 @@ from benchmarks.workload import (
 from controller.compiler.desired import DesiredState
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal, Request
-from controller.model.resolve import resolve_group
+from controller.model.resolve import make_request, resolve_group
 from controller.planning.ledger import Ledger
 from controller.service.garbage import keep_pauses_short
 from intents.model import Assurance
 
+# The empty fabric has room for it and the booked one has not, so that there is a start to offer.
+REFUSED_GBPS = 179_000
 ROUNDS = 15
 TURNS = 7
 
@@ -62,7 +66,7 @@ def main(arguments: list[str]) -> None:
         "decide": lambda: median_seconds(lambda: granted(ledger, request), ROUNDS),
         "decide, compile and diff": lambda: median(with_compiling() for _ in range(ROUNDS)),
         "refuse, with both counter-offers": lambda: median_seconds(
-            lambda: ledger.decide(question(fabric, 200_000), 0), 3
+            lambda: ledger.decide(question(fabric, REFUSED_GBPS), 0), 3
         ),
         "pin 16,384 GPUs": _pinning(fabric),
     }
@@ -87,8 +91,15 @@ def _baseline(fabric: Fabric, ledger: Ledger, booked: list[tuple[Request, Grant]
     assert (grant.link_bps <= free[grant.links]).all()
     between_pods = fabric.tier[fabric.link_target[grant.links]] == 3
     assert np.isclose(grant.link_bps[between_pods].sum(), 2 * 20_000 * GBPS)
-    refusal = ledger.decide(question(fabric, 200_000), 0)
-    assert isinstance(refusal, Refusal) and 0 < refusal.max_bandwidth_bps <= most_bps
+    refusal = ledger.decide(refused := question(fabric, REFUSED_GBPS), 0)
+    assert isinstance(refusal, Refusal) and refusal.earliest_start_us
+    assert 0.95 * most_bps <= refusal.max_bandwidth_bps <= most_bps
+    less = replace(refused.intent.demands[0], bandwidth_bps=refusal.max_bandwidth_bps)
+    for offer in (
+        replace(refused.intent, demands=(less,)),
+        replace(refused.intent, start_us=refusal.earliest_start_us),
+    ):
+        granted(ledger, make_request(refused.number, offer, 0))
     print(f"Weft offers {refusal.max_bandwidth_bps / most_bps:.1%} of the max-flow, which ignores shares")
     return lambda: max_flow(fabric, free.tolist(), a, b)[0]
 
@@ -100,6 +111,7 @@ def _pinning(fabric: Fabric) -> Timer:
         grant.assurance is Assurance.PINNED
         and (grant.link_bps <= fabric.bookable_bps[grant.links >> 1]).all()
     )
+    audit(fabric, grant)
     print(f"the job has {sum(len(lane.sender_nic) for lane in grant.lanes):,} pairs")
     return lambda: median_seconds(lambda: granted(ledger, request), 1)
 

@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 
-from benchmarks.workload import background, granted, llama_shaped, progress
+from benchmarks.workload import audit, background, granted, llama_shaped, progress
 from controller.model.grant import Outage
 from controller.model.time import FOREVER_US, Window
 from controller.planning.ledger import Ledger
@@ -57,6 +57,8 @@ def _lose_a_spine(gpus: int, carried: int) -> None:
     by_cable = load.reshape(-1, 2).max(axis=1)
     assert len(repaired) == crossing[spine] and not by_cable[cables].any()
     assert (by_cable <= fabric.bookable_bps).all()
+    for grant in list(repaired.values())[:: len(repaired) // 50 or 1]:
+        audit(fabric, grant, cables.tolist())
     print(
         f"{gpus:,} GPUs, a spine with {len(repaired):,} of {INTENTS:,} intents: {repair_s:.2f} s "
         f"against {afresh_s:.2f} s, {afresh_s / repair_s:.1f}x faster",

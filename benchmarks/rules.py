@@ -6,16 +6,28 @@ import argparse
 from collections.abc import Mapping
 from random import Random
 
-from benchmarks.workload import MOST_ACTIVE, background, granted, llama_shaped, progress, training_job
+from benchmarks.workload import (
+    GBPS,
+    HOUR_US,
+    MOST_ACTIVE,
+    audit,
+    background,
+    granted,
+    llama_shaped,
+    progress,
+    racks,
+    training_job,
+)
 from controller.compiler.desired import DesiredState
 from controller.devices.bmv2.entries import entries_of
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Outage
+from controller.model.resolve import make_request
 from controller.model.rules import PortRule, RouteRule, Rule, RuleKey
 from controller.model.time import FOREVER_US, Window
 from controller.planning.ledger import Ledger
 from controller.service.garbage import keep_pauses_short
-from tests.support.audit import worst_loads
+from intents.model import Balancing, Hose, Intent
 
 MOST_ENTRIES, MOST_MEMBERS = 16_384, 256
 _entries_by_kind: dict[object, int] = {}
@@ -42,18 +54,30 @@ def main(arguments: list[str]) -> None:
     desired.install(grant)
     _report(f"{len(ledger.books.bookings):,} and the job", fabric, desired)
 
-    # Failed cables make the splits uneven, so that weights have to be rounded.
-    random = Random(0)
-    cables = random.sample((ledger.books.graph.tiers.uplinks >> 1).tolist(), len(fabric.end_a) // 100)
+    cables = Random(0).sample((ledger.books.graph.tiers.uplinks >> 1).tolist(), len(fabric.end_a) // 100)
     ledger.set_outages([Outage(frozenset(cables), Window(0, FOREVER_US))])
     desired.route_best_effort(cables_down=cables)
-    moved = [
-        granted(ledger, booking.request) for booking in random.sample([*ledger.books.bookings.values()], 20)
-    ]
-    for grant in moved:
+    repaired = ledger.repair(ledger.affected(0), 0)
+    for number, grant in repaired.items():
+        ledger.book(ledger.books.bookings[number].request, grant)
         desired.install(grant)
-        booked = dict(zip(grant.links.tolist(), grant.link_bps.tolist(), strict=True))
-        assert all(bps <= booked[link] + 1 for link, bps in worst_loads(fabric, grant).items())
+    assert not ledger.affected(0)
+    for grant in list(repaired.values())[:20]:
+        audit(fabric, grant, cables)
+    whole = sum(grant.held_bps == grant.requested_bps for grant in repaired.values())
+    print(f"{whole:,} of {len(repaired):,} repaired bookings keep their whole rate")
+
+    # All that is left between two racks needs unequal weights, which have to be rounded.
+    greedy = Intent(
+        demands=(Hose(racks(fabric, 0, 1), racks(fabric, 1000, 1), 10**14),),
+        min_bandwidth_bps=GBPS,
+        balancing=Balancing.PACKET,
+        duration_us=HOUR_US,
+    )
+    grant = granted(ledger, make_request(10**6, greedy, 0))
+    assert grant.routes.weight.max() > 1
+    audit(fabric, grant, cables)
+    desired.install(grant)
     _report("the same, 1% of cables down", fabric, desired)
 
 

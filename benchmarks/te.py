@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse import coo_array, eye_array, hstack, kron
+from scipy.sparse.linalg import spsolve
 
 from benchmarks.workload import GBPS, progress
 from controller.model.arrays import Floats
 from controller.model.fabric import Fabric
 from controller.planning.te.forecast import MOST_HISTORY, forecast
-from controller.planning.te.offline import engineer_matrix
+from controller.planning.te.offline import Outcome, engineer_matrix
 from controller.topology.document import fabric_from_document
 from controller.topology.reading import read_topology
 
@@ -74,8 +75,26 @@ def optimum(fabric: Fabric, matrix: Floats) -> float:
 
 
 def engineered(fabric: Fabric, matrix: Floats) -> float:
-    demands = [(a, b, int(matrix[a, b])) for a, b in np.argwhere(matrix).tolist()]
-    return float(engineer_matrix(fabric, demands).utilisation.max())
+    return _busiest(fabric, matrix, _solved(fabric, matrix))
+
+
+def _solved(fabric: Fabric, matrix: Floats) -> Outcome:
+    return engineer_matrix(fabric, [(a, b, int(matrix[a, b])) for a, b in np.argwhere(matrix).tolist()])
+
+
+def _busiest(fabric: Fabric, matrix: Floats, outcome: Outcome) -> float:
+    """Sends the matrix along the routes, all of which must arrive, instead of trusting Weft's own figure."""
+    size, load = len(fabric.names), np.zeros(len(fabric.link_source))
+    shares = np.zeros((size, len(load)))
+    for (_, destination), hops in outcome.routes.items():
+        shares[destination, list(hops)] = np.divide(list(hops.values()), sum(hops.values()))
+    for destination in np.flatnonzero(matrix.any(axis=0)).tolist():
+        share, sent = shares[destination], matrix[:, destination]
+        onward = coo_array((share, (fabric.link_target, fabric.link_source)), shape=(size, size))
+        passing = spsolve((eye_array(size) - onward).tocsc(), sent)
+        assert np.isclose(passing[destination], sent.sum())
+        load += passing[fabric.link_source] * share
+    return float((load / np.repeat(fabric.speed_bps, 2)).max())
 
 
 def _trace() -> Floats:
@@ -111,11 +130,12 @@ def _forecast() -> None:
 def _mesh() -> None:
     fabric, matrix = full_mesh(64), gravity(64, 64, 0)
     engineered(full_mesh(24), matrix[:24, :24])
-    results = []
-    for solve in (engineered, optimum):
-        started = time.process_time()
-        results.append((solve(fabric, matrix), time.process_time() - started))
-        print(f"64 pods: {solve.__name__:<12}{results[-1][0]:.5f} in {results[-1][1]:.2f} s", flush=True)
-    (ours, our_s), (best, their_s) = results
-    assert ours >= best * (1 - 1e-6)
+    started = time.process_time()
+    outcome = _solved(fabric, matrix)
+    our_s, ours = time.process_time() - started, _busiest(fabric, matrix, outcome)
+    print(f"64 pods: Weft  {ours:.5f} in {our_s:.2f} s", flush=True)
+    started = time.process_time()
+    best, their_s = optimum(fabric, matrix), time.process_time() - started
+    print(f"64 pods: HiGHS {best:.5f} in {their_s:.2f} s")
+    assert 1 - 1e-6 <= ours / best <= 1.02
     print(f"{ours / best - 1:.2%} above the optimum, {their_s / our_s:.0f}x faster")

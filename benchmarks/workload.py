@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from random import Random
 
 import networkx as nx
@@ -20,6 +20,7 @@ from controller.topology import shapes
 from controller.topology.document import fabric_from_document
 from intents import hostlist
 from intents.model import Collective, Demand, Dimension, Hose, Intent, Job, Parallelism, Pattern, Transfer
+from tests.support.audit import worst_loads
 
 GBPS = 10**9
 HOUR_US = 3600 * 10**6
@@ -115,6 +116,13 @@ def granted(ledger: Ledger, request: Request) -> Grant:
     grant = ledger.decide(request, 0)
     assert isinstance(grant, Grant), grant
     return grant
+
+
+def audit(fabric: Fabric, grant: Grant, down: Collection[int] = ()) -> None:
+    """Follows its packets with none of the planner's code. It must have booked their worst load."""
+    booked = dict(zip(grant.links.tolist(), grant.link_bps.tolist(), strict=True))
+    loads = worst_loads(fabric, grant, frozenset(down))
+    assert loads and all(bps <= booked[link] + 1 for link, bps in loads.items())
 
 
 def max_flow(
