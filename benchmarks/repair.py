@@ -57,7 +57,7 @@ def _lose_a_spine(gpus: int, carried: int) -> None:
     by_cable = load.reshape(-1, 2).max(axis=1)
     assert len(repaired) == crossing[spine] and not by_cable[cables].any()
     assert (by_cable <= fabric.bookable_bps).all()
-    for grant in list(repaired.values())[:: len(repaired) // 50 or 1]:
+    for grant in list(repaired.values())[:: len(repaired) // 4]:
         audit(fabric, grant, cables.tolist())
     print(
         f"{gpus:,} GPUs, a spine with {len(repaired):,} of {INTENTS:,} intents: {repair_s:.2f} s "

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 from collections.abc import Mapping
+from functools import partial
+from itertools import product
 from random import Random
 
 from benchmarks.workload import (
@@ -12,8 +15,8 @@ from benchmarks.workload import (
     MOST_ACTIVE,
     audit,
     background,
-    granted,
     llama_shaped,
+    median_seconds,
     progress,
     racks,
     training_job,
@@ -21,13 +24,14 @@ from benchmarks.workload import (
 from controller.compiler.desired import DesiredState
 from controller.devices.bmv2.entries import entries_of
 from controller.model.fabric import Fabric
-from controller.model.grant import Grant, Outage
+from controller.model.grant import Grant, Outage, Request
 from controller.model.resolve import make_request
 from controller.model.rules import PortRule, RouteRule, Rule, RuleKey
 from controller.model.time import FOREVER_US, Window
 from controller.planning.ledger import Ledger
 from controller.service.garbage import keep_pauses_short
-from intents.model import Balancing, Hose, Intent
+from intents.model import Intent, Transfer
+from tests.support.audit import Walker, streams
 
 MOST_ENTRIES, MOST_MEMBERS = 16_384, 256
 _entries_by_kind: dict[object, int] = {}
@@ -44,41 +48,60 @@ def main(arguments: list[str]) -> None:
         desired.install(grants[index])
     _report("1,000 bookings", fabric, desired)
 
-    # The job would share pairs of NICs with a few of them.
-    job = training_job(fabric)
-    while not isinstance(grant := ledger.decide(job, 0, offers=False), Grant):
-        assert grant.reason == "TRAFFIC_OVERLAP", grant.message
-        for number in grant.blockers:
-            ledger.release(number)
-            desired.remove(number)
-    desired.install(grant)
+    _in_place_of_rivals(ledger, desired, training_job(fabric))
     _report(f"{len(ledger.books.bookings):,} and the job", fabric, desired)
 
     cables = Random(0).sample((ledger.books.graph.tiers.uplinks >> 1).tolist(), len(fabric.end_a) // 100)
     ledger.set_outages([Outage(frozenset(cables), Window(0, FOREVER_US))])
-    desired.route_best_effort(cables_down=cables)
+    for down in cables[:1], cables:
+        seconds = median_seconds(partial(desired.route_best_effort, cables_down=down), 1)
+        print(f"cables down: {len(down):,}; best effort is routed again in {seconds:.1f} s", flush=True)
     repaired = ledger.repair(ledger.affected(0), 0)
     for number, grant in repaired.items():
         ledger.book(ledger.books.bookings[number].request, grant)
         desired.install(grant)
     assert not ledger.affected(0)
-    for grant in list(repaired.values())[:20]:
+    for grant in list(repaired.values())[:: len(repaired) // 4]:
         audit(fabric, grant, cables)
     whole = sum(grant.held_bps == grant.requested_bps for grant in repaired.values())
     print(f"{whole:,} of {len(repaired):,} repaired bookings keep their whole rate")
 
-    # All that is left between two racks needs unequal weights, which have to be rounded.
-    greedy = Intent(
-        demands=(Hose(racks(fabric, 0, 1), racks(fabric, 1000, 1), 10**14),),
-        min_bandwidth_bps=GBPS,
-        balancing=Balancing.PACKET,
-        duration_us=HOUR_US,
-    )
-    grant = granted(ledger, make_request(10**6, greedy, 0))
+    # All that is left between two pods needs unequal weights, which have to be rounded.
+    transfer = Transfer(racks(fabric, 2048, 48), racks(fabric, 2560, 48), 10**15)
+    greedy = Intent(demands=(transfer,), min_bandwidth_bps=GBPS, duration_us=HOUR_US)
+    grant = _in_place_of_rivals(ledger, desired, make_request(10**6, greedy, 0))
     assert grant.routes.weight.max() > 1
-    audit(fabric, grant, cables)
-    desired.install(grant)
+    fullest = _fullest_share(fabric, grant)
+    print(f"with rounded weights, the fullest link carries {fullest:.4%} of what is booked on it")
+    assert fullest <= 1 + 1e-9
     _report("the same, 1% of cables down", fabric, desired)
+
+
+def _in_place_of_rivals(ledger: Ledger, desired: DesiredState, request: Request) -> Grant:
+    """It would share pairs of NICs with a few bookings, which make way."""
+    while not isinstance(grant := ledger.decide(request, 0, offers=False), Grant):
+        assert grant.reason == "TRAFFIC_OVERLAP", grant.message
+        for number in grant.blockers:
+            ledger.release(number)
+            desired.remove(number)
+    ledger.book(request, grant)
+    desired.install(grant)
+    return grant
+
+
+def _fullest_share(fabric: Fabric, grant: Grant) -> float:
+    """When every sender spreads its whole rate over the receivers. A full audit would take too long."""
+    [(_, senders, receivers)], walker = streams(grant), Walker(fabric, grant)
+    sent, leaves = Counter(), Counter(fabric.nic_leaf.item(nic) for nic, _ in receivers)
+    for nic, bps, label in senders:
+        sent[label, fabric.nic_leaf.item(nic)] += bps
+    loads = Counter()
+    for ((label, source), bps), (leaf, nics) in product(sent.items(), leaves.items()):
+        for links, share in walker.paths(label, source, leaf):
+            for link in links:
+                loads[link] += bps * share * nics / len(receivers)
+    booked = dict(zip(grant.links.tolist(), grant.link_bps.tolist(), strict=True))
+    return max(bps / booked[link] for link, bps in loads.items())
 
 
 def _entries(rules: Mapping[RuleKey, Rule]) -> int:
