@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> None:
     _report("1,000 bookings", fabric, desired)
 
     _in_place_of_rivals(ledger, desired, training_job(fabric))
-    _report(f"{len(ledger.books.bookings):,} and the job", fabric, desired)
+    _report(f"{len(ledger.books.bookings) - 1:,} and the job", fabric, desired)
 
     cables = Random(0).sample((ledger.books.graph.tiers.uplinks >> 1).tolist(), len(fabric.end_a) // 100)
     ledger.set_outages([Outage(frozenset(cables), Window(0, FOREVER_US))])
