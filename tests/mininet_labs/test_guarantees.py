@@ -12,6 +12,7 @@ from mininet_labs.requirements import SWITCH_KINDS
 from mininet_labs.system import wait_until
 from tests.support.lab import running_lab
 from tests.support.lab_traffic import Traffic, measure
+from tests.support.steal import least_disturbed
 
 pytestmark = pytest.mark.lab
 
@@ -41,18 +42,21 @@ MISBEHAVIOUR = {
 @pytest.fixture(scope="module", params=SWITCH_KINDS)
 def lab(request, tmp_path_factory, examples):
     with running_lab(tmp_path_factory.mktemp("home"), examples / "lab.yaml", request.param) as lab:
+        # Without TIME_WAIT, a repeated measurement can use its ports again.
+        for host in range(1, 13):
+            lab.run(f"gpu{host:02}", "sh", "-c", "echo 0 > /proc/sys/net/ipv4/tcp_max_tw_buckets")
         yield lab
 
 
 def contend(lab, case, **others):
-    # Fixed ports make each case hash alike on every run. They differ by case, as TCP keeps old ones a while.
+    # Fixed ports make each case hash alike on every run. They differ by case, to try several hashes.
     ports = itertools.count(10_000 + zlib.crc32(case.encode()) % 200 * 100, 10)
     parties = {
         party: [replace(each, source_port=(port := next(ports)), port=port + 9) for each in traffic]
         for party, traffic in {"job": JOB_TRAFFIC, "rival": RIVAL_TRAFFIC, **others}.items()
     }
     # Long enough that a meter's burst, of up to 0.3 s, cannot move a figure by 5%.
-    rates = measure(lab, seconds=8, **parties)
+    rates = least_disturbed(lambda: measure(lab, seconds=8, **parties))
     figures = ", ".join(f"{party} {bps / 1e9:,.0f} Gbps" for party, bps in rates.items())
     print(f"\n{lab.switch}, {case}: {figures}; the job got {rates['job'] / JOB_BPS:.1%} of 1.6 Tbps")
     return rates

@@ -13,6 +13,7 @@ from mininet_labs.lab import Lab
 from mininet_labs.requirements import SWITCH_KINDS
 from mininet_labs.system import wait_until
 from tests.support.lab import running_lab
+from tests.support.steal import least_disturbed
 
 pytestmark = pytest.mark.lab
 
@@ -28,7 +29,7 @@ def lab(request, tmp_path_factory):
 
 @pytest.mark.parametrize("with_controller", [True, False], ids=["repaired", "switches alone"])
 def test_traffic_resumes_quickly_and_at_its_rate_whichever_link_is_cut(lab, with_controller):
-    found = list(cuts(lab.home, with_controller=with_controller))
+    found = least_disturbed(lambda: list(cuts(lab.home, with_controller=with_controller)))
     print(lab.switch, found)
     assert len(found) == 2
     assert all(cut.gap_ms <= LONGEST_GAP_MS[lab.switch] and cut.share >= 0.95 for cut in found), found

@@ -13,6 +13,7 @@ from mininet_labs.system import wait_until
 from tests.support.lab import running_lab
 from tests.support.lab_traffic import Traffic, measure
 from tests.support.optics import hybrid
+from tests.support.steal import least_disturbed
 
 pytestmark = pytest.mark.lab
 
@@ -78,7 +79,8 @@ def ends_on_leaf1(decision):
 
 def test_circuits_carry_what_the_cables_cannot_and_then_serve_another_pair(lab):
     def rate_to(group):
-        bps = measure(lab, 4, job=[Traffic(f"a{n}", f"{group}{n}") for n in range(1, 5)])["job"]
+        job = [Traffic(f"a{n}", f"{group}{n}") for n in range(1, 5)]
+        bps = least_disturbed(lambda: measure(lab, 4, job=job))["job"]
         print(f"{lab.switch}: A to {group.upper()} got {bps / RATE_BPS:.1%} of the rate")
         return bps
 
