@@ -44,7 +44,7 @@ def lab(request, tmp_path_factory, examples):
     with running_lab(tmp_path_factory.mktemp("home"), examples / "lab.yaml", request.param) as lab:
         # Without TIME_WAIT, a repeated measurement can use its ports again.
         for host in range(1, 13):
-            lab.run(f"gpu{host:02}", "sh", "-c", "echo 0 > /proc/sys/net/ipv4/tcp_max_tw_buckets")
+            lab.run(f"gpu{host:02}", "sysctl", "net.ipv4.tcp_max_tw_buckets=0")
         yield lab
 
 

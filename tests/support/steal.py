@@ -1,6 +1,7 @@
 """Repeats a measurement during which a hypervisor withheld the processor.
 
 A software switch that is not running forwards nothing, and its queues cannot make up for it afterwards.
+The exercises' `Strain` will not do here: it also counts load that Weft itself causes, which must fail a test.
 """
 
 import os
