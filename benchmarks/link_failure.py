@@ -11,9 +11,9 @@ from __future__ import annotations
 import argparse
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from sys import executable
-from typing import NamedTuple
 
 from controller.topology.reading import parse_topology
 from intents import Client, parse_sentence
@@ -34,6 +34,8 @@ links:
 """
 JOB = "1.2 Tbps between gpu1 and gpu3 for 2h protected pinned named job"
 JOB_BPS = 1.2e12
+# The link at the sender's end of the job's path, then the one beyond the spine.
+LEAVES = ("leaf1", "leaf2")
 _TRAFFIC = {"job": [Traffic("gpu1", "gpu3")], "rival": [Traffic("gpu2", "gpu4", flows=8, dscp=26)]}
 
 _ECHO = """
@@ -68,30 +70,24 @@ print(sent[lost[-1] + 1] - sent[lost[0] - 1] if lost else 0)
 """
 
 
-class Cut(NamedTuple):
-    link: str
-    gap_ms: float
-    # Of the booked rate.
-    share: float
-
-
-def cuts(home: Path, *, with_controller: bool, seconds: int = 5) -> Iterator[Cut]:
-    """In a lab of TOPOLOGY: the link at the sender's end of the job's path, then the one beyond the spine."""
-    lab = Lab(home)
-    for leaf in ("leaf1", "leaf2"):
-        spine = book_afresh(home)
+@contextmanager
+def ready_to_cut(lab: Lab, leaf: str, *, with_controller: bool) -> Iterator[str]:
+    """In a lab of TOPOLOGY. Yields the job's spine, and mends its link to the leaf afterwards."""
+    spine = book_afresh(lab.home)
+    if not with_controller:
+        lab.stop_controller(kill=True)
+    try:
+        yield spine
+    finally:
+        lab.set_link(leaf, spine, True)
         if not with_controller:
-            lab.stop_controller(kill=True)
-        try:
-            gap_ms = _gap_ms(lab, leaf, spine)
-            delivered = measure(
-                lab, _TRAFFIC if with_controller else {"job": _TRAFFIC["job"]}, seconds, warm_up=2
-            )["job"]
-        finally:
-            lab.set_link(leaf, spine, True)
-            if not with_controller:
-                lab.start_controller()
-        yield Cut(f"{leaf} -- {spine}", gap_ms, delivered.bps / JOB_BPS)
+            lab.start_controller()
+
+
+def delivered_share(lab: Lab, *, with_rival: bool) -> float:
+    """Of the booked rate."""
+    parties = _TRAFFIC if with_rival else {"job": _TRAFFIC["job"]}
+    return measure(lab, parties, 5, warm_up=2)["job"].bps / JOB_BPS
 
 
 def book_afresh(home: Path) -> str:
@@ -107,7 +103,7 @@ def book_afresh(home: Path) -> str:
         return weft.fabric.trace(Packet("gpu1", "gpu3")).hops[1].switch
 
 
-def _gap_ms(lab: Lab, a: str, b: str) -> float:
+def cut_gap_ms(lab: Lab, a: str, b: str) -> float:
     with lab.start("gpu3", executable, "-Sc", _ECHO) as echo:
         assert echo.stdout and echo.stdout.readline() == "ready\n"
         with lab.start("gpu1", executable, "-Sc", _SEND) as sender:
@@ -123,15 +119,18 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as folder:
-        lab = Lab(home := Path(folder))
+        lab = Lab(Path(folder))
         try:
             lab.up(parse_topology(TOPOLOGY).fabric, options.switch)
             for with_controller in (True, False) * options.rounds:
                 state = "running" if with_controller else "killed"
-                for cut in cuts(home, with_controller=with_controller):
+                for leaf in LEAVES:
+                    with ready_to_cut(lab, leaf, with_controller=with_controller) as spine:
+                        gap_ms = cut_gap_ms(lab, leaf, spine)
+                        share = delivered_share(lab, with_rival=with_controller)
                     print(
-                        f"{options.switch}, controller {state}, {cut.link}: "
-                        f"gap {cut.gap_ms:.0f} ms, then {cut.share:.1%} of the rate",
+                        f"{options.switch}, controller {state}, {leaf} -- {spine}: "
+                        f"gap {gap_ms:.0f} ms, then {share:.1%} of the rate",
                         flush=True,
                     )
         finally:

@@ -4,6 +4,7 @@ import itertools
 import re
 import signal
 import zlib
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -48,15 +49,21 @@ def lab(request, tmp_path_factory, examples):
         yield lab
 
 
-def contend(lab, case, **others):
+def contend(lab, case, *intents, **others):
     # Fixed ports make each case hash alike on every run. They differ by case, to try several hashes.
     ports = itertools.count(10_000 + zlib.crc32(case.encode()) % 200 * 100, 10)
     parties = {
         party: [replace(each, source_port=(port := next(ports)), port=port + 9) for each in traffic]
         for party, traffic in {"job": JOB_TRAFFIC, "rival": RIVAL_TRAFFIC, **others}.items()
     }
-    # Long enough that a meter's burst, of up to 0.3 s, cannot move a figure by 5%.
-    rates = least_disturbed(lambda: measure(lab, seconds=8, **parties))
+
+    def scenario(timed):
+        with lab.booked(*intents) if intents else nullcontext([]) as decisions:
+            assert [decision["enforced_by"] for decision in decisions] == ["devices"] * len(intents)
+            # Long enough that a meter's burst, of up to 0.3 s, cannot move a figure by 5%.
+            timed("rates", measure, lab, seconds=8, **parties)
+
+    rates = least_disturbed(scenario)["rates"]
     figures = ", ".join(f"{party} {bps / 1e9:,.0f} Gbps" for party, bps in rates.items())
     print(f"\n{lab.switch}, {case}: {figures}; the job got {rates['job'] / JOB_BPS:.1%} of 1.6 Tbps")
     return rates
@@ -70,9 +77,7 @@ def test_without_a_booking_the_rival_crowds_the_job_out(lab):
 
 
 def test_a_booked_job_gets_its_rate_and_a_rival_that_forges_its_dscp_gets_the_rest(lab):
-    with lab.booked(JOB) as [decision]:
-        assert decision["enforced_by"] == "devices"
-        rates = contend(lab, "booked")
+    rates = contend(lab, "booked", JOB)
     assert rates["job"] >= 0.95 * JOB_BPS
     assert rates["rival"] >= 0.85 * (UPLINKS_BPS - rates["job"])
     assert rates["rival"] >= 0.6 * (UPLINKS_BPS - JOB_BPS)
@@ -87,10 +92,10 @@ def test_a_booked_job_gets_its_rate_and_a_rival_that_forges_its_dscp_gets_the_re
     ],
 )
 def test_a_second_booked_job_cannot_take_from_the_first(lab, case):
-    with lab.booked(JOB, SECOND):
-        rates = contend(lab, f"a second job sends {case}", second=MISBEHAVIOUR[case])
+    rates = contend(lab, f"a second job sends {case}", JOB, SECOND, second=MISBEHAVIOUR[case])
     assert rates["job"] >= 0.95 * JOB_BPS
     assert rates["second"] > 0.25 * SECOND_BPS
+    assert rates["rival"] > 0
 
 
 def test_switches_read_back_as_before_after_a_cancel(lab):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from benchmarks.link_failure import TOPOLOGY, book_afresh, cuts
+from benchmarks.link_failure import LEAVES, TOPOLOGY, book_afresh, cut_gap_ms, delivered_share, ready_to_cut
 from intents import Client, State
 from intents.client.fabric import Packet
 from mininet_labs.lab import Lab
@@ -27,12 +27,18 @@ def lab(request, tmp_path_factory):
         yield lab
 
 
+@pytest.mark.parametrize("leaf", LEAVES)
 @pytest.mark.parametrize("with_controller", [True, False], ids=["repaired", "switches alone"])
-def test_traffic_resumes_quickly_and_at_its_rate_whichever_link_is_cut(lab, with_controller):
-    found = least_disturbed(lambda: list(cuts(lab.home, with_controller=with_controller)))
-    print(lab.switch, found)
-    assert len(found) == 2
-    assert all(cut.gap_ms <= LONGEST_GAP_MS[lab.switch] and cut.share >= 0.95 for cut in found), found
+def test_traffic_resumes_quickly_and_at_its_rate_whichever_link_is_cut(lab, with_controller, leaf):
+    def scenario(timed):
+        network = Lab(lab.home)
+        with ready_to_cut(network, leaf, with_controller=with_controller) as spine:
+            timed("gap_ms", cut_gap_ms, network, leaf, spine)
+            timed("share", delivered_share, network, with_rival=with_controller)
+
+    found = least_disturbed(scenario)
+    print(lab.switch, leaf, found)
+    assert found["gap_ms"] <= LONGEST_GAP_MS[lab.switch] and found["share"] >= 0.95, found
 
 
 def test_a_link_that_comes_back_is_usable_within_three_seconds(lab):

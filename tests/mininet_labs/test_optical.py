@@ -78,11 +78,15 @@ def ends_on_leaf1(decision):
 
 
 def test_circuits_carry_what_the_cables_cannot_and_then_serve_another_pair(lab):
-    def rate_to(group):
-        job = [Traffic(f"a{n}", f"{group}{n}") for n in range(1, 5)]
-        bps = least_disturbed(lambda: measure(lab, 4, job=job))["job"]
-        print(f"{lab.switch}: A to {group.upper()} got {bps / RATE_BPS:.1%} of the rate")
-        return bps
+    def scenario(timed):
+        ends = []
+        for group in "bc":
+            decision = submit(lab, f"1.6 Tbps between group A and {group.upper()} for 2h")
+            assert len(decision["circuits"]) == 3
+            ends.append(ends_on_leaf1(decision))
+            timed(group, measure, lab, 4, job=[Traffic(f"a{n}", f"{group}{n}") for n in range(1, 5)])
+            cancel(lab, decision["name"])
+        assert ends[0] == ends[1]
 
     lab.submit(
         {
@@ -95,13 +99,11 @@ def test_circuits_carry_what_the_cables_cannot_and_then_serve_another_pair(lab):
         {"name": "cabled", "between": ["x3", "x2"], "bandwidth": "100Gbps", "duration": "1h"},
     )
     with losing_nothing(lab, "x1", "x2"), losing_nothing(lab, "x3", "x2"):
-        first = submit(lab, "1.6 Tbps between group A and B for 2h")
-        assert len(first["circuits"]) == 3 and rate_to("b") >= 0.95 * RATE_BPS
-        cancel(lab, first["name"])
-        second = submit(lab, "1.6 Tbps between group A and C for 2h")
-        assert ends_on_leaf1(second) == ends_on_leaf1(first)
-        assert rate_to("c") >= 0.95 * RATE_BPS
-    cancel(lab, second["name"], "lit", "cabled")
+        rates = least_disturbed(scenario)
+    for group in "bc":
+        print(f"{lab.switch}: A to {group.upper()} got {rates[group]['job'] / RATE_BPS:.1%} of the rate")
+        assert rates[group]["job"] >= 0.95 * RATE_BPS
+    cancel(lab, "lit", "cabled")
     wait_until(lambda: not optics(lab).circuits, "the circuits to be taken down")
 
 

@@ -6,6 +6,8 @@ The exercises' `Strain` will not do here: it also counts load that Weft itself c
 
 import os
 import time
+import warnings
+from collections import defaultdict
 from pathlib import Path
 
 # Of one core. It is all the slack that a target of 95% leaves.
@@ -17,15 +19,25 @@ def stolen_s():
     return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
-def least_disturbed(measurement, stolen_s=stolen_s, clock=time.monotonic):
-    """The choice never looks at a result, so a bad one from a quiet machine stands."""
-    attempts = []
-    for _ in range(ATTEMPTS):
+def least_disturbed(scenario, stolen_s=stolen_s, clock=time.monotonic):
+    """Returns, by name, what `scenario(timed)` measured through `timed(name, measurement, *arguments)`.
+
+    A scenario makes its own bookings, so a repeat gives Weft no more time to enforce them.
+    The choice never looks at a result: each name's first undisturbed one stands, however bad.
+    """
+    readings = defaultdict(list)
+
+    def timed(name, measurement, *arguments, **keywords):
         stolen_before, started = stolen_s(), clock()
-        result = measurement()
+        result = measurement(*arguments, **keywords)
         share = (stolen_s() - stolen_before) / (clock() - started)
-        attempts.append((share, result))
-        if share <= TOLERATED:
+        if share > TOLERATED:
+            warnings.warn(f"the hypervisor withheld {share:.0%} of a core: {name} {result}", stacklevel=2)
+        readings[name].append((max(share, TOLERATED), result))
+
+    for _ in range(ATTEMPTS):
+        scenario(timed)
+        best = {name: min(taken, key=lambda reading: reading[0]) for name, taken in readings.items()}
+        if all(share <= TOLERATED for share, _ in best.values()):
             break
-        print(f"\nthe hypervisor withheld {share:.0%} of a core while this was measured: {result}")
-    return min(attempts, key=lambda attempt: attempt[0])[1]
+    return {name: result for name, (_, result) in best.items()}
