@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+import tomllib
 
 import intents
 from intents.reading import parse_intents
@@ -20,6 +21,13 @@ def test_the_generated_code_is_fresh(examples):
     script = examples.parent / "tools" / "generate_stubs.py"
     result = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_the_generated_code_accepts_the_oldest_grpcio_that_installs(examples):
+    project = tomllib.loads((examples.parent / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    (oldest,) = re.findall(r"^grpcio>=([\d.]+)", "\n".join(project["dependencies"]), re.MULTILINE)
+    stubs = "".join(path.read_text() for path in (examples.parent / "intents").rglob("*_pb2_grpc.py"))
+    assert set(re.findall(r"GRPC_GENERATED_VERSION = '(.+)'", stubs)) == {oldest}
 
 
 def test_the_manual_s_examples_are_valid(examples):
