@@ -56,6 +56,8 @@ class Booking:
     latency_ns: int
     circuits: tuple[Circuit, ...]
     grant_version: int
+    # A collective was asked for with any algorithm, and only its ring is booked.
+    ring_only: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,6 +73,7 @@ class Decision:
     latency_ns: int = 0
     circuits: tuple[Circuit, ...] = ()
     booking: Booking | None = None
+    ring_only: bool = False
 
     reason: str = ""
     message: str = ""

@@ -2,6 +2,9 @@
 
 Rates are integers in bit/s of whole Ethernet frames. Times are integer UTC microseconds. A group of hosts
 is kept as the user wrote it: a group's name, a Slurm host list or a label selector.
+
+A demand with a `percent` has no rate yet. Admission works one out from the speed of its NICs, and books the
+demand with that rate in the percentage's place. `max` is 100 percent with the least `min_bandwidth_bps`.
 """
 
 from __future__ import annotations
@@ -9,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import NamedTuple, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 
 class State(StrEnum):
@@ -30,6 +33,8 @@ class Assurance(StrEnum):
     PINNED = "PINNED"
     SPRAYED = "SPRAYED"
     STATISTICAL = "STATISTICAL"
+    # Pinned as the traffic shows itself, inside the booked room.
+    ADAPTIVE = "ADAPTIVE"
 
 
 class Balancing(StrEnum):
@@ -54,6 +59,19 @@ class Pattern(StrEnum):
     ALL_TO_ALL = "all-to-all"
     BROADCAST = "broadcast"
     PIPELINE = "pipeline"
+    # These cover whichever algorithm the library picks.
+    ALL_REDUCE = "all-reduce"
+    ALL_GATHER = "all-gather"
+    REDUCE_SCATTER = "reduce-scatter"
+
+
+ANY_ALGORITHM = frozenset({Pattern.ALL_REDUCE, Pattern.ALL_GATHER, Pattern.REDUCE_SCATTER})
+
+
+class Framework(StrEnum):
+    """Software whose rank order, and the groups that it forms, Weft knows."""
+
+    MEGATRON = "megatron"
 
 
 class Parallelism(StrEnum):
@@ -88,6 +106,7 @@ class Hose:
     b: str
     bandwidth_bps: int
     match: Match = ANY_TRAFFIC
+    percent: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +117,17 @@ class Transfer:
     destination: str
     bandwidth_bps: int
     match: Match = ANY_TRAFFIC
+    percent: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Among:
+    """Any traffic among a set of hosts, in which no NIC sends or receives more than the rate."""
+
+    hosts: str
+    bandwidth_bps: int
+    match: Match = ANY_TRAFFIC
+    percent: float | None = None
 
 
 # GPUs that talk without the fabric: each run of this many ranks, the hosts that share a value of this label,
@@ -114,6 +144,7 @@ class Collective:
     bandwidth_bps: int
     match: Match = ANY_TRAFFIC
     scale_up_domain: ScaleUpDomain = None
+    percent: float | None = None
 
 
 class Pair(NamedTuple):
@@ -130,6 +161,7 @@ class Pairs:
     pairs: tuple[Pair, ...]
     bandwidth_bps: int
     match: Match = ANY_TRAFFIC
+    percent: float | None = None
 
 
 class Dimension(NamedTuple):
@@ -145,6 +177,7 @@ class Job:
     """A training job. Ranks fill the hosts in order, and the first dimension varies fastest.
 
     Expert groups are runs of data-parallel ranks, so the expert dimension takes no ranks of its own.
+    A `framework` has an order and groups of its own, and data parallelism takes the GPUs left over.
     """
 
     hosts: str
@@ -153,11 +186,15 @@ class Job:
     gpus_per_host: int | None = None
     match: Match = ANY_TRAFFIC
     scale_up_domain: ScaleUpDomain = None
+    framework: Framework | None = None
+    # What each NIC may send and receive, for all dimensions in turn. They then have no rates of their own.
+    budget_bps: int = 0
+    percent: float | None = None
 
     @property
     def bandwidth_bps(self) -> int:
         """The first rate that it states, which stands for the job in offers."""
-        return next((dimension.bandwidth_bps for dimension in self.dimensions if dimension.bandwidth_bps), 0)
+        return self.budget_bps or next((d.bandwidth_bps for d in self.dimensions if d.bandwidth_bps), 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,9 +207,12 @@ class Inference:
     tools: str = ""
     tools_bandwidth_bps: int = 0
     match: Match = ANY_TRAFFIC
+    percent: float | None = None
 
 
-Demand: TypeAlias = Hose | Transfer | Collective | Pairs | Job | Inference
+Demand: TypeAlias = Hose | Transfer | Among | Collective | Pairs | Job | Inference
+
+BOOKED: Final = "booked"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -209,3 +249,5 @@ class Intent:
     preemption_notice_us: int | None = None
     # One packet in this many carries in-band telemetry. Zero is none, and None the controller's default.
     sample_every: int | None = None
+    # A ceiling on the first demand's rate, or BOOKED for the rate that is held. The others keep in proportion.
+    limit: int | Literal["booked"] | None = None

@@ -15,7 +15,7 @@ import numpy as np
 
 from controller.compiler.base import base_rules
 from controller.compiler.best_effort import Frozen, Weights, best_effort_routes
-from controller.compiler.grants import PLAIN, Options, grant_rules, queue_shares
+from controller.compiler.grants import PLAIN, Options, floors, grant_rules
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Circuit, Grant
@@ -38,11 +38,11 @@ Changes: TypeAlias = dict[int, set[RuleKey]]
 
 class _Footprint(NamedTuple):
     rules: dict[int, SwitchState]
-    # A row for each port: its switch, its number, the booked rate and the secondary rate.
+    # A row for each port: its switch, its number and the booked rate.
     queues: Ints
 
 
-_NOTHING = _Footprint({}, np.zeros((0, 4), np.int64))
+_NOTHING = _Footprint({}, np.zeros((0, 3), np.int64))
 
 
 class DesiredState:
@@ -75,7 +75,7 @@ class DesiredState:
             for switch, listed in grant_rules(self._fabric, grant, options).items()
         }
         old = self._footprints.get(grant.number, _NOTHING)
-        new = self._footprints[grant.number] = _Footprint(rules, queue_shares(self._fabric, grant))
+        new = self._footprints[grant.number] = _Footprint(rules, floors(self._fabric, grant))
         return self._replace(grant.number, old, new)
 
     def remove(self, number: int) -> Changes:
@@ -131,10 +131,10 @@ class DesiredState:
                 claimants = claims.setdefault(key, {})
                 claimants[number] = wanted[key]
                 self._set(switch, key, claimants[max(claimants)], changes)
-        for switch, port, booked_bps, secondary_bps in _difference(new.queues, old.queues).tolist():
+        for switch, port, booked_bps in _difference(new.queues, old.queues).tolist():
             state, key = self._states[switch], _queue_key(port)
             queue: Any = state[key]
-            state[key] = QueueRule(port, queue[1], queue[2] + booked_bps, queue[3] + secondary_bps, queue[4])
+            state[key] = QueueRule(port, queue[1], queue[2] + booked_bps, queue[3])
             (changes.get(switch) or changes.setdefault(switch, set())).add(key)
         return changes
 
@@ -161,10 +161,10 @@ def _queue_key(port: int) -> RuleKey:
 
 def _difference(new: Ints, old: Ints) -> Ints:
     """The rows of `_Footprint.queues` to add, to get from one to the other."""
-    rows = np.concatenate((new, old * (1, 1, -1, -1)))
+    rows = np.concatenate((new, old * (1, 1, -1)))
     if len(new) and len(old):
         _, first, place = np.unique(rows[:, 0] << 32 | rows[:, 1], return_index=True, return_inverse=True)
-        rates = np.zeros((len(first), 2), np.int64)
+        rates = np.zeros((len(first), 1), np.int64)
         np.add.at(rates, place, rows[:, 2:])
         rows = np.hstack((rows[first, :2], rates))
     return rows[rows[:, 2:].any(axis=1)]

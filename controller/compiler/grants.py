@@ -12,59 +12,87 @@ import numpy as np
 
 from controller.model.addresses import EVERYWHERE
 from controller.model.arrays import Ints
-from controller.model.classifiers import lane_classifiers
+from controller.model.classifiers import lane_classifiers, peer_rules
 from controller.model.cover import cover
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import Grant, Lane, route_prefix, stream_tag
-from controller.model.rules import Backup, FenceRule, NextHop, ReceiverRule, RouteRule, Rule, SenderRule
-from intents.model import Assurance
+from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes, route_prefix, stream_tag
+from controller.model.ranks import nics_of_hosts
+from controller.model.rules import (
+    Backup,
+    FenceRule,
+    FloorRule,
+    NextHop,
+    PinRule,
+    ReceiverRule,
+    RouteRule,
+    Rule,
+    SenderRule,
+)
+from intents.model import Assurance, Balancing
+
+
+class LearnedPins(NamedTuple):
+    """Pins that were chosen from a running job's traffic. They take the place of the grant's own."""
+
+    pairs: PinnedPairs
+    routes: Routes
 
 
 class Options(NamedTuple):
     """How a grant is enforced, beyond what admission decided."""
 
-    # Its packets keep their paths, but travel as best effort.
-    demoted: bool = False
     sample_every: int = 0
     # Only its own hosts may reach its hosts.
     isolate: bool = False
     # Hosts of its own that have no lane, such as those whose traffic stays in a scale-up domain.
     members: tuple[int, ...] = ()
+    # The ceiling, as a multiple of each share; 0 for none.
+    limit: float = 0
+    learned: LearnedPins | None = None
 
 
 PLAIN = Options()
 
 
 def grant_rules(fabric: Fabric, grant: Grant, options: Options = PLAIN) -> dict[int, list[Rule]]:
-    """By switch. Queues are left out, as they belong to no one grant: see `queue_shares`."""
+    """By switch. Queues are left out, as they belong to no one grant: see `floors`."""
     rules: defaultdict[int, list[Rule]] = defaultdict(list)
     for lane in grant.lanes:
         for leaf, classifiers in lane_classifiers(fabric, lane, grant.number).items():
             rules[leaf] += classifiers
         for leaf, meter in _meters(fabric, grant, lane, options):
             rules[leaf].append(meter)
-    for switch, route in _routes(fabric, grant):
+    for switch, route in _routes(fabric, grant.routes, grant.protection):
         rules[switch].append(route)
-    if options.isolate:
-        for leaf, fence in _fences(fabric, grant, options.members):
+    for switch, route in _routes(fabric, options.learned.routes) if options.learned else ():
+        rules[switch].append(route)
+    if pins := options.learned.pairs if options.learned else grant.pins:
+        for leaf, pin in _pins(fabric, grant.number, pins):
+            rules[leaf].append(pin)
+    for switch, port, rate_bps in floors(fabric, grant).tolist():
+        rules[switch].append(FloorRule(grant.number, port, rate_bps))
+    if len(nics := _member_nics(fabric, grant, options.members)):
+        for leaf, peers in peer_rules(fabric, nics).items():
+            rules[leaf] += peers
+        for leaf, fence in _fences(fabric, nics) if options.isolate else ():
             rules[leaf].append(fence)
     return dict(rules)
 
 
-def queue_shares(fabric: Fabric, grant: Grant) -> Ints:
-    """A row of switch, port, booked rate and secondary rate for each port whose queues the grant adds to."""
-    source, plan = fabric.link_source[grant.links], grant.protection
-    rates = (plan.normal_bps, plan.detour_bps) if plan else (grant.link_bps, np.zeros_like(grant.link_bps))
-    if _is_hashed(grant):
-        to_host = fabric.kind[fabric.link_target[grant.links]] == Kind.HOST
-        rates = rates[0] * to_host, rates[1] + rates[0] * ~to_host
-    queued = fabric.kind[source] == Kind.SWITCH
-    shares: Ints = np.column_stack((source, fabric.link_port[grant.links], *rates))[queued]
-    return shares
+def floors(fabric: Fabric, grant: Grant) -> Ints:
+    """A row of switch, port and rate for each port on which the grant has room."""
+    source = fabric.link_source[grant.links]
+    rows: Ints = np.column_stack((source, fabric.link_port[grant.links], grant.link_bps))
+    return rows[fabric.kind[source] == Kind.SWITCH]
 
 
-def _is_hashed(grant: Grant) -> bool:
-    return grant.assurance is Assurance.STATISTICAL
+def may_be_pinned_late(fabric: Fabric, grant: Grant) -> bool:
+    """A detour belongs to a label, and a circuit to a plan, so grants with either keep the paths they have."""
+    return (
+        grant.assurance in (Assurance.ADAPTIVE, Assurance.STATISTICAL)
+        and grant.balancing is Balancing.FLOW
+        and not (grant.protection or grant.circuits or fabric.direct)
+    )
 
 
 def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: Options) -> Iterator[tuple[int, Rule]]:
@@ -72,19 +100,29 @@ def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: Options) -> Itera
         columns = (fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], *columns)
         return zip(*(column.tolist() for column in columns), strict=True)
 
-    number = grant.number
-    manner = grant.balancing, options.demoted, options.sample_every, _is_hashed(grant) and not options.demoted
+    number, limit, counts_pairs = grant.number, options.limit, may_be_pinned_late(fabric, grant)
     for leaf, port, stream, rate, label in rows(
         lane.sender_nic, lane.sender_stream, lane.sender_bps, lane.sender_label
     ):
+        manner = grant.balancing, options.sample_every, round(rate * limit), counts_pairs
         yield leaf, SenderRule(stream_tag(number, stream), port, rate, label, *manner)
     for leaf, port, stream, rate in rows(lane.receiver_nic, lane.receiver_stream, lane.receiver_bps):
-        yield leaf, ReceiverRule(stream_tag(number, stream), port, rate)
+        yield leaf, ReceiverRule(stream_tag(number, stream), port, rate, round(rate * limit))
 
 
-def _routes(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, RouteRule]]:
+def _pins(fabric: Fabric, number: int, pins: PinnedPairs) -> Iterator[tuple[int, PinRule]]:
+    source = pins.source_nic
+    addresses = fabric.nic_address[pins.destination_nic]
+    columns = fabric.nic_leaf[source], pins.stream, fabric.nic_leaf_port[source], addresses, pins.label
+    for leaf, stream, port, address, label in np.column_stack(columns).tolist():
+        yield leaf, PinRule(stream_tag(number, stream), port, address, label)
+
+
+def _routes(
+    fabric: Fabric, routes: Routes, plan: Protection | None = None
+) -> Iterator[tuple[int, RouteRule]]:
     backups: defaultdict[tuple[int, ...], list[Backup]] = defaultdict(list)
-    if plan := grant.protection:
+    if plan:
         keys = (
             fabric.link_source[plan.link],
             plan.label,
@@ -94,7 +132,6 @@ def _routes(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, RouteRule]]:
         )
         for (*route, port, label), hops in _groups(keys, fabric.link_port[plan.detour_link], plan.weight):
             backups[tuple(route)].append(Backup(port, label, hops))
-    routes = grant.routes
     places = fabric.link_source[routes.link], routes.label, routes.leaf
     for (switch, label, leaf), hops in _groups(places, fabric.link_port[routes.link], routes.weight):
         destination = route_prefix(fabric, leaf)
@@ -120,14 +157,14 @@ def _groups(
         yield key, group(sorted_ports[start:end], sorted_weights[start:end])
 
 
-def _fences(fabric: Fabric, grant: Grant, others: tuple[int, ...]) -> Iterator[tuple[int, FenceRule]]:
-    """Every NIC of a member host is fenced, booked or not, and admits every NIC of the members."""
+def _member_nics(fabric: Fabric, grant: Grant, others: tuple[int, ...]) -> Ints:
+    """Every NIC of a member host, booked or not."""
     hosts = [fabric.nic_host[nics] for lane in grant.lanes for nics in (lane.sender_nic, lane.receiver_nic)]
     hosts.append(np.array(others, dtype=np.int64))
-    members = np.isin(fabric.nic_host, np.concatenate(hosts)) & fabric.cable_present[fabric.nic_cable]
-    nics = np.flatnonzero(members)
-    if not len(nics):
-        return
+    return nics_of_hosts(fabric, np.unique(np.concatenate(hosts)))
+
+
+def _fences(fabric: Fabric, nics: Ints) -> Iterator[tuple[int, FenceRule]]:
     sources = cover(fabric, nics)
     for leaf, port in zip(fabric.nic_leaf[nics].tolist(), fabric.nic_leaf_port[nics].tolist(), strict=True):
         if EVERYWHERE not in sources:

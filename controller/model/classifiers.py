@@ -14,10 +14,11 @@ from controller.model.arrays import Ints
 from controller.model.cover import cover
 from controller.model.fabric import Fabric
 from controller.model.grant import Lane, stream_tag
-from controller.model.rules import PORT_BANK, ClassifierRule
+from controller.model.rules import PORT_BANK, ClassifierRule, PeerRule
 from intents.model import Match, PortRange
 
 _TRANSPORT_PORTS = 1 << 16
+_MOST_PEER_PREFIXES = 16
 
 
 def lane_classifiers(fabric: Fabric, lane: Lane, number: int = 0) -> dict[int, list[ClassifierRule]]:
@@ -56,6 +57,22 @@ def classifier_counts(fabric: Fabric, lane: Lane) -> tuple[Ints, Ints]:
     for stream in np.flatnonzero(prefixes > 1).tolist():
         prefixes[stream] = len(_destinations(fabric, lane.receiver_nic[lane.receiver_stream == stream]))
     return leaf[first], prefixes[lane.sender_stream[first]] * len(match_blocks(lane.match))
+
+
+def peer_rules(fabric: Fabric, nics: Ints) -> dict[int, list[PeerRule]]:
+    """By leaf, from these NICs to each other. Scattered ones get wider prefixes, which take in some others."""
+    prefixes = cover(fabric, nics)
+    while len(prefixes) > _MOST_PEER_PREFIXES:
+        limit = max(prefix.length for prefix in prefixes) - 1
+        prefixes = sorted({Prefix.holding(address, min(length, limit)) for address, length in prefixes})
+    banks: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+    for leaf, port in zip(fabric.nic_leaf[nics].tolist(), fabric.nic_leaf_port[nics].tolist(), strict=True):
+        banks[leaf, port // PORT_BANK].append(port)
+    rules: dict[int, list[PeerRule]] = {}
+    for (leaf, _), bank in banks.items():
+        ports = tuple(sorted(bank))
+        rules.setdefault(leaf, []).extend(PeerRule(ports, prefix) for prefix in prefixes)
+    return rules
 
 
 def match_blocks(match: Match) -> list[Match]:

@@ -18,7 +18,7 @@ V = TypeVar("V")
 
 
 class MeterCount(NamedTuple):
-    """`offered` is all that reached the rule. The rest of it went on as best effort."""
+    """Of all that reached the rule, some was within its share and some above its limit. The rest was lent."""
 
     offered_bytes: int
     booked_bytes: int
@@ -86,6 +86,9 @@ class CounterSample:
     tallies: Mapping[Prefix, int]
     ports: Mapping[int, PortCount]
     queues: Mapping[tuple[int, TrafficClass], QueueCount]
+    # Bytes from senders that count pairs, by (tag, port, destination address). A switch may keep only the
+    # busiest pairs, and may forget one and count it from zero again.
+    pairs: Mapping[tuple[int, int, int], int] = field(default_factory=dict)
     # What hosts sent with a job header, by (port, collective stage).
     stages: Mapping[tuple[int, int], StageCount] = field(default_factory=dict)
     # Packets, by UPPER_SNAKE reason.

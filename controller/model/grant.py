@@ -83,6 +83,16 @@ class Routes:
     weight: Ints
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PinnedPairs:
+    """Pairs of NICs within a stream that have a path, and so a label, of their own."""
+
+    stream: Ints
+    source_nic: Ints
+    destination_nic: Ints
+    label: Ints
+
+
 class Circuit(NamedTuple):
     """A duplex circuit that joins two fibres (cables to one optical switch), the lower index first."""
 
@@ -140,6 +150,12 @@ class Grant:
     switch_space: Ints
     circuits: tuple[Circuit, ...] = ()
     protection: Protection | None = None
+    # The pairs that are expected to be heavy. Their labels are in `routes`.
+    pins: PinnedPairs | None = None
+    # It holds more room than its rate strictly needs, and gives that up if another intent would not fit.
+    generous: bool = False
+    # A collective was asked for with any algorithm, and only its ring is booked.
+    ring_only: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

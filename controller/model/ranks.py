@@ -29,6 +29,12 @@ class Rails:
         self.port: Ints = fabric.port_a[fabric.nic_cable[self.nic]]
 
 
+def nics_of_hosts(fabric: Fabric, hosts: Ints) -> Ints:
+    nics, starts = _nics_by_host(fabric)
+    counts = starts[hosts + 1] - starts[hosts]
+    return nics[np.repeat(starts[hosts] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())]
+
+
 @lru_cache(maxsize=4)
 def _nics_by_host(fabric: Fabric) -> tuple[Ints, Ints]:
     nics = np.flatnonzero(fabric.cable_present[fabric.nic_cable])

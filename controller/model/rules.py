@@ -1,15 +1,17 @@
 """A switch's state, in terms that every driver shares. Rates are the topology's, before a lab's scale.
 
-    from a host:   port ─► tally ─► classifier ─► sender ─┐
-    from a switch: port ──────────────────────────────────┤
-                      ┌───────────────────────────────────┘
-                      ├─ the address is local:  delivery ─► fence ─► receiver ─► queue
-                      └─ otherwise:             route ─► queue
+    from a host:   port ─► tally ─► classifier ─► sender ─► pin ─┐  (or, if no sender claims it, peer)
+    from a switch: port ─────────────────────────────────────────┤
+                      ┌──────────────────────────────────────────┘
+                      ├─ the address is local:  delivery ─► fence ─► receiver ─► floor ─► queue
+                      └─ otherwise:             route ─► floor ─► queue
 
 Only IPv4 is forwarded, and each switch decrements the TTL. The first leaf trusts nothing that a host wrote:
 it drops a false source address, and overwrites the DSCP with the class, the destination MAC with the label
 and the source MAC with the tag. The last leaf restores both MACs. A packet that no classifier and sender
-claim has label and tag 0, and is best effort. A packet with no port or route rule is dropped.
+claim has label and tag 0. A packet with no port or route rule is dropped.
+
+A packet's class says who gives way at a full port, and never changes the order of a flow's packets.
 
 Rules hold no device ids, so they are a pure function of the grants and survive a restart unchanged.
 """
@@ -29,6 +31,12 @@ LABEL_MAC_BASE = 0x06 << 40
 TAG_MAC_BASE = 0x0A << 40
 # A classifier matches a set of ports as a bitmap, so its ports all have the same `port // PORT_BANK`.
 PORT_BANK = 32
+# The part of a port's speed that is protected for SECONDARY traffic. TCP's acknowledgements need up to 4.4%.
+CONTROL_SHARE = 0.05
+# It is not booked, so on a port that is booked to the brim it shrinks to this.
+LEAST_CONTROL_SHARE = 0.005
+# How many pin rules a leaf holds.
+MAX_PINS = 4096
 
 
 class Table(StrEnum):
@@ -37,19 +45,21 @@ class Table(StrEnum):
     TALLY = "tally"
     CLASSIFIER = "classifier"
     SENDER = "sender"
+    PIN = "pin"
+    PEER = "peer"
     ROUTE = "route"
     DELIVERY = "delivery"
     FENCE = "fence"
     RECEIVER = "receiver"
+    FLOOR = "floor"
     QUEUE = "queue"
     FOREIGN = "foreign"
 
 
 class TrafficClass(IntEnum):
-    """The value is the queue's number.
+    """BOOKED is within a floor, and SECONDARY within the control share. What exceeds either is BEST_EFFORT.
 
-    SECONDARY is booked traffic that may load a link beyond the plan: a STATISTICAL grant's, whose flows can
-    collide, and any on a detour. In a queue of its own it cannot take from the grants that are exact.
+    CONTROL is probes and congestion notifications, which overtake the rest.
     """
 
     BEST_EFFORT = 0
@@ -121,10 +131,9 @@ class ClassifierRule(NamedTuple):
 
 
 class SenderRule(NamedTuple):
-    """Labels a stream's packets from one NIC, and books those within its share.
+    """Labels a stream's packets from one NIC. Those above its share keep their label and tag, as best effort.
 
-    Excess keeps its label and tag but is best effort. It is dropped instead if it is RoCEv2, or if the device
-    cannot demote. A `demoted` sender's packets are all best effort, and none is dropped for its rate.
+    A device that cannot demote by a meter leaves that to the floors.
     """
 
     tag: int
@@ -132,21 +141,43 @@ class SenderRule(NamedTuple):
     rate_bps: int
     label: int
     balancing: Balancing = Balancing.FLOW
-    demoted: bool = False
     # One packet in this many carries in-band telemetry; 0 for none.
     sample_every: int = 0
-    # Its booked packets are SECONDARY as far as the last leaf.
-    hashed: bool = False
-
-    @property
-    def traffic_class(self) -> TrafficClass:
-        if self.demoted:
-            return TrafficClass.BEST_EFFORT
-        return TrafficClass.SECONDARY if self.hashed else TrafficClass.BOOKED
+    # What exceeds this is dropped; 0 for no ceiling.
+    limit_bps: int = 0
+    # Whether its bytes are also counted by destination, in `CounterSample.pairs`.
+    counts_pairs: bool = False
 
     @property
     def key(self) -> RuleKey:
         return (Table.SENDER, self.tag, self.port)
+
+
+class PinRule(NamedTuple):
+    """Gives a sender's packets to one NIC a label of their own. They still use the sender's share."""
+
+    tag: int
+    port: int
+    address: int
+    label: int
+
+    @property
+    def key(self) -> RuleKey:
+        return (Table.PIN, self.tag, self.port, self.address)
+
+
+class PeerRule(NamedTuple):
+    """Makes packets that no sender claims SECONDARY, up to CONTROL_SHARE of their port's speed.
+
+    They keep label and tag 0. `ports` is as in a classifier. These rules may overlap, since all say the same.
+    """
+
+    ports: tuple[int, ...]
+    destination: Prefix
+
+    @property
+    def key(self) -> RuleKey:
+        return (Table.PEER, self.ports, self.destination)
 
 
 class NextHop(NamedTuple):
@@ -155,10 +186,7 @@ class NextHop(NamedTuple):
 
 
 class Backup(NamedTuple):
-    """Where a packet goes if its next hop, `port`, is down. It takes `label`, and BOOKED becomes SECONDARY.
-
-    It may leave by the port it came in on. The last leaf treats SECONDARY as BOOKED.
-    """
+    """Where a packet goes if its next hop, `port`, is down. It takes `label`, and may turn back."""
 
     port: int
     label: int
@@ -202,19 +230,33 @@ class FenceRule(NamedTuple):
 
 
 class ReceiverRule(NamedTuple):
-    """Counts a stream's packets to one NIC, and drops the booked ones above its share.
-
-    They are dropped, not demoted, because they have already taken booked room on the way here, and only loss
-    makes their senders slow down. Best-effort packets pass without using the share.
-    """
+    """Counts a stream's packets to one NIC. The port's floor keeps its share."""
 
     tag: int
+    port: int
+    rate_bps: int
+    # What exceeds this is dropped, whatever its class; 0 for no ceiling.
+    limit_bps: int = 0
+
+    @property
+    def key(self) -> RuleKey:
+        return (Table.RECEIVER, self.tag, self.port)
+
+
+class FloorRule(NamedTuple):
+    """What a port owes the BOOKED packets whose tags belong to one intent.
+
+    Those above it go on as best effort, and so do all at a port that has no floor for them. So however a job
+    aims its traffic, it cannot take another's floor.
+    """
+
+    number: int
     port: int
     rate_bps: int
 
     @property
     def key(self) -> RuleKey:
-        return (Table.RECEIVER, self.tag, self.port)
+        return (Table.FLOOR, self.number, self.port)
 
 
 class EcnCurve(NamedTuple):
@@ -226,14 +268,19 @@ class EcnCurve(NamedTuple):
 
 
 class QueueRule(NamedTuple):
-    """All the queues of one port. Best effort is owed what is not booked."""
+    """One port's queueing. `booked_bps` is the sum of its floors. What they leave idle is lent."""
 
     port: int
     speed_bps: int
     booked_bps: int = 0
-    secondary_bps: int = 0
     # Sorted by class. A class without a curve is not marked.
     ecn: tuple[tuple[TrafficClass, EcnCurve], ...] = ()
+
+    @property
+    def secondary_bps(self) -> int:
+        """The floor that all SECONDARY packets share."""
+        unbooked_bps = max(self.speed_bps - self.booked_bps, self.speed_bps * LEAST_CONTROL_SHARE)
+        return round(min(unbooked_bps, self.speed_bps * CONTROL_SHARE))
 
     @property
     def key(self) -> RuleKey:
@@ -257,10 +304,13 @@ Rule: TypeAlias = (
     | TallyRule
     | ClassifierRule
     | SenderRule
+    | PinRule
+    | PeerRule
     | RouteRule
     | DeliveryRule
     | FenceRule
     | ReceiverRule
+    | FloorRule
     | QueueRule
     | ForeignRule
 )

@@ -12,6 +12,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from controller.compiler.desired import Options
+from controller.model.grant import Grant
 from controller.model.records import IntentRecord
 from controller.model.time import SECOND_US
 from controller.service import states
@@ -21,7 +22,7 @@ from controller.service.switches import Switches
 from controller.service.transaction import Transaction
 from controller.service.writer import Writer
 from intents import hostlist
-from intents.model import State
+from intents.model import BOOKED, Intent, State
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +52,9 @@ class Installer:
 
     def options_of(self, record: IntentRecord) -> Options:
         options = Options(
-            demoted=states.has_effect(record, Effect.DEMOTE),
             sample_every=record.intent.sample_every or 0,
             isolate=record.intent.isolate,
+            limit=_limit_of(record.intent, self._writer.book.grants[record.number]),
         )
         for hook in self.options_hooks:
             options = hook(record, options)
@@ -146,6 +147,12 @@ class Installer:
             f"{names} did not acknowledge its rules within {self._settings.install_timeout_s:g} s "
             f"({self._names[culprit]}: {self._switches.problem(culprit)})"
         )
+
+
+def _limit_of(intent: Intent, grant: Grant) -> float:
+    if intent.limit is None:
+        return 0
+    return 1 if intent.limit == BOOKED else intent.limit / max(grant.held_bps[0], 1)
 
 
 def _give_up(number: int, message: str, tx: Transaction) -> None:

@@ -27,7 +27,7 @@ class Effect(StrEnum):
     # The current grant's rules are kept off the switches, and the intent stays INSTALLING.
     WITHHOLD = "withhold"
     DEGRADE = "degrade"
-    # DEGRADED, and its traffic is carried as best effort.
+    # As DEGRADE. Only stored conditions have it, and they lapse by themselves.
     DEMOTE = "demote"
 
 

@@ -46,6 +46,7 @@ def decision_of(
         latency_ns=int(outcome.latency_ns),
         circuits=tuple(_circuit_of(fabric, circuit) for circuit in outcome.circuits),
         booking=booking,
+        ring_only=outcome.ring_only,
     )
 
 
@@ -57,6 +58,7 @@ def with_grant_summary(record: IntentRecord, fabric: Fabric, grant: Grant) -> In
         "held_bps": [int(rate) for rate in grant.held_bps],
         "assurance": grant.assurance.value,
         "flows_per_nic": int(grant.flows_per_nic),
+        "ring_only": grant.ring_only,
         "latency_ns": int(grant.latency_ns),
         "circuits": [list(astuple(_circuit_of(fabric, circuit))) for circuit in grant.circuits],
     }
@@ -92,6 +94,7 @@ def booking_of(record: IntentRecord, enforced_by: Enforcer) -> Booking:
         latency_ns=summary["latency_ns"],
         circuits=tuple(Circuit(*circuit) for circuit in summary["circuits"]),
         grant_version=summary["version"],
+        ring_only=summary.get("ring_only", False),
     )
 
 

@@ -236,7 +236,6 @@ class Telemetry:
                     intent=record.intent,
                     grant=book.grants[number],
                     sample_every=options.sample_every,
-                    demoted=options.demoted,
                     degraded=record.state is State.DEGRADED,
                 )
             self.monitor.watch(number, watched)
