@@ -14,8 +14,7 @@ from controller.model.rules import QueueRule, TrafficClass
 from controller.model.time import SECOND_US
 from controller.telemetry import figures
 from controller.telemetry.figures import NOTHING, UNBOOKED, Period, Table
-from controller.telemetry.watching import Watched, Watchlist
-from intents.model import Assurance
+from controller.telemetry.watching import Watchlist
 
 # The queues that a link's source should have, by link.
 QueueLookup: TypeAlias = Callable[[int], QueueRule | None]
@@ -67,13 +66,6 @@ def _owed_bps(rule: QueueRule, queue: int) -> int:
     return rule.booked_bps if queue == TrafficClass.BOOKED else rule.secondary_bps
 
 
-def _queues_of(watched: Watched) -> list[TrafficClass]:
-    if watched.demoted:
-        return [TrafficClass.BEST_EFFORT]
-    hashed = watched.grant.assurance is Assurance.STATISTICAL
-    return [TrafficClass.BOOKED, TrafficClass.SECONDARY] if hashed else [TrafficClass.BOOKED]
-
-
 def attribute(
     fabric: Fabric,
     watchlist: Watchlist,
@@ -106,7 +98,6 @@ def attribute(
     pressure, rivals = [], []
     shared = {link: _Link(load, talkers, link) for link in np.flatnonzero(wanted).tolist()}
     for number, its_links in chosen.items():
-        own = _queues_of(watchlist.intents[number])
         for link in its_links:
             here = shared[link]
             others = [(*who, octets, octets) for who, octets in here.talkers if who[0] != number]
@@ -119,7 +110,7 @@ def attribute(
             others += [(rival, NOTHING, NOTHING, math.nan, 0) for rival in nameless]
             rivals += [(number, link, *row) for row in others]
             span_us = load.observed_us[fabric.link_source[link]]
-            hindered = load.congested[own, link].any()
+            hindered = load.congested[TrafficClass.BOOKED, link]
             states = (True, congested[link], congested[link] and contended, hindered, link in bad_links)
             pressure.append((number, link, *(span_us * bool(state) for state in states), *here.totals))
     return Table.from_rows(figures.PRESSURE, pressure), Table.from_rows(figures.RIVALS, rivals)

@@ -24,8 +24,6 @@ class Watched:
     intent: Intent
     grant: Grant
     sample_every: int = 0
-    # Its traffic travels as best effort.
-    demoted: bool = False
     # It is owed what it asked for, and not only what it now holds.
     degraded: bool = False
 
