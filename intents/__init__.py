@@ -17,12 +17,16 @@ from typing import TYPE_CHECKING, Any
 from intents.answers import Booking, Decision, Event
 from intents.errors import InputError, WeftError
 from intents.model import (
+    BOOKED,
+    MAX,
+    Among,
     Assurance,
     Balancing,
     Circuits,
     Collective,
     Demand,
     Dimension,
+    Framework,
     Hose,
     Inference,
     Intent,
@@ -47,6 +51,9 @@ if TYPE_CHECKING:
     from intents.client.errors import ApiError
 
 __all__ = [
+    "BOOKED",
+    "MAX",
+    "Among",
     "ApiError",
     "Assurance",
     "Balancing",
@@ -58,6 +65,7 @@ __all__ = [
     "Demand",
     "Dimension",
     "Event",
+    "Framework",
     "Hose",
     "Inference",
     "InputError",

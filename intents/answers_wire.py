@@ -161,6 +161,7 @@ def _promise_to_proto(source: Booking | Decision) -> dict[str, Any]:
         "flows_per_nic": source.flows_per_nic,
         "latency_ns": source.latency_ns,
         "circuits": [pb.Circuit(ocs=each.ocs, a=each.a, b=each.b) for each in source.circuits],
+        "ring_only": source.ring_only,
     }
 
 
@@ -170,4 +171,5 @@ def _promise_from_proto(source: pb.Booking | pb.Decision) -> dict[str, Any]:
         "flows_per_nic": source.flows_per_nic,
         "latency_ns": source.latency_ns,
         "circuits": tuple(Circuit(each.ocs, each.a, each.b) for each in source.circuits),
+        "ring_only": source.ring_only,
     }

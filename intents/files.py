@@ -13,12 +13,14 @@ from intents.documents import Node
 from intents.errors import InputError
 from intents.model import (
     ANY_TRAFFIC,
+    Among,
     Assurance,
     Balancing,
     Circuits,
     Collective,
     Demand,
     Dimension,
+    Framework,
     Hose,
     Inference,
     Intent,
@@ -35,7 +37,17 @@ from intents.selectors import is_selector, parse_selector
 from intents.sentences import parse_sentence
 from intents.units import parse_duration_us, parse_latency_ns, parse_rate, parse_size_bytes, parse_time_us
 from intents.validation import UDP, groups_of, validate
-from intents.words import PATTERNS, PROTOCOLS, ROCE_PORT, parse_choice, parse_member, parse_ports
+from intents.words import (
+    PATTERNS,
+    PROTOCOLS,
+    ROCE_PORT,
+    Bandwidth,
+    parse_bandwidth,
+    parse_choice,
+    parse_limit,
+    parse_member,
+    parse_ports,
+)
 
 T = TypeVar("T")
 Fields = dict[str, Node]
@@ -129,22 +141,24 @@ def _demand(node: Node, fields: Fields) -> Demand:
     for key in kind.required:
         if key not in fields:
             raise node.error(f"{key!r} is missing")
-    if "bandwidth" in kind.optional and not any(key in fields for key in _RATE_KEYS):
+    if "parallelism" not in fields and not any(key in fields for key in _RATE_KEYS):
         raise node.error("'bandwidth' is missing")
-    return kind.read(fields, _match(fields["match"]) if "match" in fields else ANY_TRAFFIC)
+    bps, percent = _bandwidth(fields)
+    demand = kind.read(fields, bps, _match(fields["match"]) if "match" in fields else ANY_TRAFFIC)
+    return demand if percent is None else replace(demand, percent=percent)
 
 
-def _rate(fields: Fields) -> int:
+def _bandwidth(fields: Fields) -> Bandwidth:
     """Zero if none is given."""
     size, deadline = fields.get("bytes"), fields.get("deadline")
     either = size or deadline
     if either is None:
-        return _optional(fields, "bandwidth", _parsed(parse_rate)) or 0
+        return _optional(fields, "bandwidth", _parsed(parse_bandwidth)) or Bandwidth()
     if "bandwidth" in fields or size is None or deadline is None:
         raise either.error("give either bandwidth, or both bytes and deadline")
     size_bytes = size.integer(1) if size.text().isdecimal() else size.parse(parse_size_bytes)
     with deadline.blame():
-        return rate_for_deadline(size_bytes, deadline.parse(parse_duration_us))
+        return Bandwidth(rate_for_deadline(size_bytes, deadline.parse(parse_duration_us)))
 
 
 def _two_groups(node: Node) -> tuple[str, str]:
@@ -153,28 +167,35 @@ def _two_groups(node: Node) -> tuple[str, str]:
     return group_from_node(items[0]), group_from_node(items[1])
 
 
-def _hose(fields: Fields, match: Match) -> Demand:
-    return Hose(*_two_groups(fields["between"]), _rate(fields), match)
+def _hose(fields: Fields, bps: int, match: Match) -> Demand:
+    return Hose(*_two_groups(fields["between"]), bps, match)
 
 
-def _transfer(fields: Fields, match: Match) -> Demand:
-    return Transfer(group_from_node(fields["from"]), group_from_node(fields["to"]), _rate(fields), match)
+def _transfer(fields: Fields, bps: int, match: Match) -> Demand:
+    return Transfer(group_from_node(fields["from"]), group_from_node(fields["to"]), bps, match)
 
 
-def _collective(fields: Fields, match: Match) -> Demand:
+def _among(fields: Fields, bps: int, match: Match) -> Demand:
+    return Among(group_from_node(fields["among"]), bps, match)
+
+
+def _collective(fields: Fields, bps: int, match: Match) -> Demand:
     pattern = fields["collective"].parse(partial(parse_choice, choices=PATTERNS))
     domain = _optional(fields, "scale_up_domain", _domain)
-    return Collective(pattern, group_from_node(fields["hosts"]), _rate(fields), match, domain)
+    return Collective(pattern, group_from_node(fields["hosts"]), bps, match, domain)
 
 
-def _pairs(fields: Fields, match: Match) -> Demand:
-    return Pairs(tuple(Pair(*_two_groups(item)) for item in fields["pairs"].items()), _rate(fields), match)
+def _pairs(fields: Fields, bps: int, match: Match) -> Demand:
+    return Pairs(tuple(Pair(*_two_groups(item)) for item in fields["pairs"].items()), bps, match)
 
 
-def _job(fields: Fields, match: Match) -> Demand:
+def _job(fields: Fields, bps: int, match: Match) -> Demand:
     given = fields["parallelism"].fields(optional=[parallelism.value for parallelism in Parallelism])
     order = list(_DEFAULT_ORDER)
+    framework = _optional(fields, "framework", _member(Framework))
     if "order" in fields:
+        if framework is not None:
+            raise fields["order"].error(f"does not go with framework, as {framework} has its own order")
         order = [_member(Parallelism)(item) for item in fields["order"].items()]
         if Parallelism.EXPERT not in order:
             order.append(Parallelism.EXPERT)
@@ -187,26 +208,29 @@ def _job(fields: Fields, match: Match) -> Demand:
         _optional(fields, "gpus_per_host", Node.integer),
         _optional(fields, "scale_up_domain", _domain),
     )
-    return Job(group_from_node(fields["hosts"]), dimensions, gpus, match, domain)
+    return Job(group_from_node(fields["hosts"]), dimensions, gpus, match, domain, framework, bps)
 
 
 def _dimension(parallelism: Parallelism, node: Node) -> Dimension:
     if not node.is_mapping:
         return Dimension(parallelism, node.integer(1))
     fields = node.fields(optional=("degree", *_RATE_KEYS))
-    return Dimension(parallelism, _optional(fields, "degree", Node.integer), _rate(fields))
+    bps, percent = _bandwidth(fields)
+    if percent is not None:
+        raise fields["bandwidth"].error("a percentage or max is for the whole job; put it beside parallelism")
+    return Dimension(parallelism, _optional(fields, "degree", Node.integer), bps)
 
 
 def _domain(node: Node) -> int | str:
     return node.integer() if re.match(r"[-+]?\d", node.text()) else node.text()
 
 
-def _inference(fields: Fields, match: Match) -> Demand:
+def _inference(fields: Fields, bps: int, match: Match) -> Demand:
     pools = fields["inference"].fields(("prefill", "decode"), ("tools", "tools_bandwidth"))
     return Inference(
         group_from_node(pools["prefill"]),
         group_from_node(pools["decode"]),
-        _rate(fields),
+        bps,
         _optional(pools, "tools", group_from_node) or "",
         _optional(pools, "tools_bandwidth", _parsed(parse_rate)) or 0,
         match,
@@ -246,7 +270,7 @@ def _start(node: Node) -> int | None:
 
 
 class _Kind(NamedTuple):
-    read: Callable[[Fields, Match], Demand]
+    read: Callable[[Fields, int, Match], Demand]
     required: tuple[str, ...]
     optional: tuple[str, ...]
 
@@ -255,9 +279,12 @@ class _Kind(NamedTuple):
 _KINDS = {
     "between": _Kind(_hose, (), _RATE_KEYS),
     "from": _Kind(_transfer, ("to",), _RATE_KEYS),
+    "among": _Kind(_among, (), _RATE_KEYS),
     "collective": _Kind(_collective, ("hosts",), (*_RATE_KEYS, "scale_up_domain")),
     "pairs": _Kind(_pairs, (), _RATE_KEYS),
-    "parallelism": _Kind(_job, ("hosts",), ("order", "gpus_per_host", "scale_up_domain")),
+    "parallelism": _Kind(
+        _job, ("hosts",), (*_RATE_KEYS, "framework", "order", "gpus_per_host", "scale_up_domain")
+    ),
     "inference": _Kind(_inference, (), _RATE_KEYS),
 }
 _DEMAND_KEYS = tuple(
@@ -279,6 +306,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[Node], Any]]] = {
     "balancing": ("balancing", _member(Balancing)),
     "groups": ("groups", groups_from_node),
     "min_bandwidth": ("min_bandwidth_bps", _parsed(parse_rate)),
+    "limit": ("limit", _parsed(parse_limit)),
     "isolate": ("isolate", Node.boolean),
     "circuits": ("circuits", _member(Circuits)),
     "hold": ("hold_us", _parsed(parse_duration_us)),

@@ -4,13 +4,15 @@ Rates are integers in bit/s of whole Ethernet frames. Times are integer UTC micr
 is kept as the user wrote it: a group's name, a Slurm host list or a label selector.
 
 A demand with a `percent` has no rate yet. Admission works one out from the speed of its NICs, and books the
-demand with that rate in the percentage's place. `max` is 100 percent with the least `min_bandwidth_bps`.
+demand with that rate in the percentage's place. `percent=MAX` asks for the most that fits, which an Intent
+keeps as 100 percent with the least `min_bandwidth_bps`.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Final, Literal, NamedTuple, TypeAlias
 
@@ -104,7 +106,7 @@ class Hose:
 
     a: str
     b: str
-    bandwidth_bps: int
+    bandwidth_bps: int = 0
     match: Match = ANY_TRAFFIC
     percent: float | None = None
 
@@ -115,7 +117,7 @@ class Transfer:
 
     source: str
     destination: str
-    bandwidth_bps: int
+    bandwidth_bps: int = 0
     match: Match = ANY_TRAFFIC
     percent: float | None = None
 
@@ -125,7 +127,7 @@ class Among:
     """Any traffic among a set of hosts, in which no NIC sends or receives more than the rate."""
 
     hosts: str
-    bandwidth_bps: int
+    bandwidth_bps: int = 0
     match: Match = ANY_TRAFFIC
     percent: float | None = None
 
@@ -141,7 +143,7 @@ class Collective:
 
     pattern: Pattern
     hosts: str
-    bandwidth_bps: int
+    bandwidth_bps: int = 0
     match: Match = ANY_TRAFFIC
     scale_up_domain: ScaleUpDomain = None
     percent: float | None = None
@@ -159,7 +161,7 @@ class Pairs:
     """One-way traffic at this rate for each pair of hosts, on each rail that both have."""
 
     pairs: tuple[Pair, ...]
-    bandwidth_bps: int
+    bandwidth_bps: int = 0
     match: Match = ANY_TRAFFIC
     percent: float | None = None
 
@@ -203,7 +205,7 @@ class Inference:
 
     prefill: str
     decode: str
-    bandwidth_bps: int
+    bandwidth_bps: int = 0
     tools: str = ""
     tools_bandwidth_bps: int = 0
     match: Match = ANY_TRAFFIC
@@ -213,6 +215,21 @@ class Inference:
 Demand: TypeAlias = Hose | Transfer | Among | Collective | Pairs | Job | Inference
 
 BOOKED: Final = "booked"
+MAX: Final = math.inf
+# The `min_bandwidth_bps` of an intent that takes whatever fits.
+ANY_RATE_BPS: Final = 1
+
+
+def asks_for_max(demand: Demand) -> bool:
+    """A job with degrees alone does too."""
+    if demand.bandwidth_bps:
+        return False
+    return demand.percent == MAX or (isinstance(demand, Job) and demand.percent is None)
+
+
+def has_tools(demand: Demand) -> bool:
+    """Whether it has a second rate, which no percentage covers."""
+    return isinstance(demand, Inference) and bool(demand.tools_bandwidth_bps)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -249,5 +266,12 @@ class Intent:
     preemption_notice_us: int | None = None
     # One packet in this many carries in-band telemetry. Zero is none, and None the controller's default.
     sample_every: int | None = None
-    # A ceiling on the first demand's rate, or BOOKED for the rate that is held. The others keep in proportion.
+    # A ceiling on the first demand's rate, or BOOKED for the rate held. The others keep in proportion.
     limit: int | Literal["booked"] | None = None
+
+    def __post_init__(self) -> None:
+        # Beside a fixed rate, MAX stays as it is for `validate` to refuse.
+        if self.demands and all(asks_for_max(each) and not has_tools(each) for each in self.demands):
+            object.__setattr__(self, "demands", tuple(replace(each, percent=100.0) for each in self.demands))
+            if self.min_bandwidth_bps is None:
+                object.__setattr__(self, "min_bandwidth_bps", ANY_RATE_BPS)

@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from intents.errors import InputError
-from intents.model import Demand, Inference, Intent, Job
+from intents.model import Demand, Inference, Intent, Job, has_tools
 from intents.units import format_rate
+
+# Admission rounds a percentage to the nearest bit/s, which must not take it above an offer.
+_JUST_UNDER = 1 - 1e-6
 
 
 def rate_for_deadline(size_bytes: int, deadline_us: int) -> int:
@@ -19,22 +22,35 @@ def rate_for_deadline(size_bytes: int, deadline_us: int) -> int:
 def rescale(intent: Intent, bandwidth_bps: int) -> Intent:
     """The intent with its first demand at this rate, as a counter-offer's `max_bandwidth_bps` means it.
 
-    Other rates keep in proportion, rounded down but not to zero. An elastic minimum is lowered if it must be.
+    Other rates keep in proportion, rounded down but not to zero. An elastic minimum is lowered, and a limit
+    raised, if it must be. Where a percentage leads other rates, only the controller knows their proportion,
+    so the intent becomes elastic with this rate as its minimum.
     """
     if bandwidth_bps <= 0:
         raise InputError(f"must be above zero, not {format_rate(bandwidth_bps)}", field="bandwidth")
-    asked_bps = intent.demands[0].bandwidth_bps
-
-    def scaled(bps: int) -> int:
-        return max(bps * bandwidth_bps // asked_bps, 1) if bps else 0
-
-    def scaled_demand(demand: Demand) -> Demand:
-        if isinstance(demand, Job):
-            dimensions = tuple(d._replace(bandwidth_bps=scaled(d.bandwidth_bps)) for d in demand.dimensions)
-            return replace(demand, dimensions=dimensions)
-        if isinstance(demand, Inference):
-            demand = replace(demand, tools_bandwidth_bps=scaled(demand.tools_bandwidth_bps))
-        return replace(demand, bandwidth_bps=scaled(demand.bandwidth_bps))
-
+    first = intent.demands[0]
     minimum = None if intent.min_bandwidth_bps is None else min(intent.min_bandwidth_bps, bandwidth_bps)
-    return replace(intent, demands=tuple(map(scaled_demand, intent.demands)), min_bandwidth_bps=minimum)
+    limit = max(intent.limit, bandwidth_bps) if isinstance(intent.limit, int) else intent.limit
+    if first.bandwidth_bps:
+        demands = tuple(_scaled(demand, bandwidth_bps, first.bandwidth_bps) for demand in intent.demands)
+    elif len(intent.demands) > 1 or has_tools(first):
+        demands, minimum = intent.demands, bandwidth_bps
+    elif isinstance(first, Job):
+        demands = (replace(first, budget_bps=bandwidth_bps, percent=None),)
+    else:
+        demands = (replace(first, bandwidth_bps=bandwidth_bps, percent=None),)
+    return replace(intent, demands=demands, min_bandwidth_bps=minimum, limit=limit)
+
+
+def _scaled(demand: Demand, new_bps: int, old_bps: int) -> Demand:
+    def scaled(bps: int) -> int:
+        return max(bps * new_bps // old_bps, 1) if bps else 0
+
+    if demand.percent is not None and new_bps != old_bps:
+        demand = replace(demand, percent=min(demand.percent * new_bps / old_bps * _JUST_UNDER, 100.0))
+    if isinstance(demand, Job):
+        dimensions = tuple(d._replace(bandwidth_bps=scaled(d.bandwidth_bps)) for d in demand.dimensions)
+        return replace(demand, dimensions=dimensions, budget_bps=scaled(demand.budget_bps))
+    if isinstance(demand, Inference):
+        demand = replace(demand, tools_bandwidth_bps=scaled(demand.tools_bandwidth_bps))
+    return replace(demand, bandwidth_bps=scaled(demand.bandwidth_bps))

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 
 from intents.errors import InputError, did_you_mean
 from intents.model import (
+    ANY_ALGORITHM,
     ANY_TRAFFIC,
+    Among,
     Assurance,
     Balancing,
     Circuits,
@@ -22,6 +24,7 @@ from intents.model import (
     Hose,
     Intent,
     Match,
+    Pattern,
     PortRange,
     Transfer,
 )
@@ -29,9 +32,9 @@ from intents.selectors import is_selector
 from intents.text import tidy
 from intents.units import parse_duration_us, parse_latency_ns, parse_rate, parse_time_us
 from intents.validation import TCP, UDP, validate
-from intents.words import PATTERNS, ROCE_PORT, parse_choice, parse_ports
+from intents.words import PATTERNS, ROCE_PORT, parse_bandwidth, parse_choice, parse_limit, parse_ports
 
-_EXAMPLES = '"1.6 Tbps between A and B for 2h" or "ring 100Gbps on gpu[01-16] for 30m"'
+_EXAMPLES = '"1.6 Tbps between A and B for 2h" or "max among gpu[01-16] for 30m"'
 _ENCLOSED = re.compile(r"""\[[^\]]*\]|\([^)]*\)|"[^"]*"|(?<!\S)'[^']*'""")
 _FIRST_GROUP = re.compile(r" (?:groups? )?\S+ (?:and|&) (?:group )?", re.IGNORECASE)
 _PATTERN = "|".join(name.replace("-", "[-_ ]?") for name in PATTERNS)
@@ -50,7 +53,7 @@ class _Clause(NamedTuple):
 def parse_sentence(text: str, *, hosts: str = "", open_ended: bool = False) -> Intent:
     """A valid intent.
 
-    A scheduler, which knows its job, passes `hosts` for a collective that names none, and `open_ended` so
+    A scheduler, which knows its job, passes `hosts` for a sentence that names none, and `open_ended` so
     that a sentence with no end lasts until it is cancelled.
     """
     head, clauses = _split(" ".join(tidy(text).translate(_STRAIGHT_QUOTES).split()).removesuffix("."))
@@ -137,24 +140,32 @@ def _demand(head: str, values: dict[str, Any], default_hosts: str) -> Demand:
     if not rate and "bandwidth" not in values:
         raise InputError(f"the sentence gives no rate; write one such as {_EXAMPLES}", field="bandwidth")
     try:
-        bps = values.pop("bandwidth", None) or _read(_Clause("", "", "", parse_rate), rate)
+        bps, percent = values.pop("bandwidth", None) or _read(_Clause("", "", "", parse_bandwidth), rate)
     except InputError as error:
         raise InputError(error.cause, field="bandwidth") from None
 
     match = values.pop("match", ANY_TRAFFIC)
-    who = {key: values.pop(key) for key in ("between", "from", "to", "hosts") if key in values}
+    who = {key: values.pop(key) for key in ("between", "from", "to", "hosts", "among") if key in values}
     if named:
-        hosts = who.pop("hosts", default_hosts)
+        hosts = who.pop("hosts" if "hosts" in who else "among", default_hosts)
         if who or not hosts:
             raise InputError('name the hosts of a collective with "on", as in "on gpu[01-16]"', field="hosts")
-        return Collective(parse_choice(named[1], PATTERNS), hosts, bps, match)
+        pattern = parse_choice(named[1], PATTERNS)
+        # A "ring all-reduce" names its algorithm.
+        if pattern in ANY_ALGORITHM and "ring" in named[0].lower():
+            pattern = Pattern.RING
+        return Collective(pattern, hosts, bps, match, percent=percent)
+    if who.keys() == {"among"} or (default_hosts and not who):
+        return Among(who.get("among", default_hosts), bps, match, percent)
     if who.keys() == {"between"}:
-        return Hose(who["between"][0], who["between"][1], bps, match)
+        return Hose(who["between"][0], who["between"][1], bps, match, percent)
     if who.keys() == {"from", "to"}:
-        return Transfer(who["from"], who["to"], bps, match)
+        return Transfer(who["from"], who["to"], bps, match, percent)
     if "hosts" in who and len(who) > 1:
         raise InputError(f"{who['hosts']!r} is not understood; over takes tcp, udp or roce", field="match")
-    raise InputError('say who talks, as in "between A and B", "from A to B" or "ring 100Gbps on A"')
+    raise InputError(
+        'say who talks, as in "among A", "between A and B", "from A to B" or "ring 100Gbps on A"'
+    )
 
 
 def _two_groups(text: str) -> tuple[str, str]:
@@ -217,11 +228,13 @@ _CLAUSES = (
     _Clause("between", "between", "between", _two_groups),
     _Clause("from", "from", "from", _group),
     _Clause("to", "to", "to", _group),
-    _Clause("on|over|across|among", "hosts", "hosts", _group),
+    _Clause("on|over|across", "hosts", "hosts", _group),
+    _Clause("among", "among", "among", _group),
     _Clause("for", "duration", "duration_us", parse_duration_us),
     _Clause("named|called", "name", "name", _name),
     _Clause("at least", "min_bandwidth", "min_bandwidth_bps", parse_rate),
-    _Clause(r"at(?= \d)", "bandwidth", "bandwidth", parse_rate),
+    _Clause(r"at(?= \d| max(?:imum)?\b(?! latency))", "bandwidth", "bandwidth", parse_bandwidth),
+    _Clause("(?<!group )limit(?: of)?|limited to", "limit", "limit", parse_limit),
     _Clause(
         "max(?:imum)?[ _]latency(?: of)?|latency (?:under|below)",
         "max_latency",
@@ -233,6 +246,7 @@ _CLAUSES = (
     _Clause("isolated", "isolate", "isolate", True),
     _Clause("pinned", "assurance", "assurance", Assurance.PINNED),
     _Clause("sprayed", "assurance", "assurance", Assurance.SPRAYED),
+    _Clause("(?<!group )adaptive", "assurance", "assurance", Assurance.ADAPTIVE),
     _Clause("by flowlets?", "balancing", "balancing", Balancing.FLOWLET),
     _Clause("held for", "hold", "hold_us", parse_duration_us),
     _Clause("leased for", "lease", "lease_us", parse_duration_us),
@@ -242,5 +256,5 @@ _CLAUSES = (
 )
 _SUGGESTED = (
     *("between", "for", "from", "until", "cancelled", "starting", "named", "priority", "protected"),
-    *("isolated", "pinned", "sprayed", "preempting", *PATTERNS),
+    *("isolated", "pinned", "sprayed", "preempting", "among", "limit", "adaptive", *PATTERNS),
 )

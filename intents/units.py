@@ -57,6 +57,19 @@ def parse_rate(text: str) -> int:
     return rate
 
 
+def parse_percent(text: str) -> float | None:
+    """From forms such as `50%` and `12.5 percent`. None if the text is not meant as a percentage."""
+    plain = _plain(text)
+    if not re.search("%|per ?cent", plain, re.IGNORECASE):
+        return None
+    number, unit = _quantity(text, "percentage", "50%")
+    if not re.fullmatch("%|per ?cent", unit, re.IGNORECASE):
+        raise InputError(f"{text!r} is not a percentage; write one such as 50%")
+    if not 0 < float(number) <= 100:
+        raise InputError(f"{text!r} is out of range; a percentage is above 0 and at most 100")
+    return float(number)
+
+
 def parse_size_bytes(text: str) -> int:
     """Bytes, from forms such as `2GB` and `512 MiB`."""
     number, unit = _quantity(text, "size", "2GB")
@@ -116,6 +129,11 @@ def format_rate(bps: float, *, exact: bool = False) -> str:
         step = 10 ** max(len(str(abs(whole))) - 4, 0)
         whole = whole // step * step
     return f"{_digits(whole, 3 * power)} {('', 'k', 'M', 'G', 'T', 'P')[power]}bps"
+
+
+def format_percent(percent: float, *, exact: bool = False) -> str:
+    """Four significant digits, or every digit."""
+    return f"{Decimal(repr(percent) if exact else f'{percent:.4g}').normalize():f}%"
 
 
 def format_duration(microseconds: int) -> str:

@@ -9,11 +9,14 @@ from enum import StrEnum
 from intents import hostlist
 from intents.errors import InputError
 from intents.model import (
+    BOOKED,
+    Among,
     Assurance,
     Balancing,
     Circuits,
     Collective,
     Demand,
+    Framework,
     Hose,
     Inference,
     Intent,
@@ -23,6 +26,8 @@ from intents.model import (
     Parallelism,
     Pattern,
     Transfer,
+    asks_for_max,
+    has_tools,
 )
 from intents.selectors import is_selector, parse_selector
 from intents.units import MAX_DURATION_US, MAX_RATE_BPS, MAX_TIME_US, format_rate, format_time
@@ -69,6 +74,8 @@ def groups_of(demand: Demand) -> Iterator[tuple[str, str]]:
         yield from (("inference.prefill", demand.prefill), ("inference.decode", demand.decode))
         if demand.tools:
             yield "inference.tools", demand.tools
+    elif isinstance(demand, Among):
+        yield "among", demand.hosts
     else:
         yield "hosts", demand.hosts
 
@@ -102,8 +109,10 @@ def _check_demand(demand: Demand, groups: Mapping[str, str]) -> None:
             raise InputError("is empty; give a number of GPUs or a label", field="scale_up_domain")
     if isinstance(demand, Job):
         _check_job(demand)
-        return
-    _check_rate(demand.bandwidth_bps, "bandwidth")
+    if asks_for_max(demand) or demand.percent is not None:
+        _check_percent(demand)
+    else:
+        _check_rate(demand.bandwidth_bps, "bandwidth")
     if isinstance(demand, Collective):
         _check_member(demand.pattern, Pattern, "collective")
     if isinstance(demand, Pairs) and not demand.pairs:
@@ -115,7 +124,27 @@ def _check_demand(demand: Demand, groups: Mapping[str, str]) -> None:
             _check_rate(demand.tools_bandwidth_bps, "inference.tools_bandwidth")
 
 
+def _check_percent(demand: Demand) -> None:
+    if demand.bandwidth_bps:
+        raise InputError("give a rate or a percentage, not both", field="bandwidth")
+    if asks_for_max(demand):
+        what = "a job with no rates asks for max, which" if demand.percent is None else "max"
+        fixed = "tools_bandwidth" if has_tools(demand) else "a demand with a fixed rate"
+        cause = (
+            f"{what} cannot go with {fixed}, as an intent's rates all shrink together; "
+            "give a rate or a percentage, or book the two as separate intents"
+        )
+        raise InputError(cause, field="bandwidth")
+    percent = demand.percent
+    if isinstance(percent, bool) or not isinstance(percent, int | float) or not 0 < percent <= 100:
+        raise InputError(f"a percentage is above 0 and at most 100, not {percent!r}", field="bandwidth")
+
+
 def _check_job(job: Job) -> None:
+    if job.framework is not None:
+        _check_member(job.framework, Framework, "framework")
+    elif not job.dimensions:
+        raise InputError("needs at least one dimension", field="parallelism")
     degrees: dict[Parallelism, int | None] = {}
     for parallelism, degree, bps in job.dimensions:
         _check_member(parallelism, Parallelism, "parallelism")
@@ -128,10 +157,11 @@ def _check_job(job: Job) -> None:
             raise InputError("needs a degree; only data parallelism may leave it out", field=field)
         if bps:
             _check_rate(bps, f"{field}.bandwidth")
+            if job.budget_bps or job.percent is not None:
+                cause = "has a rate of its own, but the dimensions share the job's bandwidth; give only one"
+                raise InputError(cause, field=field)
         degrees[parallelism] = degree
-    if not job.bandwidth_bps:
-        raise InputError("give a bandwidth, or bytes and a deadline, for at least one", field="parallelism")
-    if Parallelism.EXPERT in degrees and Parallelism.DATA not in degrees:
+    if job.framework is None and Parallelism.EXPERT in degrees and Parallelism.DATA not in degrees:
         cause = "expert groups are made of data-parallel ranks, so give the data dimension too"
         raise InputError(cause, field="parallelism.expert")
     if job.gpus_per_host is not None:
@@ -185,13 +215,7 @@ def _check_options(intent: Intent) -> None:
     _check_member(intent.circuits, Circuits, "circuits")
     if intent.assurance is not None:
         _check_member(intent.assurance, Assurance, "assurance")
-    if intent.min_bandwidth_bps is not None:
-        _check_rate(intent.min_bandwidth_bps, "min_bandwidth")
-        wanted_bps = intent.demands[0].bandwidth_bps
-        if intent.min_bandwidth_bps > wanted_bps:
-            raise InputError(
-                f"is above the bandwidth wanted, {format_rate(wanted_bps)}", field="min_bandwidth"
-            )
+    _check_bounds(intent)
     _check_span(intent.hold_us, "hold")
     _check_span(intent.lease_us, "lease")
     if intent.preemption_notice_us != 0:
@@ -200,6 +224,28 @@ def _check_options(intent: Intent) -> None:
         raise InputError("is at most 1h, as higher priorities wait that long", field="preemption_notice")
     if intent.sample_every is not None:
         _check_range(intent.sample_every, 0, MAX_SAMPLE_EVERY, "sample_every")
+
+
+def _check_bounds(intent: Intent) -> None:
+    """A percentage has no rate to compare with until admission, which validates again."""
+    wanted_bps = intent.demands[0].bandwidth_bps
+    if intent.min_bandwidth_bps is not None:
+        _check_rate(intent.min_bandwidth_bps, "min_bandwidth")
+        if wanted_bps and intent.min_bandwidth_bps > wanted_bps:
+            cause = f"is above the bandwidth wanted, {format_rate(wanted_bps)}"
+            raise InputError(cause, field="min_bandwidth")
+    if intent.limit is None or intent.limit == BOOKED:
+        return
+    if not isinstance(intent.limit, int):
+        raise InputError(
+            f"must be a whole number of bit/s or {BOOKED!r}, not {intent.limit!r}", field="limit"
+        )
+    _check_rate(intent.limit, "limit")
+    if intent.limit < wanted_bps:
+        cause = f"is below the bandwidth wanted, {format_rate(wanted_bps)}; raise it, or ask for less"
+        raise InputError(cause, field="limit")
+    if intent.limit < (intent.min_bandwidth_bps or 0):
+        raise InputError("is below min_bandwidth", field="limit")
 
 
 def _check_rate(bps: int, field: str) -> None:

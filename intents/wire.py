@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from enum import StrEnum
 from typing import Any, TypeVar
 
@@ -79,6 +80,8 @@ def intent_to_proto(intent: model.Intent) -> pb.Intent:
         preempt=intent.preempt,
         preemption_notice=duration_to_proto(intent.preemption_notice_us),
         sample_every=intent.sample_every,
+        limit_bps=intent.limit if isinstance(intent.limit, int) else None,
+        limit_to_booked=True if intent.limit == model.BOOKED else None,
         # Even false would take the place of the other endings.
         **_OPEN_ENDED if intent.until_cancelled else {},
     )
@@ -118,16 +121,35 @@ def intent_from_proto(message: pb.Intent) -> model.Intent:
         if has("preemption_notice")
         else None,
         sample_every=message.sample_every if has("sample_every") else None,
+        limit=message.limit_bps if has("limit_bps") else model.BOOKED if message.limit_to_booked else None,
     )
 
 
 def demand_to_proto(demand: model.Demand) -> pb.Demand:
+    message = _kind_to_proto(demand)
+    if demand.percent == model.MAX:
+        message.max = True
+    elif demand.percent is not None:
+        message.percent = demand.percent
+    return message
+
+
+def demand_from_proto(message: pb.Demand) -> model.Demand:
+    demand = _kind_from_proto(message)
+    if message.max:
+        return replace(demand, percent=model.MAX)
+    return replace(demand, percent=message.percent) if message.HasField("percent") else demand
+
+
+def _kind_to_proto(demand: model.Demand) -> pb.Demand:
     match, bps = _match_to_proto(demand.match), demand.bandwidth_bps
     if isinstance(demand, model.Hose):
         return pb.Demand(match=match, hose=pb.Hose(a=demand.a, b=demand.b, bandwidth_bps=bps))
     if isinstance(demand, model.Transfer):
         transfer = pb.Transfer(source=demand.source, destination=demand.destination, bandwidth_bps=bps)
         return pb.Demand(match=match, transfer=transfer)
+    if isinstance(demand, model.Among):
+        return pb.Demand(match=match, among=pb.Among(hosts=demand.hosts, bandwidth_bps=bps))
     if isinstance(demand, model.Collective):
         collective = pb.Collective(
             pattern=enum_to_proto(demand.pattern),
@@ -148,6 +170,8 @@ def demand_to_proto(demand: model.Demand) -> pb.Demand:
             ),
             gpus_per_host=demand.gpus_per_host,
             scale_up_domain=_domain_to_proto(demand.scale_up_domain),
+            framework=enum_to_proto(demand.framework),
+            budget_bps=demand.budget_bps,
         )
         return pb.Demand(match=match, job=job)
     inference = pb.Inference(
@@ -160,7 +184,7 @@ def demand_to_proto(demand: model.Demand) -> pb.Demand:
     return pb.Demand(match=match, inference=inference)
 
 
-def demand_from_proto(message: pb.Demand) -> model.Demand:
+def _kind_from_proto(message: pb.Demand) -> model.Demand:
     match = _match_from_proto(message.match) if message.HasField("match") else model.ANY_TRAFFIC
     match message.WhichOneof("kind"):
         case "hose":
@@ -168,6 +192,8 @@ def demand_from_proto(message: pb.Demand) -> model.Demand:
         case "transfer":
             transfer = message.transfer
             return model.Transfer(transfer.source, transfer.destination, transfer.bandwidth_bps, match)
+        case "among":
+            return model.Among(message.among.hosts, message.among.bandwidth_bps, match)
         case "collective":
             collective = message.collective
             pattern = enum_from_proto(model.Pattern, collective.pattern)
@@ -180,7 +206,9 @@ def demand_from_proto(message: pb.Demand) -> model.Demand:
             job = message.job
             dimensions = tuple(map(_dimension_from_proto, job.dimensions))
             gpus = job.gpus_per_host if job.HasField("gpus_per_host") else None
-            return model.Job(job.hosts, dimensions, gpus, match, _domain_from_proto(job.scale_up_domain))
+            domain = _domain_from_proto(job.scale_up_domain)
+            framework = enum_from_proto(model.Framework, job.framework) if job.framework else None
+            return model.Job(job.hosts, dimensions, gpus, match, domain, framework, job.budget_bps)
         case "inference":
             pools = message.inference
             return model.Inference(
@@ -191,7 +219,7 @@ def demand_from_proto(message: pb.Demand) -> model.Demand:
                 pools.tools_bandwidth_bps,
                 match,
             )
-    raise InputError("needs one of hose, transfer, collective, pairs, job and inference")
+    raise InputError("needs one of hose, transfer, among, collective, pairs, job and inference")
 
 
 def _from_nanoseconds(nanoseconds: int) -> Duration:

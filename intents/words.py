@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from intents.errors import InputError, did_you_mean
-from intents.model import Pattern, PortRange
+from intents.model import BOOKED, MAX, Pattern, PortRange
+from intents.units import parse_percent, parse_rate
 from intents.validation import TCP, UDP
 
 T = TypeVar("T")
@@ -16,11 +17,32 @@ E = TypeVar("E", bound=StrEnum)
 
 PROTOCOLS = {"icmp": 1, "tcp": TCP, "udp": UDP}
 ROCE_PORT = 4791
-PATTERNS = {pattern.value: pattern for pattern in Pattern} | {
-    "all-reduce": Pattern.RING,
-    "all-gather": Pattern.RING,
-    "reduce-scatter": Pattern.RING,
-}
+PATTERNS = {pattern.value: pattern for pattern in Pattern}
+
+
+class Bandwidth(NamedTuple):
+    """A demand's rate, or the percentage in its place."""
+
+    bps: int = 0
+    percent: float | None = None
+
+
+def parse_bandwidth(text: str) -> Bandwidth:
+    """A rate, a percentage or `max`."""
+    if _fold(text) in ("max", "maximum"):
+        return Bandwidth(percent=MAX)
+    if text.isalpha():
+        raise InputError(f"{text!r} is not a rate; write one such as 400Gbps, 50% or max")
+    percent = parse_percent(text)
+    return Bandwidth(parse_rate(text)) if percent is None else Bandwidth(percent=percent)
+
+
+def parse_limit(text: str) -> int | Literal["booked"]:
+    if _fold(text) == BOOKED:
+        return BOOKED
+    if text.isalpha() or "%" in text:
+        raise InputError(f"{text!r} is not a limit; write a rate such as 300Gbps, or booked")
+    return parse_rate(text)
 
 
 def parse_choice(text: str, choices: Mapping[str, T]) -> T:

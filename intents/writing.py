@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from intents.model import (
+    ANY_RATE_BPS,
+    Among,
     Balancing,
     Circuits,
     Collective,
@@ -18,8 +20,9 @@ from intents.model import (
     Parallelism,
     PortRange,
     Transfer,
+    has_tools,
 )
-from intents.units import format_duration, format_latency, format_rate, format_time
+from intents.units import format_duration, format_latency, format_percent, format_rate, format_time
 from intents.words import PROTOCOLS
 
 T = TypeVar("T")
@@ -27,11 +30,13 @@ T = TypeVar("T")
 
 def to_document(intent: Intent) -> dict[str, Any]:
     """Plain data that reads back as the same intent. Defaults are left out."""
-    demands = [_demand(demand) for demand in intent.demands]
+    is_max = _is_max(intent)
+    demands = [_demand(demand, _bandwidth(demand, is_max, exact=True)) for demand in intent.demands]
     return _present(
         name=intent.name or None,
         **demands[0] if len(demands) == 1 else {"demands": demands},
-        min_bandwidth=_format(_rate, intent.min_bandwidth_bps),
+        min_bandwidth=None if is_max else _format(_rate, intent.min_bandwidth_bps),
+        limit=_rate(intent.limit) if isinstance(intent.limit, int) else intent.limit,
         start=_format(format_time, intent.start_us),
         duration=_format(format_duration, intent.duration_us),
         end=_format(format_time, intent.end_us),
@@ -54,11 +59,28 @@ def to_document(intent: Intent) -> dict[str, Any]:
 
 def describe(intent: Intent) -> str:
     """Who talks and how fast, such as `1.6 Tbps between A and B`."""
-    return "; ".join(map(_describe_demand, intent.demands))
+    is_max = _is_max(intent)
+    return "; ".join(_describe_demand(demand, _bandwidth(demand, is_max)) for demand in intent.demands)
 
 
-def _describe_demand(demand: Demand) -> str:
-    rate = format_rate(demand.bandwidth_bps)
+def _is_max(intent: Intent) -> bool:
+    return intent.min_bandwidth_bps == ANY_RATE_BPS and all(
+        demand.percent == 100 and not has_tools(demand) for demand in intent.demands
+    )
+
+
+def _bandwidth(demand: Demand, is_max: bool, *, exact: bool = False) -> str | None:
+    """None for a job whose dimensions have the rates."""
+    if demand.percent is not None:
+        return "max" if is_max else format_percent(demand.percent, exact=exact)
+    if isinstance(demand, Job) and not demand.budget_bps:
+        return None
+    return format_rate(demand.bandwidth_bps, exact=exact)
+
+
+def _describe_demand(demand: Demand, rate: str | None) -> str:
+    if isinstance(demand, Among):
+        return f"{rate} among {demand.hosts}"
     if isinstance(demand, Hose):
         return f"{rate} between {demand.a} and {demand.b}"
     if isinstance(demand, Transfer):
@@ -73,16 +95,19 @@ def _describe_demand(demand: Demand) -> str:
             f"{parallelism}{f' {degree}' if degree else ''}{f' at {format_rate(bps)}' if bps else ''}"
             for parallelism, degree, bps in demand.dimensions
         )
-        return f"job on {demand.hosts}: {', '.join(dimensions)}"
+        job = f"{demand.framework} job" if demand.framework else "job"
+        return f"{job}{f' at {rate}' if rate else ''} on {demand.hosts}: {', '.join(dimensions) or 'data'}"
     tools = f", {format_rate(demand.tools_bandwidth_bps)} with tools {demand.tools}" if demand.tools else ""
     return f"inference: {rate} from prefill {demand.prefill} to decode {demand.decode}{tools}"
 
 
-def _demand(demand: Demand) -> dict[str, Any]:
+def _demand(demand: Demand, bandwidth: str | None) -> dict[str, Any]:
     fields: dict[str, Any]
     if isinstance(demand, Job):
-        return _present(**_job(demand), match=_match(demand.match))
-    if isinstance(demand, Hose):
+        fields = _job(demand)
+    elif isinstance(demand, Among):
+        fields = {"among": demand.hosts}
+    elif isinstance(demand, Hose):
         fields = {"between": [demand.a, demand.b]}
     elif isinstance(demand, Transfer):
         fields = {"from": demand.source, "to": demand.destination}
@@ -101,7 +126,7 @@ def _demand(demand: Demand) -> dict[str, Any]:
                 **(tools if demand.tools else {}),
             }
         }
-    return _present(**fields, bandwidth=_rate(demand.bandwidth_bps), match=_match(demand.match))
+    return _present(**fields, bandwidth=bandwidth, match=_match(demand.match))
 
 
 def _job(job: Job) -> dict[str, Any]:
@@ -112,8 +137,9 @@ def _job(job: Job) -> dict[str, Any]:
     is_default_order = list(dimensions) == [name for name in Parallelism if name in dimensions]
     return _present(
         hosts=job.hosts,
+        framework=job.framework and job.framework.value,
         parallelism=dimensions,
-        order=None if is_default_order else list(dimensions),
+        order=None if is_default_order or job.framework else list(dimensions),
         gpus_per_host=job.gpus_per_host,
         scale_up_domain=job.scale_up_domain,
     )

@@ -66,6 +66,8 @@ class _AssuranceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Assurance.V
     ASSURANCE_PINNED: _Assurance.ValueType  # 1
     ASSURANCE_SPRAYED: _Assurance.ValueType  # 2
     ASSURANCE_STATISTICAL: _Assurance.ValueType  # 3
+    ASSURANCE_ADAPTIVE: _Assurance.ValueType  # 4
+    """Pinned as the traffic shows itself, inside the booked room."""
 
 class Assurance(_Assurance, metaclass=_AssuranceEnumTypeWrapper):
     """What a guarantee assumes. Only a statistical one depends on the traffic having many flows."""
@@ -74,6 +76,8 @@ ASSURANCE_UNSPECIFIED: Assurance.ValueType  # 0
 ASSURANCE_PINNED: Assurance.ValueType  # 1
 ASSURANCE_SPRAYED: Assurance.ValueType  # 2
 ASSURANCE_STATISTICAL: Assurance.ValueType  # 3
+ASSURANCE_ADAPTIVE: Assurance.ValueType  # 4
+"""Pinned as the traffic shows itself, inside the booked room."""
 Global___Assurance: _TypeAlias = Assurance  # noqa: Y015
 
 class _Balancing:
@@ -128,6 +132,10 @@ class _PatternEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Pattern.Value
     PATTERN_ALL_TO_ALL: _Pattern.ValueType  # 3
     PATTERN_BROADCAST: _Pattern.ValueType  # 4
     PATTERN_PIPELINE: _Pattern.ValueType  # 5
+    PATTERN_ALL_REDUCE: _Pattern.ValueType  # 6
+    """These cover whichever algorithm the library picks."""
+    PATTERN_ALL_GATHER: _Pattern.ValueType  # 7
+    PATTERN_REDUCE_SCATTER: _Pattern.ValueType  # 8
 
 class Pattern(_Pattern, metaclass=_PatternEnumTypeWrapper): ...
 
@@ -137,7 +145,26 @@ PATTERN_TREE: Pattern.ValueType  # 2
 PATTERN_ALL_TO_ALL: Pattern.ValueType  # 3
 PATTERN_BROADCAST: Pattern.ValueType  # 4
 PATTERN_PIPELINE: Pattern.ValueType  # 5
+PATTERN_ALL_REDUCE: Pattern.ValueType  # 6
+"""These cover whichever algorithm the library picks."""
+PATTERN_ALL_GATHER: Pattern.ValueType  # 7
+PATTERN_REDUCE_SCATTER: Pattern.ValueType  # 8
 Global___Pattern: _TypeAlias = Pattern  # noqa: Y015
+
+class _Framework:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FrameworkEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Framework.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FRAMEWORK_UNSPECIFIED: _Framework.ValueType  # 0
+    FRAMEWORK_MEGATRON: _Framework.ValueType  # 1
+
+class Framework(_Framework, metaclass=_FrameworkEnumTypeWrapper): ...
+
+FRAMEWORK_UNSPECIFIED: Framework.ValueType  # 0
+FRAMEWORK_MEGATRON: Framework.ValueType  # 1
+Global___Framework: _TypeAlias = Framework  # noqa: Y015
 
 class _Parallelism:
     ValueType = _typing.NewType("ValueType", _builtins.int)
@@ -208,6 +235,8 @@ class Intent(_message.Message):
     PREEMPT_FIELD_NUMBER: _builtins.int
     PREEMPTION_NOTICE_FIELD_NUMBER: _builtins.int
     SAMPLE_EVERY_FIELD_NUMBER: _builtins.int
+    LIMIT_BPS_FIELD_NUMBER: _builtins.int
+    LIMIT_TO_BOOKED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique among a tenant's live intents. If empty, the controller chooses one."""
     until_cancelled: _builtins.bool
@@ -229,6 +258,10 @@ class Intent(_message.Message):
     """Whether it may displace intents of lower priority."""
     sample_every: _builtins.int
     """One packet in this many carries in-band telemetry. Zero is none; if unset, the controller chooses."""
+    limit_bps: _builtins.int
+    """For the first demand, and no less than its rate. The others keep in proportion."""
+    limit_to_booked: _builtins.bool
+    """The rate that is held."""
     @_builtins.property
     def demands(self) -> _containers.RepeatedCompositeFieldContainer[Global___Demand]:
         """At least one. Their traffic adds up."""
@@ -284,10 +317,12 @@ class Intent(_message.Message):
         preempt: _builtins.bool = ...,
         preemption_notice: _duration_pb2.Duration | None = ...,
         sample_every: _builtins.int | None = ...,
+        limit_bps: _builtins.int = ...,
+        limit_to_booked: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_bandwidth_bps", b"_min_bandwidth_bps", "_sample_every", b"_sample_every", "duration", b"duration", "end_time", b"end_time", "ending", b"ending", "hold", b"hold", "lease", b"lease", "max_latency", b"max_latency", "min_bandwidth_bps", b"min_bandwidth_bps", "preemption_notice", b"preemption_notice", "sample_every", b"sample_every", "start_time", b"start_time", "until_cancelled", b"until_cancelled"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_bandwidth_bps", b"_min_bandwidth_bps", "_sample_every", b"_sample_every", "duration", b"duration", "end_time", b"end_time", "ending", b"ending", "hold", b"hold", "lease", b"lease", "limit", b"limit", "limit_bps", b"limit_bps", "limit_to_booked", b"limit_to_booked", "max_latency", b"max_latency", "min_bandwidth_bps", b"min_bandwidth_bps", "preemption_notice", b"preemption_notice", "sample_every", b"sample_every", "start_time", b"start_time", "until_cancelled", b"until_cancelled"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_bandwidth_bps", b"_min_bandwidth_bps", "_sample_every", b"_sample_every", "assurance", b"assurance", "balancing", b"balancing", "circuits", b"circuits", "demands", b"demands", "duration", b"duration", "end_time", b"end_time", "ending", b"ending", "groups", b"groups", "hold", b"hold", "isolate", b"isolate", "lease", b"lease", "max_latency", b"max_latency", "min_bandwidth_bps", b"min_bandwidth_bps", "name", b"name", "preempt", b"preempt", "preemption_notice", b"preemption_notice", "priority", b"priority", "protect", b"protect", "sample_every", b"sample_every", "start_time", b"start_time", "until_cancelled", b"until_cancelled"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_bandwidth_bps", b"_min_bandwidth_bps", "_sample_every", b"_sample_every", "assurance", b"assurance", "balancing", b"balancing", "circuits", b"circuits", "demands", b"demands", "duration", b"duration", "end_time", b"end_time", "ending", b"ending", "groups", b"groups", "hold", b"hold", "isolate", b"isolate", "lease", b"lease", "limit", b"limit", "limit_bps", b"limit_bps", "limit_to_booked", b"limit_to_booked", "max_latency", b"max_latency", "min_bandwidth_bps", b"min_bandwidth_bps", "name", b"name", "preempt", b"preempt", "preemption_notice", b"preemption_notice", "priority", b"priority", "protect", b"protect", "sample_every", b"sample_every", "start_time", b"start_time", "until_cancelled", b"until_cancelled"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__min_bandwidth_bps: _TypeAlias = _typing.Literal["min_bandwidth_bps"]  # noqa: Y015
     _WhichOneofArgType__min_bandwidth_bps: _TypeAlias = _typing.Literal["_min_bandwidth_bps", b"_min_bandwidth_bps"]  # noqa: Y015
@@ -295,12 +330,16 @@ class Intent(_message.Message):
     _WhichOneofArgType__sample_every: _TypeAlias = _typing.Literal["_sample_every", b"_sample_every"]  # noqa: Y015
     _WhichOneofReturnType_ending: _TypeAlias = _typing.Literal["duration", "end_time", "until_cancelled"]  # noqa: Y015
     _WhichOneofArgType_ending: _TypeAlias = _typing.Literal["ending", b"ending"]  # noqa: Y015
+    _WhichOneofReturnType_limit: _TypeAlias = _typing.Literal["limit_bps", "limit_to_booked"]  # noqa: Y015
+    _WhichOneofArgType_limit: _TypeAlias = _typing.Literal["limit", b"limit"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_bandwidth_bps) -> _WhichOneofReturnType__min_bandwidth_bps | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sample_every) -> _WhichOneofReturnType__sample_every | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_ending) -> _WhichOneofReturnType_ending | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_limit) -> _WhichOneofReturnType_limit | None: ...
 
 Global___Intent: _TypeAlias = Intent  # noqa: Y015
 
@@ -315,6 +354,15 @@ class Demand(_message.Message):
     PAIRS_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     INFERENCE_FIELD_NUMBER: _builtins.int
+    AMONG_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
+    MAX_FIELD_NUMBER: _builtins.int
+    percent: _builtins.float
+    """Above 0 and at most 100: of the slowest NIC or, where the rate is a total, of the slower side's NICs."""
+    max: _builtins.bool
+    """The most that fits: 100 percent, with a `min_bandwidth_bps` of 1 unless one is given.
+    Either every demand of an intent has it or none does.
+    """
     @_builtins.property
     def match(self) -> Global___Match:
         """The default is every packet between the hosts."""
@@ -331,6 +379,8 @@ class Demand(_message.Message):
     def job(self) -> Global___Job: ...
     @_builtins.property
     def inference(self) -> Global___Inference: ...
+    @_builtins.property
+    def among(self) -> Global___Among: ...
     def __init__(
         self,
         *,
@@ -341,14 +391,22 @@ class Demand(_message.Message):
         pairs: Global___Pairs | None = ...,
         job: Global___Job | None = ...,
         inference: Global___Inference | None = ...,
+        among: Global___Among | None = ...,
+        percent: _builtins.float = ...,
+        max: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "hose", b"hose", "inference", b"inference", "job", b"job", "kind", b"kind", "match", b"match", "pairs", b"pairs", "transfer", b"transfer"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["among", b"among", "collective", b"collective", "hose", b"hose", "inference", b"inference", "job", b"job", "kind", b"kind", "match", b"match", "max", b"max", "pairs", b"pairs", "percent", b"percent", "share", b"share", "transfer", b"transfer"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "hose", b"hose", "inference", b"inference", "job", b"job", "kind", b"kind", "match", b"match", "pairs", b"pairs", "transfer", b"transfer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["among", b"among", "collective", b"collective", "hose", b"hose", "inference", b"inference", "job", b"job", "kind", b"kind", "match", b"match", "max", b"max", "pairs", b"pairs", "percent", b"percent", "share", b"share", "transfer", b"transfer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hose", "transfer", "collective", "pairs", "job", "inference"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["hose", "transfer", "collective", "pairs", "job", "inference", "among"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    _WhichOneofReturnType_share: _TypeAlias = _typing.Literal["percent", "max"]  # noqa: Y015
+    _WhichOneofArgType_share: _TypeAlias = _typing.Literal["share", b"share"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_share) -> _WhichOneofReturnType_share | None: ...
 
 Global___Demand: _TypeAlias = Demand  # noqa: Y015
 
@@ -406,6 +464,31 @@ class Transfer(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Transfer: _TypeAlias = Transfer  # noqa: Y015
+
+@_typing.final
+class Among(_message.Message):
+    """Any traffic among a set of hosts."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOSTS_FIELD_NUMBER: _builtins.int
+    BANDWIDTH_BPS_FIELD_NUMBER: _builtins.int
+    hosts: _builtins.str
+    bandwidth_bps: _builtins.int
+    """What each NIC may send and receive."""
+    def __init__(
+        self,
+        *,
+        hosts: _builtins.str = ...,
+        bandwidth_bps: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bandwidth_bps", b"bandwidth_bps", "hosts", b"hosts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Among: _TypeAlias = Among  # noqa: Y015
 
 @_typing.final
 class Collective(_message.Message):
@@ -491,7 +574,7 @@ Global___Pair: _TypeAlias = Pair  # noqa: Y015
 
 @_typing.final
 class Job(_message.Message):
-    """A training job. Ranks fill the hosts in order."""
+    """A training job. Ranks fill the hosts in order. With no rate, budget or percentage, it asks for `max`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -499,9 +582,15 @@ class Job(_message.Message):
     DIMENSIONS_FIELD_NUMBER: _builtins.int
     GPUS_PER_HOST_FIELD_NUMBER: _builtins.int
     SCALE_UP_DOMAIN_FIELD_NUMBER: _builtins.int
+    FRAMEWORK_FIELD_NUMBER: _builtins.int
+    BUDGET_BPS_FIELD_NUMBER: _builtins.int
     hosts: _builtins.str
     gpus_per_host: _builtins.int
     """The default is one for each NIC."""
+    framework: Global___Framework.ValueType
+    """It has an order and groups of its own, and data parallelism takes the GPUs left over."""
+    budget_bps: _builtins.int
+    """What each NIC may send and receive, for all dimensions in turn. They then have no rates of their own."""
     @_builtins.property
     def dimensions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Dimension]:
         """The first varies fastest. Expert groups are runs of data-parallel ranks, and take no ranks of their own."""
@@ -515,10 +604,12 @@ class Job(_message.Message):
         dimensions: _abc.Iterable[Global___Dimension] | None = ...,
         gpus_per_host: _builtins.int | None = ...,
         scale_up_domain: Global___ScaleUpDomain | None = ...,
+        framework: Global___Framework.ValueType = ...,
+        budget_bps: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_gpus_per_host", b"_gpus_per_host", "gpus_per_host", b"gpus_per_host", "scale_up_domain", b"scale_up_domain"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpus_per_host", b"_gpus_per_host", "dimensions", b"dimensions", "gpus_per_host", b"gpus_per_host", "hosts", b"hosts", "scale_up_domain", b"scale_up_domain"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_gpus_per_host", b"_gpus_per_host", "budget_bps", b"budget_bps", "dimensions", b"dimensions", "framework", b"framework", "gpus_per_host", b"gpus_per_host", "hosts", b"hosts", "scale_up_domain", b"scale_up_domain"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__gpus_per_host: _TypeAlias = _typing.Literal["gpus_per_host"]  # noqa: Y015
     _WhichOneofArgType__gpus_per_host: _TypeAlias = _typing.Literal["_gpus_per_host", b"_gpus_per_host"]  # noqa: Y015

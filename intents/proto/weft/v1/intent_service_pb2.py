@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from intents.proto.weft.v1 import intent_pb2 as weft_dot_v1_dot_intent__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cweft/v1/intent_service.proto\x12\x07weft.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14weft/v1/intent.proto\"\xe8\x04\n\x07\x42ooking\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0c\n\x04\x65tag\x18\x04 \x01(\t\x12\x1f\n\x06intent\x18\x05 \x01(\x0b\x32\x0f.weft.v1.Intent\x12\x1d\n\x05state\x18\x06 \x01(\x0e\x32\x0e.weft.v1.State\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0f\n\x07message\x18\x08 \x01(\t\x12&\n\nconditions\x18\t \x03(\x0b\x32\x12.weft.v1.Condition\x12&\n\x0b\x65nforced_by\x18\n \x01(\x0e\x32\x11.weft.v1.Enforcer\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rrequested_bps\x18\x0f \x03(\x03\x12\x10\n\x08held_bps\x18\x10 \x03(\x03\x12%\n\tassurance\x18\x11 \x01(\x0e\x32\x12.weft.v1.Assurance\x12\x15\n\rflows_per_nic\x18\x12 \x01(\x05\x12\x12\n\nlatency_ns\x18\x13 \x01(\x03\x12\"\n\x08\x63ircuits\x18\x14 \x03(\x0b\x32\x10.weft.v1.Circuit\x12\x15\n\rgrant_version\x18\x15 \x01(\x03\"W\n\tCondition\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\",\n\x07\x43ircuit\x12\x0b\n\x03ocs\x18\x01 \x01(\t\x12\t\n\x01\x61\x18\x02 \x01(\t\x12\t\n\x01\x62\x18\x03 \x01(\t\"\x81\x03\n\x08\x44\x65\x63ision\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x61\x64mitted\x18\x02 \x01(\x08\x12&\n\x0b\x65nforced_by\x18\x03 \x01(\x0e\x32\x11.weft.v1.Enforcer\x12%\n\tassurance\x18\x04 \x01(\x0e\x32\x12.weft.v1.Assurance\x12\x15\n\rflows_per_nic\x18\x05 \x01(\x05\x12\x12\n\nlatency_ns\x18\x06 \x01(\x03\x12\"\n\x08\x63ircuits\x18\x07 \x03(\x0b\x32\x10.weft.v1.Circuit\x12!\n\x07\x62ooking\x18\x08 \x01(\x0b\x32\x10.weft.v1.Booking\x12\x0e\n\x06reason\x18\t \x01(\t\x12\x0f\n\x07message\x18\n \x01(\t\x12\x12\n\nbottleneck\x18\x0b \x01(\t\x12\x10\n\x08\x62lockers\x18\x0c \x03(\t\x12\x19\n\x11max_bandwidth_bps\x18\r \x01(\x03\x12\x32\n\x0e\x65\x61rliest_start\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"q\n\x13\x43reateIntentRequest\x12\x1f\n\x06intent\x18\x01 \x01(\x0b\x32\x0f.weft.v1.Intent\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x15\n\rvalidate_only\x18\x03 \x01(\x08\x12\x0e\n\x06tenant\x18\x04 \x01(\t\"\x8f\x01\n\x19\x42\x61tchCreateIntentsRequest\x12 \n\x07intents\x18\x01 \x03(\x0b\x32\x0f.weft.v1.Intent\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x15\n\rvalidate_only\x18\x03 \x01(\x08\x12\x0e\n\x06tenant\x18\x04 \x01(\t\x12\x15\n\rallow_partial\x18\x05 \x01(\x08\"B\n\x1a\x42\x61tchCreateIntentsResponse\x12$\n\tdecisions\x18\x01 \x03(\x0b\x32\x11.weft.v1.Decision\"0\n\x10GetIntentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"k\n\x12ListIntentsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x1e\n\x06states\x18\x03 \x03(\x0e\x32\x0e.weft.v1.State\x12\x0e\n\x06tenant\x18\x04 \x01(\t\"h\n\x13ListIntentsResponse\x12\"\n\x08\x62ookings\x18\x01 \x03(\x0b\x32\x10.weft.v1.Booking\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x14\n\x0cresume_token\x18\x03 \x01(\t\"\xb6\x03\n\x12\x41mendIntentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04\x65tag\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x15\n\rvalidate_only\x18\x05 \x01(\x08\x12\x13\n\x06\x64\x65mand\x18\x06 \x01(\x05H\x01\x88\x01\x01\x12\x1a\n\rbandwidth_bps\x18\x07 \x01(\x03H\x02\x88\x01\x01\x12\x0f\n\x07members\x18\x08 \x03(\t\x12\x37\n\x06groups\x18\t \x03(\x0b\x32\'.weft.v1.AmendIntentRequest.GroupsEntry\x12.\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12-\n\x08\x64uration\x18\x0b \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x12\x19\n\x0funtil_cancelled\x18\x0c \x01(\x08H\x00\x1a-\n\x0bGroupsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06\x65ndingB\t\n\x07_demandB\x10\n\x0e_bandwidth_bps\"U\n\x13\x43\x61ncelIntentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04\x65tag\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"I\n\x13WatchIntentsRequest\x12\x14\n\x0cresume_token\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\"K\n\x14WatchIntentsResponse\x12\x1d\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x0e.weft.v1.Event\x12\x14\n\x0cresume_token\x18\x02 \x01(\t\"\xe3\x01\n\x05\x45vent\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\n\n\x02id\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\x12\x0e\n\x06tenant\x18\x06 \x01(\t\x12\x1d\n\x05state\x18\x07 \x01(\x0e\x32\x0e.weft.v1.State\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\x0f\n\x07message\x18\t \x01(\t\x12&\n\x0b\x65nforced_by\x18\n \x01(\x0e\x32\x11.weft.v1.Enforcer*M\n\x08\x45nforcer\x12\x18\n\x14\x45NFORCER_UNSPECIFIED\x10\x00\x12\x11\n\rENFORCER_TWIN\x10\x01\x12\x14\n\x10\x45NFORCER_DEVICES\x10\x02\x32\x90\x04\n\rIntentService\x12?\n\x0c\x43reateIntent\x12\x1c.weft.v1.CreateIntentRequest\x1a\x11.weft.v1.Decision\x12]\n\x12\x42\x61tchCreateIntents\x12\".weft.v1.BatchCreateIntentsRequest\x1a#.weft.v1.BatchCreateIntentsResponse\x12=\n\tGetIntent\x12\x19.weft.v1.GetIntentRequest\x1a\x10.weft.v1.Booking\"\x03\x90\x02\x01\x12M\n\x0bListIntents\x12\x1b.weft.v1.ListIntentsRequest\x1a\x1c.weft.v1.ListIntentsResponse\"\x03\x90\x02\x01\x12=\n\x0b\x41mendIntent\x12\x1b.weft.v1.AmendIntentRequest\x1a\x11.weft.v1.Decision\x12>\n\x0c\x43\x61ncelIntent\x12\x1c.weft.v1.CancelIntentRequest\x1a\x10.weft.v1.Booking\x12R\n\x0cWatchIntents\x12\x1c.weft.v1.WatchIntentsRequest\x1a\x1d.weft.v1.WatchIntentsResponse\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cweft/v1/intent_service.proto\x12\x07weft.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14weft/v1/intent.proto\"\xfb\x04\n\x07\x42ooking\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x0c\n\x04\x65tag\x18\x04 \x01(\t\x12\x1f\n\x06intent\x18\x05 \x01(\x0b\x32\x0f.weft.v1.Intent\x12\x1d\n\x05state\x18\x06 \x01(\x0e\x32\x0e.weft.v1.State\x12\x0e\n\x06reason\x18\x07 \x01(\t\x12\x0f\n\x07message\x18\x08 \x01(\t\x12&\n\nconditions\x18\t \x03(\x0b\x32\x12.weft.v1.Condition\x12&\n\x0b\x65nforced_by\x18\n \x01(\x0e\x32\x11.weft.v1.Enforcer\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nstart_time\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rrequested_bps\x18\x0f \x03(\x03\x12\x10\n\x08held_bps\x18\x10 \x03(\x03\x12%\n\tassurance\x18\x11 \x01(\x0e\x32\x12.weft.v1.Assurance\x12\x15\n\rflows_per_nic\x18\x12 \x01(\x05\x12\x12\n\nlatency_ns\x18\x13 \x01(\x03\x12\"\n\x08\x63ircuits\x18\x14 \x03(\x0b\x32\x10.weft.v1.Circuit\x12\x15\n\rgrant_version\x18\x15 \x01(\x03\x12\x11\n\tring_only\x18\x16 \x01(\x08\"W\n\tCondition\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\",\n\x07\x43ircuit\x12\x0b\n\x03ocs\x18\x01 \x01(\t\x12\t\n\x01\x61\x18\x02 \x01(\t\x12\t\n\x01\x62\x18\x03 \x01(\t\"\x94\x03\n\x08\x44\x65\x63ision\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x61\x64mitted\x18\x02 \x01(\x08\x12&\n\x0b\x65nforced_by\x18\x03 \x01(\x0e\x32\x11.weft.v1.Enforcer\x12%\n\tassurance\x18\x04 \x01(\x0e\x32\x12.weft.v1.Assurance\x12\x15\n\rflows_per_nic\x18\x05 \x01(\x05\x12\x12\n\nlatency_ns\x18\x06 \x01(\x03\x12\"\n\x08\x63ircuits\x18\x07 \x03(\x0b\x32\x10.weft.v1.Circuit\x12!\n\x07\x62ooking\x18\x08 \x01(\x0b\x32\x10.weft.v1.Booking\x12\x11\n\tring_only\x18\x0f \x01(\x08\x12\x0e\n\x06reason\x18\t \x01(\t\x12\x0f\n\x07message\x18\n \x01(\t\x12\x12\n\nbottleneck\x18\x0b \x01(\t\x12\x10\n\x08\x62lockers\x18\x0c \x03(\t\x12\x19\n\x11max_bandwidth_bps\x18\r \x01(\x03\x12\x32\n\x0e\x65\x61rliest_start\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"q\n\x13\x43reateIntentRequest\x12\x1f\n\x06intent\x18\x01 \x01(\x0b\x32\x0f.weft.v1.Intent\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x15\n\rvalidate_only\x18\x03 \x01(\x08\x12\x0e\n\x06tenant\x18\x04 \x01(\t\"\x8f\x01\n\x19\x42\x61tchCreateIntentsRequest\x12 \n\x07intents\x18\x01 \x03(\x0b\x32\x0f.weft.v1.Intent\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x15\n\rvalidate_only\x18\x03 \x01(\x08\x12\x0e\n\x06tenant\x18\x04 \x01(\t\x12\x15\n\rallow_partial\x18\x05 \x01(\x08\"B\n\x1a\x42\x61tchCreateIntentsResponse\x12$\n\tdecisions\x18\x01 \x03(\x0b\x32\x11.weft.v1.Decision\"0\n\x10GetIntentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"k\n\x12ListIntentsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\x1e\n\x06states\x18\x03 \x03(\x0e\x32\x0e.weft.v1.State\x12\x0e\n\x06tenant\x18\x04 \x01(\t\"h\n\x13ListIntentsResponse\x12\"\n\x08\x62ookings\x18\x01 \x03(\x0b\x32\x10.weft.v1.Booking\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x14\n\x0cresume_token\x18\x03 \x01(\t\"\xb6\x03\n\x12\x41mendIntentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04\x65tag\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12\x15\n\rvalidate_only\x18\x05 \x01(\x08\x12\x13\n\x06\x64\x65mand\x18\x06 \x01(\x05H\x01\x88\x01\x01\x12\x1a\n\rbandwidth_bps\x18\x07 \x01(\x03H\x02\x88\x01\x01\x12\x0f\n\x07members\x18\x08 \x03(\t\x12\x37\n\x06groups\x18\t \x03(\x0b\x32\'.weft.v1.AmendIntentRequest.GroupsEntry\x12.\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12-\n\x08\x64uration\x18\x0b \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x12\x19\n\x0funtil_cancelled\x18\x0c \x01(\x08H\x00\x1a-\n\x0bGroupsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06\x65ndingB\t\n\x07_demandB\x10\n\x0e_bandwidth_bps\"U\n\x13\x43\x61ncelIntentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04\x65tag\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"I\n\x13WatchIntentsRequest\x12\x14\n\x0cresume_token\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\"K\n\x14WatchIntentsResponse\x12\x1d\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x0e.weft.v1.Event\x12\x14\n\x0cresume_token\x18\x02 \x01(\t\"\xe3\x01\n\x05\x45vent\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\n\n\x02id\x18\x04 \x01(\t\x12\x0c\n\x04name\x18\x05 \x01(\t\x12\x0e\n\x06tenant\x18\x06 \x01(\t\x12\x1d\n\x05state\x18\x07 \x01(\x0e\x32\x0e.weft.v1.State\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\x0f\n\x07message\x18\t \x01(\t\x12&\n\x0b\x65nforced_by\x18\n \x01(\x0e\x32\x11.weft.v1.Enforcer*M\n\x08\x45nforcer\x12\x18\n\x14\x45NFORCER_UNSPECIFIED\x10\x00\x12\x11\n\rENFORCER_TWIN\x10\x01\x12\x14\n\x10\x45NFORCER_DEVICES\x10\x02\x32\x90\x04\n\rIntentService\x12?\n\x0c\x43reateIntent\x12\x1c.weft.v1.CreateIntentRequest\x1a\x11.weft.v1.Decision\x12]\n\x12\x42\x61tchCreateIntents\x12\".weft.v1.BatchCreateIntentsRequest\x1a#.weft.v1.BatchCreateIntentsResponse\x12=\n\tGetIntent\x12\x19.weft.v1.GetIntentRequest\x1a\x10.weft.v1.Booking\"\x03\x90\x02\x01\x12M\n\x0bListIntents\x12\x1b.weft.v1.ListIntentsRequest\x1a\x1c.weft.v1.ListIntentsResponse\"\x03\x90\x02\x01\x12=\n\x0b\x41mendIntent\x12\x1b.weft.v1.AmendIntentRequest\x1a\x11.weft.v1.Decision\x12>\n\x0c\x43\x61ncelIntent\x12\x1c.weft.v1.CancelIntentRequest\x1a\x10.weft.v1.Booking\x12R\n\x0cWatchIntents\x12\x1c.weft.v1.WatchIntentsRequest\x1a\x1d.weft.v1.WatchIntentsResponse\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,40 +42,40 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INTENTSERVICE'].methods_by_name['ListIntents']._serialized_options = b'\220\002\001'
   _globals['_INTENTSERVICE'].methods_by_name['WatchIntents']._loaded_options = None
   _globals['_INTENTSERVICE'].methods_by_name['WatchIntents']._serialized_options = b'\220\002\001'
-  _globals['_ENFORCER']._serialized_start=2774
-  _globals['_ENFORCER']._serialized_end=2851
+  _globals['_ENFORCER']._serialized_start=2812
+  _globals['_ENFORCER']._serialized_end=2889
   _globals['_BOOKING']._serialized_start=129
-  _globals['_BOOKING']._serialized_end=745
-  _globals['_CONDITION']._serialized_start=747
-  _globals['_CONDITION']._serialized_end=834
-  _globals['_CIRCUIT']._serialized_start=836
-  _globals['_CIRCUIT']._serialized_end=880
-  _globals['_DECISION']._serialized_start=883
-  _globals['_DECISION']._serialized_end=1268
-  _globals['_CREATEINTENTREQUEST']._serialized_start=1270
-  _globals['_CREATEINTENTREQUEST']._serialized_end=1383
-  _globals['_BATCHCREATEINTENTSREQUEST']._serialized_start=1386
-  _globals['_BATCHCREATEINTENTSREQUEST']._serialized_end=1529
-  _globals['_BATCHCREATEINTENTSRESPONSE']._serialized_start=1531
-  _globals['_BATCHCREATEINTENTSRESPONSE']._serialized_end=1597
-  _globals['_GETINTENTREQUEST']._serialized_start=1599
-  _globals['_GETINTENTREQUEST']._serialized_end=1647
-  _globals['_LISTINTENTSREQUEST']._serialized_start=1649
-  _globals['_LISTINTENTSREQUEST']._serialized_end=1756
-  _globals['_LISTINTENTSRESPONSE']._serialized_start=1758
-  _globals['_LISTINTENTSRESPONSE']._serialized_end=1862
-  _globals['_AMENDINTENTREQUEST']._serialized_start=1865
-  _globals['_AMENDINTENTREQUEST']._serialized_end=2303
-  _globals['_AMENDINTENTREQUEST_GROUPSENTRY']._serialized_start=2219
-  _globals['_AMENDINTENTREQUEST_GROUPSENTRY']._serialized_end=2264
-  _globals['_CANCELINTENTREQUEST']._serialized_start=2305
-  _globals['_CANCELINTENTREQUEST']._serialized_end=2390
-  _globals['_WATCHINTENTSREQUEST']._serialized_start=2392
-  _globals['_WATCHINTENTSREQUEST']._serialized_end=2465
-  _globals['_WATCHINTENTSRESPONSE']._serialized_start=2467
-  _globals['_WATCHINTENTSRESPONSE']._serialized_end=2542
-  _globals['_EVENT']._serialized_start=2545
-  _globals['_EVENT']._serialized_end=2772
-  _globals['_INTENTSERVICE']._serialized_start=2854
-  _globals['_INTENTSERVICE']._serialized_end=3382
+  _globals['_BOOKING']._serialized_end=764
+  _globals['_CONDITION']._serialized_start=766
+  _globals['_CONDITION']._serialized_end=853
+  _globals['_CIRCUIT']._serialized_start=855
+  _globals['_CIRCUIT']._serialized_end=899
+  _globals['_DECISION']._serialized_start=902
+  _globals['_DECISION']._serialized_end=1306
+  _globals['_CREATEINTENTREQUEST']._serialized_start=1308
+  _globals['_CREATEINTENTREQUEST']._serialized_end=1421
+  _globals['_BATCHCREATEINTENTSREQUEST']._serialized_start=1424
+  _globals['_BATCHCREATEINTENTSREQUEST']._serialized_end=1567
+  _globals['_BATCHCREATEINTENTSRESPONSE']._serialized_start=1569
+  _globals['_BATCHCREATEINTENTSRESPONSE']._serialized_end=1635
+  _globals['_GETINTENTREQUEST']._serialized_start=1637
+  _globals['_GETINTENTREQUEST']._serialized_end=1685
+  _globals['_LISTINTENTSREQUEST']._serialized_start=1687
+  _globals['_LISTINTENTSREQUEST']._serialized_end=1794
+  _globals['_LISTINTENTSRESPONSE']._serialized_start=1796
+  _globals['_LISTINTENTSRESPONSE']._serialized_end=1900
+  _globals['_AMENDINTENTREQUEST']._serialized_start=1903
+  _globals['_AMENDINTENTREQUEST']._serialized_end=2341
+  _globals['_AMENDINTENTREQUEST_GROUPSENTRY']._serialized_start=2257
+  _globals['_AMENDINTENTREQUEST_GROUPSENTRY']._serialized_end=2302
+  _globals['_CANCELINTENTREQUEST']._serialized_start=2343
+  _globals['_CANCELINTENTREQUEST']._serialized_end=2428
+  _globals['_WATCHINTENTSREQUEST']._serialized_start=2430
+  _globals['_WATCHINTENTSREQUEST']._serialized_end=2503
+  _globals['_WATCHINTENTSRESPONSE']._serialized_start=2505
+  _globals['_WATCHINTENTSRESPONSE']._serialized_end=2580
+  _globals['_EVENT']._serialized_start=2583
+  _globals['_EVENT']._serialized_end=2810
+  _globals['_INTENTSERVICE']._serialized_start=2892
+  _globals['_INTENTSERVICE']._serialized_end=3420
 # @@protoc_insertion_point(module_scope)

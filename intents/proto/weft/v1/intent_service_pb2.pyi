@@ -69,6 +69,7 @@ class Booking(_message.Message):
     LATENCY_NS_FIELD_NUMBER: _builtins.int
     CIRCUITS_FIELD_NUMBER: _builtins.int
     GRANT_VERSION_FIELD_NUMBER: _builtins.int
+    RING_ONLY_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Never changes and is never reused."""
     name: _builtins.str
@@ -87,6 +88,8 @@ class Booking(_message.Message):
     latency_ns: _builtins.int
     """The longest booked path, one way, without queueing."""
     grant_version: _builtins.int
+    ring_only: _builtins.bool
+    """A collective was asked for with any algorithm, and only its ring is booked."""
     @_builtins.property
     def intent(self) -> _intent_pb2.Intent: ...
     @_builtins.property
@@ -135,10 +138,11 @@ class Booking(_message.Message):
         latency_ns: _builtins.int = ...,
         circuits: _abc.Iterable[Global___Circuit] | None = ...,
         grant_version: _builtins.int = ...,
+        ring_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "intent", b"intent", "start_time", b"start_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assurance", b"assurance", "circuits", b"circuits", "conditions", b"conditions", "create_time", b"create_time", "end_time", b"end_time", "enforced_by", b"enforced_by", "etag", b"etag", "flows_per_nic", b"flows_per_nic", "grant_version", b"grant_version", "held_bps", b"held_bps", "id", b"id", "intent", b"intent", "latency_ns", b"latency_ns", "message", b"message", "name", b"name", "reason", b"reason", "requested_bps", b"requested_bps", "start_time", b"start_time", "state", b"state", "tenant", b"tenant", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assurance", b"assurance", "circuits", b"circuits", "conditions", b"conditions", "create_time", b"create_time", "end_time", b"end_time", "enforced_by", b"enforced_by", "etag", b"etag", "flows_per_nic", b"flows_per_nic", "grant_version", b"grant_version", "held_bps", b"held_bps", "id", b"id", "intent", b"intent", "latency_ns", b"latency_ns", "message", b"message", "name", b"name", "reason", b"reason", "requested_bps", b"requested_bps", "ring_only", b"ring_only", "start_time", b"start_time", "state", b"state", "tenant", b"tenant", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -209,6 +213,7 @@ class Decision(_message.Message):
     LATENCY_NS_FIELD_NUMBER: _builtins.int
     CIRCUITS_FIELD_NUMBER: _builtins.int
     BOOKING_FIELD_NUMBER: _builtins.int
+    RING_ONLY_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     BOTTLENECK_FIELD_NUMBER: _builtins.int
@@ -222,6 +227,8 @@ class Decision(_message.Message):
     """When admitted."""
     flows_per_nic: _builtins.int
     latency_ns: _builtins.int
+    ring_only: _builtins.bool
+    """A collective was asked for with any algorithm, and only its ring fits."""
     reason: _builtins.str
     """When refused: a stable UPPER_SNAKE code, and the cause in words."""
     message: _builtins.str
@@ -253,6 +260,7 @@ class Decision(_message.Message):
         latency_ns: _builtins.int = ...,
         circuits: _abc.Iterable[Global___Circuit] | None = ...,
         booking: Global___Booking | None = ...,
+        ring_only: _builtins.bool = ...,
         reason: _builtins.str = ...,
         message: _builtins.str = ...,
         bottleneck: _builtins.str = ...,
@@ -262,7 +270,7 @@ class Decision(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["booking", b"booking", "earliest_start", b"earliest_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "assurance", b"assurance", "blockers", b"blockers", "booking", b"booking", "bottleneck", b"bottleneck", "circuits", b"circuits", "earliest_start", b"earliest_start", "enforced_by", b"enforced_by", "flows_per_nic", b"flows_per_nic", "latency_ns", b"latency_ns", "max_bandwidth_bps", b"max_bandwidth_bps", "message", b"message", "name", b"name", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "assurance", b"assurance", "blockers", b"blockers", "booking", b"booking", "bottleneck", b"bottleneck", "circuits", b"circuits", "earliest_start", b"earliest_start", "enforced_by", b"enforced_by", "flows_per_nic", b"flows_per_nic", "latency_ns", b"latency_ns", "max_bandwidth_bps", b"max_bandwidth_bps", "message", b"message", "name", b"name", "reason", b"reason", "ring_only", b"ring_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
