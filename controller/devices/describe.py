@@ -12,8 +12,11 @@ from controller.model.rules import (
     ClassifierRule,
     DeliveryRule,
     FenceRule,
+    FloorRule,
     ForeignRule,
     NextHop,
+    PeerRule,
+    PinRule,
     PortRule,
     QueueRule,
     ReceiverRule,
@@ -44,14 +47,18 @@ def _details(rule: Rule) -> str:
         case TallyRule():
             return f"to {rule.destination}"
         case ClassifierRule():
-            ports = ",".join(map(str, rule.ports))
-            return f"ports {ports} to {rule.destination}{_match(rule.match)} -> {_tag(rule.tag)}"
+            return f"{_ports(rule.ports)} to {rule.destination}{_match(rule.match)} -> {_tag(rule.tag)}"
         case SenderRule():
             notes = f", balanced by {rule.balancing}" * (rule.balancing != Balancing.FLOW)
-            notes += ", demoted" * rule.demoted + f", sampling 1 in {rule.sample_every}" * bool(
-                rule.sample_every
-            )
+            notes += f", sampling 1 in {rule.sample_every}" * bool(rule.sample_every)
+            notes += ", counting pairs" * rule.counts_pairs
             return f"{_meter(rule)}, {_label(rule.label)}{notes}"
+        case PinRule():
+            return (
+                f"{_tag(rule.tag)} on port {rule.port} to {IPv4Address(rule.address)} -> {_label(rule.label)}"
+            )
+        case PeerRule():
+            return f"{_ports(rule.ports)} to {rule.destination} -> the control share"
         case RouteRule():
             backups = "".join(
                 f"; without port {backup.port}, {_label(backup.label)} by {_hops(backup.next_hops)}"
@@ -64,18 +71,21 @@ def _details(rule: Rule) -> str:
             return f"port {rule.port} {'allows' if rule.allow else 'denies'} {rule.source}"
         case ReceiverRule():
             return _meter(rule)
+        case FloorRule():
+            return f"intent {rule.number} on port {rule.port} -> {format_rate(rule.rate_bps)}"
         case QueueRule():
-            secondary = f", {format_rate(rule.secondary_bps)} more in the secondary queue" * bool(
-                rule.secondary_bps
-            )
-            booked = f"{format_rate(rule.booked_bps)} of {format_rate(rule.speed_bps)} booked"
-            return f"port {rule.port}: {booked}{secondary}"
+            return f"port {rule.port}: {format_rate(rule.booked_bps)} of {format_rate(rule.speed_bps)} booked"
         case ForeignRule():
             return rule.description
 
 
 def _meter(rule: SenderRule | ReceiverRule) -> str:
-    return f"{_tag(rule.tag)} on port {rule.port} -> {format_rate(rule.rate_bps)}"
+    limit = f", at most {format_rate(rule.limit_bps)}" if rule.limit_bps else ""
+    return f"{_tag(rule.tag)} on port {rule.port} -> {format_rate(rule.rate_bps)}{limit}"
+
+
+def _ports(ports: Iterable[int]) -> str:
+    return "ports " + ",".join(map(str, ports))
 
 
 def _tag(tag: int) -> str:

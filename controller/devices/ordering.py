@@ -1,11 +1,14 @@
 """Decides which of one switch's differences may be written now. This is where make before break lives.
 
-    1. paths, receivers and raised queues      at once
-    2. a grant's senders                       when every switch has acknowledged its step 1, and after any
-                                               classifier to a place that the new label does not lead to
-    3. its classifiers                         when this switch has acknowledged its senders
-    4. its old classifiers, then old senders   when this switch has acknowledged the step before
-    5. old paths and receivers, lowered queues when no ingress anywhere has used them for the drain time
+    1. paths, receivers, raised floors and queues   at once
+    2. a grant's pins and senders                   when every switch has acknowledged its step 1, and after any
+                                                    classifier to a place that the new label does not lead to
+    3. its classifiers                              when this switch has acknowledged its senders
+    4. its old classifiers, then senders and pins   when this switch has acknowledged the step before
+    5. the rest of what is removed or lowered       when no ingress anywhere has used it for the drain time
+
+A pin's label leads to its address whatever its tag has come to mean, and a sender's label leads wherever its
+classifiers do. So pins may come and go beside the other steps, and one that is refused holds up nothing.
 
 Steps 2 to 4 are the ingress. Best effort has no ingress to flip, so its routes change in the order of
 `Change`. All is worked out from installed and desired rules, so it survives a restart.
@@ -14,7 +17,7 @@ Steps 2 to 4 are the ingress. Best effort has no ingress to flip, so its routes 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias, cast
@@ -23,9 +26,13 @@ from controller.model.addresses import Prefix
 from controller.model.grant import tag_owner
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
+    MAX_PINS,
     ClassifierRule,
     DeliveryRule,
     FenceRule,
+    FloorRule,
+    PeerRule,
+    PinRule,
     PortRule,
     QueueRule,
     ReceiverRule,
@@ -38,16 +45,22 @@ from controller.model.rules import (
     TallyRule,
 )
 
-INGRESS_TABLES = (Table.SENDER, Table.CLASSIFIER)
+INGRESS_TABLES = (Table.SENDER, Table.CLASSIFIER, Table.PIN)
+# An intent's ingress waits for all of its rules but these.
+OFF_PATH_TABLES = (*INGRESS_TABLES, Table.PEER)
 # A port opens last, when its packets have somewhere to go.
 _PUT_ORDER: dict[type, int] = {
     kind: rank
     for rank, kind in enumerate(
-        (SettingsRule, QueueRule, DeliveryRule, RouteRule, ReceiverRule, FenceRule, TallyRule, PortRule)
+        (
+            *(SettingsRule, QueueRule, FloorRule, DeliveryRule, RouteRule, ReceiverRule),
+            *(FenceRule, TallyRule, PeerRule, PortRule, PinRule),
+        )
     )
 }
 
-# What an outdated rule may still send packets into: (ROUTE, label), or (RECEIVER, intent number).
+# What an outdated rule may still send packets into: (ROUTE, label), or (FLOOR, intent number) for
+# that intent's floors and receivers.
 Hold: TypeAlias = tuple[Table, int]
 BEST_EFFORT: Hold = (Table.ROUTE, BEST_EFFORT_LABEL)
 
@@ -101,9 +114,11 @@ def provides(installed: Rule | None, expected: Rule) -> bool:
 
 
 def holds_of(rule: Rule, installed: Mapping[RuleKey, Rule]) -> list[Hold]:
-    """What must stay while an outdated sender or classifier is on a switch."""
-    if isinstance(rule, SenderRule):
-        return [(Table.RECEIVER, tag_owner(rule.tag)), (Table.ROUTE, rule.label)]
+    """What must stay while an outdated sender, pin or classifier is on a switch."""
+    if isinstance(rule, SenderRule | PinRule):
+        # Best effort is rerouted in an order of its own, and cannot wait for a leaf that is out of reach.
+        path = [] if rule.label == BEST_EFFORT_LABEL else [(Table.ROUTE, rule.label)]
+        return [(Table.FLOOR, tag_owner(rule.tag)), *path]
     if isinstance(rule, ClassifierRule):
         senders = (installed.get((Table.SENDER, rule.tag, port)) for port in rule.ports)
         return [hold for sender in senders if sender for hold in holds_of(sender, installed)]
@@ -136,7 +151,7 @@ def best_effort_change(
 
 
 def next_batch(
-    differences: Iterable[Difference],
+    differences: Collection[Difference],
     installed: Mapping[RuleKey, Rule],
     desired: Mapping[RuleKey, Rule],
     path_is_ready: Callable[[int], bool],
@@ -146,9 +161,14 @@ def next_batch(
     """`path_is_ready` takes an intent's number."""
     batch = Batch()
     ingress: dict[int, list[tuple[int, Rule, Rule | None]]] = {}
-    users: dict[int, set[Hold]] | None = None
+    pins: dict[int, Batch] = {}
+    shrinking: dict[int, list[Hold]] | None = None
     for key, old, new, expected in differences:
-        if key[0] in INGRESS_TABLES:
+        if key[0] is Table.PIN:
+            pin = cast(PinRule, new or old)
+            own = pins.setdefault(tag_owner(pin.tag), Batch())
+            (own.put if new else own.delete).append(pin)
+        elif key[0] in INGRESS_TABLES:
             rule = new or old
             assert isinstance(rule, SenderRule | ClassifierRule)
             is_sender = isinstance(rule, SenderRule)
@@ -162,14 +182,14 @@ def next_batch(
                 (batch.put if new else batch.delete).append(new or installed[key])
         elif new is None or expected is None:
             assert old is not None
-            if not isinstance(old, RouteRule | ReceiverRule) or is_drained([_hold_on(old)]):
+            if not isinstance(old, RouteRule | ReceiverRule | FloorRule) or is_drained([_hold_on(old)]):
                 batch.delete.append(old)
         elif old is None or _raised(old, expected) == expected:
             batch.put.append(new)
         else:
-            users = _users_by_port(installed) if users is None else users
-            assert isinstance(new, QueueRule | ReceiverRule)
-            if is_drained(users.get(new.port, ()) if isinstance(new, QueueRule) else [_hold_on(new)]):
+            shrinking = _shrinking_floors(differences) if shrinking is None else shrinking
+            assert isinstance(new, QueueRule | ReceiverRule | FloorRule)
+            if is_drained(shrinking.get(new.port, ()) if isinstance(new, QueueRule) else [_hold_on(new)]):
                 batch.put.append(new)
             elif not provides(old, expected):
                 batch.put.append(_raised(old, new))
@@ -183,9 +203,24 @@ def next_batch(
         for step, rule, old in changes:
             if step == first and (ready or _asks_no_more(old, rule)):
                 (batch.put if step < 2 else batch.delete).append(rule)
+    for number, own in pins.items():
+        if path_is_ready(number):
+            batch.put += own.put
+            if all(step == 3 for step, _, _ in ingress.get(number, ())):
+                batch.delete += own.delete
+    if in_the_way := _pins_in_the_way(batch, [pin for own in pins.values() for pin in own.delete], installed):
+        return Batch(delete=in_the_way)
     batch.put.sort(key=_put_rank)
     batch.delete.sort(key=_put_rank, reverse=True)
     return batch
+
+
+def _pins_in_the_way(batch: Batch, outdated: list[Rule], installed: Mapping[RuleKey, Rule]) -> list[Rule]:
+    """The outdated pins that must go first, because the table cannot hold them beside the new ones."""
+    added = sum(isinstance(rule, PinRule) and rule.key not in installed for rule in batch.put if outdated)
+    if not added or len(installed) + added <= MAX_PINS:
+        return []
+    return outdated[: max(0, sum(key[0] is Table.PIN for key in installed) + added - MAX_PINS)]
 
 
 def _misled(changes: list[tuple[int, Rule, Rule | None]], desired: Mapping[RuleKey, Rule]) -> list[Rule]:
@@ -195,6 +230,7 @@ def _misled(changes: list[tuple[int, Rule, Rule | None]], desired: Mapping[RuleK
         for step, rule, old in changes
         if step == 0
         and isinstance(rule, SenderRule)
+        and rule.label != BEST_EFFORT_LABEL
         and (not isinstance(old, SenderRule) or old.label != rule.label)
     }
     outdated = [
@@ -222,21 +258,23 @@ def _misled(changes: list[tuple[int, Rule, Rule | None]], desired: Mapping[RuleK
 def _raised(old: Rule, new: Rule) -> Rule:
     """The new rule, with none of the old one's rates lowered."""
     if isinstance(old, QueueRule) and isinstance(new, QueueRule):
-        booked, secondary = max(old.booked_bps, new.booked_bps), max(old.secondary_bps, new.secondary_bps)
-        return QueueRule(new.port, new.speed_bps, booked, secondary, new.ecn)
-    if isinstance(old, ReceiverRule) and isinstance(new, ReceiverRule):
+        return new._replace(booked_bps=max(old.booked_bps, new.booked_bps))
+    if isinstance(old, FloorRule) and isinstance(new, FloorRule):
         return old if old.rate_bps > new.rate_bps else new
+    if isinstance(old, ReceiverRule) and isinstance(new, ReceiverRule):
+        limit_bps = old.limit_bps and new.limit_bps and max(old.limit_bps, new.limit_bps)
+        return new._replace(rate_bps=max(old.rate_bps, new.rate_bps), limit_bps=limit_bps)
     return new
 
 
 def _asks_no_more(old: Rule | None, new: Rule) -> bool:
-    """A sender that is slowed or demoted on its present path need not wait for any other switch."""
+    """A sender that asks for no more on its present path need not wait for any other switch."""
     return (
         isinstance(old, SenderRule)
         and isinstance(new, SenderRule)
         and old != new
         and old.label == new.label
-        and (new.demoted or (new.rate_bps <= old.rate_bps and not old.demoted))
+        and new.rate_bps <= old.rate_bps
     )
 
 
@@ -249,21 +287,19 @@ def _wider_route(prefix: Prefix, rules: Mapping[RuleKey, Rule]) -> RouteRule | N
     return None
 
 
-def _hold_on(rule: RouteRule | ReceiverRule) -> Hold:
-    return (Table.ROUTE, rule.label) if isinstance(rule, RouteRule) else (Table.RECEIVER, tag_owner(rule.tag))
+def _hold_on(rule: RouteRule | ReceiverRule | FloorRule) -> Hold:
+    if isinstance(rule, RouteRule):
+        return Table.ROUTE, rule.label
+    return Table.FLOOR, rule.number if isinstance(rule, FloorRule) else tag_owner(rule.tag)
 
 
-def _users_by_port(installed: Mapping[RuleKey, Rule]) -> dict[int, set[Hold]]:
-    """The labels and intents whose booked packets can leave by each port."""
-    users: dict[int, set[Hold]] = {}
-    for rule in installed.values():
-        if isinstance(rule, ReceiverRule):
-            users.setdefault(rule.port, set()).add(_hold_on(rule))
-        elif isinstance(rule, RouteRule) and rule.label != BEST_EFFORT_LABEL:
-            hold = _hold_on(rule)
-            for hop in (*rule.next_hops, *(hop for backup in rule.backups for hop in backup.next_hops)):
-                users.setdefault(hop.port, set()).add(hold)
-    return users
+def _shrinking_floors(differences: Iterable[Difference]) -> dict[int, list[Hold]]:
+    """By port, the holds on floors that are to be lowered or removed. Its queue shrinks with the last."""
+    holds: dict[int, list[Hold]] = {}
+    for _, old, _, expected in differences:
+        if isinstance(old, FloorRule) and (expected is None or provides(old, expected)):
+            holds.setdefault(old.port, []).append(_hold_on(old))
+    return holds
 
 
 def _put_rank(rule: Rule) -> tuple[int, int]:

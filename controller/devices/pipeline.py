@@ -9,6 +9,7 @@ from math import prod
 from typing import Any, NamedTuple, cast
 
 from controller.model.addresses import GATEWAY_MAC, Prefix
+from controller.model.grant import tag_owner
 from controller.model.hashing import flow_hash
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
@@ -18,7 +19,10 @@ from controller.model.rules import (
     ClassifierRule,
     DeliveryRule,
     FenceRule,
+    FloorRule,
     NextHop,
+    PeerRule,
+    PinRule,
     PortRule,
     ReceiverRule,
     RouteRule,
@@ -88,11 +92,15 @@ class Pipeline:
         self._state = state
         self.settings = cast(SettingsRule, state.get((Table.SETTINGS,), SettingsRule(0, 0)))
         self._classifiers: defaultdict[int, list[ClassifierRule]] = defaultdict(list)
+        self._peers: defaultdict[int, list[PeerRule]] = defaultdict(list)
         lengths: defaultdict[tuple[object, ...], set[int]] = defaultdict(set)
         for key, rule in state.items():
             if isinstance(rule, ClassifierRule):
                 for port in rule.ports:
                     self._classifiers[port].append(rule)
+            elif isinstance(rule, PeerRule):
+                for port in rule.ports:
+                    self._peers[port].append(rule)
             elif isinstance(prefix := key[-1], Prefix):
                 lengths[tuple(key)[:-1]].add(prefix.length)
         for rules in self._classifiers.values():
@@ -118,6 +126,18 @@ class Pipeline:
     def sender(self, tag: int, port: int) -> SenderRule | None:
         return cast(SenderRule | None, self._state.get((Table.SENDER, tag, port)))
 
+    def pin(self, tag: int, port: int, destination: int) -> PinRule | None:
+        return cast(PinRule | None, self._state.get((Table.PIN, tag, port, destination)))
+
+    def peer(self, port: int, destination: int) -> PeerRule | None:
+        for rule in self._peers.get(port, ()):
+            if rule.destination.contains(destination):
+                return rule
+        return None
+
+    def floor(self, number: int, port: int) -> FloorRule | None:
+        return cast(FloorRule | None, self._state.get((Table.FLOOR, number, port)))
+
     def lookup(self, label: int, destination: int) -> DeliveryRule | RouteRule | None:
         if delivery := self._state.get((Table.DELIVERY, destination)):
             return cast(DeliveryRule, delivery)
@@ -132,12 +152,11 @@ class Pipeline:
         return cast(ReceiverRule | None, self._state.get((Table.RECEIVER, tag, port)))
 
     def forward(self, in_port: int, packet: Packet, ports_down: Collection[int] = ()) -> Step:
-        """For a packet within its share. Of several next hops, it takes the one that its flow hashes to."""
+        """For a packet within every rate. Of several next hops, it takes the one that its flow hashes to."""
         entry = self.port(in_port)
         if entry is None:
             return Step((), packet, drop=Drop.CLOSED_PORT)
         rules: list[Rule | None] = [entry]
-        booked = DSCP[TrafficClass.BOOKED]
 
         def step(port: int | None = None, drop: Drop | None = None) -> Step:
             return Step(tuple(rule for rule in rules if rule), packet, port, drop)
@@ -148,11 +167,19 @@ class Pipeline:
             classifier = self.classifier(in_port, packet)
             sender = self.sender(classifier.tag, in_port) if classifier else None
             rules += (self.tally(packet.destination), classifier, sender)
+            if sender:
+                rules.append(pin := self.pin(sender.tag, in_port, packet.destination))
+                traffic_class, label, tag = TrafficClass.BOOKED, (pin or sender).label, sender.tag
+            else:
+                rules.append(peer := self.peer(in_port, packet.destination))
+                traffic_class = TrafficClass.SECONDARY if peer else TrafficClass.BEST_EFFORT
+                label, tag = BEST_EFFORT_LABEL, 0
             packet = packet._replace(
-                dscp=DSCP[sender.traffic_class if sender else TrafficClass.BEST_EFFORT],
-                destination_mac=LABEL_MAC_BASE | (sender.label if sender else BEST_EFFORT_LABEL),
-                source_mac=TAG_MAC_BASE | (sender.tag if sender else 0),
+                dscp=DSCP[traffic_class],
+                destination_mac=LABEL_MAC_BASE | label,
+                source_mac=TAG_MAC_BASE | tag,
             )
+        tag = packet.source_mac & _LOW_40_BITS
         if packet.ttl <= 1:
             return step(drop=Drop.TTL_EXPIRED)
         packet = packet._replace(ttl=packet.ttl - 1)
@@ -166,17 +193,19 @@ class Pipeline:
             for backup in found.backups:
                 if port == backup.port and port in ports_down:
                     port = _choose(backup.next_hops, hashed)
-                    dscp = DSCP[TrafficClass.SECONDARY] if packet.dscp == booked else packet.dscp
-                    packet = packet._replace(destination_mac=LABEL_MAC_BASE | backup.label, dscp=dscp)
+                    packet = packet._replace(destination_mac=LABEL_MAC_BASE | backup.label)
                     break
         else:
             port = found.port
             rules.append(fence := self.fence(port, packet.source))
             if fence and not fence.allow:
                 return step(drop=Drop.FENCED)
-            rules.append(self.receiver(packet.source_mac & _LOW_40_BITS, port))
-            dscp = booked if packet.dscp == DSCP[TrafficClass.SECONDARY] else packet.dscp
-            packet = packet._replace(source_mac=GATEWAY_MAC, destination_mac=found.mac, dscp=dscp)
+            rules.append(self.receiver(tag, port))
+            packet = packet._replace(source_mac=GATEWAY_MAC, destination_mac=found.mac)
+        if packet.dscp == DSCP[TrafficClass.BOOKED]:
+            rules.append(floor := self.floor(tag_owner(tag), port))
+            if not floor:
+                packet = packet._replace(dscp=DSCP[TrafficClass.BEST_EFFORT])
         rules.append(self._state.get((Table.QUEUE, port)))
         return step(port, Drop.LINK_DOWN if port in ports_down else None)
 

@@ -14,7 +14,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from controller.devices.driver import DeviceError, SwitchDriver
-from controller.devices.ordering import INGRESS_TABLES, Batch, Change, Detours, Hold, is_leaf, next_batch
+from controller.devices.ordering import OFF_PATH_TABLES, Batch, Change, Detours, Hold, is_leaf, next_batch
 from controller.devices.session import Drift, Session
 from controller.model.rules import Rule, RuleKey
 
@@ -330,7 +330,7 @@ class Reconciler:
             self._unready[number] = [
                 (self._sessions[switch], path)
                 for switch, keys in sorted(self._desired.keys_of(number).items())
-                if (path := [key for key in keys if key[0] not in INGRESS_TABLES])
+                if (path := [key for key in keys if key[0] not in OFF_PATH_TABLES])
             ]
         unready = self._unready[number]
         while unready:

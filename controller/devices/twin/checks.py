@@ -10,12 +10,17 @@ from math import gcd
 from controller.model.addresses import Prefix
 from controller.model.classifiers import match_blocks
 from controller.model.fabric import MAX_GROUP_WEIGHT, Space
+from controller.model.grant import STREAM_BITS
 from controller.model.rules import (
+    MAX_PINS,
     PORT_BANK,
     ClassifierRule,
     DeliveryRule,
     FenceRule,
+    FloorRule,
     NextHop,
+    PeerRule,
+    PinRule,
     PortRule,
     QueueRule,
     ReceiverRule,
@@ -41,11 +46,23 @@ def fault_in(rule: Rule, ports: Container[int]) -> str:
         case RouteRule():
             return _prefix_fault(rule.destination) or _route_fault(rule, ports)
         case ClassifierRule():
-            return _prefix_fault(rule.destination) or _unknown(ports, *rule.ports) or _classifier_fault(rule)
+            return (
+                _prefix_fault(rule.destination) or _bank_fault(rule.ports, ports) or _classifier_fault(rule)
+            )
+        case PeerRule():
+            return _prefix_fault(rule.destination) or _bank_fault(rule.ports, ports)
         case SenderRule() | ReceiverRule():
             label = rule.label if isinstance(rule, SenderRule) else 0
-            if not (0 < rule.tag < _FIELD_LIMIT and 0 <= label < _FIELD_LIMIT):
-                return "its tag or label does not fit 40 bits"
+            if min(rule.rate_bps, rule.limit_bps) < 0:
+                return "its rate is negative"
+            return _marks_fault(rule.tag, label) or _unknown(ports, rule.port)
+        case PinRule():
+            if not 0 <= rule.address < 1 << 32:
+                return "its address does not fit 32 bits"
+            return _marks_fault(rule.tag, rule.label) or _unknown(ports, rule.port)
+        case FloorRule():
+            if not 0 <= rule.number < _FIELD_LIMIT >> STREAM_BITS:
+                return "its intent's number does not fit a tag"
             return "its rate is negative" if rule.rate_bps < 0 else _unknown(ports, rule.port)
         case FenceRule():
             return _prefix_fault(rule.source) or _unknown(ports, rule.port)
@@ -58,7 +75,7 @@ class Occupancy:
     """How full a switch's tables are. Routes with equal next hops share a group; one hop needs none."""
 
     def __init__(self) -> None:
-        self._classifiers = self._routes = self._meters = 0
+        self._classifiers = self._routes = self._meters = self._pins = 0
         self._groups: Counter[tuple[NextHop, ...]] = Counter()
 
     def add(self, rule: Rule | None, count: int) -> bool:
@@ -73,6 +90,8 @@ class Occupancy:
             self._classifiers += count
         elif isinstance(rule, SenderRule | ReceiverRule):
             self._meters += count
+        elif isinstance(rule, PinRule):
+            self._pins += count
         else:
             return False
         return True
@@ -82,7 +101,7 @@ class Occupancy:
         for name, count, limit in zip(Space._fields, used, space, strict=True):
             if count > limit:
                 return f"all {limit} {name} are in use"
-        return ""
+        return f"all {MAX_PINS} pins are in use" if self._pins > MAX_PINS else ""
 
 
 def _unknown(ports: Container[int], *used: int) -> str:
@@ -92,13 +111,27 @@ def _unknown(ports: Container[int], *used: int) -> str:
     return ""
 
 
+def _marks_fault(tag: int, label: int) -> str:
+    return (
+        ""
+        if 0 < tag < _FIELD_LIMIT and 0 <= label < _FIELD_LIMIT
+        else "its tag or label does not fit 40 bits"
+    )
+
+
+def _bank_fault(used: tuple[int, ...], ports: Container[int]) -> str:
+    if len({port // PORT_BANK for port in used}) != 1 or list(used) != sorted(set(used)):
+        return "its ports are not a sorted set from one bank"
+    return _unknown(ports, *used)
+
+
 def _prefix_fault(prefix: Prefix) -> str:
     valid = 0 <= prefix.length <= 32 and prefix.contains(prefix.address)
     return "" if valid else "its prefix has bits outside its length"
 
 
 def _queue_fault(rule: QueueRule) -> str:
-    if min(rule.booked_bps, rule.secondary_bps) < 0:
+    if rule.booked_bps < 0:
         return "its rate is negative"
     for _, curve in rule.ecn:
         if not (0 <= curve.kmin_packets <= curve.kmax_packets and 0 <= curve.pmax_percent <= 100):
@@ -128,8 +161,6 @@ def _group_fault(group: tuple[NextHop, ...]) -> str:
 
 
 def _classifier_fault(rule: ClassifierRule) -> str:
-    if len({port // PORT_BANK for port in rule.ports}) != 1 or list(rule.ports) != sorted(set(rule.ports)):
-        return "its ports are not a sorted set from one bank"
     if match_blocks(rule.match) != [rule.match]:
         return "its port range is not one aligned block"
     if rule.match.protocol not in (6, 17) and (rule.match.source_ports or rule.match.destination_ports):

@@ -19,11 +19,23 @@ from controller.devices.twin.wiring import Wiring
 from controller.model.addresses import Prefix
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.fabric import Fabric, Kind
+from controller.model.grant import STREAM_BITS
 from controller.model.hashing import flow_hash
-from controller.model.rules import DSCP, DeliveryRule, NextHop, QueueRule, RouteRule, Table, TrafficClass
+from controller.model.rules import (
+    DSCP,
+    DeliveryRule,
+    NextHop,
+    QueueRule,
+    ReceiverRule,
+    RouteRule,
+    SenderRule,
+    Table,
+    TrafficClass,
+)
 from intents.model import Balancing
 
 NOWHERE = -1
+_PROTECTED_BY_DSCP = {DSCP[each]: each for each in (TrafficClass.BOOKED, TrafficClass.SECONDARY)}
 
 
 class Legs(NamedTuple):
@@ -55,9 +67,10 @@ class _Admitted(NamedTuple):
     label: int = 0
     tag: int = 0
     sender: int = NOWHERE
-    bookable: bool = False
+    traffic_class: TrafficClass = TrafficClass.BEST_EFFORT
     sprayed: bool = False
-    hashed: bool = False
+    is_peer: bool = False
+    counts_pairs: bool = False
     tally: tuple[int, Prefix] | None = None
 
 
@@ -67,11 +80,13 @@ class Meters:
 
     index: dict[tuple[int, int, int], int] = field(default_factory=dict)
     rate_bps: list[int] = field(default_factory=list)
+    limit_bps: list[float] = field(default_factory=list)
 
-    def number(self, switch: int, tag: int, port: int, rate_bps: int) -> int:
-        number = self.index.setdefault((switch, tag, port), len(self.index))
+    def number(self, switch: int, rule: SenderRule | ReceiverRule) -> int:
+        number = self.index.setdefault((switch, rule.tag, rule.port), len(self.index))
         if number == len(self.rate_bps):
-            self.rate_bps.append(rate_bps)
+            self.rate_bps.append(rule.rate_bps)
+            self.limit_bps.append(rule.limit_bps or np.inf)
         return number
 
 
@@ -86,8 +101,12 @@ class Ways:
         self.dead_ends: list[DeadEnd] = []
         # By flow; `_admit` fills them in.
         self.sender: Ints
-        self.bookable: Bools
-        self.roce: Bools
+        # The intent's number, or 0 for a flow that no sender claims.
+        self.owner: Ints
+        # The class of what is within every rate.
+        self.traffic_class: Ints
+        self.is_peer: Bools
+        self.counts_pairs: Bools
         self.tally: list[tuple[int, Prefix] | None]
 
         nics = np.array([flow[:2] for flow in flows], dtype=np.int64).reshape(count, 2)
@@ -95,6 +114,7 @@ class Ways:
         rest = np.array([flow[4:] for flow in flows], dtype=np.int64).reshape(count, 5)
         # A row for each of Packet's first seven fields.
         self._headers = np.hstack((fabric.nic_address[nics], rest)).T
+        self.destination: Ints = self._headers[1]
         # As in Packet.hashed_fields.
         self._fields = self._headers[:6].copy()
         self._fields[3:5] *= np.isin(self._fields[2], (TCP, UDP))
@@ -111,6 +131,14 @@ class Ways:
             if node in self._switches
             else None
             for node, port in places
+        ]
+
+    def floor_bps(self, links: Ints, numbers: Ints) -> list[int]:
+        """What each of these links, which leave switches, owes an intent."""
+        columns = self._fabric.link_source[links], numbers, self._fabric.link_port[links]
+        return [
+            floor.rate_bps if (floor := self._switches[node].pipeline.floor(number, port)) else 0
+            for node, number, port in zip(*(column.tolist() for column in columns), strict=True)
         ]
 
     def _follow(self, link: Ints) -> None:
@@ -133,7 +161,6 @@ class Ways:
         """Runs the first leaf's ingress, and returns each flow's label."""
         fabric = self._fabric
         source, destination, protocol, source_port, destination_port, _, dscp = self._headers
-        self.roce = (protocol == UDP) & (destination_port == ROCE_PORT)
         # Flows that no classifier can tell apart are looked up once.
         entries, entry = np.unique(links, return_inverse=True)
         places = list(
@@ -156,9 +183,10 @@ class Ways:
             for place, *headers, written in zip(*(column.tolist() for column in kinds), strict=True)
         ]
         self.tally = [found[each].tally for each in kind.tolist()]
-        columns = np.array([each[:-1] for each in found], dtype=np.int64).reshape(-1, 6)[kind].T
-        labels, self._tag, self.sender = columns[0], columns[1], columns[2]
-        self.bookable, self._sprayed, self.hashed = columns[3] > 0, columns[4] > 0, columns[5] > 0
+        columns = np.array([each[:-1] for each in found], dtype=np.int64).reshape(-1, 7)[kind].T
+        labels, self._tag, self.sender, self.traffic_class = columns[:4]
+        self._sprayed, self.is_peer, self.counts_pairs = columns[4:] > 0
+        self.owner = self._tag >> STREAM_BITS
         return cast(Ints, labels)
 
     def _ingress(self, place: tuple[int, int], packet: Packet) -> _Admitted:
@@ -169,17 +197,25 @@ class Ways:
             return _Admitted()
         if entry.host_address is None:
             # The port is taken for a switch's, so what the host wrote is believed.
-            return _Admitted(bookable=packet.dscp == DSCP[TrafficClass.BOOKED])
+            return _Admitted(traffic_class=_PROTECTED_BY_DSCP.get(packet.dscp, TrafficClass.BEST_EFFORT))
         if entry.host_address != packet.source:
             return _Admitted(label=NOWHERE)
         rule = pipeline.tally(packet.destination)
         tally = (leaf, rule.destination) if rule else None
         classifier = pipeline.classifier(port, packet)
         if not (classifier and (sender := pipeline.sender(classifier.tag, port))):
+            if pipeline.peer(port, packet.destination):
+                return _Admitted(traffic_class=TrafficClass.SECONDARY, is_peer=True, tally=tally)
             return _Admitted(tally=tally)
-        meter = self.senders.number(leaf, sender.tag, port, sender.rate_bps)
-        sprayed = sender.balancing is Balancing.PACKET
-        return _Admitted(sender.label, sender.tag, meter, not sender.demoted, sprayed, sender.hashed, tally)
+        return _Admitted(
+            label=(pipeline.pin(sender.tag, port, packet.destination) or sender).label,
+            tag=sender.tag,
+            sender=self.senders.number(leaf, sender),
+            traffic_class=TrafficClass.BOOKED,
+            sprayed=sender.balancing is Balancing.PACKET,
+            counts_pairs=sender.counts_pairs,
+            tally=tally,
+        )
 
     def _cross(self, flow: Ints, share: Floats, link: Ints, label: Ints) -> tuple[Bools, Bools, Ints]:
         """Which legs enter a switch, which reach their flow's NIC, and the node at the end of each."""
@@ -264,7 +300,7 @@ class Ways:
         if (fence := pipeline.fence(port, source)) and not fence.allow:
             return False, port, NOWHERE
         meter = pipeline.receiver(tag, port)
-        return True, port, self.receivers.number(leaf, tag, port, meter.rate_bps) if meter else NOWHERE
+        return True, port, self.receivers.number(leaf, meter) if meter else NOWHERE
 
     def _spread(
         self, flow: Ints, switch: Ints, groups: list[tuple[NextHop, ...]], group: Ints
