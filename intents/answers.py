@@ -74,6 +74,8 @@ class Decision:
     circuits: tuple[Circuit, ...] = ()
     booking: Booking | None = None
     ring_only: bool = False
+    # By demand. It outlasts the booking, which the answer to a dry run leaves out.
+    held_bps: tuple[int, ...] = ()
 
     reason: str = ""
     message: str = ""
@@ -81,6 +83,10 @@ class Decision:
     blockers: tuple[str, ...] = ()
     max_bandwidth_bps: int = 0
     earliest_start_us: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.booking and not self.held_bps:
+            object.__setattr__(self, "held_bps", self.booking.held_bps)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -35,11 +35,18 @@ def rescale(intent: Intent, bandwidth_bps: int) -> Intent:
         demands = tuple(_scaled(demand, bandwidth_bps, first.bandwidth_bps) for demand in intent.demands)
     elif len(intent.demands) > 1 or has_tools(first):
         demands, minimum = intent.demands, bandwidth_bps
-    elif isinstance(first, Job):
-        demands = (replace(first, budget_bps=bandwidth_bps, percent=None),)
     else:
-        demands = (replace(first, bandwidth_bps=bandwidth_bps, percent=None),)
+        demands = (at_rate(first, bandwidth_bps),)
     return replace(intent, demands=demands, min_bandwidth_bps=minimum, limit=limit)
+
+
+def at_rate(demand: Demand, bps: int) -> Demand:
+    """The demand at this rate. Any others that it has keep in proportion, if its first is a rate too."""
+    if demand.bandwidth_bps:
+        return _scaled(demand, bps, demand.bandwidth_bps)
+    if isinstance(demand, Job):
+        return replace(demand, budget_bps=bps, percent=None)
+    return replace(demand, bandwidth_bps=bps, percent=None)
 
 
 def _scaled(demand: Demand, new_bps: int, old_bps: int) -> Demand:

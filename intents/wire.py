@@ -80,8 +80,7 @@ def intent_to_proto(intent: model.Intent) -> pb.Intent:
         preempt=intent.preempt,
         preemption_notice=duration_to_proto(intent.preemption_notice_us),
         sample_every=intent.sample_every,
-        limit_bps=intent.limit if isinstance(intent.limit, int) else None,
-        limit_to_booked=True if intent.limit == model.BOOKED else None,
+        **_limit_to_proto(intent.limit),
         # Even false would take the place of the other endings.
         **_OPEN_ENDED if intent.until_cancelled else {},
     )
@@ -220,6 +219,12 @@ def _kind_from_proto(message: pb.Demand) -> model.Demand:
                 match,
             )
     raise InputError("needs one of hose, transfer, among, collective, pairs, job and inference")
+
+
+def _limit_to_proto(limit: int | str | None) -> dict[str, Any]:
+    if limit is None:
+        return {}
+    return {"limit_to_booked": True} if limit == model.BOOKED else {"limit_bps": limit}
 
 
 def _from_nanoseconds(nanoseconds: int) -> Duration:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from intents.model import (
@@ -13,6 +13,7 @@ from intents.model import (
     Collective,
     Demand,
     Hose,
+    Inference,
     Intent,
     Job,
     Match,
@@ -22,10 +23,16 @@ from intents.model import (
     Transfer,
     has_tools,
 )
+from intents.rates import at_rate, rescale
 from intents.units import format_duration, format_latency, format_percent, format_rate, format_time
 from intents.words import PROTOCOLS
 
 T = TypeVar("T")
+
+RING_ONLY = (
+    "Only the ring is booked, as there is no room for every algorithm at this rate. Make the library use its "
+    "ring (weft run and weft intent env give the settings), or ask for a lower rate."
+)
 
 
 def to_document(intent: Intent) -> dict[str, Any]:
@@ -60,7 +67,36 @@ def to_document(intent: Intent) -> dict[str, Any]:
 def describe(intent: Intent) -> str:
     """Who talks and how fast, such as `1.6 Tbps between A and B`."""
     is_max = _is_max(intent)
-    return "; ".join(_describe_demand(demand, _bandwidth(demand, is_max)) for demand in intent.demands)
+    text = "; ".join(_describe_demand(demand, _bandwidth(demand, is_max)) for demand in intent.demands)
+    if intent.min_bandwidth_bps == ANY_RATE_BPS and not is_max:
+        text += ", or what fits"
+    if intent.limit is not None:
+        text += f", limit {format_rate(intent.limit) if isinstance(intent.limit, int) else intent.limit}"
+    return text
+
+
+def describe_rates(intent: Intent, rates_bps: Sequence[int]) -> str:
+    """Given a rate for each demand, such as those held, every rate that follows from them."""
+    return "; ".join(map(_describe_rates, intent.demands, rates_bps))
+
+
+def describe_offer(intent: Intent, max_bandwidth_bps: int) -> str:
+    """Every rate of a counter-offer, or, where percentages hide their proportion, the first."""
+    offered = rescale(intent, max_bandwidth_bps)
+    rates_bps = [demand.bandwidth_bps for demand in offered.demands]
+    if all(rates_bps):
+        return describe_rates(offered, rates_bps)
+    return f"{format_rate(max_bandwidth_bps)} (the other rates in proportion)"
+
+
+def _describe_rates(demand: Demand, bps: int) -> str:
+    if bps and demand.percent is None:
+        demand = at_rate(demand, bps)
+        if isinstance(demand, Job) and not demand.budget_bps:
+            return ", ".join(f"{name} {format_rate(rate)}" for name, _, rate in demand.dimensions if rate)
+        if isinstance(demand, Inference) and demand.tools:
+            return f"{format_rate(bps)}, tools {format_rate(demand.tools_bandwidth_bps)}"
+    return format_rate(bps)
 
 
 def _is_max(intent: Intent) -> bool:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
 from controller.cli.decisions import describe_assurance, describe_window, time_or_null
 from controller.cli.output import print_facts, to_the_second
 from intents.answers import Booking
+from intents.model import ANY_RATE_BPS
 from intents.units import format_latency, format_rate, format_time
-from intents.writing import describe, to_document
+from intents.writing import RING_ONLY, describe, describe_rates, to_document
 
 
 def booking_document(booking: Booking) -> dict[str, Any]:
@@ -33,6 +33,7 @@ def booking_document(booking: Booking) -> dict[str, Any]:
         "held_bps": list(booking.held_bps),
         "assurance": booking.assurance,
         "flows_per_nic": booking.flows_per_nic,
+        "ring_only": booking.ring_only,
         "latency_ns": booking.latency_ns,
         "circuits": list(map(asdict, booking.circuits)),
         "grant_version": booking.grant_version,
@@ -42,12 +43,9 @@ def booking_document(booking: Booking) -> dict[str, Any]:
     }
 
 
-def describe_rates(rates: Iterable[int]) -> str:
-    return ", ".join(map(format_rate, rates))
-
-
 def print_booking(booking: Booking) -> None:
     intent = booking.intent
+    least_bps = intent.min_bandwidth_bps or ANY_RATE_BPS
     conditions = {
         f"Condition {each.reason}": f"{each.message} (since {to_the_second(each.since_us)})"
         for each in booking.conditions
@@ -60,7 +58,9 @@ def print_booking(booking: Booking) -> None:
             **conditions,
             "Asked for": describe(intent),
             **{f"Group {name}": members for name, members in intent.groups.items()},
-            "Granted": describe_rates(booking.held_bps),
+            "Granted": describe_rates(intent, booking.held_bps),
+            "Minimum": format_rate(least_bps) if least_bps > ANY_RATE_BPS else "",
+            "Algorithm": RING_ONLY if booking.ring_only else "",
             "Window": describe_window(booking.start_us, booking.end_us),
             "Assurance": describe_assurance(booking.assurance, booking.flows_per_nic),
             "Protected": "yes" if intent.protect else "",

@@ -12,8 +12,8 @@ from controller.cli.main import EXIT_REFUSED
 from controller.cli.output import print_json, print_table, to_the_second
 from intents.answers import Decision, Enforcer
 from intents.model import Assurance, Intent
-from intents.units import format_rate, format_time
-from intents.writing import describe
+from intents.units import format_time
+from intents.writing import RING_ONLY, describe, describe_offer, describe_rates
 
 
 class Terms(NamedTuple):
@@ -68,10 +68,12 @@ def decision_document(outcome: Decided) -> dict[str, Any]:
         "flows_per_nic": decision.flows_per_nic,
         "latency_ns": decision.latency_ns,
         "circuits": list(map(asdict, decision.circuits)),
+        "ring_only": decision.ring_only,
     }
     if terms:
-        start, end = format_time(terms.start_us), time_or_null(terms.end_us)
-        document |= {"start": start, "end": end, "held_bps": list(terms.held_bps)}
+        document |= {"start": format_time(terms.start_us), "end": time_or_null(terms.end_us)}
+    if held_bps := _held_bps(outcome):
+        document["held_bps"] = held_bps
     if booking := decision.booking:
         document |= {"id": booking.id, "state": booking.state, "etag": booking.etag}
     return document
@@ -84,6 +86,8 @@ def time_or_null(instant_us: int | None) -> str | None:
 def describe_assurance(assurance: Assurance | None, flows_per_nic: int) -> str:
     if assurance is Assurance.STATISTICAL:
         return f"{assurance}, with {flows_per_nic} or more flows from each NIC"
+    if assurance is Assurance.ADAPTIVE:
+        return f"{assurance}, pinned as the traffic shows itself"
     return assurance or ""
 
 
@@ -98,8 +102,14 @@ def print_decisions(outcomes: Sequence[Decided]) -> None:
     for outcome in outcomes:
         if not outcome.decision.admitted:
             click.echo("\n" + "\n  ".join(_refusal(outcome)))
+        elif outcome.decision.ring_only:
+            click.echo(f"\n{outcome.decision.name}: {RING_ONLY}")
     if any(each.decision.admitted and each.decision.enforced_by is Enforcer.TWIN for each in outcomes):
         click.echo("\nEnforced by the twin: no real switch is involved.")
+
+
+def _held_bps(outcome: Decided) -> list[int]:
+    return list((outcome.terms or outcome.decision).held_bps)
 
 
 def _row(outcome: Decided) -> tuple[str, ...]:
@@ -107,8 +117,11 @@ def _row(outcome: Decided) -> tuple[str, ...]:
     if not decision.admitted:
         return decision.name, "refused", describe(intent), decision.reason
     facts = [describe_assurance(decision.assurance, decision.flows_per_nic)]
-    if terms and terms.held_bps[0] != intent.demands[0].bandwidth_bps:
-        facts.insert(0, f"granted {format_rate(terms.held_bps[0])}")
+    if (held_bps := _held_bps(outcome)) and held_bps != [each.bandwidth_bps for each in intent.demands]:
+        booked = decision.booking.intent if decision.booking else intent
+        facts.insert(0, f"granted {describe_rates(booked, held_bps)}")
+    if decision.ring_only:
+        facts.append("ring only")
     if count := len(decision.circuits):
         facts.append(f"{count} optical circuit{'s' * (count > 1)}")
     if terms:
@@ -129,7 +142,7 @@ def _refusal(outcome: Decided) -> list[str]:
         lines.append(f"In the way: {', '.join(blockers[:10])}{more}")
     offers = []
     if decision.max_bandwidth_bps:
-        offers.append(f"{format_rate(decision.max_bandwidth_bps)} in the same window")
+        offers.append(f"{describe_offer(outcome.intent, decision.max_bandwidth_bps)} in the same window")
     if decision.earliest_start_us is not None:
         offers.append(f"the full rate starting {format_time(decision.earliest_start_us)}")
     return [*lines, f"Offer: {', or '.join(offers) or 'none'}"]

@@ -9,7 +9,7 @@ from controller.model.records import IntentRecord
 from controller.model.time import FOREVER_US, Window
 from intents.errors import InputError, did_you_mean
 from intents.model import Demand, Hose, Inference, Intent, Job, Pair, Pairs, Transfer
-from intents.units import format_time
+from intents.units import format_rate, format_time
 from intents.validation import groups_of, validate
 
 
@@ -43,6 +43,9 @@ def amended(record: IntentRecord, change: Amendment, now_us: int) -> IntentRecor
     intent = replace(intent, groups={**intent.groups, **change.groups})
     if change.changes_demand:
         intent = replace(intent, demands=_demands(intent, change))
+        # An amendment cannot name a limit, so one that is in the way of the new rate rises with it.
+        if isinstance(intent.limit, int):
+            intent = replace(intent, limit=max(intent.limit, intent.demands[0].bandwidth_bps))
     if change.changes_end:
         intent = replace(
             intent,
@@ -93,6 +96,11 @@ def _demands(intent: Intent, change: Amendment) -> tuple[Demand, ...]:
 def _with_rate(demand: Demand, rate_bps: int) -> Demand:
     if not isinstance(demand, Job):
         return replace(demand, bandwidth_bps=rate_bps)
+    # A job with no rate would ask for the most that fits.
+    if rate_bps <= 0:
+        raise InputError(f"must be above zero, not {format_rate(rate_bps)}", field="bandwidth")
+    if demand.budget_bps:
+        return replace(demand, budget_bps=rate_bps)
     # As in an offer, the job's first rate stands for it, and the others keep in proportion.
     dimensions = tuple(
         each._replace(bandwidth_bps=-(-each.bandwidth_bps * rate_bps // demand.bandwidth_bps))

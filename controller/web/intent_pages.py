@@ -24,7 +24,7 @@ from controller.web.visit import Json, Visit, milliseconds
 from intents.client.errors import PermissionDenied
 from intents.sentences import parse_sentence
 from intents.units import format_time
-from intents.writing import describe
+from intents.writing import RING_ONLY, describe, describe_rates
 
 _MOST_LISTED = 200
 _MOST_ENDED = 5000
@@ -45,12 +45,14 @@ async def intents_csv(visit: Visit) -> str:
     columns = ("name", "tenant", "state", "asked", "held_bps", "assurance")
     rows = (
         [
-            *map(_row(visit, record).get, columns),
+            *map(row.get, columns),
             *("" if at == FOREVER_US else format_time(at) for at in record.window),
+            row["held"],
         ]
         for record in await _listed(visit, 0)
+        for row in [_row(visit, record)]
     )
-    return await asyncio.to_thread(to_csv, (*columns, "start", "end"), rows)
+    return await asyncio.to_thread(to_csv, (*columns, "start", "end", "held"), rows)
 
 
 async def intent_page(visit: Visit) -> Json:
@@ -71,6 +73,7 @@ async def intent_page(visit: Visit) -> Json:
         "report": asdict(report),
         "series": await _series(visit, record),
         "paths": paths,
+        "ring_note": RING_ONLY,
     }
 
 
@@ -136,7 +139,8 @@ async def preview(visit: Visit) -> Json:
         **asdict(replace(decision, booking=None)),
         "asked": describe(intent),
         "asked_bps": intent.demands[0].bandwidth_bps,
-        "held_bps": booking and booking.held_bps[0],
+        "held": booking and describe_rates(booking.intent, booking.held_bps),
+        "ring_note": RING_ONLY,
         "start": milliseconds(booking.start_us if booking else decision.earliest_start_us),
         "end": milliseconds(booking.end_us) if booking else None,
     }
@@ -172,6 +176,8 @@ def _row(visit: Visit, record: IntentRecord) -> Json:
         "message": record.message,
         "asked": describe(record.intent),
         "held_bps": booking.held_bps[0],
+        "held": describe_rates(record.intent, booking.held_bps),
+        "ring_only": booking.ring_only,
         "assurance": booking.assurance,
         "flows_per_nic": booking.flows_per_nic,
         "latency_ns": booking.latency_ns,

@@ -20,7 +20,9 @@ export const day = (instant) => new Date(instant).toLocaleDateString([], { month
 export const moment = (instant) => (instant == null ? "until cancelled" : `${day(instant)}, ${clock(instant)}`);
 
 export const assurance = ({ assurance, flows_per_nic }) =>
-  assurance === "STATISTICAL" ? `statistical, ${flows_per_nic} flows/NIC` : assurance.toLowerCase();
+  ({ STATISTICAL: `statistical, ${flows_per_nic} flows/NIC`, ADAPTIVE: "adaptive, pinned as traffic shows" })[assurance] ?? assurance.toLowerCase();
+
+export const held = ({ held, ring_only }) => (ring_only ? `${held} (ring only)` : held);
 
 // From idle to full. It gets steadily warmer, and leaves red for failures.
 const STOPS = [[186, 200, 218], [77, 163, 220], [66, 88, 205], [176, 74, 178], [245, 140, 20]];

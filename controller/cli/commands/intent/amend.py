@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import click
 
 from controller.cli import options
 from controller.cli.decisions import decided, exit_if_refused, report
 from controller.cli.output import json_option, say
 from intents.errors import InputError
-from intents.rates import rescale
-from intents.units import parse_duration_us, parse_rate, parse_time_us
+from intents.rates import at_rate
+from intents.units import parse_duration_us, parse_time_us
+from intents.words import parse_bandwidth
+
+
+def _rate(text: str) -> int:
+    bps, percent = parse_bandwidth(text)
+    if percent is not None:
+        raise InputError(f"{text!r} is for a new intent; amend takes a rate, such as 400Gbps")
+    return bps
 
 
 def _definition(text: str) -> tuple[str, str]:
@@ -21,7 +31,7 @@ def _definition(text: str) -> tuple[str, str]:
 
 @click.command("amend")
 @click.argument("name")
-@click.option("--bandwidth", type=parse_rate, metavar="RATE", help="The new rate.")
+@click.option("--bandwidth", type=_rate, metavar="RATE", help="The new rate.")
 @click.option("--end", type=parse_time_us, metavar="TIME", help="The new end.")
 @click.option(
     "--duration", type=parse_duration_us, metavar="DURATION", help="The new length, from the start."
@@ -78,8 +88,11 @@ def command(
         tenant=tenant,
     )
     intent = (decision.booking or weft.get(name, tenant=tenant)).intent
-    if bandwidth and not decision.booking and len(intent.demands) == 1:
-        intent = rescale(intent, bandwidth)
+    if bandwidth and not decision.booking:
+        demands = (
+            at_rate(each, bandwidth) if n == (demand or 0) else each for n, each in enumerate(intent.demands)
+        )
+        intent = replace(intent, demands=tuple(demands))
     outcomes = [decided(intent, decision)]
     report(outcomes, as_json)
     if decision.booking is None:

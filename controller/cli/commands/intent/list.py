@@ -5,11 +5,11 @@ from __future__ import annotations
 import click
 
 from controller.cli import options
-from controller.cli.bookings import booking_document, describe_rates
+from controller.cli.bookings import booking_document
 from controller.cli.output import json_option, print_json, print_table, say, to_the_second
 from intents.answers import FINAL_STATES, Booking
 from intents.model import State
-from intents.writing import describe
+from intents.writing import describe, describe_rates
 
 
 @click.command("list")
@@ -53,7 +53,7 @@ def _row(booking: Booking) -> tuple[str, ...]:
         booking.name,
         booking.state,
         describe(booking.intent),
-        describe_rates(booking.held_bps),
+        describe_rates(booking.intent, booking.held_bps) + " (ring only)" * booking.ring_only,
         to_the_second(booking.start_us),
         "when cancelled" if booking.end_us is None else to_the_second(booking.end_us),
     )

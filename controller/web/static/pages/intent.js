@@ -1,5 +1,5 @@
 import { badge, card, choice, h, meter, note, svg, table, tiles } from "../dom.js";
-import { assurance, clock, latency, moment, percent, rate } from "../format.js";
+import { assurance, clock, held, latency, moment, percent, rate } from "../format.js";
 import { key, picture } from "../picture.js";
 
 const [WIDTH, HEIGHT, LEFT, BOTTOM] = [1180, 170, 84, 26];
@@ -72,12 +72,13 @@ export default {
     return [
       h("p", { class: "lead" }, intent.asked, intent.message && ` (${intent.message})`),
       tiles([
-        ["Holds", rate(intent.held_bps)],
+        ["Holds", held(intent)],
         ["Assurance", assurance(intent)],
         ["Longest path", latency(intent.latency_ns)],
         ["Start", moment(intent.start)],
         ["End", moment(intent.end)],
       ]),
+      intent.ring_only && note(intent.ring_note),
       card("Promised and delivered", h("p", {}, badge(report.verdict), " ", report.summary), charts(intent.series, report.directions)),
       card("Paths, coloured by its share of each link", intent.paths ? picture(intent.paths, "booked") : note("It holds no link.")),
       card("Latency by hop", hops(report)),

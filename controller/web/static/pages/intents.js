@@ -1,6 +1,6 @@
 import { badge, card, choice, h, note, table } from "../dom.js";
 import { exportButton } from "../exporting.js";
-import { assurance, moment, rate } from "../format.js";
+import { assurance, held, moment } from "../format.js";
 
 export default {
   title: "Intents",
@@ -20,7 +20,7 @@ export default {
       intent.tenant,
       badge(intent.state),
       h("span", { class: "long brief", title: intent.asked }, intent.asked),
-      rate(intent.held_bps),
+      h("span", { class: "long brief", title: held(intent) }, held(intent)),
       assurance(intent),
       moment(intent.start),
       moment(intent.end),

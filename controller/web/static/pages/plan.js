@@ -1,6 +1,6 @@
 import { read } from "../api.js";
 import { badge, card, h, note, tiles } from "../dom.js";
-import { assurance, latency, moment, percent, rate } from "../format.js";
+import { assurance, held, latency, moment, percent, rate } from "../format.js";
 
 const EXAMPLE = "1.6 Tbps between group A and B for 2h";
 
@@ -9,26 +9,27 @@ const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 const admitted = (decision, sentence) => [
   h("p", {}, badge("ADMITTED"), " ", decision.asked),
   tiles([
-    ["Would hold", rate(decision.held_bps)],
+    ["Would hold", held(decision)],
     ["Assurance", assurance(decision)],
     ["Longest path", latency(decision.latency_ns)],
     ["Circuits", decision.circuits.length],
     ["End", moment(decision.end)],
   ]),
+  decision.ring_only && note(decision.ring_note),
   note("Nothing has been booked. To book it:"),
   h("pre", {}, `weft intent submit ${quoted(sentence)}`),
 ];
+
+// A percentage or max has no rate to compare the offer with.
+const offer = ({ max_bandwidth_bps: bps, asked_bps }) => (asked_bps ? `${rate(bps)} (${percent(bps / asked_bps)})` : rate(bps));
 
 const refused = (decision) => [
   h("p", {}, badge(decision.reason), " ", decision.message),
   decision.blockers.length > 0 && note(`In the way: ${decision.blockers.join(", ")}`),
   h("h2", {}, "Counter-offer"),
   tiles([
-    [
-      "In the same window",
-      decision.max_bandwidth_bps ? `${rate(decision.max_bandwidth_bps)} (${percent(decision.max_bandwidth_bps / decision.asked_bps)})` : "nothing",
-    ],
-    [`The full ${rate(decision.asked_bps)}`, decision.start == null ? "never" : `from ${moment(decision.start)}`],
+    ["In the same window", decision.max_bandwidth_bps ? offer(decision) : "nothing"],
+    [`The full ${decision.asked_bps ? rate(decision.asked_bps) : "rate"}`, decision.start == null ? "never" : `from ${moment(decision.start)}`],
   ]),
 ];
 
@@ -49,6 +50,6 @@ export default {
       }
     }
     const form = h("form", { onsubmit }, field, h("button", {}, "Preview"));
-    body.append(card("Would this fit?", form, note("Also, for example: “ring 100 Gbps on gpu[01-16] for 30 min”.")), answer);
+    body.append(card("Would this fit?", form, note("Also, for example: “max among gpu[01-16] for 30 min”.")), answer);
   },
 };

@@ -214,6 +214,7 @@ class Decision(_message.Message):
     CIRCUITS_FIELD_NUMBER: _builtins.int
     BOOKING_FIELD_NUMBER: _builtins.int
     RING_ONLY_FIELD_NUMBER: _builtins.int
+    HELD_BPS_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     BOTTLENECK_FIELD_NUMBER: _builtins.int
@@ -242,6 +243,10 @@ class Decision(_message.Message):
         """As it was at the decision. Absent with `validate_only`."""
 
     @_builtins.property
+    def held_bps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """One rate for each demand. Also with `validate_only`, where it says what `max` would come to."""
+
+    @_builtins.property
     def blockers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of the intents in the way."""
 
@@ -261,6 +266,7 @@ class Decision(_message.Message):
         circuits: _abc.Iterable[Global___Circuit] | None = ...,
         booking: Global___Booking | None = ...,
         ring_only: _builtins.bool = ...,
+        held_bps: _abc.Iterable[_builtins.int] | None = ...,
         reason: _builtins.str = ...,
         message: _builtins.str = ...,
         bottleneck: _builtins.str = ...,
@@ -270,7 +276,7 @@ class Decision(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["booking", b"booking", "earliest_start", b"earliest_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "assurance", b"assurance", "blockers", b"blockers", "booking", b"booking", "bottleneck", b"bottleneck", "circuits", b"circuits", "earliest_start", b"earliest_start", "enforced_by", b"enforced_by", "flows_per_nic", b"flows_per_nic", "latency_ns", b"latency_ns", "max_bandwidth_bps", b"max_bandwidth_bps", "message", b"message", "name", b"name", "reason", b"reason", "ring_only", b"ring_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "assurance", b"assurance", "blockers", b"blockers", "booking", b"booking", "bottleneck", b"bottleneck", "circuits", b"circuits", "earliest_start", b"earliest_start", "enforced_by", b"enforced_by", "flows_per_nic", b"flows_per_nic", "held_bps", b"held_bps", "latency_ns", b"latency_ns", "max_bandwidth_bps", b"max_bandwidth_bps", "message", b"message", "name", b"name", "reason", b"reason", "ring_only", b"ring_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
