@@ -1,0 +1,50 @@
+"""`weft intent env`."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from controller.cli import options
+from controller.cli.output import print_json, say
+from intents.answers import FINAL_STATES
+from intents.environment import exports, for_mpirun, job_environment
+from intents.errors import WeftError
+
+
+@click.command("env")
+@click.argument("name")
+@click.option("--host", default="", metavar="HOST", help="Add this host's place in the rank order.")
+@click.option("--hostfile", is_flag=True, help="Print a host file for mpirun instead.")
+@options.tenant_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of shell commands.")
+def command(name: str, host: str, hostfile: bool, tenant: str, as_json: bool) -> None:
+    """Print the host order and the NCCL, Gloo and MPI settings that a booking assumes.
+
+    A variable that is already set keeps its value, with a warning if that contradicts the booking.
+
+    \b
+    Examples:
+      eval "$(weft intent env train-1 --host "$(hostname)")"
+      weft intent env train-1 --hostfile > hosts
+    """
+    if hostfile and (as_json or host):
+        raise click.UsageError("--hostfile goes with neither --json nor --host")
+    weft = options.connect()
+    booking = weft.get(name, tenant=tenant)
+    if booking.state in FINAL_STATES:
+        raise WeftError(f"{booking.name} is {booking.state}, so nothing is booked for it")
+    environment = job_environment(booking, weft.ranks.of(booking.id, tenant=booking.tenant))
+    if hostfile:
+        click.echo(environment.host_file(), nl=False)
+        return
+    variables = for_mpirun(environment.variables(os.environ, host), os.environ)
+    warnings = environment.warnings(os.environ)
+    for warning in warnings:
+        say(f"weft: {warning}")
+    if as_json:
+        hosts = [{"name": name, "slots": slots} for name, slots in environment.slots.items()]
+        print_json({"name": booking.name, "hosts": hosts, "environment": variables, "warnings": warnings})
+    else:
+        click.echo(exports(variables), nl=False)

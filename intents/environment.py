@@ -1,0 +1,236 @@
+"""What a job must be told to send the traffic that was booked: its hosts' order, and its libraries' settings.
+
+A setting is here only if the booking assumes it and an unmodified job still runs with it. That rules out
+Open MPI's `btl_tcp_if_include`, which is an error beside a site's `btl_tcp_if_exclude`, and torchrun's
+`PET_NNODES`, which hangs `--standalone`. No traffic class is needed, since the first leaf sets it.
+"""
+
+from __future__ import annotations
+
+import shlex
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from intents import hostlist
+from intents.answers import Booking
+from intents.errors import InputError, did_you_mean
+from intents.model import (
+    ANY_ALGORITHM,
+    Among,
+    Assurance,
+    Collective,
+    Demand,
+    Framework,
+    Job,
+    Match,
+    Parallelism,
+    Pattern,
+    PortRange,
+)
+from intents.validation import TCP, UDP
+from intents.words import ROCE_PORT
+
+if TYPE_CHECKING:
+    from intents.client.ranks import RankOrder
+
+# Linux refuses to start a program with a variable of 128 KiB.
+_LONGEST_VALUE = 100_000
+# NCCL takes up to 128, but pays for them on every channel to every peer.
+_MOST_QUEUE_PAIRS = 16
+# Below Linux's ephemeral ports.
+_MASTER_PORTS = range(20_000, 30_000)
+_OPEN_MPI_RINGS = {"allreduce": "4", "allgather": "4", "allgatherv": "3", "reduce_scatter": "3"}
+_MEGATRON_FLAGS = {
+    Parallelism.TENSOR: "--tensor-model-parallel-size",
+    Parallelism.CONTEXT: "--context-parallel-size",
+    Parallelism.EXPERT: "--expert-model-parallel-size",
+    Parallelism.PIPELINE: "--pipeline-model-parallel-size",
+}
+
+
+class Setting(NamedTuple):
+    name: str
+    value: str
+    # What in the booking another value would contradict. Empty if any value will do.
+    because: str = ""
+    # Other spellings of the value, in lower case.
+    synonyms: tuple[str, ...] = ()
+
+    def agrees_with(self, value: str) -> bool:
+        return not self.because or value.strip().lower() in (self.value.lower(), *self.synonyms)
+
+
+@dataclass(frozen=True, slots=True)
+class Environment:
+    """`slots` has the hosts in rank order, each with the number of its ranks."""
+
+    slots: Mapping[str, int]
+    settings: tuple[Setting, ...]
+    # Whether data may only go from each host to the next.
+    one_way: bool = False
+    # Whether the booking holds only if the ranks are in this order.
+    ordered: bool = False
+    notes: tuple[str, ...] = ()
+
+    def variables(self, inherited: Mapping[str, str], host: str = "") -> dict[str, str]:
+        """The user's own values win, but `WEFT_` variables describe this booking and no earlier one."""
+        variables = {
+            name: value if name.startswith("WEFT_") else inherited.get(name, value)
+            for name, value, _, _ in self.settings
+        }
+        hosts = list(self.slots)
+        # Gloo's ring runs from rank r to r - 1.
+        gloo_hosts = hosts[:1] + hosts[:0:-1] if self.one_way else hosts
+        for prefix, order in (("WEFT", hosts), ("WEFT_GLOO", gloo_hosts)):
+            if listed := _host_list(order):
+                variables[f"{prefix}_HOSTS"] = listed
+            if host:
+                variables[f"{prefix}_HOST_RANK"] = str(order.index(self._known(host)))
+        return variables
+
+    def warnings(self, inherited: Mapping[str, str]) -> list[str]:
+        return [
+            *self.notes,
+            *(
+                f"{each.name} stays {inherited[each.name]!r}, but {each.because}, which needs {each.value!r}"
+                for each in self.settings
+                if each.name in inherited and not each.agrees_with(inherited[each.name])
+            ),
+        ]
+
+    def host_file(self) -> str:
+        """As mpirun and DeepSpeed read it."""
+        return "".join(f"{host} slots={slots}\n" for host, slots in self.slots.items())
+
+    def _known(self, host: str) -> str:
+        if host not in self.slots:
+            raise InputError(f"{host!r} is not one of the job's hosts{did_you_mean(host, self.slots)}")
+        return host
+
+
+def job_environment(booking: Booking, orders: Sequence[RankOrder]) -> Environment:
+    demands = booking.intent.demands
+    # A job's ranks are the hosts of its collectives. Others, such as its storage, run none of them.
+    ranked = {index: each for index, each in enumerate(demands) if isinstance(each, Among | Collective | Job)}
+    chosen = ranked or dict(enumerate(demands))
+    own = [order for order in orders if order.demand in chosen]
+    slots: dict[str, int] = {}
+    # Any order suits `among`, so a demand that has one comes first.
+    for order in sorted(own, key=lambda order: isinstance(demands[order.demand], Among)):
+        demand = demands[order.demand]
+        gpus = demand.gpus_per_host if isinstance(demand, Job) else None
+        for host in order.hosts:
+            slots.setdefault(host.name, gpus or len(host.nics))
+
+    patterns = {_pattern(demand, booking.ring_only) for demand in ranked.values()}
+    port = _MASTER_PORTS[zlib.crc32(booking.id.encode()) % len(_MASTER_PORTS)]
+    settings = [
+        Setting("WEFT_INTENT", booking.name),
+        Setting("WEFT_HOST_COUNT", str(len(slots))),
+        Setting("MASTER_ADDR", next(iter(slots))),
+        Setting("MASTER_PORT", str(port)),
+        *_algorithm(patterns),
+        *_transport({demand.match for demand in chosen.values()}, max(slots.values())),
+        *_megatron(demands),
+    ]
+    several_rails = any(len(host.nics) > 1 for order in own for host in order.hosts)
+    if several_rails and ranked and all(_names_pairs(each, booking.ring_only) for each in ranked.values()):
+        settings.append(Setting("NCCL_CROSS_NIC", "0", "only pairs on the same rail are booked"))
+
+    notes = []
+    if booking.assurance is Assurance.STATISTICAL and booking.flows_per_nic > 1:
+        peers = max(len(slots) - 1, 1) if patterns == {Pattern.ALL_TO_ALL} else 1
+        needed = -(-booking.flows_per_nic // peers)
+        because = f"the booking assumes {booking.flows_per_nic} flows from each NIC"
+        count = min(needed, _MOST_QUEUE_PAIRS)
+        if count > 1:
+            settings.append(
+                Setting("NCCL_IB_QPS_PER_CONNECTION", str(count), because, tuple(map(str, range(count, 129))))
+            )
+        if count < needed:
+            notes.append(f"{because}; a job with fewer may get less than its rate")
+
+    ordered = any(_names_pairs(each, booking.ring_only) for each in ranked.values())
+    return Environment(
+        slots, tuple(settings), one_way=patterns == {Pattern.RING}, ordered=ordered, notes=tuple(notes)
+    )
+
+
+def for_mpirun(variables: Mapping[str, str], inherited: Mapping[str, str]) -> dict[str, str]:
+    """Adds what makes mpirun pass the variables on over ssh, which it does unasked only for its own.
+
+    Its public list is an error beside `-x`. This one, which `--tune` fills, is an error only beside that list.
+    """
+    public = "OMPI_MCA_mca_base_env_list"
+    if public in inherited:
+        return dict(variables)
+    # This host's rank would be wrong on the others.
+    names = [name for name in variables if not name.startswith("OMPI_") and not name.endswith("_RANK")]
+    return {**variables, f"{public}_internal": ";".join(names)}
+
+
+def exports(variables: Mapping[str, str]) -> str:
+    """Lines for a POSIX shell to evaluate."""
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+
+
+def _host_list(hosts: Sequence[str]) -> str:
+    plain = ",".join(hosts)
+    listed = plain if len(plain) <= _LONGEST_VALUE else hostlist.compress(hosts)
+    return listed if len(listed) <= _LONGEST_VALUE else ""
+
+
+def _pattern(demand: Among | Collective | Job, ring_only: bool) -> Pattern | None:
+    if not isinstance(demand, Collective):
+        return None
+    return Pattern.RING if ring_only and demand.pattern in ANY_ALGORITHM else demand.pattern
+
+
+def _names_pairs(demand: Among | Collective | Job, ring_only: bool) -> bool:
+    """Whether it books certain pairs on each rail, rather than a budget for any."""
+    if isinstance(demand, Job):
+        return not demand.budget_bps
+    return _pattern(demand, ring_only) not in (None, *ANY_ALGORITHM)
+
+
+def _algorithm(patterns: set[Pattern | None]) -> Iterator[Setting]:
+    if patterns == {Pattern.TREE}:
+        # Only all-reduce has a tree, and NCCL fails a collective that is left with no algorithm.
+        yield Setting("NCCL_ALGO", "allreduce:tree", "only a tree is booked", ("tree",))
+    if patterns == {Pattern.RING}:
+        because = "only a ring is booked"
+        # Each of NCCL's collectives has a ring, and its sends and receives ignore this.
+        yield Setting("NCCL_ALGO", "Ring", because, ("allreduce:ring",))
+        yield Setting("OMPI_MCA_coll_tuned_use_dynamic_rules", "1", because, ("true", "yes", "enabled"))
+        for collective, number in _OPEN_MPI_RINGS.items():
+            rings = ("ring", "5", "segmented_ring") if collective == "allreduce" else ("ring",)
+            yield Setting(f"OMPI_MCA_coll_tuned_{collective}_algorithm", number, because, rings)
+
+
+def _transport(matches: set[Match], ranks_per_host: int) -> Iterator[Setting]:
+    if len(matches) > 1:
+        return
+    protocol, sources, destinations = next(iter(matches))
+    if protocol == UDP and destinations == PortRange(ROCE_PORT, ROCE_PORT):
+        yield Setting("NCCL_IB_DISABLE", "0", "only RoCE is booked")
+    # Each rank listens on a port of its own, and fails if none is left.
+    if (
+        protocol == TCP
+        and (ports := destinations or sources)
+        and ports.last - ports.first >= ranks_per_host - 1
+    ):
+        because = f"only TCP ports {ports.first}-{ports.last} are booked"
+        yield Setting("OMPI_MCA_btl_tcp_port_min_v4", str(ports.first), because)
+        yield Setting("OMPI_MCA_btl_tcp_port_range_v4", str(ports.last - ports.first + 1), because)
+
+
+def _megatron(demands: Sequence[Demand]) -> Iterator[Setting]:
+    """Megatron reads no variable. Its default order is the booked one, given these degrees."""
+    jobs = [each for each in demands if isinstance(each, Job) and each.framework is Framework.MEGATRON]
+    for job in jobs[:1]:
+        degrees = {dimension.parallelism: dimension.degree for dimension in job.dimensions}
+        flags = (f"{flag} {degrees.get(name) or 1}" for name, flag in _MEGATRON_FLAGS.items())
+        yield Setting("WEFT_MEGATRON_ARGS", " ".join(flags))
+        yield Setting("WEFT_MEGATRON_ORDER", "tp-cp-ep-dp-pp")
