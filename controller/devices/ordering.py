@@ -1,8 +1,8 @@
 """Decides which of one switch's differences may be written now. This is where make before break lives.
 
     1. paths, receivers, raised floors and queues   at once
-    2. a grant's pins and senders                   when every switch has acknowledged its step 1, and after any
-                                                    classifier to a place that the new label does not lead to
+    2. a grant's pins and senders                   when every switch has acknowledged its step 1, and after
+                                                    any classifier whose packets the new label may not serve
     3. its classifiers                              when this switch has acknowledged its senders
     4. its old classifiers, then senders and pins   when this switch has acknowledged the step before
     5. the rest of what is removed or lowered       when no ingress anywhere has used it for the drain time

@@ -27,12 +27,18 @@ from controller.model.rules import (
 )
 
 QUEUE_PACKETS = 64
+# Best effort is dropped from this depth, and the rest of the queue is kept for what is protected.
+BEST_EFFORT_PACKETS = 16
+# An elastic flow that gets nothing through still tries a frame at each of TCP's shortest timeouts.
+_RETRY_BPS = FRAME_BYTES * 8 / 0.2
+_DATA_CLASSES = (TrafficClass.BEST_EFFORT, TrafficClass.BOOKED, TrafficClass.SECONDARY)
 _METER_COUNTS = ("offered", "booked", "dropped")
 _COUNTING_TABLES = frozenset((Table.SENDER, Table.RECEIVER, Table.TALLY, Table.PORT))
 _NO_METER, _NO_PORT, _NO_QUEUE = MeterCount(0, 0, 0), PortCount(0, 0, 0), QueueCount(0, 0, 0, 0, 0)
 
-# One switch's bytes, or bytes each second, by (what they belong to, which count).
-Counts: TypeAlias = defaultdict[tuple[Hashable, str], float]
+# One switch's bytes, or bytes each second, by (what they belong to, which count). A sender's count of
+# one pair is named by the destination's address.
+Counts: TypeAlias = defaultdict[tuple[Hashable, str | int], float]
 
 
 def no_counts() -> Counts:
@@ -51,17 +57,22 @@ class Growth:
             if tally:
                 self._add(tally[0], TallyRule(tally[1]).key, "offered", rate)
         for end in ways.dead_ends:
-            self._add(end.switch, end.reason, "dropped", rates.sent[end.flow] * end.share)
+            self._add(
+                end.switch,
+                end.reason,
+                "dropped",
+                (rates.sent[end.flow] - rates.policed[end.flow]) * end.share,
+            )
         self._meters(ways, rates, reaching)
+        self._pairs(ways, rates, reaching)
         self._links(fabric, wiring, rates)
 
     def _meters(self, ways: Ways, rates: Rates, reaching: Floats) -> None:
-        booked = rates.booked
         senders = [
-            rates.by_sender(rate * reaching) for rate in (rates.sent, rates.sent_booked, rates.policed)
+            rates.by_sender(rate * reaching) for rate in (rates.sent, rates.sent_within, rates.policed)
         ]
-        offered = booked.meter_offered + rates.best_effort.meter_offered
-        receivers = [offered, booked.meter_passed, booked.meter_offered - booked.meter_passed]
+        both = rates.protected.plus(rates.best_effort)
+        receivers = [both.received, rates.protected.kept, both.received - both.accepted]
         for table, meters, columns, reason in (
             (Table.SENDER, ways.senders, senders, Drop.SENDER_EXCESS),
             (Table.RECEIVER, ways.receivers, receivers, Drop.RECEIVER_EXCESS),
@@ -71,39 +82,46 @@ class Growth:
                     self._add(switch, (table, tag, port), name, rate)
                 self._add(switch, reason, "dropped", row[-1])
 
+    def _pairs(self, ways: Ways, rates: Rates, reaching: Floats) -> None:
+        sent = np.maximum(rates.sent, np.minimum(rates.wanted, _RETRY_BPS)) * reaching
+        senders = [(switch, (Table.SENDER, tag, port)) for switch, tag, port in ways.senders.index]
+        columns = (column[ways.counts_pairs].tolist() for column in (ways.sender, ways.destination, sent))
+        for sender, address, rate in zip(*columns, strict=True):
+            self._add(*senders[sender], address, rate)
+
     def _links(self, fabric: Fabric, wiring: Wiring, rates: Rates) -> None:
-        carried = rates.booked.carried + rates.best_effort.carried
+        protected, best_effort = rates.protected, rates.best_effort
+        carried = protected.carried + best_effort.carried
         back = wiring.reverse[rates.links]
         arriving = (fabric.link_source[back], fabric.link_port[back], carried * rates.survival)
         for switch, port, rate in zip(*(column.tolist() for column in arriving), strict=True):
             self._add(switch, port, "received", rate)
 
+        # Floors that fill a port do not queue, unless it has slowed below them.
         full = carried >= rates.speed * (1 - 1e-6)
+        pressed = full & rates.is_slowed
+        protected_overflows, overflows = (
+            load.offered - load.carried > rates.speed * 1e-9 for load in (protected, best_effort)
+        )
+        busy = pressed | protected_overflows | overflows | (full & (best_effort.carried > rates.speed * 1e-6))
+        depths = np.select(
+            (protected_overflows, pressed & (protected.carried > best_effort.carried), overflows, busy),
+            (QUEUE_PACKETS, QUEUE_PACKETS // 2, BEST_EFFORT_PACKETS, BEST_EFFORT_PACKETS * 3 // 4),
+        ).tolist()
         switches, ports = fabric.link_source[rates.links].tolist(), fabric.link_port[rates.links].tolist()
-        for traffic_class, load in (
-            (TrafficClass.BOOKED, rates.booked),
-            (TrafficClass.BEST_EFFORT, rates.best_effort),
-        ):
-            for row in np.flatnonzero(load.offered).tolist():
+        for traffic_class, (offered, passed) in rates.by_class().items():
+            for row in np.flatnonzero(offered).tolist():
                 switch, queue, rule = switches[row], (ports[row], traffic_class), rates.queues[row]
-                sent, dropped = load.carried.item(row), load.offered.item(row) - load.carried.item(row)
+                sent, dropped, depth = passed.item(row), offered.item(row) - passed.item(row), depths[row]
                 self._add(switch, queue, "sent", sent)
-                within_booking = (
-                    traffic_class is TrafficClass.BOOKED
-                    and rule
-                    and sent <= (rule.booked_bps + rule.secondary_bps) * (1 + 1e-6)
-                    # A link that has slowed down cannot keep what its queue is owed.
-                    and min(rule.booked_bps + rule.secondary_bps, rule.speed_bps) <= rates.speed[row]
-                )
-                overflows = dropped > sent * 1e-9
-                if overflows or (full[row] and not within_booking):
+                # What is protected does not feel the queue that best effort keeps.
+                if depth > BEST_EFFORT_PACKETS * (traffic_class is not TrafficClass.BEST_EFFORT):
                     curve = dict(rule.ecn).get(traffic_class) if rule else None
-                    depth, marked = _congestion(curve, overflows)
                     self.depths[switch][queue] = depth
-                    self._add(switch, queue, "marked", sent * marked)
+                    self._add(switch, queue, "marked", sent * _marking(curve, dropped > sent * 1e-9))
                     self._add(switch, queue, "dropped", dropped)
 
-    def _add(self, switch: int, owner: Hashable, name: str, rate_bps: float) -> None:
+    def _add(self, switch: int, owner: Hashable, name: str | int, rate_bps: float) -> None:
         if rate_bps > 0:
             self.bytes_per_s[switch][owner, name] += rate_bps / 8
 
@@ -128,7 +146,9 @@ class Counters:
         """It costs only as much as has been counted."""
         return self._sample(counts, depths) if counts or depths else self._zeros
 
-    def _sample(self, counts: Mapping[tuple[Any, str], float], depths: Mapping[Any, int]) -> CounterSample:
+    def _sample(
+        self, counts: Mapping[tuple[Any, str | int], float], depths: Mapping[Any, int]
+    ) -> CounterSample:
         def count(owner: Hashable, name: str, unit: int = 1) -> int:
             return round(counts.get((owner, name), 0) / unit)
 
@@ -158,12 +178,18 @@ class Counters:
             port: PortCount(sent, count(port, "received", FRAME_BYTES), count(port, "received"))
             for port, sent in sent_by_port.items()
         }
+        pairs = {
+            (owner[1], owner[2], name): round(amount)
+            for (owner, name), amount in counts.items()
+            if isinstance(name, int) and owner[1:] in self._senders
+        }
         return CounterSample(
             senders=Sparse(self._senders, _NO_METER, counted(meters[Table.SENDER])),
             receivers=Sparse(self._receivers, _NO_METER, counted(meters[Table.RECEIVER])),
             tallies=Sparse(self._tallies, 0, counted(tallies)),
             ports=Sparse(self._ports, _NO_PORT, counted(ports)),
             queues=Sparse(self._queues, _NO_QUEUE, counted(queues)),
+            pairs=counted(pairs),
             drops=counted(drops),
         )
 
@@ -176,13 +202,11 @@ def _ordered(owners: tuple[Any, ...]) -> Collection[Any]:
 
 @lru_cache(maxsize=256)
 def _queues_on(ports: tuple[int, ...]) -> Collection[tuple[int, TrafficClass]]:
-    return dict.fromkeys(product(ports, (TrafficClass.BEST_EFFORT, TrafficClass.BOOKED)))
+    return dict.fromkeys(product(ports, _DATA_CLASSES))
 
 
-def _congestion(curve: EcnCurve | None, overflows: bool) -> tuple[int, float]:
-    """A busy queue's depth and the fraction that it marks. Elastic flows hold it half way up its curve."""
+def _marking(curve: EcnCurve | None, overflows: bool) -> float:
+    """The fraction that a busy queue marks. Elastic flows hold it half way up its curve."""
     if curve is None:
-        return QUEUE_PACKETS if overflows else QUEUE_PACKETS // 2, 0
-    if overflows:
-        return max(QUEUE_PACKETS, curve.kmax_packets + 1), 1
-    return (curve.kmin_packets + curve.kmax_packets) // 2, curve.pmax_percent / 200
+        return 0
+    return 1 if overflows else curve.pmax_percent / 200

@@ -29,7 +29,7 @@ class Flow(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """By flow. `booked_bps` is the part of `delivered_bps` that arrived in the booked class."""
+    """By flow. `booked_bps` is the part of `delivered_bps` that arrived BOOKED, so within every floor."""
 
     delivered_bps: Floats
     booked_bps: Floats

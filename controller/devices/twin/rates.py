@@ -1,10 +1,12 @@
-"""The steady rates of flows through meters and class queues.
+"""The steady rates of flows through meters, floors and links.
 
-A port owes each class its queue's rate, and lends what one leaves unused to the other. Within a class,
-flows that ignore loss keep their proportions, and elastic flows share what those leave, max-min fairly.
-Each class's room depends on the other's use, so the two are solved in turn until neither moves. Best effort
-goes last and takes only what booked traffic left, so every round's answer fits the links.
-The secondary queue is not a class of its own here: hashed grants take the booked room that the others leave.
+Traffic is *protected* while it is BOOKED or SECONDARY, and protected traffic has the first claim on a link.
+Among equals, flows that ignore loss keep their proportions, and elastic flows share what those leave. So:
+
+    1. fixed flows, as far as each meter and floor protects them
+    2. elastic flows, up to what is left of the tightest meter or floor on their way
+    3. the rest of the fixed flows, each part from the port that demoted it
+    4. the rest of the elastic flows, together with those that nothing protects
 """
 
 from __future__ import annotations
@@ -16,24 +18,36 @@ import numpy as np
 
 from controller.devices.twin.flows import FRAME_BYTES, Flow, Outcome
 from controller.devices.twin.forwarding import NOWHERE, Ways
+from controller.devices.twin.sharing import PRECISION, Uses, fill, passing, sums
 from controller.devices.twin.wiring import Wiring
-from controller.model.arrays import Bools, Floats, Ints
+from controller.model.arrays import Floats
 from controller.model.fabric import Fabric
+from controller.model.rules import CONTROL_SHARE, LEAST_CONTROL_SHARE, TrafficClass
 
 # Random loss p holds an elastic flow to 1.22 frames per round trip over the root of p (the Mathis bound).
 ROUND_TRIP_S = 20e-6
-_ROUNDS = 12
-_PRECISION = 1e-9
+# In place of an intent's number, for the floor that all SECONDARY packets share.
+_PEERS = -1
 
 
 class Load(NamedTuple):
-    """One class's traffic, by link, by receiver meter and by flow."""
+    """Some traffic, at each place where it is counted."""
 
+    # By link, after any demotion there.
     offered: Floats
     carried: Floats
-    meter_offered: Floats
-    meter_passed: Floats
+    # By floor: what reached it, what stayed protected, and how much of that the link carried.
+    floor_offered: Floats
+    floor_kept: Floats
+    floor_carried: Floats
+    # By receiver: what reached it, what its limit let by, and what the port's floor then kept protected.
+    received: Floats
+    accepted: Floats
+    kept: Floats
+    # By flow.
     delivered: Floats
+    # By leg, hop after hop.
+    demoted: Floats
 
     def plus(self, other: Load) -> Load:
         return Load(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
@@ -45,161 +59,250 @@ class Rates:
     def __init__(self, fabric: Fabric, wiring: Wiring, ways: Ways, flows: Sequence[Flow]) -> None:
         self._ways = ways
         self._count = len(flows)
-        self.links, link = np.unique(np.concatenate([legs.link for legs in ways.hops]), return_inverse=True)
-        self._leg_links = np.split(link, np.cumsum([len(legs.link) for legs in ways.hops])[:-1])
+        self._flow, links, self._receiver, self._share = (
+            np.concatenate(column)
+            for column in zip(
+                *((each.flow, each.link, each.receiver, each.share) for each in ways.hops), strict=True
+            )
+        )
+        bounds = np.cumsum([0, *(len(legs.link) for legs in ways.hops)]).tolist()
+        self._hops = list(map(slice, bounds, bounds[1:]))
+        self.links, self._link = np.unique(links, return_inverse=True)
+        self._nic = self._link[self._hops[0]]
+        self._is_nic = np.bincount(self._nic, minlength=len(self.links)) > 0
         back = wiring.reverse[self.links]
         far = np.where(back >= 0, back, self.links)
-        nominal = np.minimum(fabric.speed_bps[self.links >> 1], fabric.speed_bps[far >> 1])
-        self.speed: Floats = nominal * wiring.pace[self.links]
+        self._nominal = np.minimum(fabric.speed_bps[self.links >> 1], fabric.speed_bps[far >> 1])
+        self.speed: Floats = self._nominal * wiring.pace[self.links]
+        self.is_slowed = self.speed < self._nominal
         self.queues = ways.queue_rules(self.links)
         self.survival = (1 - wiring.loss[self.links]) * wiring.is_lit(self.links)
-        self._sender_bps = np.array(ways.senders.rate_bps, dtype=np.float64)
-        self._receiver_bps = np.array(ways.receivers.rate_bps, dtype=np.float64)
-        self._metered = ways.bookable & (ways.sender != NOWHERE)
+        self._receiver_limit = np.array(ways.receivers.limit_bps, dtype=np.float64)
+        self._protectable = ways.traffic_class != TrafficClass.BEST_EFFORT
+        self._find_meters()
+        self._find_floors()
         self._solve(flows)
 
     def outcome(self) -> Outcome:
-        delivered = self.booked.delivered + self.best_effort.delivered
-        blocked = {end.flow: end.reason for end in self._ways.dead_ends}
-        return Outcome(delivered, self.booked.delivered, blocked)
+        delivered = self.protected.delivered + self.best_effort.delivered
+        booked = self.protected.delivered * (self._ways.traffic_class == TrafficClass.BOOKED)
+        return Outcome(delivered, booked, {end.flow: end.reason for end in self._ways.dead_ends})
+
+    def by_sender(self, rates: Floats) -> Floats:
+        return self._by_meter(rates)[: len(self._ways.senders.rate_bps)]
+
+    def by_class(self) -> dict[TrafficClass, tuple[Floats, Floats]]:
+        """What each link is offered and what it carries."""
+
+        def part(is_secondary: bool) -> tuple[Floats, Floats]:
+            own = (self._floor_owner == _PEERS) == is_secondary
+            offered, carried = (
+                sums(self._floor_link[own], rates[own], len(self.links))
+                for rates in (self.protected.floor_kept, self.protected.floor_carried)
+            )
+            return offered, carried
+
+        return {
+            TrafficClass.BEST_EFFORT: (self.best_effort.offered, self.best_effort.carried),
+            TrafficClass.BOOKED: part(False),
+            TrafficClass.SECONDARY: part(True),
+        }
+
+    def _find_meters(self) -> None:
+        """The senders, then each host's link for its peers' share, then one for flows that meet no meter."""
+        ways, senders = self._ways, len(self._ways.senders.rate_bps)
+        peers = np.where(ways.is_peer, senders + self._nic, senders + len(self.links))
+        self._meter = np.where(ways.sender != NOWHERE, ways.sender, peers)
+        self._meter_bps = np.concatenate((ways.senders.rate_bps, self._nominal * CONTROL_SHARE, [np.inf]))
+        self._meter_limit = np.concatenate((ways.senders.limit_bps, np.full(len(self.links) + 1, np.inf)))
+
+    def _find_floors(self) -> None:
+        """One for each owner on each link that it crosses. Hosts' links demote nothing."""
+        owner = np.where(self._ways.traffic_class == TrafficClass.BOOKED, self._ways.owner, _PEERS)
+        width = max(1, len(self.links))
+        floors, self._floor = np.unique(owner[self._flow] * width + self._link, return_inverse=True)
+        self._floor_owner, self._floor_link = np.divmod(floors, width)
+        secondary = np.array([queue.secondary_bps if queue else 0 for queue in self.queues], dtype=np.float64)
+        self._floor_bps = np.where(self._is_nic, np.inf, secondary)[self._floor_link]
+        owed = (self._floor_owner != _PEERS) & ~self._is_nic[self._floor_link]
+        self._floor_bps[owed] = self._ways.floor_bps(
+            self.links[self._floor_link[owed]], self._floor_owner[owed]
+        )
 
     def _solve(self, flows: Sequence[Flow]) -> None:
-        ways, speed, nic = self._ways, self.speed, self._leg_links[0]
+        speed, nic, meter = self.speed, self._nic, self._meter
         elastic = np.array([flow.elastic for flow in flows], dtype=np.bool_)
         wanted = np.array(
             [np.inf if flow.rate_bps is None else flow.rate_bps for flow in flows], dtype=np.float64
         )
         wanted = np.minimum(wanted, speed[nic])
-        fixed = wanted * ~elastic
-        fixed *= _passing(_sums(nic, fixed, len(speed)), speed)[nic]
-        fixed_booked = fixed * ways.bookable
-        fixed_booked[self._metered] *= _passing(self.by_sender(fixed_booked), self._sender_bps)[
-            ways.sender[self._metered]
-        ]
-        drops_excess = self._metered & ways.roce
-        fixed_rest = (fixed - fixed_booked) * ~drops_excess
-        wanted = np.minimum(wanted, self._loss_bound()) * elastic
+        offered = wanted * ~elastic
+        offered *= passing(sums(nic, offered, len(speed)), speed)[nic]
+        fixed = offered * passing(self._by_meter(offered), self._meter_limit)[meter]
+        fixed_within = self._metered(fixed, self._meter_bps)
+        # By flow: what an elastic flow would send if nothing were in its way.
+        self.wanted = wanted = np.minimum(wanted, self._loss_bound()) * elastic
 
-        # A host's link has no classes: what ignores loss goes first, and then booked traffic.
-        is_nic = _sums(nic, np.ones(len(nic)), len(speed)) > 0
-        nic_left = speed - _sums(nic, fixed, len(speed))
-        sender_left = self._sender_bps - self.by_sender(fixed_booked)
-        owed = np.array([queue.booked_bps + queue.secondary_bps if queue else 0 for queue in self.queues])
-        room = np.where(is_nic, speed, np.minimum(owed, speed))
-        floor, uses = room, self._uses()
-        turns = [turn for turn in (ways.bookable & ~ways.hashed, ways.bookable & ways.hashed) if turn.any()]
-        for _ in range(_ROUNDS):
-            booked, within = self._carry(np.zeros(self._count)), np.zeros(self._count)
-            for turn in turns:
-                its_room = np.where(is_nic, speed, room - booked.carried)
-                booked = booked.plus(self._carry(fixed_booked * turn, its_room, self._receiver_bps))
-                left = np.where(is_nic, nic_left - _sums(nic, within, len(speed)), room - booked.carried)
-                meters_left = (sender_left, self._receiver_bps - booked.meter_passed)
-                filled = _fill(wanted * turn, *uses, np.concatenate((left, *meters_left)))
-                booked, within = booked.plus(self._carry(filled)), within + filled
+        # A host's link has no classes: what ignores loss goes first, and then what is protected.
+        nic_left = speed - sums(nic, offered, len(speed))
+        limit_left = self._meter_limit - self._by_meter(fixed)
+        meter_left = self._meter_bps - self._by_meter(fixed_within)
+        protected = self._carry(fixed_within, speed, self._receiver_limit, self._floor_bps)
+        uses = self._uses()
+        rooms = (
+            np.where(self._is_nic, nic_left, speed - protected.carried),
+            self._receiver_limit - protected.accepted,
+            np.minimum(self._sparing_senders(meter_left), limit_left),
+            self._floor_bps - protected.floor_kept,
+        )
+        within = fill(wanted * self._protectable, uses, np.concatenate(rooms))
+        protected = protected.plus(self._carry(within))
 
-            # An elastic flow has excess only if it is its own meter that holds it back.
-            exceeds = ~ways.bookable
-            meter_full = self.by_sender(within) >= sender_left - self._sender_bps * _PRECISION
-            exceeds[self._metered] = meter_full[ways.sender[self._metered]]
-            rest_room = np.where(is_nic, speed, speed - booked.carried)
-            rest = self._carry(fixed_rest, rest_room)
-            left = np.where(is_nic, nic_left - _sums(nic, within, len(speed)), rest_room - rest.carried)
-            unmetered = np.full(len(self._sender_bps) + len(self._receiver_bps), np.inf)
-            beyond = _fill(
-                (wanted - within) * (exceeds & ~drops_excess), *uses, np.concatenate((left, unmetered))
-            )
-            rest = rest.plus(self._carry(beyond))
+        link_left, receiver_left = speed - protected.carried, self._receiver_limit - protected.accepted
+        rest_room = np.where(self._is_nic, speed, link_left)
+        rest = self._carry(fixed - fixed_within, rest_room, receiver_left, joining=protected.demoted)
+        rooms = (
+            np.where(self._is_nic, nic_left - sums(nic, within, len(speed)), link_left - rest.carried),
+            receiver_left - rest.accepted,
+            limit_left - self._by_meter(within),
+            np.full(len(self._floor_bps), np.inf),
+        )
+        short = (wanted - within) * (within < wanted * (1 - PRECISION))
+        beyond = fill(short, uses, np.concatenate(rooms), self._leads(within, short))
 
-            previous, room = room, np.maximum(floor, speed - rest.offered)
-            was_full = booked.offered >= previous - speed * _PRECISION
-            moved = np.abs(room - previous) > speed * _PRECISION
-            if not (moved & (was_full | (booked.carried > room))).any():
-                break
+        # Where a floor held a flow back, its meter still protects more, as far as that floor.
+        meter_left -= self._by_meter(within)
+        spared = self._metered(beyond, np.where(meter_left >= self._meter_bps * PRECISION, meter_left, 0))
+        so_far = self._carry(spared, floor_bps=self._floor_bps - protected.floor_kept)
+        self.protected = protected.plus(so_far)
+        self.best_effort = rest.plus(self._carry(beyond - spared, joining=so_far.demoted))
+        # By flow, at the first leaf: what reaches it, what is within the share, and what is above the limit.
+        self.sent = offered + within + beyond
+        self.sent_within = fixed_within + within + spared
+        self.policed = offered - fixed
 
-        self.booked, self.best_effort = booked, rest
-        # By flow, as they pass the first leaf.
-        self.sent = fixed + within + beyond
-        self.sent_booked = fixed_booked + within
-        self.policed = (fixed - fixed_booked) * drops_excess
+    def _by_meter(self, rates: Floats) -> Floats:
+        return sums(self._meter, rates, len(self._meter_bps))
 
-    def by_sender(self, rates: Floats) -> Floats:
-        claimed = self._ways.sender != NOWHERE
-        return _sums(self._ways.sender[claimed], rates[claimed], len(self._sender_bps))
+    def _metered(self, rates: Floats, meter_bps: Floats) -> Floats:
+        """The part of each rate that its first leaf protects."""
+        rates = rates * self._protectable
+        return rates * passing(self._by_meter(rates), meter_bps)[self._meter]
 
-    def _uses(self) -> tuple[Ints, Ints, Floats]:
-        """(flow, resource, share), the resources being the links, then senders, then receivers."""
-        metered = np.flatnonzero(self._metered)
-        rows = [(metered, len(self.links) + self._ways.sender[metered], np.ones(len(metered)))]
-        for legs, link in zip(self._ways.hops, self._leg_links, strict=True):
-            ends = legs.receiver != NOWHERE
-            receiver = len(self.links) + len(self._sender_bps) + legs.receiver[ends]
-            rows += [(legs.flow, link, legs.share), (legs.flow[ends], receiver, legs.share[ends])]
-        flow, resource, share = (np.concatenate(column) for column in zip(*rows, strict=True))
-        return flow, resource, share
+    def _sparing_senders(self, meter_bps: Floats) -> Floats:
+        """On a host's link, as on a port, the control share shrinks where the senders need the room."""
+        senders = len(self._ways.senders.rate_bps)
+        claimed = self._meter < senders
+        link = np.zeros(senders, dtype=np.int64)
+        link[self._meter[claimed]] = self._nic[claimed]
+        unbooked = self._nominal - sums(link, self._meter_bps[:senders], len(self.links))
+        spared = meter_bps.copy()
+        spared[senders:-1] = np.minimum(
+            spared[senders:-1], np.maximum(unbooked, self._nominal * LEAST_CONTROL_SHARE)
+        )
+        return spared
+
+    def _leads(self, within: Floats, short: Floats) -> Floats:
+        """How far each flow is ahead of the poorest of its intent's flows that want more.
+
+        What is idle goes to that one first, so an intent's own floors do not skew a split that was fair.
+        The control share is not booked, so all of it counts as a lead.
+        """
+        booked = (self._ways.traffic_class == TrafficClass.BOOKED) & (short > 0)
+        owners, owner = np.unique(self._ways.owner[booked], return_inverse=True)
+        least = np.full(len(owners), np.inf)
+        np.minimum.at(least, owner, within[booked])
+        leads = within.copy()
+        leads[booked] -= least[owner]
+        return leads
+
+    def _uses(self) -> Uses:
+        """The resources are the links, then the receivers, the meters and the floors."""
+        receivers, meters, floors = np.cumsum(
+            (len(self.links), len(self._receiver_limit), len(self._meter_bps))
+        )
+        ends, protectable = self._receiver != NOWHERE, self._protectable[self._flow]
+        rows = (
+            (self._flow, self._link, self._share),
+            (self._flow[ends], receivers + self._receiver[ends], self._share[ends]),
+            (np.arange(self._count), meters + self._meter, np.ones(self._count)),
+            (self._flow[protectable], floors + self._floor[protectable], self._share[protectable]),
+        )
+        return Uses(*(np.concatenate(column) for column in zip(*rows, strict=True)))
 
     def _loss_bound(self) -> Floats:
         arriving = self._carry(np.ones(self._count)).delivered
-        lost = np.maximum(1 - arriving, _PRECISION)
+        lost = np.maximum(1 - arriving, PRECISION)
         bound = 1.22 * FRAME_BYTES * 8 / ROUND_TRIP_S / np.sqrt(lost)
-        return np.where(arriving > 0, np.where(lost > _PRECISION, bound, np.inf), 0)
+        return np.where(arriving > 0, np.where(lost > PRECISION, bound, np.inf), 0)
 
-    def _carry(self, sent: Floats, room: Floats | None = None, meter_bps: Floats | None = None) -> Load:
-        """Pushes fixed rates through. What a link loses upstream no longer loads it downstream."""
-        link_pass, meter_pass = np.ones(len(self.links)), np.ones(len(self._receiver_bps))
-        for attempt in range(8 * len(self._ways.hops) + 32):
-            load = self._push(sent, link_pass, meter_pass)
-            links = link_pass if room is None else _passing(load.offered, room)
-            meters = meter_pass if meter_bps is None else _passing(load.meter_offered, meter_bps)
-            if (
-                max(np.abs(links - link_pass).max(initial=0), np.abs(meters - meter_pass).max(initial=0))
-                < 1e-12
-            ):
+    def _carry(
+        self,
+        sent: Floats,
+        link_bps: Floats | None = None,
+        receiver_bps: Floats | None = None,
+        floor_bps: Floats | None = None,
+        joining: Floats | None = None,
+    ) -> Load:
+        """Pushes fixed rates through. What is lost or demoted upstream is no longer a load downstream.
+
+        `joining` is by leg, and enters after that leg's receiver.
+        """
+        rooms = link_bps, receiver_bps, floor_bps
+        passes = [np.ones(len(each)) for each in (self.links, self._receiver_limit, self._floor_bps)]
+        for attempt in range(8 * len(self._hops) + 48):
+            load = self._push(sent, joining, *passes)
+            offers = load.offered, load.received, load.floor_offered
+            fits = [
+                old if room is None else passing(offer, room)
+                for old, offer, room in zip(passes, offers, rooms, strict=True)
+            ]
+            if all(np.abs(new - old).max(initial=0) < 1e-12 for new, old in zip(fits, passes, strict=True)):
                 break
             # Up-and-down paths settle within their length. Paths that feed each other in a ring need damping.
-            damped = attempt > 2 * len(self._ways.hops)
-            link_pass, meter_pass = (links + link_pass) / 2 if damped else links, meters
+            damped = attempt > 2 * len(self._hops)
+            passes = [(new + old) / 2 for new, old in zip(fits, passes, strict=True)] if damped else fits
         return load
 
-    def _push(self, sent: Floats, link_pass: Floats, meter_pass: Floats) -> Load:
-        offered, meter_offered = np.zeros(len(link_pass)), np.zeros(len(meter_pass))
-        delivered, at_stop = np.zeros(self._count), sent
-        for legs, link in zip(self._ways.hops, self._leg_links, strict=True) if sent.any() else ():
+    def _push(
+        self,
+        sent: Floats,
+        joining: Floats | None,
+        link_pass: Floats,
+        receiver_pass: Floats,
+        floor_pass: Floats,
+    ) -> Load:
+        offered, floor_offered = np.zeros(len(link_pass)), np.zeros(len(floor_pass))
+        received, kept = np.zeros((2, len(receiver_pass)))
+        delivered, demoted, at_stop = np.zeros(self._count), np.zeros(len(self._link)), sent
+        any_traffic = sent.any() or (joining is not None and joining.any())
+        for legs, hop in zip(self._ways.hops, self._hops, strict=True) if any_traffic else ():
+            link, floor = self._link[hop], self._floor[hop]
             rate = at_stop[legs.start] * legs.fraction
             ends = np.flatnonzero(legs.receiver != NOWHERE)
-            meter_offered += _sums(legs.receiver[ends], rate[ends], len(meter_pass))
-            rate[ends] *= meter_pass[legs.receiver[ends]]
-            offered += _sums(link, rate, len(link_pass))
+            receiver = legs.receiver[ends]
+            received += sums(receiver, rate[ends], len(received))
+            rate[ends] *= receiver_pass[receiver]
+            floor_offered += sums(floor, rate, len(floor_pass))
+            demoted[hop] = rate * (1 - floor_pass[floor])
+            rate -= demoted[hop]
+            kept += sums(receiver, rate[ends], len(kept))
+            if joining is not None:
+                rate += joining[hop]
+            offered += sums(link, rate, len(link_pass))
             rate *= (link_pass * self.survival)[link]
-            delivered += _sums(legs.flow[legs.arrives], rate[legs.arrives], self._count)
-            at_stop = _sums(legs.end + 1, rate, 1)[1:]
-        return Load(offered, offered * link_pass, meter_offered, meter_offered * meter_pass, delivered)
-
-
-def _sums(index: Ints, values: Floats, length: int) -> Floats:
-    return np.bincount(index, values, length).astype(np.float64, copy=False)
-
-
-def _passing(offered: Floats, room: Floats) -> Floats:
-    passing = np.ones(len(offered))
-    return np.divide(np.maximum(room, 0), offered, out=passing, where=offered > np.maximum(room, 0))
-
-
-def _fill(wanted: Floats, flow: Ints, resource: Ints, share: Floats, room: Floats) -> Floats:
-    """Max-min fair rates. Each round settles every resource none of whose flows is held lower elsewhere."""
-    rates, room = np.zeros(len(wanted)), np.maximum(room, 0)
-    rising: Bools = wanted > 0
-    while rising.any():
-        kept = rising[flow]
-        flow, resource, share = flow[kept], resource[kept], share[kept]
-        level = room[resource] / _sums(resource, share, len(room))[resource]
-        lowest = wanted.copy()
-        np.minimum.at(lowest, flow, level)
-        has_slack = np.zeros(len(room), dtype=np.bool_)
-        has_slack[resource[lowest[flow] < level * (1 - _PRECISION)]] = True
-        settled = rising & (lowest >= wanted)
-        settled[flow[~has_slack[resource]]] = True
-        rates[settled] = lowest[settled]
-        room = np.maximum(room - _sums(resource, share * (rates * settled)[flow], len(room)), 0)
-        rising &= ~settled
-    return rates
+            delivered += sums(legs.flow[legs.arrives], rate[legs.arrives], self._count)
+            at_stop = sums(legs.end + 1, rate, 1)[1:]
+        floor_kept = floor_offered * floor_pass
+        return Load(
+            offered=offered,
+            carried=offered * link_pass,
+            floor_offered=floor_offered,
+            floor_kept=floor_kept,
+            floor_carried=floor_kept * link_pass[self._floor_link],
+            received=received,
+            accepted=received * receiver_pass,
+            kept=kept,
+            delivered=delivered,
+            demoted=demoted,
+        )
