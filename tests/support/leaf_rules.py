@@ -4,6 +4,7 @@ from ipaddress import IPv4Address, IPv4Network
 
 from controller.devices.pipeline import TCP, UDP, Packet
 from controller.model.addresses import EVERYWHERE, GATEWAY_MAC, Prefix
+from controller.model.grant import tag_owner
 from controller.model.rules import (
     LABEL_MAC_BASE,
     TAG_MAC_BASE,
@@ -11,7 +12,10 @@ from controller.model.rules import (
     DeliveryRule,
     EcnCurve,
     FenceRule,
+    FloorRule,
     NextHop,
+    PeerRule,
+    PinRule,
     PortRule,
     QueueRule,
     ReceiverRule,
@@ -26,6 +30,7 @@ from tests.support.bench import HOST_PORTS, LEAF, SPEED_BPS, UPLINKS
 
 GBPS = 10**9
 TAG, LABEL = 0x12_3456_789A, 0xBC_DEF0_1234
+NUMBER = tag_owner(TAG)
 
 
 def ip(text):
@@ -53,12 +58,14 @@ def route(label, destination, weights):
     return RouteRule(label, destination, tuple(NextHop(*hop) for hop in sorted(weights.items())))
 
 
+FLOORS = [FloorRule(NUMBER, port, 200 * GBPS) for port in HOST_PORTS + UPLINKS]
 BASE = [
     SettingsRule(LEAF, 0x1234_5678, LOCAL),
     *(PortRule(port, host(port)) for port in HOST_PORTS),
     *(PortRule(port, None) for port in UPLINKS),
     *(DeliveryRule(host(port), port, mac(port)) for port in HOST_PORTS),
     *(QueueRule(port, SPEED_BPS, 200 * GBPS) for port in HOST_PORTS + UPLINKS),
+    *FLOORS,
     route(0, prefix("10.0.0.0/16"), {4: 1}),
 ]
 CLASSIFIER = ClassifierRule((1, 2), REMOTE, ANY_TRAFFIC, TAG)
@@ -66,6 +73,10 @@ SENDER = SenderRule(TAG, 1, 200 * GBPS, LABEL)
 RECEIVER = ReceiverRule(TAG, 1, 200 * GBPS)
 ROUTE = route(LABEL, REMOTE, {5: 1})
 BOOKING = [ROUTE, RECEIVER, SENDER, CLASSIFIER]
+PIN_LABEL = 0xFE_DCBA_9876
+PIN_ROUTE = route(PIN_LABEL, REMOTE, {6: 1})
+PIN = PinRule(TAG, 1, FAR_HOST, PIN_LABEL)
+PEER = PeerRule((1, 2), REMOTE)
 
 
 def from_host(port, destination=FAR_HOST, **fields):
@@ -104,19 +115,25 @@ def random_rule(random):
     match = pick([ANY_TRAFFIC, Match(1), Match(pick([TCP, UDP]), pick(ranges), pick(ranges))])
     hops = random.sample(UPLINKS, random.randint(1, 3))
     weights = {hop: random.randint(1, 40) for hop in hops} | {hops[0]: 1}
-    demoted, hashed = pick([(False, False), (True, False), (False, True)])
+    limit = pick([0, 0, rate, min(2 * rate, SPEED_BPS)])
+    ports = tuple(sorted(random.sample(HOST_PORTS, random.randint(1, 3))))
     ecn = pick([(), ((TrafficClass.BOOKED, EcnCurve(8, 48, 20)),)])
     return pick(
         [
             SettingsRule(LEAF, random.getrandbits(32), pick([None, LOCAL])),
             PortRule(port, pick([None, host(port), host(port) + 100])),
             TallyRule(place),
-            ClassifierRule(tuple(sorted(random.sample(HOST_PORTS, random.randint(1, 3)))), place, match, tag),
-            SenderRule(tag, host_port, rate, label, pick(list(Balancing)), demoted, pick([0, 64]), hashed),
+            ClassifierRule(ports, place, match, tag),
+            SenderRule(
+                tag, host_port, rate, label, pick(list(Balancing)), pick([0, 64]), limit, pick([False, True])
+            ),
+            PinRule(tag, host_port, pick([FAR_HOST, host(2), 2**32 - 2]), label),
+            PeerRule(ports, place),
             route(label, place, weights),
             DeliveryRule(host(host_port), pick(HOST_PORTS), mac(pick(HOST_PORTS))),
             FenceRule(host_port, place, pick([False, True])),
-            ReceiverRule(tag, host_port, rate),
-            QueueRule(port, SPEED_BPS, pick([0, rate]), pick([0, SPEED_BPS - rate]), ecn),
+            ReceiverRule(tag, host_port, rate, limit),
+            FloorRule(pick([1, 2, NUMBER, tag_owner(2**40 - 1)]), port, rate),
+            QueueRule(port, SPEED_BPS, pick([0, rate]), ecn),
         ]
     )

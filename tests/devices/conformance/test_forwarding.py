@@ -6,11 +6,14 @@ import pytest
 
 from controller.devices.pipeline import TCP, UDP
 from controller.model.addresses import EVERYWHERE
+from controller.model.grant import stream_tag
 from controller.model.rules import (
     LABEL_MAC_BASE,
     TAG_MAC_BASE,
     ClassifierRule,
     FenceRule,
+    FloorRule,
+    PeerRule,
     PortRule,
     SettingsRule,
 )
@@ -21,8 +24,14 @@ from tests.support.leaf_rules import (
     BOOKING,
     CLASSIFIER,
     FAR_HOST,
+    GBPS,
     LABEL,
     LOCAL,
+    NUMBER,
+    PEER,
+    PIN,
+    PIN_LABEL,
+    PIN_ROUTE,
     REMOTE,
     ROUTE,
     SENDER,
@@ -125,11 +134,11 @@ async def test_of_overlapping_classifiers_the_most_specific_wins(bench):
     await bench.write([*BASE, ROUTE])
     arrival = from_host(1)
     in_rising_order = [
-        ClassifierRule((1,), EVERYWHERE, Match(UDP, PortRange(1000, 1000), PortRange(2000, 2000)), 1),
-        ClassifierRule((1,), REMOTE, Match(), 2),
-        ClassifierRule((1,), REMOTE, Match(UDP), 3),
-        ClassifierRule((1, 2, 3), REMOTE, Match(UDP, None, PortRange(0, 2047)), 4),
-        ClassifierRule((1, 2), REMOTE, Match(UDP, None, PortRange(0, 2047)), 5),
+        ClassifierRule((1,), EVERYWHERE, Match(UDP, PortRange(1000, 1000), PortRange(2000, 2000)), TAG + 1),
+        ClassifierRule((1,), REMOTE, Match(), TAG + 2),
+        ClassifierRule((1,), REMOTE, Match(UDP), TAG + 3),
+        ClassifierRule((1, 2, 3), REMOTE, Match(UDP, None, PortRange(0, 2047)), TAG + 4),
+        ClassifierRule((1, 2), REMOTE, Match(UDP, None, PortRange(0, 2047)), TAG + 5),
     ]
     await bench.write([SENDER._replace(tag=rule.tag) for rule in in_rising_order])
     await bench.write([in_rising_order[index] for index in (2, 4, 0, 3, 1)])
@@ -138,29 +147,94 @@ async def test_of_overlapping_classifiers_the_most_specific_wins(bench):
         await bench.write(delete=[rule])
 
 
-async def test_a_detour_ends_at_the_last_leaf(bench):
+async def test_a_packet_stays_booked_only_at_ports_with_a_floor_for_its_intent(bench):
     await bench.write(BASE + BOOKING)
-    metered, unmetered = (from_spine(host(port), LABEL, TAG, dscp=34) for port in (1, 2))
-    await check(bench, (metered, delivered(metered, 1, 26)), (unmetered, delivered(unmetered, 2, 26)))
+    others = [FloorRule(NUMBER + 1, port, 100 * GBPS) for port in (1, 5)]
+    await bench.write(others, [FloorRule(NUMBER, port, 200 * GBPS) for port in (1, 5)])
+    passing, demoted = (from_spine(FAR_HOST, LABEL, TAG, dscp=dscp) for dscp in (26, 0))
+    bare, floored = (from_spine(host(port), LABEL, TAG, dscp=26) for port in (1, 2))
+    theirs = from_spine(host(1), LABEL, stream_tag(NUMBER + 1, 2**18 - 1), dscp=26)
+    await check(
+        bench,
+        (from_host(1), routed(from_host(1), 5, LABEL, TAG)),
+        (passing, routed(passing, 5, LABEL, TAG)),
+        (bare, delivered(bare, 1)),
+        (floored, delivered(floored, 2, 26)),
+        (theirs, delivered(theirs, 1, 26)),
+    )
+    await bench.write([FloorRule(NUMBER, 5, 100 * GBPS)])
+    await check(bench, booked(from_host(1)), (demoted, routed(demoted, 5, LABEL, TAG)))
 
 
-async def test_a_demoted_sender_keeps_its_path_but_not_its_class(bench):
-    await bench.write(BASE + BOOKING)
-    await bench.write([SENDER._replace(demoted=True, rate_bps=1)])
-    arrival = from_host(1)
-    await check(bench, *[(arrival, routed(arrival, 5, LABEL, TAG))] * 20)
+async def test_a_sender_may_use_best_efforts_routes(bench):
+    await bench.write([*BASE, SENDER._replace(label=0), CLASSIFIER])
+    await check(bench, (from_host(1), routed(from_host(1), 4, 0, TAG, dscp=26)))
+
+
+@pytest.mark.parametrize("counts_pairs", [False, True])
+async def test_a_pin_steers_one_senders_packets_to_one_address(bench, counts_pairs):
+    senders = [SENDER._replace(port=port, counts_pairs=counts_pairs) for port in (1, 2)]
+    strays = [PIN._replace(port=3), PIN._replace(tag=TAG + 1, port=2)]
+    await bench.write([*BASE, ROUTE, PIN_ROUTE, PIN, *strays, *senders, CLASSIFIER])
+    pinned = from_host(1)
+    await check(
+        bench,
+        (pinned, routed(pinned, 6, PIN_LABEL, TAG, dscp=26)),
+        booked(from_host(1, FAR_HOST + 1)),
+        booked(from_host(2)),
+        best_effort(from_host(3)),
+    )
+    await bench.write([PIN._replace(label=0)])
+    await check(bench, (pinned, routed(pinned, 4, 0, TAG, dscp=26)))
+    await bench.write(delete=[PIN._replace(label=0)])
+    await check(bench, booked(pinned))
+
+
+async def test_a_pin_does_nothing_without_its_sender(bench):
+    await bench.write([*BASE, PIN_ROUTE, PIN, CLASSIFIER])
+    await check(bench, best_effort(from_host(1)))
+
+
+def secondary(arrival):
+    return arrival, routed(arrival, 4, dscp=34)
+
+
+async def test_what_no_sender_claims_between_peers_is_secondary(bench):
+    await bench.write([*BASE, *BOOKING, PEER, PeerRule((1,), LOCAL)])
+    across, down = from_host(1, host(3)), from_spine(host(1), dscp=34)
+    await check(
+        bench,
+        booked(from_host(1)),
+        # Port 2 is classified but has no sender.
+        secondary(from_host(2)),
+        best_effort(from_host(2, ip("10.0.3.1"))),
+        best_effort(from_host(3, dscp=34)),
+        (across, delivered(across, 3, 34)),
+        (down, delivered(down, 1, 34)),
+    )
+    await bench.write(delete=[CLASSIFIER])
+    await check(bench, secondary(from_host(1)))
+
+
+async def test_overlapping_peer_rules_outlive_each_other(bench):
+    overlapping = [PEER, PeerRule((2, 3), REMOTE), PeerRule((2,), EVERYWHERE)]
+    await bench.write(BASE + overlapping)
+    for rule in overlapping:
+        await check(bench, secondary(from_host(2)))
+        await bench.write(delete=[rule])
+    await check(bench, best_effort(from_host(2)))
 
 
 async def test_transit_follows_the_longest_prefix_of_its_label(bench):
     await bench.write([*BASE, ROUTE, route(LABEL, prefix("10.0.2.128/25"), {6: 1}), route(7, REMOTE, {4: 1})])
     near, far = (from_spine(ip(f"10.0.2.{last}"), LABEL, TAG, dscp=26) for last in (127, 128))
-    turning_back = from_spine(FAR_HOST, 7, TAG, dscp=34)
+    turning_back = from_spine(FAR_HOST, 7, TAG, dscp=26)
     arriving = from_spine(host(2), LABEL, TAG, dscp=26)
     await check(
         bench,
         (near, routed(near, 5, LABEL, TAG, 26)),
         (far, routed(far, 6, LABEL, TAG, 26)),
-        (turning_back, routed(turning_back, 4, 7, TAG, 34)),
+        (turning_back, routed(turning_back, 4, 7, TAG, 26)),
         (arriving, delivered(arriving, 2, 26)),
     )
 
@@ -203,8 +277,3 @@ async def test_switches_with_different_seeds_choose_independently(bench):
         choices.append(await ports_taken(bench, 240, UDP))
     pairs = Counter(zip(*choices, strict=True))
     assert pairs == pytest.approx({(4, 4): 60, (4, 5): 60, (5, 4): 60, (5, 5): 60}, abs=25)
-
-
-async def test_a_hashed_grant_crosses_the_fabric_in_the_secondary_class(bench):
-    await bench.write([*BASE, ROUTE, SENDER._replace(hashed=True), CLASSIFIER])
-    await check(bench, (from_host(1), routed(from_host(1), 5, LABEL, TAG, dscp=34)))

@@ -5,9 +5,22 @@ from random import Random
 import pytest
 
 from controller.devices.driver import DeviceError
-from controller.model.rules import ForeignRule, QueueRule, ReceiverRule, SenderRule
+from controller.model.rules import FloorRule, ForeignRule, QueueRule, ReceiverRule, SenderRule
 from tests.support.bench import SPEED_BPS
-from tests.support.leaf_rules import BASE, BOOKING, GBPS, ROUTE, SENDER, TAG, random_rule, route
+from tests.support.leaf_rules import (
+    BASE,
+    BOOKING,
+    GBPS,
+    NUMBER,
+    PEER,
+    PIN,
+    PIN_ROUTE,
+    ROUTE,
+    SENDER,
+    TAG,
+    random_rule,
+    route,
+)
 
 
 async def test_an_emptied_switch_reads_as_empty(bench):
@@ -43,12 +56,32 @@ async def test_as_installed_keeps_the_key_and_is_stable(bench):
 
 @pytest.mark.parametrize("rate_bps", [33_333_333_333, SPEED_BPS])
 async def test_rates_are_rounded_only_slightly(bench, rate_bps):
-    sender, receiver = SenderRule(TAG, 1, rate_bps, 1), ReceiverRule(TAG, 1, rate_bps)
-    queue = QueueRule(1, SPEED_BPS, rate_bps)
-    await bench.write([sender, receiver, queue])
+    rules = [
+        SenderRule(TAG, 1, rate_bps, 1, limit_bps=rate_bps),
+        ReceiverRule(TAG, 1, rate_bps, rate_bps),
+        FloorRule(NUMBER, 1, rate_bps),
+        QueueRule(1, SPEED_BPS, rate_bps),
+    ]
+    await bench.write(rules)
     state = await bench.driver.read()
-    rates = [state[sender.key].rate_bps, state[receiver.key].rate_bps, state[queue.key].booked_bps]
-    assert rates == pytest.approx([rate_bps] * 3, rel=0.01)
+    sender, receiver, floor, queue = (state[rule.key] for rule in rules)
+    rates = [sender.limit_bps, receiver.limit_bps, floor.rate_bps, queue.booked_bps]
+    assert rates == pytest.approx([rate_bps] * 4, rel=0.01)
+    if bench.driver.capabilities.demotes_excess:
+        assert sender.rate_bps == pytest.approx(rate_bps, rel=0.01)
+
+
+async def test_pins_peers_floors_and_limits_are_found_by_a_new_controller(bench):
+    sender = SENDER._replace(limit_bps=300 * GBPS, counts_pairs=True)
+    rules = [*BASE, PIN_ROUTE, PIN, PEER, sender, ReceiverRule(TAG, 1, 200 * GBPS, 300 * GBPS)]
+    await bench.write(rules)
+    await bench.stop()
+    await bench.start()
+    state = await bench.driver.read()
+    assert state == bench.installed(rules)
+    assert (state[PIN.key], state[PEER.key], state[sender.key].counts_pairs) == (PIN, PEER, True)
+    await bench.write([SENDER], [PIN, PEER])
+    assert await bench.driver.read() == bench.installed([*BASE, PIN_ROUTE, SENDER, rules[-1]])
 
 
 async def test_writing_twice_changes_nothing(bench):

@@ -9,14 +9,20 @@ import pytest
 
 from controller.devices.driver import PROBE_ETHERTYPE, DeviceError
 from controller.devices.pipeline import ROCE_PORT
-from controller.model.rules import QueueRule, TallyRule, TrafficClass
+from controller.model.grant import stream_tag
+from controller.model.rules import CONTROL_SHARE, FloorRule, QueueRule, TallyRule, TrafficClass
 from tests.support.bench import LINGER_S, SPEED_BPS, eventually
 from tests.support.leaf_rules import (
     BASE,
     BOOKING,
     CLASSIFIER,
+    FAR_HOST,
     GBPS,
     LABEL,
+    NUMBER,
+    PEER,
+    PIN,
+    PIN_ROUTE,
     RECEIVER,
     REMOTE,
     ROUTE,
@@ -67,9 +73,19 @@ async def test_replacing_rules_loses_no_packet(wired):
                     SENDER._replace(rate_bps=rate, label=[LABEL, 7][turn % 2]),
                     RECEIVER._replace(rate_bps=rate),
                     *(QueueRule(port, SPEED_BPS, rate) for port in (1, 4, 5, 6)),
+                    *(FloorRule(NUMBER, port, rate) for port in (1, 4, 5, 6)),
                 ]
             )
         await wired.driver.write([CLASSIFIER._replace(ports=(1, 3))], [CLASSIFIER])
+
+
+async def test_changing_pins_loses_no_packet(wired):
+    await wired.write([*BASE, *BOOKING, PIN_ROUTE, route(7, REMOTE, {4: 1})])
+    async with losing_nothing(wired):
+        for turn in range(6):
+            await wired.driver.write([PIN, SENDER._replace(counts_pairs=turn % 2 == 0)])
+            await wired.driver.write([PIN._replace(label=7)])
+            await wired.driver.write(delete=[PIN._replace(label=7)])
 
 
 async def test_a_restart_loses_no_packet_and_rewrites_no_rule(wired):
@@ -99,60 +115,152 @@ async def test_a_driver_that_is_not_connected_says_so(wired):
             await call()
 
 
-async def flood(bench, arrivals, bps, seconds):
-    """Offers each arrival at a rate, and returns the packets that left and how many of each were sent."""
-    start, sent, left = time.monotonic(), 0, {}
+async def offer(bench, arrivals, bps, seconds):
+    """Offers each arrival at a rate, and returns the serial numbers in the order sent."""
+    start, serials = time.monotonic(), []
     while (elapsed := time.monotonic() - start) < seconds:
-        while sent < elapsed * bps / bench.scale / 8 / FULL_FRAME_BYTES:
-            for arrival in arrivals:
-                bench.send(*arrival, FULL_FRAME_BYTES)
-            sent += 1
+        while len(serials) < len(arrivals) * elapsed * bps / bench.scale / 8 / FULL_FRAME_BYTES:
+            serials += [bench.send(*arrival, FULL_FRAME_BYTES) for arrival in arrivals]
         await asyncio.sleep(0.002)
+    return serials
+
+
+async def flood(bench, arrivals, bps, seconds):
+    """As `offer`, but returns the packets that left and how many of each arrival were sent."""
+    offering, left = asyncio.create_task(offer(bench, arrivals, bps, seconds)), {}
+    while not offering.done():
+        await asyncio.sleep(0.01)
         left |= bench.collect()
     await asyncio.sleep(LINGER_S)
-    return [packet for _, packet in (left | bench.collect()).values()], sent
+    return [packet for _, packet in (left | bench.collect()).values()], len(offering.result()) // len(
+        arrivals
+    )
 
 
 def rate_of(bench, packets, seconds):
     return len(packets) * FULL_FRAME_BYTES * 8 * bench.scale / seconds
 
 
+def frames_of(bench, count):
+    return [amount / bench.scale / FULL_FRAME_BYTES for amount in count]
+
+
 @pytest.mark.parametrize("port", [2000, ROCE_PORT])
-async def test_a_sender_is_held_to_its_share(wired, port):
+async def test_a_senders_excess_goes_on_as_best_effort(wired, port):
     await wired.write([*BASE, ROUTE, SENDER._replace(rate_bps=20 * GBPS), CLASSIFIER])
     left, sent = await flood(wired, [from_host(1, destination_port=port)], 60 * GBPS, 2)
-    booked = [packet for packet in left if packet.dscp == 26]
-    # A full bucket adds its burst.
-    assert 19 * GBPS < rate_of(wired, booked, 2) < 27 * GBPS
-    demotes = wired.driver.capabilities.demotes_excess and port != ROCE_PORT
-    assert len(left) == (sent if demotes else len(booked))
-    count = (await wired.driver.counters()).senders[TAG, 1]
-    frames = [amount / wired.scale / FULL_FRAME_BYTES for amount in count]
-    assert frames == [sent, len(booked), sent - len(left)]
+    assert len(left) == sent
+    assert len({(packet.source_mac, packet.destination_mac) for packet in left}) == 1
+    offered, within, dropped = frames_of(wired, (await wired.driver.counters()).senders[TAG, 1])
+    assert (offered, dropped) == (sent, 0)
+    if wired.driver.capabilities.demotes_excess:
+        booked = [packet for packet in left if packet.dscp == 26]
+        # A full bucket adds its burst.
+        assert 19 * GBPS < rate_of(wired, booked, 2) < 27 * GBPS
+        assert within == len(booked)
 
 
-async def test_a_receiver_drops_booked_excess_and_lets_best_effort_by(wired):
-    await wired.write([*BASE, RECEIVER._replace(rate_bps=20 * GBPS)])
+@pytest.mark.parametrize("port", [2000, ROCE_PORT])
+async def test_a_sender_is_held_to_its_limit(wired, port):
+    await wired.write([*BASE, ROUTE, SENDER._replace(rate_bps=10 * GBPS, limit_bps=20 * GBPS), CLASSIFIER])
+    left, sent = await flood(wired, [from_host(1, destination_port=port)], 60 * GBPS, 2)
+    assert 19 * GBPS < rate_of(wired, left, 2) < 27 * GBPS
+    offered, _, dropped = frames_of(wired, (await wired.driver.counters()).senders[TAG, 1])
+    assert (offered, dropped) == (sent, sent - len(left))
+
+
+@pytest.mark.parametrize("limit_bps", [0, 40 * GBPS])
+async def test_a_receiver_drops_only_what_is_above_its_limit(wired, limit_bps):
+    await wired.write([*BASE, RECEIVER._replace(rate_bps=20 * GBPS, limit_bps=limit_bps)])
     arrivals = [from_spine(host(1), LABEL, TAG, dscp=dscp) for dscp in (26, 0)]
     left, sent = await flood(wired, arrivals, 50 * GBPS, 2)
-    booked = [packet for packet in left if packet.dscp == 26]
-    assert 19 * GBPS < rate_of(wired, booked, 2) < 27 * GBPS
-    assert len(left) - len(booked) == sent
+    assert 38 * GBPS < rate_of(wired, left, 2) < 52 * GBPS if limit_bps else len(left) == 2 * sent
 
     async def counted():
-        count = (await wired.driver.counters()).receivers[TAG, 1]
-        frames = [amount / wired.scale / FULL_FRAME_BYTES for amount in count]
-        return frames == [2 * sent, len(booked), sent - len(booked)]
+        offered, _, dropped = frames_of(wired, (await wired.driver.counters()).receivers[TAG, 1])
+        return (offered, dropped) == (2 * sent, 2 * sent - len(left))
 
     await eventually(counted, "the receiver's counts")
 
 
+def narrow_port(*floors_bps):
+    """Port 4 at 40 Gbps, with a floor for NUMBER and each intent after it. LABEL leads there too."""
+    floors = (FloorRule(NUMBER + index, 4, rate_bps) for index, rate_bps in enumerate(floors_bps))
+    return [route(LABEL, REMOTE, {4: 1}), QueueRule(4, 40 * GBPS, sum(floors_bps)), *floors]
+
+
+def sent_by(packets, address):
+    return [packet for packet in packets if packet.source == address]
+
+
 async def test_booked_packets_pass_a_queue_that_best_effort_overflows(wired):
     await wired.write(BASE + BOOKING)
-    await wired.write([route(LABEL, REMOTE, {4: 1}), QueueRule(4, 40 * GBPS, 30 * GBPS)])
+    await wired.write(narrow_port(30 * GBPS))
     left, sent = await flood(wired, [from_host(1), from_host(2), from_host(3)], 28 * GBPS, 2)
-    assert sum(packet.dscp == 26 for packet in left) >= 0.98 * sent
+    assert len(sent_by(left, host(1))) >= 0.98 * sent
     assert 36 * GBPS < rate_of(wired, left, 2) < 46 * GBPS
+
+
+@pytest.mark.parametrize("port", [1, 3], ids=["excess", "best effort"])
+async def test_what_a_floor_leaves_idle_is_lent(wired, port):
+    await wired.write([*BASE, *BOOKING])
+    floor_bps = 10 * GBPS if port == 1 else 38 * GBPS
+    await wired.write([*narrow_port(floor_bps), SENDER._replace(rate_bps=floor_bps)])
+    left, sent = await flood(wired, [from_host(port, destination_port=ROCE_PORT)], 34 * GBPS, 2)
+    assert len(left) >= 0.98 * sent
+
+
+async def test_booked_packets_above_their_floor_take_nothing_from_another(wired):
+    await wired.write(BASE + BOOKING)
+    await wired.write(narrow_port(25 * GBPS, 10 * GBPS))
+    _, incast = from_spine(FAR_HOST, LABEL, stream_tag(NUMBER + 1, 0), dscp=26)
+    left, sent = await flood(wired, [from_host(1), *[(5, incast)] * 3], 23 * GBPS, 2)
+    assert len(sent_by(left, host(1))) >= 0.98 * sent
+    assert 36 * GBPS < rate_of(wired, left, 2) < 46 * GBPS
+
+
+async def test_the_control_share_passes_a_flood_and_takes_nothing_from_a_floor(wired):
+    await wired.write([*BASE, *BOOKING, PEER])
+    await wired.write(narrow_port(30 * GBPS))
+    flooding = asyncio.create_task(offer(wired, [from_host(3)] * 2, 40 * GBPS, 2.2))
+    left, sent = await flood(wired, [from_host(2)], 0.8 * CONTROL_SHARE * 40 * GBPS, 2)
+    await flooding
+    assert len(sent_by(left, host(2))) >= sent - 1
+
+    await asyncio.sleep(LINGER_S)
+    wired.collect()
+    left, sent = await flood(wired, [from_host(1), from_host(2), from_host(2)], 28 * GBPS, 2)
+    assert len(sent_by(left, host(1))) >= 0.98 * sent
+
+
+async def test_a_flow_keeps_its_order_while_its_packets_change_class(wired):
+    await wired.write(BASE + BOOKING)
+    await wired.write([*narrow_port(10 * GBPS), SENDER._replace(rate_bps=10 * GBPS)])
+    serials = await offer(wired, [from_host(1, destination_port=ROCE_PORT), from_host(3)], 30 * GBPS, 2)
+    await asyncio.sleep(LINGER_S)
+    place = {serial: index for index, serial in enumerate(serials)}
+    order = [place[serial] for serial, (_, packet) in wired.collect().items() if packet.source == host(1)]
+    assert rate_of(wired, order, 2) > 10 * GBPS
+    assert order == sorted(order)
+
+
+async def test_a_sender_that_counts_pairs_is_counted_by_destination(wired):
+    senders = [SENDER._replace(counts_pairs=True), SENDER._replace(port=2)]
+    await wired.write([*BASE, ROUTE, PIN_ROUTE, PIN, *senders, CLASSIFIER])
+    frame, seen = FRAME_BYTES * wired.scale, []
+
+    async def counted():
+        arrivals = [from_host(1)] * 6 + [from_host(1, FAR_HOST + 1)] * 3 + [from_host(2), from_host(3)]
+        await wired.forward(arrivals, len(arrivals))
+        seen.append((await wired.driver.counters()).pairs)
+        heavy, light = ((TAG, 1, address) for address in (FAR_HOST, FAR_HOST + 1))
+        assert set(seen[-1]) <= {heavy, light}
+        # A switch may miss the first packets of a pair, while it learns of it.
+        return len(seen) > 1 and [
+            seen[-1].get(pair, 0) - seen[-2].get(pair, 0) for pair in (heavy, light)
+        ] == [6 * frame, 3 * frame]
+
+    await eventually(counted, "both pairs' counts")
 
 
 async def test_counters_count_whole_frames_at_the_topologys_scale(wired):
