@@ -10,6 +10,7 @@ from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller.devices.ovs.connection import PROTOCOL, Connection
 from controller.devices.ovs.flows import Flow, FlowCount, FlowId, parse_flow
+from controller.devices.ovs.pairs import pair_of
 from controller.devices.ovs.pipeline import DROP_COOKIE, DROPS
 from controller.devices.ovs.readback import Inventory
 from controller.devices.ovs.stages import Stage
@@ -25,7 +26,16 @@ from controller.model.rules import (
     TrafficClass,
 )
 
-_COUNTED = (Stage.PORT, Stage.TALLY, Stage.SENDER, Stage.DELIVERY, Stage.FENCE, Stage.RECEIVER, Stage.EGRESS)
+_COUNTED = (
+    Stage.PAIR,
+    Stage.PORT,
+    Stage.TALLY,
+    Stage.SENDER,
+    Stage.DELIVERY,
+    Stage.FENCE,
+    Stage.RECEIVER,
+    Stage.EGRESS,
+)
 
 
 async def read_counters(
@@ -41,34 +51,42 @@ async def read_counters(
             PROTOCOL, table_id=Stage.ROUTE, cookie=DROP_COOKIE, cookie_mask=DROP_COOKIE
         )
     )
-    by_flow: dict[FlowId, FlowCount] = {
-        flow.id: count for flow, count in map(parse_flow, await connection.ask_raw(*requests))
-    }
+    found = [parse_flow(entry) for entry in await connection.ask_raw(*requests)]
+    by_flow: dict[FlowId, FlowCount] = {flow.id: count for flow, count in found}
     meters = {stats.meter_id: stats for stats in await connection.ask(parser.OFPMeterStatsRequest(PROTOCOL))}
     ports = await connection.ask(parser.OFPPortStatsRequest(PROTOCOL))
 
     def counted(flow: Flow) -> FlowCount:
         return by_flow.get(flow.id, FlowCount())
 
+    def metered(meter_id: int) -> tuple[int, int, int]:
+        """The bytes that reached a meter, and the bytes and packets that were above its rate."""
+        if (stats := meters.get(meter_id)) and stats.band_stats:
+            return (
+                stats.byte_in_count,
+                stats.band_stats[0].byte_band_count,
+                stats.band_stats[0].packet_band_count,
+            )
+        return 0, 0, 0
+
     senders: dict[tuple[int, int], MeterCount] = {}
     receivers: dict[tuple[int, int], MeterCount] = {}
     tallies, from_hosts = {}, {}
+    counting_pairs = set()
     drops: Counter[str] = Counter()
     for flow, reason in DROPS.items():
         drops[reason] += counted(flow).packets
-    for rule, flows, meter, meter_id in inventory.rules.values():
+    for rule, flows, _, ids in inventory.rules.values():
         match rule:
             case SenderRule() | ReceiverRule():
-                # A flow also counts the packets that a meter before it dropped, so booked bytes are taken
-                # from the meter. The rule's one flow without a meter, if it has one, carries best effort.
-                unmetered = 0 if meter and len(flows) == 1 else counted(flows[-1]).bytes
-                metered = dropped = 0
-                if stats := meters.get(meter_id):
-                    metered = stats.byte_in_count
-                    dropped = sum(band.byte_band_count for band in stats.band_stats)
-                    reason = Drop.SENDER_EXCESS if isinstance(rule, SenderRule) else Drop.RECEIVER_EXCESS
-                    drops[reason] += sum(band.packet_band_count for band in stats.band_stats)
-                amounts = (metered + unmetered, metered - dropped, dropped)
+                sent, excess, _ = metered(ids.share)
+                _, dropped, dropped_packets = metered(ids.limit)
+                reason = Drop.SENDER_EXCESS if isinstance(rule, SenderRule) else Drop.RECEIVER_EXCESS
+                drops[reason] += dropped_packets
+                # Only the flow's count is late, but some packets never reach the share's meter.
+                amounts = (max(counted(flows[0]).bytes, sent + dropped), sent - excess, dropped)
+                if isinstance(rule, SenderRule) and rule.counts_pairs:
+                    counting_pairs.add((rule.tag, rule.port))
                 side = senders if isinstance(rule, SenderRule) else receivers
                 side[rule.tag, rule.port] = MeterCount(*(round(amount * scale) for amount in amounts))
             case TallyRule(destination):
@@ -91,5 +109,10 @@ async def read_counters(
             if p.port_no <= ofp.OFPP_MAX
         },
         queues=queues,
+        pairs={
+            pair: round(count.bytes * scale)
+            for flow, count in found
+            if (pair := pair_of(flow)) and pair[:2] in counting_pairs
+        },
         drops=+drops,
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -98,8 +98,8 @@ class OvsDriver:
                 if not queues.owns(rule):
                     changes.delete(rule)
 
-            if put_queues := [queues.as_installed(r, self._scale) for r in put if isinstance(r, QueueRule)]:
-                await self._in_kernel(self._queues.put, dict(self._interfaces), put_queues)
+            put_queues = [rule for rule in put if isinstance(rule, QueueRule)]
+            await self._set_queues(inventory, changes.floor_ports, put_queues)
             if changes.before:
                 await connection.exchange(changes.before)
             await _commit(connection, changes.bundle)
@@ -107,7 +107,7 @@ class OvsDriver:
                 await connection.exchange(changes.after)
             if delete_queues := list(filter(queues.owns, delete)):
                 await self._in_kernel(self._queues.delete, delete_queues)
-            changes.release_meter_ids()
+            await self._set_queues(inventory, changes.release_ids())
             self._remember(connection, inventory)
 
     async def counters(self) -> CounterSample:
@@ -187,9 +187,16 @@ class OvsDriver:
         groups = await connection.ask_raw(parser.OFPGroupDescStatsRequest(PROTOCOL))
         group_ids = [int.from_bytes(group[4:8]) for group in groups]
         inventory = await asyncio.to_thread(take_inventory, found, meters, group_ids, self._scale)
-        queue_rules = await self._in_kernel(self._queues.read, dict(self._interfaces))
+        queue_rules = await self._in_kernel(self._queues.read, dict(self._interfaces), inventory.floors)
         self._remember(connection, inventory)
         return inventory, queue_rules
+
+    async def _set_queues(
+        self, inventory: Inventory, floor_ports: Collection[int], rules: Sequence[QueueRule] = ()
+    ) -> None:
+        if ports := {*floor_ports, *(rule.port for rule in rules)}:
+            floors = {port: dict(inventory.floors.get(port, {})) for port in ports}
+            await self._in_kernel(self._queues.put, dict(self._interfaces), rules, floors)
 
     def _remember(self, connection: Connection, inventory: Inventory) -> None:
         if connection is self._connection:

@@ -85,7 +85,7 @@ def steps_of(flow: Flow) -> Iterator[Any]:
 class _EncodedFlowMod(parser.OFPFlowMod):  # type: ignore[misc]
     """Carries a match and instructions that are already encoded, so it can name any flow that was read."""
 
-    def __init__(self, command: int, flow: Flow) -> None:
+    def __init__(self, command: int, flow: Flow, flags: int = 0) -> None:
         super().__init__(
             PROTOCOL,
             cookie=flow.cookie,
@@ -94,6 +94,7 @@ class _EncodedFlowMod(parser.OFPFlowMod):  # type: ignore[misc]
             priority=flow.id.priority,
             out_port=ofp.OFPP_ANY,
             out_group=ofp.OFPG_ANY,
+            flags=flags,
         )
         self._flow = flow
 
@@ -107,8 +108,8 @@ class _EncodedFlowMod(parser.OFPFlowMod):  # type: ignore[misc]
         self.buf[start:] = match + bytes(-len(match) % 8) + self._flow.instructions
 
 
-def add_flow(flow: Flow) -> Message:
-    return _EncodedFlowMod(ofp.OFPFC_ADD, flow)
+def add_flow(flow: Flow, *, reset_counts: bool = False) -> Message:
+    return _EncodedFlowMod(ofp.OFPFC_ADD, flow, ofp.OFPFF_RESET_COUNTS if reset_counts else 0)
 
 
 def delete_flow(flow_id: FlowId) -> Message:

@@ -1,4 +1,4 @@
-"""Just enough rtnetlink for HTB, `u32` and `pfifo`. See linux/pkt_sched.h and linux/pkt_cls.h.
+"""Just enough rtnetlink for HTB, `bpf` and `pfifo`. See linux/pkt_sched.h and linux/pkt_cls.h.
 
 The `tc` command rounds the rates that it prints, and costs a process for each reading.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 import socket
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -20,8 +20,10 @@ _LINK = struct.Struct("=4xi8x")
 _ATTRIBUTE = struct.Struct("=HH")
 _REQUEST, _ACK, _REPLACE, _DUMP, _CREATE = 0x1, 0x4, 0x100, 0x300, 0x400
 _ERROR, _DONE, _GET_LINK = 2, 3, 18
-_KIND, _OPTIONS, _STATS = 1, 2, 3
+_KIND, _OPTIONS, _STATS, _OWN_STATS = 1, 2, 3, 4
 _ADDRESS, _NAME = 1, 3
+# More would overflow the socket with their acknowledgements.
+_REQUESTS_PER_CALL = 64
 
 
 class Family(IntEnum):
@@ -43,6 +45,8 @@ class Node(NamedTuple):
     options: bytes
     info: int = 0
     stats: bytes = b""
+    # Those that only its kind keeps.
+    own_stats: bytes = b""
 
 
 def pack_attributes(attributes: dict[int, bytes]) -> bytes:
@@ -77,39 +81,33 @@ class Netlink:
         (reply,) = self._replies()
         return _LINK.unpack_from(reply)[0], unpack_attributes(reply[_LINK.size :]).get(_ADDRESS, b"")
 
-    def dump(self, family: Family, interface: int = 0) -> list[Node]:
-        """Qdiscs come for all interfaces, whichever is named."""
+    def dump(self, family: Family, interface: int) -> list[Node]:
         self._socket.send(_message(family + 2, _DUMP, _TC.pack(interface, 0, 0, 0)))
-        nodes = []
-        for reply in self._replies():
-            index, handle, parent, info = _TC.unpack_from(reply)
-            found = unpack_attributes(reply[_TC.size :])
-            kind = found[_KIND].rstrip(b"\0").decode()
-            nodes.append(
-                Node(
-                    family,
-                    index,
-                    handle,
-                    parent,
-                    kind,
-                    found.get(_OPTIONS, b""),
-                    info,
-                    found.get(_STATS, b""),
-                )
-            )
-        return nodes
+        return [_node(family, reply) for reply in self._replies()]
+
+    def qdiscs(self, interfaces: Container[int]) -> list[Node]:
+        """In one dump, since most kernels list those of every interface, whichever is named."""
+        self._socket.send(_message(Family.QDISC + 2, _DUMP, _TC.pack(0, 0, 0, 0)))
+        return [
+            _node(Family.QDISC, reply) for reply in self._replies() if _TC.unpack_from(reply)[0] in interfaces
+        ]
 
     def put(self, nodes: Sequence[Node]) -> None:
-        """Creates each, or changes it in place, with one system call for all."""
-        self._socket.send(
-            b"".join(_message(node.family, _ACK | _CREATE | _REPLACE, _body(node)) for node in nodes)
-        )
-        for _ in nodes:
-            list(self._replies())
+        """Creates each, or changes it in place."""
+        self._request([_message(node.family, _ACK | _CREATE | _REPLACE, _body(node)) for node in nodes])
+
+    def delete(self, nodes: Sequence[Node]) -> None:
+        self._request([_message(node.family + 1, _ACK, _body(node)) for node in nodes])
 
     def delete_root(self, interface: int) -> None:
-        self._socket.send(_message(Family.QDISC + 1, _ACK, _TC.pack(interface, 0, ROOT, 0)))
-        list(self._replies())
+        self._request([_message(Family.QDISC + 1, _ACK, _TC.pack(interface, 0, ROOT, 0))])
+
+    def _request(self, messages: Sequence[bytes]) -> None:
+        for start in range(0, len(messages), _REQUESTS_PER_CALL):
+            batch = messages[start : start + _REQUESTS_PER_CALL]
+            self._socket.send(b"".join(batch))
+            for _ in batch:
+                list(self._replies())
 
     def _replies(self) -> Iterator[bytes]:
         while True:
@@ -127,6 +125,13 @@ class Netlink:
 
 def _message(kind: int, flags: int, body: bytes) -> bytes:
     return _HEADER.pack(_HEADER.size + len(body), kind, _REQUEST | flags, 0, 0) + body
+
+
+def _node(family: Family, reply: bytes) -> Node:
+    index, handle, parent, info = _TC.unpack_from(reply)
+    found = unpack_attributes(reply[_TC.size :])
+    options, *stats = (found.get(key, b"") for key in (_OPTIONS, _STATS, _OWN_STATS))
+    return Node(family, index, handle, parent, found[_KIND].rstrip(b"\0").decode(), options, info, *stats)
 
 
 def _body(node: Node) -> bytes:

@@ -4,31 +4,37 @@ from __future__ import annotations
 
 import struct
 from ipaddress import IPv4Address
-from typing import Any
+from typing import Any, NamedTuple
 
 from os_ken.ofproto import nicira_ext as nx
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller.devices.driver import PROBE_ETHERTYPE
+from controller.devices.ovs.filters import HANDOVER_MARK
 from controller.devices.ovs.flows import Flow, Meter, make_flow
+from controller.devices.ovs.pairs import LEARNER
 from controller.devices.ovs.routes import route_flows
 from controller.devices.ovs.stages import (
     ALL_BITS,
+    FLOOR_QUEUE,
     IN_BANK,
     IN_BIT,
     IPV4,
     LOW_16_BITS,
     NO_PORT,
     OUT_PORT,
+    TO_HOST,
     Stage,
     apply,
     by_prefix,
+    call,
     goto,
     set_fields,
 )
 from controller.devices.pipeline import Drop
 from controller.model.addresses import GATEWAY_MAC, Prefix, format_mac
+from controller.model.grant import stream_tag
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
     DSCP,
@@ -38,6 +44,9 @@ from controller.model.rules import (
     ClassifierRule,
     DeliveryRule,
     FenceRule,
+    FloorRule,
+    PeerRule,
+    PinRule,
     PortRule,
     ReceiverRule,
     RouteRule,
@@ -53,28 +62,57 @@ TRANSPORTS = {6: "tcp", 17: "udp"}
 # How the flow in HASH records the leaf's own prefix.
 LOCAL_NOTE = struct.Struct("!IH")
 
-# A meter can only drop, and TCP answers a run of drops by pausing for 200 ms. The bucket has to hold what
-# accrues in such a pause, or the sender never gets it back.
-BURST_S = 0.3
+# A limit drops, and TCP answers a run of drops by pausing for 200 ms. The bucket has to hold what accrues in
+# such a pause, or the sender never gets it back.
+_LIMIT_BURST_S = 0.3
+_SHARE_BURST_S = 0.05
 _MIN_BURST_KBITS = 240
 
 _HASH_ADDRESSES_AND_PORTS = 3  # NX_HASH_FIELDS_SYMMETRIC_L3L4_UDP, which os-ken does not name
+_ALL_METADATA = 2**64 - 1
+_NUMBER_MASK = format_mac(2**48 - stream_tag(1, 0))
 
 
-_TO_HOST = (apply(*set_fields(eth_src=format_mac(GATEWAY_MAC))), goto(Stage.EGRESS))
-# The link to a NIC is booked once, whichever way the packet came.
-_BOOKED_TO_HOST = (
-    apply(*set_fields(eth_src=format_mac(GATEWAY_MAC), ip_dscp=DSCP[TrafficClass.BOOKED])),
-    goto(Stage.EGRESS),
-)
+class Meters(NamedTuple):
+    """A meter can only drop. So a share's comes after the packet is sent, where it does nothing but count."""
+
+    share: Meter | None = None
+    limit: Meter | None = None
+
+
+class Ids(NamedTuple):
+    """The numbers that a rule has on the switch; 0 for those that it does not need."""
+
+    share: int = 0
+    limit: int = 0
+    queue: int = 0
+
+
+NO_IDS = Ids()
+
+
+def _with_class(traffic_class: TrafficClass) -> dict[str, Any]:
+    return IPV4 | {"ip_dscp": DSCP[traffic_class]}
+
+
+def _output(priority: int, match: dict[str, Any], *actions: Any) -> Flow:
+    # OpenFlow sends nothing back out of the port that it came in by, unless that port is forgotten.
+    send = (*set_fields(in_port_nxm=0), parser.NXActionOutputReg(LOW_16_BITS, OUT_PORT, 0))
+    steps = [apply(parser.OFPActionDecNwTtl(), *actions, *send), goto(Stage.SENDER_SHARE)]
+    return make_flow(Stage.OUTPUT, priority, IPV4 | match, steps)
+
+
+_TO_HOST = apply(*set_fields(**{TO_HOST: 1}))
+_UNCLAIMED = (apply(call(Stage.PEER)), parser.OFPInstructionWriteMetadata(0, _ALL_METADATA))
 
 DROP_COOKIE = 1
-# Fixed flows that drop, with the reason under which they are counted.
+# Fixed flows that drop, with the reason under which they are counted. A packet that is lost to the fabric
+# was still within its sender's share, or not.
 DROPS: dict[Flow, str] = {
     make_flow(Stage.PORT, 0, {}): "NOT_IPV4",
     make_flow(Stage.PORT, 1, IPV4): Drop.CLOSED_PORT,
-    make_flow(Stage.ROUTE, 0, {}, cookie=DROP_COOKIE): Drop.NO_ROUTE,
-    make_flow(Stage.EGRESS, 2, {OUT_PORT: NO_PORT}): Drop.LINK_DOWN,
+    make_flow(Stage.ROUTE, 0, {}, [goto(Stage.SENDER_SHARE)], DROP_COOKIE): Drop.NO_ROUTE,
+    make_flow(Stage.EGRESS, 2, {OUT_PORT: NO_PORT}, [goto(Stage.SENDER_SHARE)]): Drop.LINK_DOWN,
     make_flow(Stage.EGRESS, 1, IPV4 | {"nw_ttl": 0}): Drop.TTL_EXPIRED,
     make_flow(Stage.EGRESS, 1, IPV4 | {"nw_ttl": 1}): Drop.TTL_EXPIRED,
 }
@@ -88,41 +126,48 @@ SKELETON = (
         [apply(parser.OFPActionOutput(ofp.OFPP_CONTROLLER, ofp.OFPCML_NO_BUFFER))],
     ),
     make_flow(Stage.TALLY, 0, {}, [goto(Stage.CLASSIFIER)]),
-    make_flow(Stage.CLASSIFIER, 0, {}, [goto(Stage.DELIVERY)]),
-    make_flow(Stage.SENDER, 0, {}, [goto(Stage.DELIVERY)]),
+    make_flow(Stage.CLASSIFIER, 0, {}, [*_UNCLAIMED, goto(Stage.DELIVERY)]),
+    make_flow(Stage.SENDER, 0, {}, [*_UNCLAIMED, goto(Stage.DELIVERY)]),
+    LEARNER,
     make_flow(Stage.DELIVERY, 0, {}, [goto(Stage.ROUTE)]),
     make_flow(Stage.FENCE, 0, {}, [goto(Stage.RECEIVER)]),
-    make_flow(Stage.RECEIVER, 0, {}, _TO_HOST),
-    make_flow(Stage.RECEIVER, 1, IPV4 | {"ip_dscp": DSCP[TrafficClass.SECONDARY]}, _BOOKED_TO_HOST),
+    make_flow(Stage.RECEIVER, 0, {}, [_TO_HOST, goto(Stage.EGRESS)]),
+    make_flow(Stage.EGRESS, 0, IPV4, [goto(Stage.FLOOR)]),
+    make_flow(Stage.FLOOR, 3, _with_class(TrafficClass.CONTROL), [goto(Stage.OUTPUT)]),
+    make_flow(Stage.FLOOR, 3, _with_class(TrafficClass.SECONDARY), [goto(Stage.OUTPUT)]),
     make_flow(
-        Stage.DETOUR,
+        Stage.FLOOR,
         1,
-        IPV4 | {"ip_dscp": DSCP[TrafficClass.BOOKED]},
-        [apply(*set_fields(ip_dscp=DSCP[TrafficClass.SECONDARY]))],
+        _with_class(TrafficClass.BOOKED),
+        [apply(*set_fields(ip_dscp=DSCP[TrafficClass.BEST_EFFORT])), goto(Stage.OUTPUT)],
     ),
-    # OpenFlow sends nothing back out of the port that it came in by, unless that port is forgotten.
-    make_flow(
-        Stage.EGRESS,
-        0,
-        IPV4,
-        [
-            apply(
-                parser.OFPActionDecNwTtl(),
-                *set_fields(in_port_nxm=0),
-                parser.NXActionOutputReg(LOW_16_BITS, OUT_PORT, 0),
-            )
-        ],
+    make_flow(Stage.FLOOR, 0, {}, [goto(Stage.OUTPUT)]),
+    _output(2, {TO_HOST: 1, FLOOR_QUEUE: 0}, *set_fields(eth_src=format_mac(GATEWAY_MAC))),
+    # The port's queues restore this source MAC, once they have read it: see `filters`.
+    _output(
+        1,
+        {TO_HOST: 1},
+        parser.NXActionRegLoad(nx.ofs_nbits(40, 47), "eth_src_nxm", HANDOVER_MARK),
+        parser.NXActionRegMove(FLOOR_QUEUE, "eth_src_nxm", 16),
     ),
+    _output(0, {}),
+    make_flow(Stage.SENDER_SHARE, 0, {}, [goto(Stage.RECEIVER_SHARE)]),
+    make_flow(Stage.RECEIVER_SHARE, 0, {}),
 )
 
 
-def meter_of(rule: Rule, scale: float) -> Meter | None:
-    if isinstance(rule, ReceiverRule) or (isinstance(rule, SenderRule) and not rule.demoted):
-        rate_kbps = min(max(1, round(rule.rate_bps / scale / 1000)), ALL_BITS)
-        # Queues on the way bunch up what a sender's meter let through.
-        bursts = 2 if isinstance(rule, ReceiverRule) else 1
-        return Meter(rate_kbps, min(bursts * max(_MIN_BURST_KBITS, round(rate_kbps * BURST_S)), ALL_BITS))
-    return None
+def meters_of(rule: Rule, scale: float) -> Meters:
+    if not isinstance(rule, SenderRule | ReceiverRule):
+        return Meters()
+    # Queues on the way bunch up what a sender's meter let through.
+    bursts = 2 if isinstance(rule, ReceiverRule) else 1
+
+    def meter(bps: int, burst_s: float) -> Meter:
+        rate_kbps = min(max(1, round(bps / scale / 1000)), ALL_BITS)
+        return Meter(rate_kbps, min(bursts * max(_MIN_BURST_KBITS, round(rate_kbps * burst_s)), ALL_BITS))
+
+    limit = meter(rule.limit_bps, _LIMIT_BURST_S) if rule.limit_bps else None
+    return Meters(meter(rule.rate_bps, _SHARE_BURST_S), limit)
 
 
 def rate_of(meter: Meter | None, scale: float) -> int:
@@ -135,12 +180,13 @@ def as_installed(rule: Rule, scale: float) -> Rule:
     if isinstance(rule, SenderRule):
         rule = rule._replace(balancing=Balancing.FLOW, sample_every=0)
     if isinstance(rule, SenderRule | ReceiverRule):
-        return rule._replace(rate_bps=rate_of(meter_of(rule, scale), scale))
+        share, limit = meters_of(rule, scale)
+        return rule._replace(rate_bps=rate_of(share, scale), limit_bps=rate_of(limit, scale))
     return rule
 
 
-def flows_of(rule: Rule, meter_id: int = 0) -> tuple[Flow, ...]:
-    """The first flow says all that there is to know about the rule, but for its rate."""
+def flows_of(rule: Rule, ids: Ids = NO_IDS) -> tuple[Flow, ...]:
+    """The first flow says all that there is to know about the rule, but for its meters' rates."""
     match rule:
         case SettingsRule():
             return _settings(rule)
@@ -151,7 +197,14 @@ def flows_of(rule: Rule, meter_id: int = 0) -> tuple[Flow, ...]:
         case ClassifierRule():
             return (_classifier(rule),)
         case SenderRule():
-            return (_sender(rule, meter_id),)
+            return _sender(rule, ids)
+        case PinRule(tag, port, address, label):
+            steps = [apply(*set_fields(eth_dst=format_mac(LABEL_MAC_BASE | label)))]
+            sender = {"in_port": port, "metadata": tag}
+            return (by_prefix(Stage.PIN, "ipv4_dst", Prefix(address, 32), sender, steps),)
+        case PeerRule(ports, destination):
+            steps = [apply(*set_fields(ip_dscp=DSCP[TrafficClass.SECONDARY]))]
+            return (by_prefix(Stage.PEER, "ipv4_dst", destination, _from_ports(ports), steps),)
         case RouteRule():
             return route_flows(rule)
         case DeliveryRule(address, port, mac):
@@ -160,14 +213,13 @@ def flows_of(rule: Rule, meter_id: int = 0) -> tuple[Flow, ...]:
         case FenceRule(port, source, allow):
             steps = [goto(Stage.RECEIVER)] if allow else []
             return (by_prefix(Stage.FENCE, "ipv4_src", source, {OUT_PORT: port}, steps),)
-        case ReceiverRule(tag, port):
-            stream = IPV4 | {"eth_src": format_mac(TAG_MAC_BASE | tag), OUT_PORT: port}
-            return (
-                make_flow(
-                    Stage.RECEIVER, 2, stream, [parser.OFPInstructionMeter(meter_id), *_BOOKED_TO_HOST]
-                ),
-                make_flow(Stage.RECEIVER, 3, stream | {"ip_dscp": DSCP[TrafficClass.BEST_EFFORT]}, _TO_HOST),
-            )
+        case ReceiverRule():
+            return _receiver(rule, ids)
+        case FloorRule(number, port, rate_bps):
+            # Whatever their class, so that those which another switch demoted do not change queue.
+            owned = {"eth_src": (format_mac(TAG_MAC_BASE | stream_tag(number, 0)), _NUMBER_MASK)}
+            steps = [apply(*set_fields(**{FLOOR_QUEUE: ids.queue})), goto(Stage.OUTPUT)]
+            return (make_flow(Stage.FLOOR, 2, owned | {OUT_PORT: port}, steps, rate_bps),)
     raise TypeError(f"{rule} is not made of flows")
 
 
@@ -210,12 +262,14 @@ def _port(rule: PortRule) -> tuple[Flow, ...]:
     )
 
 
-def _classifier(rule: ClassifierRule) -> Flow:
+def _from_ports(ports: tuple[int, ...]) -> dict[str, Any]:
     # A packet has one bit set, so it comes from one of these ports if it has none of the others' bits.
-    others = ALL_BITS ^ sum(1 << port % PORT_BANK for port in rule.ports)
-    match: dict[str, Any] = {IN_BANK: rule.ports[0] // PORT_BANK}
-    if others:
-        match[IN_BIT] = (0, others)
+    others = ALL_BITS ^ sum(1 << port % PORT_BANK for port in ports)
+    return {IN_BANK: ports[0] // PORT_BANK} | ({IN_BIT: (0, others)} if others else {})
+
+
+def _classifier(rule: ClassifierRule) -> Flow:
+    match = _from_ports(rule.ports)
     protocol, *ranges = rule.match
     if protocol is not None:
         match["ip_proto"] = protocol
@@ -227,22 +281,41 @@ def _classifier(rule: ClassifierRule) -> Flow:
             match[f"{TRANSPORTS[protocol or 0]}_{end}"] = (
                 ports.first if mask == 0xFFFF else (ports.first, mask)
             )
-    steps = [parser.OFPInstructionWriteMetadata(rule.tag, 2**64 - 1), goto(Stage.SENDER)]
+    steps = [parser.OFPInstructionWriteMetadata(rule.tag, _ALL_METADATA), goto(Stage.SENDER)]
     flow = by_prefix(Stage.CLASSIFIER, "ipv4_dst", rule.destination, match, steps)
     # The longest destination wins, then the narrowest match (of 0 to 33 bits), then the fewest ports.
-    return _at_priority(flow, (flow.id.priority * 34 + matched_bits) * PORT_BANK + others.bit_count())
+    others = PORT_BANK - len(rule.ports)
+    return _at_priority(flow, (flow.id.priority * 34 + matched_bits) * PORT_BANK + others)
 
 
-def _sender(rule: SenderRule, meter_id: int) -> Flow:
+def _sender(rule: SenderRule, ids: Ids) -> tuple[Flow, ...]:
     marks = set_fields(
-        eth_dst=format_mac(LABEL_MAC_BASE | rule.label), eth_src=format_mac(TAG_MAC_BASE | rule.tag)
+        eth_dst=format_mac(LABEL_MAC_BASE | rule.label),
+        eth_src=format_mac(TAG_MAC_BASE | rule.tag),
+        ip_dscp=DSCP[TrafficClass.BOOKED],
     )
-    if rule.demoted:
-        steps = [apply(*marks)]
-    else:
-        steps = [
-            parser.OFPInstructionMeter(meter_id),
-            apply(*marks, *set_fields(ip_dscp=DSCP[rule.traffic_class])),
-        ]
-    match = IPV4 | {"in_port": rule.port, "metadata": rule.tag}
-    return make_flow(Stage.SENDER, 1, match, [*steps, goto(Stage.DELIVERY)])
+    counting = [call(Stage.PAIR)] if rule.counts_pairs else []
+    steps = [*_limit(ids), apply(*marks, *counting, call(Stage.PIN)), goto(Stage.DELIVERY)]
+    bank, bit = divmod(rule.port, PORT_BANK)
+    sent = {"metadata": rule.tag, IN_BANK: bank, IN_BIT: 1 << bit}
+    share = [parser.OFPInstructionMeter(ids.share), goto(Stage.RECEIVER_SHARE)]
+    return (
+        make_flow(Stage.SENDER, 1, IPV4 | {"in_port": rule.port, "metadata": rule.tag}, steps, ids.share),
+        make_flow(Stage.SENDER_SHARE, 1, sent, share),
+    )
+
+
+def _receiver(rule: ReceiverRule, ids: Ids) -> tuple[Flow, ...]:
+    stream = IPV4 | {"eth_src": format_mac(TAG_MAC_BASE | rule.tag), OUT_PORT: rule.port}
+    keep_tag = parser.OFPInstructionWriteMetadata(rule.tag, _ALL_METADATA)
+    sent = _with_class(TrafficClass.BOOKED) | {"metadata": rule.tag, OUT_PORT: rule.port}
+    return (
+        make_flow(
+            Stage.RECEIVER, 2, stream, [*_limit(ids), _TO_HOST, keep_tag, goto(Stage.EGRESS)], ids.share
+        ),
+        make_flow(Stage.RECEIVER_SHARE, 1, sent, [parser.OFPInstructionMeter(ids.share)]),
+    )
+
+
+def _limit(ids: Ids) -> list[Any]:
+    return [parser.OFPInstructionMeter(ids.limit)] if ids.limit else []

@@ -1,6 +1,6 @@
 """Turns what a switch holds back into rules.
 
-A rule is guessed from one flow, and believed only if writing it would give exactly the flows and the meter
+A rule is guessed from one flow, and believed only if writing it would give exactly the flows and meters
 that are there. So an edit of any kind, even one that this module has never heard of, cannot pass for a rule.
 """
 
@@ -16,20 +16,25 @@ from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller.devices.ovs import pipeline
 from controller.devices.ovs.flows import Flow, FlowId, Meter, match_of, steps_of
-from controller.devices.ovs.pipeline import SKELETON
+from controller.devices.ovs.htb import FLOOR_QUEUES
+from controller.devices.ovs.pairs import pair_of
+from controller.devices.ovs.pipeline import NO_IDS, SKELETON, Ids, Meters
 from controller.devices.ovs.routes import read_note
-from controller.devices.ovs.stages import IN_BANK, IN_BIT, NO_PORT, OUT_PORT, Stage
+from controller.devices.ovs.stages import FLOOR_QUEUE, IN_BANK, IN_BIT, NO_PORT, OUT_PORT, Stage
 from controller.model.addresses import EVERYWHERE, Prefix
+from controller.model.grant import tag_owner
 from controller.model.rules import (
-    DSCP,
     LABEL_MAC_BASE,
     PORT_BANK,
     TAG_MAC_BASE,
     ClassifierRule,
     DeliveryRule,
     FenceRule,
+    FloorRule,
     ForeignRule,
     NextHop,
+    PeerRule,
+    PinRule,
     PortRule,
     ReceiverRule,
     RouteRule,
@@ -38,7 +43,6 @@ from controller.model.rules import (
     SenderRule,
     SettingsRule,
     TallyRule,
-    TrafficClass,
 )
 from intents.model import Match, PortRange
 
@@ -46,8 +50,8 @@ from intents.model import Match, PortRange
 class Installed(NamedTuple):
     rule: Rule
     flows: tuple[Flow, ...]
-    meter: Meter | None = None
-    meter_id: int = 0
+    meters: Meters = Meters()
+    ids: Ids = NO_IDS
 
 
 class StrayMeter(NamedTuple):
@@ -72,6 +76,8 @@ class Inventory:
     rules: dict[RuleKey, Installed] = field(default_factory=dict)
     strays: dict[bytes, Stray] = field(default_factory=dict)
     meter_ids: set[int] = field(default_factory=set)
+    # By port, then by queue.
+    floors: dict[int, dict[int, FloorRule]] = field(default_factory=dict)
 
 
 def handle_of(stray: Stray) -> bytes:
@@ -95,16 +101,26 @@ def take_inventory(
     flows: Mapping[FlowId, Flow], meters: Mapping[int, Meter | None], groups: Collection[int], scale: float
 ) -> Inventory:
     inventory = Inventory(meter_ids=set(meters))
-    unclaimed, free_meters = dict(flows), dict(meters)
+    unclaimed = {flow_id: flow for flow_id, flow in flows.items() if pair_of(flow) is None}
+    free_meters = dict(meters)
     strays: list[Stray] = [BrokenSkeleton(flow) for flow in SKELETON if unclaimed.pop(flow.id, None) != flow]
     for flow in list(unclaimed.values()):
         found = _recognise(flow, free_meters, scale)
-        if found and found.rule.key not in inventory.rules:  # noqa: SIM102
-            if all(unclaimed.get(part.id) == part for part in found.flows):
-                inventory.rules[found.rule.key] = found
-                free_meters.pop(found.meter_id, None)
-                for part in found.flows:
-                    del unclaimed[part.id]
+        if not found or any(unclaimed.get(part.id) != part for part in found.flows):
+            continue
+        rule, parts, _, ids = found
+        if rule.key in inventory.rules:
+            continue
+        if isinstance(rule, FloorRule):
+            taken = inventory.floors.setdefault(rule.port, {})
+            if ids.queue in taken or ids.queue not in FLOOR_QUEUES:
+                continue
+            taken[ids.queue] = rule
+        inventory.rules[rule.key] = found
+        free_meters.pop(ids.share, None)
+        free_meters.pop(ids.limit, None)
+        for part in parts:
+            del unclaimed[part.id]
     strays += [*unclaimed, *map(StrayMeter, free_meters), *map(StrayGroup, groups)]
     inventory.strays = {handle_of(stray): stray for stray in strays}
     return inventory
@@ -118,20 +134,24 @@ def _describe(flow_id: FlowId) -> str:
 def _recognise(flow: Flow, meters: Mapping[int, Meter | None], scale: float) -> Installed | None:
     try:
         steps = {type(step): step for step in steps_of(flow)}
-        meter_id = steps[parser.OFPInstructionMeter].meter_id if parser.OFPInstructionMeter in steps else 0
-        meter = meters[meter_id] if meter_id else None
-        rule = _guess(flow, steps, pipeline.rate_of(meter, scale))
-        if rule is None or pipeline.meter_of(rule, scale) != meter:
+        sets = {step.key: step.value for step in steps_of(flow) if isinstance(step, parser.OFPActionSetField)}
+        ids, found = Ids(queue=sets.get(FLOOR_QUEUE, 0)), Meters()
+        if flow.id.table in (Stage.SENDER, Stage.RECEIVER):
+            ids = Ids(flow.cookie, getattr(steps.get(parser.OFPInstructionMeter), "meter_id", 0))
+            found = Meters(meters[ids.share], meters[ids.limit] if ids.limit else None)
+        rule = _guess(flow, steps, sets, *(pipeline.rate_of(meter, scale) for meter in found))
+        if rule is None or pipeline.meters_of(rule, scale) != found or (ids.limit and not found.limit):
             return None
-        return Installed(rule, pipeline.flows_of(rule, meter_id), meter, meter_id)
+        return Installed(rule, pipeline.flows_of(rule, ids), found, ids)
     except Exception:
         # Anyone may have written this flow, and os-ken fails on the unexpected in many ways.
         return None
 
 
-def _guess(flow: Flow, steps: Mapping[type, Any], rate_bps: int) -> Rule | None:
+def _guess(
+    flow: Flow, steps: Mapping[type, Any], sets: Mapping[str, Any], rate_bps: int, limit_bps: int
+) -> Rule | None:
     match = match_of(flow.id)
-    sets = {step.key: step.value for step in steps_of(flow) if isinstance(step, parser.OFPActionSetField)}
     destination = _prefix(match.get("ipv4_dst"))
     match flow.id.table:
         case Stage.HASH:
@@ -143,24 +163,30 @@ def _guess(flow: Flow, steps: Mapping[type, Any], rate_bps: int) -> Rule | None:
         case Stage.TALLY:
             return TallyRule(destination)
         case Stage.CLASSIFIER:
-            _, others = match.get(IN_BIT, (0, 0))
-            ports = tuple(
-                match[IN_BANK] * PORT_BANK + bit for bit in range(PORT_BANK) if not others >> bit & 1
-            )
             tag = steps[parser.OFPInstructionWriteMetadata].metadata
-            return ClassifierRule(ports, destination, _traffic(match), tag)
+            return ClassifierRule(_ports(match), destination, _traffic(match), tag)
         case Stage.SENDER:
             label = _mac(sets["eth_dst"]) ^ LABEL_MAC_BASE
-            hashed = sets.get("ip_dscp") == DSCP[TrafficClass.SECONDARY]
-            return SenderRule(
-                match["metadata"], match["in_port"], rate_bps, label, demoted=not rate_bps, hashed=hashed
+            counts_pairs = any(
+                isinstance(step, parser.NXActionResubmitTable) and step.table_id == Stage.PAIR
+                for step in steps_of(flow)
             )
+            sender = SenderRule(match["metadata"], match["in_port"], rate_bps, label)
+            return sender._replace(limit_bps=limit_bps, counts_pairs=counts_pairs)
+        case Stage.PIN:
+            label = _mac(sets["eth_dst"]) ^ LABEL_MAC_BASE
+            return PinRule(match["metadata"], match["in_port"], destination.address, label)
+        case Stage.PEER:
+            return PeerRule(_ports(match), destination)
         case Stage.DELIVERY:
             return DeliveryRule(destination.address, sets[OUT_PORT], _mac(sets["eth_dst"]))
         case Stage.FENCE:
             return FenceRule(match[OUT_PORT], _prefix(match.get("ipv4_src")), allow=bool(steps))
         case Stage.RECEIVER:
-            return ReceiverRule(_mac(match["eth_src"]) ^ TAG_MAC_BASE, match[OUT_PORT], rate_bps)
+            return ReceiverRule(_mac(match["eth_src"]) ^ TAG_MAC_BASE, match[OUT_PORT], rate_bps, limit_bps)
+        case Stage.FLOOR:
+            number = tag_owner(_mac(match["eth_src"][0]) ^ TAG_MAC_BASE)
+            return FloorRule(number, match[OUT_PORT], flow.cookie)
         case Stage.ROUTE:
             label = _mac(match["eth_dst"]) ^ LABEL_MAC_BASE
             if note := steps.get(parser.NXActionNote):
@@ -169,6 +195,11 @@ def _guess(flow: Flow, steps: Mapping[type, Any], rate_bps: int) -> Rule | None:
             hops = tuple(NextHop(*hop) for hop in sorted(Counter(members).items()) if hop[0] != NO_PORT)
             return RouteRule(label, destination, hops)
     return None
+
+
+def _ports(match: Mapping[str, Any]) -> tuple[int, ...]:
+    _, others = match.get(IN_BIT, (0, 0))
+    return tuple(match[IN_BANK] * PORT_BANK + bit for bit in range(PORT_BANK) if not others >> bit & 1)
 
 
 def _traffic(match: Mapping[str, Any]) -> Match:

@@ -29,6 +29,7 @@ from controller.devices.ovs.stages import (
     Stage,
     apply,
     by_prefix,
+    call,
     goto,
     set_fields,
 )
@@ -58,7 +59,7 @@ def route_flows(rule: RouteRule) -> tuple[Flow, ...]:
     pick_slot = parser.NXActionMultipath(
         nx.NX_HASH_FIELDS_ETH_SRC, 0, nx.NX_MP_ALG_MODULO_N, len(members) - 1, 0, LOW_16_BITS, SLOT
     )
-    choose = _with_digest(pick_slot, _call(Stage.NEXT_HOP), _call(Stage.BACKUP))
+    choose = _with_digest(pick_slot, call(Stage.NEXT_HOP), call(Stage.BACKUP))
     note = parser.NXActionNote(list(_note(rule)))
     flows = [flow(Stage.ROUTE, {}, apply(note, *set_fields(**this_route), *choose), goto(Stage.EGRESS))]
     first = 0
@@ -68,7 +69,7 @@ def route_flows(rule: RouteRule) -> tuple[Flow, ...]:
         first += weight
     for port, label, next_hops in rule.backups:
         relabel = set_fields(eth_dst=format_mac(LABEL_MAC_BASE | label))
-        detour = apply(*relabel, _pick_live(member_ports(next_hops)), _call(Stage.DETOUR))
+        detour = apply(*relabel, _pick_live(member_ports(next_hops)))
         flows.append(flow(Stage.BACKUP, this_route | {CHOSEN_PORT: port, OUT_PORT: NO_PORT}, detour))
     return tuple(flows)
 
@@ -92,15 +93,11 @@ def _note(rule: RouteRule) -> bytes:
     )
 
 
-def _call(stage: Stage) -> Any:
-    return parser.NXActionResubmitTable(table_id=stage)
-
-
 def _with_digest(*actions: Any) -> list[Any]:
     source_mac = ("eth_src_nxm", 0, 48)
     return [
         parser.NXActionStackPush(*source_mac),
-        _call(Stage.HASH),
+        call(Stage.HASH),
         *actions,
         parser.NXActionStackPop(*source_mac),
     ]

@@ -1,8 +1,11 @@
 """The OpenFlow tables and registers, and the pieces that flows are made of.
 
-PORT ─► TALLY ─► CLASSIFIER ─► SENDER ─► DELIVERY ─► FENCE ─► RECEIVER ─► EGRESS
-  └─ from a switch ─────────────────────────┘ └─ miss ─► ROUTE ─────────────┘
-                                                           └─ calls HASH, NEXT_HOP, BACKUP and DETOUR
+                                ┌─ calls PEER if it misses, or else PIN and PAIR
+PORT ─► TALLY ─► CLASSIFIER ─► SENDER ─► DELIVERY ─► FENCE ─► RECEIVER ─► EGRESS ─► FLOOR ─► OUTPUT
+  └─ from a switch ─────────────────────────┘ └─ miss ─► ROUTE ─────────────┘                  │
+                    calls HASH, NEXT_HOP, BACKUP ──────────┘       RECEIVER_SHARE ◄─ SENDER_SHARE
+
+A table keeps its number from release to release, so that packets get through while flows are being replaced.
 """
 
 from __future__ import annotations
@@ -32,7 +35,13 @@ class Stage(IntEnum):
     HASH = 9
     NEXT_HOP = 10
     BACKUP = 11
-    DETOUR = 12
+    FLOOR = 13
+    OUTPUT = 14
+    SENDER_SHARE = 15
+    RECEIVER_SHARE = 16
+    PIN = 17
+    PAIR = 18
+    PEER = 19
 
 
 # Registers. The tag travels in the metadata.
@@ -42,6 +51,9 @@ IN_BIT = "reg2"
 ROUTE_LENGTH = "reg3"
 SLOT = "reg4"
 CHOSEN_PORT = "reg5"
+TO_HOST = "reg6"
+FLOOR_QUEUE = "reg7"
+LEARNT = "reg8"
 # What `bundle_load` gives when every next hop is down.
 NO_PORT = 0xFFFF
 ALL_BITS = 0xFFFF_FFFF
@@ -53,6 +65,10 @@ goto = parser.OFPInstructionGotoTable
 
 def apply(*actions: Any) -> Any:
     return parser.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, actions)
+
+
+def call(stage: Stage) -> Any:
+    return parser.NXActionResubmitTable(table_id=stage)
 
 
 def set_fields(**fields: object) -> list[Any]:
