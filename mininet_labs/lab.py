@@ -36,6 +36,14 @@ PIPELINE_FILE = "pipeline.json"
 _SUPERVISOR_LOG = "supervisor.log"
 _NAMESPACES = ("unshare", "--net", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child")
 _ENDS_WITH_PARENT = ("setpriv", "--pdeathsig=KILL")
+# A lab has only root and no sshd, and its hosts share the machine's cores with the switches.
+_OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_plm_rsh_agent": "weft lab rsh",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+}
 
 
 class Lab:
@@ -191,9 +199,10 @@ class Lab:
         return Path(f"/proc/{control.first_process(self.folder)}/root/proc/{inner}/ns")
 
     def _tool_settings(self) -> dict[str, str]:
-        """Points `weft` and Open vSwitch's tools at this lab, and not at the machine's own."""
+        """Points `weft`, mpirun and Open vSwitch's tools at this lab, and not at the machine's own."""
         path = os.pathsep.join([os.environ.get("PATH", os.defpath), sysconfig.get_path("scripts")])
-        return {"WEFT_HOME": str(self.home), "OVS_RUNDIR": str(self.folder), "PATH": path}
+        open_mpi = {name: os.environ.get(name, value) for name, value in _OPEN_MPI.items()}
+        return {"WEFT_HOME": str(self.home), "OVS_RUNDIR": str(self.folder), "PATH": path, **open_mpi}
 
     def _listening(self) -> bool:
         try:

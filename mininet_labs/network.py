@@ -128,5 +128,8 @@ def _prepare_namespace(fabric: Fabric, folder: Path) -> None:
     run("sysctl", "--ignore", *_SETTINGS)
     run("ip", "link", "set", "lo", "up")
     run("mount", "--no-mtab", "-t", "sysfs", "sysfs", "/sys")
-    (folder / "hosts").write_text(hosts_file(fabric), encoding="utf-8")
-    run("mount", "--no-mtab", "--bind", os.fspath(folder / "hosts"), "/etc/hosts")
+    # The machine's name server is out of reach, and PyTorch would wait for it at every connection.
+    for name, text in {"hosts": hosts_file(fabric), "resolv.conf": ""}.items():
+        (folder / name).write_text(text, encoding="utf-8")
+        if Path("/etc", name).exists():
+            run("mount", "--no-mtab", "--bind", os.fspath(folder / name), f"/etc/{name}")
