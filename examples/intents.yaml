@@ -20,3 +20,8 @@ intents:
     deadline: 1m
     start: 2031-03-01T12:30:00Z
     end: 2031-03-01T12:35:00Z
+  - name: finetune
+    among: gpu[01-16]
+    bandwidth: max
+    start: 2031-03-01T13:00:00Z
+    duration: 1h

@@ -3,9 +3,9 @@
 Rates are integers in bit/s of whole Ethernet frames. Times are integer UTC microseconds. A group of hosts
 is kept as the user wrote it: a group's name, a Slurm host list or a label selector.
 
-A demand with a `percent` has no rate yet. Admission works one out from the speed of its NICs, and books the
-demand with that rate in the percentage's place. `percent=MAX` asks for the most that fits, which an Intent
-keeps as 100 percent with the least `min_bandwidth_bps`.
+A demand with a `percent` has a rate of zero. Admission works one out from the speed of its NICs, and books
+the demand with that rate in the percentage's place. `percent=MAX` asks for the most that fits, which an
+Intent keeps as 100 percent with the least `min_bandwidth_bps`.
 """
 
 from __future__ import annotations
@@ -106,7 +106,7 @@ class Hose:
 
     a: str
     b: str
-    bandwidth_bps: int = 0
+    bandwidth_bps: int
     match: Match = ANY_TRAFFIC
     percent: float | None = None
 
@@ -117,7 +117,7 @@ class Transfer:
 
     source: str
     destination: str
-    bandwidth_bps: int = 0
+    bandwidth_bps: int
     match: Match = ANY_TRAFFIC
     percent: float | None = None
 
@@ -143,7 +143,7 @@ class Collective:
 
     pattern: Pattern
     hosts: str
-    bandwidth_bps: int = 0
+    bandwidth_bps: int
     match: Match = ANY_TRAFFIC
     scale_up_domain: ScaleUpDomain = None
     percent: float | None = None
@@ -161,7 +161,7 @@ class Pairs:
     """One-way traffic at this rate for each pair of hosts, on each rail that both have."""
 
     pairs: tuple[Pair, ...]
-    bandwidth_bps: int = 0
+    bandwidth_bps: int
     match: Match = ANY_TRAFFIC
     percent: float | None = None
 
@@ -205,7 +205,7 @@ class Inference:
 
     prefill: str
     decode: str
-    bandwidth_bps: int = 0
+    bandwidth_bps: int
     tools: str = ""
     tools_bandwidth_bps: int = 0
     match: Match = ANY_TRAFFIC

@@ -84,6 +84,7 @@ def test_the_example_file_is_admitted(plan, examples):
         "train-1",
         "ring-1",
         "checkpoint",
+        "finetune",
     ]
 
 

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from controller.topology import generate
+from intents import BOOKED, Transfer
 from tests.support.browser import chromium, serving_dashboard
 from tests.support.controller import intent
 from tests.support.telemetry import elapse, flow, link, offer
@@ -97,6 +98,19 @@ def test_the_form_previews_a_sentence_and_books_nothing(page, weft):
     expect(tile(page, "In the same window")).to_have_text("600 Gbps (50%)")
     expect(tile(page, "The full")).to_contain_text("12:00")
     assert [booking.name for booking in weft.client.bookings()] == ["first"]
+
+
+def test_percentages_and_every_demands_rate_are_shown(page, weft):
+    demands = (Transfer("gpu01", "gpu09", 0, percent=75), Transfer("gpu02", "gpu10", 10**9))
+    weft.book(intent(demands=demands, limit=BOOKED))
+    visit(page, "Intents")
+    expect(page.locator("tbody")).to_contain_text("300 Gbps; 1 Gbps")
+    expect(page.locator("tbody")).to_contain_text("limit booked")
+    visit(page, "Plan")
+    for sentence, name in (("max", "Would hold"), ("50%", "In the same window")):
+        page.get_by_label("Intent").fill(f"{sentence} from gpu01 to gpu11 for 1h")
+        page.get_by_role("button", name="Preview").click()
+        expect(tile(page, name)).to_have_text("100 Gbps")
 
 
 def test_users_text_stays_text_in_pages_and_exports(page, weft):
