@@ -73,6 +73,7 @@ class Direction:
     observed_s: float
     active_s: float
     starved_s: float
+    borrowed_bps: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -159,6 +160,25 @@ class StageFigures:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Hindrance:
+    cause: str
+    proven: bool
+    seconds: float
+    place: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DemandRate:
+    demand: int
+    asked_bps: int
+    held_bps: int
+    enough_bps: int | None
+    at_least: bool
+    enough: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class IntentReport:
     name: str
     state: str
@@ -177,6 +197,9 @@ class IntentReport:
     outside: tuple[OutsideTraffic, ...]
     stages: tuple[StageFigures, ...]
     notes: tuple[str, ...]
+    hindrances: tuple[Hindrance, ...] = ()
+    demands: tuple[DemandRate, ...] = ()
+    advice: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,28 +7,44 @@ A direction is starved in a period if it got less than its promise while there i
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
+from controller.model.grant import Grant
 from controller.model.time import SECOND_US
 from controller.telemetry import figures
-from controller.telemetry.figures import NOTHING, Table, rate_bps
-from controller.telemetry.sampler import Sweep
+from controller.telemetry.directions import demand_of
+from controller.telemetry.figures import NOTHING, Cause, Table, rate_bps
+from controller.telemetry.sampler import Metered, Sweep
 from controller.telemetry.watching import Watchlist
+from intents.model import Assurance
 
 # The part of a promise that counts as kept.
 KEPT = 0.95
 # Acknowledgements of the other direction stay below this part of a share.
 ACTIVE = 0.06
+# A sender that heeds ECN or loss settles just below the rate at which it meets them.
+FILLED = 0.9
 _ARRIVING = 0.9
-# A sender that heeds ECN settles just below the point at which its meter starts to mark.
-_FILLED = 0.9
+# One stream has few packets in a period, so it must lose more to be believed.
+_STREAM_ARRIVING = 0.5
+# TCP backs far off from a meter that drops this part of its bytes.
+_POLICED = 0.001
+# A meter that demotes this part of its bytes has been filled by bursts, whatever the mean.
+_OVERFLOWING = 0.02
+# Rates here are in bytes each microsecond, because a direction's leaves were not all read over one span.
+BPS = 8 * SECOND_US
+
+Amounts: TypeAlias = defaultdict[int, float]
+
+
+def _amounts() -> Amounts:
+    return defaultdict(float)
 
 
 @dataclass(slots=True)
 class Direction:
-    """In bytes each microsecond, because its leaves were not all read over the same span."""
-
     span_us: int = 0
     promised: float = 0
     offered: float = 0
@@ -36,12 +52,21 @@ class Direction:
     policed: float = 0
     refused: float = 0
     delivered: float = 0
-    # Whether some sender or receiver was at the limit of what it holds.
-    fills_a_meter: bool = False
+    # What receivers got above their shares.
+    surplus: float = 0
+    # The most that any sender or receiver used, as a multiple of what it holds.
+    fullest: float = 0
+    # The senders that filled their shares, and whether any NIC met the intent's limit.
+    at_floor: set[int] = field(default_factory=set)
+    at_limit: bool = False
     # By NIC.
-    nic_offered: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
-    nic_promised: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
-    nic_held: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
+    nic_offered: Amounts = field(default_factory=_amounts)
+    nic_promised: Amounts = field(default_factory=_amounts)
+    nic_held: Amounts = field(default_factory=_amounts)
+    nic_delivered: Amounts = field(default_factory=_amounts)
+    # By stream: what busy senders sent within their shares, and what reached the last leaf.
+    stream_booked: Amounts = field(default_factory=_amounts)
+    stream_arrived: Amounts = field(default_factory=_amounts)
 
     @property
     def active(self) -> bool:
@@ -54,68 +79,131 @@ class Direction:
             for nic, offered in self.nic_offered.items()
         )
 
+    @property
+    def excess(self) -> float:
+        return max(self.offered - self.booked - self.policed, 0)
 
-def directions_in(sweep: Sweep, watchlist: Watchlist) -> dict[tuple[int, int], Direction]:
-    """By (intent, direction). One with an unread leaf is left out: half of it would look like loss."""
+    @property
+    def borrowed(self) -> float:
+        return max(min(self.excess, self.delivered - self.booked), self.surplus)
+
+    @property
+    def loses_packets(self) -> bool:
+        return self.delivered + self.refused < KEPT * (self.offered - self.policed)
+
+    def add_sender(self, count: Metered, span_us: int, limit: float) -> None:
+        meter, held = count.meter, count.meter.held_bps / BPS
+        offered, passed = count.offered / span_us, (count.offered - count.dropped) / span_us
+        # A switch that does not demote at the sender counts everything as booked.
+        booked = min(count.booked / span_us, held)
+        self.offered += offered
+        self.booked += booked
+        self.policed += offered - passed
+        self.promised += meter.share_bps / BPS
+        self.nic_offered[meter.nic] += offered
+        self.nic_promised[meter.nic] += meter.share_bps / BPS
+        self.nic_held[meter.nic] += held
+        if offered > ACTIVE * held:
+            self.stream_booked[meter.stream] += booked
+        if not self._note_use(count, span_us, limit) and (
+            passed > FILLED * held or passed - booked > _OVERFLOWING * offered
+        ):
+            self.at_floor.add(meter.nic)
+
+    def add_receiver(self, count: Metered, span_us: int, limit: float) -> None:
+        meter, delivered = count.meter, (count.offered - count.dropped) / span_us
+        self.refused += count.dropped / span_us
+        self.delivered += delivered
+        self.surplus += max(delivered - meter.held_bps / BPS, 0)
+        self.nic_delivered[meter.nic] += delivered
+        self.stream_arrived[meter.stream] += count.offered / span_us
+        self._note_use(count, span_us, limit)
+
+    def _note_use(self, count: Metered, span_us: int, limit: float) -> bool:
+        """Returns whether this meter met the limit."""
+        used = count.offered / span_us * BPS / max(count.meter.held_bps, 1)
+        self.fullest = max(self.fullest, used)
+        at_limit = bool(limit) and (used > FILLED * limit or count.dropped > _POLICED * count.offered)
+        self.at_limit |= at_limit
+        return at_limit
+
+
+# By (intent, direction).
+Directions: TypeAlias = dict[tuple[int, int], Direction]
+
+
+def directions_in(sweep: Sweep, watchlist: Watchlist) -> Directions:
+    """One with an unread leaf is left out: half of it would look like loss."""
     directions = {
         (number, direction): Direction(span_us=min(sweep.observed_us[leaf] for leaf in leaves))
         for number, by_direction in watchlist.leaves.items()
         for direction, leaves in by_direction.items()
         if leaves <= sweep.observed_us.keys()
     }
-    for meter, leaf, offered, booked, dropped in sweep.senders:
-        if each := directions.get(meter[:2]):
-            span_us = sweep.observed_us[leaf]
-            each.offered += offered / span_us
-            each.booked += booked / span_us
-            each.policed += dropped / span_us
-            each.nic_offered[meter.nic] += offered / span_us
-            each.promised += meter.share_bps / 8 / SECOND_US
-            each.nic_promised[meter.nic] += meter.share_bps / 8 / SECOND_US
-            each.nic_held[meter.nic] += meter.held_bps / 8 / SECOND_US
-            each.fills_a_meter |= rate_bps(offered, span_us) > _FILLED * meter.held_bps
-    for meter, leaf, offered, _, dropped in sweep.receivers:
-        if each := directions.get(meter[:2]):
-            each.refused += dropped / sweep.observed_us[leaf]
-            each.delivered += (offered - dropped) / sweep.observed_us[leaf]
-            each.fills_a_meter |= rate_bps(offered, sweep.observed_us[leaf]) > _FILLED * meter.held_bps
+    for counts, add in ((sweep.senders, Direction.add_sender), (sweep.receivers, Direction.add_receiver)):
+        for count in counts:
+            if each := directions.get(count.meter[:2]):
+                add(each, count, sweep.observed_us[count.leaf], watchlist.intents[count.meter.number].limit)
     return {key: each for key, each in directions.items() if each.promised}
 
 
 class Judge:
-    def __init__(self) -> None:
+    def __init__(self, watchlist: Watchlist) -> None:
         self.starved: set[tuple[int, int]] = set()
-        self._losing: set[tuple[int, int]] = set()
+        self._watchlist = watchlist
+        # (intent, direction, stream), with NOTHING for the whole direction.
+        self._losing: set[tuple[int, int, int]] = set()
 
     def judge(
-        self,
-        directions: dict[tuple[int, int], Direction],
-        hindered: Callable[[int], bool],
-        cut_short: set[int],
+        self, directions: Directions, causes: Table, hindered: Collection[int], cut_short: Collection[int]
     ) -> Table:
-        """`hindered` says whether an intent's own queues were congested, or one of its links is bad."""
+        """`hindered` is the intents whose floors failed, or which have a bad link."""
+        found = {(row["number"], row["direction"], row["cause"]) for row in causes.rows() if row["proven"]}
         rows, losing, self.starved = [], set(), set()
         for key, each in directions.items():
-            active = each.active
-            sent = min(each.offered - each.policed, each.booked or each.promised)
-            if active and each.delivered + each.refused < _ARRIVING * sent:
-                losing.add(key)
-            # The two ends are not read at one instant, so a single period can seem to lose what is only late.
-            lost = key in losing and key in self._losing
-            capped = each.offered >= KEPT * each.promised and each.refused < (1 - KEPT) * each.promised
-            held_back = (capped or each.has_sender_below_share) and hindered(key[0])
-            held_back |= key[0] in cut_short and each.fills_a_meter
+            active, grant = each.active, self._watchlist.intents[key[0]].grant
+            # What its senders aim at one NIC above that NIC's share was never promised.
+            crowded = (*key, Cause.INCAST) in found or (
+                (*key, Cause.FLOOR) in found and each.fullest > FILLED
+            )
+            its_losing = (
+                {(*key, stream) for stream in _lossy_streams(each)} if active and not crowded else set()
+            )
+            losing |= its_losing
             kept = each.delivered >= KEPT * each.promised
-            if active and not kept and (lost or held_back):
+            # One NIC's borrowing must not hide another's shortfall.
+            short = each.delivered - each.surplus < KEPT * each.promised
+            capped = each.offered >= KEPT * each.promised and each.refused < (1 - KEPT) * each.promised
+            held_back = short and (capped or each.has_sender_below_share) and key[0] in hindered
+            held_back |= not kept and key[0] in cut_short and each.fullest > FILLED
+            if (*key, Cause.COLLISION) in found and is_hashed(grant):
+                held_back |= each.has_sender_below_share or (short and each.loses_packets)
+            # The two ends are not read at one instant, so a single period can seem to lose what is only late.
+            if active and (held_back or its_losing & self._losing):
                 self.starved.add(key)
+            times = (1, active, key in self.starved, kept)
             rates = (each.promised, each.offered, each.booked, each.policed, each.refused, each.delivered)
-            amounts = (each.span_us * value for value in (1, active, key in self.starved, kept, *rates))
-            rows.append((*key, *amounts, rate_bps(each.offered, 1)))
+            amounts = (each.span_us * value for value in (*times, *rates, each.borrowed))
+            needed_bps = each.fullest * grant.held_bps[demand_of(key[1])]
+            rows.append((*key, *amounts, 1, active, rate_bps(each.offered, 1), needed_bps))
         self._losing = losing
         return Table.from_rows(figures.DIRECTIONS, rows)
 
 
-def leaf_pairs(sweep: Sweep, directions: dict[tuple[int, int], Direction]) -> Table:
+def is_hashed(grant: Grant) -> bool:
+    """Whether flows that keep to their shares can still exceed a link's floor."""
+    return grant.assurance in (Assurance.STATISTICAL, Assurance.ADAPTIVE)
+
+
+def _lossy_streams(each: Direction) -> list[int]:
+    whole = [NOTHING] if each.delivered + each.refused < _ARRIVING * each.booked else []
+    sent = each.stream_booked.items()
+    return whole + [
+        stream for stream, booked in sent if each.stream_arrived[stream] < _STREAM_ARRIVING * booked
+    ]
+
+
+def leaf_pairs(sweep: Sweep, directions: Directions) -> Table:
     """A stream to several leaves is counted only at its two ends, so what each sender offered is split as the
     receivers' counts are. That is an estimate if the stream also starts on several leaves."""
     arrived: defaultdict[tuple[int, int], Counter[int]] = defaultdict(Counter)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,11 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Lane
 from controller.model.time import SECOND_US
 from controller.telemetry import figures
-from controller.telemetry.delivery import KEPT
+from controller.telemetry.directions import demand_of, directions_of
 from controller.telemetry.figures import NOTHING, UNBOOKED, Period, counted, rate_bps
 from controller.telemetry.latency import percentile_ns
 from controller.telemetry.reports import DROP_REASONS
-from controller.telemetry.watching import demand_of, directions_of
+from controller.telemetry.verdicts import BURST_US, Judgement
 from controller.telemetry.wiring import Wiring
 from intents import hostlist
 from intents.model import Intent
@@ -32,47 +32,21 @@ from intents.telemetry import (
     StageFigures,
     WorstHop,
 )
-from intents.units import format_rate
 
 KINDS = (*figures.INTENT_KINDS, figures.SWITCHES)
-# The gravest first.
-VERDICTS = ("STARVED", "SELF_LIMITED", "DELIVERED", "SENT_LITTLE", "IDLE", "NO_DATA")
 BEST_EFFORT = "best effort"
 
 _LISTED = 16
 _RIVALS = 8
-# Starvation counts if it took this part of the time spent sending, and was more than a burst.
-_STARVED_PART = 0.05
-_BURST_US = 3 * SECOND_US
 # Below this part of what it offered, traffic outside an intent is the error from reading counters in turn.
 _OUTSIDE_NOISE = 0.002
 
 
-def verdict_of(row: Mapping[str, Any]) -> str:
-    """Of a row of DIRECTIONS."""
-    active_us = row["active_us"]
-    if not active_us:
-        return "IDLE"
-    if _lasted(row["starved_us"], active_us):
-        return "STARVED"
-    promised = row["promised"] * active_us / row["observed_us"]
-    # A burst fills only part of its first and last periods, which pulls its mean down.
-    if row["delivered"] >= KEPT * promised or row["kept_us"] >= active_us / 2:
-        return "DELIVERED"
-    beyond_shares = row["offered"] - row["booked"] + row["refused"]
-    return "SELF_LIMITED" if beyond_shares > (1 - KEPT) * row["offered"] else "SENT_LITTLE"
-
-
-def overall_verdict(rows: Sequence[Mapping[str, Any]], unheld_us: float) -> str:
-    """Of an intent's rows of DIRECTIONS, which leave out the time for which it held nothing."""
-    active_us = max((row["active_us"] for row in rows), default=0)
-    if unheld_us and _lasted(unheld_us, active_us + unheld_us):
-        return "STARVED"
-    return min(map(verdict_of, rows), key=VERDICTS.index, default="NO_DATA")
-
-
-def _lasted(starved_us: float, active_us: float) -> bool:
-    return starved_us >= max(_STARVED_PART * active_us, min(_BURST_US, active_us / 2))
+def lanes_by_direction(fabric: Fabric, intent: Intent, grant: Grant) -> dict[int, list[Lane]]:
+    lanes: defaultdict[int, list[Lane]] = defaultdict(list)
+    for direction, lane in directions_of(fabric, intent, grant):
+        lanes[direction].append(lane)
+    return dict(lanes)
 
 
 class Evidence:
@@ -81,30 +55,16 @@ class Evidence:
     def __init__(self, wiring: Wiring, period: Period) -> None:
         self._wiring, self._fabric, self._period = wiring, wiring.fabric, period
 
-    def verdict(self) -> str:
-        unheld_us = self._period[figures.CUTS]["unheld_us"].sum()
-        return overall_verdict(self._period[figures.DIRECTIONS].rows(), unheld_us)
-
-    def summary(self, directions: Sequence[Direction], worst: WorstHop | None) -> str:
-        cut_s, unheld_s = (self._period[figures.CUTS][name].sum() / SECOND_US for name in figures.CUTS.sums)
-        unheld = f"It held no rate for {unheld_s:.1f} s, so what it sent then was not counted as its own."
-        if self.verdict() == "STARVED" and all(each.verdict != "STARVED" for each in directions):
-            return f"The network held it back. {unheld}"
-        return _summarise(directions, worst, cut_s) + f" {unheld}" * bool(unheld_s)
-
-    def directions(self, intent: Intent, grant: Grant) -> tuple[Direction, ...]:
-        lanes: defaultdict[int, list[Lane]] = defaultdict(list)
-        for direction, lane in directions_of(intent, grant):
-            lanes[direction].append(lane)
+    def directions(self, lanes: Mapping[int, Sequence[Lane]], judgement: Judgement) -> tuple[Direction, ...]:
         found = []
-        for row in self._period[figures.DIRECTIONS].rows():
-            own, span_us = lanes[row["direction"]], row["observed_us"]
+        for row in judgement.rows:
+            own, span_us = lanes.get(row["direction"], ()), row["observed_us"]
             found.append(
                 Direction(
                     demand=demand_of(row["direction"]),
                     source=_hosts(self._fabric, [lane.sender_nic for lane in own]),
                     destination=_hosts(self._fabric, [lane.receiver_nic for lane in own]),
-                    verdict=verdict_of(row),
+                    verdict=judgement.of_direction(row),
                     promised_bps=rate_bps(row["promised"], span_us),
                     offered_bps=rate_bps(row["offered"], span_us),
                     delivered_bps=rate_bps(row["delivered"], span_us),
@@ -114,6 +74,7 @@ class Evidence:
                     observed_s=span_us / SECOND_US,
                     active_s=row["active_us"] / SECOND_US,
                     starved_s=row["starved_us"] / SECOND_US,
+                    borrowed_bps=rate_bps(row["borrowed"], span_us),
                 )
             )
         return tuple(found)
@@ -159,7 +120,7 @@ class Evidence:
 
         def severity(row: Mapping[str, Any]) -> tuple[float, ...]:
             # A meter's burst fills an intent's own queue for a moment as it starts.
-            lasting_us = row["hindered_us"] if row["hindered_us"] >= min(_BURST_US, longest_us / 2) else 0
+            lasting_us = row["hindered_us"] if row["hindered_us"] >= min(BURST_US, longest_us / 2) else 0
             spans = (lasting_us + row["faulty_us"], row["contended_us"], row["congested_us"])
             return *(round(span / longest_us, 1) for span in spans), row["dropped"], row["watched_us"]
 
@@ -236,39 +197,6 @@ class Evidence:
             )
             for row in rows[:_RIVALS]
         )
-
-
-def _summarise(directions: Iterable[Direction], worst: WorstHop | None, cut_s: float) -> str:
-    each = min(directions, key=lambda direction: VERDICTS.index(direction.verdict), default=None)
-    if each is None:
-        return "Nothing was measured in this span."
-    got = f"{format_rate(each.delivered_bps)} of the {format_rate(each.promised_bps)} promised"
-    cut, crowded = f"Its booking was cut short for {cut_s:.1f} s", ""
-    if worst and worst.faulty_s:
-        crowded = f"{worst.link} was losing packets or running slowly; see `weft alerts`"
-    elif worst and worst.congested_s:
-        crowded = f"{worst.link} was congested for {worst.congested_s:.1f} s"
-        if worst.rivals:
-            rival = worst.rivals[0]
-            crowded += f", shared with {rival.name}"
-            crowded += f" from {rival.source} to {rival.destination}" if rival.source else ""
-    if each.verdict == "STARVED":
-        where = crowded or "No queue on its path was congested, so look for a bad link or a lost booking"
-        if cut_s:
-            where = cut + (crowded and f". {crowded}")
-        return f"The network held it back for {each.starved_s:.1f} s: it got {got}. {where}."
-    sentence = {
-        "SELF_LIMITED": f"It got {got}, because it went beyond its share at some NICs or moments only.",
-        "DELIVERED": f"The network kept its promise: it got {got}.",
-        "SENT_LITTLE": f"It was not the network: the job offered little, and got {got}.",
-        "IDLE": "The job sent next to nothing.",
-    }[each.verdict]
-    if each.verdict == "DELIVERED" and each.delivered_bps < KEPT * each.promised_bps:
-        sentence = f"The network kept its promise whenever the job used it: on average it got {got}."
-    if cut_s and each.verdict in ("SENT_LITTLE", "IDLE"):
-        # Ranks that wait for one which is cut off send little too.
-        sentence = f"The job offered little, and got {got}. {cut}, which may be why."
-    return f"{sentence} {crowded}." if crowded else sentence
 
 
 def _hosts(fabric: Fabric, nics: list[Ints]) -> str:

@@ -11,6 +11,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +25,20 @@ from controller.telemetry.grouping import Groups
 # The intent number of traffic that no intent covers, and a key that does not apply.
 UNBOOKED = 0
 NOTHING = -1
+
+
+class Cause(IntEnum):
+    """What held an intent back, the gravest first. The numbers are stored."""
+
+    CUT_OFF = 1
+    SILENT_RANK = 2
+    COLLISION = 3
+    LIMIT = 4
+    UNBOOKED = 5
+    FLOOR = 6
+    INCAST = 7
+    # A switch on its paths was not read, or does not count its queues.
+    UNSEEN = 8
 
 
 class Kind(NamedTuple):
@@ -47,10 +63,14 @@ DIRECTIONS = Kind(
     ("number", "direction"),
     (
         *("observed_us", "active_us", "starved_us", "kept_us"),
-        *("promised", "offered", "booked", "policed", "refused", "delivered"),
+        *("promised", "offered", "booked", "policed", "refused", "delivered", "borrowed"),
+        *("periods", "active_periods"),
     ),
-    ("peak_bps",),
+    # The second is the rate of the demand that its busiest NIC would have fitted in.
+    ("peak_bps", "needed_bps"),
 )
+# A period that names several links divides its time among them.
+CAUSES = Kind("causes", ("number", "direction", "cause", "proven", "link"), ("held_us",))
 # How long its booking was cut short, and for how much of that it held nothing and so had no meter.
 CUTS = Kind("cuts", ("number",), ("cut_us", "unheld_us"))
 PAIRS = Kind("pairs", ("number", "source", "destination"), ("bytes", "estimated"))
@@ -75,7 +95,7 @@ TALKERS = Kind("talkers", ("link", "queue", "number", "source", "destination"), 
 
 FABRIC_KINDS = (SWITCHES, TALLIES, QUEUES, BURSTS)
 INTENT_KINDS = (
-    *(DIRECTIONS, CUTS, PAIRS, OUTSIDE, STAGES, PRESSURE, RIVALS),
+    *(DIRECTIONS, CAUSES, CUTS, PAIRS, OUTSIDE, STAGES, PRESSURE, RIVALS),
     *(SAMPLES, LATENCIES, HOPS, CASUALTIES),
 )
 
@@ -138,7 +158,7 @@ class Period:
     drops: Counter[tuple[int, str]] = field(default_factory=Counter)
 
     def __getitem__(self, kind: Kind) -> Table:
-        return self.tables[kind] if kind in self.tables else Table.from_rows(kind, ())
+        return self.tables[kind] if kind in self.tables else _empty(kind)
 
     def narrowed(self, kinds: Collection[Kind], number: int | None = None) -> Period:
         """Only these tables, and of those that are by intent, only one intent's rows."""
@@ -148,6 +168,11 @@ class Period:
             if kind in kinds
         }
         return Period(self.start_us, self.end_us, tables, self.drops)
+
+
+@cache
+def _empty(kind: Kind) -> Table:
+    return Table.from_rows(kind, ())
 
 
 def merge(periods: Sequence[Period]) -> Period:

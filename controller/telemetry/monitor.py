@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Collection
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 from typing import NamedTuple
 
+from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
-from controller.telemetry import figures
+from controller.model.grant import tag_owner
+from controller.telemetry import causes, figures
+from controller.telemetry.causes import Held
 from controller.telemetry.collector import Collector
-from controller.telemetry.delivery import Direction, Judge, directions_in, leaf_pairs
-from controller.telemetry.figures import Period, Table
-from controller.telemetry.pressure import Load, QueueLookup, attribute
-from controller.telemetry.sampler import Sampler
+from controller.telemetry.delivery import Directions, Judge, directions_in, leaf_pairs
+from controller.telemetry.figures import NOTHING, Period, Table
+from controller.telemetry.pressure import Load, attribute
+from controller.telemetry.sampler import Sampler, Sweep
+from controller.telemetry.unbooked import QueueLookup, Unbooked
+from controller.telemetry.usage import Usage
 from controller.telemetry.watching import Watched, Watchlist
 from controller.telemetry.wiring import Wiring
 
@@ -25,8 +31,15 @@ class Closed(NamedTuple):
 
     period: Period
     load: Load
-    directions: dict[tuple[int, int], Direction]
+    directions: Directions
     starved: set[tuple[int, int]]
+
+
+class Reading(NamedTuple):
+    switch: int
+    now_us: int
+    sample: CounterSample
+    read_us: int
 
 
 class Monitor:
@@ -35,8 +48,13 @@ class Monitor:
         self.watchlist = Watchlist(fabric)
         self.collector = Collector(self.wiring)
         self.sampler = Sampler(self.wiring, self.watchlist)
+        # Links that are known to lose or slow what crosses them, and cables that carry nothing.
+        self.bad_links: Collection[int] = ()
+        self.cables_down: Collection[int] = ()
+        # Whether every switch does.
+        self.demotes_excess = True
         self._queues_of = queues_of
-        self._judge = Judge()
+        self._judge = Judge(self.watchlist)
         self._start_us = now_us
         self._ended: deque[set[int]] = deque([set()])
 
@@ -48,37 +66,64 @@ class Monitor:
         if watched != self.watchlist.intents.get(number):
             self.watchlist.put(number, watched)
 
-    def close(self, now_us: int, bad_links: Collection[int] = ()) -> Closed:
-        fabric, watchlist = self.wiring.fabric, self.watchlist
-        sweep, tables = self.sampler.take(), self.collector.take()
+    def close(self, now_us: int) -> Closed:
+        period = Period(min(self._start_us, now_us), now_us, self.collector.take())
+        self._start_us = now_us
+        closed = self._examine(period, self.sampler.take(), self._judge)
+        held = list(causes.cut_off(self.wiring.fabric, self.watchlist, self.cables_down))
+        if held:
+            parts = [period[figures.CAUSES], _causes(held, lambda _: period.end_us - period.start_us)]
+            period.tables[figures.CAUSES] = Table.total(figures.CAUSES, parts)
+        if cut_short := self._cut_short():
+            period.tables[figures.CUTS] = self._cuts(cut_short, period.end_us - period.start_us)
+        self._forget_ended()
+        return closed
+
+    def last_period(
+        self, watched: Watched, sampler: Sampler, readings: Iterable[Reading], end_us: int
+    ) -> Period:
+        """What an intent that has ended did since the last period. `sampler` was forked as it ended."""
+        number = watched.grant.number
+        self.watchlist.put(number, watched)
+        self.collector.sample_every.setdefault(number, 0)
+        try:
+            for reading in readings:
+                keys = self.watchlist.senders.get(reading.switch, {})
+                # A switch that has already removed the rules has lost their counts.
+                if all(key in reading.sample.senders for key in keys if tag_owner(key[0]) == number):
+                    sampler.add(*reading)
+            sweep = sampler.take()
+            period = Period(end_us - min(sweep.observed_us.values(), default=0), end_us)
+            self._examine(period, sweep, Judge(self.watchlist))
+        finally:
+            self.watchlist.put(number, None)
+        return period.narrowed(figures.INTENT_KINDS, number)
+
+    def _examine(self, period: Period, sweep: Sweep, judge: Judge) -> Closed:
+        """Fills in the period's tables."""
+        wiring, fabric, watchlist, tables = self.wiring, self.wiring.fabric, self.watchlist, period.tables
         talkers = tables.pop(figures.TALKERS, Table.from_rows(figures.TALKERS, ()))
         tables |= {kind: Table.from_rows(kind, rows) for kind, rows in sweep.rows.items()}
-        period = Period(min(self._start_us, now_us), now_us, tables, sweep.drops)
-        self._start_us = now_us
+        period.drops = sweep.drops
+        load, directions = Load(fabric, period, self.demotes_excess), directions_in(sweep, watchlist)
+        if not directions:
+            return Closed(period, load, directions, set())
 
-        load = Load(fabric, period, self._queues_of)
-        directions = directions_in(sweep, watchlist)
-        excess_bytes: defaultdict[int, float] = defaultdict(float)
-        for (number, _), each in directions.items():
-            if each.offered:
-                excess_bytes[number] += max(each.offered - each.booked - each.policed, 0) * each.span_us
+        usage, pairs = Usage(wiring, sweep, directions), leaf_pairs(sweep, directions)
         pressure, rivals = attribute(
-            fabric, watchlist, load, talkers, self.collector.sample_every, excess_bytes, bad_links
+            fabric, watchlist, load, usage, talkers, self.collector.sample_every, self.bad_links
         )
-
-        def hindered(number: int) -> bool:
-            own = pressure.under(number)
-            return bool(own["hindered_us"].any() or own["faulty_us"].any())
-
-        cut_short = self._cut_short()
-        if directions:
-            tables[figures.DIRECTIONS] = self._judge.judge(directions, hindered, cut_short)
-            tables[figures.PAIRS] = leaf_pairs(sweep, directions)
-            tables |= {figures.PRESSURE: pressure, figures.RIVALS: rivals}
-        if cut_short:
-            tables[figures.CUTS] = self._cuts(cut_short, period.end_us - period.start_us)
-        self._forget_ended()
-        return Closed(period, load, directions, self._judge.starved)
+        spans_us = {number: each.span_us for (number, _), each in directions.items()}
+        held = chain(
+            causes.on_booked_paths(fabric, watchlist, load, usage, pressure),
+            Unbooked(wiring, sweep, load, usage, pairs, self._queues_of).held(watchlist),
+        )
+        found = _causes(held, lambda number: spans_us.get(number, 0))
+        hindered = set(pressure["number"][pressure["hindered_us"] + pressure["faulty_us"] > 0].tolist())
+        tables[figures.DIRECTIONS] = judge.judge(directions, found, hindered, self._cut_short())
+        tables |= {figures.PAIRS: pairs, figures.PRESSURE: pressure, figures.RIVALS: rivals}
+        tables[figures.CAUSES] = found
+        return Closed(period, load, directions, judge.starved)
 
     def _cut_short(self) -> set[int]:
         """The intents that hold less than they are owed."""
@@ -98,3 +143,13 @@ class Monitor:
         if len(self._ended) > _GRACE_PERIODS:
             for number in self._ended.popleft() - self.watchlist.intents.keys():
                 self.collector.sample_every.pop(number, None)
+
+
+def _causes(held: Iterable[Held], span_us: Callable[[int], float]) -> Table:
+    rows = [
+        (number, direction, cause, proven, link, span_us(number) / max(len(links), 1))
+        for number, direction, cause, links, proven in held
+        if span_us(number)
+        for link in links or [NOTHING]
+    ]
+    return Table.from_rows(figures.CAUSES, rows)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ _NO_QUEUE = QueueCount(0, 0, 0, 0, 0)
 _NO_PORT = PortCount(0, 0, 0)
 _NO_STAGE = StageCount(0, 0, 0)
 _IDLE = CounterSample(senders={}, receivers={}, tallies={}, ports={}, queues={})
+# What rounding can add to the difference between two counters.
+_ROUNDING_BYTES = 32
 
 
 class Metered(NamedTuple):
@@ -39,6 +42,8 @@ class Sweep:
     # Every sender that is watched, and the receivers that got something.
     senders: list[Metered] = field(default_factory=list)
     receivers: list[Metered] = field(default_factory=list)
+    # By intent and NIC: bytes each microsecond that no intent covers, where that is beyond doubt.
+    outside: defaultdict[int, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
     # Packets, by (switch, reason).
     drops: Counter[tuple[int, str]] = field(default_factory=Counter)
 
@@ -54,8 +59,14 @@ class Sampler:
         sweep, self._sweep = self._sweep, Sweep()
         return sweep
 
-    def add(self, switch: int, now_us: int, sample: CounterSample) -> None:
-        """At most once for each switch in a sweep."""
+    def fork(self, switches: Iterable[int]) -> Sampler:
+        """One that goes on from these switches' last readings, and leaves this one as it is."""
+        fork = Sampler(self._wiring, self._watchlist)
+        fork._previous = {switch: self._previous[switch] for switch in switches if switch in self._previous}
+        return fork
+
+    def add(self, switch: int, now_us: int, sample: CounterSample, read_us: int = 0) -> None:
+        """At most once for each switch in a sweep. `read_us` is how long the reading took."""
         before_us, before = self._previous.get(switch, (None, None))
         if before_us == now_us:
             return
@@ -78,7 +89,7 @@ class Sampler:
                 sweep.drops[switch, reason] += packets
         self._add_queues(switch, used, before)
         self._add_meters(switch, used, before)
-        self._add_hosts(switch, used, before)
+        self._add_hosts(switch, used, before, read_us)
 
     def _add_queues(self, switch: int, now: CounterSample, before: CounterSample) -> None:
         links = self._wiring.links_by_port(switch)
@@ -99,12 +110,12 @@ class Sampler:
             grown = map(_growth, now.receivers[key], before.receivers.get(key, _NO_METER))
             self._sweep.receivers.append(Metered(receivers[key], leaf, *grown))
 
-    def _add_hosts(self, leaf: int, now: CounterSample, before: CounterSample) -> None:
-        """What a port counts belongs to every intent that sends from it."""
+    def _add_hosts(self, leaf: int, now: CounterSample, before: CounterSample, read_us: int) -> None:
+        """What a port counts belongs to every intent that its host is in."""
         owners: defaultdict[int, set[tuple[int, int]]] = defaultdict(set)
-        for (_, port), meter in self._watchlist.senders.get(leaf, {}).items():
-            owners[port].add((meter.number, meter.nic))
-        rows = self._sweep.rows
+        for (number, port), nic in self._watchlist.members.get(leaf, {}).items():
+            owners[port].add((number, nic))
+        rows, span_us = self._sweep.rows, self._sweep.observed_us[leaf]
         for (port, stage), count in now.stages.items():
             grown = tuple(map(_growth, count, before.stages.get((port, stage), _NO_STAGE)))
             if any(grown):
@@ -122,6 +133,9 @@ class Sampler:
             # A port and its meters are not read at one instant. The error has a sign, and cancels in the sum.
             if new and new >= old and (outside := new - old - claimed[port]):
                 rows[figures.OUTSIDE] += [(number, nic, outside) for number, nic in senders]
+                if outside > claimed[port] * read_us / span_us + _ROUNDING_BYTES:
+                    for number, nic in senders:
+                        self._sweep.outside[number][nic] = outside / span_us
 
 
 def _has_restarted(now: CounterSample, before: CounterSample) -> bool:

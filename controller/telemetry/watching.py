@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,12 +11,13 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import Grant, Lane, stream_tag
+from controller.model.grant import Grant, stream_tag
+from controller.model.ranks import nics_of_hosts
+from controller.model.traffic import hosts_of
+from controller.telemetry.directions import directions_of
 from controller.telemetry.figures import NOTHING
-from intents.model import Collective, Hose, Inference, Intent, Job
-
-# The most that one demand has, which is inference with tools.
-_DIRECTIONS_PER_DEMAND = 4
+from intents.errors import InputError
+from intents.model import Intent
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,8 +25,12 @@ class Watched:
     intent: Intent
     grant: Grant
     sample_every: int = 0
+    # The ceiling, as a multiple of each share; 0 for none.
+    limit: float = 0
     # It is owed what it asked for, and not only what it now holds.
     degraded: bool = False
+    # Its status says that collisions cost it its rate.
+    colliding: bool = False
 
 
 class Meter(NamedTuple):
@@ -36,61 +41,69 @@ class Meter(NamedTuple):
     stream: int
     nic: int
     peer: int
-    # What it is owed, and what the meter passes. They differ while the booking is cut short.
+    # What it is owed, and what it holds. They differ while the booking is cut short.
     share_bps: float
     held_bps: float
-
-
-def directions_of(intent: Intent, grant: Grant) -> Iterator[tuple[int, Lane]]:
-    """Each way of a hose is a direction, and any other demand is one."""
-    seen: Counter[int] = Counter()
-    for lane in grant.lanes:
-        way = seen[lane.demand] if isinstance(intent.demands[lane.demand], Hose | Inference) else 0
-        seen[lane.demand] += 1
-        yield lane.demand * _DIRECTIONS_PER_DEMAND + min(way, _DIRECTIONS_PER_DEMAND - 1), lane
-
-
-def demand_of(direction: int) -> int:
-    return direction // _DIRECTIONS_PER_DEMAND
-
-
-def is_collective(intent: Intent, direction: int) -> bool:
-    return isinstance(intent.demands[demand_of(direction)], Collective | Job)
 
 
 class Watchlist:
     def __init__(self, fabric: Fabric) -> None:
         self.intents: dict[int, Watched] = {}
-        # By intent: the links that it books and that a switch can count, sorted.
+        # By intent: the links that it books and that a switch can count, sorted, and its floor on each.
         self.links: dict[int, Ints] = {}
+        self.floors: dict[int, Ints] = {}
+        # By intent: every NIC of its hosts, booked or not.
+        self.nics: dict[int, Ints] = {}
         # By intent and direction: the leaves that must all have been read for its figures to be whole.
         self.leaves: dict[int, dict[int, set[int]]] = {}
         # By leaf, then (tag, port).
         self.senders: defaultdict[int, dict[tuple[int, int], Meter]] = defaultdict(dict)
         self.receivers: defaultdict[int, dict[tuple[int, int], Meter]] = defaultdict(dict)
+        # By leaf, then (intent, port): the NIC.
+        self.members: defaultdict[int, dict[tuple[int, int], int]] = defaultdict(dict)
         self._fabric = fabric
 
     def put(self, number: int, watched: Watched | None) -> None:
+        fabric = self._fabric
         if old := self.intents.pop(number, None):
-            del self.links[number], self.leaves[number]
             for side, leaf, key, _ in self._meters(old):
                 side[leaf].pop(key, None)
+            for leaf, port, _ in self._places(self.nics[number]):
+                del self.members[leaf][number, port]
+            del self.links[number], self.floors[number], self.nics[number], self.leaves[number]
         if watched:
-            self.intents[number] = watched
-            links = watched.grant.links
-            self.links[number] = np.sort(
-                links[self._fabric.kind[self._fabric.link_source[links]] == Kind.SWITCH]
-            )
+            self.intents[number], grant = watched, watched.grant
+            rows = grant.links.argsort()
+            rows = rows[fabric.kind[fabric.link_source[grant.links[rows]]] == Kind.SWITCH]
+            self.links[number], self.floors[number] = grant.links[rows], grant.link_bps[rows]
+            self.nics[number] = nics_of_hosts(fabric, self._hosts(watched))
+            for leaf, port, nic in self._places(self.nics[number]):
+                self.members[leaf][number, port] = nic
             leaves = self.leaves[number] = {}
             for side, leaf, key, meter in self._meters(watched):
                 side[leaf][key] = meter
                 leaves.setdefault(meter.direction, set()).add(leaf)
 
+    def _hosts(self, watched: Watched) -> Ints:
+        """By name, because a repair takes a host that is cut off out of the grant."""
+        try:
+            return hosts_of(self._fabric, watched.intent)
+        except InputError:
+            nics = [each for lane in watched.grant.lanes for each in (lane.sender_nic, lane.receiver_nic)]
+            return np.unique(self._fabric.nic_host[np.concatenate([np.zeros(0, np.int64), *nics])])
+
+    def _places(self, nics: Ints) -> list[list[int]]:
+        fabric = self._fabric
+        rows: list[list[int]] = np.column_stack(
+            (fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], nics)
+        ).tolist()
+        return rows
+
     def _meters(
         self, watched: Watched
     ) -> Iterator[tuple[dict[int, dict[tuple[int, int], Meter]], int, tuple[int, int], Meter]]:
         fabric, grant = self._fabric, watched.grant
-        for direction, lane in directions_of(watched.intent, grant):
+        for direction, lane in directions_of(fabric, watched.intent, grant):
             held_bps = grant.held_bps[lane.demand]
             owed = grant.requested_bps[lane.demand] / held_bps if watched.degraded and held_bps else 1
             sending = (lane.sender_stream, lane.sender_nic, lane.sender_bps)

@@ -40,6 +40,10 @@ class Wiring:
         self._cabled_back = np.append(
             np.where(target_kind == Kind.SWITCH, np.arange(count) ^ 1, NOTHING), NOTHING
         )
+        self.leaf_by_prefix = {
+            prefix: leaf for leaf, prefix in fabric.leaf_prefix.items() if fabric.node_present[leaf]
+        }
+        self._above: dict[int, frozenset[int]] = {}
         self.join(())
 
     def join(self, circuits: Iterable[Circuit]) -> None:
@@ -59,6 +63,15 @@ class Wiring:
         first = self._first_slot[switch]
         links: list[int] = self._link_by_slot[first : first + self._port_count[switch]].tolist()
         return links
+
+    def above(self, switch: int) -> frozenset[int]:
+        """The switch, and all that a packet can climb to from it."""
+        if switch not in self._above:
+            fabric = self.fabric
+            targets = fabric.link_target[fabric.links_from(switch)]
+            parents = set(targets[fabric.tier[targets] > fabric.tier[switch]].tolist())
+            self._above[switch] = frozenset({switch}).union(*map(self.above, parents))
+        return self._above[switch]
 
     def nic_name(self, nic: int) -> str:
         """The host's name, with the NIC's number if it has several."""

@@ -11,7 +11,6 @@ from controller.api.servicers.telemetry import TelemetryServicer
 from controller.model.counters import StageCount
 from controller.service.callers import Caller, Role
 from controller.service.features.telemetry import Telemetry
-from controller.service.states import Effect
 from intents.client.errors import FailedPrecondition, NotFound, PermissionDenied
 from intents.client.fabric import Packet
 from intents.errors import InputError
@@ -39,13 +38,6 @@ def crowd(weft, spine, source="gpu02", destination="gpu06"):
     return flow(weft, source, destination, 400, elastic=False, source_port=port)
 
 
-def demote(weft, name):
-    number = weft.controller.book.number_by_name["default", name]
-    weft.call(
-        lambda c: c.transact(lambda tx: tx.set_condition(number, "INCAST", "by the test", Effect.DEMOTE))
-    )
-
-
 def test_a_job_that_fills_its_booking_is_delivered_despite_a_rival(weft):
     weft.book(JOB)
     spine = path_of(weft, "gpu01", "gpu05")[1]
@@ -66,21 +58,20 @@ def test_a_job_that_fills_its_booking_is_delivered_despite_a_rival(weft):
 
 
 def test_the_same_low_rate_is_told_apart_by_its_cause(weft):
-    weft.book(JOB)
+    weft.book("50 Gbps between gpu01 and gpu05 for 2h")
     offer(weft, [flow(weft, "gpu01", "gpu05", 50)])
     elapse(weft, 4)
-    quiet = weft.client.telemetry.report("job", last_us=4_000_000)
+    content = weft.client.telemetry.report("job", last_us=4_000_000)
 
     spine = path_of(weft, "gpu01", "gpu05")[1]
-    demote(weft, "job")
-    offer(weft, [flow(weft, "gpu01", "gpu05", 200), crowd(weft, spine)._replace(rate_bps=350 * GBPS)])
+    offer(weft, [flow(weft, "gpu01", "gpu05"), crowd(weft, spine)])
     elapse(weft, 4)
-    starved = weft.client.telemetry.report("job", last_us=4_000_000)
+    held = weft.client.telemetry.report("job", last_us=4_000_000)
 
-    assert forward(quiet).offered_bps == approx(forward(starved).offered_bps) == 50 * GBPS
-    assert (quiet.verdict, starved.verdict) == ("SENT_LITTLE", "STARVED")
-    assert forward(starved).starved_s == 4
-    assert f"-> {spine}" in starved.summary or f"{spine}:" in starved.summary
+    assert forward(content).offered_bps == approx(forward(held).offered_bps) == 50 * GBPS
+    assert (content.hindrances, content.demands[0].at_least) == ((), False)
+    assert [(each.cause, each.seconds) for each in held.hindrances] == [("FLOOR", 4)]
+    assert spine in held.hindrances[0].place and held.demands[0].at_least
 
 
 def test_a_light_job_beside_a_flood_is_not_called_starved(weft):
@@ -102,12 +93,13 @@ def test_traffic_that_vanishes_on_the_way_is_starved(weft):
 
 
 def test_a_job_that_aims_at_one_receiver_limits_itself(weft):
-    weft.book("200 Gbps between gpu[01-02] and gpu[05-06] for 2h")
-    offer(weft, [flow(weft, host, "gpu05", 100, elastic=False) for host in ("gpu01", "gpu02")])
+    weft.book("800 Gbps between gpu[01-02] and gpu[05-06] for 2h")
+    offer(weft, [flow(weft, f"gpu0{n}", "gpu05", source_port=port) for n in (1, 2) for port in range(8)])
     elapse(weft, 4)
     report = weft.client.telemetry.report("job")
     assert report.verdict == "SELF_LIMITED"
-    assert (forward(report).delivered_bps, forward(report).policed_bps) == approx((100 * GBPS, 100 * GBPS))
+    assert (forward(report).delivered_bps, forward(report).policed_bps) == approx((400 * GBPS, 0))
+    assert [(each.cause, each.place) for each in report.hindrances] == [("INCAST", "leaf2:1 -> gpu05:1")]
 
 
 def test_a_job_that_sends_in_bursts_is_judged_on_the_time_that_it_sent(weft):

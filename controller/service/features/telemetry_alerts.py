@@ -139,7 +139,7 @@ class Alerts:
                 self._cases[alert_id] = _case_from(body)
         if changed:
             findings = (case.finding for case in self._cases.values() if case.cleared_us is None)
-            self._telemetry.bad_links = {finding.link for finding in findings if finding.kind != STRAGGLER}
+            self._telemetry.monitor.bad_links = {each.link for each in findings if each.kind != STRAGGLER}
 
     def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
         self._loss.sampled(switch, now_us, self._controller.counters.read_us[switch], sample)

@@ -32,7 +32,7 @@ class SlownessDetector:
             link: run for link, run in self._runs.items() if not load.observed_us[fabric.link_source[link]]
         }
         findings = []
-        for link in np.unique(links[load.standing & (load.effort_bps < _SLOW * load.owed_bps)]).tolist():
+        for link in np.unique(links[load.standing]).tolist():
             speed_bps, bps = fabric.speed_bps.item(link >> 1), float(load.effort_bps[links == link].sum())
             if bps >= _SLOW * speed_bps:
                 continue

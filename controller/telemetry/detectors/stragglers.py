@@ -12,7 +12,8 @@ from statistics import median
 from controller.model.time import SECOND_US
 from controller.telemetry.delivery import ACTIVE, Direction
 from controller.telemetry.detectors import STRAGGLER, Finding
-from controller.telemetry.watching import Watchlist, is_collective
+from controller.telemetry.directions import demand_of, is_collective
+from controller.telemetry.watching import Watchlist
 from controller.telemetry.wiring import Wiring
 from intents.units import format_rate
 
@@ -53,7 +54,7 @@ class StragglerDetector:
             number, direction = key
             if len(each.nic_promised) < _FEWEST_NICS or key in starved or not each.active:
                 continue
-            if not is_collective(intents[number].intent, direction):
+            if not is_collective(intents[number].intent.demands[demand_of(direction)]):
                 continue
             window = self._windows.setdefault(key, _Window())
             window.periods, window.span_us = window.periods + 1, window.span_us + each.span_us

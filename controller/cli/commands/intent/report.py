@@ -9,7 +9,7 @@ import click
 from controller.cli import options
 from controller.cli.figures import count, document, last_option, latency, rate, span
 from controller.cli.output import json_option, print_facts, print_json, print_table
-from intents.telemetry import IntentReport, Rival, WorstHop
+from intents.telemetry import DemandRate, IntentReport, Rival, WorstHop
 
 
 @click.command("report")
@@ -18,7 +18,7 @@ from intents.telemetry import IntentReport, Rival, WorstHop
 @options.tenant_option
 @json_option
 def command(name: str, last_us: int | None, tenant: str, as_json: bool) -> None:
-    """Say whether an intent got what it booked, and if not, where and because of whom.
+    """Say whether the network held an intent back, where and why, and what rate would have been enough.
 
     It works while the intent runs and after it has ended.
 
@@ -29,17 +29,22 @@ def command(name: str, last_us: int | None, tenant: str, as_json: bool) -> None:
     report = options.connect().telemetry.report(name, tenant=tenant, last_us=last_us)
     if as_json:
         print_json(document(report))
-        return
+    else:
+        print_report(report)
+
+
+def print_report(report: IntentReport) -> None:
     click.echo(f"{report.name}: {report.verdict}. {report.summary}\n")
     print_facts(_facts(report))
     _section(
-        ("From", "To", "Promised", "Offered", "Delivered", "As excess", "Policed", "Verdict"),
+        ("Demand", "From", "To", "Promised", "Offered", "Delivered", "Borrowed", "Over limit", "Verdict"),
         [
             (
+                each.demand,
                 each.source,
                 each.destination,
                 *map(rate, (each.promised_bps, each.offered_bps, each.delivered_bps)),
-                *map(rate, (each.excess_bps, each.policed_bps)),
+                *map(rate, (each.borrowed_bps, each.policed_bps)),
                 each.verdict,
             )
             for each in report.directions
@@ -59,13 +64,14 @@ def command(name: str, last_us: int | None, tenant: str, as_json: bool) -> None:
         ("Stage", "Bytes", "Packets", "Retransmitted"),
         [(s.stage, *map(count, (s.bytes, s.packets, s.retransmitted_packets))) for s in report.stages],
     )
-    for note in report.notes:
+    for note in filter(None, (*report.notes, report.advice)):
         click.echo(f"\n{note}")
 
 
 def _facts(report: IntentReport) -> dict[str, object]:
     facts: dict[str, object] = {
         "State": f"{report.state}, enforced by {'the twin' if report.enforced_by == 'twin' else 'devices'}",
+        "Booked": "; ".join(map(_describe_booking, report.demands)),
         "Measured": span(report.start_us, report.end_us),
     }
     if delay := report.latency:
@@ -84,14 +90,21 @@ def _facts(report: IntentReport) -> dict[str, object]:
     return facts
 
 
+def _describe_booking(demand: DemandRate) -> str:
+    held = rate(demand.held_bps)
+    return (
+        held if demand.held_bps == demand.asked_bps else f"{held} of the {rate(demand.asked_bps)} asked for"
+    )
+
+
 def _describe_hop(hop: WorstHop) -> str:
     parts = [f"{hop.utilisation:.0%} used"]
     if hop.faulty_s:
         parts.append(f"faulty for {hop.faulty_s:.1f} s")
     if hop.congested_s:
-        parts.append(
-            f"congested for {hop.congested_s:.1f} s (its own queue for {hop.own_queue_congested_s:.1f} s)"
-        )
+        parts.append(f"congested for {hop.congested_s:.1f} s")
+    if hop.own_queue_congested_s:
+        parts.append(f"dropping within floors for {hop.own_queue_congested_s:.1f} s")
     parts += [f"peak depth {hop.peak_depth_packets:,}", f"{hop.dropped_packets:,} dropped"]
     if hop.marked_packets is not None:
         parts.append(f"{hop.marked_packets:,} marked")

@@ -47,6 +47,15 @@ class Archive:
         if len(self._unstored) > _MOST_RECENT:
             self._unstored = [figures.merge(self._unstored)]
 
+    def add_late(self, period: Period) -> None:
+        """For one intent's figures, from a time that other periods may cover already."""
+        if self._recent and any(period.tables.values()):
+            if len(self._recent) == _MOST_RECENT:
+                self._recent.popleft()
+            # The first and the last say which span is in memory.
+            self._recent.insert(-1, period)
+            self._unstored.append(period)
+
     async def last(self, span_us: int, kinds: Collection[Kind], number: int | None = None) -> Period:
         """The span up to the end of the newest period. With `number`, tables by intent hold only its rows."""
         end_us = self._recent[-1].end_us if self._recent else self._clock()

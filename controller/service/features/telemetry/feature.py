@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 from controller.model.counters import CounterSample
 from controller.model.grant import Circuit
@@ -17,22 +17,34 @@ from controller.service import states
 from controller.service.callers import ADMIN, Caller, Role
 from controller.service.controller import Controller
 from controller.service.features.telemetry.archive import Archive
+from controller.service.features.telemetry.endings import Endings
 from controller.service.features.telemetry.sweeps import Sweeps
 from controller.service.features.telemetry.tuning import Tuning
 from controller.service.signals import Signal
-from controller.telemetry import evidence, figures, links, matrix
+from controller.telemetry import enough, evidence, links, matrix, summary, verdicts
 from controller.telemetry.collector import SeenFlow
 from controller.telemetry.evidence import Evidence
 from controller.telemetry.figures import UNBOOKED, Kind, Period, rate_bps
 from controller.telemetry.monitor import Closed, Monitor
+from controller.telemetry.verdicts import Judgement
 from controller.telemetry.watching import Watched
 from intents.client.errors import FailedPrecondition, Unavailable
 from intents.model import State
-from intents.telemetry import FabricLoad, IntentRate, IntentReport, PathLoad, SeenPath, TrafficMatrix
+from intents.telemetry import (
+    DemandRate,
+    Direction,
+    FabricLoad,
+    IntentRate,
+    IntentReport,
+    PathLoad,
+    SeenPath,
+    TrafficMatrix,
+)
 
 MATRIX_SPAN_US = 10 * SECOND_US
 LOAD_SPAN_US = 2 * SECOND_US
 DEFAULT_LIMIT = 100
+_COLLISIONS = "COLLISIONS"
 
 
 class Telemetry:
@@ -47,8 +59,9 @@ class Telemetry:
         )
         self.sweeps = Sweeps(controller)
         self.closed: Signal[[Closed]] = Signal()
-        # Links that are known to lose or slow what crosses them.
-        self.bad_links: Collection[int] = ()
+        self._endings = Endings(controller, self.monitor, self.archive)
+        drivers = controller.switches.drivers.values()
+        self.monitor.demotes_excess = all(driver.capabilities.demotes_excess for driver in drivers)
         self._newest: Closed | None = None
         self._renewed = asyncio.Event()
         self._stopped = False
@@ -66,11 +79,19 @@ class Telemetry:
         self, record: IntentRecord, last_us: int | None = None, caller: Caller = ADMIN
     ) -> IntentReport:
         controller = self._controller
-        period = await self._period_of(record, last_us, evidence.KINDS)
+        period, span_us = await self._period_of(record, last_us, evidence.KINDS)
         grant = controller.book.grants.get(record.number)
         grant = grant or await asyncio.to_thread(controller.store.grant, record.number)
         found = Evidence(self.monitor.wiring, period)
-        directions = found.directions(record.intent, grant) if grant else ()
+        judgement = Judgement(record.intent, period, span_us)
+        directions: tuple[Direction, ...] = ()
+        demands: tuple[DemandRate, ...] = ()
+        if grant:
+            fabric, intent = controller.fabric, record.intent
+            lanes = await asyncio.to_thread(evidence.lanes_by_direction, fabric, intent, grant)
+            directions = found.directions(lanes, judgement)
+            demands = enough.demand_rates(fabric, intent, grant, lanes, judgement)
+        hindrances = summary.hindrances_of(self.monitor.wiring, judgement)
 
         def name_of(number: int) -> str:
             rival = controller.book.intents.get(number) or controller.store.find_intent(number=number)
@@ -88,8 +109,8 @@ class Telemetry:
             enforced_by=controller.enforced_by.value,
             start_us=period.start_us,
             end_us=period.end_us,
-            verdict=found.verdict(),
-            summary=found.summary(directions, worst_hop),
+            verdict=judgement.verdict,
+            summary=summary.summarise(judgement, directions, hindrances, worst_hop),
             directions=directions,
             latency=latency,
             marked_fraction=found.marked_fraction(),
@@ -100,21 +121,22 @@ class Telemetry:
             outside=outside,
             stages=found.stages(),
             notes=tuple(notes),
+            hindrances=hindrances,
+            demands=demands,
+            advice=enough.advice(demands, judgement),
         )
 
     async def matrix(self, last_us: int | None = None, record: IntentRecord | None = None) -> TrafficMatrix:
         fabric = self._controller.fabric
         if record:
-            period = await self._period_of(record, last_us, matrix.INTENT_KINDS)
+            period, _ = await self._period_of(record, last_us, matrix.INTENT_KINDS)
             return matrix.intent_matrix(fabric, period, record.number)
         period = await self.archive.last(last_us or MATRIX_SPAN_US, matrix.KINDS)
         return await asyncio.to_thread(matrix.fabric_matrix, fabric, period)
 
     async def load(self, last_us: int | None = None, limit: int = DEFAULT_LIMIT) -> FabricLoad:
         fabric, has_int = self._controller.fabric, not self.tuning.lacking
-        period = await self.archive.last(
-            last_us or LOAD_SPAN_US, (*links.KINDS, figures.DIRECTIONS, figures.CUTS)
-        )
+        period = await self.archive.last(last_us or LOAD_SPAN_US, (*links.KINDS, *verdicts.KINDS))
         unread = fabric.switches[matrix.observed_us(fabric, period)[fabric.switches] == 0]
         return FabricLoad(
             start_us=period.start_us,
@@ -175,11 +197,15 @@ class Telemetry:
             await self.archive.run()
         except asyncio.CancelledError:
             self._stopped = True
+            self._endings.stop()
             self._renewed.set()
             raise
 
-    async def _period_of(self, record: IntentRecord, last_us: int | None, kinds: Collection[Kind]) -> Period:
-        """For an intent that has ended, `last_us` is the last of its life."""
+    async def _period_of(
+        self, record: IntentRecord, last_us: int | None, kinds: Collection[Kind]
+    ) -> tuple[Period, int]:
+        """With the length of the span asked for. For an intent that has ended, that is the last of its life."""
+        await self._endings.wait(record.number)
         start_us = max(record.window.start_us, record.created_us)
         end_us = self._controller.clock() if record.live else record.updated_us
         if record.live and self._newest:
@@ -187,7 +213,8 @@ class Telemetry:
         start_us = min(max(start_us, end_us - last_us) if last_us else start_us, end_us)
         period = await self.archive.between(start_us, end_us, kinds, record.number)
         born_us = min(max(record.window.start_us, record.created_us), end_us)
-        return replace(period, start_us=max(period.start_us, born_us), end_us=min(period.end_us, end_us))
+        period = replace(period, start_us=max(period.start_us, born_us), end_us=min(period.end_us, end_us))
+        return period, end_us - start_us
 
     def _why_unsampled(self, record: IntentRecord) -> str:
         if self.tuning.lacking:
@@ -195,24 +222,17 @@ class Telemetry:
         return "no packet was sampled" if self.tuning.sample_every(record) else "its sampling is off"
 
     def _intent_rates(self, period: Period) -> list[IntentRate]:
-        unheld_us = {row["number"]: row["unheld_us"] for row in period[figures.CUTS].rows()}
-        by_intent: defaultdict[int, list[dict[str, Any]]] = defaultdict(list, {n: [] for n in unheld_us})
-        for row in period[figures.DIRECTIONS].rows():
-            by_intent[row["number"]].append(row)
-        rates = [
-            IntentRate(
-                name=record.intent.name,
-                tenant=record.tenant,
-                verdict=evidence.overall_verdict(rows, unheld_us.get(number, 0)),
-                **{
-                    f"{name}_bps": sum(rate_bps(row[name], row["observed_us"]) for row in rows)
+        rates = []
+        for number in {number for kind in verdicts.KINDS for number in period[kind]["number"].tolist()}:
+            if record := self._controller.book.intents.get(number):
+                judgement = Judgement(record.intent, period.narrowed(verdicts.KINDS, number))
+                totals = {
+                    f"{name}_bps": sum(rate_bps(row[name], row["observed_us"]) for row in judgement.rows)
                     for name in ("promised", "offered", "delivered")
-                },
-            )
-            for number, rows in by_intent.items()
-            if (record := self._controller.book.intents.get(number))
-        ]
-        return sorted(rates, key=lambda rate: (rate.verdict != "STARVED", -rate.delivered_bps))
+                }
+                name, tenant = record.intent.name, record.tenant
+                rates.append(IntentRate(name=name, tenant=tenant, verdict=judgement.verdict, **totals))
+        return sorted(rates, key=lambda rate: (rate.verdict not in verdicts.FAILING, -rate.delivered_bps))
 
     def _queues_of(self, link: int) -> QueueRule | None:
         fabric = self._controller.fabric
@@ -222,6 +242,9 @@ class Telemetry:
     def _follow(self, changes: Changes) -> None:
         # Indexing waits for the next sample, so that it adds nothing to the time that a booking takes.
         self._changed.update(changes.intents)
+        for number, record in changes.intents.items():
+            if not record.live:
+                self._endings.ended(number, record.updated_us)
         if changes.documents:
             self._changed.update(self.monitor.watchlist.intents)
 
@@ -232,11 +255,14 @@ class Telemetry:
             record, watched = book.intents.get(number), None
             if record and states.acknowledged_version(record) is not None:
                 options = installer.options_of(record)
+                reasons = {each.reason for each in states.conditions_of(record)}
                 watched = Watched(
                     intent=record.intent,
                     grant=book.grants[number],
                     sample_every=options.sample_every,
-                    degraded=record.state is State.DEGRADED,
+                    limit=options.limit,
+                    degraded=record.state is State.DEGRADED and reasons != {_COLLISIONS},
+                    colliding=_COLLISIONS in reasons,
                 )
             self.monitor.watch(number, watched)
         self.monitor.collector.sample_every[UNBOOKED] = self.tuning.settings.best_effort_sample_every
@@ -246,11 +272,12 @@ class Telemetry:
 
     def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
         self._catch_up()
-        self.monitor.sampler.add(switch, now_us, sample)
+        self.monitor.sampler.add(switch, now_us, sample, self._controller.counters.read_us[switch])
 
     def _close(self) -> None:
         self._catch_up()
-        closed = self.monitor.close(self._controller.clock(), self.bad_links)
+        self.monitor.cables_down = self._controller.switches.cables_down
+        closed = self.monitor.close(self._controller.clock())
         if closed.period.tables or closed.period.end_us > closed.period.start_us:
             self.archive.add(closed.period)
         self._newest = closed

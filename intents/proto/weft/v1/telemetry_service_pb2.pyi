@@ -77,15 +77,21 @@ class IntentReport(_message.Message):
     OUTSIDE_FIELD_NUMBER: _builtins.int
     STAGES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    HINDRANCES_FIELD_NUMBER: _builtins.int
+    DEMANDS_FIELD_NUMBER: _builtins.int
+    ADVICE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     enforced_by: _builtins.str
     """"twin" or "devices"."""
     verdict: _builtins.str
     """The first of these that holds for any direction:
+      BROKEN        A collective or a job had lost a NIC, which all of its ranks wait for.
       STARVED       It wanted more, and the network gave it less than its promise.
-      SELF_LIMITED  It got less than its promise because it went beyond its share at some NICs or moments only.
+      HELD_BACK     Something that the promise does not cover slowed it; see `hindrances`.
+      SELF_LIMITED  It got less than its promise because its senders filled the link to one of its NICs.
       DELIVERED     It got at least 95% of its promise while it was sending.
+      UNCERTAIN     It offered less than its promise, and the counters cannot show why.
       SENT_LITTLE   It offered less than its promise, and nothing held it back.
       IDLE          It sent next to nothing.
       NO_DATA       Its switches were not read in this span.
@@ -95,7 +101,9 @@ class IntentReport(_message.Message):
     marked_fraction: _builtins.float
     """Of the sampled packets, those that arrived with an ECN mark."""
     outside_bps: _builtins.int
-    """What its NICs sent that no intent covers, and the 16 that sent most."""
+    """What its hosts sent that no intent covers, and the 16 that sent most."""
+    advice: _builtins.str
+    """The rates that would have been enough, as a sentence for people."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -124,6 +132,14 @@ class IntentReport(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What could not be measured, and why."""
 
+    @_builtins.property
+    def hindrances(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hindrance]:
+        """The proven first, and then the gravest."""
+
+    @_builtins.property
+    def demands(self) -> _containers.RepeatedCompositeFieldContainer[Global___DemandRate]:
+        """One for each demand of the intent."""
+
     def __init__(
         self,
         *,
@@ -144,16 +160,105 @@ class IntentReport(_message.Message):
         outside: _abc.Iterable[Global___OutsideTraffic] | None = ...,
         stages: _abc.Iterable[Global___StageFigures] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        hindrances: _abc.Iterable[Global___Hindrance] | None = ...,
+        demands: _abc.Iterable[Global___DemandRate] | None = ...,
+        advice: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_marked_fraction", b"_marked_fraction", "end_time", b"end_time", "latency", b"latency", "marked_fraction", b"marked_fraction", "start_time", b"start_time", "worst_hop", b"worst_hop"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_marked_fraction", b"_marked_fraction", "directions", b"directions", "end_time", b"end_time", "enforced_by", b"enforced_by", "hops", b"hops", "latency", b"latency", "marked_fraction", b"marked_fraction", "name", b"name", "notes", b"notes", "outside", b"outside", "outside_bps", b"outside_bps", "sampled_drops", b"sampled_drops", "stages", b"stages", "start_time", b"start_time", "state", b"state", "summary", b"summary", "verdict", b"verdict", "worst_hop", b"worst_hop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_marked_fraction", b"_marked_fraction", "advice", b"advice", "demands", b"demands", "directions", b"directions", "end_time", b"end_time", "enforced_by", b"enforced_by", "hindrances", b"hindrances", "hops", b"hops", "latency", b"latency", "marked_fraction", b"marked_fraction", "name", b"name", "notes", b"notes", "outside", b"outside", "outside_bps", b"outside_bps", "sampled_drops", b"sampled_drops", "stages", b"stages", "start_time", b"start_time", "state", b"state", "summary", b"summary", "verdict", b"verdict", "worst_hop", b"worst_hop"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__marked_fraction: _TypeAlias = _typing.Literal["marked_fraction"]  # noqa: Y015
     _WhichOneofArgType__marked_fraction: _TypeAlias = _typing.Literal["_marked_fraction", b"_marked_fraction"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__marked_fraction) -> _WhichOneofReturnType__marked_fraction | None: ...
 
 Global___IntentReport: _TypeAlias = IntentReport  # noqa: Y015
+
+@_typing.final
+class Hindrance(_message.Message):
+    """Something that held an intent back, or may have."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: _builtins.int
+    PROVEN_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    PLACE_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    cause: _builtins.str
+    """  CUT_OFF      A NIC's link was down, or all of its leaf's uplinks.
+      SILENT_RANK  A NIC of a ring sent nothing while the others did.
+      COLLISION    Its own flows shared a link.
+      LIMIT        It met its own `limit`.
+      UNBOOKED     What its hosts sent outside the booking met congestion.
+      FLOOR        It filled its floor, and its excess met congestion.
+      INCAST       Its senders filled the link to one of its NICs.
+      UNSEEN       A switch on its paths was not read, or does not count its queues.
+    """
+    proven: _builtins.bool
+    """False where the counters allow it, but allow another reading too."""
+    seconds: _builtins.float
+    place: _builtins.str
+    """The link where it lasted longest, or for the first two causes the NICs. Empty if there is none."""
+    message: _builtins.str
+    def __init__(
+        self,
+        *,
+        cause: _builtins.str = ...,
+        proven: _builtins.bool = ...,
+        seconds: _builtins.float = ...,
+        place: _builtins.str = ...,
+        message: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "message", b"message", "place", b"place", "proven", b"proven", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Hindrance: _TypeAlias = Hindrance  # noqa: Y015
+
+@_typing.final
+class DemandRate(_message.Message):
+    """Rates are in the demand's own terms, as its `bandwidth` is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEMAND_FIELD_NUMBER: _builtins.int
+    ASKED_BPS_FIELD_NUMBER: _builtins.int
+    HELD_BPS_FIELD_NUMBER: _builtins.int
+    ENOUGH_BPS_FIELD_NUMBER: _builtins.int
+    AT_LEAST_FIELD_NUMBER: _builtins.int
+    ENOUGH_FIELD_NUMBER: _builtins.int
+    demand: _builtins.int
+    """Its index in the intent."""
+    asked_bps: _builtins.int
+    held_bps: _builtins.int
+    enough_bps: _builtins.int
+    """The rate that its busiest NIC's busiest period fits in, rounded up. Absent if nothing was counted."""
+    at_least: _builtins.bool
+    """It was held back or too brief to measure, so it may need more."""
+    enough: _builtins.str
+    """The same as YAML to paste into the demand, such as "bandwidth: 230 Gbps"."""
+    def __init__(
+        self,
+        *,
+        demand: _builtins.int = ...,
+        asked_bps: _builtins.int = ...,
+        held_bps: _builtins.int = ...,
+        enough_bps: _builtins.int | None = ...,
+        at_least: _builtins.bool = ...,
+        enough: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_enough_bps", b"_enough_bps", "enough_bps", b"enough_bps"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_enough_bps", b"_enough_bps", "asked_bps", b"asked_bps", "at_least", b"at_least", "demand", b"demand", "enough", b"enough", "enough_bps", b"enough_bps", "held_bps", b"held_bps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__enough_bps: _TypeAlias = _typing.Literal["enough_bps"]  # noqa: Y015
+    _WhichOneofArgType__enough_bps: _TypeAlias = _typing.Literal["_enough_bps", b"_enough_bps"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__enough_bps) -> _WhichOneofReturnType__enough_bps | None: ...
+
+Global___DemandRate: _TypeAlias = DemandRate  # noqa: Y015
 
 @_typing.final
 class Direction(_message.Message):
@@ -174,6 +279,7 @@ class Direction(_message.Message):
     OBSERVED_S_FIELD_NUMBER: _builtins.int
     ACTIVE_S_FIELD_NUMBER: _builtins.int
     STARVED_S_FIELD_NUMBER: _builtins.int
+    BORROWED_BPS_FIELD_NUMBER: _builtins.int
     demand: _builtins.int
     """Its index in the intent."""
     source: _builtins.str
@@ -186,12 +292,14 @@ class Direction(_message.Message):
     peak_offered_bps: _builtins.int
     """In its busiest period."""
     excess_bps: _builtins.int
-    """Carried as best effort."""
+    """Sent above its senders' shares."""
     policed_bps: _builtins.int
-    """Dropped for being above a sender's or a receiver's share."""
+    """Dropped for being above its limit."""
     observed_s: _builtins.float
     active_s: _builtins.float
     starved_s: _builtins.float
+    borrowed_bps: _builtins.int
+    """The part of what was delivered that was above its floor."""
     def __init__(
         self,
         *,
@@ -208,10 +316,11 @@ class Direction(_message.Message):
         observed_s: _builtins.float = ...,
         active_s: _builtins.float = ...,
         starved_s: _builtins.float = ...,
+        borrowed_bps: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_s", b"active_s", "delivered_bps", b"delivered_bps", "demand", b"demand", "destination", b"destination", "excess_bps", b"excess_bps", "observed_s", b"observed_s", "offered_bps", b"offered_bps", "peak_offered_bps", b"peak_offered_bps", "policed_bps", b"policed_bps", "promised_bps", b"promised_bps", "source", b"source", "starved_s", b"starved_s", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_s", b"active_s", "borrowed_bps", b"borrowed_bps", "delivered_bps", b"delivered_bps", "demand", b"demand", "destination", b"destination", "excess_bps", b"excess_bps", "observed_s", b"observed_s", "offered_bps", b"offered_bps", "peak_offered_bps", b"peak_offered_bps", "policed_bps", b"policed_bps", "promised_bps", b"promised_bps", "source", b"source", "starved_s", b"starved_s", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -299,7 +408,7 @@ class WorstHop(_message.Message):
     link: _builtins.str
     utilisation: _builtins.float
     congested_s: _builtins.float
-    """How long any queue of the link was congested, and how long the one that carries this intent's booking."""
+    """How long any queue of the link was congested, and how long it dropped packets that were within a floor."""
     own_queue_congested_s: _builtins.float
     peak_depth_packets: _builtins.int
     marked_packets: _builtins.int
