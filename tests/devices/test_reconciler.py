@@ -13,7 +13,7 @@ from controller.model.fabric import Space
 from controller.model.rules import NextHop, RouteRule, SenderRule, Table
 from controller.topology import generate
 from intents.model import Assurance, Balancing
-from tests.support.twin import GBPS, Rig, hose, idle
+from tests.support.twin import GBPS, Rig, after_every_rule, hose, idle
 
 JOB = hose("gpu[01-02]", "gpu[05-06]", 400 * GBPS)
 
@@ -29,20 +29,6 @@ def tables(rig, name):
 
 def labelled(rig, name):
     return [key for key in rig.twin.drivers[rig.node(name)].rules if key[0] is Table.ROUTE and key[1]]
-
-
-def after_every_rule(rig, check, luck):
-    """Makes each switch apply one rule at a time, at its own uneven pace."""
-    for driver in rig.twin.drivers.values():
-
-        async def write(put=(), delete=(), apply=driver.write):
-            for step in [{"put": [rule]} for rule in put] + [{"delete": [rule]} for rule in delete]:
-                for _ in range(luck.choice((0, 0, 3, 40))):
-                    await asyncio.sleep(0)
-                await apply(**step)
-                check()
-
-        driver.write = write
 
 
 async def test_cancelling_restores_identical_tables(rig):
@@ -166,14 +152,21 @@ async def test_a_stuck_switch_stalls_only_what_depends_on_it(rig, fault):
         assert rig.twin.carry([Flow(0, 4, GBPS)]).booked_bps == GBPS
 
 
-async def test_a_demotion_does_not_wait_for_a_lost_switch(rig):
+async def test_a_limit_does_not_wait_for_a_lost_switch(rig):
     async with rig.running():
         grant = await rig.install(1, JOB)
         rig.twin.set_reachable(rig.node("leaf2"), False)
-        rig.reconciler.mark(rig.desired.install(grant, Options(demoted=True)))
+        rig.reconciler.mark(rig.desired.install(grant, Options(limit=1)))
         await idle()
-        outcome = rig.twin.carry([Flow(0, 4, GBPS)])
-        assert (outcome.booked_bps, outcome.delivered_bps) == (0, GBPS)
+        assert rig.twin.carry([Flow(0, 4)]).delivered_bps == 200 * GBPS
+
+
+async def test_a_lost_leaf_with_only_peer_rules_holds_up_no_ingress(rig):
+    async with rig.running():
+        rig.twin.set_reachable(rig.node("leaf4"), False)
+        await rig.install(1, JOB, Options(members=(rig.node("gpu16"),)))
+        assert rig.reconciler.unacknowledged(rig.desired.keys_of(1)) == [rig.node("leaf4")]
+        assert rig.twin.carry([Flow(0, 4, GBPS)]).booked_bps == GBPS
 
 
 async def test_a_path_stays_for_the_drain_time(rig):
@@ -183,8 +176,20 @@ async def test_a_path_stays_for_the_drain_time(rig):
         rig.cancel(1)
         await idle()
         assert Table.SENDER not in tables(rig, "leaf1") and labelled(rig, "leaf1")
-        assert Table.RECEIVER in tables(rig, "leaf2")
+        assert {Table.RECEIVER, Table.FLOOR} <= tables(rig, "leaf2")
+        assert Table.PEER not in tables(rig, "leaf2")
         assert rig.twin.drivers[rig.node("leaf2")].rules[Table.QUEUE, 1].booked_bps
+
+
+async def test_a_floor_is_lowered_only_after_the_drain_time(rig):
+    async with rig.running():
+        await rig.install(1, JOB)
+    async with rig.running(drain_s=3600):
+        rig.submit(1, hose("gpu[01-02]", "gpu[05-06]", 100 * GBPS))
+        await asyncio.wait_for(rig.reconciler.acknowledged(rig.desired.keys_of(1)), 30)
+        await idle()
+        assert rig.twin.carry([Flow(0, 4)]).booked_bps == 50 * GBPS
+        assert rig.twin.drivers[rig.node("leaf2")].rules[Table.FLOOR, 1, 1].rate_bps == 200 * GBPS
 
 
 async def test_drift_is_repaired_and_reported(rig):

@@ -4,8 +4,9 @@ from controller.compiler.grants import Options
 from controller.devices.describe import describe_rule
 from controller.devices.trace import Drop, Packet, trace
 from controller.devices.twin import Flow
-from controller.model.rules import TrafficClass
+from controller.model.rules import PinRule, SenderRule, TrafficClass
 from controller.topology import generate
+from intents.model import Match
 from tests.support.twin import GBPS, Rig, hose
 
 
@@ -41,8 +42,8 @@ async def test_a_trace_names_each_rule_and_each_drop(rig):
     await rig.install(7, hose("gpu01", "gpu16", 100 * GBPS), Options(isolate=True))
     first, *_, last = (await follow(rig, 0, 15)).hops
     assert [describe_rule(rule).split()[0] for rule in first.rules + last.rules] == [
-        *("port", "tally", "classifier", "sender", "route", "queue"),
-        *("port", "delivery", "fence", "receiver", "queue"),
+        *("port", "tally", "classifier", "sender", "route", "floor", "queue"),
+        *("port", "delivery", "fence", "receiver", "floor", "queue"),
     ]
     assert "tag 7." in describe_rule(first.rules[3]) and "100 Gbps" in describe_rule(first.rules[3])
     assert last.traffic_class is TrafficClass.BOOKED
@@ -55,3 +56,23 @@ async def test_a_trace_names_each_rule_and_each_drop(rig):
     own, other = rig.fabric.nic_address[:2].tolist()
     assert (await trace(rig.fabric, rig.twin.drivers, 0, Packet(other, own))).drop is Drop.FALSE_SOURCE
     assert (await trace(rig.fabric, rig.twin.drivers, 0, Packet(own, 0x08080808))).drop is Drop.NO_ROUTE
+
+
+async def test_a_trace_shows_peers_pins_and_a_missing_floor(rig):
+    await rig.install(7, hose("gpu01", "gpu16", 100 * GBPS, Match(17)))
+    peer = await follow(rig, 0, 15, 6)
+    assert "peer ports 1 to " in describe_rule(peer.hops[0].rules[2])
+    assert {hop.traffic_class for hop in peer.hops} == {TrafficClass.SECONDARY}
+
+    rig.reconciler.pause()
+    booked = await follow(rig, 0, 15, 17)
+    (sender,) = (rule for rule in booked.hops[0].rules if isinstance(rule, SenderRule))
+    floor = booked.hops[0].rules[-2]
+    assert describe_rule(floor) == f"floor intent 7 on port {booked.hops[0].out_port} -> 100 Gbps"
+    pin = PinRule(sender.tag, sender.port, int(rig.fabric.nic_address[15]), 0)
+    leaf = rig.twin.drivers[booked.hops[0].switch]
+    await leaf.write([pin], [rule for rule in leaf.rules.values() if type(rule) is type(floor)])
+    pinned = await follow(rig, 0, 15, 17)
+    assert pin in pinned.hops[0].rules and describe_rule(pin).endswith("-> best effort")
+    assert pinned.delivered_to == 15
+    assert {hop.traffic_class for hop in pinned.hops} == {TrafficClass.BEST_EFFORT}

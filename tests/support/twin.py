@@ -103,3 +103,17 @@ async def idle():
     """Lets the loop turn for far longer than the twin needs to do all that it can."""
     for _ in range(200):
         await asyncio.sleep(0)
+
+
+def after_every_rule(rig, check, luck):
+    """Makes each switch apply one rule at a time, at its own uneven pace."""
+    for driver in rig.twin.drivers.values():
+
+        async def write(put=(), delete=(), apply=driver.write):
+            for step in [{"put": [rule]} for rule in put] + [{"delete": [rule]} for rule in delete]:
+                for _ in range(luck.choice((0, 0, 3, 40))):
+                    await asyncio.sleep(0)
+                await apply(**step)
+                check()
+
+        driver.write = write

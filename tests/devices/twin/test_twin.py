@@ -9,18 +9,21 @@ from controller.devices.pipeline import Drop
 from controller.devices.twin import Flow
 from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.rules import (
+    MAX_PINS,
     Backup,
     ClassifierRule,
+    FloorRule,
     NextHop,
+    PeerRule,
+    PinRule,
     PortRule,
     RouteRule,
     SenderRule,
-    Table,
     TrafficClass,
 )
 from controller.topology import generate
 from intents.errors import InputError
-from intents.model import Balancing, Match, PortRange
+from intents.model import Assurance, Balancing, Match, PortRange
 from tests.support.twin import GBPS, Rig, hose
 
 ROCE = {"protocol": 17, "destination_port": 4791}
@@ -62,22 +65,71 @@ async def test_a_booking_holds_against_forged_dscp_and_lends_what_it_leaves(rig)
     assert gbps(rig, Flow(0, 4), Flow(1, 5)) == [350, 50]
 
 
-async def test_excess_is_demoted_unless_it_is_roce(rig):
-    grant = await rig.install(1, JOB)
-    outcome = rig.twin.carry([blast(0, 4)])
-    assert (outcome.booked_bps, outcome.delivered_bps) == (300 * GBPS, 400 * GBPS)
-    assert gbps(rig, blast(0, 4, **ROCE)) == [300]
-    assert gbps(rig, Flow(0, 4, **ROCE)) == [300]
-    rig.reconciler.mark(rig.desired.install(grant, Options(demoted=True)))
-    await rig.settled()
-    assert gbps(rig, blast(0, 4, **ROCE)) == [400]
-    assert gbps(rig, blast(0, 4, **ROCE), blast(1, 5)) == [200, 200]
+@pytest.mark.parametrize("transport", [{}, ROCE])
+async def test_excess_borrows_and_gives_way(rig, transport):
+    await rig.install(1, JOB)
+    for flow in (blast(0, 4, **transport), Flow(0, 4, **transport)):
+        outcome = rig.twin.carry([flow])
+        assert (outcome.booked_bps, outcome.delivered_bps) == (300 * GBPS, 400 * GBPS)
+    assert gbps(rig, blast(0, 4, **transport), blast(1, 5)) == [320, 80]
+    assert gbps(rig, Flow(0, 4, **transport), blast(1, 5)) == [300, 100]
 
 
-async def test_a_receiver_takes_only_its_share_of_an_incast(rig):
+async def test_a_limit_holds_senders_and_receivers(rig):
+    await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 200 * GBPS), Options(limit=1.5))
+    for flow in (blast, Flow):
+        assert gbps(rig, flow(0, 4)) == [150]
+        assert gbps(rig, flow(0, 4), flow(0, 5)) == [75, 75]
+        assert gbps(rig, flow(0, 4), flow(1, 4)) == [75, 75]
+    assert gbps(rig, Flow(0, 4), Flow(2, 6)) == [150, 250]
+
+
+async def test_an_incast_borrows_but_takes_no_other_floor(rig):
     await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 200 * GBPS))
-    assert gbps(rig, blast(0, 4, 100), blast(1, 4, 100)) == [50, 50]
-    assert gbps(rig, Flow(0, 4), Flow(1, 4)) == [50, 50]
+    assert gbps(rig, blast(0, 4, 100), blast(1, 4, 100)) == [100, 100]
+    assert gbps(rig, Flow(0, 4), Flow(1, 4)) == [200, 200]
+    await rig.install(2, hose("gpu7", "gpu5", 300 * GBPS))
+    assert gbps(rig, blast(0, 4, 100), blast(1, 4, 100), Flow(6, 4)) == [50, 50, 300]
+    assert gbps(rig, blast(0, 4), blast(1, 4), Flow(6, 4)) == [50, 50, 300]
+
+
+async def test_a_flow_keeps_its_floor_from_its_own_jobs_excess_and_on_its_own_link(rig):
+    await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 300 * GBPS))
+    assert gbps(rig, Flow(0, 4), blast(1, 5)) == [150, 250]
+    assert gbps(rig, Flow(0, 4, 150 * GBPS), *[Flow(0, 2)] * 10) == [150, *[25] * 10]
+
+
+async def test_a_jobs_own_floors_do_not_skew_a_fair_split(rig):
+    flows = Flow(0, 4), Flow(1, 5), Flow(1, 5), Flow(1, 5)
+    assert gbps(rig, *flows) == [100] * 4
+    await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 120 * GBPS))
+    assert gbps(rig, *flows) == [100] * 4
+    await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 320 * GBPS))
+    assert gbps(rig, *flows) == [160, 80, 80, 80]
+
+
+async def test_peers_keep_a_small_share_that_yields_to_floors(rig):
+    udp = Match(17)
+    await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 100 * GBPS, udp))
+    assert gbps(rig, Flow(0, 4), blast(2, 6)) == [20, 380]
+    assert gbps(rig, Flow(0, 4), Flow(1, 5), Flow(3, 7), blast(2, 6)) == [10, 10, 0, 380]
+    assert gbps(rig, Flow(0, 4), Flow(2, 6)) == [200, 200]
+    assert rig.twin.carry([Flow(0, 4), blast(1, 5)]).booked_bps.tolist() == [0, 0]
+    await rig.install(1, hose("gpu1", "gpu5", 400 * GBPS, udp))
+    assert gbps(rig, Flow(0, 4, protocol=17), Flow(0, 4), blast(2, 6)) == [398, 2, 0]
+
+
+async def test_a_hashed_grant_whose_flows_collide_takes_nothing_from_a_pinned_one():
+    async with Rig(generate.leaf_spine(3, 2, 2)).running() as rig:
+        await rig.install(1, hose("gpu1", "gpu3", 200 * GBPS, assurance=Assurance.PINNED))
+        await rig.install(2, hose("gpu2", "gpu[4-5]", 400 * GBPS))
+        neighbours = set()
+        for port in range(1, 17):
+            hashed = [blast(1, nic, 200, source_port=port) for nic in (3, 4)]
+            mine, *theirs = rig.twin.carry([Flow(0, 2, 200 * GBPS), *hashed]).delivered_bps
+            assert mine == pytest.approx(200 * GBPS)
+            neighbours.add(round(sum(theirs) / GBPS))
+        assert neighbours == {200, 400}
 
 
 async def test_only_matching_packets_are_booked(rig):
@@ -91,11 +143,11 @@ async def test_the_twin_obeys_rules_and_not_the_plan(rig):
     await rig.install(1, JOB)
     rig.reconciler.pause()
     spine = rig.twin.drivers[rig.node("spine1")]
-    await spine.write([spine.rules[Table.QUEUE, 2]._replace(booked_bps=100 * GBPS)])
+    await spine.write([FloorRule(1, 2, 100 * GBPS)])
     assert gbps(rig, blast(0, 4, 300), blast(1, 5)) == [300, 100]
     leaf = rig.twin.drivers[rig.node("leaf1")]
-    await leaf.write([leaf.rules[Table.QUEUE, 5]._replace(booked_bps=100 * GBPS)])
-    assert gbps(rig, blast(0, 4, 300), blast(1, 5)) == [100, 300]
+    await leaf.write([FloorRule(1, 5, 100 * GBPS)])
+    assert gbps(rig, blast(0, 4, 300), blast(1, 5)) == [200, 200]
     await spine.write([RouteRule(0, Prefix(int(rig.fabric.nic_address[5]), 32), (NextHop(1, 1),))])
     await leaf.write([PortRule(3, 1)], [PortRule(4, None)])
     blocked = rig.twin.carry([Flow(1, 5), Flow(2, 6), Flow(3, 7)]).blocked
@@ -134,27 +186,67 @@ async def test_a_backup_turns_a_packet_back_while_its_next_hop_is_down():
 
 
 async def test_counters_follow_the_clock_through_changes(rig):
-    await rig.install(1, JOB)
+    await rig.install(1, hose("gpu1", "gpu5", 200 * GBPS), Options(limit=1.5))
     first, last = (rig.twin.drivers[rig.node(name)] for name in ("leaf1", "leaf2"))
     rig.now_us += 5_000_000
-    rig.twin.offer([blast(0, 4, **ROCE), blast(1, 5)])
+    rig.twin.offer([blast(0, 4, **ROCE), blast(1, 5, 300)])
     rig.now_us += 2_000_000
-    busy = await first.counters()
-    assert busy.queues[5, TrafficClass.BEST_EFFORT].depth_packets == 64
+    busy = (await first.counters()).queues
+    assert [busy[5, each].depth_packets for each in (TrafficClass.BEST_EFFORT, TrafficClass.BOOKED)] == [
+        16,
+        0,
+    ]
     rig.twin.offer([])
     rig.now_us += 9_000_000
 
     sample = await first.counters()
-    assert list(sample.senders.values()) == [(100e9, 75e9, 25e9)]
-    assert list((await last.counters()).receivers.values()) == [(75e9, 75e9, 0)]
-    assert sample.tallies[rig.fabric.leaf_prefix[rig.node("leaf2")]] == 200e9
-    assert sample.queues[5, TrafficClass.BOOKED] == (75e9, round(75e9 / 1514), 0, 0, 0)
-    assert sample.queues[5, TrafficClass.BEST_EFFORT] == (
-        25e9,
-        *(round(n / 1514) for n in (25e9, 75e9, 25e9)),
-        0,
-    )
+    assert list(sample.senders.values()) == [(100e9, 50e9, 25e9)]
+    assert list((await last.counters()).receivers.values()) == [(62.5e9, 50e9, 0)]
+    assert sample.tallies[rig.fabric.leaf_prefix[rig.node("leaf2")]] == 175e9
+    assert sample.queues[5, TrafficClass.BOOKED] == (50e9, round(50e9 / 1514), 0, 0, 0)
+    assert sample.queues[5, TrafficClass.BEST_EFFORT] == (50e9, *[round(50e9 / 1514)] * 3, 0)
     assert sample.drops == {"SENDER_EXCESS": round(25e9 / 1514)}
+
+
+async def test_a_flow_is_counted_as_booked_as_far_as_the_floor_that_demotes_it(rig):
+    await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 200 * GBPS))
+    rig.twin.offer([Flow(0, 4, 100 * GBPS), Flow(1, 4, 100 * GBPS), Flow(4, 5, 40 * GBPS)])
+    rig.now_us += 8_000_000
+    first, last = [await rig.twin.drivers[rig.node(name)].counters() for name in ("leaf1", "leaf2")]
+    assert list(first.senders.values()) == [(100e9, 100e9, 0)] * 2
+    assert first.queues[5, TrafficClass.BOOKED].sent_bytes == 200e9
+    assert {queue: count.sent_bytes for queue, count in last.queues.items() if count.sent_bytes} == {
+        (1, TrafficClass.BOOKED): 100e9,
+        (1, TrafficClass.BEST_EFFORT): 100e9,
+        (2, TrafficClass.SECONDARY): 20e9,
+        (2, TrafficClass.BEST_EFFORT): 20e9,
+    }
+
+
+async def test_pairs_are_counted_even_when_starved_and_go_with_their_sender(rig):
+    await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 200 * GBPS))
+    rig.reconciler.pause()
+    leaf = rig.twin.drivers[rig.node("leaf1")]
+    senders = {rule.port: rule for rule in leaf.rules.values() if isinstance(rule, SenderRule)}
+    await leaf.write([rule._replace(counts_pairs=port == 1) for port, rule in senders.items()])
+    rig.twin.offer([blast(0, 4, 300), Flow(0, 5), blast(0, 2, 100), blast(1, 5, 80)])
+    rig.now_us += 1_000_000
+    heavy, starved = ((senders[1].tag, 1, address) for address in rig.fabric.nic_address[4:6].tolist())
+    assert (await leaf.counters()).pairs == {heavy: 37.5e9, starved: 5 * 1514}
+    await leaf.write(delete=[senders[1]])
+    assert (await leaf.counters()).pairs == {}
+
+
+async def test_a_leaf_holds_only_so_many_pins(rig):
+    rig.reconciler.pause()
+    leaf = rig.twin.drivers[rig.node("leaf1")]
+    *pins, extra = (PinRule(1, 1, address, 1) for address in range(MAX_PINS + 1))
+    await leaf.write(pins)
+    with pytest.raises(DeviceError, match=f"all {MAX_PINS} pins are in use"):
+        await leaf.write([extra])
+    await leaf.write([pins[0]._replace(label=2)], [pins[1]])
+    await leaf.write([extra])
+    assert extra.key in await leaf.read()
 
 
 async def test_silent_loss_shows_between_two_ports_and_cripples_tcp(rig):
@@ -199,6 +291,12 @@ async def test_no_link_carries_more_than_its_speed(make):
         (RouteRule(1, EVERYWHERE, (NextHop(1, 256), NextHop(2, 1))), "more than 256"),
         (RouteRule(1, Prefix(1, 24), (NextHop(1, 1),)), "outside its length"),
         (SenderRule(1, 1, 1, 1 << 40), "40 bits"),
+        (SenderRule(1, 1, 1, 1, limit_bps=-1), "negative"),
+        (PinRule(1, 1, 1 << 32, 1), "32 bits"),
+        (PinRule(1, 1, 1, 1 << 40), "40 bits"),
+        (PeerRule((2, 1), EVERYWHERE), "sorted set"),
+        (FloorRule(1 << 22, 1, 1), "does not fit a tag"),
+        (FloorRule(1, 99, 1), "no port 99"),
         (ClassifierRule((1,), EVERYWHERE, Match(6, PortRange(1, 2)), 1), "aligned block"),
     ],
 )
