@@ -87,7 +87,7 @@ def floors(fabric: Fabric, grant: Grant) -> Ints:
 
 
 def may_be_pinned_late(fabric: Fabric, grant: Grant) -> bool:
-    """A detour belongs to a label, and a circuit to a plan, so grants with either keep the paths they have."""
+    """A detour belongs to a label, and a circuit to a plan, so grants with either keep their paths."""
     return (
         grant.assurance in (Assurance.ADAPTIVE, Assurance.STATISTICAL)
         and grant.balancing is Balancing.FLOW

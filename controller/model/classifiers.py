@@ -60,7 +60,7 @@ def classifier_counts(fabric: Fabric, lane: Lane) -> tuple[Ints, Ints]:
 
 
 def peer_rules(fabric: Fabric, nics: Ints) -> dict[int, list[PeerRule]]:
-    """By leaf, from these NICs to each other. Scattered ones get wider prefixes, which take in some others."""
+    """By leaf, from these NICs to each other. Scattered ones get wider prefixes, which take in others."""
     prefixes = cover(fabric, nics)
     while len(prefixes) > _MOST_PEER_PREFIXES:
         limit = max(prefix.length for prefix in prefixes) - 1

@@ -152,8 +152,10 @@ class Grant:
     protection: Protection | None = None
     # The pairs that are expected to be heavy. Their labels are in `routes`.
     pins: PinnedPairs | None = None
-    # It holds more room than its rate strictly needs, and gives that up if another intent would not fit.
-    generous: bool = False
+    # What admission set aside for it, if it has been given more, which it keeps while nobody else needs it.
+    reserve: Grant | None = None
+    # It could keep its assurance in less room, by hashing over fewer paths.
+    roomy: bool = False
     # A collective was asked for with any algorithm, and only its ring is booked.
     ring_only: bool = False
 

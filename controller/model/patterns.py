@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +30,9 @@ class Exchange(NamedTuple):
 
 def edges(pattern: Pattern, group: Ints, bps: int) -> Edges:
     """Member `i` is in `group[i]`, in rank order. A group's edges are equal, and its busiest sends `bps`."""
-    order = np.argsort(group, kind="stable")
-    _, starts, counts = np.unique(group[order], return_index=True, return_counts=True)
-    start, size = np.repeat(starts, counts), np.repeat(counts, counts)
+    order, start, size = _laid_out(group)
     rank = np.arange(len(group)) - start
+    starts = np.flatnonzero(rank == 0)
 
     # Each holds one peer for every member, or the member's own rank where it has none.
     if pattern is Pattern.RING:
@@ -47,8 +47,38 @@ def edges(pattern: Pattern, group: Ints, bps: int) -> Edges:
         source, destination = np.concatenate((source, destination)), np.concatenate((destination, source))
 
     busiest = np.maximum.reduceat(np.bincount(source, minlength=len(group)), starts)
-    rates = np.maximum(bps // np.repeat(busiest, counts)[source], 1)
+    rates = np.maximum(bps // np.repeat(busiest, size[starts])[source], 1)
     return Edges(order[source], order[destination], rates)
+
+
+def usual_pairings(group: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Senders and receivers: the ring each way, then partners at powers of two, then shifts by them."""
+    order, start, size = _laid_out(group)
+    rank = np.arange(len(group)) - start
+    distances = [1 << bit for bit in range(int(size.max() - 1).bit_length())]
+    for peer in chain(
+        ((rank + way) % size for way in (1, -1)),
+        (rank ^ distance for distance in distances),
+        ((rank + way * distance) % size for distance in distances[1:] for way in (1, -1)),
+    ):
+        sends = (peer != rank) & (peer < size)
+        yield order[sends], order[(start + peer)[sends]]
+
+
+def exchange_edges(exchange: Exchange) -> Edges:
+    source, destination = np.nonzero(exchange.domain[:, None] != exchange.domain)
+    bps = np.maximum(exchange.bps[source] // np.bincount(source)[source], 1)
+    return Edges(exchange.nics[source], exchange.nics[destination], bps)
+
+
+def reverse(edges: Edges) -> Edges:
+    return Edges(edges.destination, edges.source, edges.bps)
+
+
+def scaled_to(edges: Edges, bps: int) -> Edges:
+    """In the same proportions, so that the busiest end sends or receives `bps`."""
+    busiest = max(np.bincount(ends, edges.bps).max() for ends in edges[:2])
+    return edges._replace(bps=np.maximum((edges.bps / busiest * bps).astype(np.int64), 1))
 
 
 def merge(parts: Sequence[Edges]) -> Edges:
@@ -95,6 +125,13 @@ def ordinals(key: Ints) -> Ints:
     result = np.empty_like(key)
     result[order] = np.arange(len(key)) - np.searchsorted(key[order], key[order])
     return result
+
+
+def _laid_out(group: Ints) -> tuple[Ints, Ints, Ints]:
+    """The members, group by group, and for each of them where its group starts and how large it is."""
+    order = np.argsort(group, kind="stable")
+    _, starts, counts = np.unique(group[order], return_index=True, return_counts=True)
+    return order, np.repeat(starts, counts), np.repeat(counts, counts)
 
 
 def _tree_parent(rank: Ints, size: Ints) -> Ints:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -10,9 +10,14 @@ import numpy as np
 from controller.model import patterns
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
+from controller.model.groups import Groups, groups_of_job
 from controller.model.patterns import Edges, Exchange
 from intents.errors import InputError, did_you_mean
-from intents.model import Collective, Job, Parallelism, Pattern, ScaleUpDomain
+from intents.model import ANY_ALGORITHM, Collective, Framework, Job, Parallelism, Pattern, ScaleUpDomain
+
+# Any rate will do for a phase that is scaled afterwards, if it is large enough to divide finely.
+_UNIT_BPS = 10**9
+_MOST_NAMED_PAIRS = 1 << 18
 
 
 class Rails:
@@ -53,75 +58,112 @@ def collective_traffic(fabric: Fabric, hosts: Ints, demand: Collective) -> tuple
     if demand.pattern is Pattern.ALL_TO_ALL:
         bps = patterns.share_outside_domain(rails.port, domain, demand.bandwidth_bps)
         return [], _exchanges(rails.port, rails.nic, bps, domain)
-    edges = _between_domains(patterns.edges(demand.pattern, rails.port, demand.bandwidth_bps), domain)
+    pattern = Pattern.RING if demand.pattern in ANY_ALGORITHM else demand.pattern
+    edges = _between_domains(patterns.edges(pattern, rails.port, demand.bandwidth_bps), domain)
     return [Edges(rails.nic[edges.source], rails.nic[edges.destination], edges.bps)], []
 
 
-def job_traffic(fabric: Fabric, hosts: Ints, job: Job) -> tuple[list[Edges], list[Exchange]]:
-    rails = Rails(fabric, hosts, "hosts")
-    fewest, most = int(rails.counts.min()), int(rails.counts.max())
-    if job.gpus_per_host is None and fewest != most:
-        raise InputError(
-            f"is needed, because the hosts have from {fewest} to {most} NICs", field="gpus_per_host"
-        )
-    per_host = job.gpus_per_host or most
-    host, local = np.divmod(np.arange(len(hosts) * per_host), per_host)
-    domain = _domains(fabric, hosts, per_host, job.scale_up_domain)[host]
-    # GPUs divide their host's NICs in order. Where each has several, its traffic is split over these planes.
-    planes = -(-most // per_host)
-    plane_nics = [
-        rails.nic[rails.first[host] + (local * planes + plane) * rails.counts[host] // (per_host * planes)]
-        for plane in range(planes)
-    ]
+def library_phases(rails: Rails, bps: int) -> Iterator[Edges]:
+    """The pairings that collective libraries use on each rail, the likeliest first."""
+    for source, destination in patterns.usual_pairings(rails.port):
+        yield Edges(rails.nic[source], rails.nic[destination], np.full_like(source, bps))
 
+
+def job_traffic(fabric: Fabric, hosts: Ints, job: Job) -> tuple[list[Edges], list[Exchange]]:
+    """For dimensions that have rates of their own, and so may all send at once."""
+    layout = _Layout(fabric, hosts, job)
+    rates = {dimension.parallelism: dimension.bandwidth_bps for dimension in job.dimensions}
     edges: list[Edges] = []
     exchanges: list[Exchange] = []
-    groups = _parallel_groups(job, len(host))
-    for parallelism, _, total_bps in job.dimensions:
-        if not total_bps:
+    for groups in layout.groups:
+        if not (total_bps := rates.get(groups.parallelism)):
             continue
-        group, bps = groups[parallelism], max(total_bps // planes, 1)
-        # Where a group has several GPUs on each host, the k-th of each talk among themselves, on their rail.
-        on_host = patterns.combine(group, host)
-        on_rail = patterns.combine(group, patterns.ordinals(on_host))
-        if parallelism is Parallelism.EXPERT:
-            is_even = np.ptp(patterns.sizes(on_host)) == 0
-            exchange = on_rail if is_even else group
-            exchanges += _exchanges(
-                np.concatenate([exchange * planes + plane for plane in range(planes)]),
-                np.concatenate(plane_nics),
-                np.tile(patterns.share_outside_domain(group, domain, bps), planes),
-                np.tile(domain, planes),
-            )
-            continue
-        if parallelism is Parallelism.PIPELINE:
-            between = _between_domains(patterns.edges(Pattern.PIPELINE, group, bps), domain)
+        bps = max(total_bps // len(layout.plane_nics), 1)
+        if groups.parallelism is Parallelism.EXPERT:
+            exchanges += layout.exchanges(groups, bps)
         else:
-            between = _between_domains(patterns.edges(Pattern.RING, on_rail, bps), domain)
-        edges += [Edges(nics[between.source], nics[between.destination], between.bps) for nics in plane_nics]
+            edges += layout.edges(groups, bps)
     return edges, exchanges
 
 
-def _parallel_groups(job: Job, gpus: int) -> dict[Parallelism, Ints]:
-    """For each dimension and each rank, the lowest rank of its group."""
-    degrees = {dimension.parallelism: dimension.degree for dimension in job.dimensions}
-    experts = degrees.pop(Parallelism.EXPERT, None)
-    stated = math.prod(degree for degree in degrees.values() if degree)
-    if gpus % stated or (stated != gpus and None not in degrees.values()):
-        product = " × ".join(f"{name} {degree}" for name, degree in degrees.items() if degree)
-        raise InputError(f"{product} makes {stated} GPUs, but the hosts have {gpus}", field="parallelism")
-    rank = np.arange(gpus)
-    groups, stride = {}, 1
-    for parallelism, given in degrees.items():
-        degree = given or gpus // stated
-        groups[parallelism] = rank - rank // stride % degree * stride
-        if parallelism is Parallelism.DATA and experts:
-            if degree % experts:
-                cause = f"{experts} does not divide the data degree, {degree}"
-                raise InputError(cause, field="parallelism.expert")
-            groups[Parallelism.EXPERT] = rank - rank // stride % experts * stride
-        stride *= degree
-    return groups
+def job_phases(fabric: Fabric, hosts: Ints, job: Job) -> list[Edges] | None:
+    """For dimensions that take turns. In each phase the busiest NIC has the whole budget.
+
+    None if they come to too many pairs to name.
+    """
+    layout, phases = _Layout(fabric, hosts, job), []
+    for groups in sorted(layout.groups, key=lambda each: each.parallelism is Parallelism.EXPERT):
+        if groups.parallelism is Parallelism.EXPERT:
+            exchanges = layout.exchanges(groups, _UNIT_BPS)
+            if sum(len(each.nics) ** 2 for each in exchanges) > _MOST_NAMED_PAIRS:
+                return None
+            phases.append([patterns.exchange_edges(each) for each in exchanges])
+        elif groups.parallelism is Parallelism.PIPELINE:
+            forward = layout.onward(groups, _UNIT_BPS)
+            phases += [forward, [patterns.reverse(each) for each in forward]]
+        else:
+            phases.append(layout.edges(groups, _UNIT_BPS))
+    return [
+        patterns.scaled_to(patterns.merge(parts), job.budget_bps)
+        for parts in phases
+        if any(len(part.source) for part in parts)
+    ]
+
+
+class _Layout:
+    """A job's GPUs, in rank order, on their hosts' NICs."""
+
+    def __init__(self, fabric: Fabric, hosts: Ints, job: Job) -> None:
+        rails = Rails(fabric, hosts, "hosts")
+        fewest, most = int(rails.counts.min()), int(rails.counts.max())
+        if job.gpus_per_host is None and fewest != most:
+            cause = f"is needed, because the hosts have from {fewest} to {most} NICs"
+            raise InputError(cause, field="gpus_per_host")
+        per_host = job.gpus_per_host or most
+        host, local = np.divmod(np.arange(len(hosts) * per_host), per_host)
+        self._host, self._domain = host, _domains(fabric, hosts, per_host, job.scale_up_domain)[host]
+        # Interleaved schedules and tied embeddings join Megatron's last stage to its first.
+        self._pipeline_wraps = job.framework is Framework.MEGATRON
+        # GPUs divide their host's NICs in order. Where each has several, its traffic is split over planes.
+        planes = -(-most // per_host)
+        first, counts = rails.first[host], rails.counts[host]
+        self.plane_nics = [
+            rails.nic[first + (local * planes + plane) * counts // (per_host * planes)]
+            for plane in range(planes)
+        ]
+        self.groups = groups_of_job(job, len(host))
+
+    def edges(self, groups: Groups, bps: int) -> list[Edges]:
+        if groups.parallelism is not Parallelism.PIPELINE:
+            return self._on_nics(patterns.edges(Pattern.RING, self._on_rail(groups), bps))
+        if not self._pipeline_wraps:
+            return self._on_nics(patterns.edges(Pattern.PIPELINE, groups.lowest, bps))
+        forward = self.onward(groups, max(bps // 2, 1))
+        return [*forward, *map(patterns.reverse, forward)]
+
+    def onward(self, stages: Groups, bps: int) -> list[Edges]:
+        """From each stage of a pipeline to the next."""
+        pattern = Pattern.RING if self._pipeline_wraps else Pattern.BROADCAST
+        return self._on_nics(patterns.edges(pattern, stages.lowest, bps))
+
+    def exchanges(self, groups: Groups, bps: int) -> list[Exchange]:
+        is_even = np.ptp(patterns.sizes(patterns.combine(groups.lowest, self._host))) == 0
+        exchange, planes = self._on_rail(groups) if is_even else groups.lowest, len(self.plane_nics)
+        return _exchanges(
+            np.concatenate([exchange * planes + plane for plane in range(planes)]),
+            np.concatenate(self.plane_nics),
+            np.tile(patterns.share_outside_domain(groups.lowest, self._domain, bps), planes),
+            np.tile(self._domain, planes),
+        )
+
+    def _on_rail(self, groups: Groups) -> Ints:
+        """Where a group has several GPUs on each host, the k-th of each talk among themselves."""
+        on_host = patterns.combine(groups.lowest, self._host)
+        return patterns.combine(groups.lowest, patterns.ordinals(on_host))
+
+    def _on_nics(self, edges: Edges) -> list[Edges]:
+        source, destination, bps = _between_domains(edges, self._domain)
+        return [Edges(nics[source], nics[destination], bps) for nics in self.plane_nics]
 
 
 def _domains(fabric: Fabric, hosts: Ints, gpus_per_host: int, scale_up: ScaleUpDomain) -> Ints:

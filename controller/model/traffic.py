@@ -6,8 +6,10 @@ intent of the demand that a piece came from. Pieces add up, even where they cove
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
 from itertools import combinations
 from typing import TypeAlias
 
@@ -17,12 +19,33 @@ from controller.model import patterns
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.patterns import Edges, Exchange
-from controller.model.ranks import Rails, collective_traffic, job_traffic
+from controller.model.ranks import Rails, collective_traffic, job_phases, job_traffic, library_phases
 from controller.model.resolve import resolve_group, resolve_ranks
 from intents import hostlist
 from intents.errors import InputError
-from intents.model import Collective, Demand, Hose, Inference, Intent, Job, Match, Pairs, Transfer
+from intents.model import (
+    ANY_ALGORITHM,
+    Among,
+    Collective,
+    Demand,
+    Hose,
+    Inference,
+    Intent,
+    Job,
+    Match,
+    Pairs,
+    Transfer,
+)
 from intents.validation import demand_field, groups_of
+
+
+class Breadth(Enum):
+    """How much is booked for a demand that does not say exactly who sends to whom."""
+
+    # A collective's ring, or a job's phases.
+    LEAST = auto()
+    RAILS = auto()
+    ANY = auto()
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,6 +57,22 @@ class OneWayHose:
     senders: Ints
     receivers: Ints
     bps: int
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Budget:
+    """Each NIC may send and receive `bps`, with any of the others.
+
+    `phases` gives the pairings that are expected, one at a time. Between leaves, room is booked for any
+    pairing, or for `only_phases`.
+    """
+
+    demand: int
+    match: Match
+    nics: Ints
+    bps: int
+    phases: Callable[[], Iterable[Edges]]
+    only_phases: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,18 +100,26 @@ class AllToAll:
     domain: Ints
 
 
-Traffic: TypeAlias = OneWayHose | PairList | AllToAll
+Traffic: TypeAlias = OneWayHose | Budget | PairList | AllToAll
 
 
-def expand(fabric: Fabric, intent: Intent) -> list[Traffic]:
+def expand(fabric: Fabric, intent: Intent, breadth: Breadth = Breadth.LEAST) -> list[Traffic]:
     """The traffic of a valid intent, in the order of its demands."""
     traffic: list[Traffic] = []
     for index, demand in enumerate(intent.demands):
         try:
-            traffic += _expand_demand(fabric, index, demand, intent.groups)
+            traffic += _expand_demand(fabric, index, demand, intent.groups, breadth)
         except InputError as error:
             raise InputError(error.cause, field=demand_field(intent, index, error.field)) from None
     return traffic
+
+
+def has_any_algorithm(intent: Intent) -> bool:
+    return any(isinstance(each, Collective) and each.pattern in ANY_ALGORITHM for each in intent.demands)
+
+
+def has_shared_budget(intent: Intent) -> bool:
+    return any(isinstance(each, Job) and each.budget_bps for each in intent.demands)
 
 
 def hosts_of(fabric: Fabric, intent: Intent) -> Ints:
@@ -82,9 +129,9 @@ def hosts_of(fabric: Fabric, intent: Intent) -> Ints:
 
 
 def _expand_demand(
-    fabric: Fabric, index: int, demand: Demand, groups: Mapping[str, str]
+    fabric: Fabric, index: int, demand: Demand, groups: Mapping[str, str], breadth: Breadth
 ) -> Iterator[Traffic]:
-    resolve = resolve_group if isinstance(demand, Hose | Transfer | Inference) else resolve_ranks
+    resolve = resolve_group if isinstance(demand, Hose | Transfer | Among | Inference) else resolve_ranks
     named = list(groups_of(demand))
     members = []
     for field, expression in named:
@@ -95,10 +142,33 @@ def _expand_demand(
 
     edges: list[Edges]
     exchanges: list[Exchange] = []
+    budget = partial(Budget, demand=index, match=demand.match, bps=demand.bandwidth_bps)
+    if isinstance(demand, Among):
+        if len(members[0]) < 2:
+            raise InputError("needs at least two hosts", field="among")
+        rails = Rails(fabric, members[0], "among")
+        yield budget(nics=rails.nic, phases=partial(library_phases, rails, demand.bandwidth_bps))
+        return
     if isinstance(demand, Pairs):
         edges = [_pair_edges(fabric, members, demand.bandwidth_bps)]
     elif isinstance(demand, Collective):
         edges, exchanges = collective_traffic(fabric, _each_once(fabric, members[0]), demand)
+        if demand.pattern in ANY_ALGORITHM and breadth is not Breadth.LEAST and len(edges[0].source):
+            rails = Rails(fabric, members[0], "hosts")
+            rail = rails.port * (breadth is Breadth.RAILS)
+            for each in np.flatnonzero(np.bincount(rail) > 1).tolist():
+                yield budget(
+                    nics=rails.nic[rail == each], phases=partial(library_phases, rails, demand.bandwidth_bps)
+                )
+            return
+    elif isinstance(demand, Job) and demand.budget_bps:
+        phases = job_phases(fabric, _each_once(fabric, members[0]), demand)
+        if phases != []:
+            only = phases is not None and breadth is Breadth.LEAST
+            yield budget(
+                nics=Rails(fabric, members[0], "hosts").nic, phases=lambda: phases or (), only_phases=only
+            )
+        return
     elif isinstance(demand, Job):
         edges, exchanges = job_traffic(fabric, _each_once(fabric, members[0]), demand)
     else:

@@ -47,6 +47,8 @@ class Books:
         self.claims = Claims(graph.fabric)
         self.ports = PortCalendar(graph.fabric)
         self.isolated: dict[int, Grant] = {}
+        # Those that hold more than their reserve.
+        self.wide: dict[int, Booking] = {}
         self.outages: Sequence[Outage] = ()
 
     def add(self, booking: Booking) -> None:
@@ -121,6 +123,8 @@ class Books:
         self.ports.book(request, grant)
         if request.intent.isolate:
             self.isolated[grant.number] = grant
+        if grant.reserve:
+            self.wide[grant.number] = booking
 
     def _withdraw(self, booking: Booking) -> None:
         grant = self.bookings.pop(booking.grant.number).grant
@@ -128,6 +132,7 @@ class Books:
         self.claims.remove(grant)
         self.ports.release(grant.number)
         self.isolated.pop(grant.number, None)
+        self.wide.pop(grant.number, None)
 
     def _book_tables(self, grant: Grant, sign: int) -> None:
         self._tables_at_most[grant.switches] += sign * grant.switch_space

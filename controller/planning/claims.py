@@ -11,7 +11,7 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
-from controller.model.grant import Grant
+from controller.model.grant import Grant, Lane
 from controller.model.time import Window
 from controller.planning.arrays import ranges
 from intents.model import Match, PortRange
@@ -25,6 +25,10 @@ class Claim(NamedTuple):
     sender_nic: Ints
     receiver_stream: Ints
     receiver_nic: Ints
+
+
+def claim_of(lane: Lane) -> Claim:
+    return Claim(lane.match, lane.sender_stream, lane.sender_nic, lane.receiver_stream, lane.receiver_nic)
 
 
 def overlap(one: Claim, other: Claim) -> bool:
@@ -83,12 +87,8 @@ class Claims:
 
     def add(self, grant: Grant) -> None:
         for index, lane in enumerate(grant.lanes):
-            claim = Claim(
-                lane.match, lane.sender_stream, lane.sender_nic, lane.receiver_stream, lane.receiver_nic
-            )
-            held = _Held(
-                grant.window.start_us, grant.number, index, grant, claim, self._leaves(lane.receiver_nic)
-            )
+            receiving = self._leaves(lane.receiver_nic)
+            held = _Held(grant.window.start_us, grant.number, index, grant, claim_of(lane), receiving)
             for leaf in self._leaves(lane.sender_nic):
                 self._by_leaf[leaf].add(held)
 
@@ -112,6 +112,9 @@ class Claims:
                 if held.grant.window.overlaps(window) and overlap(claim, held.claim):
                     found[held.number] = held.grant
         return found.values()
+
+    def rivals_of(self, grant: Grant, window: Window) -> list[Grant]:
+        return list(self.rivals([claim_of(lane) for lane in grant.lanes], window))
 
     def _leaves(self, nics: Ints) -> frozenset[int]:
         return frozenset(self._fabric.nic_leaf[nics].tolist())

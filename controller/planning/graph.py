@@ -16,7 +16,7 @@ import numpy as np
 from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Circuit
-from controller.planning.arrays import NO_INTS, distinct, ordinals, ranges, scramble
+from controller.planning.arrays import NO_INTS, distinct, look_up, ordinals, ranges, scramble
 from controller.planning.calendar import Peaks
 
 
@@ -170,3 +170,15 @@ class Room:
     def _free(self, links: Ints) -> Ints:
         capacity = self.graph.capacity[links]
         return capacity if self._peaks is None else capacity - self._peaks.of(links)
+
+
+class Allotment(Room):
+    """Between switches, only this much of these links, which are sorted. The hosts' links are all free."""
+
+    def __init__(self, graph: Graph, links: Ints, bps: Floats | Ints) -> None:
+        super().__init__(graph, None)
+        self.links, self._bps = links, bps
+
+    def free(self, links: Ints) -> Floats:
+        to_host = self.graph.fabric.kind[self.graph.fabric.end_a[links >> 1]] == Kind.HOST
+        return np.where(to_host, self.graph.capacity[links], look_up(self.links, self._bps, links))

@@ -9,11 +9,12 @@ Grants share a label wherever they mean the same:
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import fields
 
 import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
-from controller.model.grant import ANY_LEAF, FIRST_POD, Routes
+from controller.model.grant import ANY_LEAF, FIRST_POD, PinnedPairs, Routes
 from controller.planning.arrays import NO_INTS, distinct, kinds, ranges, scramble
 from controller.planning.graph import Graph
 from controller.planning.region import UP, Region
@@ -83,6 +84,11 @@ def joined(parts: Sequence[Routes]) -> Routes:
     kept, _ = kinds(scramble(label, leaf, link))
     kept.sort()
     return Routes(label=label[kept], leaf=leaf[kept], link=link[kept], weight=weight[kept])
+
+
+def joined_pins(parts: Sequence[PinnedPairs]) -> PinnedPairs:
+    names = [field.name for field in fields(PinnedPairs)]
+    return PinnedPairs(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
 
 def _rows(region: Region, weights: Floats, standard: bool) -> tuple[Ints, Ints, Ints]:

@@ -12,44 +12,75 @@ from controller.planning import refusals, repairs
 from controller.planning.books import Booking, Books
 from controller.planning.circuits import attempt_with_circuits
 from controller.planning.graph import Graph
-from controller.planning.shortcut import Shortcut
 from controller.planning.trial import Trial
+from controller.planning.widening import may_widen, put_in_force, reserve_of
 
 
 class Ledger:
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
+        # The reserves, on which everything is decided.
         self.books = Books(Graph(fabric))
         self.ports = self.books.ports
-        self._shortcut = Shortcut(self.books)
+        # What is in force. Until some grant is widened, that is the reserves.
+        self._in_force: Books | None = None
 
     def book(self, request: Request, grant: Grant) -> None:
-        """Replaces any booking of the same number. It checks nothing: the grant comes from `decide`."""
-        self.books.remove(grant.number)
-        self.books.add(Booking(request, grant))
+        """Replaces any booking of the same number. It checks nothing: the grant comes from `widen`."""
+        in_force = self._books_in_force() if grant.reserve else self._in_force
+        self.release(grant.number)
+        self.books.add(Booking(request, reserve_of(grant)))
+        if in_force:
+            in_force.add(Booking(request, grant))
 
     def release(self, number: int) -> None:
-        self.books.remove(number)
+        for books in self._all_books():
+            books.remove(number)
+
+    def widen(self, request: Request, grant: Grant, now_us: int) -> list[Booking]:
+        """What to book for a grant from `decide`: its own booking, then any that give room back."""
+        reserve = reserve_of(grant)
+        if not (may_widen(request, reserve) or (self._in_force and self._in_force.wide)):
+            return [Booking(request, reserve)]
+        return put_in_force(self._books_in_force(), request, reserve, now_us)
 
     def set_outages(self, outages: Sequence[Outage]) -> None:
         """Replaces all earlier ones. Decisions avoid these cables; bookings stay until they are repaired."""
-        self.books.set_outages(outages)
+        for books in self._all_books():
+            books.set_outages(outages)
 
     def affected(self, now_us: int) -> dict[int, frozenset[int]]:
         """The bookings that rely on cables which are out, gone or now too slow, and those cables."""
-        return repairs.affected(self.books, now_us)
+        return self._wide_affected(now_us) | repairs.affected(self.books, now_us)
 
     def repair(self, numbers: Iterable[int], now_us: int) -> dict[int, Grant]:
         """New grants for these bookings, planned together. It changes nothing; see `repairs.replan`."""
-        return repairs.replan(self.books, numbers, now_us)
+        numbers = set(numbers)
+        # Where only the widening is hit, the reserve stands, and is widened again when it is booked.
+        intact = {n: self.books.bookings[n].grant for n in self._wide_affected(now_us).keys() & numbers}
+        return intact | repairs.replan(self.books, numbers, now_us)
+
+    def _wide_affected(self, now_us: int) -> dict[int, frozenset[int]]:
+        if not (self._in_force and self._in_force.wide):
+            return {}
+        return repairs.affected(self._in_force, now_us, [each.grant for each in self._in_force.wide.values()])
+
+    def _all_books(self) -> list[Books]:
+        return [self.books, self._in_force] if self._in_force else [self.books]
+
+    def _books_in_force(self) -> Books:
+        if self._in_force is None:
+            self._in_force = Books(self.books.graph)
+            self._in_force.set_outages(self.books.outages)
+            for booking in self.books.bookings.values():
+                self._in_force.add(booking)
+        return self._in_force
 
     def decide(self, request: Request, now_us: int, *, offers: bool = True) -> Grant | Refusal:
         """Changes nothing, and ignores any booking of the same number. Raises InputError for unknown hosts.
 
         Without `offers`, a refusal is quick and says little.
         """
-        if grant := self._shortcut.admit(request, now_us):
-            return grant
         previous = self.books.bookings.get(request.number)
         trial = Trial.of(self.books, request, now_us, previous and previous.grant)
         least_bps = request.intent.min_bandwidth_bps

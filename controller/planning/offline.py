@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal, Request
+from controller.model.percentages import with_rates
 from controller.planning.ledger import Ledger
 from controller.planning.preemption import Holder, Preemption, Victim, cut_short, preempt
 from controller.planning.rearranging import rearrange
@@ -19,6 +20,7 @@ class OfflinePlan:
 
     def submit(self, request: Request) -> tuple[Grant | Refusal, list[Victim]]:
         ledger, now_us = self._ledger, self._now_us
+        request = replace(request, intent=with_rates(ledger.fabric, request.intent))
         outcome = ledger.decide(request, now_us)
         victims = []
         if isinstance(outcome, Refusal):
@@ -39,10 +41,14 @@ class OfflinePlan:
             else:
                 self._book(*cut_short(held, grant, victim.end_us))
         if isinstance(outcome, Grant):
-            self._book(replace(request, window=outcome.window), outcome)
+            outcome = self._book(replace(request, window=outcome.window), outcome)
         return outcome, victims
 
-    def _book(self, request: Request, grant: Grant) -> None:
-        self._ledger.book(request, grant)
-        notice_us = 0 if request.intent.hold_us else request.intent.preemption_notice_us or 0
-        self._holders[request.number] = Holder(request, grant, notice_us)
+    def _book(self, request: Request, grant: Grant) -> Grant:
+        bookings = self._ledger.widen(request, grant, self._now_us)
+        for each in bookings:
+            self._ledger.book(*each)
+            intent = each.request.intent
+            notice_us = 0 if intent.hold_us else intent.preemption_notice_us or 0
+            self._holders[each.request.number] = Holder(*each, notice_us)
+        return bookings[0].grant

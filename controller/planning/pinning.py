@@ -14,6 +14,8 @@ from controller.planning.graph import Room
 from controller.planning.pathfinder import Pathfinder
 from controller.planning.region import Region
 
+# Fractions of a bit/s below this are floating-point noise.
+TOLERANCE_BPS = 0.01
 _MOST_ROUNDS = 40
 # Edges looked at while mending collisions, after every pin has some path.
 _EFFORT = 150_000
@@ -26,17 +28,20 @@ def pin_paths(
     taken: tuple[Ints, Floats],
     hopeless: Callable[[], bool],
     anyway: bool,
+    former: Ints | None = None,
 ) -> Ints | None:
     """A row of links for each pin, padded with -1, around what is `taken`. None if some pin has no path.
 
     The paths may overfill links, if nothing better was found. No long search is made if it is `hopeless`,
-    and then there are paths only if they are wanted `anyway`.
+    and then there are paths only if they are wanted `anyway`. Pins keep their `former` paths if they can.
     """
     graph = room.graph
-    paths = np.full((len(pins.bps), 1), -1) if graph.fabric.direct else colour_paths(room, pins, taken)
+    paths = (
+        np.full((len(pins.bps), 1), -1) if graph.fabric.direct else colour_paths(room, pins, taken, former)
+    )
     paths[path_delays_ns(room, paths) > budget_ns] = -1
     links, bps = summed([path_loads(paths, pins.bps), taken])
-    overfull = links[bps > room.free(links) + 0.01]
+    overfull = links[bps > room.free(links) + TOLERANCE_BPS]
     if (paths[:, 0] >= 0).all() and not np.isin(paths, overfull).any():
         return paths
     if hopeless() and (not anyway or (paths[:, 0] >= 0).all()):

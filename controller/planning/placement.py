@@ -20,7 +20,9 @@ from scipy.sparse.csgraph import connected_components, shortest_path
 from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Grant
-from controller.model.traffic import AllToAll, PairList, expand
+from controller.model.patterns import Edges
+from controller.model.percentages import with_rates
+from controller.model.traffic import AllToAll, Budget, PairList, expand
 from intents import hostlist
 from intents.model import Collective, Intent, Job
 
@@ -211,20 +213,26 @@ def _talkers_together(fabric: Fabric, vacancy: Vacancy, hosts: list[int]) -> lis
     return list(order)
 
 
+def _edges(fabric: Fabric, intent: Intent) -> Iterator[Edges]:
+    """A ring stands for an exchange or a budget: it, too, is cheapest with all its members together."""
+    for piece in expand(fabric, with_rates(fabric, intent)):
+        if isinstance(piece, PairList):
+            yield Edges(piece.source, piece.destination, piece.bps)
+        elif isinstance(piece, AllToAll):
+            yield Edges(piece.nics, np.roll(piece.nics, 1), piece.bps)
+        elif isinstance(piece, Budget) and piece.only_phases:
+            yield from piece.phases()
+        elif isinstance(piece, Budget):
+            yield Edges(piece.nics, np.roll(piece.nics, 1), np.full(len(piece.nics), piece.bps))
+
+
 def _traffic_between(fabric: Fabric, intent: Intent, hosts: list[int]) -> list[defaultdict[int, int]]:
     slot = np.full(len(fabric.names), -1)
     slot[hosts] = np.arange(len(hosts))
     weights: list[defaultdict[int, int]] = [defaultdict(int) for _ in hosts]
-    for piece in expand(fabric, intent):
-        if isinstance(piece, PairList):
-            source, destination = piece.source, piece.destination
-        elif isinstance(piece, AllToAll):
-            # A ring stands for the exchange: it, too, is cheapest with all its members together.
-            source, destination = piece.nics, np.roll(piece.nics, 1)
-        else:
-            continue
+    for source, destination, rates in _edges(fabric, intent):
         ends = slot[fabric.nic_host[source]].tolist(), slot[fabric.nic_host[destination]].tolist()
-        for a, b, bps in zip(*ends, piece.bps.tolist(), strict=True):
+        for a, b, bps in zip(*ends, rates.tolist(), strict=True):
             if a >= 0 and b >= 0:
                 weights[a][b] += bps
                 weights[b][a] += bps

@@ -6,7 +6,6 @@ those that are free at its receiver's. Paths stay where they are unless a swap o
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,16 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.model.arrays import Ints
-from controller.model.fabric import Fabric
-from controller.model.grant import ANY_LEAF, FIRST_POD, Grant, Refusal, Request
+from controller.model.grant import Grant, Refusal, Request
 from controller.model.time import Window
 from controller.planning import labels
 from controller.planning.arrays import NO_INTS, summed, totals
 from controller.planning.books import Booking, Books, table_cells
 from controller.planning.colouring import Pins, colour_paths
 from controller.planning.graph import Graph, Room
-from controller.planning.pinning import path_delays_ns, path_loads
-from controller.planning.routing import TOLERANCE_BPS, whole_bps
+from controller.planning.paths import follow
+from controller.planning.pinning import TOLERANCE_BPS, path_delays_ns, path_loads
+from controller.planning.routing import whole_bps
 from controller.planning.space import bookable_space, space_taken
 from controller.planning.streams import Shape
 from controller.planning.trial import Trial
@@ -159,7 +158,7 @@ def _attempt(books: Books, request: Request, movable: list[Booking], now_us: int
 
 
 def _is_plainly_pinned(grant: Grant) -> bool:
-    return grant.assurance is Assurance.PINNED and not grant.protection and not grant.circuits
+    return grant.assurance is Assurance.PINNED and not (grant.protection or grant.circuits or grant.pins)
 
 
 def _pinned(graph: Graph, booking: Booking) -> _Pinned | None:
@@ -179,31 +178,8 @@ def _pinned(graph: Graph, booking: Booking) -> _Pinned | None:
     source, destination = fabric.nic_leaf[nic], np.array([leaves[each] for each in stream.tolist()])
     remote = np.flatnonzero(source != destination)
     pins = Pins(source[remote], destination[remote], bps[remote].astype(np.float64))
-    paths = _follow(fabric, grant, label[remote], pins) if len(remote) else None
+    paths = follow(fabric, grant.routes, label[remote], *pins[:2]) if len(remote) else None
     return None if paths is None else _Pinned(booking, remote, pins, paths)
-
-
-def _follow(fabric: Fabric, grant: Grant, named: Ints, pins: Pins) -> Ints | None:
-    """Each pin's links, padded with -1. None if one does not simply climb and descend."""
-    routes = grant.routes
-    next_hops = defaultdict(list)
-    for label, leaf, link in zip(
-        routes.label.tolist(), routes.leaf.tolist(), routes.link.tolist(), strict=True
-    ):
-        next_hops[label, int(fabric.link_source[link]), leaf].append(link)
-    paths = np.full((len(named), 2 * int(fabric.tier.max()) - 1), -1)
-    for path, label, switch, leaf in zip(
-        paths, named.tolist(), pins.source.tolist(), pins.destination.tolist(), strict=True
-    ):
-        for hop in range(len(path) - 1):
-            keys = ((label, switch, each) for each in (leaf, FIRST_POD - int(fabric.pod[leaf]), ANY_LEAF))
-            links = next((next_hops[key] for key in keys if key in next_hops), [])
-            if switch == leaf or len(links) != 1:
-                break
-            path[hop], switch = links[0], int(fabric.link_target[links[0]])
-        if switch != leaf:
-            return None
-    return paths
 
 
 def _on_paths(room: Room, pinned: _Pinned, paths: Ints) -> Booking:

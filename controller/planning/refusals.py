@@ -7,7 +7,8 @@ import numpy as np
 from controller.model.grant import Grant, Refusal
 from controller.planning.arrays import look_up
 from controller.planning.circuits import lack_of_path, port_shortage
-from controller.planning.routing import TOLERANCE_BPS, Pinning
+from controller.planning.pinning import TOLERANCE_BPS
+from controller.planning.routing import Pinning
 from controller.planning.trial import Attempt, Trial
 from intents.units import format_rate
 

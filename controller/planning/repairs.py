@@ -132,4 +132,5 @@ def _nothing(old: Grant, asked_bps: tuple[int, ...]) -> Grant:
         switch_space=NO_INTS.reshape(0, TABLES),
         circuits=(),
         protection=None,
+        pins=None,
     )

@@ -18,18 +18,19 @@ import numpy as np
 
 from controller.model.arrays import Floats, Ints
 from controller.model.grant import Protection, Routes
+from controller.model.patterns import Edges
+from controller.model.rules import BEST_EFFORT_LABEL
 from controller.planning import labels
 from controller.planning.arrays import look_up, summed
 from controller.planning.colouring import Pins
 from controller.planning.graph import Room
 from controller.planning.optimum import optimal_splits
-from controller.planning.pinning import path_delays_ns, path_loads, pin_paths, pin_trees
+from controller.planning.phases import PairPaths, highest, phase_load, pin_phase, remote_phases
+from controller.planning.pinning import TOLERANCE_BPS, path_delays_ns, path_loads, pin_paths, pin_trees
 from controller.planning.splitting import Split, balanced_splits, even_split
 from controller.planning.spread import Spread, crosses_leaves, leaf_demand
-from controller.planning.streams import Piece, Shape
+from controller.planning.streams import Piece, Shape, pairs_piece
 
-# Fractions of a bit/s below this are floating-point noise.
-TOLERANCE_BPS = 0.01
 # Up to this many pairs of leaves, every leaf is treated on its own from the start.
 _FEW_LEAF_PAIRS = 64
 _MOST_FINE = 600_000
@@ -55,6 +56,8 @@ class Routed(NamedTuple):
     # 1 if no switch has a choice to make.
     flows_per_nic: int
     name: Callable[[], tuple[Ints, Routes]]
+    # The pairs that have paths of their own from the start. Only an adaptive piece has this.
+    pins: Callable[[], PairPaths] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +93,15 @@ class Router:
             for piece in pieces
             for inward, ends in enumerate((piece.senders, piece.receivers))
         )
+        self._phases = {
+            index: list(remote_phases(room.graph, piece))
+            for index, piece in enumerate(pieces)
+            if piece.shape is Shape.PHASES
+        }
         self._remote = [
-            index for index, piece in enumerate(pieces) if crosses_leaves(room.graph.fabric, piece)
+            index
+            for index, piece in enumerate(pieces)
+            if crosses_leaves(room.graph.fabric, piece) and self._phases.get(index) != []
         ]
 
     @cached_property
@@ -117,8 +127,15 @@ class Router:
     @cached_property
     def bound(self) -> float:
         """No routing fits a greater multiple of the traffic."""
-        cuts = [spread.cut_bound() * (1 + 1e-13) for spread in self._spreads.values()]
-        return min([self._routing({}).scale, *cuts])
+        cuts = [
+            each.cut_bound() * (1 + 1e-13)
+            for index, each in self._spreads.items()
+            if index not in self._phases
+        ]
+        for phase in (phase for phases in self._phases.values() for phase in phases):
+            pairs = pairs_piece(self._room.graph.fabric, phase.source, phase.destination, phase.bps * 1.0)
+            cuts.append(Router(self._room, [pairs], None).bound)
+        return min([self.routing_of({}).scale, *cuts])
 
     def routings(self, pinning: Pinning, *, only_if_possible: bool = False) -> Iterator[Routing]:
         """With `only_if_possible`, it stops once the cuts show that the traffic cannot fit."""
@@ -144,7 +161,7 @@ class Router:
 
     def _is_pinned(self, index: int, pinning: Pinning) -> bool:
         if pinning is Pinning.PAIRS:
-            return self._pieces[index].shape is Shape.PAIRS
+            return self._pieces[index].shape in (Shape.PAIRS, Shape.PHASES)
         return pinning is Pinning.EVERYTHING or (pinning is Pinning.WHERE_FREE and self._pins_freely(index))
 
     def _pins_freely(self, index: int) -> bool:
@@ -185,7 +202,7 @@ class Router:
             parts = {index: self._split(index, each) for index, each in zip(indices, splits, strict=True)}
             routed = {index: part for index, part in parts.items() if part}
             if len(routed) == len(parts):
-                routing = self._routing(routed)
+                routing = self.routing_of(routed)
                 best = max(best, routing.scale)
                 yield routed, routing
 
@@ -225,15 +242,16 @@ class Router:
             return None
         for index in indices:
             taken = summed(part[:2] for part in parts.values())
-            part = (
-                self._pin_paths(index, taken, anyway)
-                if self._pins_freely(index)
-                else self._pin_trees(index, taken)
-            )
+            if index in self._phases:
+                part = self._pin_phases(index, self._phases[index], taken, anyway)
+            elif self._pins_freely(index):
+                part = self._pin_paths(index, taken, anyway)
+            else:
+                part = self._pin_trees(index, taken)
             if part is None:
                 return None
             parts[index] = part
-        return self._routing(parts)
+        return self.routing_of(parts)
 
     def _pin_paths(self, index: int, taken: tuple[Ints, Floats], anyway: bool) -> Routed | None:
         graph, piece = self._room.graph, self._pieces[index]
@@ -262,6 +280,27 @@ class Router:
 
         return Routed(
             *path_loads(paths, pins.bps), (path_delays_ns(self._room, paths) + ends_ns).max(), 1, name
+        )
+
+    def _pin_phases(
+        self, index: int, phases: list[Edges], taken: tuple[Ints, Floats], anyway: bool
+    ) -> Routed | None:
+        """Pairs that are in no phase take best effort's routes."""
+        if not anyway and self.bound < 1:
+            return None
+        piece, pinned = self._pieces[index], PairPaths()
+        for phase in phases:
+            new = pin_phase(self._room, phase, pinned, self._max_latency_ns, taken, lambda: self.bound < 1)
+            if new is None:
+                return None
+            pinned = pinned.plus(new)
+        ends_ns = sum(delays.max() for delays in self._end_delays_ns(piece))
+        return Routed(
+            *highest([phase_load(phase, pinned) for phase in phases]),
+            path_delays_ns(self._room, pinned.paths).max() + ends_ns,
+            1,
+            lambda: (np.full(len(piece.senders.nic), BEST_EFFORT_LABEL), labels.joined([])),
+            lambda: pinned,
         )
 
     def _pin_trees(self, index: int, taken: tuple[Ints, Floats]) -> Routed | None:
@@ -297,7 +336,7 @@ class Router:
                 longest = max(longest, lead_ns[shared].max() + lag_ns[np.isin(destination, source)].max())
         return longest
 
-    def _routing(self, parts: dict[int, Routed]) -> Routing:
+    def routing_of(self, parts: dict[int, Routed]) -> Routing:
         links, bps = summed([self.nic_load, *(part[:2] for part in parts.values())])
         latency_ns = max([self._local_latency_ns, *(part.latency_ns for part in parts.values())])
         by_piece = [parts.get(index) for index in range(len(self._pieces))]

@@ -10,14 +10,16 @@ from controller.model.arrays import Ints
 from controller.model.classifiers import classifier_counts
 from controller.model.cover import cover
 from controller.model.fabric import Fabric, Space
-from controller.model.grant import Lane, Routes
+from controller.model.grant import Lane, PinnedPairs, Routes
 from controller.planning.arrays import NO_INTS, distinct, kinds, scramble
 from controller.planning.books import TABLES, hosts_in
 
 _CLASSIFIERS, _ROUTES, _GROUPS, _METERS = range(TABLES)
 
 
-def space_taken(fabric: Fabric, lanes: Sequence[Lane], routes: Routes, *, isolate: bool) -> tuple[Ints, Ints]:
+def space_taken(
+    fabric: Fabric, lanes: Sequence[Lane], routes: Routes, pins: PinnedPairs | None = None, *, isolate: bool
+) -> tuple[Ints, Ints]:
     """Sorted switches, and a row of `Space` for each."""
     taken: list[tuple[Ints, int, Ints | int]] = [(NO_INTS, 0, 0)]
     for lane in lanes:
@@ -25,6 +27,8 @@ def space_taken(fabric: Fabric, lanes: Sequence[Lane], routes: Routes, *, isolat
         taken += [(senders, _METERS, 1), (fabric.nic_leaf[lane.receiver_nic], _METERS, 1)]
         leaves, counts = classifier_counts(fabric, lane)
         taken.append((leaves, _CLASSIFIERS, counts))
+    if pins:
+        taken.append((fabric.nic_leaf[pins.source_nic], _CLASSIFIERS, 1))
     if isolate and lanes:
         hosts = hosts_in(fabric, [nics for lane in lanes for nics in (lane.sender_nic, lane.receiver_nic)])
         nics = np.flatnonzero(np.isin(fabric.nic_host, hosts))

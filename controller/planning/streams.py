@@ -6,7 +6,7 @@ Where demands cover the same pair of NICs, their rates add up in whichever piece
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import combinations
@@ -16,12 +16,13 @@ import numpy as np
 
 from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Fabric
-from controller.model.traffic import AllToAll, OneWayHose, PairList, Traffic
+from controller.model.patterns import Edges
+from controller.model.traffic import AllToAll, Budget, OneWayHose, PairList, Traffic
 from controller.planning.arrays import distinct, look_up, summed, totals
 from controller.planning.claims import Claim, overlap
 from controller.planning.graph import Graph
 from intents.errors import InputError
-from intents.model import Match
+from intents.model import ANY_TRAFFIC, Match
 
 # All-to-alls that come to no more pairs than this are booked, and pinned, pair by pair.
 FEW_PAIRS = 4096
@@ -34,6 +35,8 @@ class Shape(Enum):
     PAIRS = auto()
     # A stream for each group, in which every NIC sends evenly to the others.
     EXCHANGE = auto()
+    # One stream, whose NICs pair up in one of a few known ways at a time.
+    PHASES = auto()
 
 
 class Ends(NamedTuple):
@@ -59,6 +62,8 @@ class Piece:
     receivers: Ends
     # None for a hose.
     matrix: LeafMatrix | None = None
+    # The pairings that are expected of a budget. They may name NICs of other pieces too.
+    phases: Callable[[], Iterable[Edges]] | None = None
 
     @property
     def claim(self) -> Claim:
@@ -93,6 +98,9 @@ def without_nics(fabric: Fabric, traffic: Sequence[Traffic], lost: Ints) -> list
             senders, receivers = (nics[kept] for nics, kept in sides)
             if bps := int(part.bps * share):
                 left.append(replace(part, senders=senders, receivers=receivers, bps=bps))
+        elif isinstance(part, Budget):
+            if len(distinct(fabric.nic_host[nics := part.nics[~np.isin(part.nics, lost)]])) > 1:
+                left.append(replace(part, nics=nics))
         elif isinstance(part, PairList):
             if (kept := ~(np.isin(part.source, lost) | np.isin(part.destination, lost))).any():
                 source, destination = part.source[kept], part.destination[kept]
@@ -105,6 +113,7 @@ def without_nics(fabric: Fabric, traffic: Sequence[Traffic], lost: Ints) -> list
 def _disjoint(graph: Graph, traffic: list[Traffic], most_pairs: int) -> Iterator[Piece]:
     fabric = graph.fabric
     hoses = [hose for part in traffic if isinstance(part, OneWayHose) for hose in _hoses(graph, part)]
+    hoses += [hose for part in traffic if isinstance(part, Budget) for hose in _budgets(graph, part)]
     exchanges = [part for part in traffic if isinstance(part, AllToAll)]
     pairs = [part for part in traffic if isinstance(part, PairList)]
     if sum(len(part.nics) * (len(part.nics) - 1) for part in exchanges) <= most_pairs:
@@ -127,22 +136,29 @@ def _disjoint(graph: Graph, traffic: list[Traffic], most_pairs: int) -> Iterator
     source, destination = np.divmod(keys, size)
     for hose in hoses:
         inside = np.isin(source, hose.senders.nic) & np.isin(destination, hose.receivers.nic)
-        yield _widened(hose, (source[inside], bps[inside]), (destination[inside], bps[inside]))
+        more = (source[inside], bps[inside]), (destination[inside], bps[inside])
+        yield _widened(hose, *more) if inside.any() else hose
         source, destination, bps = source[~inside], destination[~inside], bps[~inside]
     if exchange:
         exchange, taken_bps = _without_pairs(exchange, exchanges, source, destination)
         bps = bps + taken_bps
         yield exchange
     if len(source):
-        stream = np.arange(len(source))
-        yield Piece(
-            Shape.PAIRS,
-            min(part.demand for part in pairs),
-            pairs[0].match,
-            Ends(stream, source, bps),
-            Ends(stream, destination, bps),
-            _remote(fabric.nic_leaf[source], fabric.nic_leaf[destination], bps),
+        yield pairs_piece(
+            fabric, source, destination, bps, min(part.demand for part in pairs), pairs[0].match
         )
+
+
+def pairs_piece(
+    fabric: Fabric, source: Ints, destination: Ints, bps: Floats, demand: int = 0, match: Match = ANY_TRAFFIC
+) -> Piece:
+    stream, matrix = (
+        np.arange(len(source)),
+        _remote(fabric.nic_leaf[source], fabric.nic_leaf[destination], bps),
+    )
+    return Piece(
+        Shape.PAIRS, demand, match, Ends(stream, source, bps), Ends(stream, destination, bps), matrix
+    )
 
 
 def _hoses(graph: Graph, hose: OneWayHose) -> Iterator[Piece]:
@@ -172,6 +188,19 @@ def _hoses(graph: Graph, hose: OneWayHose) -> Iterator[Piece]:
     yield Piece(Shape.HOSE, hose.demand, hose.match, sides[0], sides[1])
 
 
+def _budgets(graph: Graph, budget: Budget) -> Iterator[Piece]:
+    """One for each plane, if every host has a NIC in each of several planes that never meet."""
+    fabric = graph.fabric
+    host, plane = fabric.nic_host[budget.nics], graph.tiers.island[fabric.nic_leaf[budget.nics]]
+    if len(distinct(host * len(fabric.names) + plane)) < len(distinct(host)) * len(distinct(plane)):
+        plane = np.zeros_like(plane)
+    shape = Shape.PHASES if budget.only_phases else Shape.HOSE
+    for each in distinct(plane).tolist():
+        nics = budget.nics[plane == each]
+        ends = Ends(np.zeros_like(nics), nics, np.full(len(nics), float(budget.bps)))
+        yield Piece(shape, budget.demand, budget.match, ends, ends, phases=budget.phases)
+
+
 def _merged(hoses: list[Piece]) -> list[Piece]:
     """Hoses that overlap become one, with all their NICs and the sum of their shares."""
     kept: list[Piece] = []
@@ -188,7 +217,9 @@ def _widened(hose: Piece, senders: tuple[Ints, Floats], receivers: tuple[Ints, F
         nics, bps = summed((ends[1:], more))
         return Ends(np.zeros_like(nics), nics, bps)
 
-    return replace(hose, senders=add(hose.senders, senders), receivers=add(hose.receivers, receivers))
+    return replace(
+        hose, shape=Shape.HOSE, senders=add(hose.senders, senders), receivers=add(hose.receivers, receivers)
+    )
 
 
 def _per_peer_bps(group: AllToAll) -> Floats:

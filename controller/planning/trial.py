@@ -10,21 +10,24 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import Space
-from controller.model.grant import STREAM_BITS, Circuit, Grant, Lane, Refusal, Request, Routes
+from controller.model.grant import STREAM_BITS, Circuit, Grant, Lane, PinnedPairs, Refusal, Request, Routes
 from controller.model.time import Window
-from controller.model.traffic import expand
+from controller.model.traffic import Breadth, expand, has_any_algorithm
 from controller.planning import labels
+from controller.planning.adaptive import Fit, adapted
 from controller.planning.books import Books, hosts_in, table_cells
 from controller.planning.graph import Room
 from controller.planning.protection import protected
 from controller.planning.routing import Obstacle, Pinning, Router, Routing, whole_bps
 from controller.planning.space import bookable_space, space_taken
 from controller.planning.spread import LeafDemand, leaf_demand
-from controller.planning.streams import FEW_PAIRS, Piece, pieces_of, without_nics
+from controller.planning.streams import FEW_PAIRS, Piece, Shape, pieces_of, without_nics
 from intents.model import Assurance, Balancing, Collective, Job, Pattern
 from intents.units import format_latency
 
 MOST_STREAMS = 1 << STREAM_BITS
+_MAY_PIN = (None, Assurance.PINNED, Assurance.ADAPTIVE)
+_TOO_MANY_PAIRS = "its all-to-all has too many pairs to pin; leave out `assurance`, or ask for SPRAYED"
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +55,9 @@ class Trial:
     hasty: bool = False
     # NICs whose part of the traffic is left out, because they are cut off.
     lost_nics: Ints | None = None
+    breadth: Breadth = Breadth.LEAST
+    # How hoses are booked in whole shares. Without it, only budgets are, and what demands ADAPTIVE.
+    fit: Fit | None = None
 
     @classmethod
     def of(
@@ -61,15 +67,20 @@ class Trial:
         now_us: int,
         previous: Grant | None = None,
         lost_nics: Ints | None = None,
+        breadth: Breadth = Breadth.LEAST,
     ) -> Trial:
         intent = request.intent
         most_pairs = MOST_STREAMS if intent.assurance is Assurance.PINNED else FEW_PAIRS
-        traffic = expand(books.graph.fabric, intent)
+        traffic = expand(books.graph.fabric, intent, breadth)
         if lost_nics is not None:
             traffic = without_nics(books.graph.fabric, traffic, lost_nics)
-        return cls(
-            books, request, pieces_of(books.graph, traffic, most_pairs), now_us, previous, lost_nics=lost_nics
-        )
+        pieces = pieces_of(books.graph, traffic, most_pairs)
+        if intent.protect or intent.balancing is not Balancing.FLOW or intent.assurance not in _MAY_PIN:
+            # Phases rest on pins, which cannot be sprayed, hashed or given detours.
+            pieces = [
+                replace(each, shape=Shape.HOSE) if each.shape is Shape.PHASES else each for each in pieces
+            ]
+        return cls(books, request, pieces, now_us, previous, lost_nics=lost_nics, breadth=breadth)
 
     @property
     def window(self) -> Window:
@@ -80,9 +91,11 @@ class Trial:
     @property
     def pinning(self) -> Pinning:
         intent = self.request.intent
-        if intent.assurance is Assurance.PINNED:
+        if intent.assurance is Assurance.PINNED or (
+            intent.assurance is Assurance.ADAPTIVE and not self._may_adapt
+        ):
             return Pinning.EVERYTHING
-        if intent.assurance is not None or intent.balancing is not Balancing.FLOW:
+        if intent.assurance not in _MAY_PIN or intent.balancing is not Balancing.FLOW:
             return Pinning.NOTHING
         # A collective's edge is a few huge flows, so a rate that needs hundreds of them would be no offer.
         collective = any(
@@ -90,7 +103,16 @@ class Trial:
             or (isinstance(demand, Collective) and demand.pattern is not Pattern.ALL_TO_ALL)
             for demand in intent.demands
         )
-        return Pinning.PAIRS if collective else Pinning.WHERE_FREE
+        return Pinning.PAIRS if collective or intent.assurance else Pinning.WHERE_FREE
+
+    @property
+    def _may_adapt(self) -> bool:
+        intent = self.request.intent
+        return (
+            intent.assurance in (None, Assurance.ADAPTIVE)
+            and intent.balancing is Balancing.FLOW
+            and not (intent.protect or self.books.graph.fabric.direct)
+        )
 
     @cached_property
     def demands(self) -> list[LeafDemand]:
@@ -111,7 +133,7 @@ class Trial:
             return Attempt(obstacle=Refusal(reason="TOO_LARGE", message=message))
         router = self.router(circuits)
         best, crowded = Attempt(), None
-        for routing in self._routings(router.routings(self.pinning, only_if_possible=self.hasty)):
+        for routing in self._routings(router):
             if isinstance(routing, Refusal):
                 best = replace(best, obstacle=None if best.routing else routing)
             elif intent.max_latency_ns is not None and routing.latency_ns > intent.max_latency_ns:
@@ -125,13 +147,28 @@ class Trial:
                 best = Attempt(None, routing.scale, routing=routing)
         return replace(best, bound=router.bound, obstacle=crowded or best.obstacle)
 
-    def _routings(self, routings: Iterator[Routing]) -> Iterator[Routing | Refusal]:
+    def _routings(self, router: Router) -> Iterator[Routing | Refusal]:
+        intent = self.request.intent
+        insists = self.fit is not None or intent.assurance is Assurance.ADAPTIVE
+        adapts = self._may_adapt and (insists or any(piece.phases for piece in self.pieces))
         try:
-            for routing in routings:
-                if not self.request.intent.protect:
+            for routing in router.routings(self.pinning, only_if_possible=self.hasty):
+                if intent.protect:
+                    if routing.scale >= 1 or not self.hasty:
+                        yield protected(routing, self.pieces)
+                elif not (adapts and any(part and part.flows_per_nic > 1 for part in routing.parts)):
                     yield routing
-                elif routing.scale >= 1 or not self.hasty:
-                    yield protected(routing, self.pieces)
+                else:
+                    if not routing.room.graph.circuits and (
+                        routing.scale >= 1 or (insists and not self.hasty)
+                    ):
+                        fit = self.fit or Fit.COMPACT
+                        if whole := adapted(router, routing, self.pieces, fit, intent.max_latency_ns):
+                            yield whole
+                        elif insists:
+                            yield Refusal(reason="TOO_LARGE", message=_TOO_MANY_PAIRS)
+                    if not insists:
+                        yield routing
         except Obstacle as obstacle:
             yield Refusal(reason=obstacle.args[0], message=obstacle.args[1])
 
@@ -184,11 +221,16 @@ class Trial:
         fabric, intent = self.books.graph.fabric, self.request.intent
         lanes: list[Lane] = []
         parts: list[Routes] = []
+        pinned: list[PinnedPairs] = []
         first_stream = 0
         for piece, part in zip(self.pieces, routing.parts, strict=True):
             named = np.full(len(piece.senders.nic), labels.LOCAL_LABEL)
             if part:
                 named, routes = part.name()
+                parts.append(routes)
+            if part and part.pins:
+                pairs, routes = part.pins().named(routing.room.graph, first_stream)
+                pinned.append(pairs)
                 parts.append(routes)
             lanes.append(_lane(piece, first_stream, named))
             first_stream += int(piece.senders.stream.max()) + 1
@@ -197,10 +239,13 @@ class Trial:
             routes, protection = routing.detours()
             parts.append(routes)
         routes = labels.joined(parts)
-        switches, space = space_taken(fabric, lanes, routes, isolate=intent.isolate)
+        pins = labels.joined_pins(pinned) if pinned else None
+        switches, space = space_taken(fabric, lanes, routes, pins, isolate=intent.isolate)
 
         flows_per_nic = max((part.flows_per_nic for part in routing.parts if part), default=1)
         assurance = Assurance.PINNED if flows_per_nic == 1 else Assurance.STATISTICAL
+        if pins and flows_per_nic == 1 and not (fabric.direct or routing.room.graph.circuits):
+            assurance = Assurance.ADAPTIVE
         balancing = intent.balancing
         if intent.assurance is Assurance.SPRAYED or balancing is Balancing.PACKET:
             assurance, balancing, flows_per_nic = Assurance.SPRAYED, Balancing.PACKET, 1
@@ -222,6 +267,8 @@ class Trial:
             switches=switches,
             switch_space=space,
             protection=protection,
+            pins=pins,
+            ring_only=self.breadth is Breadth.LEAST and bool(lanes) and has_any_algorithm(intent),
             circuits=tuple(
                 circuit
                 for circuit in routing.room.graph.circuits

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from controller.model.grant import Grant, Refusal
+from controller.model.percentages import with_rates
 from controller.model.records import IntentRecord
 from controller.model.resolve import make_request
 from controller.service import views
@@ -20,6 +21,7 @@ from intents.answers_wire import within_batch
 from intents.client.errors import Aborted, AlreadyExists, FailedPrecondition
 from intents.errors import InputError
 from intents.model import Intent, State
+from intents.rates import rescale
 
 # Runs before planning, on the intent as it would be booked. It may refuse it, or raise.
 Check: TypeAlias = Callable[[Transaction, Caller, IntentRecord], Refusal | None]
@@ -53,6 +55,7 @@ class Admission:
         number = tx.next_number()
         intent = replace(intent, name=intent.name or _free_name(tx, tenant, number))
         request = make_request(number, intent, tx.now_us)
+        request = replace(request, intent=with_rates(tx.fabric, intent))
         if (namesake := tx.named(tenant, intent.name)) and namesake.live:
             message = f"an intent named {intent.name!r} is already {namesake.state}; amend or cancel it"
             raise AlreadyExists("NAME_TAKEN", message)
@@ -66,7 +69,12 @@ class Admission:
             created_us=tx.now_us,
             updated_us=tx.now_us,
         )
-        return self._admit(tx, caller, record, "CREATED")
+        decision = self._admit(tx, caller, record, "CREATED")
+        wants_max = intent.demands[0].percent == 100 and intent.min_bandwidth_bps is not None
+        if wants_max and decision.reason == "RATE_QUOTA" and decision.max_bandwidth_bps:
+            within_quota = replace(record, intent=rescale(record.intent, decision.max_bandwidth_bps))
+            return self._admit(tx, caller, within_quota, "CREATED")
+        return decision
 
     def create_batch(
         self, tx: Transaction, caller: Caller, tenant: str, intents: Sequence[Intent], allow_partial: bool
@@ -111,7 +119,7 @@ class Admission:
             record = replace(record, window=outcome.window)
         tx.book(record, outcome, kind)
         booking = views.booking_of(tx.changes.intents[record.number], self._enforced_by)
-        return views.decision_of(tx.fabric, name, outcome, (), self._enforced_by, booking)
+        return views.decision_of(tx.fabric, name, tx.grant(record.number), (), self._enforced_by, booking)
 
 
 def target(tx: Transaction, caller: Caller, tenant: str, name: str, etag: str = "") -> IntentRecord:

@@ -20,6 +20,8 @@ from intents.model import State
 K = TypeVar("K")
 V = TypeVar("V")
 
+NARROWED = "NARROWED"
+
 # Called whenever an intent is given a grant, before its state is worked out.
 GrantHook: TypeAlias = Callable[["Transaction", IntentRecord, Grant], None]
 # Called with each new ledger, once the live grants are booked in it.
@@ -34,6 +36,14 @@ class Hooks:
 
 def request_of(record: IntentRecord) -> Request:
     return Request(record.number, record.intent, record.window)
+
+
+def _narrowing(old: Grant, new: Grant) -> str:
+    if new.ring_only and not old.ring_only:
+        return "keeps its rate, but only its ring is booked now, as another intent needs the room"
+    if new.assurance is not old.assurance:
+        return f"keeps its rate, but is {new.assurance} now, as another intent needs the room"
+    return "keeps its rate, in less room"
 
 
 class Transaction:
@@ -104,6 +114,17 @@ class Transaction:
         self, record: IntentRecord, grant: Grant, kind: str, reason: str = "", message: str = ""
     ) -> None:
         """Stores a new or changed intent with the grant that `ledger.decide` gave it, and emits `kind`."""
+        own, *others = self.ledger.widen(request_of(record), grant, self.now_us)
+        for _, other in others:
+            if neighbour := self.live(other.number):
+                self._book_as_it_is(
+                    neighbour, other, "REPLANNED", NARROWED, _narrowing(self.grant(other.number), other)
+                )
+        self._book_as_it_is(record, own.grant, kind, reason, message)
+
+    def _book_as_it_is(
+        self, record: IntentRecord, grant: Grant, kind: str, reason: str, message: str
+    ) -> None:
         number = record.number
         if old := self.live(number):
             old_grant = self.grant(number)

@@ -16,7 +16,7 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal
 from controller.model.records import Changes, IntentRecord
 from controller.model.time import FOREVER_US, Window
-from controller.model.traffic import OneWayHose, expand
+from controller.model.traffic import Budget, OneWayHose, expand
 from controller.service.callers import Caller
 from controller.service.controller import Controller
 from controller.service.transaction import Transaction, request_of
@@ -170,7 +170,9 @@ def _counted_bps(fabric: Fabric, intent: Intent) -> int:
     """What all of its NICs send, except that the two directions of a hose count once."""
     total, hoses = 0, set()
     for piece in expand(fabric, intent):
-        if not isinstance(piece, OneWayHose):
+        if isinstance(piece, Budget):
+            total += piece.bps * len(piece.nics)
+        elif not isinstance(piece, OneWayHose):
             # Python's integers, since the sum may not fit NumPy's.
             total += sum(np.asarray(piece.bps).tolist())
         elif (ends := (piece.demand, *sorted((piece.senders[0], piece.receivers[0])))) not in hoses:

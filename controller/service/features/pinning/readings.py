@@ -1,0 +1,83 @@
+"""Turns the switches' running totals into what each hashed grant did in the last interval."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from controller.model.arrays import Floats, Ints
+from controller.model.counters import CounterSample, QueueCount, counted
+from controller.model.fabric import Fabric
+from controller.model.grant import tag_owner
+from controller.model.rules import TrafficClass
+from controller.model.time import SECOND_US
+
+_NO_QUEUE = QueueCount(0, 0)
+
+
+@dataclass(slots=True)
+class Interval:
+    """Rates at one switch. The first three are by intent."""
+
+    # (tag, port, destination address, rate)
+    pairs: defaultdict[int, list[tuple[int, int, int, float]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    # (port, rate)
+    sent: defaultdict[int, list[tuple[int, float]]] = field(default_factory=lambda: defaultdict(list))
+    received: defaultdict[int, list[tuple[int, float]]] = field(default_factory=lambda: defaultdict(list))
+    # By congested port, the rate of its booked class.
+    congested: dict[int, float] = field(default_factory=dict)
+
+
+def interval_between(before: CounterSample, now: CounterSample, elapsed_us: int) -> Interval:
+    interval, to_bps = Interval(), 8 * SECOND_US / elapsed_us
+    for key, total in counted(now.pairs).items():
+        # A pair that the switch forgot is counted from zero again.
+        grown = total - old if (old := before.pairs.get(key, 0)) <= total else total
+        if grown:
+            interval.pairs[tag_owner(key[0])].append((*key, grown * to_bps))
+    for rows, new, last in (
+        (interval.sent, now.senders, before.senders),
+        (interval.received, now.receivers, before.receivers),
+    ):
+        for (tag, port), count in counted(new).items():
+            if (earlier := last.get((tag, port))) and count.offered_bytes > earlier.offered_bytes:
+                rows[tag_owner(tag)].append((port, (count.offered_bytes - earlier.offered_bytes) * to_bps))
+    for (port, kind), queue in counted(now.queues).items():
+        if _is_congested(before.queues.get((port, kind), _NO_QUEUE), queue):
+            first, second = (
+                each.queues.get((port, TrafficClass.BOOKED), _NO_QUEUE) for each in (before, now)
+            )
+            interval.congested[port] = (second.sent_bytes - first.sent_bytes) * to_bps
+    return interval
+
+
+def _is_congested(before: QueueCount, now: QueueCount) -> bool:
+    return (
+        (now.depth_packets or 0) > 1
+        or (now.dropped_packets or 0) > (before.dropped_packets or 0)
+        or (now.marked_packets or 0) > (before.marked_packets or 0)
+    )
+
+
+class NicFinder:
+    """Finds NICs by what counters call them."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        nics = np.flatnonzero(fabric.cable_present[fabric.nic_cable])
+        places = zip(fabric.nic_leaf[nics].tolist(), fabric.nic_leaf_port[nics].tolist(), strict=True)
+        self.at_port = dict(zip(places, nics.tolist(), strict=True))
+        self.at_address = dict(zip(fabric.nic_address[nics].tolist(), nics.tolist(), strict=True))
+
+    def rates(self, by_leaf: Iterable[tuple[int, list[tuple[int, float]]]]) -> tuple[Ints, Floats]:
+        """By sorted NIC, from each leaf's rates by port."""
+        total: defaultdict[int, float] = defaultdict(float)
+        for leaf, rows in by_leaf:
+            for port, bps in rows:
+                total[self.at_port[leaf, port]] += bps
+        nics = sorted(total)
+        return np.array(nics, dtype=np.int64), np.array([total[nic] for nic in nics])
