@@ -10,7 +10,7 @@ from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller.devices.ovs.connection import PROTOCOL, Message
 from controller.devices.ovs.flows import Flow, make_flow, match_of
-from controller.devices.ovs.stages import IPV4, LEARNT, Stage, apply, call, set_fields
+from controller.devices.ovs.stages import IPV4, Stage, apply
 from controller.model.rules import MAX_PINS, SenderRule
 
 MAX_PAIRS = 2 * MAX_PINS
@@ -31,10 +31,8 @@ def _learn() -> object:
     return parser.OFPActionExperimenterUnknown(_NICIRA, body + bytes(-len(body) % 8))
 
 
-# It looks again, so that the first packet counts too.
-LEARNER = make_flow(
-    Stage.PAIR, 0, IPV4 | {LEARNT: 0}, [apply(_learn(), *set_fields(**{LEARNT: 1}), call(Stage.PAIR))]
-)
+# The packet that teaches it is not counted.
+LEARNER = make_flow(Stage.PAIR, 0, IPV4, [apply(_learn())])
 
 
 def pair_of(flow: Flow) -> tuple[int, int, int] | None:

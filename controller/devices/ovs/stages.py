@@ -53,7 +53,6 @@ SLOT = "reg4"
 CHOSEN_PORT = "reg5"
 TO_HOST = "reg6"
 FLOOR_QUEUE = "reg7"
-LEARNT = "reg8"
 # What `bundle_load` gives when every next hop is down.
 NO_PORT = 0xFFFF
 ALL_BITS = 0xFFFF_FFFF

@@ -61,7 +61,7 @@ async def test_booked_flows_take_their_backup_and_come_back(bench):
     assert 26 < Counter(port for port, _ in before)[5] < 46
     async with cut(bench, 5):
         assert await bench.forward(FLOWS, 60) == [
-            routed(flow, 4, LABEL, TAG, 26) if port == 4 else routed(flow, 6, SPARE, TAG, 34)
+            routed(flow, 4, LABEL, TAG, 26) if port == 4 else routed(flow, 6, SPARE, TAG, 26)
             for flow, (port, _) in zip(FLOWS, before, strict=True)
         ]
     assert await bench.forward(FLOWS, 60) == before
@@ -75,12 +75,12 @@ async def test_booked_flows_without_a_backup_do_not_spill_onto_other_links(bench
         assert await bench.forward(FLOWS, 60 - survivors.count(None)) == survivors
 
 
-async def test_a_backup_turns_packets_back_and_leaves_best_effort_as_it_is(bench):
+async def test_a_backup_turns_packets_back_and_keeps_their_class(bench):
     await bench.write([*BASE, ROUTE._replace(backups=(backup(5, 4),))])
     booked, excess = (from_spine(FAR_HOST, LABEL, TAG, dscp=dscp) for dscp in (26, 0))
     async with cut(bench, 5):
         left = await bench.forward([booked, excess], 2)
-    assert left == [routed(booked, 4, SPARE, TAG, 34), routed(excess, 4, SPARE, TAG, 0)]
+    assert left == [routed(booked, 4, SPARE, TAG, 26), routed(excess, 4, SPARE, TAG, 0)]
 
 
 async def test_traffic_resumes_within_100_ms_with_no_controller(bench):
