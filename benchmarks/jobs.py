@@ -186,7 +186,8 @@ class Bench:
                     stack.enter_context(self.lab.start(host, *flood))
                 else:
                     flood = (sys.executable, _TOOLS / "flood.py", target, seconds)
-                    stack.enter_context(self.lab.start(host, *flood))
+                    # Ranks spin while they wait, and must not weaken the flood.
+                    stack.enter_context(self.lab.start(host, "nice", "-n", "-15", *flood))
             before = self._fabric_bytes()
             wait_until(
                 lambda: all(

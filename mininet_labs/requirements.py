@@ -44,6 +44,7 @@ _PROGRAMS = (
     ),
     ("iperf3", (), "iperf3", "the iperf3 package, to measure rates; https://software.es.net/iperf/"),
     ("tcpdump", (), "tcpdump", "the tcpdump package, to capture packets; https://www.tcpdump.org/"),
+    ("Open MPI", (), "mpirun", "the openmpi-bin package, to run real jobs; https://www.open-mpi.org/"),
     (
         "p4c",
         (),

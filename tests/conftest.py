@@ -29,7 +29,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-labs",
         action="store_true",
-        help="fail a lab test that skips, unless it only lacks BMv2, p4c or the public data",
+        help="fail a lab test that skips, unless it only lacks BMv2, p4c, PyTorch or the public data",
     )
     parser.addoption("--long", action="store_true", help="also run the tests that are too slow for CI")
 
@@ -45,7 +45,7 @@ def pytest_runtest_makereport(item):
     report = yield
     if report.skipped and item.get_closest_marker("lab") and item.config.getoption("--require-labs"):
         reason = report.longrepr[-1]
-        if not any(word in reason for word in ("simple_switch_grpc", "BMv2", "p4c", "public data")):
+        if not any(word in reason for word in ("simple_switch_grpc", "BMv2", "p4c", "PyTorch", "public data")):
             report.outcome = "failed"
             report.longrepr = f"this test must run here, but it would skip: {reason}"
     return report

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.jobs import lacking
 from mininet_labs.classroom.catalogue import read_exercises
 from tests.support.lab import LabUser, require_lab
 
@@ -32,6 +33,8 @@ def student(tmp_path, monkeypatch, exercise, switch):
     require_lab(switch)
     if exercise.program and not shutil.which("p4c-bm2-ss"):
         pytest.skip("this exercise needs p4c")
+    if exercise.name == "real-all-reduce" and (missing := lacking("mpi")):
+        pytest.skip(f"this exercise needs {missing}")
     monkeypatch.chdir(tmp_path)
     return LabUser(tmp_path / "home")
 

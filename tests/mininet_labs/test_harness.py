@@ -92,6 +92,16 @@ def test_exec_passes_input_output_status_and_arguments_through(lab):
     assert "is an optical switch" in lab.run("mirrors", "true", status=2).stderr
 
 
+def test_rsh_gives_its_words_to_a_shell_on_another_host(lab):
+    words = ["hostname;", "echo", "'a  b';", "exit", "5"]
+    result = lab.run("узел1", "weft", "lab", "rsh", "узел2", *words, status=5)
+    assert result.stdout.splitlines() == ["узел2", "a  b"]
+
+
+def test_an_unknown_name_fails_without_waiting_for_a_name_server(lab):
+    lab.run("узел1", "timeout", "4", "getent", "hosts", "absent", status=2)
+
+
 def test_ending_exec_ends_its_command(lab):
     with lab.start("узел1", "sh", "-c", "echo started; exec sleep 60") as sleeper:
         sleeper.stdout.readline()
