@@ -59,15 +59,16 @@ def test_a_slip_is_bad_input(weft, words, cause):
     assert ran.status == 2 and cause in ran.err
 
 
-def test_the_demo_shows_a_booking_hold_and_a_counter_offer(tmp_path):
+def test_the_demo_shows_a_booking_borrow_and_hold_and_a_counter_offer(tmp_path):
     ran = run("demo", home=tmp_path)
     assert ran.status == 0 and not list(tmp_path.iterdir())
-    (job_before, rival_before), (job, rival) = (
-        map(parse_rate, re.search(rf"{label} the booking +(\S+ \S+) +(\S+ \S+)", ran.out).groups())
+    (_, job_before, rival_before), (alone, job, rival) = (
+        map(parse_rate, re.search(rf"{label} the booking +(\S+ \S+) +(\S+ \S+) +(\S+ \S+)", ran.out).groups())
         for label in ("Without", "With")
     )
     assert job_before < 400e9 and rival_before > 2.5e12
-    assert job == 1.6e12 and rival == pytest.approx(1.6e12, rel=0.01)
+    assert alone == 3.2e12
+    assert 1.6e12 <= job < 1.8e12 and job + rival == pytest.approx(3.2e12, rel=0.01)
     assert "Refused" in ran.out and "In the way: job" in ran.out
     assert "Counter-offer: 1.6 Tbps now, or the full rate from 2" in ran.out
 

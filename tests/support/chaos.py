@@ -14,7 +14,7 @@ from controller.model.fabric import Kind
 from controller.service.healing import Healing
 from controller.service.healing.faults import LONGEST_HOLD_US
 from controller.topology import generate
-from intents import Assurance, Balancing, Collective, Hose, Intent, Match, Pattern, PortRange, State
+from intents import Among, Assurance, Balancing, Collective, Hose, Intent, Match, Pattern, PortRange, State
 from intents.client.errors import FailedPrecondition, NotFound
 from tests.support import audit
 from tests.support.healing import GBPS, at_rest, rest
@@ -25,6 +25,8 @@ FABRICS = {
     "five-stage": lambda: generate.clos(stages=5, radix=4),
     "torus": lambda: generate.torus(sides=(3, 3)),
 }
+# Until they are pinned from their traffic, which `carry` does not show to the controller.
+_HASHED = (Assurance.STATISTICAL, Assurance.ADAPTIVE)
 _ODDS = {
     "cut": 12,
     "mend": 16,
@@ -130,6 +132,8 @@ class Chaos:
         demand = Hose(",".join(hosts[:half]), ",".join(hosts[half:]), each_bps * half, match)
         if luck.random() < 0.25:
             demand = Collective(Pattern.RING, ",".join(hosts), each_bps // 2, match)
+        elif luck.random() < 0.25:
+            demand = Among(",".join(hosts), each_bps // 2, match)
         intent = Intent(
             name=name,
             demands=(demand,),
@@ -230,7 +234,7 @@ class Chaos:
             grant = controller.book.grants[number]
             self.seen[f"checks of {record.state}"] += 1
             if record.state is State.ACTIVE and hidden.isdisjoint((grant.links >> 1).tolist()):
-                own = self._traffic(record.intent, grant.assurance is Assurance.STATISTICAL)
+                own = self._traffic(record.intent, grant.assurance in _HASHED)
                 flows += own
                 owed += [(record.intent.name, flow.rate_bps) for flow in own]
                 self.seen["deliveries"] += 1
@@ -261,7 +265,8 @@ class Chaos:
             rate_bps = demand.bandwidth_bps // len(a)
         else:
             ring = nics(demand.hosts)
-            pairs, rate_bps = zip(ring, ring[1:] + ring[:1], strict=True), demand.bandwidth_bps
+            turn = 1 + self.seen["checks"] % (len(ring) - 1) * isinstance(demand, Among)
+            pairs, rate_bps = zip(ring, ring[turn:] + ring[:turn], strict=True), demand.bandwidth_bps
         port = demand.match.destination_ports.first
         return [
             Flow(a, b, 1000 if is_hashed else rate_bps, False, 17, self.seen["checks"] % 60000, port)

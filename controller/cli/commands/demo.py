@@ -34,7 +34,6 @@ _PICTURE = """\
     C  gpu[09-16] --+                                      +-- gpu[25-32]  D"""
 _JOB = "1.6 Tbps between group A and B for 2h"
 _RIVAL = "2.4 Tbps between group C and D for 1h"
-_JOB_FLOW_BPS = 200 * 10**9
 _NIC_BPS = 400 * 10**9
 _RIVAL_FLOWS_PER_NIC = 16
 _BOOKED_DSCP = 26
@@ -42,7 +41,7 @@ _BOOKED_DSCP = 26
 
 @click.command("demo")
 def command() -> None:
-    """See a booking hold under a flood, in the twin. Needs no root.
+    """See a booking borrow and hold under a flood, in the twin. Needs no root.
 
     It starts a controller of its own in a temporary folder, and leaves nothing behind.
 
@@ -65,18 +64,22 @@ def command() -> None:
 
 
 def _run(weft: Client) -> None:
-    _heading(
-        "1. A job sends 1.6 Tbps from A to B, while a rival floods from C to D and forges the booked DSCP."
-    )
+    _heading("1. A job sends from A to B as fast as it can. A rival floods from C to D, with a forged DSCP.")
     before = _measure(weft)
-    click.echo(f"   The job gets {format_rate(before[0])}.")
+    click.echo(
+        f"   The job gets {format_rate(before[0])} alone, and {format_rate(before[1])} under the flood."
+    )
 
-    _heading(f'2. Book it: "{_JOB}"')
+    _heading(f'2. Book half of its line rate: "{_JOB}"')
     _book(weft, replace(parse_sentence(_JOB), name="job"))
 
     _heading("3. The same traffic again, forwarded by the rules that are now on the switches.\n")
     rows = {"Without the booking": before, "With the booking": _measure(weft)}
-    print_table(("", "Job", "Rival"), ((label, *map(format_rate, rates)) for label, rates in rows.items()))
+    print_table(
+        ("", "Job alone", "Job under the flood", "Rival"),
+        ((label, *map(format_rate, rates)) for label, rates in rows.items()),
+    )
+    click.echo("\n   The booking is a floor. Above it, the job shares what is idle with the rival.")
 
     _heading(f'4. The rival asks too: "{_RIVAL}"')
     rival = replace(parse_sentence(_RIVAL), name="rival")
@@ -113,20 +116,20 @@ def _book(weft: Client, intent: Intent) -> None:
     )
 
 
-def _measure(weft: Client) -> tuple[int, int]:
-    """What the job and the rival deliver."""
+def _measure(weft: Client) -> tuple[int, int, int]:
+    """What the job delivers alone, then what it and the rival deliver together."""
     from intents.client.fabric import Packet
     from intents.client.twin import Flow
 
-    def flow(rank: int, port: int, offered_bps: int, dscp: int = 0) -> Flow:
-        return Flow(Packet(f"gpu{rank:02}", f"gpu{rank + 16:02}", 6, 49152 + port, 5201, dscp), offered_bps)
+    def flow(rank: int, port: int, dscp: int = 0) -> Flow:
+        return Flow(Packet(f"gpu{rank:02}", f"gpu{rank + 16:02}", 6, 49152 + port, 5201, dscp), _NIC_BPS)
 
-    job = [flow(rank, 0, _JOB_FLOW_BPS) for rank in range(1, 9)]
-    flood = [
-        flow(rank, port, _NIC_BPS, _BOOKED_DSCP)
-        for rank in range(9, 17)
-        for port in range(_RIVAL_FLOWS_PER_NIC)
-    ]
-    delivered = weft.twin.offer(job + flood)
-    # Each flow's rate is a whole number, and the display rounds down.
-    return round(sum(delivered[: len(job)]), -3), round(sum(delivered[len(job) :]), -3)
+    job = [flow(rank, 0) for rank in range(1, 9)]
+    flood = [flow(rank, port, _BOOKED_DSCP) for rank in range(9, 17) for port in range(_RIVAL_FLOWS_PER_NIC)]
+    alone, together = weft.twin.offer(job), weft.twin.offer(job + flood)
+
+    def total(rates: list[int]) -> int:
+        # Each flow's rate is a whole number, and the display rounds down.
+        return round(sum(rates), -3)
+
+    return total(alone), total(together[: len(job)]), total(together[len(job) :])

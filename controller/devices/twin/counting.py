@@ -87,7 +87,8 @@ class Growth:
         senders = [(switch, (Table.SENDER, tag, port)) for switch, tag, port in ways.senders.index]
         columns = (column[ways.counts_pairs].tolist() for column in (ways.sender, ways.destination, sent))
         for sender, address, rate in zip(*columns, strict=True):
-            self._add(*senders[sender], address, rate)
+            switch, key = senders[sender]
+            self._add(switch, key, address, rate)
 
     def _links(self, fabric: Fabric, wiring: Wiring, rates: Rates) -> None:
         protected, best_effort = rates.protected, rates.best_effort

@@ -12,7 +12,7 @@ Among equals, flows that ignore loss keep their proportions, and elastic flows s
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -187,7 +187,8 @@ class Rates:
     def _metered(self, rates: Floats, meter_bps: Floats) -> Floats:
         """The part of each rate that its first leaf protects."""
         rates = rates * self._protectable
-        return rates * passing(self._by_meter(rates), meter_bps)[self._meter]
+        within: Floats = rates * passing(self._by_meter(rates), meter_bps)[self._meter]
+        return within
 
     def _sparing_senders(self, meter_bps: Floats) -> Floats:
         """On a host's link, as on a port, the control share shrinks where the senders need the room."""
@@ -222,7 +223,7 @@ class Rates:
             (len(self.links), len(self._receiver_limit), len(self._meter_bps))
         )
         ends, protectable = self._receiver != NOWHERE, self._protectable[self._flow]
-        rows = (
+        rows: tuple[tuple[Any, Any, Any], ...] = (
             (self._flow, self._link, self._share),
             (self._flow[ends], receivers + self._receiver[ends], self._share[ends]),
             (np.arange(self._count), meters + self._meter, np.ones(self._count)),
