@@ -36,9 +36,9 @@ spec:
               required: [groups]
               x-kubernetes-validations:
                 - rule: >-
-                    [has(self.between), has(self.from), has(self.collective), has(self.pairs),
+                    [has(self.between), has(self.from), has(self.among), has(self.collective), has(self.pairs),
                     has(self.parallelism), has(self.inference), has(self.demands)].filter(x, x).size() == 1
-                  message: give exactly one of between, from, collective, pairs, parallelism, inference and demands
+                  message: give exactly one of between, from, among, collective, pairs, parallelism, inference and demands
               properties:
                 groups:
                   description: Groups of pods in this namespace, by the names that the demands use.
@@ -75,6 +75,9 @@ spec:
                   items: {type: string}
                 from: &from {type: string, description: The group that sends.}
                 to: &to {type: string, description: The group that receives.}
+                among: &among
+                  description: A group, for any traffic within it. The bandwidth is what each NIC may send and receive.
+                  type: string
                 collective: &collective
                   description: A pattern over hosts. The bandwidth is what each NIC sends.
                   type: string
@@ -85,7 +88,9 @@ spec:
                   type: array
                   items: {type: array, minItems: 2, maxItems: 2, items: {type: string}}
                 parallelism: &parallelism
-                  description: A training job's dimensions. A bandwidth is what each GPU sends.
+                  description: >-
+                    A training job's dimensions. A dimension's bandwidth is what each GPU sends. With none, they
+                    share the job's bandwidth, which defaults to max.
                   type: object
                   properties:
                     tensor: &dimension
@@ -99,6 +104,10 @@ spec:
                     pipeline: *dimension
                     data: *dimension
                     expert: *dimension
+                framework: &framework
+                  description: Software whose rank order and groups Weft knows, in place of order.
+                  type: string
+                  enum: [megatron]
                 order: &order
                   description: How a training job's ranks are numbered, the fastest-varying first.
                   type: array
@@ -116,7 +125,7 @@ spec:
                     decode: {type: string}
                     tools: {type: string}
                     toolsBandwidth: {type: string}
-                bandwidth: &bandwidth {type: string, description: "A rate with its unit, such as 100Gbps."}
+                bandwidth: &bandwidth {type: string, description: "A rate such as 100Gbps, a percentage, or max."}
                 bytes: &bytes {type: string, description: "With deadline, in place of bandwidth."}
                 deadline: &deadline {type: string}
                 match: &match
@@ -137,10 +146,12 @@ spec:
                       between: *between
                       from: *from
                       to: *to
+                      among: *among
                       collective: *collective
                       hosts: *hosts
                       pairs: *pairs
                       parallelism: *parallelism
+                      framework: *framework
                       order: *order
                       gpusPerHost: *gpusPerHost
                       scaleUpDomain: *scaleUpDomain
@@ -150,13 +161,14 @@ spec:
                       deadline: *deadline
                       match: *match
                 minBandwidth: {type: string, description: "Makes the rate elastic: the least that will do."}
+                limit: {type: string, description: "A ceiling: a rate, or booked for the rate that is held."}
                 maxLatency: {type: string, description: "A bound on one-way latency, such as 5us."}
                 priority: {type: integer, description: Higher wins.}
                 preempt: {type: boolean, description: May displace intents of lower priority.}
                 preemptionNotice: {type: string, description: The warning wanted before being displaced.}
                 protect: {type: boolean, description: Holds through any single failure beyond a node's leaf.}
                 isolate: {type: boolean, description: Other hosts cannot reach these nodes.}
-                assurance: {type: string, enum: [pinned, sprayed, statistical]}
+                assurance: {type: string, enum: [pinned, adaptive, sprayed, statistical]}
                 balancing: {type: string, enum: [flow, flowlet, packet]}
                 circuits: {type: string, enum: [auto, never, dedicated]}
                 sampleEvery: {type: integer, minimum: 0, description: One packet in this many carries telemetry.}
@@ -168,6 +180,7 @@ spec:
                   type: string
                 id: {type: string, description: The booking's id in Weft.}
                 bandwidth: {type: string, description: "The rate held, for each demand."}
+                percentages: {type: string, description: "Those that the booking was asked with, by demand."}
                 assurance: {type: string}
                 enforcedBy: {type: string, description: twin or devices.}
                 groups:
@@ -175,6 +188,27 @@ spec:
                   type: object
                   additionalProperties: {type: string}
                 nodes: {type: string, description: "While it is Ready, the pods' nodes as a host list."}
+                environment:
+                  description: While it is Ready, what `weft kubernetes wait --env-file` tells the job.
+                  type: object
+                  properties:
+                    hosts:
+                      description: In rank order.
+                      type: array
+                      items:
+                        type: object
+                        properties: {name: {type: string}, node: {type: string}, slots: {type: integer}}
+                    settings:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          name: {type: string}
+                          value: {type: string}
+                          because: {type: string, description: What another value would contradict.}
+                          synonyms: {type: array, items: {type: string}}
+                    oneWay: {type: boolean, description: A ring should run from each host to the next.}
+                    notes: {type: array, items: {type: string}}
                 offer:
                   description: After a refusal, what would be admitted.
                   type: object

@@ -35,15 +35,20 @@ spec:
     spec:
       serviceAccountName: train
       restartPolicy: Never
+      volumes: [{name: weft, emptyDir: {}}]
       initContainers:
         - name: network
           image: registry.example/weft:0.1.0
-          command: [weft, kubernetes, wait, train]
+          command: [weft, kubernetes, wait, train, --env-file, /weft/env]
+          volumeMounts: [{name: weft, mountPath: /weft}]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
       containers:
         - name: worker
           image: registry.example/trainer:1
+          command: [sh, -c, '. /weft/env && exec "$@"', sh]
+          args: [python, train.py]
+          volumeMounts: [{name: weft, mountPath: /weft}]
           resources:
             limits: {nvidia.com/gpu: 8}

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from intents import hostlist
 from intents.answers import FINAL_STATES, Booking, Decision
 from intents.client import Client
 from intents.client.errors import NotFound
-from intents.model import Intent, Job
+from intents.launch.percentages import at_rate, with_booked_rates
+from intents.model import Hose, Inference, Intent, Job, Transfer
+from intents.validation import groups_of
 
 
 def live_booking(weft: Client, tenant: str, name: str) -> Booking | None:
@@ -23,15 +26,26 @@ def release(weft: Client, booking: Booking | None) -> None:
         weft.cancel(booking.id, tenant=booking.tenant)
 
 
-def converge(weft: Client, tenant: str, booking: Booking | None, wanted: Intent) -> Decision:
-    """Members and rates are amended, so a refusal leaves the old grant. Any other change books afresh."""
-    if booking is None or _without_amendable(booking.intent) != _without_amendable(wanted):
+def percentages_of(intent: Intent) -> str:
+    """What a booking forgets of its request, such as `50%,-` for two demands."""
+    return ",".join("-" if each.percent is None else f"{each.percent:.15g}%" for each in intent.demands)
+
+
+def converge(
+    weft: Client, tenant: str, booking: Booking | None, percentages: str | None, wanted: Intent
+) -> Decision:
+    """Members and rates are amended, so a refusal leaves the old grant. Any other change books afresh.
+
+    `percentages` are those that the booking was asked with, if they are known.
+    """
+    if booking is None or not _is_amendable(booking.intent, percentages, wanted):
         if booking:
             # Only for its errors: bad input must not cost the old booking.
             weft.create(replace(wanted, name=""), validate_only=True, tenant=tenant)
         release(weft, booking)
         return weft.create(wanted, tenant=tenant)
 
+    wanted = with_booked_rates(wanted, booking.intent)
     rates: list[tuple[int | None, int | None]] = [
         (index, new.bandwidth_bps)
         for index, (old, new) in enumerate(zip(booking.intent.demands, wanted.demands, strict=True))
@@ -49,9 +63,27 @@ def converge(weft: Client, tenant: str, booking: Booking | None, wanted: Intent)
     return decision
 
 
+def _is_amendable(booked: Intent, percentages: str | None, wanted: Intent) -> bool:
+    """Only admission turns a percentage into a rate, so one that may come to another rate books afresh."""
+    if _without_amendable(booked) != _without_amendable(with_booked_rates(wanted, booked)):
+        return False
+    if all(demand.percent is None for demand in wanted.demands):
+        return True
+    totals = {
+        group
+        for demand in wanted.demands
+        if demand.percent is not None and isinstance(demand, Hose | Transfer | Inference)
+        for _, group in groups_of(demand)
+    }
+    return percentages == percentages_of(wanted) and all(
+        hostlist.count(booked.groups[group]) == hostlist.count(wanted.groups[group])
+        for group in totals & wanted.groups.keys()
+    )
+
+
 def _without_amendable(intent: Intent) -> Intent:
-    # An amendment scales all of a job's rates together, so those count as fixed.
+    # An amendment scales all of a job's dimensions together, so their own rates count as fixed.
     demands = tuple(
-        each if isinstance(each, Job) else replace(each, bandwidth_bps=0) for each in intent.demands
+        each if isinstance(each, Job) and not each.budget_bps else at_rate(each, 1) for each in intent.demands
     )
     return replace(intent, demands=demands, groups=dict.fromkeys(intent.groups, ""))

@@ -24,7 +24,8 @@ from intents.client.errors import PermissionDenied
 from intents.errors import InputError, WeftError
 from intents.kubernetes import api
 from intents.kubernetes import status as statuses
-from intents.kubernetes.booking import converge, live_booking, release
+from intents.kubernetes.booking import converge, live_booking, percentages_of, release
+from intents.kubernetes.environment import environment_status
 from intents.kubernetes.pods import Placement, Pod, place
 from intents.kubernetes.spec import Rules, describe_error, intent_of
 from intents.kubernetes.status import Finding
@@ -66,11 +67,14 @@ class Reconciler:
                 release(self._weft, booking)
                 booking = None
             finding, booking, refusal = self._book(resource, placement, hosts, booking)
+            status = statuses.status_of(resource, finding, placement, booking, refusal)
+            if booking:
+                status |= self._details(resource, finding, placement, hosts, booking)
         except WeftError as error:
             finding = Finding(None, "Unreachable", str(error), problem=True)
             self._publish(resource, statuses.unknown_status(resource, finding), finding)
             raise
-        self._publish(resource, statuses.status_of(resource, finding, placement, booking, refusal), finding)
+        self._publish(resource, status, finding)
         return refusal is not None
 
     def _book(
@@ -96,7 +100,11 @@ class Reconciler:
             intent = replace(
                 intent, groups={group: hostlist.compress(each) for group, each in groups.items()}
             )
-            decision = converge(self._weft, namespace, booking, intent)
+            percentages = _remembered(resource, booking)
+            # An older CRD drops that field, and booking afresh on every pass would never end.
+            if percentages is None and booking and statuses.confirms(resource, booking):
+                percentages = percentages_of(intent)
+            decision = converge(self._weft, namespace, booking, percentages, intent)
             if decision.booking:
                 return statuses.finding_of(decision.booking), decision.booking, None
             finding, refusal = statuses.refusal_finding(decision), decision
@@ -105,6 +113,29 @@ class Reconciler:
         except PermissionDenied as error:
             finding = Finding(False, "Invalid", str(error), problem=True)
         return finding, live_booking(self._weft, namespace, self._rules.prefix + name), refusal
+
+    def _details(
+        self,
+        resource: Any,
+        finding: Finding,
+        placement: Placement,
+        hosts: Mapping[str, str],
+        booking: Booking,
+    ) -> statuses.Status:
+        details: statuses.Status = {}
+        percentages = _remembered(resource, booking)
+        # Any other finding leaves a booking that was made for an earlier spec.
+        if finding == statuses.finding_of(booking):
+            percentages = percentages_of(
+                intent_of(resource["metadata"]["name"], resource["spec"], self._rules)
+            )
+        if percentages and "%" in percentages:
+            details["percentages"] = percentages
+        if finding.ready:
+            nodes = {hosts[node]: node for group in placement.nodes.values() for node in group}
+            orders = self._weft.ranks.of(booking.id, tenant=booking.tenant)
+            details["environment"] = environment_status(booking, orders, nodes)
+        return details
 
     def _set_finalizer(self, resource: Any, present: bool) -> Any:
         metadata = resource["metadata"]
@@ -136,6 +167,14 @@ class Reconciler:
             self._kubernetes.create(_event(resource, finding))
         except api.KubernetesError as error:
             _log.warning("cannot record an event: %s", error)
+
+
+def _remembered(resource: Any, booking: Booking | None) -> str | None:
+    """The percentages that this booking was asked with."""
+    status = resource.get("status") or {}
+    if booking is None or status.get("id") != booking.id:
+        return None
+    return status.get("percentages")
 
 
 def _event(resource: Any, finding: Finding) -> Event:

@@ -75,6 +75,16 @@ def unknown_status(resource: Mapping[str, Any], finding: Finding) -> Status:
     return status | {"conditions": [*others, _condition(resource, "Ready", finding)]}
 
 
+def confirms(resource: Mapping[str, Any], booking: Booking) -> bool:
+    """Whether the status says that this booking was made for the spec as it now is."""
+    ready = condition_of(resource, "Ready")
+    return (
+        ready.get("observedGeneration") == resource["metadata"]["generation"]
+        and resource["status"].get("id") == booking.id
+        and ready["reason"].upper() in State.__members__
+    )
+
+
 def condition_of(resource: Mapping[str, Any], kind: str) -> dict[str, Any]:
     conditions = (resource.get("status") or {}).get("conditions", ())
     return next((each for each in conditions if each["type"] == kind), {})

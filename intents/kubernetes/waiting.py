@@ -26,17 +26,19 @@ def wait_until_ready(
     node: str | None,
     timeout_s: float,
     say: Callable[[str], None],
-) -> None:
+) -> Mapping[str, Any]:
+    """Returns its status."""
     deadline, pause_s, said = time.monotonic() + timeout_s, _FIRST_PAUSE_S, ""
     while True:
         try:
-            obstacle = _obstacle(api.find(kubernetes, namespace, name), node)
+            resource: Any = api.find(kubernetes, namespace, name)
+            obstacle = _obstacle(resource, node)
         except api.KubernetesError as error:
             if isinstance(error, ApiError) and error.status.code == 403:
                 raise WeftError(f"{error}; bind the ClusterRole weft-waiter to this pod's account") from None
             obstacle = f"the API server does not answer: {error}"
         if not obstacle:
-            return
+            return dict(resource["status"])
         if time.monotonic() >= deadline:
             raise WeftError(f"after {timeout_s:g} s, {namespace}/{name} is not ready: {obstacle}")
         if obstacle != said:

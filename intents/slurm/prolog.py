@@ -13,6 +13,8 @@ from intents.answers import Booking, Decision
 from intents.client import Client
 from intents.client.errors import AlreadyExists, ApiError, PermissionDenied
 from intents.errors import InputError, WeftError
+from intents.launch.environment import job_environment
+from intents.launch.percentages import with_booked_rates
 from intents.model import Intent
 from intents.slurm.commands import RunningJob, Slurm, SlurmError
 from intents.slurm.logs import log, tolerating
@@ -20,6 +22,7 @@ from intents.slurm.records import Outcome, Record, Records, booking_name
 from intents.slurm.release import release
 from intents.slurm.request import on_allocation, parse_request
 from intents.slurm.site import Policy, Site
+from intents.slurm.task_prolog import job_script
 from intents.units import format_rate, format_time
 
 # For how long a job is booked when Slurm did not say. The sync service corrects it.
@@ -123,7 +126,7 @@ class Prolog:
             if answer.booking is None:
                 self._refused(answer)
             else:
-                self._activate(weft, answer.booking)
+                self._activate(weft, answer.booking, {node for part in allocation.parts for node in part})
 
     def _connect(self) -> Client:
         try:
@@ -153,21 +156,27 @@ class Prolog:
         """A restarted slurmctld runs an unfinished prolog again."""
         booking = weft.get(intent.name, tenant=self._record.tenant)
         ends = {key: getattr(booking.intent, key) for key in ("duration_us", "end_us", "until_cancelled")}
-        if booking.intent == replace(intent, **ends):
+        same_request = self._earlier is None or self._earlier.request == self._record.request
+        if same_request and booking.intent == replace(with_booked_rates(intent, booking.intent), **ends):
             return Decision(name=booking.name, admitted=True, booking=booking)
         weft.cancel(booking.id, tenant=booking.tenant)
         return weft.create(intent, tenant=self._record.tenant)
 
-    def _activate(self, weft: Client, booking: Booking) -> None:
+    def _activate(self, weft: Client, booking: Booking, nodes: set[str]) -> None:
         try:
             # It starts later than now if circuits must be set up, or if its victims have notice.
             timeout_s = (self._site.install_timeout_us + max(booking.start_us - booking.created_us, 0)) / 1e6
             booking = weft.wait(booking.id, timeout_s=timeout_s, tenant=booking.tenant)
-            ranks = [asdict(order) for order in weft.ranks.of(booking.id, tenant=booking.tenant)]
+            orders = weft.ranks.of(booking.id, tenant=booking.tenant)
         except WeftError:
             with suppress(WeftError):
                 weft.cancel(booking.id, tenant=booking.tenant)
             raise
+        # The site's shared hosts run none of the job's ranks.
+        own = [order for order in orders if any(host.name in nodes for host in order.hosts)]
+        with tolerating():
+            self._records.write_environment(self._job, job_script(job_environment(booking, own)))
+        ranks = list(map(asdict, orders))
         message = f"{', '.join(map(format_rate, booking.held_bps))}, {booking.assurance}"
         self._update(outcome=Outcome.BOOKED, message=message, enforced_by=booking.enforced_by, ranks=ranks)
 

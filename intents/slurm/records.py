@@ -6,13 +6,15 @@ import json
 import os
 import re
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from intents.errors import InputError, WeftError
 from intents.slurm.site import Site
+from intents.text import read_text
 
 
 class Outcome(StrEnum):
@@ -72,31 +74,52 @@ class Records:
 
     def write(self, record: Record) -> None:
         file = self._file(record.job)
-        draft = file.with_name(f".{file.name}.{os.getpid()}")
-        try:
-            if not self._folder.is_dir():
-                self._folder.mkdir(parents=True, exist_ok=True)
-                self._folder.chmod(0o755)
-            draft.write_text(json.dumps(record._asdict()))
-            draft.chmod(0o644)
-            draft.replace(file)
+        with self._writing(file):
+            self._replace(file, json.dumps(record._asdict()))
             if record.label != record.job:
                 with suppress(FileExistsError):
                     self._file(record.label).symlink_to(file.name)
-        except OSError as error:
-            raise WeftError(f"cannot write {file}: {error.strerror}") from None
+            if record.outcome != Outcome.BOOKED:
+                file.with_suffix(".env").unlink(missing_ok=True)
+
+    def write_environment(self, job: str, script: str) -> None:
+        """It stays for as long as the job's record says BOOKED."""
+        file = self._file(job).with_suffix(".env")
+        with self._writing(file):
+            self._replace(file, script)
+
+    def environment(self, job: str) -> str | None:
+        file = self._file(job).with_suffix(".env")
+        return read_text(file) if file.exists() else None
 
     def prune(self, age_us: int, keep: set[str]) -> None:
         """Removes old records, except those of the jobs in `keep`."""
         oldest_s = time.time() - age_us / 1e6
         # Links come last, so that they go with their records.
-        for file in sorted(self._folder.glob("[0-9]*.json"), key=Path.is_symlink):
+        files = [*self._folder.glob("[0-9]*.json"), *self._folder.glob("[0-9]*.env")]
+        for file in sorted(files, key=Path.is_symlink):
             with suppress(OSError):
                 if file.is_symlink():
                     if not file.exists():
                         file.unlink()
                 elif file.stem not in keep and file.stat().st_mtime < oldest_s:
                     file.unlink()
+
+    @contextmanager
+    def _writing(self, file: Path) -> Iterator[None]:
+        try:
+            if not self._folder.is_dir():
+                self._folder.mkdir(parents=True, exist_ok=True)
+                self._folder.chmod(0o755)
+            yield
+        except OSError as error:
+            raise WeftError(f"cannot write {file}: {error.strerror}") from None
+
+    def _replace(self, file: Path, text: str) -> None:
+        draft = file.with_name(f".{file.name}.{os.getpid()}")
+        draft.write_text(text, encoding="utf-8")
+        draft.chmod(0o644)
+        draft.replace(file)
 
     def _file(self, job: str) -> Path:
         if not re.fullmatch(r"[0-9]+(?:[_+][0-9]+)?", job):

@@ -42,4 +42,5 @@ def _own_figures(report: IntentReport) -> dict[str, Any]:
         "latency": asdict(report.latency) if report.latency else None,
         "worst_link": report.worst_hop.link if report.worst_hop else None,
         "outside_bps": report.outside_bps,
+        "advice": report.advice,
     }

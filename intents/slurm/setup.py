@@ -9,12 +9,17 @@ from pathlib import Path
 
 from intents.errors import WeftError
 from intents.slurm.site import DEFAULT_FILE
+from intents.slurm.task_prolog import SCRIPT
+
+TASK_PROLOG = "/etc/slurm/weft-task-prolog"
 
 
 def slurm_lines() -> str:
     return f"""\
 PrologSlurmctld={_script("weft-slurm-prolog")}
 EpilogSlurmctld={_script("weft-slurm-epilog")}
+# Gives jobs their environment. Enable it once every node has this file: without it, every task would fail.
+#TaskProlog={TASK_PROLOG}
 """
 
 
@@ -59,6 +64,7 @@ FILES = {
     "slurm.conf": ("/etc/slurm/slurm.conf", slurm_lines),
     "weft.conf": (DEFAULT_FILE, site_lines),
     "service": ("/etc/systemd/system/weft-slurm-sync.service", service_lines),
+    "task-prolog": (TASK_PROLOG, lambda: SCRIPT),
 }
 
 

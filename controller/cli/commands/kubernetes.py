@@ -7,6 +7,7 @@ import logging
 import re
 import signal
 import sys
+from pathlib import Path
 
 import click
 
@@ -73,21 +74,35 @@ def operator(kubeconfig: str | None, cluster: str, max_priority: int, shared: tu
 @click.option(
     "--timeout", "timeout_s", type=options.parse_seconds, default="10m", show_default=True, metavar="DURATION"
 )
+@click.option(
+    "--env-file", type=options.FILE, metavar="FILE", help="Write the job's environment, for `. FILE`."
+)
 def wait(
-    name: str, kubeconfig: str | None, namespace: str | None, node: str | None, timeout_s: float
+    name: str,
+    kubeconfig: str | None,
+    namespace: str | None,
+    node: str | None,
+    timeout_s: float,
+    env_file: str | None,
 ) -> None:
     """Exit 0 once the FabricIntent NAME is ACTIVE. For an init container; it needs no Weft token.
 
     \b
     Example:
-      weft kubernetes wait train --timeout 5m
+      weft kubernetes wait train --timeout 5m --env-file /weft/env
     """
     _prepare()
     from intents.kubernetes import api
+    from intents.kubernetes.environment import pod_script
     from intents.kubernetes.waiting import wait_until_ready
 
     kubernetes = api.connect(kubeconfig)
-    wait_until_ready(kubernetes, namespace or kubernetes.namespace, name, node, timeout_s, say)
+    status = wait_until_ready(kubernetes, namespace or kubernetes.namespace, name, node, timeout_s, say)
+    if env_file:
+        try:
+            Path(env_file).write_text(pod_script(status, node), encoding="utf-8")
+        except OSError as error:
+            raise WeftError(f"cannot write {env_file}: {error.strerror}") from None
 
 
 def _prepare() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import socket
 import sys
@@ -21,8 +22,8 @@ from controller.cli.decisions import decided, exit_if_refused, print_decisions
 from controller.cli.running import tell
 from controller.cli.running.relay import Interrupted, Relay, exit_as
 from intents.answers import Booking
-from intents.environment import Environment, for_mpirun, job_environment
 from intents.errors import InputError, WeftError
+from intents.launch.environment import Environment, for_mpirun, job_environment
 from intents.reading import Located
 from intents.sentences import parse_sentence
 
@@ -65,7 +66,7 @@ def command(sources: tuple[str, ...], timeout_s: float, tenant: str, words: list
     \b
     Examples:
       weft run "max among gpu[01-16] for 2h" -- mpirun python train.py
-      weft run "ring 25% on gpu[01-04]" -- printenv WEFT_HOSTS NCCL_ALGO
+      weft run "ring 25% on gpu[01-04] for 1m" -- printenv WEFT_HOSTS NCCL_ALGO
     """
     if not words:
         raise click.UsageError("give a command after --, as in `weft run INTENT -- mpirun python train.py`")
@@ -136,7 +137,7 @@ def _launch(relay: Relay, words: list[str], environment: Environment) -> int:
         host_file = Path(folder, "hosts")
         host_file.write_text(environment.host_file())
         variables = environment.variables(os.environ)
-        if not any("mca_base_env_list" in word for word in words):
+        if not any(re.search(r"\bmca_base_env_list\b", word) for word in words):
             variables = for_mpirun(variables, os.environ)
         variables = {**os.environ, **variables, "WEFT_HOSTFILE": str(host_file)}
         variables.setdefault("OMPI_MCA_orte_default_hostfile", str(host_file))

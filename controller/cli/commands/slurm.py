@@ -39,7 +39,9 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("file", required=False, type=click.Choice(["slurm.conf", "weft.conf", "service"]))
+@click.argument(
+    "file", required=False, type=click.Choice(["slurm.conf", "weft.conf", "service", "task-prolog"])
+)
 def setup(file: str | None) -> None:
     """Print the lines to add to a site's configuration: all of them, or one file's.
 
@@ -161,6 +163,29 @@ def ranks(
         print_table(("Place", "Host", "Rail", "Address"), rows)
 
 
+@command.command()
+@_job_argument
+@_config_option
+def env(job: str | None, config: Path | None) -> None:
+    """Print shell commands that set a job's environment, for a site without Weft's TaskProlog.
+
+    \b
+    Examples:
+      eval "$(weft slurm env)"
+      weft slurm env 1234
+    """
+    from intents.slurm.records import Records
+    from intents.slurm.site import read_site
+
+    record = _record(job, config)
+    script = Records(read_site(config)).environment(record.job)
+    if script is None:
+        raise WeftError(
+            f"job {record.label} has no booking in force; it is {record.outcome}: {record.message}"
+        )
+    click.echo(script, nl=False)
+
+
 def _print_report(report: dict[str, Any]) -> None:
     latency, outside_bps = report["latency"], report["outside_bps"]
     click.echo()
@@ -180,6 +205,8 @@ def _print_report(report: dict[str, Any]) -> None:
     if rows:
         click.echo()
         print_table(("From", "To", "Promised", "Offered", "Delivered", "Verdict"), rows)
+    if advice := report.get("advice"):
+        click.echo(f"\n{advice}")
 
 
 def _hosts(order: dict[str, Any]) -> str:

@@ -125,6 +125,8 @@ class Keeper:
                         _standing(now)
                         + "; its traffic is best effort from here" * (now.state in FINAL_STATES)
                     )
+                if now.ring_only and not before.ring_only:
+                    tell(f"only the ring of {now.name} is booked from here; other algorithms are best effort")
                 self._followed[now.id] = now
 
 

@@ -13,6 +13,7 @@ import re
 import resource
 import signal
 import subprocess
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,6 +27,8 @@ _RELAYED = (
 )
 # Also the time that systemd or Slurm, which signal a job's processes one by one, have to reach the witness.
 _POLL_S = 0.05
+# `timeout` signals its command and then the whole group, which is one request and not two.
+_ECHO_S = 0.5
 
 
 class Interrupted(Exception):
@@ -39,6 +42,7 @@ class Relay:
     def __init__(self) -> None:
         self._received: deque[int] = deque()
         self._running = False
+        self._received_at = 0.0
 
     def __enter__(self) -> Self:
         # What `nohup` or a shell's `&` ignores stays ignored, for the command too.
@@ -78,7 +82,9 @@ class Relay:
             self._running = False
 
     def _receive(self, number: int, _frame: FrameType | None) -> None:
-        if self._received and not self._running:
+        if not self._received:
+            self._received_at = time.monotonic()
+        elif not self._running and time.monotonic() - self._received_at > _ECHO_S:
             exit_as(-number)
         self._received.append(number)
 

@@ -206,6 +206,71 @@ def test_edits(world):
     assert world.booking().intent.max_latency_ns == 50_000
 
 
+@pytest.mark.parametrize(
+    ("spec", "bandwidth"),
+    [
+        ({"among": "w", "bandwidth": "max", "assurance": "adaptive"}, "400 Gbps"),
+        ({"collective": "all-gather", "hosts": "w", "bandwidth": "25%", "limit": "booked"}, "100 Gbps"),
+        ({"framework": "megatron", "hosts": "w", "parallelism": {"pipeline": {"degree": 2}}}, "400 Gbps"),
+    ],
+)
+def test_a_percentage_is_booked_once_and_follows_its_pods(world, spec, bandwidth):
+    world.apply(fabric_intent("job", {"w": 2}, **spec), pod("w-0", "gpu01"), pod("w-1", "gpu09"))
+    first = world.await_status("Active", bandwidth=bandwidth)["id"]
+    world.remove_pods("w-1")
+    world.await_status("WaitingForPods", id=first)
+    world.apply(pod("w-1", "gpu10"))
+    world.await_status("Active", id=first, bandwidth=bandwidth, groups={"w": "gpu[01,10]"})
+    assert world.claims("gpu10", "gpu01")
+    assert [each.id for each in world.weft.client.bookings(tenant=world.namespace)] == [first]
+
+
+def test_an_edit_to_or_from_a_percentage_takes_effect(world):
+    world.apply(pod("w-0", "gpu01"), pod("w-1", "gpu09"))
+    for asked, held in (("10Gbps", 10), ("25%", 100), ("50%", 200), ("10Gbps", 10), ("50%", 200)):
+        world.apply(ring(2, asked))
+        status = world.await_status("Active", bandwidth=f"{held} Gbps")
+    world.apply(ring(2, "75%", maxLatency="soon"))
+    world.await_status("Invalid", id=status["id"], percentages="50%")
+    world.apply(ring(2, "50%"))
+    world.await_status("Active", id=status["id"])
+
+
+def test_a_percentage_of_a_hose_grows_with_its_groups(world):
+    hose = fabric_intent("job", {"w": 1}, between=["w", "B"], bandwidth="25%")
+    world.apply(hose, pod("w-0", "gpu01"))
+    world.await_status("Active", bandwidth="100 Gbps")
+    world.apply(pod("w-1", "gpu02"))
+    hosts = world.await_status("Active", bandwidth="200 Gbps")["environment"]["hosts"]
+    assert [host["name"] for host in hosts] == ["gpu01", "gpu02"]
+
+
+def test_the_example_s_container_starts_with_the_booking_s_environment(world, tmp_path):
+    example = ROOT / "examples/schedulers/training-job.yaml"
+    world.kubectl("apply", "-f", example)
+    nodes = ["gpu03", "ip-10-0-0-7.internal", "gpu01", "gpu09"]
+    world.apply(*(pod(f"train-{rank}", node) for rank, node in enumerate(nodes)))
+    spec = world.cluster.get("-n", world.namespace, "job", "train")["spec"]["template"]["spec"]
+    first, main = (
+        [word.replace("/weft/", f"{tmp_path}/") for word in spec[kind][0]["command"]]
+        for kind in ("initContainers", "containers")
+    )
+    config = world.cluster.kubeconfig_of(world.namespace, "train")
+    subprocess.run(
+        [*WEFT, *first[1:]], env=os.environ | {"KUBECONFIG": str(config), "NODE_NAME": nodes[1]}, check=True
+    )
+
+    shown = ["printenv", "WEFT_HOSTS", "WEFT_HOST_RANK", "MASTER_ADDR", "MASTER_PORT", "NCCL_ALGO"]
+    env = {"PATH": os.environ["PATH"], "MASTER_PORT": "1234"}
+    worker = subprocess.run([*main, *shown], env=env, capture_output=True, text=True)
+    (order,) = world.weft.client.ranks.of(world.booking("train").id, tenant=world.namespace)
+    master = order.hosts[0].nics[0].address
+    assert (worker.stdout.split(), worker.stderr) == (
+        ["gpu03,gpu16,gpu01,gpu09", "1", master, "1234", "Ring"],
+        "",
+    )
+
+
 def test_the_booking_ends_with_the_pods(world):
     reading = fabric_intent("job", {"w": 1}, to="w", bandwidth="100Gbps", **{"from": "B"})
     world.apply(reading, pod("w-0", "gpu01"), pod("w-1", "gpu02"))

@@ -99,11 +99,13 @@ class Site:
 def whole_site(tmp_path_factory):
     require_slurm()
     home = tmp_path_factory.mktemp("home")
-    lines = run("slurm", "setup", "slurm.conf", home=home).out
+    lines = run("slurm", "setup", "slurm.conf", home=home).out.replace("#TaskProlog", "TaskProlog")
     with (
         Weft(home, clock=lambda: time.time_ns() // 1000) as weft,
         running_slurm(tmp_path_factory.mktemp("slurm"), "gpu[01-06,09-14]", lines) as slurm,
     ):
+        (slurm.etc / "weft-task-prolog").write_text(run("slurm", "setup", "task-prolog").out)
+        (slurm.etc / "weft-task-prolog").chmod(0o755)
         site = Site(slurm, weft)
         site.configure()
         # Slurm looks at time limits only every 30 s, so this job runs out while the other tests run.
@@ -164,7 +166,53 @@ def test_a_job_starts_with_its_nodes_booked_and_releases_them(site):
     assert site.booking(job).state is State.CANCELLED
     assert direction["promised_bps"] == 400 * 10**9
     assert 0 < direction["delivered_bps"] == pytest.approx(direction["offered_bps"], rel=0.01)
-    assert "400 Gbps" in site.slurm.run(WEFT, "slurm", "show", job)
+    shown = site.slurm.run(WEFT, "slurm", "show", job)
+    assert "400 Gbps" in shown and "would have been enough" in shown.splitlines()[-1]
+
+
+def test_each_task_gets_the_booking_s_environment_and_keeps_its_own(site):
+    task = "srun sh -c 'echo $SLURMD_NODENAME $WEFT_HOST_RANK $WEFT_GLOO_HOST_RANK $MASTER_ADDR $NCCL_ALGO'"
+    script = f"""
+        echo script $WEFT_HOSTS $OMPI_MCA_coll_tuned_allreduce_algorithm
+        {task} | sort
+        NCCL_ALGO=Tree {task} | sort | head -1
+        env -i SLURM_JOB_ID=$SLURM_JOB_ID sh -c 'eval "$({WEFT} slurm env)"; echo by hand $NCCL_ALGO'
+    """
+    job = site.submit("ring 25% on job[2,0-1,3]", ACROSS_RACKS, script=script)
+    site.await_outcome(job, "RELEASED")
+    assert site.slurm.output(job).splitlines() == [
+        "script gpu09,gpu01,gpu02,gpu10 4",
+        "gpu01 1 3 gpu09 Ring",
+        "gpu02 2 2 gpu09 Ring",
+        "gpu09 0 0 gpu09 Ring",
+        "gpu10 3 1 gpu09 Ring",
+        "gpu01 1 3 gpu09 Tree",
+        "by hand Ring",
+    ]
+    assert site.booking(job).held_bps == (100 * 10**9,)
+    site.slurm.run(WEFT, "slurm", "env", job, status=1)
+
+
+def test_a_setting_that_contradicts_the_booking_stays_with_a_warning(site):
+    options = (ACROSS_RACKS, "--export=ALL,NCCL_ALGO=Tree")
+    job = site.submit("ring 10Gbps", *options, script="srun --nodes=1 printenv NCCL_ALGO")
+    site.await_outcome(job, "RELEASED")
+    warning, value = site.slurm.output(job).splitlines()
+    assert warning.startswith("weft: NCCL_ALGO stays 'Tree'") and value == "Tree"
+
+
+def test_every_part_of_a_heterogeneous_job_gets_its_own_rank(site):
+    script = "srun --het-group=0,1 sh -c 'echo $SLURMD_NODENAME $WEFT_HOST_RANK' | sort"
+    parts = ("--nodelist=gpu01", ":", "--nodelist=gpu[09-10]")
+    job = site.submit("ring 10Gbps", *parts, script=script)
+    site.await_outcome(job, "RELEASED")
+    assert site.slurm.output(job).splitlines() == ["gpu01 0", "gpu09 1", "gpu10 2"]
+
+
+def test_a_job_that_asks_nothing_is_told_nothing(site):
+    job = site.slurm.submit("env | grep -c -e ^WEFT_HOST -e ^MASTER_; echo done", "--nodelist=gpu01")
+    eventually(lambda: "done" in site.slurm.output(job), "the job to end")
+    assert site.slurm.output(job) == "0\ndone\n"
 
 
 def test_scancel_releases(site):
@@ -257,10 +305,11 @@ def test_a_requeued_job_has_one_booking_at_a_time(site):
     )
 
 
-def test_a_prolog_that_is_run_again_keeps_the_booking(site):
-    job = site.start("ring 400Gbps", ACROSS_RACKS, "--time=10")
+@pytest.mark.parametrize("asked", ["ring 400Gbps", "max"])
+def test_a_prolog_that_is_run_again_keeps_the_booking(site, asked):
+    job = site.start(asked, ACROSS_RACKS, "--time=10")
     before = site.booking(job)
-    env = {"ID": job, "COMMENT": "weft: ring 400Gbps", "ACCOUNT": "physics", "NODELIST": "gpu[01-02,09-10]"}
+    env = {"ID": job, "COMMENT": f"weft: {asked}", "ACCOUNT": "physics", "NODELIST": "gpu[01-02,09-10]"}
     prolog = WEFT.with_name("weft-slurm-prolog")
     site.slurm.run("env", "-i", *(f"SLURM_JOB_{key}={value}" for key, value in env.items()), prolog)
     assert site.booking(job) == before

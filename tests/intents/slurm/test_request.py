@@ -38,6 +38,11 @@ def test_other_comments_ask_nothing(comment):
     [
         ("ring 100Gbps", ["gpu[01-04,11-12]"]),
         ("all-to-all 100Gbps on all nodes", ["gpu[01-04,11-12]"]),
+        ("max", ["gpu[01-04,11-12]"]),
+        ("50% among the first 2 nodes, limit 300Gbps, adaptive", ["gpu[01-02]"]),
+        ("{among: second-half, bandwidth: 25%, limit: booked}", ["gpu[04,11-12]"]),
+        ("{framework: megatron, parallelism: {pipeline: 2}}", ["gpu[01-04,11-12]"]),
+        ("{parallelism: {pipeline: 2, data: 3}, bandwidth: 50%}", ["gpu[01-04,11-12]"]),
         ("all reduce 100Gbps", ["gpu[01-04,11-12]"]),
         ("1Tbps between the first 2 nodes and the rest", ["gpu[01-02]", "gpu[03-04,11-12]"]),
         ("1Tbps from rest to last-1", ["gpu[01-04,11]", "gpu12"]),

@@ -9,8 +9,9 @@ import click
 from controller.cli import options
 from controller.cli.output import print_json, say
 from intents.answers import FINAL_STATES
-from intents.environment import exports, for_mpirun, job_environment
 from intents.errors import WeftError
+from intents.launch.environment import for_mpirun, job_environment
+from intents.launch.shell import exports
 
 
 @click.command("env")

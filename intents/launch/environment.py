@@ -7,7 +7,6 @@ Open MPI's `btl_tcp_if_include`, which is an error beside a site's `btl_tcp_if_e
 
 from __future__ import annotations
 
-import shlex
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -58,6 +57,10 @@ class Setting(NamedTuple):
     # Other spellings of the value, in lower case.
     synonyms: tuple[str, ...] = ()
 
+    @property
+    def need(self) -> str:
+        return f"{self.because}, which needs {self.value!r}"
+
     def agrees_with(self, value: str) -> bool:
         return not self.because or value.strip().lower() in (self.value.lower(), *self.synonyms)
 
@@ -68,11 +71,17 @@ class Environment:
 
     slots: Mapping[str, int]
     settings: tuple[Setting, ...]
-    # Whether data may only go from each host to the next.
+    # Whether a ring should run from each host to the next, rather than either way.
     one_way: bool = False
-    # Whether the booking holds only if the ranks are in this order.
+    # Whether the booking assumes that the ranks are in this order.
     ordered: bool = False
     notes: tuple[str, ...] = ()
+
+    @property
+    def gloo_hosts(self) -> list[str]:
+        """Gloo's ring runs from rank r to r - 1. The first host stays first, since it is the master."""
+        hosts = list(self.slots)
+        return hosts[:1] + hosts[:0:-1] if self.one_way else hosts
 
     def variables(self, inherited: Mapping[str, str], host: str = "") -> dict[str, str]:
         """The user's own values win, but `WEFT_` variables describe this booking and no earlier one."""
@@ -80,10 +89,7 @@ class Environment:
             name: value if name.startswith("WEFT_") else inherited.get(name, value)
             for name, value, _, _ in self.settings
         }
-        hosts = list(self.slots)
-        # Gloo's ring runs from rank r to r - 1.
-        gloo_hosts = hosts[:1] + hosts[:0:-1] if self.one_way else hosts
-        for prefix, order in (("WEFT", hosts), ("WEFT_GLOO", gloo_hosts)):
+        for prefix, order in (("WEFT", list(self.slots)), ("WEFT_GLOO", self.gloo_hosts)):
             if listed := _host_list(order):
                 variables[f"{prefix}_HOSTS"] = listed
             if host:
@@ -94,7 +100,7 @@ class Environment:
         return [
             *self.notes,
             *(
-                f"{each.name} stays {inherited[each.name]!r}, but {each.because}, which needs {each.value!r}"
+                f"{each.name} stays {inherited[each.name]!r}, but {each.need}"
                 for each in self.settings
                 if each.name in inherited and not each.agrees_with(inherited[each.name])
             ),
@@ -110,34 +116,43 @@ class Environment:
         return host
 
 
-def job_environment(booking: Booking, orders: Sequence[RankOrder]) -> Environment:
+def job_environment(
+    booking: Booking, orders: Sequence[RankOrder], *, by_address: bool = False
+) -> Environment:
+    """The master is given by its name, or with `by_address` by its first NIC's address."""
     demands = booking.intent.demands
     # A job's ranks are the hosts of its collectives. Others, such as its storage, run none of them.
     ranked = {index: each for index, each in enumerate(demands) if isinstance(each, Among | Collective | Job)}
-    chosen = ranked or dict(enumerate(demands))
-    own = [order for order in orders if order.demand in chosen]
-    slots: dict[str, int] = {}
+    chosen: Mapping[int, Demand] = ranked or dict(enumerate(demands))
     # Any order suits `among`, so a demand that has one comes first.
-    for order in sorted(own, key=lambda order: isinstance(demands[order.demand], Among)):
+    own = sorted(
+        (order for order in orders if order.demand in chosen),
+        key=lambda order: isinstance(demands[order.demand], Among),
+    )
+    slots: dict[str, int] = {}
+    for order in own:
         demand = demands[order.demand]
         gpus = demand.gpus_per_host if isinstance(demand, Job) else None
         for host in order.hosts:
-            slots.setdefault(host.name, gpus or len(host.nics))
+            slots.setdefault(host.name, gpus or len(host.nics) or 1)
 
     patterns = {_pattern(demand, booking.ring_only) for demand in ranked.values()}
     port = _MASTER_PORTS[zlib.crc32(booking.id.encode()) % len(_MASTER_PORTS)]
+    master = own[0].hosts[0]
     settings = [
         Setting("WEFT_INTENT", booking.name),
         Setting("WEFT_HOST_COUNT", str(len(slots))),
-        Setting("MASTER_ADDR", next(iter(slots))),
+        Setting("MASTER_ADDR", master.nics[0].address if by_address and master.nics else master.name),
         Setting("MASTER_PORT", str(port)),
         *_algorithm(patterns),
         *_transport({demand.match for demand in chosen.values()}, max(slots.values())),
         *_megatron(demands),
     ]
     several_rails = any(len(host.nics) > 1 for order in own for host in order.hosts)
-    if several_rails and ranked and all(_names_pairs(each, booking.ring_only) for each in ranked.values()):
-        settings.append(Setting("NCCL_CROSS_NIC", "0", "only pairs on the same rail are booked"))
+    # Of the ranked demands, only `among` is sure of room between rails, and in any order.
+    ordered = [each for each in ranked.values() if not isinstance(each, Among)]
+    if several_rails and ordered and len(ordered) == len(ranked):
+        settings.append(Setting("NCCL_CROSS_NIC", "0", "the booking assumes that pairs share a rail"))
 
     notes = []
     if booking.assurance is Assurance.STATISTICAL and booking.flows_per_nic > 1:
@@ -152,16 +167,15 @@ def job_environment(booking: Booking, orders: Sequence[RankOrder]) -> Environmen
         if count < needed:
             notes.append(f"{because}; a job with fewer may get less than its rate")
 
-    ordered = any(_names_pairs(each, booking.ring_only) for each in ranked.values())
-    return Environment(
-        slots, tuple(settings), one_way=patterns == {Pattern.RING}, ordered=ordered, notes=tuple(notes)
-    )
+    # A collective that has room for any algorithm may be narrowed to its ring while the job runs.
+    one_way = bool(patterns) and patterns <= {Pattern.RING, *ANY_ALGORITHM}
+    return Environment(slots, tuple(settings), one_way=one_way, ordered=bool(ordered), notes=tuple(notes))
 
 
 def for_mpirun(variables: Mapping[str, str], inherited: Mapping[str, str]) -> dict[str, str]:
     """Adds what makes mpirun pass the variables on over ssh, which it does unasked only for its own.
 
-    Its public list is an error beside `-x`. This one, which `--tune` fills, is an error only beside that list.
+    Its public list is an error beside `-x`. This one, which `--tune` fills, clashes only with that list.
     """
     public = "OMPI_MCA_mca_base_env_list"
     if public in inherited:
@@ -169,11 +183,6 @@ def for_mpirun(variables: Mapping[str, str], inherited: Mapping[str, str]) -> di
     # This host's rank would be wrong on the others.
     names = [name for name in variables if not name.startswith("OMPI_") and not name.endswith("_RANK")]
     return {**variables, f"{public}_internal": ";".join(names)}
-
-
-def exports(variables: Mapping[str, str]) -> str:
-    """Lines for a POSIX shell to evaluate."""
-    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
 
 
 def _host_list(hosts: Sequence[str]) -> str:
@@ -186,13 +195,6 @@ def _pattern(demand: Among | Collective | Job, ring_only: bool) -> Pattern | Non
     if not isinstance(demand, Collective):
         return None
     return Pattern.RING if ring_only and demand.pattern in ANY_ALGORITHM else demand.pattern
-
-
-def _names_pairs(demand: Among | Collective | Job, ring_only: bool) -> bool:
-    """Whether it books certain pairs on each rail, rather than a budget for any."""
-    if isinstance(demand, Job):
-        return not demand.budget_bps
-    return _pattern(demand, ring_only) not in (None, *ANY_ALGORITHM)
 
 
 def _algorithm(patterns: set[Pattern | None]) -> Iterator[Setting]:

@@ -1,0 +1,1 @@
+"""What launchers and schedulers share: a job's environment, and recognising its booking."""
