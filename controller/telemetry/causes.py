@@ -89,12 +89,11 @@ def on_booked_paths(
             found: dict[Cause, tuple[bool, bool, int]] = {}
             if watched.colliding and each.active:
                 found[Cause.COLLISION] = True, False, NOTHING
-            senders = _Senders(fabric, each) if number in hops else None
-            for hop in hops[number] if senders and senders.bps.size else ():
-                assert senders
-                if verdict := _cause_at(fabric, hop, senders, is_hashed(watched.grant)):
-                    shown = verdict[1], hop.dropped, hop.link
-                    found[verdict[0]] = max(shown, found.get(verdict[0], shown))
+            if number in hops and (senders := _Senders(fabric, each)).bps.size:
+                for hop in hops[number]:
+                    if verdict := _cause_at(fabric, hop, senders, is_hashed(watched.grant)):
+                        shown = verdict[1], hop.dropped, hop.link
+                        found[verdict[0]] = max(shown, found.get(verdict[0], shown))
             for cause, (proven, _, link) in found.items():
                 yield Held(number, direction, cause, [link] * (link != NOTHING), proven)
             demand = watched.intent.demands[demand_of(direction)]
@@ -150,27 +149,22 @@ def _hops(
         return {}
     booked_bps = load.class_bps(TrafficClass.BOOKED)
     rows = pressure.where(booked_bps[pressure["link"]] > 0).rows()
-    # By link: the most that its intents can have put in the booked class, and how many they are.
+    # By link: the most that its intents can have put in the booked class.
     most_bps: defaultdict[int, float] = defaultdict(float)
-    sharers: defaultdict[int, int] = defaultdict(int)
     for row in rows:
         number, link = row["number"], row["link"]
         own = usage.intents[number]
         row["floor"] = watchlist.floors[number].item(watchlist.links[number].searchsorted(link))
-        sent_bps = (own.booked + own.excess) * BPS
-        row["most"] = min(sent_bps, row["floor"]) if load.demotes_excess else sent_bps
+        row["most"] = min(own.booked * BPS, row["floor"])
         most_bps[link] += row["most"]
-        sharers[link] += 1
 
     hops = defaultdict(list)
     for row in rows:
         link, filled_bps = row["link"], FILLED * row["floor"]
-        # Bursts fill a floor without showing in the mean. Without demotion, only the class's queue shows them.
-        bursts = load.booked_waits[link] and not load.demotes_excess
         at_floor: bool | None = None
-        if booked_bps[link] - most_bps[link] + row["most"] >= filled_bps or (bursts and sharers[link] == 1):
+        if booked_bps[link] - most_bps[link] + row["most"] >= filled_bps:
             at_floor = True
-        elif min(booked_bps[link], row["most"]) < filled_bps and not bursts:
+        elif min(booked_bps[link], row["most"]) < filled_bps:
             at_floor = False
         bps = load.utilisation.item(link) * fabric.speed_bps.item(link >> 1)
         hops[row["number"]].append(_Hop(link, bps, row["contended_us"] > 0, row["dropped"] > 0, at_floor))

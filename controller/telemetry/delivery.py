@@ -28,7 +28,7 @@ ACTIVE = 0.06
 FILLED = 0.9
 _ARRIVING = 0.9
 # One stream has few packets in a period, so it must lose more to be believed.
-_STREAM_ARRIVING = 0.5
+_STREAM_ARRIVING = 0.75
 # TCP backs far off from a meter that drops this part of its bytes.
 _POLICED = 0.001
 # A meter that demotes this part of its bytes has been filled by bursts, whatever the mean.
@@ -46,6 +46,8 @@ def _amounts() -> Amounts:
 @dataclass(slots=True)
 class Direction:
     span_us: int = 0
+    # As a multiple of each share; 0 for none.
+    limit: float = 0
     promised: float = 0
     offered: float = 0
     booked: float = 0
@@ -85,16 +87,18 @@ class Direction:
 
     @property
     def borrowed(self) -> float:
-        return max(min(self.excess, self.delivered - self.booked), self.surplus)
+        borrowed = max(min(self.excess, self.delivered - self.booked), self.surplus)
+        # A share's meter counts bursts that the limit's goes on to drop.
+        return min(borrowed, self.delivered * max(1 - 1 / self.limit, 0)) if self.limit else borrowed
 
     @property
     def loses_packets(self) -> bool:
         return self.delivered + self.refused < KEPT * (self.offered - self.policed)
 
-    def add_sender(self, count: Metered, span_us: int, limit: float) -> None:
+    def add_sender(self, count: Metered, span_us: int) -> None:
         meter, held = count.meter, count.meter.held_bps / BPS
         offered, passed = count.offered / span_us, (count.offered - count.dropped) / span_us
-        # A switch that does not demote at the sender counts everything as booked.
+        # A meter's burst can pass more than the share in one period.
         booked = min(count.booked / span_us, held)
         self.offered += offered
         self.booked += booked
@@ -105,25 +109,27 @@ class Direction:
         self.nic_held[meter.nic] += held
         if offered > ACTIVE * held:
             self.stream_booked[meter.stream] += booked
-        if not self._note_use(count, span_us, limit) and (
+        if not self._note_use(count, span_us) and (
             passed > FILLED * held or passed - booked > _OVERFLOWING * offered
         ):
             self.at_floor.add(meter.nic)
 
-    def add_receiver(self, count: Metered, span_us: int, limit: float) -> None:
+    def add_receiver(self, count: Metered, span_us: int) -> None:
         meter, delivered = count.meter, (count.offered - count.dropped) / span_us
         self.refused += count.dropped / span_us
         self.delivered += delivered
         self.surplus += max(delivered - meter.held_bps / BPS, 0)
         self.nic_delivered[meter.nic] += delivered
         self.stream_arrived[meter.stream] += count.offered / span_us
-        self._note_use(count, span_us, limit)
+        self._note_use(count, span_us)
 
-    def _note_use(self, count: Metered, span_us: int, limit: float) -> bool:
+    def _note_use(self, count: Metered, span_us: int) -> bool:
         """Returns whether this meter met the limit."""
         used = count.offered / span_us * BPS / max(count.meter.held_bps, 1)
         self.fullest = max(self.fullest, used)
-        at_limit = bool(limit) and (used > FILLED * limit or count.dropped > _POLICED * count.offered)
+        at_limit = bool(self.limit) and (
+            used > FILLED * self.limit or count.dropped > _POLICED * count.offered
+        )
         self.at_limit |= at_limit
         return at_limit
 
@@ -135,7 +141,9 @@ Directions: TypeAlias = dict[tuple[int, int], Direction]
 def directions_in(sweep: Sweep, watchlist: Watchlist) -> Directions:
     """One with an unread leaf is left out: half of it would look like loss."""
     directions = {
-        (number, direction): Direction(span_us=min(sweep.observed_us[leaf] for leaf in leaves))
+        (number, direction): Direction(
+            min(sweep.observed_us[leaf] for leaf in leaves), watchlist.intents[number].limit
+        )
         for number, by_direction in watchlist.leaves.items()
         for direction, leaves in by_direction.items()
         if leaves <= sweep.observed_us.keys()
@@ -143,7 +151,7 @@ def directions_in(sweep: Sweep, watchlist: Watchlist) -> Directions:
     for counts, add in ((sweep.senders, Direction.add_sender), (sweep.receivers, Direction.add_receiver)):
         for count in counts:
             if each := directions.get(count.meter[:2]):
-                add(each, count, sweep.observed_us[count.leaf], watchlist.intents[count.meter.number].limit)
+                add(each, count, sweep.observed_us[count.leaf])
     return {key: each for key, each in directions.items() if each.promised}
 
 

@@ -17,7 +17,7 @@ from controller.telemetry.delivery import Directions, Judge, directions_in, leaf
 from controller.telemetry.figures import NOTHING, Period, Table
 from controller.telemetry.pressure import Load, attribute
 from controller.telemetry.sampler import Sampler, Sweep
-from controller.telemetry.unbooked import QueueLookup, Unbooked
+from controller.telemetry.unbooked import RuleLookup, Unbooked
 from controller.telemetry.usage import Usage
 from controller.telemetry.watching import Watched, Watchlist
 from controller.telemetry.wiring import Wiring
@@ -43,7 +43,7 @@ class Reading(NamedTuple):
 
 
 class Monitor:
-    def __init__(self, fabric: Fabric, queues_of: QueueLookup, now_us: int) -> None:
+    def __init__(self, fabric: Fabric, rules_of: RuleLookup, now_us: int) -> None:
         self.wiring = Wiring(fabric)
         self.watchlist = Watchlist(fabric)
         self.collector = Collector(self.wiring)
@@ -51,9 +51,7 @@ class Monitor:
         # Links that are known to lose or slow what crosses them, and cables that carry nothing.
         self.bad_links: Collection[int] = ()
         self.cables_down: Collection[int] = ()
-        # Whether every switch does.
-        self.demotes_excess = True
-        self._queues_of = queues_of
+        self._rules_of = rules_of
         self._judge = Judge(self.watchlist)
         self._start_us = now_us
         self._ended: deque[set[int]] = deque([set()])
@@ -105,7 +103,7 @@ class Monitor:
         talkers = tables.pop(figures.TALKERS, Table.from_rows(figures.TALKERS, ()))
         tables |= {kind: Table.from_rows(kind, rows) for kind, rows in sweep.rows.items()}
         period.drops = sweep.drops
-        load, directions = Load(fabric, period, self.demotes_excess), directions_in(sweep, watchlist)
+        load, directions = Load(fabric, period), directions_in(sweep, watchlist)
         if not directions:
             return Closed(period, load, directions, set())
 
@@ -116,7 +114,7 @@ class Monitor:
         spans_us = {number: each.span_us for (number, _), each in directions.items()}
         held = chain(
             causes.on_booked_paths(fabric, watchlist, load, usage, pressure),
-            Unbooked(wiring, sweep, load, usage, pairs, self._queues_of).held(watchlist),
+            Unbooked(wiring, sweep, load, usage, pairs, self._rules_of).held(watchlist),
         )
         found = _causes(held, lambda number: spans_us.get(number, 0))
         hindered = set(pressure["number"][pressure["hindered_us"] + pressure["faulty_us"] > 0].tolist())

@@ -30,14 +30,10 @@ _RIVALS_PER_LINK = 8
 
 
 class Load:
-    """One period's queues, by link.
+    """One period's queues, by link."""
 
-    Where switches do not demote, a booking's excess waits in the booked class, and is dropped from it.
-    """
-
-    def __init__(self, fabric: Fabric, period: Period, demotes_excess: bool = True) -> None:
+    def __init__(self, fabric: Fabric, period: Period) -> None:
         self.queues = queues = period[figures.QUEUES]
-        self.demotes_excess = demotes_excess
         switches, count = period[figures.SWITCHES], len(fabric.link_source)
         link, queue = queues["link"], queues["queue"]
         self.observed_us = np.zeros(len(fabric.names))
@@ -56,14 +52,13 @@ class Load:
         self.utilisation = np.bincount(link, self._row_bps, count).astype(float)
         self.utilisation[link] /= fabric.speed_bps[link >> 1]
         busy = np.bincount(link, self.effort_bps, count)[link] >= _SATURATED * fabric.speed_bps[link >> 1]
-        waits = self.standing & (busy | (queue == TrafficClass.BEST_EFFORT) | (not demotes_excess))
+        waits = self.standing & (busy | (queue == TrafficClass.BEST_EFFORT))
         dropping = queues["dropped"] > 0
-        self.congested, self.full, self.booked_waits, self.floor_failed = np.zeros((4, count), np.bool_)
+        self.congested, self.full, self.floor_failed = np.zeros((3, count), np.bool_)
         self.congested[link[dropping | waits]] = True
-        self.full[link] = self.congested[link] | (self.utilisation[link] >= _FULL)
-        booked = queue == TrafficClass.BOOKED
-        self.booked_waits[link[booked & (dropping | self.standing)]] = True
-        self.floor_failed[link[booked & dropping & demotes_excess]] = True
+        # Full at least for a moment, which is all that a burst needs.
+        self.full[link[dropping | self.standing | (self.utilisation[link] >= _FULL)]] = True
+        self.floor_failed[link[dropping & (queue == TrafficClass.BOOKED)]] = True
 
     def class_bps(self, traffic_class: TrafficClass) -> Floats:
         """By link."""
@@ -109,7 +104,7 @@ def attribute(
             others = others[:_RIVALS_PER_LINK]
             if not sample_every[UNBOOKED]:
                 # The counter cannot tell this intent's excess from other best effort.
-                excess = own.excess * min(span_us, here.booked / (own.booked or 1)) * load.demotes_excess
+                excess = own.excess * min(span_us, here.booked / (own.booked or 1))
                 octets = min(here.best_effort - excess, usage.of_others(number, link) * span_us)
                 if octets > 1e-6 * here.totals[0]:
                     others.append((UNBOOKED, NOTHING, NOTHING, octets, octets if excess else 0))

@@ -33,6 +33,15 @@ class Metered(NamedTuple):
     dropped: int
 
 
+class Roaming(NamedTuple):
+    """A pair whose sender has no label of its own. `rate` is in bytes each microsecond."""
+
+    meter: Meter
+    # Its tag, its port and its destination's address.
+    key: tuple[int, int, int]
+    rate: float
+
+
 @dataclass(slots=True)
 class Sweep:
     """What the switches that were read in one period have counted."""
@@ -44,6 +53,7 @@ class Sweep:
     receivers: list[Metered] = field(default_factory=list)
     # By intent and NIC: bytes each microsecond that no intent covers, where that is beyond doubt.
     outside: defaultdict[int, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))
+    roaming: list[Roaming] = field(default_factory=list)
     # Packets, by (switch, reason).
     drops: Counter[tuple[int, str]] = field(default_factory=Counter)
 
@@ -54,6 +64,8 @@ class Sampler:
         self._watchlist = watchlist
         self._previous: dict[int, tuple[int, CounterSample]] = {}
         self._sweep = Sweep()
+        # By (leaf, port): how many bytes its count is behind those of its meters.
+        self._lag: dict[tuple[int, int], int] = {}
 
     def take(self) -> Sweep:
         sweep, self._sweep = self._sweep, Sweep()
@@ -63,6 +75,7 @@ class Sampler:
         """One that goes on from these switches' last readings, and leaves this one as it is."""
         fork = Sampler(self._wiring, self._watchlist)
         fork._previous = {switch: self._previous[switch] for switch in switches if switch in self._previous}
+        fork._lag = dict(self._lag)
         return fork
 
     def add(self, switch: int, now_us: int, sample: CounterSample, read_us: int = 0) -> None:
@@ -105,6 +118,12 @@ class Sampler:
         for key, meter in self._watchlist.senders.get(leaf, {}).items():
             grown = map(_growth, now.senders.get(key, _NO_METER), before.senders.get(key, _NO_METER))
             self._sweep.senders.append(Metered(meter, leaf, *grown))
+        for pair, total in now.pairs.items():
+            sender = self._watchlist.senders.get(leaf, {}).get(pair[:2])
+            if sender and sender.roams and total != (old := before.pairs.get(pair, 0)):
+                # A switch that forgot a pair has counted it from zero.
+                octets = total - old if total > old else total
+                self._sweep.roaming.append(Roaming(sender, pair, octets / self._sweep.observed_us[leaf]))
         receivers = self._watchlist.receivers.get(leaf, {})
         for key in now.receivers.keys() & receivers.keys():
             grown = map(_growth, now.receivers[key], before.receivers.get(key, _NO_METER))
@@ -131,11 +150,17 @@ class Sampler:
         for port, senders in owners.items():
             new, old = (sample.ports.get(port, _NO_PORT).received_bytes or 0 for sample in (now, before))
             # A port and its meters are not read at one instant. The error has a sign, and cancels in the sum.
-            if new and new >= old and (outside := new - old - claimed[port]):
+            if not new or new < old:
+                continue
+            if outside := new - old - claimed[port]:
                 rows[figures.OUTSIDE] += [(number, nic, outside) for number, nic in senders]
-                if outside > claimed[port] * read_us / span_us + _ROUNDING_BYTES:
-                    for number, nic in senders:
-                        self._sweep.outside[number][nic] = outside / span_us
+            # Open vSwitch counts a port late, and what it catches up on was not sent outside.
+            lag = self._lag.pop((leaf, port), 0)
+            if outside < lag:
+                self._lag[leaf, port] = min(lag - outside, max(lag, 2 * claimed[port]))
+            elif outside - lag > claimed[port] * read_us / span_us + _ROUNDING_BYTES:
+                for number, nic in senders:
+                    self._sweep.outside[number][nic] = (outside - lag) / span_us
 
 
 def _has_restarted(now: CounterSample, before: CounterSample) -> bool:

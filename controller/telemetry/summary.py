@@ -16,7 +16,7 @@ from intents.units import format_rate
 # `at` is " at " and a link, or nothing.
 _PROVEN = {
     Cause.CUT_OFF: "{place} had no way into the fabric for {time}",
-    Cause.SILENT_RANK: "{place} sent nothing for {time} while the other ranks did; check the host and its cable",
+    Cause.SILENT_RANK: "{place} sent nothing for {time} while other ranks did; check the host and its cable",
     Cause.COLLISION: "A collision held it back for {time}: its own flows shared a link{at}",
     Cause.LIMIT: "Its own limit held it back for {time}, at Weft's meter",
     Cause.UNBOOKED: "Its unbooked traffic met congestion{at} for {time}",
@@ -24,7 +24,7 @@ _PROVEN = {
     Cause.INCAST: "Its own senders filled the link to one of its NICs{at} for {time}",
 }
 _SUSPECTED = {
-    Cause.COLLISION: "Its flows may have been in a collision{at} for {time}: the switch counts all bookings as one",
+    Cause.COLLISION: "It may have had a collision{at} for {time}: the switch counts all bookings as one",
     Cause.UNBOOKED: "Its unbooked traffic may have met congestion{at} for {time}",
     Cause.FLOOR: "It may have filled its floor{at} for {time}: the switch counts all bookings as one",
     Cause.UNSEEN: "The queues{at} were not counted for {time}",

@@ -8,14 +8,15 @@ known only by the leaves that it went to.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from controller.model.fabric import Kind
-from controller.model.rules import CONTROL_SHARE, QueueRule, TrafficClass
+from controller.model.rules import CONTROL_SHARE, QueueRule, SwitchState, TrafficClass
+from controller.model.rules import Table as RuleTable
 from controller.telemetry.causes import Held
 from controller.telemetry.delivery import BPS, FILLED
 from controller.telemetry.figures import NOTHING, Cause, Table
@@ -25,40 +26,67 @@ from controller.telemetry.usage import Usage
 from controller.telemetry.watching import Watchlist
 from controller.telemetry.wiring import Wiring
 
-# The queues that a link's source should have, by link.
-QueueLookup: TypeAlias = Callable[[int], QueueRule | None]
+# The rules that a switch should have.
+RuleLookup: TypeAlias = Callable[[int], SwitchState]
 
-# A leaf's queues and its ports are read apart, so the control share need show only this part of what was sent.
+# A leaf's queues and ports are read apart, so the control share need show only this part of what was sent.
 _ACCOUNTED = 0.7
 
 
 class Unbooked:
     def __init__(
-        self, wiring: Wiring, sweep: Sweep, load: Load, usage: Usage, pairs: Table, queues_of: QueueLookup
+        self, wiring: Wiring, sweep: Sweep, load: Load, usage: Usage, pairs: Table, rules_of: RuleLookup
     ) -> None:
         self._wiring, self._fabric = wiring, wiring.fabric
         self._sweep, self._load, self._usage, self._pairs = sweep, load, usage, pairs
-        self._queues_of = queues_of
+        self._rules_of = rules_of
 
     def held(self, watchlist: Watchlist) -> Iterator[Held]:
-        if not self._sweep.outside or not self._load.full.any():
+        if not self._load.full.any():
             return
+        suspects = self._met_by_unpinned_pairs()
         for number, by_nic in self._sweep.outside.items():
             if number in watchlist.nics and (found := self._examine(number, watchlist, by_nic)):
                 links, proven = found
-                yield Held(number, NOTHING, Cause.UNBOOKED, [max(links, key=self._severity)], proven)
+                if proven:
+                    suspects.pop(number, None)
+                    yield Held(number, NOTHING, Cause.UNBOOKED, [max(links, key=self._severity)])
+                else:
+                    suspects.setdefault(number, set()).update(links)
+        for number, suspected in suspects.items():
+            yield Held(number, NOTHING, Cause.UNBOOKED, [max(suspected, key=self._severity)], proven=False)
+
+    def _met_by_unpinned_pairs(self) -> dict[int, set[int]]:
+        """By intent: the full links between switches on the ways of its pairs that have no booked path."""
+        rates: defaultdict[tuple[int, int, int], dict[int, float]] = defaultdict(dict)
+        for meter, key, rate in self._sweep.roaming:
+            leaf = self._fabric.nic_leaf.item(meter.nic)
+            far = self._wiring.leaf_by_address.get(key[2], leaf)
+            if far != leaf and (RuleTable.PIN, *key) not in self._rules_of(leaf):
+                rates[meter.number, leaf, far][meter.nic] = rate
+        met: dict[int, set[int]] = {}
+        for (number, leaf, far), by_nic in rates.items():
+            for link in self._ways([leaf], [far]) - met.get(number, set()):
+                if self._wiring.nic[link] == NOTHING and self._is_crowded(link, by_nic):
+                    met.setdefault(number, set()).add(link)
+        return met
 
     def _examine(
         self, number: int, watchlist: Watchlist, by_nic: dict[int, float]
     ) -> tuple[list[int], bool] | None:
         fabric, nics = self._fabric, watchlist.nics[number]
         sent_bps: defaultdict[int, float] = defaultdict(float)
-        # The leaves from which some of it went as best effort, and those of which that is certain.
+        shares_bps: defaultdict[int, float] = defaultdict(float)
+        # The leaves that sent more than their control share shows, and those where a NIC filled that share.
         exposed, overflowing = set(), set()
         for nic, rate in by_nic.items():
-            leaf = fabric.nic_leaf.item(nic)
+            leaf, share_bps = (
+                fabric.nic_leaf.item(nic),
+                CONTROL_SHARE * fabric.speed_bps[fabric.nic_cable[nic]],
+            )
             sent_bps[leaf] += rate * BPS
-            if rate * BPS >= FILLED * CONTROL_SHARE * fabric.speed_bps[fabric.nic_cable[nic]]:
+            shares_bps[leaf] += min(rate * BPS, share_bps)
+            if rate * BPS >= FILLED * share_bps:
                 overflowing.add(leaf)
         for leaf, bps in sent_bps.items():
             if self._secondary_bps[fabric.links_from(leaf)].sum() < _ACCOUNTED * bps:
@@ -79,6 +107,9 @@ class Unbooked:
         suspects: set[int] = set()
         for leaf in exposed:
             far = self._unbooked_toward(leaf)
+            if self._secondary_bps[fabric.links_from(leaf)].sum() >= _ACCOUNTED * shares_bps[leaf]:
+                # It filled the control share, so what went to the job's own leaves has been traced above.
+                far = set(far) - leaves
             # What it asks of another host comes back the other way.
             answering = [each for each in far if leaf in self._unbooked_toward(each)]
             back = self._ways(answering, [leaf])
@@ -98,10 +129,13 @@ class Unbooked:
 
     def _squeezes(self, link: int) -> bool:
         """Whether the link's control share, which all jobs share, was used up."""
-        queues, rule = self._load.queues.under(link), self._queues_of(link)
+        fabric, queues = self._fabric, self._load.queues.under(link)
+        rule = self._rules_of(fabric.link_source.item(link)).get(
+            (RuleTable.QUEUE, fabric.link_port.item(link))
+        )
         if queues["dropped"][queues["queue"] == TrafficClass.SECONDARY].any():
             return True
-        return bool(rule and self._secondary_bps[link] >= FILLED * rule.secondary_bps)
+        return isinstance(rule, QueueRule) and bool(self._secondary_bps[link] >= FILLED * rule.secondary_bps)
 
     def _severity(self, link: int) -> tuple[float, float]:
         return self._load.queues.under(link)["dropped"].sum(), self._load.utilisation.item(link)
@@ -122,7 +156,7 @@ class Unbooked:
 
     def _unbooked_toward(self, leaf: int) -> Collection[int]:
         """The leaves to which this one's hosts sent more than their bookings account for."""
-        toward = self._usage.between.get(leaf, {})
+        toward: Mapping[int, float] = self._usage.between.get(leaf, {})
         if NOTHING in toward:
             return self._fabric.leaf_prefix.keys()
         return [far for far, rate in toward.items() if rate > self._booked.get((leaf, far), 0) * (1 + 1e-6)]

@@ -1,4 +1,4 @@
-"""Who put how much into the fabric in one period, in bytes each microsecond. No link counts that by intent."""
+"""Who put how much into the fabric in one period, in bytes each microsecond."""
 
 from __future__ import annotations
 

@@ -13,6 +13,7 @@ from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Grant, stream_tag
 from controller.model.ranks import nics_of_hosts
+from controller.model.rules import BEST_EFFORT_LABEL
 from controller.model.traffic import hosts_of
 from controller.telemetry.directions import directions_of
 from controller.telemetry.figures import NOTHING
@@ -44,6 +45,8 @@ class Meter(NamedTuple):
     # What it is owed, and what it holds. They differ while the booking is cut short.
     share_bps: float
     held_bps: float
+    # Whether its pairs take best effort's routes, and so leave the booked links, unless they are pinned.
+    roams: bool = False
 
 
 class Watchlist:
@@ -117,9 +120,9 @@ class Watchlist:
                     far_streams.tolist(), fabric.nic_leaf[far_nics].tolist(), strict=True
                 ):
                     peers[stream] = leaf if peers.get(stream, leaf) == leaf else NOTHING
-                columns = (streams, nics, fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], shares)
-                for stream, nic, leaf, port, share in zip(*(c.tolist() for c in columns), strict=True):
-                    meter = Meter(
-                        grant.number, direction, stream, nic, peers.get(stream, NOTHING), share * owed, share
-                    )
+                roaming = lane.sender_label == BEST_EFFORT_LABEL if side is self.senders else nics < 0
+                columns = (streams, nics, fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], shares, roaming)
+                for stream, nic, leaf, port, share, roams in zip(*(c.tolist() for c in columns), strict=True):
+                    peer = peers.get(stream, NOTHING)
+                    meter = Meter(grant.number, direction, stream, nic, peer, share * owed, share, roams)
                     yield side, leaf, (stream_tag(grant.number, stream), port), meter

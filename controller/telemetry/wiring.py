@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
@@ -63,6 +64,10 @@ class Wiring:
         first = self._first_slot[switch]
         links: list[int] = self._link_by_slot[first : first + self._port_count[switch]].tolist()
         return links
+
+    @cached_property
+    def leaf_by_address(self) -> dict[int, int]:
+        return dict(zip(self.fabric.nic_address.tolist(), self.fabric.nic_leaf.tolist(), strict=True))
 
     def above(self, switch: int) -> frozenset[int]:
         """The switch, and all that a packet can climb to from it."""

@@ -90,6 +90,33 @@ def test_the_matrix_is_within_5_percent_of_iperf3(lab):
     assert (report.latency is not None) == (lab.switch == "bmv2")
 
 
+ONE_WAY = {"name": "job", "from": "gpu01", "to": "gpu05", "bandwidth": "100Gbps", "duration": "1h"}
+
+
+@pytest.mark.parametrize(
+    ("extra", "job", "flooded", "verdict", "cause"),
+    [
+        ({"limit": "booked"}, Traffic("gpu01", "gpu05"), None, "HELD_BACK", "LIMIT"),
+        ({}, Traffic("gpu01", "gpu05"), "gpu05", "DELIVERED", "FLOOR"),
+        ({}, Traffic("gpu05", "gpu01"), "gpu01", "HELD_BACK", "UNBOOKED"),
+        ({}, Traffic("gpu01", "gpu05"), None, "DELIVERED", None),
+        ({}, Traffic("gpu01", "gpu05", udp_bps=40 * GBPS), "gpu05", "SENT_LITTLE", None),
+    ],
+    ids=["limit", "floor", "unbooked", "borrowing", "light"],
+)
+def test_the_report_names_what_held_real_traffic_back(lab, extra, job, flooded, verdict, cause):
+    flood = [Traffic(host, flooded, udp_bps=250 * GBPS) for host in ("gpu09", "gpu10") if flooded]
+    with lab.booked(ONE_WAY | extra):
+        _, report = asked_during(
+            lab, lambda: lab.client.telemetry.report("job", last_us=3 * SECOND_US), 5, all=[job, *flood]
+        )
+    print(f"\n{lab.switch}: {report.summary} {report.advice}")
+    assert (report.verdict, [each.cause for each in report.hindrances]) == (verdict, [cause] * bool(cause))
+    if cause == "LIMIT":
+        assert report.directions[0].borrowed_bps == 0
+    assert ("not the network" in report.summary) == (verdict == "SENT_LITTLE")
+
+
 SEND = """
 import socket, sys
 for port in range(41000, 41012):

@@ -7,6 +7,7 @@ import json
 import sqlalchemy as sa
 from pytest import approx
 
+from controller.devices.twin.counting import BEST_EFFORT_PACKETS
 from controller.service.features.telemetry import Telemetry, sweeps
 from controller.store.periods import periods
 from controller.telemetry.history import DAY_US, HOUR_US
@@ -55,7 +56,11 @@ def test_a_link_that_overflows_comes_first_with_its_depth_marks_and_drops(weft):
     offer(weft, [flow(weft, host, "gpu01", 300, elastic=False) for host in ("gpu02", "gpu03")])
     elapse(weft, 2)
     first = weft.client.telemetry.load().links[0]
-    assert (first.target, first.utilisation, first.peak_depth_packets) == ("gpu01", approx(1), 64)
+    assert (first.target, first.utilisation, first.peak_depth_packets) == (
+        "gpu01",
+        approx(1),
+        BEST_EFFORT_PACKETS,
+    )
     assert first.dropped_packets == approx(2 * 200 * GBPS / 8 / 1514, rel=1e-6)
     assert first.marked_packets == approx(2 * first.dropped_packets, rel=1e-6)
 

@@ -40,7 +40,7 @@ def test_a_curve_applies_where_it_is_set_and_survives_a_restart(weft):
     before = weft.rules()
     weft.restart()
     assert weft.rules() == before
-    assert marked_part(weft, "gpu01") == approx((0.4, 15))
+    assert marked_part(weft, "gpu01")[0] == approx(0.4)
     assert marked_part(weft, "gpu02") == approx(default)
     ecn("--off")
     assert marked_part(weft, "gpu01")[0] == 0

@@ -6,16 +6,15 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
-from typing import cast
 
 from controller.model.counters import CounterSample
 from controller.model.grant import Circuit
 from controller.model.records import Changes, IntentRecord
-from controller.model.rules import QueueRule, Table
 from controller.model.time import SECOND_US
 from controller.service import states
 from controller.service.callers import ADMIN, Caller, Role
 from controller.service.controller import Controller
+from controller.service.features.pinning.pinner import REASON as COLLISIONS
 from controller.service.features.telemetry.archive import Archive
 from controller.service.features.telemetry.endings import Endings
 from controller.service.features.telemetry.sweeps import Sweeps
@@ -44,7 +43,6 @@ from intents.telemetry import (
 MATRIX_SPAN_US = 10 * SECOND_US
 LOAD_SPAN_US = 2 * SECOND_US
 DEFAULT_LIMIT = 100
-_COLLISIONS = "COLLISIONS"
 
 
 class Telemetry:
@@ -53,15 +51,13 @@ class Telemetry:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self.tuning = Tuning(controller)
-        self.monitor = Monitor(controller.fabric, self._queues_of, controller.clock())
+        self.monitor = Monitor(controller.fabric, controller.switches.desired.state, controller.clock())
         self.archive = Archive(
             controller.store, controller.clock, lambda: self.tuning.settings.retention_s * SECOND_US
         )
         self.sweeps = Sweeps(controller)
         self.closed: Signal[[Closed]] = Signal()
         self._endings = Endings(controller, self.monitor, self.archive)
-        drivers = controller.switches.drivers.values()
-        self.monitor.demotes_excess = all(driver.capabilities.demotes_excess for driver in drivers)
         self._newest: Closed | None = None
         self._renewed = asyncio.Event()
         self._stopped = False
@@ -204,7 +200,7 @@ class Telemetry:
     async def _period_of(
         self, record: IntentRecord, last_us: int | None, kinds: Collection[Kind]
     ) -> tuple[Period, int]:
-        """With the length of the span asked for. For an intent that has ended, that is the last of its life."""
+        """With the length asked for. For an intent that has ended, `last_us` is the last of its life."""
         await self._endings.wait(record.number)
         start_us = max(record.window.start_us, record.created_us)
         end_us = self._controller.clock() if record.live else record.updated_us
@@ -234,11 +230,6 @@ class Telemetry:
                 rates.append(IntentRate(name=name, tenant=tenant, verdict=judgement.verdict, **totals))
         return sorted(rates, key=lambda rate: (rate.verdict not in verdicts.FAILING, -rate.delivered_bps))
 
-    def _queues_of(self, link: int) -> QueueRule | None:
-        fabric = self._controller.fabric
-        rules = self._controller.switches.desired.state(fabric.link_source.item(link))
-        return cast(QueueRule | None, rules.get((Table.QUEUE, fabric.link_port.item(link))))
-
     def _follow(self, changes: Changes) -> None:
         # Indexing waits for the next sample, so that it adds nothing to the time that a booking takes.
         self._changed.update(changes.intents)
@@ -261,8 +252,8 @@ class Telemetry:
                     grant=book.grants[number],
                     sample_every=options.sample_every,
                     limit=options.limit,
-                    degraded=record.state is State.DEGRADED and reasons != {_COLLISIONS},
-                    colliding=_COLLISIONS in reasons,
+                    degraded=record.state is State.DEGRADED and reasons != {COLLISIONS},
+                    colliding=COLLISIONS in reasons,
                 )
             self.monitor.watch(number, watched)
         self.monitor.collector.sample_every[UNBOOKED] = self.tuning.settings.best_effort_sample_every
