@@ -123,6 +123,10 @@ class Pipeline:
         """Whether a classifier on this port looks at TCP or UDP ports."""
         return any(any(rule.match[1:]) for rule in self._classifiers.get(port, ()))
 
+    def owners(self, port: int) -> set[int]:
+        """The intents that claim some of what enters by this port."""
+        return {tag_owner(rule.tag) for rule in self._classifiers.get(port, ())}
+
     def sender(self, tag: int, port: int) -> SenderRule | None:
         return cast(SenderRule | None, self._state.get((Table.SENDER, tag, port)))
 

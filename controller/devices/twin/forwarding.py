@@ -141,6 +141,12 @@ class Ways:
             for node, number, port in zip(*(column.tolist() for column in columns), strict=True)
         ]
 
+    def owners_at(self, links: Ints) -> set[int]:
+        """The intents that may send over any of these links, which leave hosts."""
+        leaves, ports = self._fabric.link_target[links].tolist(), self._fabric.link_port[links ^ 1].tolist()
+        places = zip(leaves, ports, strict=True)
+        return {number for leaf, port in places for number in self._switches[leaf].pipeline.owners(port)}
+
     def _follow(self, link: Ints) -> None:
         flow = start = np.arange(len(link))
         fraction = share = np.ones(len(link))

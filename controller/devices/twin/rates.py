@@ -207,12 +207,14 @@ class Rates:
         """How far each flow is ahead of the poorest of its intent's flows that want more.
 
         What is idle goes to that one first, so an intent's own floors do not skew a split that was fair.
-        The control share is not booked, so all of it counts as a lead.
+        What its hosts send to their peers is the intent's too, and is owed nothing.
         """
         booked = (self._ways.traffic_class == TrafficClass.BOOKED) & (short > 0)
         owners, owner = np.unique(self._ways.owner[booked], return_inverse=True)
         least = np.full(len(owners), np.inf)
         np.minimum.at(least, owner, within[booked])
+        unclaimed = self.links[np.unique(self._nic[self._ways.is_peer & (short > 0)])]
+        least[np.isin(owners, list(self._ways.owners_at(unclaimed)))] = 0
         leads = within.copy()
         leads[booked] -= least[owner]
         return leads

@@ -43,13 +43,8 @@ async def test_floors_that_a_fair_split_would_meet_anyway_change_nothing(seed):
     # One spine, so that booked and unbooked flows take the same paths.
     async with Rig(generate.leaf_spine(4, 1, 4)).running() as rig:
         a, b = np.reshape(luck.sample(range(16), 8), (2, 4)).tolist()
-        mixes = [
-            [
-                Flow(*(luck.choice(a), luck.choice(b))[:: luck.choice((1, -1))])
-                for _ in range(luck.randint(1, 12))
-            ]
-            for _ in range(25)
-        ]
+        # Nearly half of these pairs are within one side, so the hose does not cover them.
+        mixes = [[Flow(*luck.sample(a + b, 2)) for _ in range(luck.randint(1, 12))] for _ in range(25)]
         unbooked = [rig.twin.carry(flows).delivered_bps for flows in mixes]
         await rig.install(1, hose(names(a), names(b), 4 * 33 * GBPS))
         for flows, before in zip(mixes, unbooked, strict=True):
