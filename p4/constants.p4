@@ -14,13 +14,20 @@ const bit<32> QUEUES = PORTS * 8;
 const bit<32> BACKUPS = 4 * ROUTES;
 const bit<32> TALLIES = 16384;
 const bit<32> FENCES = 16384;
+const bit<32> FLOORS = 16384;
+const bit<32> PEERS = 16384;
+const bit<32> PINS = 4096;
+const bit<32> PAIR_CELLS = 4096;
 const bit<32> FLOW_CELLS = 8192;
 const bit<32> JOB_STAGES = 16;
 
 const bit<9> CPU_PORT = 510;
 const bit<3> DROPPED_QUEUE = 1;
 const bit<32> REPORT_SESSION = 1;
-// BMv2's `instance_type` for a copy made in egress.
+// A port's fillers are copied to it by this session plus its number.
+const bit<32> FILLER_SESSIONS = 256;
+// BMv2's `instance_type` for a copy.
+const bit<32> INGRESS_CLONE = 1;
 const bit<32> EGRESS_CLONE = 2;
 
 // Why a packet goes to the controller.
@@ -43,7 +50,19 @@ const bit<8> BY_FLOW = 0x0A;
 const bit<8> BY_FLOWLET = 0x1A;
 const bit<8> BY_PACKET = 0x2A;
 
-// A class is also the number of its queue.
+// Above these bits, a tag is its intent's number.
+const bit<8> STREAM_BITS = 18;
+// Stands for the control share where an intent's number would. No intent's is as large.
+const tag_t CONTROL_SHARE_OWNER = 0x8000000000;
+const bit<32> HASH_MULTIPLIER = 0x2C1B3C6D;
+
+// A copy has no priority, so fillers can join only this queue.
+const bit<3> DATA_QUEUE = 0;
+// What one turn of the data queue is worth. RoCEv2's full frames are a little longer.
+const bit<32> SLOT_BYTES = 1024;
+// The longest queue that best effort may join.
+const bit<19> BUFFER_PACKETS = 64;
+
 typedef bit<3> class_t;
 const class_t BEST_EFFORT = 0;
 const class_t BOOKED = 3;

@@ -190,18 +190,22 @@ struct metadata_t {
     label_t label;
     bit<8> balancing;
     class_t class;
-    // The port and the queue, as an index into counters and registers.
+    // What it is counted and reported under: its class, or for a bare ACK the number next to that.
+    bit<3> account;
+    // The port and the queue, as an index into registers.
     bit<32> queue;
 
     bit<32> sample_every;
     bool sampled;
     bit<19> burst_peak;
     bit<32> burst_duration_us;
-    // Where a dropped packet was going, and how many packets it found there.
+    // Where a dropped packet was going.
     bit<9> intended_port;
-    bit<3> intended_queue;
+    // How many packets it found in its queue; in egress, how many it left there.
     bit<19> depth;
 
-    // The packet's stream is close to its share.
-    bool near_share;
+    // The packet's stream is close to its limit.
+    bool near_limit;
+    // It would have been dropped, were it not ECN-capable.
+    bool warned;
 }

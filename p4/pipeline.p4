@@ -11,11 +11,17 @@
 #include "stages/tally.p4"
 #include "stages/classifier.p4"
 #include "stages/share.p4"
+#include "stages/pin.p4"
+#include "stages/pairs.p4"
+#include "stages/peer.p4"
 #include "stages/sender.p4"
 #include "stages/route.p4"
 #include "stages/delivery.p4"
 #include "stages/fence.p4"
 #include "stages/receiver.p4"
+#include "stages/floor.p4"
+#include "stages/lending.p4"
+#include "stages/pacing.p4"
 #include "stages/queue.p4"
 #include "stages/telemetry.p4"
 
@@ -29,6 +35,7 @@ control WeftIngress(inout headers_t hdr, inout metadata_t meta, inout standard_m
     Delivery() delivery;
     Fence() fence;
     Receiver() receiver;
+    Floor() floor;
     Enqueue() queue;
 
     counter(DROP_REASONS, CounterType.packets) drops;
@@ -37,6 +44,7 @@ control WeftIngress(inout headers_t hdr, inout metadata_t meta, inout standard_m
         if (std.ingress_port == CPU_PORT) {
             std.egress_spec = (bit<9>) hdr.packet_out.port;
             std.priority = CONTROL;
+            meta.account = CONTROL;
             meta.queue = (bit<32>) (std.egress_spec ++ CONTROL);
             hdr.packet_out.setInvalid();
             return;
@@ -61,7 +69,7 @@ control WeftIngress(inout headers_t hdr, inout metadata_t meta, inout standard_m
             if (meta.to_host) {
                 fence.apply(hdr, meta, std);
                 if (meta.drop == KEEP && meta.tag != 0) {
-                    receiver.apply(hdr, meta, std);
+                    receiver.apply(meta, std);
                 }
             } else if (meta.local) {
                 meta.drop = NO_ROUTE;
@@ -70,6 +78,9 @@ control WeftIngress(inout headers_t hdr, inout metadata_t meta, inout standard_m
             }
         }
         if (meta.drop == KEEP) {
+            if (meta.class == BOOKED || meta.class == SECONDARY) {
+                floor.apply(meta, std);
+            }
             queue.apply(hdr, meta, std);
         }
         if (meta.drop != KEEP) {
@@ -77,7 +88,6 @@ control WeftIngress(inout headers_t hdr, inout metadata_t meta, inout standard_m
             if (meta.sampled) {
                 // Egress reports it and drops it. This queue is not the one in which reports wait.
                 meta.intended_port = std.egress_spec;
-                meta.intended_queue = std.priority;
                 std.egress_spec = CPU_PORT;
                 std.priority = DROPPED_QUEUE;
             } else {
@@ -93,6 +103,11 @@ control WeftEgress(inout headers_t hdr, inout metadata_t meta, inout standard_me
     Report() report;
 
     apply {
+        if (std.instance_type == INGRESS_CLONE) {
+            // A filler, which has had its turn.
+            mark_to_drop(std);
+            return;
+        }
         if (std.instance_type == EGRESS_CLONE) {
             report.apply(hdr);
             return;

@@ -4,8 +4,6 @@ control Delivery(inout headers_t hdr, inout metadata_t meta, inout standard_meta
     action deliver(port_t port, bit<48> mac) {
         meta.to_host = true;
         std.egress_spec = (bit<9>) port;
-        // The link to the NIC is booked once, whichever way the packet came.
-        meta.class = meta.class == SECONDARY ? BOOKED : meta.class;
         hdr.ethernet.destination_kind = mac[47:40];
         hdr.ethernet.label = mac[39:0];
         hdr.ethernet.source_kind = GATEWAY_MAC[47:40];

@@ -1,66 +1,90 @@
-// Queues a packet by class, marks it by the queue's depth, and notices microbursts.
+// Queues a packet, marks it by the queue's depth, and notices microbursts.
 //
-// BMv2 drops from a full queue in silence, so ingress drops first, where it can count. It learns each depth
-// from this register, which ingress raises and egress sets to the truth: an error lasts for one packet.
+// All data shares one queue, so a flow keeps its order whatever classes its packets have. BMv2 drops from a full
+// queue in silence, so ingress drops first, where it can count. It learns each depth from this register, which
+// ingress raises and egress lowers, and which leaves out fillers.
 register<bit<19>>(QUEUES) queue_depths;
+// By port: how deep the data queue would be if nothing had been lent.
+register<bit<19>>(PORTS) protected_depths;
 
-// BMv2's own depth, which the control queue and a port with no rule keep.
-const bit<19> DEFAULT_DEPTH_PACKETS = 64;
 // A burst begins when a packet leaves this many behind it, and ends when one leaves none.
 const bit<19> BURST_PACKETS = 16;
 
 control Enqueue(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+    Lending() lending;
+    Pacing() pacing;
     counter(QUEUES, CounterType.packets) dropped;
-    bit<19> limit = DEFAULT_DEPTH_PACKETS;
+    bit<19> crowded_limit = BUFFER_PACKETS;
+    bit<19> limit = BUFFER_PACKETS;
+    // Zero on a port that has no rule, and so no speed.
+    bit<48> idle_gap_us = 0;
 
-    // Queue rates are set over Thrift, which cannot read them back, so the first three are their record.
-    action limit_to(bit<64> speed_bps, bit<64> booked_bps, bit<64> secondary_bps,
-                    bit<19> best_effort_packets, bit<19> booked_packets, bit<19> secondary_packets) {
-        limit = meta.class == BEST_EFFORT ? best_effort_packets
-            : (meta.class == BOOKED ? booked_packets : (meta.class == SECONDARY ? secondary_packets : limit));
+    // Queue rates are set over Thrift, which cannot read them back, so the first two are their record.
+    action serve(bit<64> speed_bps, bit<64> booked_bps, bit<19> crowded_packets, bit<19> protected_packets,
+                 bit<48> idle_us) {
+        crowded_limit = crowded_packets;
+        limit = meta.class == BOOKED || meta.class == SECONDARY ? protected_packets : BUFFER_PACKETS;
+        idle_gap_us = idle_us;
     }
 
     table rules {
         key = { std.egress_spec: exact @name("port"); }
-        actions = { limit_to; @defaultonly NoAction; }
+        actions = { serve; @defaultonly NoAction; }
         const default_action = NoAction;
         size = PORTS;
     }
 
     action choose_queue() {
-        // A queue's rate is in packets, so ACKs among data would take a third of it. They use the queue
-        // next to their class's: 1, 2 or 5. They carry no data, so none is reordered.
-        std.priority = meta.class ^ (bit<3>) meta.bare_ack;
+        // Among data, each ACK would take a whole slot. They carry no data, so none is reordered.
+        meta.account = meta.class ^ (bit<3>) meta.bare_ack;
+        std.priority = meta.bare_ack == 1 || meta.class == CONTROL ? meta.account : DATA_QUEUE;
         meta.queue = (bit<32>) (std.egress_spec ++ std.priority);
         hdr.ipv4.dscp = meta.class == BOOKED ? 6w26
             : (meta.class == SECONDARY ? 6w34 : (meta.class == CONTROL ? 6w48 : 6w0));
+        queue_depths.read(meta.depth, meta.queue);
     }
 
     // BMv2 holds a register's lock for the length of an action.
     action admit() {
-        queue_depths.read(meta.depth, meta.queue);
-        queue_depths.write(meta.queue, meta.depth + 1);
+        bit<19> depth;
+        queue_depths.read(depth, meta.queue);
+        queue_depths.write(meta.queue, depth + 1);
+    }
+
+    action admit_protected() {
+        bit<19> depth;
+        protected_depths.read(depth, (bit<32>) std.egress_spec);
+        protected_depths.write((bit<32>) std.egress_spec, depth + 1);
     }
 
     apply {
         rules.apply();
         choose_queue();
-        queue_depths.read(meta.depth, meta.queue);
-        if (meta.depth >= limit) {
-            meta.drop = QUEUE_FULL;
-        } else if (hdr.job.isValid() && hdr.job.retransmission == 1 && meta.depth >= limit >> 1) {
-            meta.drop = RETRANSMISSION_SHED;
+        bit<19> found = meta.depth;
+        if (hdr.job.isValid() && hdr.job.retransmission == 1) {
+            found = found << 1;
         }
-        if (meta.drop != KEEP) {
-            dropped.count(meta.queue);
-        } else {
-            admit();
-            if (!meta.to_host) {
-                hdr.ethernet.destination_kind = LABEL_MAC;
-                hdr.ethernet.label = meta.label;
-                hdr.ethernet.source_kind = meta.balancing;
-                hdr.ethernet.tag = meta.tag;
+        if (std.priority == DATA_QUEUE) {
+            lending.apply(hdr, meta, std, crowded_limit, found, limit);
+        }
+        if (found >= limit) {
+            meta.drop = meta.depth >= limit ? QUEUE_FULL : RETRANSMISSION_SHED;
+            dropped.count((bit<32>) (std.egress_spec ++ meta.account));
+            return;
+        }
+
+        admit();
+        if (std.priority == DATA_QUEUE && idle_gap_us != 0) {
+            if (meta.class != BEST_EFFORT) {
+                admit_protected();
             }
+            pacing.apply(std, meta.depth, idle_gap_us);
+        }
+        if (!meta.to_host) {
+            hdr.ethernet.destination_kind = LABEL_MAC;
+            hdr.ethernet.label = meta.label;
+            hdr.ethernet.source_kind = meta.balancing;
+            hdr.ethernet.tag = meta.tag;
         }
     }
 }
@@ -69,15 +93,33 @@ control Dequeue(inout headers_t hdr, inout metadata_t meta, in standard_metadata
     counter(QUEUES, CounterType.packets_and_bytes) sent;
     counter(QUEUES, CounterType.packets) marked;
     // Zero outside a burst. One thread serves each port, so these need no lock.
-    register<bit<19>>(QUEUES) burst_peaks;
-    register<bit<32>>(QUEUES) burst_starts_us;
+    register<bit<19>>(PORTS) burst_peaks;
+    register<bit<32>>(PORTS) burst_starts_us;
+    bit<32> port = (bit<32>) std.egress_port;
+    // The depth that this packet's class answers for. A flood must not slow a job that is within its floor.
+    bit<19> own_depth = 0;
     bool mark = false;
+
+    // When the queue is truly empty one more is taken off, so that a packet that never came is not counted for ever.
+    action leave() {
+        queue_depths.read(meta.depth, meta.queue);
+        meta.depth = meta.depth |-| (std.deq_qdepth == 0 ? 19w2 : 19w1);
+        queue_depths.write(meta.queue, meta.depth);
+        sent.count((bit<32>) (std.egress_port ++ meta.account));
+    }
+
+    // A lent packet's turn would have been a protected one's.
+    action leave_data() {
+        protected_depths.read(own_depth, port);
+        own_depth = own_depth > meta.depth ? meta.depth : own_depth |-| 1;
+        protected_depths.write(port, own_depth);
+        own_depth = meta.class == BEST_EFFORT ? meta.depth : own_depth;
+    }
 
     action follow(bit<19> kmin, bit<19> kmax, bit<8> pmax_percent) {
         bit<32> draw;
         random(draw, 0, (100 * (bit<32>) (kmax - kmin)) |-| 1);
-        mark = std.deq_qdepth > kmax
-            || draw < (bit<32>) pmax_percent * (bit<32>) (std.deq_qdepth |-| kmin);
+        mark = meta.warned || own_depth > kmax || draw < (bit<32>) pmax_percent * (bit<32>) (own_depth |-| kmin);
     }
 
     table curves {
@@ -92,30 +134,30 @@ control Dequeue(inout headers_t hdr, inout metadata_t meta, in standard_metadata
 
     apply {
         bit<19> peak;
-        sent.count(meta.queue);
-        queue_depths.write(meta.queue, std.deq_qdepth);
-        burst_peaks.read(peak, meta.queue);
-        if (!hdr.ipv4.isValid() || meta.bare_ack == 1) {
+        leave();
+        if (std.priority != DATA_QUEUE) {
             return;
         }
+        leave_data();
+        burst_peaks.read(peak, port);
 
         if (hdr.ipv4.ecn != ECN_INCAPABLE && hdr.ipv4.ecn != ECN_MARKED) {
             curves.apply();
-            if (mark || (meta.near_share && hdr.bth.isValid())) {
+            if (mark || (meta.near_limit && hdr.bth.isValid())) {
                 hdr.ipv4.ecn = ECN_MARKED;
-                marked.count(meta.queue);
+                marked.count((bit<32>) (std.egress_port ++ meta.account));
             }
         }
 
-        if (std.deq_qdepth >= BURST_PACKETS && std.deq_qdepth > peak) {
-            burst_peaks.write(meta.queue, std.deq_qdepth);
+        if (meta.depth >= BURST_PACKETS && meta.depth > peak) {
+            burst_peaks.write(port, meta.depth);
             if (peak == 0) {
-                burst_starts_us.write(meta.queue, (bit<32>) std.egress_global_timestamp);
+                burst_starts_us.write(port, (bit<32>) std.egress_global_timestamp);
             }
-        } else if (peak != 0 && std.deq_qdepth == 0) {
+        } else if (peak != 0 && meta.depth == 0) {
             bit<32> start_us;
-            burst_starts_us.read(start_us, meta.queue);
-            burst_peaks.write(meta.queue, 0);
+            burst_starts_us.read(start_us, port);
+            burst_peaks.write(port, 0);
             meta.burst_peak = peak;
             meta.burst_duration_us = (bit<32>) std.egress_global_timestamp - start_us;
         }

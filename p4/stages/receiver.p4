@@ -1,11 +1,14 @@
-// Counts a stream's packets to one NIC, and drops the booked ones above its share.
+// Counts a stream's packets to one NIC, and drops those above its limit.
 
-control Receiver(in headers_t hdr, inout metadata_t meta, in standard_metadata_t std) {
-    Share() share;
+control Receiver(inout metadata_t meta, in standard_metadata_t std) {
+    Limit() limit;
     Verdicts() verdicts;
+    bool limited = false;
 
-    // `rate_bps` records the rule's exact rate for read-back; the meters hold it scaled and rounded.
-    action receive(bit<64> rate_bps) {}
+    // The rates are here for read-back.
+    action receive(bit<64> rate_bps, bit<64> limit_bps) {
+        limited = limit_bps != 0;
+    }
 
     table rules {
         key = {
@@ -19,20 +22,10 @@ control Receiver(in headers_t hdr, inout metadata_t meta, in standard_metadata_t
 
     apply {
         if (rules.apply().hit) {
-            verdict_t verdict = AS_BEST_EFFORT;
-            if (meta.class == BOOKED) {
-                colour_t colour;
-                // A byte meter would charge the job for the INT that the fabric added.
-                share.apply(meta, std.egress_spec, !hdr.int_md.isValid(), colour);
-                if (colour == RED) {
-                    verdict = DROPPED;
-                    meta.drop = RECEIVER_EXCESS;
-                } else {
-                    verdict = AS_BOOKED;
-                    meta.near_share = meta.near_share || colour == YELLOW;
-                }
+            if (limited) {
+                limit.apply(meta, std.egress_spec, RECEIVER_EXCESS);
             }
-            verdicts.apply(meta, std.egress_spec, verdict);
+            verdicts.apply(meta, std.egress_spec);
         }
     }
 }

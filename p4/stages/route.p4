@@ -6,7 +6,6 @@
 
 typedef bit<2048> slots_t;
 
-const bit<32> HASH_MULTIPLIER = 0x2C1B3C6D;
 // Longer than the difference in delay between two paths that are not overloaded, at a lab's speeds.
 const bit<48> FLOWLET_GAP_US = 50000;
 
@@ -76,7 +75,6 @@ control Route(in headers_t hdr, inout metadata_t meta, inout standard_metadata_t
         members = slots;
         member_count = slot_count;
         meta.label = label;
-        meta.class = meta.class == BOOKED ? SECONDARY : meta.class;
     }
 
     action link_down() {

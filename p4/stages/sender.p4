@@ -4,17 +4,24 @@ const bit<8> OPCODE_CNP = 0x81;
 const bit<32> CNP_BYTES = 74;
 
 control Sender(in headers_t hdr, inout metadata_t meta, in standard_metadata_t std) {
-    Share() share;
+    Pin() pin;
+    Pairs() pairs;
+    Peer() peer;
+    Limit() limit;
+    Share(METERS) share;
     Verdicts() verdicts;
     direct_meter<colour_t>(MeterType.packets) notification_meter;
     colour_t notification_colour = GREEN;
+    bool limited = false;
+    bool counted = false;
 
-    // `rate_bps` records the rule's exact rate for read-back; the meters hold it scaled and rounded.
-    action send(label_t label, bit<8> balancing, class_t class, bit<32> sample_every, bit<64> rate_bps) {
+    // `limit_bps` also records the exact ceiling for read-back.
+    action send(label_t label, bit<8> balancing, bit<32> sample_every, bit<64> limit_bps, bit<1> counts_pairs) {
         meta.label = label;
         meta.balancing = balancing;
-        meta.class = class;
         meta.sample_every = sample_every;
+        limited = limit_bps != 0;
+        counted = counts_pairs == 1;
     }
 
     action unclaimed() {
@@ -57,22 +64,21 @@ control Sender(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
         }
 
         if (meta.tag != 0) {
-            verdict_t verdict = AS_BEST_EFFORT;
-            if (meta.class == BOOKED || meta.class == SECONDARY) {
-                colour_t colour;
-                share.apply(meta, std.ingress_port, true, colour);
-                if (colour != RED) {
-                    verdict = AS_BOOKED;
-                    meta.near_share = colour == YELLOW;
-                } else if (hdr.bth.isValid()) {
-                    // Another queue would reorder RoCEv2, which then resends everything since the gap.
-                    verdict = DROPPED;
-                    meta.drop = SENDER_EXCESS;
-                } else {
-                    meta.class = BEST_EFFORT;
-                }
+            pin.apply(hdr, meta, std);
+            if (counted) {
+                pairs.apply(hdr, meta, std);
             }
-            verdicts.apply(meta, std.ingress_port, verdict);
+            if (limited) {
+                limit.apply(meta, std.ingress_port, SENDER_EXCESS);
+            }
+            if (meta.class != CONTROL && meta.drop == KEEP) {
+                colour_t colour;
+                share.apply(meta, meta.tag, std.ingress_port, colour);
+                meta.class = colour == RED ? BEST_EFFORT : BOOKED;
+            }
+            verdicts.apply(meta, std.ingress_port);
+        } else if (meta.class != CONTROL) {
+            peer.apply(hdr, meta, std);
         }
 
         if (meta.sample_every != 0 && meta.bare_ack == 0 && !hdr.ipv4_options.isValid()

@@ -1,30 +1,59 @@
-// One NIC's share of a stream. The sender and the receiver stage each have their own.
+// Meters and counters that several stages have, each its own.
 
-// BMv2's queues count packets, so small frames within a byte rate could still take another job's room.
-// Bare ACKs have an allowance of their own, as they have queues of their own.
-control Share(in metadata_t meta, in bit<9> port, in bool weigh, out colour_t colour) {
+// Whether a packet is within a rate. A small frame takes a whole slot of the queue, so a byte rate alone would
+// let it take another job's room. Bare ACKs have an allowance of their own, as they have queues of their own.
+control Share(in metadata_t meta, in tag_t owner, in bit<9> port, out colour_t colour)(bit<32> room) {
     direct_meter<colour_t>(MeterType.packets) packet_meter;
     direct_meter<colour_t>(MeterType.bytes) byte_meter;
-    colour_t by_bytes = GREEN;
 
     action meter_packets() {
         packet_meter.read(colour);
     }
 
-    action meter_bytes() {
-        byte_meter.read(by_bytes);
+    // `rate_bps` records the exact rate for read-back; the meters hold it scaled and rounded.
+    action meter_bytes(bit<64> rate_bps) {
+        byte_meter.read(colour);
     }
 
     table packets {
         key = {
-            meta.tag: exact @name("tag");
+            owner: exact @name("owner");
             port: exact @name("port");
             meta.bare_ack: exact @name("bare_ack");
         }
         actions = { meter_packets; @defaultonly NoAction; }
         const default_action = NoAction;
         meters = packet_meter;
-        size = 2 * METERS;
+        size = 2 * room;
+    }
+
+    table bytes {
+        key = {
+            owner: exact @name("owner");
+            port: exact @name("port");
+        }
+        actions = { meter_bytes; @defaultonly NoAction; }
+        const default_action = NoAction;
+        meters = byte_meter;
+        size = room;
+    }
+
+    apply {
+        colour = RED;
+        packets.apply();
+        if (colour != RED && meta.bare_ack == 0) {
+            bytes.apply();
+        }
+    }
+}
+
+// A stream's ceiling at one NIC. It spares bare ACKs, whose loss would slow the traffic that comes the other way.
+control Limit(inout metadata_t meta, in bit<9> port, in drop_t reason) {
+    direct_meter<colour_t>(MeterType.bytes) byte_meter;
+    colour_t colour = GREEN;
+
+    action meter_bytes() {
+        byte_meter.read(colour);
     }
 
     table bytes {
@@ -39,17 +68,17 @@ control Share(in metadata_t meta, in bit<9> port, in bool weigh, out colour_t co
     }
 
     apply {
-        colour = GREEN;
-        packets.apply();
-        if (colour != RED && meta.bare_ack == 0 && weigh) {
+        if (meta.bare_ack == 0 && meta.class != CONTROL) {
             bytes.apply();
-            colour = by_bytes > colour ? by_bytes : colour;
+            meta.drop = colour == RED ? reason : KEEP;
+            meta.near_limit = meta.near_limit || colour == YELLOW;
         }
     }
 }
 
-control Verdicts(in metadata_t meta, in bit<9> port, in verdict_t verdict) {
+control Verdicts(in metadata_t meta, in bit<9> port) {
     direct_counter(CounterType.bytes) seen;
+    verdict_t verdict = meta.drop != KEEP ? DROPPED : (meta.class == BOOKED ? AS_BOOKED : AS_BEST_EFFORT);
 
     action count() {}
 

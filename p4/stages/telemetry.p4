@@ -59,8 +59,8 @@ control Telemetry(inout headers_t hdr, inout metadata_t meta, in standard_metada
             ingress_port = (bit<16>) std.ingress_port,
             egress_port = (bit<16>) std.egress_port,
             latency_us = latency_us,
-            queue = (bit<8>) std.priority,
-            depth_packets = (bit<24>) std.deq_qdepth
+            queue = (bit<8>) meta.account,
+            depth_packets = (bit<24>) meta.depth
         };
         hdr.kept_stream = {
             tag = (bit<64>) meta.tag,
@@ -78,9 +78,7 @@ control Telemetry(inout headers_t hdr, inout metadata_t meta, in standard_metada
         hdr.kept_report.metadata_words = REPORT_METADATA_WORDS + 1;
         hdr.kept_report.metadata_bits = REPORT_METADATA | REPORT_DROP_METADATA;
         hdr.kept_report.egress_port = (bit<16>) meta.intended_port;
-        hdr.kept_report.queue = (bit<8>) meta.intended_queue;
-        hdr.kept_report.depth_packets = (bit<24>) meta.depth;
-        hdr.kept_drop = {(bit<8>) meta.intended_queue, meta.drop, 0};
+        hdr.kept_drop = {(bit<8>) meta.account, meta.drop, 0};
     }
 
     action start() {
@@ -103,7 +101,7 @@ control Telemetry(inout headers_t hdr, inout metadata_t meta, in standard_metada
     action add_hop() {
         hdr.int_hop = {
             meta.node, (bit<16>) std.ingress_port, (bit<16>) std.egress_port, latency_us,
-            (bit<8>) std.priority, (bit<24>) std.deq_qdepth
+            (bit<8>) meta.account, (bit<24>) meta.depth
         };
         hdr.int_md.words = hdr.int_md.words + INT_HOP_WORDS;
         hdr.int_md.remaining_hops = hdr.int_md.remaining_hops - 1;

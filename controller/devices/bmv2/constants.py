@@ -10,8 +10,15 @@ from intents.model import Balancing
 MAX_PORT = 255
 CPU_PORT = 510
 REPORT_SESSION = 1
+FILLER_SESSIONS = 256
 JOB_STAGES = 16
 QUEUES_PER_PORT = 8
+DATA_QUEUE = 0
+# The data queue, and those for bare TCP ACKs. The control queue is metered at the edge instead.
+PACED_QUEUES = (DATA_QUEUE, 1, 2, 5)
+SLOT_BYTES = 1024
+BUFFER_PACKETS = 64
+CONTROL_SHARE_OWNER = 1 << 39
 
 BALANCING = {Balancing.FLOW: 0x0A, Balancing.FLOWLET: 0x1A, Balancing.PACKET: 0x2A}
 
@@ -43,8 +50,8 @@ class Drop(IntEnum):
     LINK_DOWN = 13
 
 
-def queues_of(traffic_class: TrafficClass) -> tuple[int, ...]:
-    """A class's own queue, and then the one for its bare TCP ACKs."""
+def accounts_of(traffic_class: TrafficClass) -> tuple[int, ...]:
+    """What a class is counted under: its own number, and that of the queue for its bare TCP ACKs."""
     if traffic_class is TrafficClass.CONTROL:
         return (traffic_class,)
     return (traffic_class, traffic_class ^ 1)

@@ -8,7 +8,15 @@ from typing import Any
 
 from finsy.proto import p4r
 
-from controller.devices.bmv2.constants import JOB_STAGES, QUEUES_PER_PORT, Drop, Verdict, queues_of
+from controller.devices.bmv2.constants import (
+    DATA_QUEUE,
+    JOB_STAGES,
+    QUEUES_PER_PORT,
+    Drop,
+    Verdict,
+    accounts_of,
+)
+from controller.devices.bmv2.pairs import PairCounts
 from controller.devices.bmv2.pipeline import Pipeline
 from controller.devices.bmv2.session import Session
 from controller.devices.bmv2.thrift import Thrift
@@ -21,11 +29,13 @@ _QUEUE_COUNTERS = ("queue.sent", "queue.dropped", "queue.marked")
 _STAGE_COUNTERS = ("tally.stages", "tally.retransmissions")
 
 
-async def read_counters(session: Session, thrift: Thrift, pipeline: Pipeline, scale: float) -> CounterSample:
+async def read_counters(
+    session: Session, thrift: Thrift, pairs: PairCounts, pipeline: Pipeline, scale: float
+) -> CounterSample:
     tables, host_ports = await _read_tables(session, pipeline)
     received = {port: data for (port,), data in tables["port.rules"].items()}
     cells = {
-        (port, traffic_class): [port * QUEUES_PER_PORT + queue for queue in queues_of(traffic_class)]
+        (port, traffic_class): [port * QUEUES_PER_PORT + account for account in accounts_of(traffic_class)]
         for port in received
         for traffic_class in TrafficClass
     }
@@ -34,7 +44,7 @@ async def read_counters(session: Session, thrift: Thrift, pipeline: Pipeline, sc
     wanted |= {name: [cell for pair in cells.values() for cell in pair] for name in _QUEUE_COUNTERS}
     wanted |= dict.fromkeys(_STAGE_COUNTERS, stage_cells)
     arrays = await _read_arrays(session, pipeline, wanted)
-    depths = await thrift.read_register("queue_depths", (pair[0] for pair in cells.values()))
+    depths = await _read_depths(thrift, list(received))
 
     def packets(name: str, indices: Iterable[int]) -> int:
         return sum(arrays[name, index].packet_count for index in indices)
@@ -48,9 +58,9 @@ async def read_counters(session: Session, thrift: Thrift, pipeline: Pipeline, sc
             packets("queue.sent", pair),
             packets("queue.dropped", pair),
             packets("queue.marked", pair),
-            depth,
+            depths.get(key, 0),
         )
-        for (key, pair), depth in zip(cells.items(), depths, strict=True)
+        for key, pair in cells.items()
     }
     return CounterSample(
         senders=_meter_counts(tables["sender.verdicts.counts"], scale),
@@ -67,6 +77,7 @@ async def read_counters(session: Session, thrift: Thrift, pipeline: Pipeline, sc
             for port, data in received.items()
         },
         queues=queues,
+        pairs=await pairs.read(),
         drops={reason.name: count for reason in Drop if (count := packets("drops", [reason]))},
         stages={
             divmod(cell, JOB_STAGES): StageCount(
@@ -76,6 +87,20 @@ async def read_counters(session: Session, thrift: Thrift, pipeline: Pipeline, sc
             if (count := packets("tally.stages", [cell]))
         },
     )
+
+
+async def _read_depths(thrift: Thrift, ports: Sequence[int]) -> dict[tuple[int, TrafficClass], int]:
+    """A data queue's depth in two parts: what it would be if nothing had been lent, and the rest."""
+    totals = await thrift.read_register(
+        "queue_depths", (port * QUEUES_PER_PORT + DATA_QUEUE for port in ports)
+    )
+    waiting = {port: total for port, total in zip(ports, totals, strict=True) if total}
+    protected = await thrift.read_register("protected_depths", waiting)
+    depths = {}
+    for (port, total), part in zip(waiting.items(), protected, strict=True):
+        depths[port, TrafficClass.BOOKED] = min(part, total)
+        depths[port, TrafficClass.BEST_EFFORT] = max(total - part, 0)
+    return depths
 
 
 async def _read_tables(

@@ -11,11 +11,19 @@ from itertools import repeat
 from finsy.proto import p4r, rpc_code
 
 from controller.devices.bmv2 import rates
-from controller.devices.bmv2.constants import CPU_PORT, MAX_PORT, REPORT_SESSION, PacketIn, queues_of
+from controller.devices.bmv2.constants import (
+    CPU_PORT,
+    FILLER_SESSIONS,
+    MAX_PORT,
+    PACED_QUEUES,
+    REPORT_SESSION,
+    PacketIn,
+)
 from controller.devices.bmv2.counters import read_counters
 from controller.devices.bmv2.encoding import DELETE, INSERT, MODIFY, Update
 from controller.devices.bmv2.entries import entries_of
 from controller.devices.bmv2.options import read_options
+from controller.devices.bmv2.pairs import PairCounts
 from controller.devices.bmv2.pipeline import Entry, EntryId, load_pipeline
 from controller.devices.bmv2.readback import rules_of
 from controller.devices.bmv2.session import Session
@@ -64,6 +72,7 @@ class Bmv2Driver:
         self._options = read_options(fabric.endpoints[switch], self._name)
         self._pipeline = load_pipeline(self._options.pipeline)
         self._thrift = Thrift(self._options.host, self._options.thrift_port)
+        self._pairs = PairCounts(self._thrift, self._scale)
         self._session: Session | None = None
         self._turn = asyncio.Lock()
         # What the switch holds: None until it has been read, and again once that is in doubt.
@@ -100,7 +109,9 @@ class Bmv2Driver:
             entities = await session.read(p4r.Entity(table_entry=entry) for entry in wanted)
             rules, leftovers = rules_of((self._pipeline.decode(e.table_entry) for e in entities), self._scale)
             # Queues cannot be read, so they are made to agree with their record instead.
-            await self._thrift.set_queues([_REPORT_QUEUE, _PROBE_QUEUE, *self._queues(rules)])
+            await self._thrift.set_queues([_REPORT_QUEUE, _PROBE_QUEUE])
+            await self._pace(rules)
+            self._pairs.found(rules)
             self._installed = {rule.key: rule for rule in rules}
             self._leftovers = {entry.id: entry for entry in leftovers}
             rules += [ForeignRule(_handle(entry), self._pipeline.describe(entry)) for entry in leftovers]
@@ -121,20 +132,15 @@ class Bmv2Driver:
             installed, self._installed = self._installed, None
             if installed is None:
                 raise DeviceError(f"{self._name} must be read before it is written")
-            await self._thrift.set_queues(self._queues(put))
+            await self._pace(rule for rule in put if not _keeps_speed(installed.get(rule.key), rule))
             await session.write(self._updates(installed, put, delete))
-            await self._thrift.set_queues(
-                (rule.port, queue, 0, rates.DEFAULT_DEPTH_PACKETS)
-                for rule in delete
-                if isinstance(rule, QueueRule)
-                for traffic_class in TrafficClass
-                for queue in queues_of(traffic_class)
-            )
+            await self._pace(delete, paced=False)
+            await self._pairs.written(put, delete)
             if self._session is session:
                 self._installed = installed
 
     async def counters(self) -> CounterSample:
-        return await read_counters(self._connected(), self._thrift, self._pipeline, self._scale)
+        return await read_counters(self._connected(), self._thrift, self._pairs, self._pipeline, self._scale)
 
     async def send_probe(self, port: int, payload: bytes) -> None:
         if not 1 <= port <= MAX_PORT:
@@ -170,7 +176,7 @@ class Bmv2Driver:
                 self._replaced_pipeline = ForeignRule(b"pipeline", description)
             await session.push_pipeline()
         # Over P4Runtime, BMv2 would send each report once more for every pipeline that it had ever loaded.
-        await self._thrift.set_clone_session(REPORT_SESSION, CPU_PORT)
+        await self._thrift.set_clone_sessions({REPORT_SESSION: CPU_PORT})
 
     async def _receive(self, session: Session, listener: SwitchListener) -> None:
         while True:
@@ -222,15 +228,23 @@ class Bmv2Driver:
             if self._replaced_pipeline in delete:
                 self._replaced_pipeline = None
 
-    def _queues(self, rules: Iterable[Rule]) -> list[tuple[int, int, int, int]]:
-        # Ingress drops at the queue's depth and counts it, so BMv2's own limit must never be met first.
-        return [
-            (rule.port, number, queue.packets_per_s, 2 * queue.depth_packets)
+    async def _pace(self, rules: Iterable[Rule], paced: bool = True) -> None:
+        """Gives the ports of these queue rules their speeds and their fillers, or takes the speeds away."""
+        speeds = {
+            rule.port: rates.slots_per_s(rule.speed_bps / self._scale) if paced else 0
             for rule in rules
             if isinstance(rule, QueueRule)
-            for traffic_class, queue in rates.class_queues(rule, self._scale).items()
-            for number in queues_of(traffic_class)
-        ]
+        }
+        await self._thrift.set_clone_sessions({FILLER_SESSIONS + port: port for port in speeds})
+        await self._thrift.set_queues(
+            (port, queue, slots_per_s, rates.CAPACITY_PACKETS)
+            for port, slots_per_s in speeds.items()
+            for queue in PACED_QUEUES
+        )
+
+
+def _keeps_speed(old: Rule | None, new: Rule) -> bool:
+    return isinstance(old, QueueRule) and isinstance(new, QueueRule) and old.speed_bps == new.speed_bps
 
 
 def _is_primary(message: p4r.StreamMessageResponse) -> bool:

@@ -1,7 +1,7 @@
 """Rules to table entries.
 
 Each rule has one entry in its stage's `rules` table, and may have others that serve it. That one comes last,
-so that whatever it leads a packet to is already there.
+so that whatever it leads a packet to is already there. A floor is only meters, and ends with its byte meter.
 """
 
 from __future__ import annotations
@@ -9,16 +9,20 @@ from __future__ import annotations
 from functools import lru_cache
 
 from controller.devices.bmv2 import rates
-from controller.devices.bmv2.constants import BALANCING, MAX_PORT, Verdict
+from controller.devices.bmv2.constants import BALANCING, CONTROL_SHARE_OWNER, MAX_PORT, Verdict
 from controller.devices.bmv2.pipeline import WATCH, Entry
 from controller.devices.driver import DeviceError
 from controller.model.fabric import MAX_GROUP_WEIGHT
 from controller.model.rules import (
+    CONTROL_SHARE,
     PORT_BANK,
     ClassifierRule,
     DeliveryRule,
     FenceRule,
+    FloorRule,
     NextHop,
+    PeerRule,
+    PinRule,
     PortRule,
     QueueRule,
     ReceiverRule,
@@ -42,13 +46,25 @@ def entries_of(rule: Rule, scale: float) -> list[Entry]:
             return _route(rule)
         case ClassifierRule():
             return [_classifier(rule)]
-        case SenderRule(tag, port, rate_bps, label, balancing, _, sample_every):
-            parameters = (label, BALANCING[balancing], rule.traffic_class, sample_every, rate_bps)
-            share = _share("sender", tag, port, rate_bps / scale, rates.SENDER_BURST)
-            return [*share, Entry("sender.rules", (tag, port), "send", parameters)]
-        case ReceiverRule(tag, port, rate_bps):
-            share = _share("receiver", tag, port, rate_bps / scale, rates.RECEIVER_BURST)
-            return [*share, Entry("receiver.rules", (tag, port), "receive", (rate_bps,))]
+        case SenderRule(tag, port, rate_bps, label, balancing, sample_every, limit_bps, counts_pairs):
+            parameters = (label, BALANCING[balancing], sample_every, limit_bps, counts_pairs)
+            return [
+                *_share("sender", tag, port, rate_bps, rates.share(rate_bps / scale, rates.SENDER_BURST)),
+                *_limit_and_counts("sender", rule, scale, rates.SENDER_LIMIT_BURST),
+                Entry("sender.rules", (tag, port), "send", parameters),
+            ]
+        case ReceiverRule(tag, port, rate_bps, limit_bps):
+            return [
+                *_limit_and_counts("receiver", rule, scale, rates.RECEIVER_LIMIT_BURST),
+                Entry("receiver.rules", (tag, port), "receive", (rate_bps, limit_bps)),
+            ]
+        case FloorRule(number, port, rate_bps) if number < CONTROL_SHARE_OWNER:
+            return _share("floor", number, port, rate_bps, rates.share(rate_bps / scale, rates.FLOOR_BURST))
+        case PinRule(tag, port, address, label):
+            return [Entry("sender.pin.rules", (tag, _checked(port), address), "relabel", (label,))]
+        case PeerRule(ports, destination):
+            key = (*_port_set(ports), (destination.address, destination.mask))
+            return [Entry("sender.peer.rules", key, "befriend", priority=1)]
         case TallyRule(destination):
             return [Entry("tally.rules", (destination,), "count")]
         case DeliveryRule(address, port, mac):
@@ -99,11 +115,16 @@ def _slots(next_hops: tuple[NextHop, ...]) -> tuple[int, int]:
     return int.from_bytes(slots, "little"), total
 
 
-def _classifier(rule: ClassifierRule) -> Entry:
-    banks = {_checked(port) // PORT_BANK for port in rule.ports}
+def _port_set(ports: tuple[int, ...]) -> tuple[int, tuple[int, int]]:
+    """The bank, and a match that requires the bits of its other ports to be zero."""
+    banks = {_checked(port) // PORT_BANK for port in ports}
     if len(banks) != 1:
-        raise DeviceError(f"a classifier's ports must be in one bank of {PORT_BANK}: {rule.ports}")
-    others = ALL_PORT_BITS ^ sum(1 << port % PORT_BANK for port in rule.ports)
+        raise DeviceError(f"a rule's ports must be in one bank of {PORT_BANK}: {ports}")
+    return banks.pop(), (0, ALL_PORT_BITS ^ sum(1 << port % PORT_BANK for port in ports))
+
+
+def _classifier(rule: ClassifierRule) -> Entry:
+    bank, (_, others) = _port_set(rule.ports)
     protocol = ANY if rule.match.protocol is None else (rule.match.protocol, 0xFF)
     match = (protocol, _block(rule.match.source_ports), _block(rule.match.destination_ports))
     # Where two overlap: the longer prefix, then the narrower match, then the fewer ports.
@@ -112,7 +133,7 @@ def _classifier(rule: ClassifierRule) -> Entry:
     # A range of every port has the same mask as no range, so two more bits record which were given.
     given = (rule.match.source_ports is not None) << 1 | (rule.match.destination_ports is not None)
     priority = (rank + 1) << 2 | given
-    key = (banks.pop(), (0, others), (rule.destination.address, rule.destination.mask), *match)
+    key = (bank, (0, others), (rule.destination.address, rule.destination.mask), *match)
     return Entry("classifier.rules", key, "classify", (rule.tag,), priority=priority)
 
 
@@ -125,25 +146,37 @@ def _block(ports: PortRange | None) -> tuple[int, int]:
     return (ports.first, 0xFFFF ^ span)
 
 
-def _share(stage: str, tag: int, port: int, rate_bps: float, bursts: int) -> list[Entry]:
-    packets, counts = f"{stage}.share.packets", f"{stage}.verdicts.counts"
-    packet_meter = rates.packet_meter(rate_bps, bursts)
+def _share(stage: str, owner: int, port: int, rate_bps: int, meters: rates.Share) -> list[Entry]:
+    key = (owner, _checked(port))
     return [
-        Entry(packets, (tag, _checked(port), 0), "meter_packets", (), packet_meter),
-        Entry(packets, (tag, port, 1), "meter_packets", (), packet_meter),
-        Entry(f"{stage}.share.bytes", (tag, port), "meter_bytes", (), rates.byte_meter(rate_bps, bursts)),
-        Entry(counts, (tag, port, Verdict.AS_BOOKED), "count"),
-        Entry(counts, (tag, port, Verdict.AS_BEST_EFFORT), "count"),
-        Entry(counts, (tag, port, Verdict.DROPPED), "count"),
+        Entry(f"{stage}.share.packets", (*key, 0), "meter_packets", (), meters.packets),
+        Entry(f"{stage}.share.packets", (*key, 1), "meter_packets", (), meters.acks),
+        Entry(f"{stage}.share.bytes", key, "meter_bytes", (rate_bps,), meters.octets),
     ]
+
+
+def _limit_and_counts(stage: str, rule: SenderRule | ReceiverRule, scale: float, bursts: int) -> list[Entry]:
+    key = (rule.tag, _checked(rule.port))
+    entries = [Entry(f"{stage}.verdicts.counts", (*key, verdict), "count") for verdict in Verdict]
+    if rule.limit_bps:
+        meter = rates.limit_meter(rule.limit_bps / scale, bursts)
+        entries.append(Entry(f"{stage}.limit.bytes", key, "meter_bytes", (), meter))
+    return entries
 
 
 def _queue(rule: QueueRule, scale: float) -> list[Entry]:
     key = (_checked(rule.port),)
-    depths = (queue.depth_packets for queue in rates.class_queues(rule, scale).values())
+
+    def control_share(stage: str, rate_bps: int, bursts: int) -> list[Entry]:
+        meters = rates.control_share(rate_bps / scale, bursts)
+        return _share(stage, CONTROL_SHARE_OWNER, rule.port, rate_bps, meters)
+
     notifications = rates.notification_meter(rule.speed_bps / scale)
+    queue = rates.queue(rule.speed_bps / scale, rule.booked_bps / scale)
     return [
         *(Entry("queue.curves", (*key, traffic_class), "follow", curve) for traffic_class, curve in rule.ecn),
         Entry("sender.notifications", key, "meter_notifications", (), notifications),
-        Entry("queue.rules", key, "limit_to", (rule.speed_bps, rule.booked_bps, rule.secondary_bps, *depths)),
+        *control_share("sender.peer", round(rule.speed_bps * CONTROL_SHARE), rates.SENDER_BURST),
+        *control_share("floor", rule.secondary_bps, rates.FLOOR_BURST),
+        Entry("queue.rules", key, "serve", (rule.speed_bps, rule.booked_bps, *queue)),
     ]

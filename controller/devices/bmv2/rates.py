@@ -1,7 +1,7 @@
-"""Turns rates into BMv2's meters and queues, which count packets and never borrow.
+"""Turns rates into BMv2's meters and queues. Rates here are a lab's, after its scale.
 
-A sender's burst must fit in the receiver's, and all the senders' bursts in the booked queue, or conforming
-packets would be lost. The rates rise in the same order.
+A sender's burst must fit in a floor's, and all the floors' bursts in the queue, or conforming packets would
+be demoted or lost.
 """
 
 from __future__ import annotations
@@ -9,78 +9,93 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from controller.devices.bmv2.constants import BUFFER_PACKETS, SLOT_BYTES
 from controller.devices.bmv2.pipeline import Meter
-from controller.model.rules import QueueRule, TrafficClass
+from controller.model.rules import CONTROL_SHARE, LEAST_CONTROL_SHARE
 
 FRAME_BYTES = 1514
-# Frames a little short of full size, such as iperf3's UDP, still get their whole rate.
-_METER_HEADROOM = 1.03
-_QUEUE_HEADROOM = 1.05
-# Above this part of its share, RoCEv2 is marked.
-_NEAR_SHARE = 0.95
+# Above this part of its limit, RoCEv2 is marked.
+_NEAR_LIMIT = 0.95
 
+# In bursts of `_BURST_S`. A limit's outlasts TCP's shortest timeout, so that a flow can use all of it.
 SENDER_BURST = 1
-RECEIVER_BURST = 2
+FLOOR_BURST = 2
+SENDER_LIMIT_BURST = 3
+RECEIVER_LIMIT_BURST = 4
 _BURST_S = 0.1
 _MIN_BURST_PACKETS = 16
 _MAX_BURST = 2**32 - 1
 
-DEFAULT_DEPTH_PACKETS = 64
-_BOOKED_DEPTH_PACKETS = 256
-_MAX_DEPTH_PACKETS = 2**18
-# BMv2 takes a rate of 0 as no limit. It also fixes each packet's departure on arrival, so a backlog in a very
-# slow queue would block it long after its rate was raised.
-_MIN_BEST_EFFORT_PART = 0.02
-_MIN_QUEUE_PPS = 25
+# The places that best effort has on a crowded port, if next to none or if all of it is booked. A job's TCP
+# keeps only a few packets in flight, and gets its floor only if those can outnumber the lent ones.
+_CROWDED_PACKETS = (16, 3)
+# Room for many small floors' least bursts.
+_PROTECTED_PACKETS = 1024
+_MAX_DEPTH_PACKETS = 2**17
+# Ingress drops, and counts it, so BMv2's own limit must never be met. Fillers take room there too.
+CAPACITY_PACKETS = 4 * _MAX_DEPTH_PACKETS
+# BMv2 fixes each packet's departure on arrival, so a backlog in a very slow queue would block it long after
+# its rate was raised.
+_MIN_QUEUE_PPS = 10
 # Congestion notifications are a twentieth of a full frame, so they take at most 0.5% of a port.
 _NOTIFICATION_PART = 0.1
+_MIN_NOTIFICATION_PPS = 25
+
+
+class Share(NamedTuple):
+    packets: Meter
+    acks: Meter
+    octets: Meter
 
 
 class Queue(NamedTuple):
-    packets_per_s: int
-    depth_packets: int
+    """The parameters of `serve` in `queue.p4`, after the rates."""
+
+    crowded_packets: int
+    protected_packets: int
+    idle_us: int
 
 
-def packet_meter(rate_bps: float, bursts: int) -> Meter:
-    pps = math.ceil(_full_frames_per_s(rate_bps) * _METER_HEADROOM) or 1
-    burst = min(_burst_packets(rate_bps) * bursts, _MAX_BURST)
-    return Meter(math.ceil(pps * _NEAR_SHARE), burst // 2, pps, burst)
+def share(rate_bps: float, bursts: int) -> Share:
+    burst_bytes = _burst_bytes(rate_bps, bursts)
+    packets = _plain(rate_bps / 8 / SLOT_BYTES, burst_bytes // SLOT_BYTES)
+    return Share(packets, packets, _plain(rate_bps / 8, burst_bytes))
 
 
-def byte_meter(rate_bps: float, bursts: int) -> Meter:
-    rate = math.ceil(rate_bps / 8) or 1
-    burst = min(_burst_packets(rate_bps) * bursts * FRAME_BYTES, _MAX_BURST)
-    return Meter(math.ceil(rate * _NEAR_SHARE), burst // 2, rate, burst)
+def control_share(rate_bps: float, bursts: int) -> Share:
+    """A whole control share has room for an ACK of each frame that comes the other way."""
+    return share(rate_bps, bursts)._replace(acks=share(rate_bps / CONTROL_SHARE, bursts).acks)
+
+
+def limit_meter(rate_bps: float, bursts: int) -> Meter:
+    meter = _plain(rate_bps / 8, _burst_bytes(rate_bps, bursts))
+    return meter._replace(green_rate=math.ceil(meter.rate * _NEAR_LIMIT), green_burst=meter.burst // 2)
 
 
 def notification_meter(speed_bps: float) -> Meter:
-    pps = max(math.ceil(_full_frames_per_s(speed_bps) * _NOTIFICATION_PART), _MIN_QUEUE_PPS)
-    return Meter(pps, _MIN_BURST_PACKETS, pps, _MIN_BURST_PACKETS)
+    pps = speed_bps / 8 / FRAME_BYTES * _NOTIFICATION_PART
+    return _plain(max(pps, _MIN_NOTIFICATION_PPS), _MIN_BURST_PACKETS)
 
 
-def class_queues(rule: QueueRule, scale: float) -> dict[TrafficClass, Queue]:
-    """The control queue is left out: it has no rate, since only the edge can admit packets to it."""
-    left_bps = max(
-        rule.speed_bps - rule.booked_bps - rule.secondary_bps, rule.speed_bps * _MIN_BEST_EFFORT_PART
-    )
-    left_pps = max(round(_full_frames_per_s(left_bps / scale)), _MIN_QUEUE_PPS)
-
-    def booked(rate_bps: float) -> Queue:
-        pps = max(math.ceil(_full_frames_per_s(rate_bps) * _QUEUE_HEADROOM), _MIN_QUEUE_PPS)
-        depth = _BOOKED_DEPTH_PACKETS + _burst_packets(rate_bps) * RECEIVER_BURST
-        # Packets that arrive where nothing is booked, as in a handover, fare like best effort.
-        return Queue(pps if rate_bps else left_pps, min(depth, _MAX_DEPTH_PACKETS))
-
-    return {
-        TrafficClass.BEST_EFFORT: Queue(left_pps, DEFAULT_DEPTH_PACKETS),
-        TrafficClass.BOOKED: booked(rule.booked_bps / scale),
-        TrafficClass.SECONDARY: booked(rule.secondary_bps / scale),
-    }
+def slots_per_s(speed_bps: float) -> int:
+    """A port that is booked to the brim still owes the least control share."""
+    return max(math.ceil(speed_bps * (1 + LEAST_CONTROL_SHARE) / 8 / SLOT_BYTES), _MIN_QUEUE_PPS)
 
 
-def _full_frames_per_s(rate_bps: float) -> float:
-    return rate_bps / (8 * FRAME_BYTES)
+def queue(speed_bps: float, booked_bps: float) -> Queue:
+    most, least = _CROWDED_PACKETS
+    unbooked = 1 - booked_bps / speed_bps if speed_bps else 0
+    protected = BUFFER_PACKETS + _PROTECTED_PACKETS + share(speed_bps, FLOOR_BURST).packets.burst
+    # By then the port has had time to send a full frame and to pay what was owed before it.
+    idle_us = math.ceil(3e6 / slots_per_s(speed_bps))
+    return Queue(max(round(most * unbooked), least), min(protected, _MAX_DEPTH_PACKETS), idle_us)
 
 
-def _burst_packets(rate_bps: float) -> int:
-    return max(math.ceil(_full_frames_per_s(rate_bps) * _BURST_S), _MIN_BURST_PACKETS)
+def _plain(rate: float, burst: int) -> Meter:
+    whole = math.ceil(rate) or 1
+    return Meter(whole, burst, whole, burst)
+
+
+def _burst_bytes(rate_bps: float, bursts: int) -> int:
+    one = max(math.ceil(rate_bps / 8 * _BURST_S), _MIN_BURST_PACKETS * FRAME_BYTES)
+    return min(one * bursts, _MAX_BURST)

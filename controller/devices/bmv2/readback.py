@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 
 from controller.devices.bmv2.constants import BALANCING
-from controller.devices.bmv2.entries import ALL_PORT_BITS, NOWHERE, entries_of
+from controller.devices.bmv2.entries import NOWHERE, entries_of
 from controller.devices.bmv2.pipeline import Entry, EntryId, Key
 from controller.devices.driver import DeviceError
 from controller.model.addresses import Prefix
@@ -22,7 +22,10 @@ from controller.model.rules import (
     DeliveryRule,
     EcnCurve,
     FenceRule,
+    FloorRule,
     NextHop,
+    PeerRule,
+    PinRule,
     PortRule,
     QueueRule,
     ReceiverRule,
@@ -36,6 +39,7 @@ from controller.model.rules import (
 from intents.model import Match, PortRange
 
 _BALANCING_BY_CODE = {code: balancing for balancing, code in BALANCING.items()}
+_HEAD_TABLES = (".rules", "floor.share.bytes")
 
 
 def rules_of(entries: Iterable[Entry], scale: float) -> tuple[list[Rule], list[Entry]]:
@@ -46,14 +50,14 @@ def rules_of(entries: Iterable[Entry], scale: float) -> tuple[list[Rule], list[E
     for entry in sorted(e for e in unclaimed.values() if e.table in ("route.backups", "queue.curves")):
         parts[entry.key[:2] if entry.table == "route.backups" else entry.key[:1]].append(entry)
     whole = []
-    for head in [entry for entry in unclaimed.values() if entry.table.endswith(".rules")]:
+    for head in [entry for entry in unclaimed.values() if entry.table.endswith(_HEAD_TABLES)]:
         try:
-            rule = _rule(head, parts.get(head.key, ()))
+            rule = _rule(head, parts.get(head.key, ()), unclaimed)
             needed = entries_of(rule, scale)
         except (DeviceError, KeyError, ValueError, OverflowError):
             # No rule has such an entry, so it is left over.
             continue
-        if needed[-1] == head and all(_present(entry, unclaimed) for entry in needed):
+        if needed[-1].id == head.id and all(_present(entry, unclaimed) for entry in needed):
             whole.append(rule)
             for entry in needed:
                 del unclaimed[entry.id]
@@ -62,13 +66,13 @@ def rules_of(entries: Iterable[Entry], scale: float) -> tuple[list[Rule], list[E
 
 def _present(wanted: Entry, entries: Mapping[EntryId, Entry]) -> bool:
     found = entries.get(wanted.id)
-    if found and found.meter and wanted.meter and found.action == wanted.action:
+    if found and found.meter and wanted.meter and found._replace(meter=wanted.meter) == wanted:
         # BMv2 keeps a meter's rate as a float, so it can read back one lower.
         return all(0 <= set_to - read <= 1 for set_to, read in zip(wanted.meter, found.meter, strict=True))
     return found == wanted
 
 
-def _rule(head: Entry, parts: Sequence[Entry]) -> Rule:
+def _rule(head: Entry, parts: Sequence[Entry], entries: Mapping[EntryId, Entry]) -> Rule:
     match head.action, _flat(head.key), head.parameters:
         case "forward", (label, address, length), (slots, count, *_):
             backups = tuple(
@@ -80,35 +84,37 @@ def _rule(head: Entry, parts: Sequence[Entry]) -> Rule:
         case "unreachable", (label, address, length), _:
             return RouteRule(label, Prefix(address, length), ())
         case "classify", (bank, _, others, address, mask, protocol, protocol_mask, *blocks), (tag,):
-            bits = ALL_PORT_BITS ^ others
-            ports = tuple(bank * PORT_BANK + bit for bit in range(PORT_BANK) if bits >> bit & 1)
             sources = _block(*blocks[:2]) if head.priority & 2 else None
             destinations = _block(*blocks[2:]) if head.priority & 1 else None
             match = Match(protocol if protocol_mask else None, sources, destinations)
-            return ClassifierRule(ports, Prefix(address, mask.bit_count()), match, tag)
-        case "send", (tag, port), (label, code, traffic_class, sample_every, rate_bps):
-            demoted, hashed = (
-                traffic_class == TrafficClass.BEST_EFFORT,
-                traffic_class == TrafficClass.SECONDARY,
-            )
+            return ClassifierRule(_ports(bank, others), Prefix(address, mask.bit_count()), match, tag)
+        case "befriend", (bank, _, others, address, mask), _:
+            return PeerRule(_ports(bank, others), Prefix(address, mask.bit_count()))
+        case "send", (tag, port), (label, code, sample_every, limit_bps, counts_pairs):
+            [rate_bps] = entries["sender.share.bytes", head.key, 0].parameters
+            balancing = _BALANCING_BY_CODE[code]
             return SenderRule(
-                tag, port, rate_bps, label, _BALANCING_BY_CODE[code], demoted, sample_every, hashed
+                tag, port, rate_bps, label, balancing, sample_every, limit_bps, bool(counts_pairs)
             )
-        case "receive", (tag, port), (rate_bps,):
-            return ReceiverRule(tag, port, rate_bps)
+        case "relabel", (tag, port, address), (label,):
+            return PinRule(tag, port, address, label)
+        case "receive", (tag, port), (rate_bps, limit_bps):
+            return ReceiverRule(tag, port, rate_bps, limit_bps)
+        case "meter_bytes", (number, port), (rate_bps,):
+            return FloorRule(number, port, rate_bps)
         case "count", (address, length), _:
             return TallyRule(Prefix(address, length))
         case "deliver", (address,), (port, mac):
             return DeliveryRule(address, port, mac)
         case "allow" | "deny", (port, address, length), _:
             return FenceRule(port, Prefix(address, length), head.action == "allow")
-        case "limit_to", (port,), (speed_bps, booked_bps, secondary_bps, *_):
+        case "serve", (port,), (speed_bps, booked_bps, *_):
             ecn = tuple(
                 (TrafficClass(_flat(part.key)[1]), EcnCurve(*part.parameters))
                 for part in parts
                 if part.action == "follow"
             )
-            return QueueRule(port, speed_bps, booked_bps, secondary_bps, ecn)
+            return QueueRule(port, speed_bps, booked_bps, ecn)
         case "from_switch", (port,), _:
             return PortRule(port, None)
         case "from_host", (port,), (address,):
@@ -121,6 +127,10 @@ def _rule(head: Entry, parts: Sequence[Entry]) -> Rule:
 
 def _flat(key: Key) -> list[int]:
     return [number for field in key for number in ((field,) if isinstance(field, int) else field)]
+
+
+def _ports(bank: int, others: int) -> tuple[int, ...]:
+    return tuple(bank * PORT_BANK + bit for bit in range(PORT_BANK) if not others >> bit & 1)
 
 
 def _next_hops(slots: int, count: int) -> tuple[NextHop, ...]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from controller.devices.driver import DeviceError
@@ -38,16 +38,27 @@ class Thrift:
         if any(await self._exchange(calls)):
             raise DeviceError("BMv2 refused a queue's rate or depth")
 
-    async def set_clone_session(self, session: int, port: int) -> None:
-        config = _struct((_I32, port))
+    async def set_clone_sessions(self, ports: Mapping[int, int]) -> None:
+        """The port that each session copies to."""
+        method = "simple_switch:mirroring_session_add"
         await self._exchange(
-            [_call("simple_switch:mirroring_session_add", (_I32, session), (_STRUCT, config))]
+            [_call(method, (_I32, session), (_STRUCT, _struct((_I32, to)))) for session, to in ports.items()]
         )
 
     async def read_register(self, name: str, indices: Iterable[int]) -> list[int]:
         method = "standard:bm_register_read"
         return await self._exchange(
             [_call(method, (_I32, 0), (_STRING, _string(name)), (_I32, i)) for i in indices]
+        )
+
+    async def read_whole_registers(self, names: Iterable[str]) -> list[list[int]]:
+        method = "standard:bm_register_read_all"
+        return await self._exchange([_call(method, (_I32, 0), (_STRING, _string(name))) for name in names])
+
+    async def clear_register(self, name: str, indices: Iterable[int]) -> None:
+        method = "standard:bm_register_write"
+        await self._exchange(
+            [_call(method, (_I32, 0), (_STRING, _string(name)), (_I32, i), (_I64, 0)) for i in indices]
         )
 
     async def port_status(self) -> dict[int, bool]:
@@ -124,6 +135,8 @@ async def _read(reader: asyncio.StreamReader, kind: int) -> Any:
         return await reader.readexactly(await _read(reader, _I32))
     if kind == _LIST:
         item, count = struct.unpack(">bi", await reader.readexactly(5))
+        if item == _I64:
+            return list(struct.unpack(f">{count}q", await reader.readexactly(8 * count)))
         return [await _read(reader, item) for _ in range(count)]
     if kind == _MAP:
         key, item, count = struct.unpack(">bbi", await reader.readexactly(6))

@@ -21,8 +21,9 @@ from controller.devices.driver import PROBE_ETHERTYPE
 from controller.devices.pipeline import ROCE_PORT
 from controller.model.addresses import GATEWAY_MAC
 from controller.model.fabric import Space
+from controller.model.grant import STREAM_BITS
 from controller.model.hashing import MULTIPLIER
-from controller.model.rules import TrafficClass
+from controller.model.rules import MAX_PINS, TrafficClass
 from intents.errors import InputError
 
 needs_p4c = pytest.mark.skipif(not shutil.which(COMPILER), reason=f"p4c ({COMPILER}) is not installed")
@@ -51,7 +52,9 @@ def test_the_program_and_the_controller_use_the_same_numbers():
     enums = (constants.Drop, constants.Verdict, constants.PacketIn, TrafficClass)
     expected = {member.name: member.value for enum in enums for member in enum}
     expected |= {f"BY_{balancing.name}": code for balancing, code in constants.BALANCING.items()}
-    expected |= {name: getattr(constants, name) for name in ("CPU_PORT", "REPORT_SESSION", "JOB_STAGES")}
+    shared = ["CPU_PORT", "REPORT_SESSION", "FILLER_SESSIONS", "JOB_STAGES", "CONTROL_SHARE_OWNER"]
+    shared += ["DATA_QUEUE", "SLOT_BYTES", "BUFFER_PACKETS"]
+    expected |= {name: getattr(constants, name) for name in shared}
     expected |= {name.upper(): getattr(Space(), name) for name in ("classifiers", "routes", "meters")}
     expected |= {
         "PORTS": constants.MAX_PORT + 1,
@@ -60,6 +63,8 @@ def test_the_program_and_the_controller_use_the_same_numbers():
         "UDP_PORT_ROCE": ROCE_PORT,
         "GATEWAY_MAC": GATEWAY_MAC,
         "HASH_MULTIPLIER": MULTIPLIER,
+        "PINS": MAX_PINS,
+        "STREAM_BITS": STREAM_BITS,
     }
     assert {name: in_p4.get(name) for name in expected} == expected
 

@@ -12,6 +12,7 @@ from controller.devices.trace import trace
 from controller.model.rules import (
     Backup,
     ClassifierRule,
+    FloorRule,
     NextHop,
     QueueRule,
     RouteRule,
@@ -24,7 +25,7 @@ from intents.model import ANY_TRAFFIC
 from tests.support.bench import SPEED_BPS, eventually
 from tests.support.bmv2_fabric import running_fabric
 from tests.support.frames import build, checksum, dscp_of, icrc, roce, serial_of, with_job_header
-from tests.support.leaf_rules import GBPS, LABEL, TAG
+from tests.support.leaf_rules import GBPS, LABEL, NUMBER, TAG
 from tests.support.report_spec import read_report
 
 pytestmark = pytest.mark.lab
@@ -129,6 +130,9 @@ async def protect(net):
     """Through spine1, and otherwise through spine2. If spine1 cannot go on, it sends packets back."""
     far = net.fabric.leaf_prefix[net.node("leaf2")]
 
+    async def floor(switch, port):
+        await net.write(switch, QueueRule(port, SPEED_BPS, 100 * GBPS), FloorRule(NUMBER, port, 100 * GBPS))
+
     async def add(label, switch, target, detour=None):
         def hops(name):
             return (NextHop(net.port(switch, name), 1),)
@@ -136,12 +140,13 @@ async def protect(net):
         backups = (Backup(net.port(switch, target), BACKUP_LABEL, hops(detour)),) if detour else ()
         await net.write(switch, RouteRule(label, far, hops(target), backups))
         for name in filter(None, (target, detour)):
-            await net.write(switch, QueueRule(net.port(switch, name), SPEED_BPS, 100 * GBPS, 100 * GBPS))
+            await floor(switch, net.port(switch, name))
 
     await add(BACKUP_LABEL, "spine2", "leaf2")
     await add(BACKUP_LABEL, "leaf1", "spine2")
     await add(LABEL, "spine1", "leaf2", detour="leaf1")
     await add(LABEL, "leaf1", "spine1", detour="spine2")
+    await floor("leaf2", int(net.fabric.nic_leaf_port[DESTINATION]))
     port = int(net.fabric.nic_leaf_port[SOURCE])
     sender = SenderRule(TAG, port, 100 * GBPS, LABEL, sample_every=1)
     await net.write("leaf1", sender, ClassifierRule((port,), far, ANY_TRAFFIC, TAG))
@@ -186,11 +191,10 @@ async def path_taken(net):
     return [(net.fabric.names[hop.node], hop.queue) for report in reports for hop in report.path]
 
 
-async def test_a_detour_has_its_own_queue_and_ends_when_the_link_returns(net):
+async def test_a_detour_stays_booked_and_ends_when_the_link_returns(net):
     await protect(net)
-    booked, detour = TrafficClass.BOOKED, TrafficClass.SECONDARY
-    direct = [("leaf1", booked), ("spine1", booked), ("leaf2", booked)]
-    back = [("leaf1", booked), ("spine1", detour), ("leaf1", detour), ("spine2", detour), ("leaf2", booked)]
+    direct = [(name, TrafficClass.BOOKED) for name in ("leaf1", "spine1", "leaf2")]
+    back = [(name, TrafficClass.BOOKED) for name in ("leaf1", "spine1", "leaf1", "spine2", "leaf2")]
 
     async def takes(path):
         return await path_taken(net) == path

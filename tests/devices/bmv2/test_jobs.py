@@ -84,7 +84,7 @@ async def test_job_packets_are_counted_by_stage(leaf):
 
 async def test_retransmissions_are_dropped_first_and_only_under_congestion(leaf):
     await leaf.write(BASE)
-    await leaf.write([QueueRule(4, 6 * GBPS)])
+    await leaf.write([QueueRule(4, 4 * GBPS)])
     leaf.wires.send(1, with_job_header(PACKET, 0, retransmission=True))
     await leaf.frames(1)
     before = (await leaf.driver.counters()).drops.get("RETRANSMISSION_SHED", 0)

@@ -1,6 +1,5 @@
 """ECN marks and the control queue, on a real switch. Run with `-s` to see the measured curve."""
 
-import asyncio
 import math
 from collections import defaultdict
 
@@ -15,7 +14,6 @@ from tests.support.leaf_rules import (
     GBPS,
     LABEL,
     LOCAL,
-    SENDER,
     TAG,
     from_host,
     from_spine,
@@ -33,7 +31,7 @@ _, ACROSS = from_host(2, host(1))
 async def test_marking_follows_the_curve_and_the_curve_changes_at_run_time(leaf):
     await leaf.write([*BASE[1:], SettingsRule(LEAF, 1, LOCAL, sample_every=1)])
     for curve in (EcnCurve(8, 48, 20), EcnCurve(16, 40, 80)):
-        await leaf.write([QueueRule(1, 100 * GBPS, ecn=((BEST_EFFORT, curve),))])
+        await leaf.write([QueueRule(1, 64 * GBPS, ecn=((BEST_EFFORT, curve),))])
         leaf.events.reports.clear()
         before = (await leaf.driver.counters()).queues[1, BEST_EFFORT].marked_packets
         left = []
@@ -67,45 +65,21 @@ async def test_marking_follows_the_curve_and_the_curve_changes_at_run_time(leaf)
         assert counted == sum(ecn_of(frame) == MARKED for _, frame in left)
 
 
-async def test_only_capable_packets_are_marked_and_only_in_a_queue_with_a_curve(leaf):
+async def test_only_capable_packets_are_marked_and_only_in_a_class_with_a_curve(leaf):
     await leaf.write(BASE)
-    await leaf.write([QueueRule(1, 24 * GBPS, 12 * GBPS, ecn=((BOOKED, ALWAYS),))])
-    booked = from_spine(host(1), LABEL, TAG, dscp=26)[1]
-    for serial in range(48):
-        leaf.wires.send(4, build(booked, ecn=serial % 4, serial=serial))
-        leaf.wires.send(2, build(ACROSS, ecn=serial % 4, serial=serial))
+    await leaf.write([QueueRule(1, 4 * GBPS, ecn=((BOOKED, ALWAYS),))])
+    # Best effort goes first, as it could not join the queue behind so many booked packets.
+    for dscp in (0, 26):
+        for serial in range(12 if not dscp else 40):
+            leaf.wires.send(
+                4, build(from_spine(host(1), LABEL, TAG, dscp=dscp)[1], ecn=serial % 4, serial=serial)
+            )
     seen = defaultdict(set)
-    for _, frame in await leaf.frames(96):
-        # The first and the last may find the queue empty.
-        if 24 <= serial_of(frame) < 44:
+    for _, frame in await leaf.frames(24):
+        # The last may leave the queue empty.
+        if serial_of(frame) < 4:
             seen[dscp_of(frame), serial_of(frame) % 4].add(ecn_of(frame))
     assert seen == {(0, ecn): {ecn} for ecn in range(4)} | {(26, ecn): {ecn and MARKED} for ecn in range(4)}
-
-
-async def paced(leaf, per_second, count, frame_of):
-    start = asyncio.get_running_loop().time()
-    for serial in range(count):
-        await asyncio.sleep(start + serial / per_second - asyncio.get_running_loop().time())
-        leaf.wires.send(1, frame_of(serial))
-    return [frame for _, frame in await leaf.frames(1)]
-
-
-async def test_roce_is_marked_near_its_share_and_dropped_above_it_but_never_reordered(leaf):
-    await leaf.write(BASE + BOOKING)
-    # 200 packets a second.
-    await leaf.write([SENDER._replace(rate_bps=24 * GBPS)])
-
-    def frame(serial):
-        return roce(from_host(1)[1], 1, 1456, ecn=CAPABLE, serial=serial)
-
-    calm = await paced(leaf, 60, 60, frame)
-    assert [ecn_of(each) for each in calm] == [CAPABLE] * 60
-    over = await paced(leaf, 400, 400, frame)
-    serials = [serial_of(each) for each in over]
-    assert serials == sorted(serials) and 190 < len(serials) < 260
-    assert {dscp_of(each) for each in over} == {26}
-    first_loss = next(index for index, serial in enumerate(serials) if index != serial)
-    assert MARKED in {ecn_of(each) for each in over[:first_loss]}
 
 
 async def test_notifications_and_probes_overtake_a_full_booked_queue(leaf):

@@ -119,7 +119,7 @@ async def test_each_intent_is_sampled_at_its_own_rate(leaf, sample_every, least,
 async def test_a_hop_reports_the_queue_that_a_packet_left_and_how_long_it_waited(leaf):
     await leaf.write([*BASE[1:], SAMPLE_ALL])
     # 50 packets a second.
-    await leaf.write([QueueRule(1, 6056 * 10**6)])
+    await leaf.write([QueueRule(1, 4076 * 10**6)])
     for _ in range(11):
         leaf.send(*from_host(2, host(1)))
     hops = [report.hop for report in await reports(leaf, 11)]
@@ -148,7 +148,7 @@ async def test_a_sampled_packet_that_is_dropped_is_reported_with_its_path_and_re
 
 async def test_a_full_queue_reports_and_counts_each_drop(leaf):
     await leaf.write([*BASE[1:], SAMPLE_ALL])
-    await leaf.write([QueueRule(4, 6 * GBPS)])
+    await leaf.write([QueueRule(4, 4 * GBPS)])
     before = (await leaf.driver.counters()).drops.get("QUEUE_FULL", 0)
     for _ in range(100):
         leaf.send(*from_host(2))
@@ -169,7 +169,7 @@ async def test_a_full_queue_reports_and_counts_each_drop(leaf):
 @pytest.mark.parametrize("sampled", [False, True])
 async def test_each_microburst_is_reported_once(leaf, sampled):
     await leaf.write(BASE)
-    await leaf.write([QueueRule(4, 12 * GBPS), SAMPLE_ALL._replace(sample_every=int(sampled))])
+    await leaf.write([QueueRule(4, 8 * GBPS), SAMPLE_ALL._replace(sample_every=int(sampled))])
     for size in (40, 10, 60):
         for _ in range(size):
             leaf.send(*from_host(2))

@@ -12,11 +12,21 @@ from controller.devices.bmv2.pipeline import load_pipeline
 from controller.devices.bmv2.readback import rules_of
 from controller.devices.driver import DeviceError
 from controller.model.fabric import Endpoint
-from controller.model.rules import Backup, NextHop, PortRule
+from controller.model.rules import Backup, NextHop, PortRule, QueueRule
 from intents.errors import InputError
 from intents.model import Match, PortRange
 from tests.support.bench import LAB_SCALE
-from tests.support.leaf_rules import CLASSIFIER, REMOTE, ROUTE, SENDER, random_rule, route
+from tests.support.leaf_rules import (
+    CLASSIFIER,
+    FLOORS,
+    PEER,
+    RECEIVER,
+    REMOTE,
+    ROUTE,
+    SENDER,
+    random_rule,
+    route,
+)
 
 ENCODER = Encoder(load_pipeline())
 PROTECTED = ROUTE._replace(backups=(Backup(5, 9, (NextHop(4, 1), NextHop(6, 2))),))
@@ -37,8 +47,12 @@ def test_every_rule_reads_back_as_itself(scale):
         assert rules_of(map(through_the_wire, entries), scale) == ([rule], [])
 
 
-def test_a_rule_that_lacks_any_entry_is_not_installed():
-    entries = entries_of(SENDER, LAB_SCALE)
+@pytest.mark.parametrize(
+    "rule",
+    [SENDER._replace(limit_bps=10**11), RECEIVER._replace(limit_bps=10**11), FLOORS[0], QueueRule(1, 10**11)],
+)
+def test_a_rule_that_lacks_any_entry_is_not_installed(rule):
+    entries = entries_of(rule, LAB_SCALE)
     for lost in entries:
         rest = [entry for entry in entries if entry != lost]
         assert rules_of(rest, LAB_SCALE) == ([], rest)
@@ -51,6 +65,7 @@ def test_a_rule_that_lacks_any_entry_is_not_installed():
         (PortRule(256, None), "no port 256"),
         (route(1, REMOTE, {4: 200, 5: 57}), "add up to 257"),
         (CLASSIFIER._replace(ports=(1, 40)), "one bank"),
+        (PEER._replace(ports=(1, 40)), "one bank"),
         (CLASSIFIER._replace(match=Match(6, PortRange(1, 2))), "aligned block"),
     ],
 )

@@ -1,0 +1,81 @@
+// Decides how long a data queue best effort may join. Each intent's excess is one borrower, and the rest another.
+//
+// A borrower that has a port to itself may fill the buffer. Beside someone else's protected packets, which must
+// wait behind it, it gets only a few places. And the further a borrower lags the one that has been lent the most,
+// the more places it gets, so those that want more than is idle get equal parts whatever they offer.
+
+// Intents whose numbers are equal modulo this count as one borrower.
+const bit<32> BORROWERS = 64;
+// A protected packet makes its port crowded for this long, which spans a job's pauses.
+const bit<48> CROWDED_US = 1500000;
+// A lag of 4 KiB is worth one place, and no more than 32 are earned.
+const bit<8> LAG_SHIFT = 12;
+const bit<64> MOST_LAG_BYTES = 131072;
+// On a crowded port, an ECN-capable packet is marked where another is dropped, and dropped this much later.
+const bit<19> WARNING_PACKETS = 24;
+
+control Lending(in headers_t hdr, inout metadata_t meta, in standard_metadata_t std,
+                in bit<19> crowded_packets, in bit<19> found, inout bit<19> limit) {
+    // By port: whose protected packet came last, and until when that counts.
+    register<tag_t>(PORTS) booked_intents;
+    register<bit<48>>(PORTS) booked_until_us;
+    register<bit<32>>(PORTS) secondary_sources;
+    register<bit<48>>(PORTS) secondary_until_us;
+    // Until when the port counts as carrying the booked packets of several intents.
+    register<bit<48>>(PORTS) shared_until_us;
+    register<bit<64>>(PORTS) most_lent_bytes;
+    register<bit<64>>(PORTS * 2 * BORROWERS) lent_bytes;
+
+    apply {
+        bit<32> port = (bit<32>) std.egress_spec;
+        bit<48> now_us = std.ingress_global_timestamp;
+        tag_t intent = meta.tag >> STREAM_BITS;
+        tag_t booked_intent;
+        bit<48> booked_us;
+        booked_intents.read(booked_intent, port);
+        booked_until_us.read(booked_us, port);
+
+        if (meta.class == BOOKED) {
+            if (booked_intent != intent) {
+                booked_intents.write(port, intent);
+                shared_until_us.write(port, booked_us);
+            }
+            booked_until_us.write(port, now_us + CROWDED_US);
+        } else if (meta.class == SECONDARY) {
+            secondary_sources.write(port, hdr.ipv4.source);
+            secondary_until_us.write(port, now_us + CROWDED_US);
+        } else {
+            bit<32> borrower = port * 2 * BORROWERS
+                + (meta.tag == 0 ? 0 : BORROWERS + ((bit<32>) intent & (BORROWERS - 1)));
+            bit<64> most;
+            bit<64> lent;
+            bit<48> crowded_us;
+            most_lent_bytes.read(most, port);
+            lent_bytes.read(lent, borrower);
+            shared_until_us.read(crowded_us, port);
+            bit<64> lag = most - lent < MOST_LAG_BYTES ? most - lent : MOST_LAG_BYTES;
+
+            // A lone job may queue behind its own excess, so one that lags it must be let in as far.
+            if (lag == 0 && (meta.tag == 0 || intent != booked_intent)) {
+                crowded_us = booked_us;
+                if (meta.tag == 0 && crowded_us <= now_us) {
+                    bit<32> source;
+                    secondary_sources.read(source, port);
+                    if (source != hdr.ipv4.source) {
+                        secondary_until_us.read(crowded_us, port);
+                    }
+                }
+            }
+            limit = (crowded_us > now_us ? crowded_packets : BUFFER_PACKETS) + (bit<19>) (lag >> LAG_SHIFT);
+            if (found >= limit && crowded_us > now_us && hdr.ipv4.ecn != ECN_INCAPABLE) {
+                meta.warned = true;
+                limit = limit + WARNING_PACKETS;
+            }
+            if (found < limit) {
+                lent = most - lag + (bit<64>) (std.packet_length > SLOT_BYTES ? std.packet_length : SLOT_BYTES);
+                lent_bytes.write(borrower, lent);
+                most_lent_bytes.write(port, lent > most ? lent : most);
+            }
+        }
+    }
+}

@@ -1,0 +1,31 @@
+// Makes a data queue count bytes.
+//
+// BMv2 sends so many packets a second, whatever their size. So the queue runs at one packet for each SLOT_BYTES
+// of the port's speed, and larger frames run up a debt. Each slot of debt is paid by a filler: a copy that
+// takes a turn in the queue, and that egress discards.
+
+// A small frame takes a whole slot. Larger ones that follow may use up to this much of what it wasted.
+const bit<32> CREDIT_BYTES = 8 * SLOT_BYTES;
+
+control Pacing(in standard_metadata_t std, in bit<19> depth, in bit<48> idle_us) {
+    // Offset by CREDIT_BYTES.
+    register<bit<32>>(PORTS) debts;
+    register<bit<48>>(PORTS) arrivals_us;
+
+    apply {
+        bit<32> port = (bit<32>) std.egress_spec;
+        bit<32> debt;
+        bit<48> before_us;
+        debts.read(debt, port);
+        arrivals_us.read(before_us, port);
+        arrivals_us.write(port, std.ingress_global_timestamp);
+        if (depth == 0 && std.ingress_global_timestamp > before_us + idle_us) {
+            debt = CREDIT_BYTES;
+        } else if (debt >= CREDIT_BYTES + SLOT_BYTES) {
+            clone(CloneType.I2E, FILLER_SESSIONS + port);
+            // A packet can have one filler, so what a jumbo frame owes beyond that is written off.
+            debt = debt < CREDIT_BYTES + 3 * SLOT_BYTES ? debt - SLOT_BYTES : CREDIT_BYTES + 2 * SLOT_BYTES;
+        }
+        debts.write(port, (debt + std.packet_length) |-| SLOT_BYTES);
+    }
+}
