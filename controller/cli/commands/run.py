@@ -125,11 +125,19 @@ def _environment(weft: Client, booking: Booking, program: str) -> Environment:
     environment = job_environment(booking, weft.ranks.of(booking.id, tenant=booking.tenant))
     for warning in environment.warnings(os.environ):
         tell(warning)
+    if Path(program).name.startswith(("mpirun", "mpiexec")):
+        _warn_of_open_mpi(environment)
+    return environment
+
+
+def _warn_of_open_mpi(environment: Environment) -> None:
     first, *others = environment.slots
     here = socket.gethostname().partition(".")[0]
-    if environment.ordered and here in others and Path(program).name.startswith(("mpirun", "mpiexec")):
+    if environment.ordered and here in others:
         tell(f"Open MPI gives rank 0 to the host that starts it; start it on {first}, not on {here}")
-    return environment
+    forced = "OMPI_MCA_coll_tuned_use_dynamic_rules"
+    if forced in environment.variables({}) and forced not in os.environ:
+        tell("Open MPI is set to use the booked ring, which is wrong for an MPI_Op that does not commute")
 
 
 def _launch(relay: Relay, words: list[str], environment: Environment) -> int:

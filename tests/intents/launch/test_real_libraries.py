@@ -123,6 +123,7 @@ def test_mpirun_starts_the_ranks_in_order_and_passes_the_settings_on(weft_run, m
 def test_mpirun_on_a_later_host_takes_rank_0_there_and_is_warned_of(weft_run, mpirun):
     ran = weft_run(RING, *mpirun, "sh", "-c", "echo $OMPI_COMM_WORLD_RANK ${HOST:-here}", hostname="gpu09")
     assert "0 here" in ran.stdout and "start it on gpu03" in ran.stderr
+    assert "does not commute" in ran.stderr
 
 
 @pytest.mark.parametrize(
