@@ -31,6 +31,8 @@ _TRUNK = HTB | 1
 # It carries nothing. Its rate records the port's `booked_bps`, which the floors add up to only at rest.
 _RECORD = HTB | 2
 
+# A full `pfifo` fails the send, and the switch then drops the rest of its batch, whatever their classes.
+_QUEUE_KIND = "pfifo_head_drop"
 _QUEUE_PACKETS = 32
 # A floor's queue also holds this much of its rate. More would delay a job's acknowledgements behind its data.
 _FLOOR_QUEUE_S = 0.02
@@ -74,7 +76,7 @@ def nodes_of(tree: Tree, index: int) -> list[Node]:
         limit = struct.pack("=I", min(packets, _MAX_QUEUE_PACKETS))
         return [
             _class(index, handle, parent, rate + _LEAST_RATE, speed),
-            Node(Family.QDISC, index, (handle & 0xFFFF) << 16, handle, "pfifo", limit),
+            Node(Family.QDISC, index, (handle & 0xFFFF) << 16, handle, _QUEUE_KIND, limit),
         ]
 
     settings = pack_attributes({_HTB_INIT: _HTB_GLOBAL.pack(3, 10, BEST_EFFORT & 0xFFFF, 0, 0)})

@@ -1,4 +1,4 @@
-"""Just enough rtnetlink for HTB, `bpf` and `pfifo`. See linux/pkt_sched.h and linux/pkt_cls.h.
+"""Just enough rtnetlink for HTB, `bpf` and FIFOs. See linux/pkt_sched.h and linux/pkt_cls.h.
 
 The `tc` command rounds the rates that it prints, and costs a process for each reading.
 """

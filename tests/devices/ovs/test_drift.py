@@ -36,7 +36,7 @@ EDITS = {
     "a changed control share": "tc class change dev port5 parent 1:1 classid 1:14 htb rate 9mbit ceil 40mbit",
     "a class removed": "tc class del dev port5 classid 1:100",
     "a new class": "tc class add dev port5 parent 1:1 classid 1:99 htb rate 1mbit",
-    "a longer queue": "tc qdisc change dev port5 parent 1:100 pfifo limit 999",
+    "a longer queue": "tc qdisc change dev port5 parent 1:100 pfifo_head_drop limit 999",
     "the restorer removed": "tc filter del dev port5 priority 1",
     "the floors' filter removed": "tc filter del dev port5 priority 4",
     "a new filter": "tc filter add dev port5 priority 9 u32 match u32 0 0 classid 1:17",

@@ -1,6 +1,7 @@
 """How a full port is shared. Port 4 runs at 40 Gbps here, which is 330 full frames a second."""
 
 import asyncio
+import signal
 import time
 from collections import defaultdict
 
@@ -80,6 +81,30 @@ async def test_an_incast_takes_no_other_floor_on_the_way_to_a_host(bench):
     assert parts[0] == 1
     assert sum(rates[2:]) > 9.5
     assert sum(rates) == pytest.approx(40, abs=3)
+
+
+async def test_a_full_queue_costs_no_packet_that_the_switch_sends_in_the_same_batch(bench, device):
+    await bench.write([*BASE, *narrow(1, 30)[:-1]])
+    flood, booked = from_spine(host(1)), from_spine(host(1), LABEL, TAG, dscp=26)
+    await bench.forward([flood, booked], 2)
+    vswitchd, sent = device.switch.daemons[-1].process, set()
+    # It reads in batches only what has piled up.
+    vswitchd.send_signal(signal.SIGSTOP)
+    try:
+        for _ in range(20):
+            for _ in range(7):
+                bench.send(*flood, FRAME_BYTES)
+            sent.add(bench.send(*booked, FRAME_BYTES))
+    finally:
+        vswitchd.send_signal(signal.SIGCONT)
+    left = {}
+    await eventually(lambda: left.update(bench.collect()) or len(left) > 20, "the switch to resume")
+    await eventually(lambda: drained(bench), "the queues to drain")
+    left |= bench.collect()
+    assert len(left) < 100
+    assert sent <= left.keys()
+    queues = (await bench.driver.counters()).queues
+    assert queues[1, TrafficClass.BEST_EFFORT].dropped_packets == 160 - len(left)
 
 
 async def test_packets_that_another_switch_demoted_stay_in_their_flows_queue(bench):
