@@ -14,7 +14,7 @@ import numpy as np
 
 from controller.model.fabric import Fabric, Kind
 from controller.model.rules import TrafficClass
-from controller.telemetry.delivery import ACTIVE, BPS, FILLED, Direction, is_hashed
+from controller.telemetry.delivery import ACTIVE, BPS, FILLED, KEPT, Amounts, Direction, is_hashed
 from controller.telemetry.directions import demand_of
 from controller.telemetry.figures import NOTHING, Cause, Table
 from controller.telemetry.pressure import Load
@@ -27,6 +27,7 @@ _ALONE = 0.8
 # In these, no rank can finish until every other has sent.
 _LOCK_STEP = ANY_ALGORITHM | {Pattern.RING}
 _NICS_NAMED = 16
+_SENDERS, _RECEIVERS = 0, 1
 
 
 class Held(NamedTuple):
@@ -44,34 +45,92 @@ class _Hop(NamedTuple):
 
     link: int
     bps: float
+    floor_bps: int
     contended: bool
     dropped: bool
     # Whether the intent filled its floor here, or None if the switch cannot tell.
     at_floor: bool | None
 
 
-class _Senders:
-    """Those of one direction that could have gone faster."""
+class _Ends:
+    """The busy senders, or receivers, of one direction that can have used some link."""
 
-    def __init__(self, fabric: Fabric, each: Direction) -> None:
-        self.losing = each.loses_packets
-        nics = np.array(list(each.nic_offered))
-        rates = np.array(list(each.nic_offered.values())) * BPS
-        held = np.array([each.nic_held[nic] for nic in each.nic_offered]) * BPS
-        slow = (rates > ACTIVE * held) & (
-            (rates < FILLED * fabric.speed_bps[fabric.nic_cable[nics]]) | self.losing
-        )
-        self.bps = np.sort(rates[slow])
-        self.at_floor = not each.at_floor.isdisjoint(nics[slow].tolist())
-        self.below_share = each.has_sender_below_share
+    def __init__(self, fabric: Fabric, nics: list[int], rates: Amounts, held: Amounts, losing: bool) -> None:
+        nics = [nic for nic in nics if rates[nic] > ACTIVE * held[nic]]
+        speeds_bps = fabric.speed_bps[fabric.nic_cable[nics]].tolist()
+        # Those that could have gone faster.
+        self.slow = [
+            nic
+            for nic, bps in zip(nics, speeds_bps, strict=True)
+            if losing or rates[nic] * BPS < FILLED * bps
+        ]
+        self.count, self.held_bps = len(nics), sum(held[nic] for nic in nics) * BPS
+        self.below_share = losing or any(rates[nic] < KEPT * held[nic] for nic in self.slow)
+        self.bps = np.sort([rates[nic] * BPS for nic in self.slow])
         self._running_bps = self.bps.cumsum()
+        self._all_bps = np.sort([rates[nic] * BPS for nic in nics])
+
+    def as_fast_as(self, hop: _Hop) -> int:
+        return self.count - int(self._all_bps.searchsorted(_ALONE * hop.bps))
 
     def crowd(self, hop: _Hop) -> bool:
         """Whether it took several of them to fill the link."""
         count = self.bps.searchsorted(_ALONE * hop.bps)
-        return (self.losing and hop.dropped) or bool(
-            count > 1 and self._running_bps[count - 1] >= FILLED * hop.bps
-        )
+        return bool(count > 1 and self._running_bps[count - 1] >= FILLED * hop.bps)
+
+
+class _Examiner:
+    """Reads one direction's full links."""
+
+    def __init__(self, fabric: Fabric, each: Direction, hashed: bool) -> None:
+        self._fabric, self._each, self._hashed, self._losing = fabric, each, hashed, each.loses_packets
+        self._sides = (each.nic_offered, each.nic_held), (each.nic_delivered, each.nic_receivable)
+        # By (side, leaf), with NOTHING for all leaves.
+        self._nics: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+        for side, (rates, _) in enumerate(self._sides):
+            for nic in rates:
+                self._nics[side, fabric.nic_leaf.item(nic)].append(nic)
+            self._nics[side, NOTHING] = list(rates)
+        self._known: dict[tuple[int, int], _Ends] = {}
+        self._at_floor = not each.at_floor.isdisjoint(self._ends(_SENDERS, NOTHING).slow)
+
+    def cause_at(self, hop: _Hop) -> tuple[Cause, bool] | None:
+        """The cause, and whether it is proven."""
+        fabric, senders = self._fabric, self._ends(_SENDERS, NOTHING)
+        source, target = fabric.link_source.item(hop.link), fabric.link_target.item(hop.link)
+        to_host, overflows = fabric.kind[target] == Kind.HOST, self._losing and hop.dropped
+        ends, at_floor = senders, self._at_floor
+        if to_host and not hop.contended:
+            # One sender at the NIC's speed fills the link too.
+            converge = self._ends(_RECEIVERS, NOTHING).as_fast_as(hop) > senders.as_fast_as(hop)
+            return (Cause.INCAST, True) if overflows or (converge and senders.crowd(hop)) else None
+        if not to_host and not fabric.direct:
+            if source in fabric.leaf_prefix:
+                ends = self._ends(_SENDERS, source)
+                at_floor = not self._each.at_floor.isdisjoint(ends.slow)
+            elif target in fabric.leaf_prefix:
+                ends = self._ends(_RECEIVERS, target)
+        if not (ends.slow and senders.slow):
+            return None
+        if not hop.contended:
+            if ends.crowd(hop) or (overflows and ends.count > 1):
+                return Cause.COLLISION, True
+            # One NIC fills a link that is slower than it is.
+            narrow = ends.bps[-1] >= FILLED * hop.bps >= FILLED**2 * fabric.speed_bps[hop.link >> 1]
+            narrow &= fabric.speed_bps[fabric.nic_cable[ends.slow]].max() > fabric.speed_bps[hop.link >> 1]
+            return (Cause.FLOOR, True) if narrow else None
+        collides = self._hashed and not to_host and ends.below_share and hop.floor_bps < KEPT * ends.held_bps
+        if at_floor and not (collides and hop.at_floor):
+            return Cause.FLOOR, True
+        if hop.at_floor is False:
+            return None
+        return Cause.COLLISION if collides else Cause.FLOOR, bool(hop.at_floor)
+
+    def _ends(self, side: int, leaf: int) -> _Ends:
+        if (side, leaf) not in self._known:
+            nics = self._nics[side, leaf]
+            self._known[side, leaf] = _Ends(self._fabric, nics, *self._sides[side], self._losing)
+        return self._known[side, leaf]
 
 
 def on_booked_paths(
@@ -89,9 +148,10 @@ def on_booked_paths(
             found: dict[Cause, tuple[bool, bool, int]] = {}
             if watched.colliding and each.active:
                 found[Cause.COLLISION] = True, False, NOTHING
-            if number in hops and (senders := _Senders(fabric, each)).bps.size:
+            if number in hops:
+                examiner = _Examiner(fabric, each, is_hashed(watched.grant))
                 for hop in hops[number]:
-                    if verdict := _cause_at(fabric, hop, senders, is_hashed(watched.grant)):
+                    if verdict := examiner.cause_at(hop):
                         shown = verdict[1], hop.dropped, hop.link
                         found[verdict[0]] = max(shown, found.get(verdict[0], shown))
             for cause, (proven, _, link) in found.items():
@@ -123,23 +183,6 @@ def cut_off(fabric: Fabric, watchlist: Watchlist, cables_down: Collection[int]) 
             yield Held(number, NOTHING, Cause.CUT_OFF, (2 * cables[lost][:_NICS_NAMED]).tolist())
 
 
-def _cause_at(fabric: Fabric, hop: _Hop, senders: _Senders, hashed: bool) -> tuple[Cause, bool] | None:
-    """The cause, and whether it is proven."""
-    to_host = fabric.kind[fabric.link_target[hop.link]] == Kind.HOST
-    if not hop.contended:
-        if senders.crowd(hop):
-            return Cause.INCAST if to_host else Cause.COLLISION, True
-        # One sender fills a link that is slower than its NIC.
-        narrow = senders.bps[-1] >= FILLED * hop.bps >= FILLED**2 * fabric.speed_bps[hop.link >> 1]
-        return (Cause.FLOOR, True) if narrow and not to_host else None
-    collides = hashed and not to_host and (senders.below_share or senders.losing)
-    if senders.at_floor and not (collides and hop.at_floor and senders.below_share):
-        return Cause.FLOOR, True
-    if hop.at_floor is False:
-        return None
-    return Cause.COLLISION if collides else Cause.FLOOR, bool(hop.at_floor)
-
-
 def _hops(
     fabric: Fabric, watchlist: Watchlist, load: Load, usage: Usage, pressure: Table
 ) -> dict[int, list[_Hop]]:
@@ -167,7 +210,8 @@ def _hops(
         elif min(booked_bps[link], row["most"]) < filled_bps:
             at_floor = False
         bps = load.utilisation.item(link) * fabric.speed_bps.item(link >> 1)
-        hops[row["number"]].append(_Hop(link, bps, row["contended_us"] > 0, row["dropped"] > 0, at_floor))
+        states = row["contended_us"] > 0, row["dropped"] > 0
+        hops[row["number"]].append(_Hop(link, bps, row["floor"], *states, at_floor))
     return dict(hops)
 
 

@@ -65,7 +65,9 @@ class Direction:
     nic_offered: Amounts = field(default_factory=_amounts)
     nic_promised: Amounts = field(default_factory=_amounts)
     nic_held: Amounts = field(default_factory=_amounts)
+    # Only for the receivers that got something.
     nic_delivered: Amounts = field(default_factory=_amounts)
+    nic_receivable: Amounts = field(default_factory=_amounts)
     # By stream: what busy senders sent within their shares, and what reached the last leaf.
     stream_booked: Amounts = field(default_factory=_amounts)
     stream_arrived: Amounts = field(default_factory=_amounts)
@@ -120,6 +122,7 @@ class Direction:
         self.delivered += delivered
         self.surplus += max(delivered - meter.held_bps / BPS, 0)
         self.nic_delivered[meter.nic] += delivered
+        self.nic_receivable[meter.nic] += meter.held_bps / BPS
         self.stream_arrived[meter.stream] += count.offered / span_us
         self._note_use(count, span_us)
 
@@ -185,7 +188,7 @@ class Judge:
             held_back = short and (capped or each.has_sender_below_share) and key[0] in hindered
             held_back |= not kept and key[0] in cut_short and each.fullest > FILLED
             if (*key, Cause.COLLISION) in found and is_hashed(grant):
-                held_back |= each.has_sender_below_share or (short and each.loses_packets)
+                held_back |= not kept and (each.has_sender_below_share or each.loses_packets)
             # The two ends are not read at one instant, so a single period can seem to lose what is only late.
             if active and (held_back or its_losing & self._losing):
                 self.starved.add(key)

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from controller.model.fabric import Kind
-from controller.model.rules import CONTROL_SHARE, QueueRule, SwitchState, TrafficClass
+from controller.model.rules import CONTROL_SHARE, QueueRule, Rule, RuleKey, TrafficClass
 from controller.model.rules import Table as RuleTable
 from controller.telemetry.causes import Held
 from controller.telemetry.delivery import BPS, FILLED
@@ -27,7 +27,7 @@ from controller.telemetry.watching import Watchlist
 from controller.telemetry.wiring import Wiring
 
 # The rules that a switch should have.
-RuleLookup: TypeAlias = Callable[[int], SwitchState]
+RuleLookup: TypeAlias = Callable[[int], Mapping[RuleKey, Rule]]
 
 # A leaf's queues and ports are read apart, so the control share need show only this part of what was sent.
 _ACCOUNTED = 0.7

@@ -109,6 +109,23 @@ def test_a_hashed_flow_above_a_links_floor_under_a_flood_is_a_collision(weft):
     assert (report.verdict, causes(report)) == ("STARVED", ["COLLISION"])
 
 
+def test_a_nic_that_fills_its_own_path_while_others_dawdle_is_no_collision(weft):
+    weft.book("100 Gbps among gpu01,gpu05,gpu09 for 2h")
+    flows = [
+        flow(weft, "gpu01", "gpu05"),
+        flow(weft, "gpu05", "gpu09", 200),
+        flow(weft, "gpu09", "gpu01", 200),
+    ]
+    report = report_after(weft, flows)
+    assert (report.verdict, causes(report)) == ("DELIVERED", [])
+
+
+def test_flows_that_share_a_link_above_their_floors_are_a_collision(weft):
+    weft.book("150 Gbps from gpu[01-03] to gpu[05-07] for 2h")
+    report = report_after(weft, [flow(weft, f"gpu0{n}", f"gpu0{n + 4}") for n in (1, 2, 3)])
+    assert (report.verdict, causes(report)) == ("HELD_BACK", ["COLLISION"])
+
+
 def test_a_job_whose_status_says_collisions_is_not_cleared(weft):
     weft.book(RING)
     number = weft.controller.book.number_by_name["default", "job"]

@@ -12,7 +12,7 @@ from intents.client.fabric import Packet
 from mininet_labs.requirements import SWITCH_KINDS
 from mininet_labs.system import wait_until
 from tests.support.lab_traffic import Traffic, measure
-from tests.support.telemetry_lab import seconds_to_name_loss, telemetry_lab
+from tests.support.telemetry_lab import SCALE, seconds_to_name_loss, telemetry_lab
 
 pytestmark = pytest.mark.lab
 
@@ -115,6 +115,28 @@ def test_the_report_names_what_held_real_traffic_back(lab, extra, job, flooded, 
     if cause == "LIMIT":
         assert report.directions[0].borrowed_bps == 0
     assert ("not the network" in report.summary) == (verdict == "SENT_LITTLE")
+
+
+BURST = """
+import socket, time
+with socket.socket(type=socket.SOCK_DGRAM) as out:
+    for _ in range(50):
+        out.sendto(bytes(958), ("gpu05", 9))
+        time.sleep(0.002)
+"""
+
+
+def test_a_job_that_is_released_as_it_stops_has_its_last_bytes_in_its_report(lab):
+    telemetry = lab.client.telemetry
+    with lab.booked(ONE_WAY):
+        wait_until(lambda: telemetry.report("job").verdict != "NO_DATA", "the job to be watched")
+        lab.run("gpu01", sys.executable, "-c", BURST)
+        lab.client.cancel("job")
+        report = telemetry.report("job")
+    [direction] = report.directions
+    print(f"\n{lab.switch}: {report.summary}")
+    assert direction.offered_bps * direction.observed_s / 8 / SCALE == approx(50 * 1000, rel=0.15)
+    assert "not the network" not in report.summary
 
 
 SEND = """
