@@ -63,7 +63,12 @@ class DesiredState:
     def keys_of(self, number: int) -> dict[int, list[RuleKey]]:
         """By switch, all that an installed grant relies on, queues included. Empty for any other number."""
         footprint = self._footprints.get(number, _NOTHING)
-        keys = {switch: list(rules) for switch, rules in footprint.rules.items()}
+        # A leaf that serves only the control share of its hosts' other NICs must not hold it up.
+        keys = {
+            switch: list(rules)
+            for switch, rules in footprint.rules.items()
+            if any(key[0] is not Table.PEER for key in rules)
+        }
         for switch, port in zip(*footprint.queues[:, :2].T.tolist(), strict=True):
             keys.setdefault(switch, []).append(_queue_key(port))
         return keys

@@ -183,6 +183,16 @@ class LatePinner:
         return np.asarray(owed * headroom.min(axis=1))
 
 
+def streams_of(grant: Grant, pairs: PairPaths) -> Ints:
+    """The stream that covers each pair. Where several do, with different matches, it is the last."""
+    streams = np.zeros(len(pairs), dtype=np.int64)
+    for lane in grant.lanes:
+        sending = look_up(*summed([(lane.sender_nic, lane.sender_stream + 1.0)]), pairs.source)
+        receiving = look_up(*summed([(lane.receiver_nic, lane.receiver_stream + 1.0)]), pairs.destination)
+        streams = np.where((sending == receiving) & (sending > 0), sending.astype(np.int64) - 1, streams)
+    return streams
+
+
 def _keys(pairs: PairPaths) -> Ints:
     return pairs.source << 32 | pairs.destination
 

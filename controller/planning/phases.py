@@ -62,7 +62,7 @@ class PairPaths:
         pairs = PinnedPairs(
             stream=streams, source_nic=self.source, destination_nic=self.destination, label=named
         )
-        return pairs, routes
+        return pairs, labels.joined([routes])
 
 
 def padded(paths: Ints, width: int) -> Ints:

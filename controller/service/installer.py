@@ -12,17 +12,17 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from controller.compiler.desired import Options
-from controller.model.grant import Grant
+from controller.compiler.grants import LearnedPins
 from controller.model.records import IntentRecord
 from controller.model.time import SECOND_US
-from controller.service import states
+from controller.service import states, views
 from controller.service.settings import Settings
 from controller.service.states import Effect
 from controller.service.switches import Switches
 from controller.service.transaction import Transaction
 from controller.service.writer import Writer
 from intents import hostlist
-from intents.model import BOOKED, Intent, State
+from intents.model import BOOKED, State
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,8 @@ class Installer:
         self, names: tuple[str, ...], writer: Writer, switches: Switches, settings: Settings
     ) -> None:
         self.options_hooks: list[OptionsHook] = []
+        # The pins that a running intent has been given since it was admitted.
+        self.learned: Callable[[IntentRecord], LearnedPins | None] = lambda _: None
         self._names = names
         self._writer = writer
         self._switches = switches
@@ -54,11 +56,15 @@ class Installer:
         options = Options(
             sample_every=record.intent.sample_every or 0,
             isolate=record.intent.isolate,
-            limit=_limit_of(record.intent, self._writer.book.grants[record.number]),
+            limit=_limit_of(record),
         )
         for hook in self.options_hooks:
             options = hook(record, options)
         return options
+
+    def present_options(self, record: IntentRecord) -> Options:
+        """With its learned pins. Call it on the event loop, for an intent as it is committed."""
+        return self.options_of(record)._replace(learned=self.learned(record))
 
     def update(self, number: int) -> None:
         """Makes the desired state agree with an intent as it is committed."""
@@ -74,7 +80,7 @@ class Installer:
                 self._restore(record)
             return
         grant = self._writer.book.grants[number]
-        wanted = _Installed(grant.version, self.options_of(record))
+        wanted = _Installed(grant.version, self.present_options(record))
         if wanted == self._installed.get(number):
             return
         self._stop_confirming(number)
@@ -149,10 +155,10 @@ class Installer:
         )
 
 
-def _limit_of(intent: Intent, grant: Grant) -> float:
-    if intent.limit is None:
+def _limit_of(record: IntentRecord) -> float:
+    if (limit := record.intent.limit) is None:
         return 0
-    return 1 if intent.limit == BOOKED else intent.limit / max(grant.held_bps[0], 1)
+    return 1 if limit == BOOKED else limit / max(views.held_bps(record)[0], 1)
 
 
 def _give_up(number: int, message: str, tx: Transaction) -> None:

@@ -65,6 +65,10 @@ def with_grant_summary(record: IntentRecord, fabric: Fabric, grant: Grant) -> In
     return states.with_detail(record, _GRANT, summary)
 
 
+def held_bps(record: IntentRecord) -> tuple[int, ...]:
+    return tuple(record.details[_GRANT]["held_bps"])
+
+
 def etag_of(record: IntentRecord) -> str:
     # The id is in it so that the etag of an earlier intent with the same name never matches.
     return f"{record.id[:8]}.{record.revision}"
@@ -88,7 +92,7 @@ def booking_of(record: IntentRecord, enforced_by: Enforcer) -> Booking:
         start_us=record.window.start_us,
         end_us=record.window.end_us if record.window.end_us < FOREVER_US else None,
         requested_bps=tuple(summary["requested_bps"]),
-        held_bps=tuple(summary["held_bps"]),
+        held_bps=held_bps(record),
         assurance=Assurance(summary["assurance"]),
         flows_per_nic=summary["flows_per_nic"],
         latency_ns=summary["latency_ns"],

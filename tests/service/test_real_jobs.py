@@ -9,6 +9,7 @@ import pytest
 
 from controller.topology import generate
 from intents import State, hostlist, read_intents
+from intents.access import Quota
 from intents.model import Assurance
 from tests.support.controller import eventually, fabric_of, intent
 from tests.support.pinning import GBPS, QUICK, flood, flows_of, nics, pins, run
@@ -102,7 +103,7 @@ def test_jobs_that_fill_a_fabric_side_by_side_each_get_line_rate(start_weft, fab
         a, b = (names(fabric, half.ravel()) for half in np.vsplit(hosts, 2))
         weft.book(f"100% between {a} and {b} for 1h", f"job{index}")
         flows += flows_of(pairing(luck, nics(fabric, a), nics(fabric, b)))
-    assert {each.assurance for each in weft.client.list()} == {Assurance.ADAPTIVE}
+    assert {weft.client.get(f"job{index}").assurance for index in range(4)} == {Assurance.ADAPTIVE}
     assert run(weft, flows, 2).min() >= 0.95 * 400 * GBPS
 
 
@@ -171,7 +172,7 @@ def test_collisions_that_no_pinning_can_mend_are_in_the_status(start_weft):
 def test_learned_pins_stay_within_the_tables(start_weft):
     text = """
 hosts: {"h[01-16]": {}}
-switches: {"leaf[1-4]": {tables: {classifiers: 12}}, "spine[1-4]": {}}
+switches: {"leaf[1-4]": {table_space: {classifiers: 12}}, "spine[1-4]": {}}
 links:
   - {a: "h[01-04]", b: leaf1, speed: 400Gbps}
   - {a: "h[05-08]", b: leaf2, speed: 400Gbps}
@@ -210,11 +211,11 @@ def megatron_phases(tensor, context, experts, data, stages):
 
 
 @pytest.mark.parametrize("spines", [8, 16], ids=["its phases", "any pairing"])
-def test_every_phase_of_a_megatron_job_has_its_rate_under_a_flood(start_weft, spines):
+def test_every_phase_of_a_megatron_job_has_its_rate_under_a_flood(start_weft, tmp_path, spines):
     fabric = generate.leaf_spine(8, spines, 24)
     weft, hosts = start_weft(fabric), by_leaf(fabric)
     members = names(fabric, hosts[:, :16].ravel())
-    (job,) = read_intents(f"""
+    (file := tmp_path / "job.yaml").write_text(f"""
 intents:
   - name: pretrain
     hosts: "{members}"
@@ -222,7 +223,7 @@ intents:
     parallelism: {{tensor: 2, context: 2, expert: 4, pipeline: 4}}
     duration: 1h
 """)
-    (held_bps,) = weft.book(job).held_bps
+    (held_bps,) = weft.book(*read_intents(file)).held_bps
     # A whole leaf sends to the next stage, over half as many uplinks or as many.
     assert held_bps == 400 * GBPS * spines // 16
     own, others = nics(fabric, members), nics(fabric, names(fabric, hosts[:, 16:].ravel()))
@@ -234,5 +235,13 @@ intents:
 
 
 def test_max_stays_within_a_quota(weft):
-    weft.client.access.set_quota("default", max_bandwidth_bps=200 * GBPS)
+    weft.client.access.set_quota(Quota(tenant="default", max_bandwidth_bps=200 * GBPS))
     assert weft.book(intent("max among gpu[01-04] for 1h")).held_bps == (50 * GBPS,)
+
+
+@pytest.mark.parametrize("words", ["max among gpu[01-16]", "100% between gpu[01-08] and gpu[09-16]"])
+def test_what_if_allows_for_pinning(start_weft, words):
+    weft = start_weft(generate.leaf_spine(4, 5, 4))
+    weft.book(f"{words} for 1h")
+    (row,) = weft.client.healing.what_if(fail=["spine1"]).deliveries
+    assert row.before_repair < 0.9 and row.after_repair == 1

@@ -277,7 +277,7 @@ class Chaos:
         fresh, now_us = DesiredState(self.fabric), self.weft.clock()
         for number, grant in controller.book.grants.items():
             if grant.window.contains(now_us):
-                fresh.install(grant, controller.installer.options_of(controller.book.intents[number]))
+                fresh.install(grant, controller.installer.present_options(controller.book.intents[number]))
         fresh.route_best_effort(cables_down=controller.switches.best_effort.cables_down)
         assert set(controller.feature(Healing).faults.by_cable) >= self.cables_cut
         for switch, driver in self.weft.twin.drivers.items():

@@ -42,7 +42,7 @@ def run(weft, flows, seconds):
         for _ in range(round(seconds * 2)):
             looked.clear()
             weft.clock.advance(500_000)
-            async with asyncio.timeout(120):
+            async with asyncio.timeout(30):
                 while not looked >= pinner.following:
                     await asyncio.sleep(0.002)
             await controller.switches.reconciler.settled()
@@ -57,7 +57,7 @@ async def read_again(controller, pinner):
     """Returns once each switch that the pinner wants has been read at the present time."""
     unread = set(pinner.wanted())
     controller.counters.listen(lambda switch, *_: unread.discard(switch), lambda: unread)
-    async with asyncio.timeout(120):
+    async with asyncio.timeout(30):
         while unread:
             await asyncio.sleep(0.002)
 

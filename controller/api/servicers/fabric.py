@@ -66,7 +66,7 @@ class FabricServicer(Servicer):
         controller = self.controller
         record = await controller.find(caller, request.tenant, request.name)
         options, live_grant = (
-            controller.installer.options_of(record),
+            controller.installer.present_options(record),
             controller.book.grants.get(record.number),
         )
 

@@ -9,11 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.compiler.desired import DesiredState, Options
+from controller.compiler.grants import LearnedPins
 from controller.devices.pipeline import TCP
 from controller.devices.twin import Flow, Twin
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
-from controller.model.grant import Grant, Lane
+from controller.model.grant import Grant, Lane, PinnedPairs
+from controller.model.rules import BEST_EFFORT_LABEL
+from controller.planning.arrays import summed
+from controller.planning.graph import Graph
+from controller.planning.late_pinning import LatePinner, Reading, streams_of
+from controller.planning.phases import NOTHING_TAKEN
+from intents.model import Assurance, Parallelism
 
 # A stream's traffic is this many different pairings of its senders and receivers, at least.
 _PAIRINGS = 8
@@ -27,9 +34,19 @@ class Running(NamedTuple):
 
 def deliveries(fabric: Fabric, running: Sequence[Running], cables_down: Collection[int]) -> dict[int, float]:
     """By intent number, the booked bit/s that arrive as a part of those that it holds."""
-    twin, desired = Twin(fabric), DesiredState(fabric)
+    twin, desired, graph, luck = Twin(fabric), DesiredState(fabric), Graph(fabric), random.Random(0)
+    senders = sum(len(lane.sender_nic) for each in running for lane in each.grant.lanes)
+    affordable = max(1, _MOST_FLOWS // max(2 * senders, 1))
+    flows: list[Flow] = []
+    spans = {}
     for grant, options in running:
-        desired.install(grant, options)
+        # Jobs that are pinned late have one flow for each NIC.
+        adaptive = grant.assurance is Assurance.ADAPTIVE
+        pairings = 1 if adaptive else min(max(grant.flows_per_nic, _PAIRINGS), affordable)
+        own = [flow for lane in grant.lanes for flow in _lane_flows(lane, grant.pins, pairings, luck)]
+        desired.install(grant, options._replace(learned=_learned(graph, grant, own)) if adaptive else options)
+        spans[grant.number] = slice(len(flows), len(flows) + len(own))
+        flows += own
     for circuit in {circuit for each in running for circuit in each.grant.circuits}:
         twin.connect(*circuit)
     for switch, driver in twin.drivers.items():
@@ -37,15 +54,6 @@ def deliveries(fabric: Fabric, running: Sequence[Running], cables_down: Collecti
     for cable in cables_down:
         twin.set_cable(cable, False)
 
-    luck = random.Random(0)
-    senders = sum(len(lane.sender_nic) for each in running for lane in each.grant.lanes)
-    affordable = max(1, _MOST_FLOWS // max(2 * senders, 1))
-    flows: list[Flow] = []
-    spans = {}
-    for grant, _ in running:
-        first, pairings = len(flows), min(max(grant.flows_per_nic, _PAIRINGS), affordable)
-        flows += (flow for lane in grant.lanes for flow in _lane_flows(lane, pairings, luck))
-        spans[grant.number] = slice(first, len(flows))
     held = {grant.number: grant.held_bps for grant, _ in running}
     arrived = twin.carry(flows).booked_bps
     offered = np.array([flow.rate_bps for flow in flows], dtype=np.float64)
@@ -57,15 +65,35 @@ def deliveries(fabric: Fabric, running: Sequence[Running], cables_down: Collecti
     }
 
 
-def _lane_flows(lane: Lane, pairings: int, luck: random.Random) -> Iterator[Flow]:
+def _learned(graph: Graph, grant: Grant, flows: Sequence[Flow]) -> LearnedPins:
+    """The pins that these flows would be given once they were seen to be short."""
+    keys = np.array([flow.source_nic << 32 | flow.destination_nic for flow in flows], dtype=np.int64)
+    keys, bps = summed([(keys, np.array([flow.rate_bps for flow in flows], dtype=np.float64))])
+    pinner = LatePinner(graph, grant, None)
+    pinner.learn(Reading(keys >> 32, keys & 0xFFFF_FFFF, bps, NOTHING_TAKEN), False, NOTHING_TAKEN)
+    return LearnedPins(*pinner.pinned.named(graph, streams_of(grant, pinner.pinned)))
+
+
+def _lane_flows(lane: Lane, pins: PinnedPairs | None, pairings: int, luck: random.Random) -> Iterator[Flow]:
     protocol, sources, destinations = lane.match
+
+    def flow(source: int, destination: int, rate_bps: float) -> Flow:
+        ports = (luck.randint(*(allowed or (32768, 60999))) for allowed in (sources, destinations))
+        return Flow(source, destination, rate_bps, False, protocol or TCP, *ports)
+
+    if pins and (lane.sender_label == BEST_EFFORT_LABEL).all():
+        # Only a job's phases are booked. They take turns, so here they all run at a part of the rate.
+        own = pins.stream == lane.sender_stream[0]
+        ends = pins.source_nic[own], pins.destination_nic[own]
+        part_bps = lane.sender_bps.min() / max(np.bincount(nics).max() for nics in ends) / len(Parallelism)
+        yield from (flow(*pair, part_bps) for pair in zip(*(nics.tolist() for nics in ends), strict=True))
+        return
     receivers = _by_stream(lane.receiver_stream, lane.receiver_nic, lane.receiver_bps)
     for stream, senders in _by_stream(lane.sender_stream, lane.sender_nic, lane.sender_bps).items():
         for _ in range(pairings):
             luck.shuffle(shuffled := receivers.get(stream, []))
             for source, destination, rate_bps in _pair_off(senders, shuffled):
-                ports = (luck.randint(*(allowed or (32768, 60999))) for allowed in (sources, destinations))
-                yield Flow(source, destination, rate_bps / pairings, False, protocol or TCP, *ports)
+                yield flow(source, destination, rate_bps / pairings)
 
 
 def _by_stream(streams: Ints, nics: Ints, rates: Ints) -> dict[int, list[tuple[int, int]]]:

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from controller.compiler.desired import Options
+from controller.compiler.grants import LearnedPins
 from controller.model.arrays import Ints
 from controller.model.counters import CounterSample
 from controller.model.fabric import Space
@@ -51,7 +51,7 @@ class Pinner:
         self._due: set[int] = set()
         self._wake, self._dirty = asyncio.Event(), asyncio.Event()
         self._conditions: dict[int, str] = {}
-        controller.installer.options_hooks.append(self._with_pins)
+        controller.installer.learned = self._learned
         controller.writer.committed.listen(self._follow)
         controller.counters.listen(self._sampled, self.wanted)
         controller.add_task(self._learn)
@@ -69,9 +69,8 @@ class Pinner:
     def _finder(self) -> NicFinder:
         return NicFinder(self._controller.fabric)
 
-    def _with_pins(self, record: IntentRecord, options: Options) -> Options:
-        job = self._job_of(record)
-        return options._replace(learned=job.learned) if job else options
+    def _learned(self, record: IntentRecord) -> LearnedPins | None:
+        return job.learned if (job := self._job_of(record)) else None
 
     def _job_of(self, record: IntentRecord) -> RunningJob | None:
         """Starts to follow a running grant that hashes, or stops following one that no longer does."""
