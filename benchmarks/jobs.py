@@ -45,10 +45,11 @@ _MPI_PYTHON = "/usr/bin/python3"
 _TORCHRUNS = """
 python=$1 torchrun=$2 port=$3; shift 3
 trap 'kill $started' TERM
-for rank in 0 1 2 3; do
-    "$python" -m controller.cli lab exec gpu$((rank + 1)) -- \\
+rank=0
+for host in $(echo "${WEFT_GLOO_HOSTS:-gpu1,gpu2,gpu3,gpu4}" | tr , ' '); do
+    "$python" -m controller.cli lab exec "$host" -- \\
         "$torchrun" --nnodes 4 --node-rank $rank --master-addr gpu1 --master-port "$port" "$@" &
-    started="$started $!"
+    started="$started $!" rank=$((rank + 1))
 done
 for each in $started; do wait $each || { kill $started; wait; exit 1; }; done
 """

@@ -80,8 +80,22 @@ def test_a_booked_job_gets_its_rate_and_a_rival_that_forges_its_dscp_gets_the_re
     rates = contend(lab, "booked", JOB)
     assert rates["job"] >= 0.95 * JOB_BPS
     assert rates["rival"] >= 0.85 * (UPLINKS_BPS - rates["job"])
-    assert rates["rival"] >= 0.6 * (UPLINKS_BPS - JOB_BPS)
+    # The job's excess competes for what is not booked, and may win half of it.
+    assert rates["rival"] >= 0.4 * (UPLINKS_BPS - JOB_BPS)
     assert sum(rates.values()) < 1.05 * UPLINKS_BPS
+
+
+@pytest.mark.long
+def test_a_job_with_a_limit_leaves_the_rival_all_that_is_not_booked(lab):
+    rates = contend(lab, "booked with a limit", JOB | {"limit": "booked"})
+    assert 0.95 * JOB_BPS <= rates["job"] <= 1.05 * JOB_BPS
+    assert rates["rival"] >= 0.85 * (UPLINKS_BPS - rates["job"])
+
+
+@pytest.mark.long
+def test_the_rival_uses_what_a_booking_leaves_idle(lab):
+    rates = contend(lab, "booked and silent", JOB, job=[])
+    assert rates["rival"] >= 0.85 * UPLINKS_BPS
 
 
 @pytest.mark.parametrize(

@@ -17,5 +17,6 @@ def check(trial: Trial) -> None:
     trial.step("Send the same traffic again.")
     after = trial.measure(TRAFFIC)
     trial.expect_rate("the job", after["job"].bps, at_least=0.95 * NEEDED_BPS)
-    trial.expect_rate("the backup", after["backup"].bps, at_least=0.6 * (UPLINK_BPS - NEEDED_BPS))
+    # The job's excess competes for what is not booked, and may win half of it.
+    trial.expect_rate("the backup", after["backup"].bps, at_least=0.4 * (UPLINK_BPS - NEEDED_BPS))
     trial.plot_rates("Before and after the booking", before, after)
