@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from controller.model.arrays import Bools
 from controller.model.fabric import Fabric, Kind
 from controller.model.rules import TrafficClass
-from controller.telemetry.delivery import ACTIVE, BPS, FILLED, KEPT, Amounts, Direction, is_hashed
+from controller.telemetry.delivery import ACTIVE, BPS, FILLED, KEPT, WHOLE, Amounts, Direction, is_hashed
 from controller.telemetry.directions import demand_of
 from controller.telemetry.figures import NOTHING, Cause, Table
 from controller.telemetry.pressure import Load
@@ -134,12 +135,13 @@ class _Examiner:
 
 
 def on_booked_paths(
-    fabric: Fabric, watchlist: Watchlist, load: Load, usage: Usage, pressure: Table
+    fabric: Fabric, watchlist: Watchlist, load: Load, usage: Usage, pressure: Table, seen: Bools
 ) -> Iterator[Held]:
+    """`seen` says, by node, whether its queues were counted."""
     hops = _hops(fabric, watchlist, load, usage, pressure)
     for number, own in usage.intents.items():
         watched, links = watchlist.intents[number], watchlist.links[number]
-        if (unread := links[~load.tells[fabric.link_source[links]]]).size:
+        if (unread := links[~seen[fabric.link_source[links]]]).size:
             yield Held(number, NOTHING, Cause.UNSEEN, unread[:1].tolist(), proven=False)
         for direction, each in own.directions.items():
             if each.at_limit:
@@ -203,7 +205,7 @@ def _hops(
 
     hops = defaultdict(list)
     for row in rows:
-        link, filled_bps = row["link"], FILLED * row["floor"]
+        link, filled_bps = row["link"], WHOLE * row["floor"]
         at_floor: bool | None = None
         if booked_bps[link] - most_bps[link] + row["most"] >= filled_bps:
             at_floor = True

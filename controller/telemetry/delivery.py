@@ -26,6 +26,8 @@ KEPT = 0.95
 ACTIVE = 0.06
 # A sender that heeds ECN or loss settles just below the rate at which it meets them.
 FILLED = 0.9
+# A floor lends, so a sender that wants more has all of it.
+WHOLE = 0.98
 _ARRIVING = 0.9
 # One stream has few packets in a period, so it must lose more to be believed.
 _STREAM_ARRIVING = 0.75
@@ -112,7 +114,7 @@ class Direction:
         if offered > ACTIVE * held:
             self.stream_booked[meter.stream] += booked
         if not self._note_use(count, span_us) and (
-            passed > FILLED * held or passed - booked > _OVERFLOWING * offered
+            passed > WHOLE * held or passed - booked > _OVERFLOWING * offered
         ):
             self.at_floor.add(meter.nic)
 

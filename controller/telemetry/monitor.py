@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterable
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
+
 from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
 from controller.model.grant import tag_owner
@@ -54,6 +56,8 @@ class Monitor:
         self._rules_of = rules_of
         self._judge = Judge(self.watchlist)
         self._start_us = now_us
+        # By node, for the last period. A switch that misses one makes up for it in its next reading.
+        self._told = np.zeros(len(fabric.names), np.bool_)
         self._ended: deque[set[int]] = deque([set()])
 
     def watch(self, number: int, watched: Watched | None) -> None:
@@ -68,6 +72,7 @@ class Monitor:
         period = Period(min(self._start_us, now_us), now_us, self.collector.take())
         self._start_us = now_us
         closed = self._examine(period, self.sampler.take(), self._judge)
+        self._told = closed.load.tells
         held = list(causes.cut_off(self.wiring.fabric, self.watchlist, self.cables_down))
         if held:
             parts = [period[figures.CAUSES], _causes(held, lambda _: period.end_us - period.start_us)]
@@ -113,7 +118,7 @@ class Monitor:
         )
         spans_us = {number: each.span_us for (number, _), each in directions.items()}
         held = chain(
-            causes.on_booked_paths(fabric, watchlist, load, usage, pressure),
+            causes.on_booked_paths(fabric, watchlist, load, usage, pressure, load.tells | self._told),
             Unbooked(wiring, sweep, load, usage, pairs, self._rules_of).held(watchlist),
         )
         found = _causes(held, lambda number: spans_us.get(number, 0))

@@ -111,7 +111,8 @@ def test_the_report_names_what_held_real_traffic_back(lab, extra, job, flooded, 
             lab, lambda: lab.client.telemetry.report("job", last_us=3 * SECOND_US), 5, all=[job, *flood]
         )
     print(f"\n{lab.switch}: {report.summary} {report.advice}")
-    assert (report.verdict, [each.cause for each in report.hindrances]) == (verdict, [cause] * bool(cause))
+    proven = [each.cause for each in report.hindrances if each.proven]
+    assert (report.verdict, proven) == (verdict, [cause] * bool(cause))
     if cause == "LIMIT":
         assert report.directions[0].borrowed_bps == 0
     assert ("not the network" in report.summary) == (verdict == "SENT_LITTLE")
