@@ -20,11 +20,13 @@ from controller.planning.graph import Allotment, Graph
 from controller.planning.paths import follow
 from controller.planning.phases import PairPaths, fits, phase_load, pin_phase
 from controller.planning.pinning import path_loads
+from intents.model import Assurance
 
 # A NIC is short if it gets less than this part of its share.
 ENOUGH = 0.95
 # A pair is heavy from this part of the busiest pair at either of its ends, and of its share.
 _OF_BUSIEST, _OF_SHARE = 1 / 8, 1 / 200
+_WORTH_A_SWAP = 0.98
 _REMEMBERED_PHASES = 16
 # Phases that share a pair could take it from each other for ever.
 _MOST_MOVES_FOR_A_PHASE = 3
@@ -63,9 +65,22 @@ class LatePinner:
             ends = pins.source_nic, pins.destination_nic
             paths = follow(graph.fabric, grant.routes, pins.label, *(graph.fabric.nic_leaf[e] for e in ends))
             self.planned = PairPaths(*ends, paths) if paths is not None else self.planned
+        # For a PINNED grant, the pairs that it is promised, which must fit its room however its pins move.
+        self._promised: Edges | None = None
+        if grant.assurance is Assurance.PINNED:
+            (lane,), leaf = grant.lanes, graph.fabric.nic_leaf
+            remote = leaf[lane.sender_nic] != leaf[lane.receiver_nic]
+            ends = lane.sender_nic[remote], lane.receiver_nic[remote]
+            paths = follow(
+                graph.fabric, grant.routes, lane.sender_label[remote], leaf[ends[0]], leaf[ends[1]]
+            )
+            # Rates are rounded down, and so is their sum on each link.
+            self._promised = Edges(*ends, lane.sender_bps[remote] - 1)
+            self.planned = PairPaths(*ends, paths) if paths is not None else self.planned
         self.pinned = self.planned
         # The pairs of the last reading, and what they are owed on each link where they are pinned.
         self.in_use = PairPaths()
+        self.is_fitting = False
         self.load: tuple[Ints, Floats] = NO_INTS, np.zeros(0)
 
     def learn(self, reading: Reading, collides: bool, others: tuple[Ints, Floats]) -> bool:
@@ -76,20 +91,19 @@ class LatePinner:
         phase = self._phase_of(reading)
         pairs = phase.pairs
         key = np.sort(pairs.source << 32 | pairs.destination).tobytes()
-        changed = False
-        if (
-            len(pairs.source)
-            and not fits(self._room, pairs, self.pinned)
-            and self._is_worth_trying(phase, key, collides)
-        ):
-            better = self._better(phase, key, collides, others)
-            self._settled = None if better else (key, collides or self._is_short(phase))
-            if better:
-                self.pinned, changed = better, True
+        # A reading that is seen only once may be the end of one phase and the start of the next.
+        steady, better = key == self._last, None
+        self.is_fitting = bool(len(pairs.source)) and fits(self._room, pairs, self.pinned)
+        if len(pairs.source) and self._is_worth_trying(phase, key, collides):
+            if self._promised:
+                better = self._swapped(pairs, self._promised, key) if steady else None
+            elif not self.is_fitting:
+                better = self._better(phase, key, steady, collides, others)
+            self._settled = (key, collides or self._is_short(phase)) if steady and not better else None
+        self.pinned = better or self.pinned
         self.in_use = PairPaths(pairs.source, pairs.destination, self.pinned.of(pairs))
         self.load = phase_load(pairs, self.pinned)
-        # A reading that is seen only once may be the end of one phase and the start of the next.
-        if key and key == self._last:
+        if key and steady:
             self._phases[key] = self.in_use
             self._phases.move_to_end(key)
             if len(self._phases) > _REMEMBERED_PHASES:
@@ -98,10 +112,12 @@ class LatePinner:
             {each: n for each, n in self._moves.items() if each == key or each in self._phases}
         )
         self._last = key
-        return changed
+        return better is not None
 
     def forget(self, level: int) -> None:
         """Frees table space: pins of no remembered phase, then of all but the present one, then those too."""
+        if self._promised:
+            level = 2
         kept = [*self._phases.values(), self.in_use] if level == 0 else [self.in_use] * (level == 1)
         wanted = np.zeros(len(self.pinned), dtype=np.bool_)
         for phase in kept:
@@ -131,17 +147,19 @@ class LatePinner:
         if self._settled is None or self._settled[0] != key:
             return True
         was_short = self._settled[1]
+        if self._promised:
+            return False
         return (self._is_short(phase) and not was_short) or (collides and not self._moves[key])
 
     def _better(
-        self, phase: _Phase, key: bytes, collides: bool, others: tuple[Ints, Floats]
+        self, phase: _Phase, key: bytes, steady: bool, collides: bool, others: tuple[Ints, Floats]
     ) -> PairPaths | None:
-        for fixed, moves in self._ever_freer(key):
+        for fixed, moves in self._ever_freer(key, steady):
             new = pin_phase(self._room, phase.pairs, fixed, self._max_latency_ns, former=self.pinned)
             if new is not None and fits(self._room, phase.pairs, pinned := self.pinned.plus(new)):
                 self._moves[key] += moves
                 return pinned if self._is_short(phase) or self._does_no_harm(phase, pinned) else None
-        if not collides or self._moves[key]:
+        if not (steady and collides) or self._moves[key]:
             return None
         # The room is too small for single flows, so spread them over all that the links can carry.
         self._moves[key] += 1
@@ -153,10 +171,25 @@ class LatePinner:
         expected = self._expected_bps(phase.pairs, pinned := self.pinned.plus(new), others) / phase.pairs.bps
         return pinned if expected.min() * ENOUGH > (phase.got_bps / phase.pairs.bps).min() else None
 
-    def _ever_freer(self, key: bytes) -> Iterator[tuple[PairPaths, bool]]:
+    def _swapped(self, busy: Edges, promised: Edges, key: bytes) -> PairPaths | None:
+        """Spreads the busy pairs so that they can borrow more, and gives the idle ones their old paths."""
+        if self._moves[key] or (self.pinned.of(busy)[:, 0] < 0).any():
+            return None
+        before, links = self._expected_bps(busy, self.pinned), self._room.links
+        whole = Allotment(self._graph, links, self._graph.capacity[links])
+        spread = pin_phase(whole, busy, PairPaths(), self._max_latency_ns)
+        if spread is None or self._expected_bps(busy, spread).sum() * _WORTH_A_SWAP < before.sum():
+            return None
+        rest = pin_phase(self._room, promised, spread, self._max_latency_ns, former=self.pinned)
+        if rest is None or not fits(self._room, promised, pinned := spread.plus(rest)):
+            return None
+        self._moves[key] += 1
+        return pinned
+
+    def _ever_freer(self, key: bytes, steady: bool) -> Iterator[tuple[PairPaths, bool]]:
         """The pins that must stay: all of them, then those that another phase uses, then none."""
         yield self.pinned, False
-        if not len(self.pinned):
+        if not (steady and len(self.pinned)):
             return
         used = [_keys(pairs) for other, pairs in self._phases.items() if other != key]
         shared: Bools = np.isin(_keys(self.pinned), np.concatenate([NO_INTS, *used]))

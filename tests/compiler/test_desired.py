@@ -58,7 +58,10 @@ def test_incremental_work_equals_a_full_recompute(fabric):
                 continue
             ledger.book(request, grant)
             assert_within_its_space(fabric, grant)
-            live[number] = grant, Options(luck.random() < 0.3, luck.choice((0, 64)), luck.random() < 0.3)
+            live[number] = (
+                grant,
+                Options(luck.choice((0, 64)), luck.random() < 0.3, limit=luck.choice((0, 0, 1.5))),
+            )
             changes, admitted = desired.install(*live[number]), admitted + 1
 
         after, fresh = snapshot(fabric, desired), DesiredState(fabric)
@@ -86,5 +89,5 @@ def test_marking_and_sampling_outlive_the_grants():
     assert desired.set_sampling(leaf, 64) == {leaf: {(Table.SETTINGS,)}}
     assert desired.state(leaf)[Table.QUEUE, 2].booked_bps == GBPS
     desired.remove(1)
-    assert desired.state(leaf)[Table.QUEUE, 2][2:] == (0, 0, ecn)
+    assert desired.state(leaf)[Table.QUEUE, 2][2:] == (0, ecn)
     assert desired.state(leaf)[Table.SETTINGS,].sample_every == 64

@@ -1,7 +1,7 @@
 """Jobs with one flow for each NIC, on the twin, through a whole controller."""
 
 import random
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 
 import numpy as np
@@ -117,12 +117,18 @@ def test_pins_stay_through_a_jobs_phases_and_a_restart(start_weft):
     orders = [luck.sample(own, len(own)) for _ in range(3)]
     phases = [flows_of(zip(order, np.roll(order, 1), strict=True)) for order in orders]
     for phase in phases * 2:
-        run(weft, phase + noise, 1.5)
+        run(weft, phase + noise, 2)
     learned = pins(weft)
     weft.restart()
     for phase in phases:
         assert carry(weft, phase + noise)[: len(own)].min() >= 0.95 * 400 * GBPS
         run(weft, phase + noise, 1.5)
+        assert pins(weft) == learned
+    # Half of the leaves are read in one phase, and half in the next.
+    for before, after in pairwise(phases):
+        mixed = [flow for flow in before if flow.source_nic in own[:8]]
+        run(weft, mixed + [flow for flow in after if flow.source_nic in own[8:]], 0.5)
+        run(weft, after, 1)
         assert pins(weft) == learned
     weft.client.cancel("job")
     eventually(lambda: not pins(weft) and not weft.controller.store.documents("pins"))
@@ -184,7 +190,7 @@ links:
     weft.book("100% between h[01-08] and h[09-16] for 1h")
     for _ in range(8):
         flows = flows_of(pairing(luck, nics(weft.fabric, "h[01-08]"), nics(weft.fabric, "h[09-16]")))
-        assert run(weft, flows, 1.5).min() >= 0.95 * 400 * GBPS
+        assert run(weft, flows, 2).min() >= 0.95 * 400 * GBPS
         assert np.bincount([switch for switch, _ in pins(weft)]).max() < 12
 
 

@@ -70,7 +70,10 @@ def _learned(graph: Graph, grant: Grant, flows: Sequence[Flow]) -> LearnedPins:
     keys = np.array([flow.source_nic << 32 | flow.destination_nic for flow in flows], dtype=np.int64)
     keys, bps = summed([(keys, np.array([flow.rate_bps for flow in flows], dtype=np.float64))])
     pinner = LatePinner(graph, grant, None)
-    pinner.learn(Reading(keys >> 32, keys & 0xFFFF_FFFF, bps, NOTHING_TAKEN), False, NOTHING_TAKEN)
+    reading = Reading(keys >> 32, keys & 0xFFFF_FFFF, bps, NOTHING_TAKEN)
+    # Pins move only for a phase that lasts.
+    for _ in range(2):
+        pinner.learn(reading, False, NOTHING_TAKEN)
     return LearnedPins(*pinner.pinned.named(graph, streams_of(grant, pinner.pinned)))
 
 

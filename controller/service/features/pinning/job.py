@@ -14,14 +14,17 @@ from controller.model.records import Document
 from controller.planning.arrays import NO_INTS, look_up, summed
 from controller.planning.graph import Graph
 from controller.planning.late_pinning import ENOUGH, LatePinner, Reading
-from controller.planning.phases import PairPaths
+from controller.planning.phases import PairPaths, padded
 from controller.planning.space import space_taken
 from controller.service.features.pinning.readings import Interval, NicFinder
+from intents.model import Assurance
 from intents.units import format_rate
 
 # A NIC that has less than this part of its share is idle, not short.
 _ACTIVE = 0.05
-_FLOOR_USED = 0.9
+_FLOOR_USED = 0.95
+# A job that pauses leaves its links as idle as its NICs. A collision leaves the NICs much idler.
+_IDLER = 0.9
 
 
 def fingerprint(grant: Grant) -> int:
@@ -57,6 +60,9 @@ class RunningJob:
         self._streams: dict[tuple[int, int], int] = {}
         if pins := grant.pins:
             self._note_streams(pins.source_nic, pins.destination_nic, pins.stream)
+        elif grant.assurance is Assurance.PINNED:
+            (lane,) = grant.lanes
+            self._note_streams(lane.sender_nic, lane.receiver_nic, lane.sender_stream)
         # The leaves that have not been read since it was last looked at.
         self.unread = set(self.leaves)
         # Whether some NIC was short then, so that the switches between its leaves are worth reading too.
@@ -80,6 +86,8 @@ class RunningJob:
 
     def collision(self, intervals: dict[int, Interval], finder: NicFinder, reading: Reading) -> str:
         """Says so if NICs that are in use are short while the job fills its floor on a congested link."""
+        if self.grant.assurance is Assurance.PINNED:
+            return ""
         fabric, number = self._graph.fabric, self.grant.number
         sent = finder.rates((leaf, intervals[leaf].sent.get(number, [])) for leaf in self.leaves)
         # Senders that ignore loss are never short, so what they sent is judged by what arrived.
@@ -100,7 +108,7 @@ class RunningJob:
         for switch in self.switches & intervals.keys() if self.suspect else ():
             for port, booked_bps in intervals[switch].congested.items():
                 link, floor_bps = self._floors.get((switch, port), (0, np.inf))
-                if booked_bps >= _FLOOR_USED * floor_bps:
+                if booked_bps >= _FLOOR_USED * floor_bps and worst < _IDLER * booked_bps / floor_bps:
                     return (
                         f"its own flows collide on {fabric.describe_link(link)}, where it has "
                         f"{format_rate(floor_bps)}, and some of its NICs get {worst:.0%} of their share"
@@ -111,19 +119,19 @@ class RunningJob:
         """Brings `learned` and `space` up to date with the pinner."""
         assert self.pinner
         pinned, fabric = self.pinner.pinned, self._graph.fabric
-        pairs = zip(pinned.source.tolist(), pinned.destination.tolist(), strict=True)
-        named, routes = pinned.named(
-            self._graph, np.array([self._streams[pair] for pair in pairs], dtype=np.int64)
-        )
-        self.learned = LearnedPins(named, routes)
-        new = pinned.only((self.pinner.planned.of(pinned)[:, :1] != pinned.paths[:, :1]).any(axis=1))
+        planned = self.pinner.planned.of(pinned)
+        width = max(planned.shape[1], pinned.paths.shape[1])
+        new = pinned.only((padded(planned, width) != padded(pinned.paths, width)).any(axis=1))
+        # The senders of a PINNED grant already have its planned paths as their labels.
+        ruled = new if self.grant.assurance is Assurance.PINNED else pinned
+        self.learned = LearnedPins(*ruled.named(self._graph, self._streams_of(ruled)))
         extra_pins, extra_routes = new.named(self._graph)
         self.space = space_taken(fabric, (), extra_routes, extra_pins, isolate=False)
 
     def document(self) -> Document:
         assert self.pinner and self.learned
         pinned = self.pinner.pinned
-        rows = np.column_stack((self.learned.pairs.stream, pinned.source, pinned.destination, pinned.paths))
+        rows = np.column_stack((self._streams_of(pinned), pinned.source, pinned.destination, pinned.paths))
         return {"fingerprint": self.fingerprint, "pins": rows.tolist()}
 
     def restore(self, document: Document) -> None:
@@ -132,6 +140,10 @@ class RunningJob:
             self._note_streams(rows[:, 1], rows[:, 2], rows[:, 0])
             self.pinner.pinned = PairPaths(rows[:, 1], rows[:, 2], rows[:, 3:])
             self.name_pins()
+
+    def _streams_of(self, pinned: PairPaths) -> Ints:
+        pairs = zip(pinned.source.tolist(), pinned.destination.tolist(), strict=True)
+        return np.array([self._streams[pair] for pair in pairs], dtype=np.int64)
 
     def _note_streams(self, source: Ints, destination: Ints, stream: Ints) -> None:
         pairs = zip(source.tolist(), destination.tolist(), strict=True)

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from controller.compiler.grants import LearnedPins
+from controller.compiler.grants import LearnedPins, may_be_pinned_late
 from controller.model.arrays import Ints
 from controller.model.counters import CounterSample
 from controller.model.fabric import Space
@@ -73,11 +73,17 @@ class Pinner:
         return job.learned if (job := self._job_of(record)) else None
 
     def _job_of(self, record: IntentRecord) -> RunningJob | None:
-        """Starts to follow a running grant that hashes, or stops following one that no longer does."""
+        """Starts to follow a running grant whose flows can collide, or stops following one."""
         number, book = record.number, self._controller.book
         job, grant = self._jobs.get(number), book.grants.get(number)
         runs = grant and grant.lanes and states.is_running(record, self._controller.clock())
-        if not (grant and runs and grant.assurance in (Assurance.ADAPTIVE, Assurance.STATISTICAL)):
+        if not (
+            grant
+            and runs
+            and (
+                grant.assurance is Assurance.STATISTICAL or may_be_pinned_late(self._controller.fabric, grant)
+            )
+        ):
             self._drop(number)
             return None
         if job and (
@@ -160,6 +166,8 @@ class Pinner:
             changed = await asyncio.to_thread(
                 job.pinner.learn, reading, bool(collision), summed(loads if collision else ())
             )
+            # Pairs that are pinned within their room cannot be colliding.
+            collision *= not job.pinner.is_fitting
         if self._jobs.get(number) is not job:
             return
         if changed:
