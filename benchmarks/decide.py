@@ -64,6 +64,7 @@ def main(arguments: list[str]) -> None:
     work = {
         "NetworkX max-flow": _baseline(fabric, ledger, booked),
         "decide": lambda: median_seconds(lambda: granted(ledger, request), ROUNDS),
+        "decide and widen": lambda: median_seconds(lambda: _widened(ledger, request), ROUNDS),
         "decide, compile and diff": lambda: median(with_compiling() for _ in range(ROUNDS)),
         "refuse, with both counter-offers": lambda: median_seconds(
             lambda: ledger.decide(question(fabric, REFUSED_GBPS), 0), 3
@@ -102,6 +103,10 @@ def _baseline(fabric: Fabric, ledger: Ledger, booked: list[tuple[Request, Grant]
         granted(ledger, make_request(refused.number, offer, 0))
     print(f"Weft offers {refusal.max_bandwidth_bps / most_bps:.1%} of the max-flow, which ignores shares")
     return lambda: max_flow(fabric, free.tolist(), a, b)[0]
+
+
+def _widened(ledger: Ledger, request: Request) -> None:
+    assert ledger.widen(request, granted(ledger, request), 0)[0].grant.assurance is Assurance.ADAPTIVE
 
 
 def _pinning(fabric: Fabric) -> Timer:

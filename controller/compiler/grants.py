@@ -84,7 +84,7 @@ def floors(fabric: Fabric, grant: Grant) -> Ints:
     """A row of switch, port and rate for each port on which the grant has room."""
     source = fabric.link_source[grant.links]
     rows: Ints = np.column_stack((source, fabric.link_port[grant.links], grant.link_bps))
-    return rows[fabric.kind[source] == Kind.SWITCH]
+    return np.asarray(rows[fabric.kind[source] == Kind.SWITCH])
 
 
 def may_be_pinned_late(fabric: Fabric, grant: Grant) -> bool:

@@ -37,7 +37,8 @@ class Rails:
 def nics_of_hosts(fabric: Fabric, hosts: Ints) -> Ints:
     nics, starts = _nics_by_host(fabric)
     counts = starts[hosts + 1] - starts[hosts]
-    return nics[np.repeat(starts[hosts] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())]
+    places: Ints = np.repeat(starts[hosts] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+    return nics[places]
 
 
 @lru_cache(maxsize=4)

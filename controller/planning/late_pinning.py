@@ -54,8 +54,10 @@ class LatePinner:
     def __init__(self, graph: Graph, grant: Grant, max_latency_ns: int | None) -> None:
         self._graph, self._max_latency_ns = graph, max_latency_ns
         self._room = Allotment(graph, grant.links, grant.link_bps)
-        self._send = summed((lane.sender_nic, lane.sender_bps * 1.0) for lane in grant.lanes)
-        self._receive = summed((lane.receiver_nic, lane.receiver_bps * 1.0) for lane in grant.lanes)
+        self._send = summed((lane.sender_nic, lane.sender_bps.astype(np.float64)) for lane in grant.lanes)
+        self._receive = summed(
+            (lane.receiver_nic, lane.receiver_bps.astype(np.float64)) for lane in grant.lanes
+        )
         self._phases: OrderedDict[bytes, PairPaths] = OrderedDict()
         self._moves: Counter[bytes] = Counter()
         self._last = b""
@@ -220,8 +222,12 @@ def streams_of(grant: Grant, pairs: PairPaths) -> Ints:
     """The stream that covers each pair. Where several do, with different matches, it is the last."""
     streams = np.zeros(len(pairs), dtype=np.int64)
     for lane in grant.lanes:
-        sending = look_up(*summed([(lane.sender_nic, lane.sender_stream + 1.0)]), pairs.source)
-        receiving = look_up(*summed([(lane.receiver_nic, lane.receiver_stream + 1.0)]), pairs.destination)
+        sending = look_up(
+            *summed([(lane.sender_nic, lane.sender_stream.astype(np.float64) + 1)]), pairs.source
+        )
+        receiving = look_up(
+            *summed([(lane.receiver_nic, lane.receiver_stream.astype(np.float64) + 1)]), pairs.destination
+        )
         streams = np.where((sending == receiving) & (sending > 0), sending.astype(np.int64) - 1, streams)
     return streams
 

@@ -48,6 +48,9 @@ def best_rate(trial: Trial, attempt: Attempt) -> Grant | None:
                 bps, grant = between, attempt.grant
                 # Those paths have this much room, which is the likeliest next limit.
                 snug_bps = _rounded(bps * attempt.scale)
+            elif grant.pins and between * attempt.scale <= bps * 1.001:
+                # A job's phases are dear to pin, and aiming higher has led to paths that are no better.
+                break
             else:
                 ceiling_bps = between
     return grant

@@ -133,7 +133,9 @@ class Router:
             if index not in self._phases
         ]
         for phase in (phase for phases in self._phases.values() for phase in phases):
-            pairs = pairs_piece(self._room.graph.fabric, phase.source, phase.destination, phase.bps * 1.0)
+            pairs = pairs_piece(
+                self._room.graph.fabric, phase.source, phase.destination, phase.bps.astype(np.float64)
+            )
             cuts.append(Router(self._room, [pairs], None).bound)
         return min([self.routing_of({}).scale, *cuts])
 

@@ -79,7 +79,7 @@ def _on_few_colours(graph: Graph, piece: Piece, trunks: _Trunks) -> tuple[Floats
         if not len(rows):
             break
         shares = np.ceil(_shares_needed(graph, piece, trunks, group, tier == 1)[rows] / planes)
-        chosen, count = _emptiest_colours(_Trunks(*(column[rows] for column in trunks)), shares, share)
+        chosen, count = _emptiest_colours(_Trunks._make(column[rows] for column in trunks), shares, share)
         if not count:
             return None, False
         rows, shares = rows[chosen], shares[chosen]

@@ -141,7 +141,7 @@ class _Widener:
         rivals = self._books.claims.rivals_of(grant, trial.window)
         return (
             bool(rivals)
-            or (grant.link_bps > trial.room().free(grant.links)).any()
+            or bool((grant.link_bps > trial.room().free(grant.links)).any())
             or len(self._crowded(grant)) > 0
         )
 

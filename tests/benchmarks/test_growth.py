@@ -5,6 +5,7 @@ import gc
 import subprocess
 import sys
 import tracemalloc
+from collections import Counter
 from functools import cache
 
 import pytest
@@ -14,6 +15,7 @@ from controller.compiler.desired import DesiredState
 from controller.devices.twin import Twin
 from controller.model.grant import Outage
 from controller.model.resolve import make_request
+from controller.model.rules import Table
 from controller.model.time import FOREVER_US, Window
 from controller.planning.ledger import Ledger
 from controller.telemetry.monitor import Monitor
@@ -129,15 +131,22 @@ def test_a_repair_plans_only_what_was_hit():
     assert lines(40) < 2 * lines(0)
 
 
-def test_transit_rules_do_not_grow_with_intents():
+def test_transit_rules_grow_only_by_an_intents_floors():
     fabric = fabric_with(3)
     desired, grant = DesiredState(fabric), granted(Ledger(fabric), request(1, hose(fabric)))
     transit = [switch for switch in fabric.switches.tolist() if fabric.tier[switch] > 1]
     desired.install(grant)
-    before = [len(desired.state(switch)) for switch in transit]
+
+    def tables():
+        return Counter((switch, key[0]) for switch in transit for key in desired.state(switch))
+
+    before, ports = tables(), Counter()
     for number in (2, 3):
-        desired.install(granted(Ledger(fabric), request(number, hose(fabric, size=number))))
-    assert [len(desired.state(switch)) for switch in transit] == before
+        desired.install(grant := granted(Ledger(fabric), request(number, hose(fabric, size=number))))
+        ports.update(
+            (switch, Table.FLOOR) for switch in fabric.link_source[grant.links].tolist() if switch in transit
+        )
+    assert tables() == before + ports
 
 
 def test_reading_an_idle_switch_costs_the_same_however_many_ports_it_has():

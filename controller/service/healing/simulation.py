@@ -89,7 +89,7 @@ def _lane_flows(lane: Lane, pins: PinnedPairs | None, pairings: int, luck: rando
         own = pins.stream == lane.sender_stream[0]
         ends = pins.source_nic[own], pins.destination_nic[own]
         part_bps = lane.sender_bps.min() / max(np.bincount(nics).max() for nics in ends) / len(Parallelism)
-        yield from (flow(*pair, part_bps) for pair in zip(*(nics.tolist() for nics in ends), strict=True))
+        yield from (flow(a, b, part_bps) for a, b in zip(*(nics.tolist() for nics in ends), strict=True))
         return
     receivers = _by_stream(lane.receiver_stream, lane.receiver_nic, lane.receiver_bps)
     for stream, senders in _by_stream(lane.sender_stream, lane.sender_nic, lane.sender_bps).items():
