@@ -42,4 +42,5 @@ def test_advice_admits_the_jobs_that_lowest_numbered_hosts_do_not():
     plain, advised = (replay.Replay(replay.cluster(12), policy).run(jobs) for policy in replay.POLICIES[1:])
     assert [each.admitted for each in plain].count(False) > 0
     assert max(each.slowdown for each in plain) > 1.05
-    assert [(each.admitted, round(each.slowdown, 3)) for each in advised] == [(True, 1)] * 4
+    # Booked at 360 Gbps, they borrow up to 400 for the 30% of their time that they communicate.
+    assert [(each.admitted, round(each.slowdown, 3)) for each in advised] == [(True, 0.97)] * 4
