@@ -143,9 +143,18 @@ class Session:
         )
 
     async def _send(self, message: p4r.StreamMessageRequest) -> None:
-        async with self._sending:
-            with _translated():
-                await self._stream.write(message)
+        # Cancelling a write ends the whole stream, so one that has begun outlives a caller that gives up.
+        await self._sending.acquire()
+        writing = asyncio.create_task(self._stream.write(message))
+        writing.add_done_callback(self._sent)
+        with _translated():
+            await asyncio.shield(writing)
+
+    def _sent(self, writing: asyncio.Task[None]) -> None:
+        self._sending.release()
+        if not writing.cancelled():
+            # `receive` meets the same error, so it need not be logged where nobody waits for it.
+            writing.exception()
 
 
 @contextmanager

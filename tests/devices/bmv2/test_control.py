@@ -71,6 +71,19 @@ async def test_a_driver_that_lost_the_switch_writes_nothing(leaf):
     assert await leaf.driver.read() == {}
 
 
+async def test_a_probe_that_is_given_up_leaves_the_switch_connected(leaf):
+    await leaf.write(BASE)
+    for turns in range(1, 5):
+        sending = asyncio.create_task(leaf.driver.send_probe(5, bytes(50)))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        sending.cancel()
+        await asyncio.wait([sending])
+    await leaf.driver.send_probe(6, bytes(50))
+    await eventually(lambda: 6 in dict(leaf.wires.collect()), "the last probe")
+    assert not leaf.events.disconnections
+
+
 async def test_entries_changed_by_hand_are_seen_and_put_right(leaf):
     await leaf.write(BASE + BOOKING)
     async with by_hand(leaf) as session:
