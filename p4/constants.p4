@@ -54,7 +54,6 @@ const bit<8> BY_PACKET = 0x2A;
 const bit<8> STREAM_BITS = 18;
 // Stands for the control share where an intent's number would. No intent's is as large.
 const tag_t CONTROL_SHARE_OWNER = 0x8000000000;
-const bit<32> HASH_MULTIPLIER = 0x2C1B3C6D;
 
 // A copy has no priority, so fillers can join only this queue.
 const bit<3> DATA_QUEUE = 0;

@@ -190,6 +190,8 @@ struct metadata_t {
     label_t label;
     bit<8> balancing;
     class_t class;
+    // By the last meter. One field serves them all, because BMv2 clears every field for every packet.
+    colour_t colour;
     // What it is counted and reported under: its class, or for a bare ACK the number next to that.
     bit<3> account;
     // The port and the queue, as an index into registers.

@@ -31,50 +31,68 @@ control Lending(in headers_t hdr, inout metadata_t meta, in standard_metadata_t 
         bit<48> now_us = std.ingress_global_timestamp;
         tag_t intent = meta.tag >> STREAM_BITS;
         tag_t booked_intent;
-        bit<48> booked_us;
-        booked_intents.read(booked_intent, port);
-        booked_until_us.read(booked_us, port);
+        bit<48> crowded_us;
 
         if (meta.class == BOOKED) {
+            booked_intents.read(booked_intent, port);
             if (booked_intent != intent) {
                 booked_intents.write(port, intent);
-                shared_until_us.write(port, booked_us);
+                booked_until_us.read(crowded_us, port);
+                shared_until_us.write(port, crowded_us);
             }
             booked_until_us.write(port, now_us + CROWDED_US);
         } else if (meta.class == SECONDARY) {
             secondary_sources.write(port, hdr.ipv4.source);
             secondary_until_us.write(port, now_us + CROWDED_US);
         } else {
-            bit<32> borrower = port * 2 * BORROWERS
-                + (meta.tag == 0 ? 0 : BORROWERS + ((bit<32>) intent & (BORROWERS - 1)));
+            bit<32> borrower = port * (2 * BORROWERS);
             bit<64> most;
             bit<64> lent;
-            bit<48> crowded_us;
+            if (meta.tag != 0) {
+                borrower = borrower + BORROWERS + ((bit<32>) intent & (BORROWERS - 1));
+            }
             most_lent_bytes.read(most, port);
             lent_bytes.read(lent, borrower);
-            shared_until_us.read(crowded_us, port);
-            bit<64> lag = most - lent < MOST_LAG_BYTES ? most - lent : MOST_LAG_BYTES;
+            if (lent + MOST_LAG_BYTES < most) {
+                lent = most - MOST_LAG_BYTES;
+            }
 
-            // A lone job may queue behind its own excess, so one that lags it must be let in as far.
-            if (lag == 0 && (meta.tag == 0 || intent != booked_intent)) {
-                crowded_us = booked_us;
-                if (meta.tag == 0 && crowded_us <= now_us) {
-                    bit<32> source;
-                    secondary_sources.read(source, port);
-                    if (source != hdr.ipv4.source) {
-                        secondary_until_us.read(crowded_us, port);
+            // A short queue has a place for anyone.
+            if (found >= crowded_packets) {
+                booked_intents.read(booked_intent, port);
+                // A lone job may queue behind its own excess, so one that lags it must be let in as far.
+                if (lent < most || (meta.tag != 0 && intent == booked_intent)) {
+                    shared_until_us.read(crowded_us, port);
+                } else {
+                    booked_until_us.read(crowded_us, port);
+                    if (meta.tag == 0 && crowded_us <= now_us) {
+                        bit<32> source;
+                        secondary_sources.read(source, port);
+                        if (source != hdr.ipv4.source) {
+                            secondary_until_us.read(crowded_us, port);
+                        }
+                    }
+                }
+                if (crowded_us > now_us) {
+                    limit = crowded_packets;
+                }
+                limit = limit + (bit<19>) ((most - lent) >> LAG_SHIFT);
+                if (found >= limit) {
+                    if (crowded_us <= now_us || hdr.ipv4.ecn == ECN_INCAPABLE) {
+                        return;
+                    }
+                    meta.warned = true;
+                    limit = limit + WARNING_PACKETS;
+                    if (found >= limit) {
+                        return;
                     }
                 }
             }
-            limit = (crowded_us > now_us ? crowded_packets : BUFFER_PACKETS) + (bit<19>) (lag >> LAG_SHIFT);
-            if (found >= limit && crowded_us > now_us && hdr.ipv4.ecn != ECN_INCAPABLE) {
-                meta.warned = true;
-                limit = limit + WARNING_PACKETS;
-            }
-            if (found < limit) {
-                lent = most - lag + (bit<64>) (std.packet_length > SLOT_BYTES ? std.packet_length : SLOT_BYTES);
-                lent_bytes.write(borrower, lent);
-                most_lent_bytes.write(port, lent > most ? lent : most);
+
+            lent = lent + (bit<64>) SLOT_BYTES + (bit<64>) (std.packet_length |-| SLOT_BYTES);
+            lent_bytes.write(borrower, lent);
+            if (lent > most) {
+                most_lent_bytes.write(port, lent);
             }
         }
     }

@@ -23,8 +23,11 @@ control Pacing(in standard_metadata_t std, in bit<19> depth, in bit<48> idle_us)
             debt = CREDIT_BYTES;
         } else if (debt >= CREDIT_BYTES + SLOT_BYTES) {
             clone(CloneType.I2E, FILLER_SESSIONS + port);
-            // A packet can have one filler, so what a jumbo frame owes beyond that is written off.
-            debt = debt < CREDIT_BYTES + 3 * SLOT_BYTES ? debt - SLOT_BYTES : CREDIT_BYTES + 2 * SLOT_BYTES;
+            debt = debt - SLOT_BYTES;
+            // A packet can have one filler, so what jumbo frames owe beyond that is written off.
+            if (debt > CREDIT_BYTES + 2 * SLOT_BYTES) {
+                debt = CREDIT_BYTES + 2 * SLOT_BYTES;
+            }
         }
         debts.write(port, (debt + std.packet_length) |-| SLOT_BYTES);
     }

@@ -19,9 +19,10 @@ control Peer(in headers_t hdr, inout metadata_t meta, in standard_metadata_t std
 
     apply {
         if (rules.apply().hit) {
-            colour_t colour;
-            share.apply(meta, CONTROL_SHARE_OWNER, std.ingress_port, colour);
-            meta.class = colour == RED ? BEST_EFFORT : SECONDARY;
+            share.apply(meta, std);
+            if (meta.colour != RED) {
+                meta.class = SECONDARY;
+            }
         }
     }
 }

@@ -23,7 +23,7 @@ control Enqueue(inout headers_t hdr, inout metadata_t meta, inout standard_metad
     action serve(bit<64> speed_bps, bit<64> booked_bps, bit<19> crowded_packets, bit<19> protected_packets,
                  bit<48> idle_us) {
         crowded_limit = crowded_packets;
-        limit = meta.class == BOOKED || meta.class == SECONDARY ? protected_packets : BUFFER_PACKETS;
+        limit = protected_packets;
         idle_gap_us = idle_us;
     }
 
@@ -32,16 +32,6 @@ control Enqueue(inout headers_t hdr, inout metadata_t meta, inout standard_metad
         actions = { serve; @defaultonly NoAction; }
         const default_action = NoAction;
         size = PORTS;
-    }
-
-    action choose_queue() {
-        // Among data, each ACK would take a whole slot. They carry no data, so none is reordered.
-        meta.account = meta.class ^ (bit<3>) meta.bare_ack;
-        std.priority = meta.bare_ack == 1 || meta.class == CONTROL ? meta.account : DATA_QUEUE;
-        meta.queue = (bit<32>) (std.egress_spec ++ std.priority);
-        hdr.ipv4.dscp = meta.class == BOOKED ? 6w26
-            : (meta.class == SECONDARY ? 6w34 : (meta.class == CONTROL ? 6w48 : 6w0));
-        queue_depths.read(meta.depth, meta.queue);
     }
 
     // BMv2 holds a register's lock for the length of an action.
@@ -59,7 +49,24 @@ control Enqueue(inout headers_t hdr, inout metadata_t meta, inout standard_metad
 
     apply {
         rules.apply();
-        choose_queue();
+        meta.account = meta.class ^ (bit<3>) meta.bare_ack;
+        if (meta.class == BOOKED || meta.class == SECONDARY) {
+            // 26 and 34.
+            hdr.ipv4.dscp = meta.class ++ 3w2;
+        } else if (meta.class == CONTROL) {
+            hdr.ipv4.dscp = 48;
+        } else {
+            hdr.ipv4.dscp = 0;
+            limit = BUFFER_PACKETS;
+        }
+        // Among data, each ACK would take a whole slot. They carry no data, so none is reordered.
+        if (meta.bare_ack == 1 || meta.class == CONTROL) {
+            std.priority = meta.account;
+        } else {
+            std.priority = DATA_QUEUE;
+        }
+        meta.queue = (bit<32>) (std.egress_spec ++ std.priority);
+        queue_depths.read(meta.depth, meta.queue);
         bit<19> found = meta.depth;
         if (hdr.job.isValid() && hdr.job.retransmission == 1) {
             found = found << 1;
@@ -68,7 +75,10 @@ control Enqueue(inout headers_t hdr, inout metadata_t meta, inout standard_metad
             lending.apply(hdr, meta, std, crowded_limit, found, limit);
         }
         if (found >= limit) {
-            meta.drop = meta.depth >= limit ? QUEUE_FULL : RETRANSMISSION_SHED;
+            meta.drop = QUEUE_FULL;
+            if (meta.depth < limit) {
+                meta.drop = RETRANSMISSION_SHED;
+            }
             dropped.count((bit<32>) (std.egress_spec ++ meta.account));
             return;
         }
@@ -103,7 +113,7 @@ control Dequeue(inout headers_t hdr, inout metadata_t meta, in standard_metadata
     // When the queue is truly empty one more is taken off, so that a packet that never came is not counted for ever.
     action leave() {
         queue_depths.read(meta.depth, meta.queue);
-        meta.depth = meta.depth |-| (std.deq_qdepth == 0 ? 19w2 : 19w1);
+        meta.depth = meta.depth |-| (1 + (bit<19>) (bit<1>) (std.deq_qdepth == 0));
         queue_depths.write(meta.queue, meta.depth);
         sent.count((bit<32>) (std.egress_port ++ meta.account));
     }
@@ -111,9 +121,8 @@ control Dequeue(inout headers_t hdr, inout metadata_t meta, in standard_metadata
     // A lent packet's turn would have been a protected one's.
     action leave_data() {
         protected_depths.read(own_depth, port);
-        own_depth = own_depth > meta.depth ? meta.depth : own_depth |-| 1;
+        own_depth = own_depth |-| 1;
         protected_depths.write(port, own_depth);
-        own_depth = meta.class == BEST_EFFORT ? meta.depth : own_depth;
     }
 
     action follow(bit<19> kmin, bit<19> kmax, bit<8> pmax_percent) {
@@ -142,6 +151,9 @@ control Dequeue(inout headers_t hdr, inout metadata_t meta, in standard_metadata
         burst_peaks.read(peak, port);
 
         if (hdr.ipv4.ecn != ECN_INCAPABLE && hdr.ipv4.ecn != ECN_MARKED) {
+            if (meta.class == BEST_EFFORT || own_depth > meta.depth) {
+                own_depth = meta.depth;
+            }
             curves.apply();
             if (mark || (meta.near_limit && hdr.bth.isValid())) {
                 hdr.ipv4.ecn = ECN_MARKED;

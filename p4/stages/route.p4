@@ -6,6 +6,7 @@
 
 typedef bit<2048> slots_t;
 
+const bit<32> HASH_MULTIPLIER = 0x2C1B3C6D;
 // Longer than the difference in delay between two paths that are not overloaded, at a lab's speeds.
 const bit<48> FLOWLET_GAP_US = 50000;
 

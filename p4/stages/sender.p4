@@ -11,7 +11,6 @@ control Sender(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
     Share(METERS) share;
     Verdicts() verdicts;
     direct_meter<colour_t>(MeterType.packets) notification_meter;
-    colour_t notification_colour = GREEN;
     bool limited = false;
     bool counted = false;
 
@@ -39,7 +38,7 @@ control Sender(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
     }
 
     action meter_notifications() {
-        notification_meter.read(notification_colour);
+        notification_meter.read(meta.colour);
     }
 
     // Only frames of a CNP's own size enter the control queue, and only a few from each port.
@@ -57,7 +56,7 @@ control Sender(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
         }
         if (hdr.bth.isValid() && hdr.bth.opcode == OPCODE_CNP && std.packet_length == CNP_BYTES) {
             if (notifications.apply().hit) {
-                if (notification_colour != RED) {
+                if (meta.colour != RED) {
                     meta.class = CONTROL;
                 }
             }
@@ -72,9 +71,14 @@ control Sender(in headers_t hdr, inout metadata_t meta, in standard_metadata_t s
                 limit.apply(meta, std.ingress_port, SENDER_EXCESS);
             }
             if (meta.class != CONTROL && meta.drop == KEEP) {
-                colour_t colour;
-                share.apply(meta, meta.tag, std.ingress_port, colour);
-                meta.class = colour == RED ? BEST_EFFORT : BOOKED;
+                meta.class = BOOKED;
+                // A job at its share must still acknowledge. The floors bound its ACKs.
+                if (meta.bare_ack == 0) {
+                    share.apply(meta, std);
+                    if (meta.colour == RED) {
+                        meta.class = BEST_EFFORT;
+                    }
+                }
             }
             verdicts.apply(meta, std.ingress_port);
         } else if (meta.class != CONTROL) {

@@ -1,7 +1,7 @@
 """Rules to table entries.
 
 Each rule has one entry in its stage's `rules` table, and may have others that serve it. That one comes last,
-so that whatever it leads a packet to is already there. A floor is only meters, and ends with its byte meter.
+so that whatever it leads a packet to is already there.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def entries_of(rule: Rule, scale: float) -> list[Entry]:
         case SenderRule(tag, port, rate_bps, label, balancing, sample_every, limit_bps, counts_pairs):
             parameters = (label, BALANCING[balancing], sample_every, limit_bps, counts_pairs)
             return [
-                *_share("sender", tag, port, rate_bps, rates.share(rate_bps / scale, rates.SENDER_BURST)),
+                _share("sender", tag, port, rate_bps, scale),
                 *_limit_and_counts("sender", rule, scale, rates.SENDER_LIMIT_BURST),
                 Entry("sender.rules", (tag, port), "send", parameters),
             ]
@@ -59,7 +59,7 @@ def entries_of(rule: Rule, scale: float) -> list[Entry]:
                 Entry("receiver.rules", (tag, port), "receive", (rate_bps, limit_bps)),
             ]
         case FloorRule(number, port, rate_bps) if number < CONTROL_SHARE_OWNER:
-            return _share("floor", number, port, rate_bps, rates.share(rate_bps / scale, rates.FLOOR_BURST))
+            return _floor(number, port, rate_bps, rates.floor(rate_bps / scale))
         case PinRule(tag, port, address, label):
             return [Entry("sender.pin.rules", (tag, _checked(port), address), "relabel", (label,))]
         case PeerRule(ports, destination):
@@ -146,12 +146,17 @@ def _block(ports: PortRange | None) -> tuple[int, int]:
     return (ports.first, 0xFFFF ^ span)
 
 
-def _share(stage: str, owner: int, port: int, rate_bps: int, meters: rates.Share) -> list[Entry]:
+def _share(stage: str, tag: int, port: int, rate_bps: int, scale: float) -> Entry:
+    meter = rates.share_meter(rate_bps / scale)
+    return Entry(f"{stage}.share.bytes", (tag, _checked(port)), "meter_bytes", (rate_bps,), meter)
+
+
+def _floor(owner: int, port: int, rate_bps: int, meters: rates.Floor) -> list[Entry]:
     key = (owner, _checked(port))
     return [
-        Entry(f"{stage}.share.packets", (*key, 0), "meter_packets", (), meters.packets),
-        Entry(f"{stage}.share.packets", (*key, 1), "meter_packets", (), meters.acks),
-        Entry(f"{stage}.share.bytes", key, "meter_bytes", (rate_bps,), meters.octets),
+        Entry("floor.packets", (*key, 0), "meter_packets", (), meters.packets),
+        Entry("floor.packets", (*key, 1), "meter_packets", (), meters.acks),
+        Entry("floor.rules", key, "owe", (rate_bps,), meters.octets),
     ]
 
 
@@ -166,17 +171,13 @@ def _limit_and_counts(stage: str, rule: SenderRule | ReceiverRule, scale: float,
 
 def _queue(rule: QueueRule, scale: float) -> list[Entry]:
     key = (_checked(rule.port),)
-
-    def control_share(stage: str, rate_bps: int, bursts: int) -> list[Entry]:
-        meters = rates.control_share(rate_bps / scale, bursts)
-        return _share(stage, CONTROL_SHARE_OWNER, rule.port, rate_bps, meters)
-
+    secondary_bps = rule.secondary_bps
     notifications = rates.notification_meter(rule.speed_bps / scale)
     queue = rates.queue(rule.speed_bps / scale, rule.booked_bps / scale)
     return [
         *(Entry("queue.curves", (*key, traffic_class), "follow", curve) for traffic_class, curve in rule.ecn),
         Entry("sender.notifications", key, "meter_notifications", (), notifications),
-        *control_share("sender.peer", round(rule.speed_bps * CONTROL_SHARE), rates.SENDER_BURST),
-        *control_share("floor", rule.secondary_bps, rates.FLOOR_BURST),
+        _share("sender.peer", 0, rule.port, round(rule.speed_bps * CONTROL_SHARE), scale),
+        *_floor(CONTROL_SHARE_OWNER, rule.port, secondary_bps, rates.control_floor(secondary_bps / scale)),
         Entry("queue.rules", key, "serve", (rule.speed_bps, rule.booked_bps, *queue)),
     ]

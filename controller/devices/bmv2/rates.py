@@ -18,8 +18,8 @@ FRAME_BYTES = 1514
 _NEAR_LIMIT = 0.95
 
 # In bursts of `_BURST_S`. A limit's outlasts TCP's shortest timeout, so that a flow can use all of it.
-SENDER_BURST = 1
-FLOOR_BURST = 2
+_SHARE_BURST = 1
+_FLOOR_BURST = 2
 SENDER_LIMIT_BURST = 3
 RECEIVER_LIMIT_BURST = 4
 _BURST_S = 0.1
@@ -42,7 +42,7 @@ _NOTIFICATION_PART = 0.1
 _MIN_NOTIFICATION_PPS = 25
 
 
-class Share(NamedTuple):
+class Floor(NamedTuple):
     packets: Meter
     acks: Meter
     octets: Meter
@@ -56,15 +56,19 @@ class Queue(NamedTuple):
     idle_us: int
 
 
-def share(rate_bps: float, bursts: int) -> Share:
-    burst_bytes = _burst_bytes(rate_bps, bursts)
+def share_meter(rate_bps: float) -> Meter:
+    return _plain(rate_bps / 8, _burst_bytes(rate_bps, _SHARE_BURST))
+
+
+def floor(rate_bps: float) -> Floor:
+    burst_bytes = _burst_bytes(rate_bps, _FLOOR_BURST)
     packets = _plain(rate_bps / 8 / SLOT_BYTES, burst_bytes // SLOT_BYTES)
-    return Share(packets, packets, _plain(rate_bps / 8, burst_bytes))
+    return Floor(packets, packets, _plain(rate_bps / 8, burst_bytes))
 
 
-def control_share(rate_bps: float, bursts: int) -> Share:
+def control_floor(rate_bps: float) -> Floor:
     """A whole control share has room for an ACK of each frame that comes the other way."""
-    return share(rate_bps, bursts)._replace(acks=share(rate_bps / CONTROL_SHARE, bursts).acks)
+    return floor(rate_bps)._replace(acks=floor(rate_bps / CONTROL_SHARE).acks)
 
 
 def limit_meter(rate_bps: float, bursts: int) -> Meter:
@@ -85,7 +89,7 @@ def slots_per_s(speed_bps: float) -> int:
 def queue(speed_bps: float, booked_bps: float) -> Queue:
     most, least = _CROWDED_PACKETS
     unbooked = 1 - booked_bps / speed_bps if speed_bps else 0
-    protected = BUFFER_PACKETS + _PROTECTED_PACKETS + share(speed_bps, FLOOR_BURST).packets.burst
+    protected = BUFFER_PACKETS + _PROTECTED_PACKETS + floor(speed_bps).packets.burst
     # By then the port has had time to send a full frame and to pay what was owed before it.
     idle_us = math.ceil(3e6 / slots_per_s(speed_bps))
     return Queue(max(round(most * unbooked), least), min(protected, _MAX_DEPTH_PACKETS), idle_us)

@@ -39,7 +39,6 @@ from controller.model.rules import (
 from intents.model import Match, PortRange
 
 _BALANCING_BY_CODE = {code: balancing for balancing, code in BALANCING.items()}
-_HEAD_TABLES = (".rules", "floor.share.bytes")
 
 
 def rules_of(entries: Iterable[Entry], scale: float) -> tuple[list[Rule], list[Entry]]:
@@ -50,7 +49,7 @@ def rules_of(entries: Iterable[Entry], scale: float) -> tuple[list[Rule], list[E
     for entry in sorted(e for e in unclaimed.values() if e.table in ("route.backups", "queue.curves")):
         parts[entry.key[:2] if entry.table == "route.backups" else entry.key[:1]].append(entry)
     whole = []
-    for head in [entry for entry in unclaimed.values() if entry.table.endswith(_HEAD_TABLES)]:
+    for head in [entry for entry in unclaimed.values() if entry.table.endswith(".rules")]:
         try:
             rule = _rule(head, parts.get(head.key, ()), unclaimed)
             needed = entries_of(rule, scale)
@@ -100,7 +99,7 @@ def _rule(head: Entry, parts: Sequence[Entry], entries: Mapping[EntryId, Entry])
             return PinRule(tag, port, address, label)
         case "receive", (tag, port), (rate_bps, limit_bps):
             return ReceiverRule(tag, port, rate_bps, limit_bps)
-        case "meter_bytes", (number, port), (rate_bps,):
+        case "owe", (number, port), (rate_bps,):
             return FloorRule(number, port, rate_bps)
         case "count", (address, length), _:
             return TallyRule(Prefix(address, length))
