@@ -31,6 +31,8 @@ RuleLookup: TypeAlias = Callable[[int], Mapping[RuleKey, Rule]]
 
 # A leaf's queues and ports are read apart, so the control share need show only this part of what was sent.
 _ACCOUNTED = 0.7
+# Less than a frame, so that a starved flow's retries show beside any booked rate.
+_ROUNDING_BYTES = 1000
 
 
 class Unbooked:
@@ -159,7 +161,12 @@ class Unbooked:
         toward: Mapping[int, float] = self._usage.between.get(leaf, {})
         if NOTHING in toward:
             return self._fabric.leaf_prefix.keys()
-        return [far for far, rate in toward.items() if rate > self._booked.get((leaf, far), 0) * (1 + 1e-6)]
+        return [
+            far
+            for far, rate in toward.items()
+            if rate - self._booked.get((leaf, far), 0)
+            > min(rate * 1e-6, _ROUNDING_BYTES / self._sweep.observed_us[leaf])
+        ]
 
     @cached_property
     def _booked(self) -> dict[tuple[int, int], float]:

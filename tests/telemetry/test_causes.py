@@ -206,6 +206,24 @@ def test_traffic_to_another_host_that_is_starved_to_almost_nothing_is_not_cleare
     assert (report.verdict, causes(report)) == ("UNCERTAIN", ["UNBOOKED?"])
 
 
+@pytest.mark.parametrize("booked_gbps", [30, 90])
+@pytest.mark.parametrize(
+    ("destination", "rival"), [("gpu09", ("gpu06", "gpu10")), ("gpu06", ("gpu09", "gpu06"))]
+)
+def test_traffic_to_another_host_that_is_starved_to_nothing_is_not_cleared(
+    weft, destination, rival, booked_gbps
+):
+    weft.book("100 Gbps from gpu01 to gpu05 for 2h")
+    starved, rival = (
+        flow(weft, "gpu01", destination),
+        flood(weft, spine_of(weft, "gpu01", destination), *rival),
+    )
+    flows = [flow(weft, "gpu01", "gpu05", booked_gbps), starved, rival]
+    assert weft.call(lambda _: weft.twin.carry(flows)).delivered_bps[1] == 0
+    report = report_after(weft, flows)
+    assert (report.verdict, causes(report)) == ("UNCERTAIN", ["UNBOOKED?"])
+
+
 def test_a_pair_that_is_in_none_of_a_jobs_phases_is_followed_off_its_booked_links(weft, tmp_path):
     # The neighbour leaves room for the job's pipeline, but not for every pairing.
     (path := tmp_path / "job.yaml").write_text(

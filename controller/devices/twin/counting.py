@@ -13,7 +13,7 @@ import numpy as np
 from controller.devices.pipeline import Drop
 from controller.devices.twin.flows import FRAME_BYTES
 from controller.devices.twin.forwarding import Ways
-from controller.devices.twin.rates import Rates
+from controller.devices.twin.rates import RETRY_BPS, Load, Rates
 from controller.devices.twin.wiring import Wiring
 from controller.model.arrays import Floats
 from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, Sparse, counted
@@ -29,8 +29,6 @@ from controller.model.rules import (
 QUEUE_PACKETS = 64
 # Best effort is dropped from this depth, and the rest of the queue is kept for what is protected.
 BEST_EFFORT_PACKETS = 16
-# An elastic flow that gets nothing through still tries a frame at each of TCP's shortest timeouts.
-_RETRY_BPS = FRAME_BYTES * 8 / 0.2
 _DATA_CLASSES = (TrafficClass.BEST_EFFORT, TrafficClass.BOOKED, TrafficClass.SECONDARY)
 _METER_COUNTS = ("offered", "booked", "dropped")
 _COUNTING_TABLES = frozenset((Table.SENDER, Table.RECEIVER, Table.TALLY, Table.PORT))
@@ -52,7 +50,8 @@ class Growth:
         self.bytes_per_s: defaultdict[int, Counts] = defaultdict(no_counts)
         self.depths: defaultdict[int, dict[Hashable, int]] = defaultdict(dict)
         reaching = rates.survival[rates.links.searchsorted(ways.hops[0].link)]
-        sent = rates.sent * reaching
+        tried, retries = rates.retries()
+        sent = (rates.sent + tried) * reaching
         for tally, rate in zip(ways.tally, sent.tolist(), strict=True):
             if tally:
                 self._add(tally[0], TallyRule(tally[1]).key, "offered", rate)
@@ -65,7 +64,7 @@ class Growth:
             )
         self._meters(ways, rates, reaching)
         self._pairs(ways, rates, reaching)
-        self._links(fabric, wiring, rates)
+        self._links(fabric, wiring, rates, rates.best_effort.plus(retries))
 
     def _meters(self, ways: Ways, rates: Rates, reaching: Floats) -> None:
         senders = [
@@ -83,15 +82,15 @@ class Growth:
                 self._add(switch, reason, "dropped", row[-1])
 
     def _pairs(self, ways: Ways, rates: Rates, reaching: Floats) -> None:
-        sent = np.maximum(rates.sent, np.minimum(rates.wanted, _RETRY_BPS)) * reaching
+        sent = np.maximum(rates.sent, np.minimum(rates.wanted, RETRY_BPS)) * reaching
         senders = [(switch, (Table.SENDER, tag, port)) for switch, tag, port in ways.senders.index]
         columns = (column[ways.counts_pairs].tolist() for column in (ways.sender, ways.destination, sent))
         for sender, address, rate in zip(*columns, strict=True):
             switch, key = senders[sender]
             self._add(switch, key, address, rate)
 
-    def _links(self, fabric: Fabric, wiring: Wiring, rates: Rates) -> None:
-        protected, best_effort = rates.protected, rates.best_effort
+    def _links(self, fabric: Fabric, wiring: Wiring, rates: Rates, best_effort: Load) -> None:
+        protected = rates.protected
         carried = protected.carried + best_effort.carried
         back = wiring.reverse[rates.links]
         arriving = (fabric.link_source[back], fabric.link_port[back], carried * rates.survival)
@@ -110,7 +109,7 @@ class Growth:
             (QUEUE_PACKETS, QUEUE_PACKETS // 2, BEST_EFFORT_PACKETS, BEST_EFFORT_PACKETS * 3 // 4),
         ).tolist()
         switches, ports = fabric.link_source[rates.links].tolist(), fabric.link_port[rates.links].tolist()
-        for traffic_class, (offered, passed) in rates.by_class().items():
+        for traffic_class, (offered, passed) in rates.by_class(best_effort).items():
             for row in np.flatnonzero(offered).tolist():
                 switch, queue, rule = switches[row], (ports[row], traffic_class), rates.queues[row]
                 sent, dropped, depth = passed.item(row), offered.item(row) - passed.item(row), depths[row]

@@ -26,6 +26,8 @@ from controller.model.rules import CONTROL_SHARE, LEAST_CONTROL_SHARE, TrafficCl
 
 # Random loss p holds an elastic flow to 1.22 frames per round trip over the root of p (the Mathis bound).
 ROUND_TRIP_S = 20e-6
+# An elastic flow that gets nothing through still tries a frame at each of TCP's shortest timeouts.
+RETRY_BPS = FRAME_BYTES * 8 / 0.2
 # In place of an intent's number, for the floor that all SECONDARY packets share.
 _PEERS = -1
 
@@ -91,7 +93,17 @@ class Rates:
     def by_sender(self, rates: Floats) -> Floats:
         return self._by_meter(rates)[: len(self._ways.senders.rate_bps)]
 
-    def by_class(self) -> dict[TrafficClass, tuple[Floats, Floats]]:
+    def retries(self) -> tuple[Floats, Load]:
+        """What starved flows that no sender claims still try to send, by flow, and how far it gets.
+
+        It ends at the first full link, so it is counted but takes nothing from any flow.
+        """
+        left = np.maximum(self.speed - self.protected.carried - self.best_effort.carried, 0)
+        tried = np.maximum(np.minimum(self.wanted, RETRY_BPS) - self.sent, 0) * (self._ways.sender == NOWHERE)
+        tried *= passing(sums(self._nic, tried, len(left)), left)[self._nic]
+        return tried, self._carry(tried, np.where(self._is_nic, self.speed, left))
+
+    def by_class(self, best_effort: Load) -> dict[TrafficClass, tuple[Floats, Floats]]:
         """What each link is offered and what it carries."""
 
         def part(is_secondary: bool) -> tuple[Floats, Floats]:
@@ -103,7 +115,7 @@ class Rates:
             return offered, carried
 
         return {
-            TrafficClass.BEST_EFFORT: (self.best_effort.offered, self.best_effort.carried),
+            TrafficClass.BEST_EFFORT: (best_effort.offered, best_effort.carried),
             TrafficClass.BOOKED: part(False),
             TrafficClass.SECONDARY: part(True),
         }

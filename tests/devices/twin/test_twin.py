@@ -237,6 +237,20 @@ async def test_pairs_are_counted_even_when_starved_and_go_with_their_sender(rig)
     assert (await leaf.counters()).pairs == {}
 
 
+async def test_a_starved_flow_s_retries_are_counted_until_the_full_port_drops_them(rig):
+    await rig.install(1, hose("gpu3", "gpu7", GBPS))
+    flows = [blast(5, 4, 400), Flow(0, 4)]
+    assert rig.twin.carry(flows).delivered_bps.tolist() == [400 * GBPS, 0]
+    rig.twin.offer(flows)
+    rig.now_us += 1_000_000
+    first, last = [await rig.twin.drivers[rig.node(name)].counters() for name in ("leaf1", "leaf2")]
+    assert first.ports[1][1:] == (5, 5 * 1514)
+    assert first.tallies[rig.fabric.leaf_prefix[rig.node("leaf2")]] == 5 * 1514
+    assert sum(count.sent_bytes for count in first.queues.values()) == 5 * 1514
+    full = last.queues[1, TrafficClass.BEST_EFFORT]
+    assert (full.sent_bytes, full.dropped_packets) == (50e9, 5)
+
+
 async def test_a_leaf_holds_only_so_many_pins(rig):
     rig.reconciler.pause()
     leaf = rig.twin.drivers[rig.node("leaf1")]
