@@ -13,6 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from controller.service.controller import Controller
 from controller.service.features.telemetry import Telemetry
 from controller.service.features.telemetry_alerts import Alerts
+from controller.telemetry.verdicts import FAILING
 from controller.web.fabric_pages import paint_of
 from controller.web.visit import Visit
 from intents.answers import Enforcer
@@ -96,8 +97,8 @@ async def _of_traffic(visit: Visit) -> list[Metric]:
         _gauges("booked_traffic_bytes_per_second", "Summed over running intents.", "kind", rates),
         _gauge(
             "intents_starved",
-            "Intents held below their promise.",
-            sum(i.verdict == "STARVED" for i in load.intents),
+            "Intents held below their promise, or broken.",
+            sum(i.verdict in FAILING for i in load.intents),
         ),
         _gauges(
             "alerts",

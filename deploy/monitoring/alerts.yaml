@@ -10,7 +10,7 @@ groups:
         expr: weft_intents_starved > 0
         for: 2m
         labels: {severity: critical}
-        annotations: {summary: "The network holds {{ $value }} intents below their promise. See `weft top`."}
+        annotations: {summary: "{{ $value }} intents are held below their promise, or have lost a rank. See `weft top`."}
       - alert: WeftIntentDegraded
         expr: weft_intents{state="DEGRADED"} > 0
         for: 5m

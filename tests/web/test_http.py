@@ -53,6 +53,17 @@ def test_metrics_follow_the_fabric_and_their_labels_do_not_grow(weft, url, token
     assert set(re.findall(r"weft_\w+", " ".join(queries))) <= {name for name, *_ in after}
 
 
+def test_a_broken_job_counts_as_starved(weft, url, token):
+    hosts = ["gpu01", "gpu09", "gpu02", "gpu10"]
+    weft.book(f"ring 100Gbps on {','.join(hosts)} for 2h")
+    ring = [flow(weft, a, b, 100) for a, b in zip(hosts, hosts[1:] + hosts[:1], strict=True)]
+    for flows, verdict, count in ((ring, "DELIVERED", 0), (ring[1:], "BROKEN", 1)):
+        offer(weft, flows)
+        elapse(weft, 11)
+        assert [each.verdict for each in weft.client.telemetry.load().intents] == [verdict]
+        assert samples(url, token)["weft_intents_starved",] == count
+
+
 @pytest.mark.lab
 def test_prometheus_accepts_the_metrics_and_the_alert_rules(url, token, examples):
     if not shutil.which("promtool"):

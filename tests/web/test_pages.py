@@ -84,6 +84,28 @@ def test_an_intents_page_shows_what_it_got_and_its_paths(page, weft):
     expect(page.locator(".matrix title", has_text="leaf1 → leaf2")).to_contain_text("400 Gbps")
 
 
+def test_a_job_that_was_held_back_gets_advice_and_a_warning_s_colour(page, weft):
+    weft.book("100 Gbps from gpu01 to gpu09 for 2h", "train", limit=BOOKED)
+    offer(weft, [flow(weft, "gpu01", "gpu09")])
+    elapse(weft, 4)
+    visit(page, "Calendar")
+    page.locator("a.bar.ACTIVE").click()
+    badge = page.locator(".badge.HELD_BACK")
+    expect(badge).to_be_visible()
+    expect(page.locator("p:has(.badge) + p")).to_have_text(weft.client.telemetry.report("train").advice)
+
+    colour = """verdict => {
+        const badge = document.body.appendChild(document.createElement("span"));
+        badge.className = `badge ${verdict}`;
+        return getComputedStyle(badge).color;
+    }"""
+    bad, warning = (
+        {page.evaluate(colour, verdict) for verdict in verdicts}
+        for verdicts in (("STARVED", "BROKEN"), ("SELF_LIMITED", "HELD_BACK", "UNCERTAIN"))
+    )
+    assert len(bad) == len(warning) == 1 and bad != warning
+
+
 def test_the_form_previews_a_sentence_and_books_nothing(page, weft):
     weft.book("1 Tbps between gpu[01-04] and gpu[09-12] for 2h", "first")
     visit(page, "Plan")

@@ -79,7 +79,12 @@ export default {
         ["End", moment(intent.end)],
       ]),
       intent.ring_only && note(intent.ring_note),
-      card("Promised and delivered", h("p", {}, badge(report.verdict), " ", report.summary), charts(intent.series, report.directions)),
+      card(
+        "Promised and delivered",
+        h("p", {}, badge(report.verdict), " ", report.summary),
+        report.advice && h("p", { class: "advice" }, report.advice),
+        charts(intent.series, report.directions),
+      ),
       card("Paths, coloured by its share of each link", intent.paths ? picture(intent.paths, "booked") : note("It holds no link.")),
       card("Latency by hop", hops(report)),
       report.worst_hop && worstHop(report.worst_hop),
