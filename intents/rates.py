@@ -49,6 +49,14 @@ def at_rate(demand: Demand, bps: int) -> Demand:
     return replace(demand, bandwidth_bps=bps, percent=None)
 
 
+def at_percent(demand: Demand, percent: float) -> Demand:
+    """The demand with this in place of its rate. A job's dimensions give up theirs, and share it."""
+    if isinstance(demand, Job):
+        dimensions = tuple(each._replace(bandwidth_bps=0) for each in demand.dimensions)
+        return replace(demand, dimensions=dimensions, budget_bps=0, percent=percent)
+    return replace(demand, bandwidth_bps=0, percent=percent)
+
+
 def _scaled(demand: Demand, new_bps: int, old_bps: int) -> Demand:
     def scaled(bps: int) -> int:
         return max(bps * new_bps // old_bps, 1) if bps else 0

@@ -1,14 +1,18 @@
-"""What an intent would be after a change to its rate, end or members."""
+"""What an intent would be after a change to its rate, limit, end or members."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
+from controller.model.fabric import Fabric
+from controller.model.percentages import with_rates
 from controller.model.records import IntentRecord
 from controller.model.time import FOREVER_US, Window
 from intents.errors import InputError, did_you_mean
-from intents.model import Demand, Hose, Inference, Intent, Job, Pair, Pairs, Transfer
+from intents.model import MAX, Demand, Hose, Inference, Intent, Job, Pair, Pairs, Transfer
+from intents.rates import at_percent, rescale
 from intents.units import format_rate, format_time
 from intents.validation import groups_of, validate
 
@@ -17,8 +21,15 @@ from intents.validation import groups_of, validate
 class Amendment:
     """What is left out stays as it is."""
 
+    # A percentage is of its NICs.
+    fabric: Fabric
     demand: int | None = None
     bandwidth_bps: int | None = None
+    percent: float | None = None
+    # What the tenant's quota leaves, where that is less than MAX comes to.
+    quota_bps: int | None = None
+    limit: int | Literal["booked"] | None = None
+    no_limit: bool = False
     members: Sequence[str] = ()
     groups: Mapping[str, str] = field(default_factory=dict)
     end_us: int | None = None
@@ -27,7 +38,11 @@ class Amendment:
 
     @property
     def changes_demand(self) -> bool:
-        return self.bandwidth_bps is not None or bool(self.members)
+        return self.bandwidth_bps is not None or self.percent is not None or bool(self.members)
+
+    @property
+    def changes_limit(self) -> bool:
+        return self.limit is not None or self.no_limit
 
     @property
     def changes_end(self) -> bool:
@@ -35,17 +50,18 @@ class Amendment:
 
 
 def amended(record: IntentRecord, change: Amendment, now_us: int) -> IntentRecord:
-    if not (change.changes_demand or change.changes_end or change.groups):
-        raise InputError("nothing to amend: give a rate, an end or members")
+    if not (change.changes_demand or change.changes_limit or change.changes_end or change.groups):
+        raise InputError("nothing to amend: give a rate, a limit, an end or members")
+    if change.bandwidth_bps is not None and change.percent is not None:
+        raise InputError("give a rate or a percentage, not both", field="bandwidth")
     intent, window = record.intent, record.window
     for name in change.groups.keys() - intent.groups.keys():
         _check_in_use(name, intent, change)
     intent = replace(intent, groups={**intent.groups, **change.groups})
     if change.changes_demand:
-        intent = replace(intent, demands=_demands(intent, change))
-        # An amendment cannot name a limit, so one that is in the way of the new rate rises with it.
-        if isinstance(intent.limit, int):
-            intent = replace(intent, limit=max(intent.limit, intent.demands[0].bandwidth_bps))
+        intent = _with_demands(intent, change)
+    if change.changes_limit:
+        intent = replace(intent, limit=change.limit)
     if change.changes_end:
         intent = replace(
             intent,
@@ -81,8 +97,24 @@ def _window(asked_start_us: int, window: Window, change: Amendment, now_us: int)
     return Window(window.start_us, end_us)
 
 
+def _with_demands(intent: Intent, change: Amendment) -> Intent:
+    """In plain rates. A limit that is in the way of the new rate rises with it."""
+    limit = intent.limit
+    intent = replace(intent, demands=_demands(intent, change), limit=None)
+    validate(intent)
+    intent = with_rates(change.fabric, intent)
+    if change.quota_bps:
+        intent = rescale(intent, change.quota_bps)
+    if isinstance(limit, int):
+        limit = max(limit, intent.demands[0].bandwidth_bps)
+    return replace(intent, limit=limit)
+
+
 def _demands(intent: Intent, change: Amendment) -> tuple[Demand, ...]:
     demands = list(intent.demands)
+    # Either every demand is max or none is.
+    if change.percent == MAX and change.demand is None and not change.members:
+        return tuple(at_percent(each, MAX) for each in demands)
     index = 0 if change.demand is None and len(demands) == 1 else change.demand
     if index is None or not 0 <= index < len(demands):
         raise InputError(f"say which demand to change, from 0 to {len(demands) - 1}", field="demand")
@@ -90,6 +122,8 @@ def _demands(intent: Intent, change: Amendment) -> tuple[Demand, ...]:
         demands[index] = _with_members(demands[index], change.members)
     if change.bandwidth_bps is not None:
         demands[index] = _with_rate(demands[index], change.bandwidth_bps)
+    if change.percent is not None:
+        demands[index] = at_percent(demands[index], change.percent)
     return tuple(demands)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from typing import Literal
 
 from intents.answers import FINAL_STATES, Booking, Decision, Event, Page
 from intents.answers_wire import (
@@ -17,7 +18,7 @@ from intents.answers_wire import (
 from intents.client.connection import Connection
 from intents.client.errors import DeadlineExceeded, FailedPrecondition, Unavailable
 from intents.errors import InputError
-from intents.model import Intent, State
+from intents.model import BOOKED, MAX, Intent, State
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
 from intents.validation import validate
@@ -100,6 +101,8 @@ class BookingClient:
         name: str,
         *,
         bandwidth_bps: int | None = None,
+        percent: float | None = None,
+        limit: int | Literal["booked", "none"] | None = None,
         members: Sequence[str] = (),
         demand: int | None = None,
         groups: Mapping[str, str] | None = None,
@@ -111,13 +114,21 @@ class BookingClient:
         validate_only: bool = False,
         tenant: str = "",
     ) -> Decision:
-        """Changes what is given. `duration_us` counts from the start. If refused, the old grant stays."""
+        """Changes what is given. `duration_us` counts from the start. If refused, the old grant stays.
+
+        `percent`, which may be MAX, stands in place of `bandwidth_bps`. `limit="none"` removes the limit.
+        """
         if (end_us is not None) + (duration_us is not None) + until_cancelled > 1:
             raise InputError("give only one of an end, a duration and until_cancelled", field="end")
         request = message(
             pb.AmendIntentRequest,
             name=name,
             bandwidth_bps=bandwidth_bps,
+            percent=None if percent == MAX else percent,
+            max=percent == MAX or None,
+            limit_bps=None if limit in (BOOKED, "none") else limit,
+            limit_to_booked=limit == BOOKED or None,
+            no_limit=limit == "none" or None,
             members=members,
             demand=demand,
             groups=groups,

@@ -5,9 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from functools import partial
 
 from controller.api import tokens
 from controller.api.servicer import Servicer, rpc
+from controller.model.fabric import Fabric
 from controller.model.records import Event, IntentRecord
 from controller.service import views
 from controller.service.amendment import Amendment
@@ -17,7 +19,7 @@ from intents.answers import Decision
 from intents.answers_wire import booking_to_proto, decision_to_proto, enforcer_to_proto, within_batch
 from intents.client.errors import FailedPrecondition
 from intents.errors import InputError
-from intents.model import State
+from intents.model import BOOKED, MAX, State
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.wire import (
     duration_from_proto,
@@ -96,21 +98,15 @@ class IntentServicer(Servicer):
 
     @rpc(Role.TENANT)
     async def AmendIntent(self, request: pb.AmendIntentRequest, caller: Caller) -> pb.Decision:
-        tenant, has = caller.acting_for(request.tenant), request.HasField
-        amendment = Amendment(
-            demand=request.demand if has("demand") else None,
-            bandwidth_bps=request.bandwidth_bps if has("bandwidth_bps") else None,
-            members=tuple(request.members),
-            groups=dict(request.groups),
-            end_us=time_from_proto(request.end_time) if has("end_time") else None,
-            duration_us=duration_from_proto(request.duration) if has("duration") else None,
-            until_cancelled=request.until_cancelled,
-        )
+        tenant = caller.acting_for(request.tenant)
 
         def amend(tx: Transaction) -> pb.Decision:
-            decision = self.controller.admission.amend(
-                tx, caller, tenant, request.name, amendment, request.etag
+            decide = partial(
+                self.controller.admission.amend, tx, caller, tenant, request.name, etag=request.etag
             )
+            decision = decide(amendment := _amendment(request, tx.fabric))
+            if request.max and decision.reason == "RATE_QUOTA" and decision.max_bandwidth_bps:
+                decision = decide(replace(amendment, quota_bps=decision.max_bandwidth_bps))
             return _decision(decision, request.validate_only)
 
         return await self.write_once(request, caller, tenant, pb.Decision, amend)
@@ -160,6 +156,23 @@ class IntentServicer(Servicer):
             message=event.message,
             enforced_by=enforcer_to_proto(self.controller.enforced_by),
         )
+
+
+def _amendment(request: pb.AmendIntentRequest, fabric: Fabric) -> Amendment:
+    has = request.HasField
+    return Amendment(
+        fabric=fabric,
+        demand=request.demand if has("demand") else None,
+        bandwidth_bps=request.bandwidth_bps if has("bandwidth_bps") else None,
+        percent=request.percent if has("percent") else MAX if request.max else None,
+        limit=request.limit_bps if has("limit_bps") else BOOKED if request.limit_to_booked else None,
+        no_limit=request.no_limit,
+        members=tuple(request.members),
+        groups=dict(request.groups),
+        end_us=time_from_proto(request.end_time) if has("end_time") else None,
+        duration_us=duration_from_proto(request.duration) if has("duration") else None,
+        until_cancelled=request.until_cancelled,
+    )
 
 
 def _decision(decision: Decision, validate_only: bool) -> pb.Decision:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Literal
 
 import click
 
@@ -10,16 +11,23 @@ from controller.cli import options
 from controller.cli.decisions import decided, exit_if_refused, report
 from controller.cli.output import json_option, say
 from intents.errors import InputError
-from intents.rates import at_rate
+from intents.model import Intent
+from intents.rates import at_percent, at_rate
 from intents.units import parse_duration_us, parse_time_us
-from intents.words import parse_bandwidth
+from intents.words import Bandwidth, parse_bandwidth, parse_limit
 
 
-def _rate(text: str) -> int:
-    bps, percent = parse_bandwidth(text)
-    if percent is not None:
-        raise InputError(f"{text!r} is for a new intent; amend takes a rate, such as 400Gbps")
-    return bps
+def _limit(text: str) -> int | Literal["booked", "none"]:
+    return "none" if text.strip().lower() == "none" else parse_limit(text)
+
+
+def _asked(intent: Intent, bandwidth: Bandwidth, index: int | None) -> Intent:
+    """What was asked for, where no booking came back to show it."""
+    bps, percent = bandwidth
+    demands = list(intent.demands)
+    for n in range(len(demands)) if index is None else (index,):
+        demands[n] = at_rate(demands[n], bps) if percent is None else at_percent(demands[n], percent)
+    return replace(intent, demands=tuple(demands))
 
 
 def _definition(text: str) -> tuple[str, str]:
@@ -31,7 +39,8 @@ def _definition(text: str) -> tuple[str, str]:
 
 @click.command("amend")
 @click.argument("name")
-@click.option("--bandwidth", type=_rate, metavar="RATE", help="The new rate.")
+@click.option("--bandwidth", type=parse_bandwidth, metavar="RATE", help="The new rate, a percentage or max.")
+@click.option("--limit", type=_limit, metavar="RATE", help="The new ceiling: a rate, booked or none.")
 @click.option("--end", type=parse_time_us, metavar="TIME", help="The new end.")
 @click.option(
     "--duration", type=parse_duration_us, metavar="DURATION", help="The new length, from the start."
@@ -51,7 +60,8 @@ def _definition(text: str) -> tuple[str, str]:
 @json_option
 def command(
     name: str,
-    bandwidth: int | None,
+    bandwidth: Bandwidth | None,
+    limit: int | Literal["booked", "none"] | None,
     end: int | None,
     duration: int | None,
     until_cancelled: bool,
@@ -64,18 +74,21 @@ def command(
     tenant: str,
     as_json: bool,
 ) -> None:
-    """Change an intent's rate, end or members. If that is refused, it keeps what it has.
+    """Change an intent's rate, limit, end or members. If that is refused, it keeps what it has.
 
     \b
     Examples:
       weft intent amend train-1 --bandwidth 800Gbps --duration 3h
+      weft intent amend train-1 --bandwidth 50% --limit none
       weft intent amend train-1 --members "gpu[01-04]" --members B
       weft intent amend train-1 --group "A=gpu[01-06]"
     """
     weft = options.connect()
     decision = weft.amend(
         name,
-        bandwidth_bps=bandwidth,
+        bandwidth_bps=bandwidth.bps if bandwidth and bandwidth.percent is None else None,
+        percent=bandwidth.percent if bandwidth else None,
+        limit=limit,
         members=members,
         demand=demand,
         groups=dict(groups),
@@ -89,10 +102,9 @@ def command(
     )
     intent = (decision.booking or weft.get(name, tenant=tenant)).intent
     if bandwidth and not decision.booking:
-        demands = (
-            at_rate(each, bandwidth) if n == (demand or 0) else each for n, each in enumerate(intent.demands)
-        )
-        intent = replace(intent, demands=tuple(demands))
+        intent = _asked(intent, bandwidth, demand)
+    if limit is not None:
+        intent = replace(intent, limit=None if limit == "none" else limit)
     outcomes = [decided(intent, decision)]
     report(outcomes, as_json)
     if decision.booking is None:

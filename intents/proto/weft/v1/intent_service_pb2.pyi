@@ -491,6 +491,11 @@ class AmendIntentRequest(_message.Message):
     END_TIME_FIELD_NUMBER: _builtins.int
     DURATION_FIELD_NUMBER: _builtins.int
     UNTIL_CANCELLED_FIELD_NUMBER: _builtins.int
+    PERCENT_FIELD_NUMBER: _builtins.int
+    MAX_FIELD_NUMBER: _builtins.int
+    LIMIT_BPS_FIELD_NUMBER: _builtins.int
+    LIMIT_TO_BOOKED_FIELD_NUMBER: _builtins.int
+    NO_LIMIT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     tenant: _builtins.str
     etag: _builtins.str
@@ -498,9 +503,15 @@ class AmendIntentRequest(_message.Message):
     request_id: _builtins.str
     validate_only: _builtins.bool
     demand: _builtins.int
-    """The demand that `bandwidth_bps` and `members` change, from 0. Needed if there are several."""
+    """The demand that the rate and `members` change, from 0. Needed if there are several, except for `max`."""
     bandwidth_bps: _builtins.int
     until_cancelled: _builtins.bool
+    percent: _builtins.float
+    max: _builtins.bool
+    """For every demand. The intent is elastic from then on."""
+    limit_bps: _builtins.int
+    limit_to_booked: _builtins.bool
+    no_limit: _builtins.bool
     @_builtins.property
     def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The demand's groups of hosts, all of them and in order: for a hose, `a` and `b`."""
@@ -530,10 +541,15 @@ class AmendIntentRequest(_message.Message):
         end_time: _timestamp_pb2.Timestamp | None = ...,
         duration: _duration_pb2.Duration | None = ...,
         until_cancelled: _builtins.bool = ...,
+        percent: _builtins.float = ...,
+        max: _builtins.bool = ...,
+        limit_bps: _builtins.int = ...,
+        limit_to_booked: _builtins.bool = ...,
+        no_limit: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_bps", b"_bandwidth_bps", "_demand", b"_demand", "bandwidth_bps", b"bandwidth_bps", "demand", b"demand", "duration", b"duration", "end_time", b"end_time", "ending", b"ending", "until_cancelled", b"until_cancelled"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_bps", b"_bandwidth_bps", "_demand", b"_demand", "bandwidth_bps", b"bandwidth_bps", "demand", b"demand", "duration", b"duration", "end_time", b"end_time", "ending", b"ending", "limit", b"limit", "limit_bps", b"limit_bps", "limit_to_booked", b"limit_to_booked", "max", b"max", "no_limit", b"no_limit", "percent", b"percent", "share", b"share", "until_cancelled", b"until_cancelled"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_bps", b"_bandwidth_bps", "_demand", b"_demand", "bandwidth_bps", b"bandwidth_bps", "demand", b"demand", "duration", b"duration", "end_time", b"end_time", "ending", b"ending", "etag", b"etag", "groups", b"groups", "members", b"members", "name", b"name", "request_id", b"request_id", "tenant", b"tenant", "until_cancelled", b"until_cancelled", "validate_only", b"validate_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_bandwidth_bps", b"_bandwidth_bps", "_demand", b"_demand", "bandwidth_bps", b"bandwidth_bps", "demand", b"demand", "duration", b"duration", "end_time", b"end_time", "ending", b"ending", "etag", b"etag", "groups", b"groups", "limit", b"limit", "limit_bps", b"limit_bps", "limit_to_booked", b"limit_to_booked", "max", b"max", "members", b"members", "name", b"name", "no_limit", b"no_limit", "percent", b"percent", "request_id", b"request_id", "share", b"share", "tenant", b"tenant", "until_cancelled", b"until_cancelled", "validate_only", b"validate_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__bandwidth_bps: _TypeAlias = _typing.Literal["bandwidth_bps"]  # noqa: Y015
     _WhichOneofArgType__bandwidth_bps: _TypeAlias = _typing.Literal["_bandwidth_bps", b"_bandwidth_bps"]  # noqa: Y015
@@ -541,12 +557,20 @@ class AmendIntentRequest(_message.Message):
     _WhichOneofArgType__demand: _TypeAlias = _typing.Literal["_demand", b"_demand"]  # noqa: Y015
     _WhichOneofReturnType_ending: _TypeAlias = _typing.Literal["end_time", "duration", "until_cancelled"]  # noqa: Y015
     _WhichOneofArgType_ending: _TypeAlias = _typing.Literal["ending", b"ending"]  # noqa: Y015
+    _WhichOneofReturnType_limit: _TypeAlias = _typing.Literal["limit_bps", "limit_to_booked", "no_limit"]  # noqa: Y015
+    _WhichOneofArgType_limit: _TypeAlias = _typing.Literal["limit", b"limit"]  # noqa: Y015
+    _WhichOneofReturnType_share: _TypeAlias = _typing.Literal["percent", "max"]  # noqa: Y015
+    _WhichOneofArgType_share: _TypeAlias = _typing.Literal["share", b"share"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__bandwidth_bps) -> _WhichOneofReturnType__bandwidth_bps | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__demand) -> _WhichOneofReturnType__demand | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType_ending) -> _WhichOneofReturnType_ending | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_limit) -> _WhichOneofReturnType_limit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_share) -> _WhichOneofReturnType_share | None: ...
 
 Global___AmendIntentRequest: _TypeAlias = AmendIntentRequest  # noqa: Y015
 
