@@ -3,12 +3,16 @@
 A setting is here only if the booking assumes it and an unmodified job still runs with it. That rules out
 Open MPI's `btl_tcp_if_include`, which is an error beside a site's `btl_tcp_if_exclude`, and torchrun's
 `PET_NNODES`, which hangs `--standalone`. No traffic class is needed, since the first leaf sets it.
+
+Open MPI's ring is only advised. Once chosen it is used for every MPI_Op, and gives wrong results for one that
+does not commute. Its all-gathers are left alone too: the switch that they need would also wake any
+algorithm that a site's files name.
 """
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -40,7 +44,18 @@ _LONGEST_VALUE = 100_000
 _MOST_QUEUE_PAIRS = 16
 # Below Linux's ephemeral ports.
 _MASTER_PORTS = range(20_000, 30_000)
-_OPEN_MPI_RINGS = {"allreduce": "4", "allgather": "4", "allgatherv": "3", "reduce_scatter": "3"}
+_OPEN_MPI_SWITCH = "coll_tuned_use_dynamic_rules"
+_OPEN_MPI_RING = {
+    f"OMPI_MCA_{_OPEN_MPI_SWITCH}": "1",
+    "OMPI_MCA_coll_tuned_allreduce_algorithm": "4",
+    "OMPI_MCA_coll_tuned_allgather_algorithm": "4",
+    "OMPI_MCA_coll_tuned_allgatherv_algorithm": "3",
+    "OMPI_MCA_coll_tuned_reduce_scatter_algorithm": "3",
+}
+ADVICE = (
+    "only a ring is booked, and Open MPI may choose other pairs. These settings keep it to the ring, "
+    "but give wrong results for an MPI_Op that does not commute"
+)
 _MEGATRON_FLAGS = {
     Parallelism.TENSOR: "--tensor-model-parallel-size",
     Parallelism.CONTEXT: "--context-parallel-size",
@@ -76,6 +91,7 @@ class Environment:
     # Whether the booking assumes that the ranks are in this order.
     ordered: bool = False
     notes: tuple[str, ...] = ()
+    ring_only: bool = False
 
     @property
     def gloo_hosts(self) -> list[str]:
@@ -105,6 +121,11 @@ class Environment:
                 if each.name in inherited and not each.agrees_with(inherited[each.name])
             ),
         ]
+
+    def advised(self, given: Iterable[str] = ()) -> dict[str, str]:
+        """What ADVICE is about. Nothing, if the user's variables or arguments already make the choice."""
+        chosen = any(_OPEN_MPI_SWITCH in word for word in given)
+        return dict(_OPEN_MPI_RING) if self.ring_only and not chosen else {}
 
     def host_file(self) -> str:
         """As mpirun and DeepSpeed read it."""
@@ -169,7 +190,14 @@ def job_environment(
 
     # A collective that has room for any algorithm may be narrowed to its ring while the job runs.
     one_way = bool(patterns) and patterns <= {Pattern.RING, *ANY_ALGORITHM}
-    return Environment(slots, tuple(settings), one_way=one_way, ordered=bool(ordered), notes=tuple(notes))
+    return Environment(
+        slots,
+        tuple(settings),
+        one_way=one_way,
+        ordered=bool(ordered),
+        notes=tuple(notes),
+        ring_only=patterns == {Pattern.RING},
+    )
 
 
 def for_mpirun(variables: Mapping[str, str], inherited: Mapping[str, str]) -> dict[str, str]:
@@ -202,13 +230,8 @@ def _algorithm(patterns: set[Pattern | None]) -> Iterator[Setting]:
         # Only all-reduce has a tree, and NCCL fails a collective that is left with no algorithm.
         yield Setting("NCCL_ALGO", "allreduce:tree", "only a tree is booked", ("tree",))
     if patterns == {Pattern.RING}:
-        because = "only a ring is booked"
         # Each of NCCL's collectives has a ring, and its sends and receives ignore this.
-        yield Setting("NCCL_ALGO", "Ring", because, ("allreduce:ring",))
-        yield Setting("OMPI_MCA_coll_tuned_use_dynamic_rules", "1", because, ("true", "yes", "enabled"))
-        for collective, number in _OPEN_MPI_RINGS.items():
-            rings = ("ring", "5", "segmented_ring") if collective == "allreduce" else ("ring",)
-            yield Setting(f"OMPI_MCA_coll_tuned_{collective}_algorithm", number, because, rings)
+        yield Setting("NCCL_ALGO", "Ring", "only a ring is booked", ("allreduce:ring",))
 
 
 def _transport(matches: set[Match], ranks_per_host: int) -> Iterator[Setting]:

@@ -5,11 +5,17 @@ from __future__ import annotations
 import shlex
 from collections.abc import Mapping
 
-from intents.launch.environment import Environment, Setting
+from intents.launch.environment import ADVICE, Environment, Setting
 
 
 def exports(variables: Mapping[str, str]) -> str:
     return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+
+
+def advice(variables: Mapping[str, str]) -> str:
+    """Comments. They go last, since an `eval` without quotes joins all the lines."""
+    lines = [f"Not set: {ADVICE}.", *exports(variables).splitlines()] if variables else []
+    return "".join(f"# {line}\n" for line in lines)
 
 
 def script(environment: Environment, host: str = "") -> str:
@@ -17,7 +23,7 @@ def script(environment: Environment, host: str = "") -> str:
     theirs = {each.name: each for each in environment.settings if not each.name.startswith("WEFT_")}
     own = {name: value for name, value in environment.variables({}, host).items() if name not in theirs}
     notes = (f"printf 'weft: %s\\n' {shlex.quote(note)} >&2\n" for note in environment.notes)
-    return "".join((exports(own), *map(_default, theirs.values()), *notes))
+    return "".join((exports(own), *map(_default, theirs.values()), *notes, advice(environment.advised())))
 
 
 def _default(setting: Setting) -> str:

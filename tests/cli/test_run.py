@@ -247,6 +247,25 @@ def test_env_chooses_the_ring_where_only_that_fits(weft, rate, algorithm):
     )
 
 
+def test_open_mpi_s_ring_is_advised_and_never_set(weft, launch):
+    switch = "OMPI_MCA_coll_tuned_use_dynamic_rules"
+    for env in ({}, {switch: "0"}):
+        process = launch(RING, "env", env=env)
+        given = [line for line in process.communicate()[0].splitlines() if "coll_tuned" in line]
+        assert given == [f"{switch}=0"] * len(env)
+        assert (f"does not commute: {switch}=1" in process.said()) == (not env)
+
+    weft.book(RING)
+    out, document = (
+        run("intent", "env", "job", home=weft.home).out,
+        run("intent", "env", "job", "--json", home=weft.home).json,
+    )
+    assert f"# export {switch}=1" in out and "does not commute" in out
+    assert switch in document["advised"] and switch not in document["environment"]
+    seen = subprocess.check_output(["sh", "-c", 'eval "$0"; env', out], text=True)
+    assert "NCCL_ALGO=Ring" in seen and "coll_tuned" not in seen
+
+
 def test_env_gives_a_host_file_and_names_mistakes(weft):
     weft.book(RING)
     assert run("intent", "env", "job", "--hostfile", home=weft.home).out.split()[::2] == [

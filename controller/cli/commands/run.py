@@ -23,7 +23,7 @@ from controller.cli.running import tell
 from controller.cli.running.relay import Interrupted, Relay, exit_as
 from intents.answers import Booking
 from intents.errors import InputError, WeftError
-from intents.launch.environment import Environment, for_mpirun, job_environment
+from intents.launch.environment import ADVICE, Environment, for_mpirun, job_environment
 from intents.reading import Located
 from intents.sentences import parse_sentence
 
@@ -111,7 +111,7 @@ def _run(relay: Relay, located: list[Located], words: list[str], timeout_s: floa
     with Keeper(weft, bookings) as keeper:
         booking = keeper.wait_until_in_force(timeout_s, relay.check)[0]
         try:
-            status = _launch(relay, words, _environment(weft, booking, words[0]))
+            status = _launch(relay, words, _environment(weft, booking, words))
         except OSError as error:
             tell(f"cannot run {words[0]!r}: {error.strerror}")
             return _CANNOT_RUN
@@ -121,11 +121,13 @@ def _run(relay: Relay, located: list[Located], words: list[str], timeout_s: floa
     return status
 
 
-def _environment(weft: Client, booking: Booking, program: str) -> Environment:
+def _environment(weft: Client, booking: Booking, words: list[str]) -> Environment:
     environment = job_environment(booking, weft.ranks.of(booking.id, tenant=booking.tenant))
     for warning in environment.warnings(os.environ):
         tell(warning)
-    if Path(program).name.startswith(("mpirun", "mpiexec")):
+    if advised := environment.advised((*os.environ, *words)):
+        tell(f"{ADVICE}: {' '.join(f'{name}={value}' for name, value in advised.items())}")
+    if Path(words[0]).name.startswith(("mpirun", "mpiexec")):
         _warn_of_open_mpi(environment)
     return environment
 
@@ -135,9 +137,6 @@ def _warn_of_open_mpi(environment: Environment) -> None:
     here = socket.gethostname().partition(".")[0]
     if environment.ordered and here in others:
         tell(f"Open MPI gives rank 0 to the host that starts it; start it on {first}, not on {here}")
-    forced = "OMPI_MCA_coll_tuned_use_dynamic_rules"
-    if forced in environment.variables({}) and forced not in os.environ:
-        tell("Open MPI is set to use the booked ring, which is wrong for an MPI_Op that does not commute")
 
 
 def _launch(relay: Relay, words: list[str], environment: Environment) -> int:

@@ -63,8 +63,8 @@ def variables(text, **fields):
 def test_a_library_is_confined_only_to_what_is_booked(text, ring_only, algorithm, cross_nic):
     given = variables(text, ring_only=ring_only)
     assert (given.get("NCCL_ALGO"), given.get("NCCL_CROSS_NIC")) == (algorithm, cross_nic)
-    is_ring = algorithm == "Ring"
-    assert ("OMPI_MCA_coll_tuned_allreduce_algorithm" in given) == is_ring
+    assert not any("coll_tuned" in name for name in given)
+    assert bool(environment(text, ring_only=ring_only).advised()) == (algorithm == "Ring")
     assert (given["WEFT_GLOO_HOSTS"] != given["WEFT_HOSTS"]) == text.startswith(("ring", "all-reduce"))
 
 
@@ -136,6 +136,7 @@ def test_the_script_decides_as_the_command_does(value):
     )
     seen = dict(line.split("=", 1) for line in shell.stdout.splitlines())
     assert given.variables(inherited, "n1").items() <= seen.items()
+    assert given.advised().keys().isdisjoint(seen)
     assert len(shell.stderr.splitlines()) == len(given.warnings(inherited))
     assert bool(shell.stderr) == (value not in (None, "ring", "allreduce:RING"))
 

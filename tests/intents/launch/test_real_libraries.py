@@ -39,6 +39,18 @@ world.Bcast(word, 2)
 world.Barrier()
 assert (list(words), word[0]) == ([0, 1, 2, 3], 2)
 """
+# Reducing with "keep the left operand" must give rank 0's values.
+LEFTMOST = """
+from array import array
+from mpi4py import MPI
+def keep_left(left, right, _):
+    memoryview(right)[:] = memoryview(left)
+world = MPI.COMM_WORLD
+values = array("i", [world.rank] * (1 << 16))
+world.Allreduce(MPI.IN_PLACE, values, MPI.Op.Create(keep_left, commute=False))
+if world.rank == 0:
+    print(sorted(set(values)))
+"""
 LISTENING = """
 import os, subprocess
 from mpi4py import MPI
@@ -61,6 +73,10 @@ distributed.all_gather_object(ends, [line.split()[3:5] for line in own])
 print(host, *(name for name, each in zip(hosts, ends) if [peer[4], peer[3]] in each))
 distributed.destroy_process_group()
 """
+
+
+def advised(ran):
+    return re.findall(r"OMPI_MCA_\w+=\d+", ran.stderr)
 
 
 @pytest.fixture
@@ -123,18 +139,23 @@ def test_mpirun_starts_the_ranks_in_order_and_passes_the_settings_on(weft_run, m
 def test_mpirun_on_a_later_host_takes_rank_0_there_and_is_warned_of(weft_run, mpirun):
     ran = weft_run(RING, *mpirun, "sh", "-c", "echo $OMPI_COMM_WORLD_RANK ${HOST:-here}", hostname="gpu09")
     assert "0 here" in ran.stdout and "start it on gpu03" in ran.stderr
-    assert "does not commute" in ran.stderr
 
 
-@pytest.mark.parametrize(
-    ("asked", "keeps_to_ring"), [(RING, True), (f"10Gbps among {','.join(HOSTS)}", False)]
-)
-def test_open_mpi_keeps_to_the_ring_only_if_that_is_what_is_booked(
-    weft_run, mpirun, tmp_path, asked, keeps_to_ring
-):
+def test_a_reduction_that_does_not_commute_is_right_unless_the_advice_is_taken(weft_run, mpirun):
+    job = (*mpirun, PYTHON, "-c", LEFTMOST)
+    ran = weft_run(RING, *job)
+    assert ran.stdout == "[0]\n" and "does not commute" in ran.stderr
+    assert weft_run(RING, "env", *advised(ran), *job).stdout == "[0, 1, 2, 3]\n"
+
+
+@pytest.mark.parametrize("keeps_to_ring", [True, False])
+def test_open_mpi_keeps_to_the_ring_only_if_the_advice_is_taken(weft_run, mpirun, tmp_path, keeps_to_ring):
+    settings = advised(weft_run(RING, "true")) if keeps_to_ring else []
     monitor = {"enable": 1, "enable_output": 3, "filename": tmp_path / "sent"}
     flags = [word for name, value in monitor.items() for word in ("--mca", f"pml_monitoring_{name}", value)]
-    weft_run(asked, *mpirun, *flags, "--mca", "pml", "ob1,monitoring", PYTHON, "-c", COLLECTIVES)
+    weft_run(
+        RING, "env", *settings, *mpirun, *flags, "--mca", "pml", "ob1,monitoring", PYTHON, "-c", COLLECTIVES
+    )
     sent = Counter()
     for file in tmp_path.glob("sent.*.prof"):
         for source, destination, size in re.findall(r"^E\t(\d+)\t(\d+)\t(\d+)", file.read_text(), re.M):

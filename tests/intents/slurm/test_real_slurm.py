@@ -173,7 +173,7 @@ def test_a_job_starts_with_its_nodes_booked_and_releases_them(site):
 def test_each_task_gets_the_booking_s_environment_and_keeps_its_own(site):
     task = "srun sh -c 'echo $SLURMD_NODENAME $WEFT_HOST_RANK $WEFT_GLOO_HOST_RANK $MASTER_ADDR $NCCL_ALGO'"
     script = f"""
-        echo script $WEFT_HOSTS $OMPI_MCA_coll_tuned_allreduce_algorithm
+        echo script $WEFT_HOSTS ${{OMPI_MCA_coll_tuned_allreduce_algorithm-unset}}
         {task} | sort
         NCCL_ALGO=Tree {task} | sort | head -1
         env -i SLURM_JOB_ID=$SLURM_JOB_ID sh -c 'eval "$({WEFT} slurm env)"; echo by hand $NCCL_ALGO'
@@ -181,7 +181,7 @@ def test_each_task_gets_the_booking_s_environment_and_keeps_its_own(site):
     job = site.submit("ring 25% on job[2,0-1,3]", ACROSS_RACKS, script=script)
     site.await_outcome(job, "RELEASED")
     assert site.slurm.output(job).splitlines() == [
-        "script gpu09,gpu01,gpu02,gpu10 4",
+        "script gpu09,gpu01,gpu02,gpu10 unset",
         "gpu01 1 3 gpu09 Ring",
         "gpu02 2 2 gpu09 Ring",
         "gpu09 0 0 gpu09 Ring",

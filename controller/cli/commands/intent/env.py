@@ -11,7 +11,7 @@ from controller.cli.output import print_json, say
 from intents.answers import FINAL_STATES
 from intents.errors import WeftError
 from intents.launch.environment import for_mpirun, job_environment
-from intents.launch.shell import exports
+from intents.launch.shell import advice, exports
 
 
 @click.command("env")
@@ -44,8 +44,17 @@ def command(name: str, host: str, hostfile: bool, tenant: str, as_json: bool) ->
     warnings = environment.warnings(os.environ)
     for warning in warnings:
         say(f"weft: {warning}")
+    advised = environment.advised(os.environ)
     if as_json:
         hosts = [{"name": name, "slots": slots} for name, slots in environment.slots.items()]
-        print_json({"name": booking.name, "hosts": hosts, "environment": variables, "warnings": warnings})
+        print_json(
+            {
+                "name": booking.name,
+                "hosts": hosts,
+                "environment": variables,
+                "advised": advised,
+                "warnings": warnings,
+            }
+        )
     else:
-        click.echo(exports(variables), nl=False)
+        click.echo(exports(variables) + advice(advised), nl=False)
