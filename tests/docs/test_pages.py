@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from controller.service.transaction import NARROWED
 from controller.topology.reading import parse_topology
 from intents.reading import parse_intents
+from tests.support.cli import run
 from tests.support.manual import PAGES, ROOT, blocks, prose
 
 # What a page's excerpt of a topology is added to.
@@ -44,6 +46,20 @@ def test_every_link_resolves():
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page}: {path}#{anchor}")
     assert not broken, "\n".join(broken)
+
+
+def test_the_unit_offers_the_capabilities_that_open_vswitch_needs():
+    unit = (ROOT / "deploy/systemd/weft.service").read_text()
+    [offered] = re.findall(r"^#AmbientCapabilities=(.*)", unit, re.MULTILINE)
+    assert set(offered.split()) == set(re.findall(r"CAP_\w+", prose("docs/open-vswitch.md")))
+
+
+def test_the_manual_names_what_scripts_read(start_weft):
+    weft = start_weft()
+    words = ("intent", "submit", "--dry-run", "--json", "max among gpu[01-04] for 1h")
+    [decision] = run(*words, home=weft.home).json["decisions"]
+    assert {"ring_only", "held_bps"} <= decision.keys() <= set(re.findall(r"`(\w+)`", prose("docs/cli.md")))
+    assert f"`{NARROWED}`" in prose("docs/api.md")
 
 
 def test_the_readme_lists_every_page():
