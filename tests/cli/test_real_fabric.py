@@ -4,6 +4,8 @@ from intents.client.fabric import Packet
 from intents.client.twin import Flow
 from intents.hostlist import expand
 from tests.support.cli import run
+from tests.support.pinning import QUICK
+from tests.support.telemetry import elapse
 
 GROUPS = "a08-p1-dgx-04-c[01-17]", "b05-p1-dgx-05-c[01-18]"
 RATE_BPS = 1600 * 10**9
@@ -27,7 +29,7 @@ def pairing(luck, senders, receivers, flows_per_nic):
 
 
 def test_a_dgx_fabric_delivers_a_booking_under_flood(start_weft, public_data):
-    weft = start_weft(public_data / "topology" / "dgx-ndr.out")
+    weft = start_weft(public_data / "topology" / "dgx-ndr.out", **QUICK)
     fabric, luck = weft.fabric, random.Random(0)
 
     def nics(hosts):
@@ -42,9 +44,13 @@ def test_a_dgx_fabric_delivers_a_booking_under_flood(start_weft, public_data):
         for port in range(8)
     ]
 
-    def delivered(flows_per_nic):
+    def delivered(flows_per_nic, after_s=0):
         there, back = (list(pairing(luck, *ends, flows_per_nic)) for ends in ((a, b), (b, a)))
         rates = weft.client.twin.offer(there + back + flood)
+        if after_s:
+            elapse(weft, after_s)
+            weft.settle()
+            rates = weft.client.twin.offer(there + back + flood)
         return sum(rates[: len(there)]) / RATE_BPS, sum(rates[len(there) : len(there + back)]) / RATE_BPS
 
     assert run("status", "--wait", home=weft.home).status == 0
@@ -53,8 +59,10 @@ def test_a_dgx_fabric_delivers_a_booking_under_flood(start_weft, public_data):
         sentence = f"1.6 Tbps between {GROUPS[0]} and {GROUPS[1]} for 2h {demand}"
         (decision,) = run("intent", "submit", "--wait", "--json", sentence, home=weft.home).json["decisions"]
         assert decision["state"] == "ACTIVE"
-        least = 0.95 if decision["assurance"] == "STATISTICAL" else 0.999999
-        shares = [share for _ in range(pairings) for share in delivered(decision["flows_per_nic"])]
+        assert decision["assurance"] == ("PINNED" if demand else "ADAPTIVE")
+        # An adaptive booking has five seconds to pin each new pairing.
+        least, after_s = (0.999999, 0) if demand else (0.95, 5)
+        shares = [share for _ in range(pairings) for share in delivered(decision["flows_per_nic"], after_s)]
         print(decision["assurance"], decision["flows_per_nic"], shares)
         assert min(shares) >= least
         weft.client.twin.offer([])
