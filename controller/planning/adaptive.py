@@ -13,7 +13,7 @@ from controller.planning.phases import guessed_pins, highest
 from controller.planning.pinning import TOLERANCE_BPS
 from controller.planning.routing import Pinning, Routed, Router, Routing
 from controller.planning.streams import Piece, Shape
-from controller.planning.whole_shares import whole_share_loads
+from controller.planning.whole_shares import share_of, whole_share_loads
 
 
 class Fit(Enum):
@@ -60,6 +60,9 @@ def _ways(
     graph = room.graph
     for shares in whole_share_loads(graph, piece, split[:2], free):
         hashed: Routed | None = split
+        # A NIC may divide its share among several peers, and unequal parts pack only with room to spare.
+        if fit is Fit.ROOMY and (2 * (ample := shares[1] + share_of(piece)) <= free(shares[0])).all():
+            shares = shares[0], ample
         if fit is Fit.COMPACT and len(shares[0]) < len(split.links):
             within = Router(Allotment(graph, *shares), [piece], max_latency_ns).routings(Pinning.NOTHING)
             hashed = next((each.parts[0] for each in within if each.scale >= 1), None)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +26,11 @@ from intents.model import Assurance
 # A NIC is short if it gets less than this part of its share.
 ENOUGH = 0.95
 # A pair is heavy from this part of the busiest pair at either of its ends, and of its share.
-_OF_BUSIEST, _OF_SHARE = 1 / 8, 1 / 200
+_OF_BUSIEST, _OF_SHARE = 1 / 16, 1 / 200
+# Pairs of one NIC that differ by less than this factor may differ only by their collisions.
+_ALIKE = 4
+# Counters are not read at one instant.
+_NOISE = 0.98
 _WORTH_A_SWAP = 0.98
 _REMEMBERED_PHASES = 16
 # Phases that share a pair could take it from each other for ever.
@@ -42,10 +47,12 @@ class Reading(NamedTuple):
 
 
 class _Phase(NamedTuple):
-    """`pairs` has the rate that each is owed, and `got_bps` what arrived. All of them leave their leaf."""
+    """`pairs` has the rate that each is likely owed, and `got_bps` what arrived. All leave their leaf."""
 
     pairs: Edges
     got_bps: Floats
+    # The most that each may be owed. A NIC with several peers may divide its share in more than one way.
+    at_most: Edges
 
 
 class LatePinner:
@@ -99,7 +106,7 @@ class LatePinner:
         if len(pairs.source) and self._is_worth_trying(phase, key, collides):
             if self._promised:
                 better = self._swapped(pairs, self._promised, key) if steady else None
-            elif not self.is_fitting:
+            elif not fits(self._room, phase.at_most, self.pinned):
                 better = self._better(phase, key, steady, collides, others)
             self._settled = (key, collides or self._is_short(phase)) if steady and not better else None
         self.pinned = better or self.pinned
@@ -135,11 +142,26 @@ class LatePinner:
         busiest = np.maximum(_most(source, bps), _most(destination, bps))
         heavy = (bps >= busiest * _OF_BUSIEST) & (bps >= np.minimum(*shares) * _OF_SHARE)
         source, destination = source[heavy], destination[heavy]
-        # Equal parts, not the measured ones, which collisions distort and which would never repeat.
-        owed = np.minimum(shares[0][heavy] / _peers(source), shares[1][heavy] / _peers(destination))
+        bps, arrived, busiest = bps[heavy], arrived[heavy].clip(max=1), busiest[heavy]
+
+        def divided(weights: Floats) -> Floats:
+            ends = zip(shares, (source, destination), strict=True)
+            return np.asarray(
+                np.minimum(
+                    *(share[heavy] * weights / np.bincount(nics, weights)[nics] for share, nics in ends)
+                )
+            )
+
+        # Senders that slow down hide what they want, and likely want alike. Those that ignore loss show it.
+        alike, measured = divided(np.where(bps * _ALIKE < busiest, bps / busiest, 1)), divided(bps)
+        measured = np.where(np.isclose(measured, alike, rtol=1 - _NOISE), alike, measured * _NOISE)
+        likely = measured if (arrived < ENOUGH).any() else alike
         remote = self._graph.fabric.nic_leaf[source] != self._graph.fabric.nic_leaf[destination]
-        pairs = Edges(source[remote], destination[remote], owed[remote].astype(np.int64).clip(1))
-        return _Phase(pairs, (bps * arrived.clip(max=1))[heavy][remote])
+        pairs, at_most = (
+            Edges(source[remote], destination[remote], owed[remote].astype(np.int64).clip(1))
+            for owed in (likely, np.maximum(alike, measured))
+        )
+        return _Phase(pairs, (bps * arrived)[remote], at_most)
 
     def _is_short(self, phase: _Phase) -> bool:
         return bool((phase.got_bps < ENOUGH * phase.pairs.bps).any())
@@ -156,11 +178,19 @@ class LatePinner:
     def _better(
         self, phase: _Phase, key: bytes, steady: bool, collides: bool, others: tuple[Ints, Floats]
     ) -> PairPaths | None:
-        for fixed, moves in self._ever_freer(key, steady):
-            new = pin_phase(self._room, phase.pairs, fixed, self._max_latency_ns, former=self.pinned)
-            if new is not None and fits(self._room, phase.pairs, pinned := self.pinned.plus(new)):
+        estimates = [phase.at_most]
+        if not (self.is_fitting or np.array_equal(phase.pairs.bps, phase.at_most.bps)):
+            estimates.append(phase.pairs)
+        # A phase that already fits as it is likely to be is not worth moving any pin for.
+        for (fixed, moves), pairs in product(
+            self._ever_freer(key, steady and not self.is_fitting), estimates
+        ):
+            new = pin_phase(self._room, pairs, fixed, self._max_latency_ns, former=self.pinned)
+            if new is not None and fits(self._room, pairs, pinned := self.pinned.plus(new)):
                 self._moves[key] += moves
                 return pinned if self._is_short(phase) or self._does_no_harm(phase, pinned) else None
+        if self.is_fitting:
+            return None
         if not (steady and collides) or self._moves[key]:
             return None
         # The room is too small for single flows, so spread them over all that the links can carry.
@@ -234,10 +264,6 @@ def streams_of(grant: Grant, pairs: PairPaths) -> Ints:
 
 def _keys(pairs: PairPaths) -> Ints:
     return pairs.source << 32 | pairs.destination
-
-
-def _peers(nics: Ints) -> Ints:
-    return np.asarray(np.bincount(nics)[nics])
 
 
 def _most(nics: Ints, bps: Floats) -> Floats:

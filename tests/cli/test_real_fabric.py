@@ -4,8 +4,7 @@ from intents.client.fabric import Packet
 from intents.client.twin import Flow
 from intents.hostlist import expand
 from tests.support.cli import run
-from tests.support.pinning import QUICK
-from tests.support.telemetry import elapse
+from tests.support.pinning import QUICK, watch
 
 GROUPS = "a08-p1-dgx-04-c[01-17]", "b05-p1-dgx-05-c[01-18]"
 RATE_BPS = 1600 * 10**9
@@ -48,8 +47,7 @@ def test_a_dgx_fabric_delivers_a_booking_under_flood(start_weft, public_data):
         there, back = (list(pairing(luck, *ends, flows_per_nic)) for ends in ((a, b), (b, a)))
         rates = weft.client.twin.offer(there + back + flood)
         if after_s:
-            elapse(weft, after_s)
-            weft.settle()
+            watch(weft, after_s)
             rates = weft.client.twin.offer(there + back + flood)
         return sum(rates[: len(there)]) / RATE_BPS, sum(rates[len(there) : len(there + back)]) / RATE_BPS
 

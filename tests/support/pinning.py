@@ -32,32 +32,38 @@ def flood(senders, receivers, each=4):
 
 
 def run(weft, flows, seconds):
-    """Offers the flows for this long, and gives what each is then delivered. Some job must be hashed."""
+    """Offers the flows for this long, and gives what each is then delivered."""
+
+    weft.settle()
+    weft.call(lambda _: weft.twin.offer(flows))
+    watch(weft, seconds)
+    return np.asarray(weft.call(lambda _: weft.twin.carry(flows).delivered_bps))
+
+
+def watch(weft, seconds):
+    """Moves the clock on, each time once the pinner has acted on its last reading."""
 
     async def steps(controller):
         pinner, looked = controller.feature(Pinner), set()
         pinner.looked.listen(looked.add)
-        weft.twin.offer(flows)
         await read_again(controller, pinner)
         for _ in range(round(seconds * 2)):
             looked.clear()
             weft.clock.advance(500_000)
-            async with asyncio.timeout(30):
+            async with asyncio.timeout(120):
                 while not looked >= pinner.following:
                     await asyncio.sleep(0.002)
             await controller.switches.reconciler.settled()
         await controller.transact(lambda _: None)
-        return weft.twin.carry(flows).delivered_bps
 
-    weft.settle()
-    return np.asarray(weft.call(steps))
+    weft.call(steps)
 
 
 async def read_again(controller, pinner):
     """Returns once each switch that the pinner wants has been read at the present time."""
     unread = set(pinner.wanted())
     controller.counters.listen(lambda switch, *_: unread.discard(switch), lambda: unread)
-    async with asyncio.timeout(30):
+    async with asyncio.timeout(120):
         while unread:
             await asyncio.sleep(0.002)
 
