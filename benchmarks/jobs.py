@@ -1,7 +1,7 @@
 """Times unmodified Open MPI and PyTorch jobs in a lab: alone, flooded, and booked by `weft run`. Needs root.
 
 Four ranks all-reduce across two spines. Every leaf also has a host that floods another leaf's with more than
-the uplinks carry, so each link to a spine is full in both directions. docs/real-jobs.md has the method.
+its uplinks carry, so the flood crosses every spine link both ways. docs/real-jobs.md has the method.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ class Timing(NamedTuple):
     seconds: float
     # From typing the command to its end.
     elapsed_s: float
-    # What the least busy link to or from a spine carried meanwhile, as a part of its speed.
+    # What the least busy uplink carried meanwhile, as a part of its speed.
     least_load: float
     output: str
 
@@ -122,6 +122,7 @@ class Bench:
         status = self.lab.status()
         self._link_bps = LINK_BPS / status["scale"]
         self._leaves = [each["name"] for each in status["switches"] if each["name"] not in SPINES]
+        self._uplinks = [(leaf, spine) for leaf in self._leaves for spine in SPINES]
         self._launches = 0
 
     @property
@@ -138,9 +139,9 @@ class Bench:
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             # The flood ends first, so that a job that is stopped can tell its ranks.
             with ExitStack() as job, self._flooding(timeout_s + 30) if case.flooded else nullcontext():
-                before, start = self._fabric_bytes(), time.monotonic()
+                before, start = self._sent_bytes(self._uplinks), time.monotonic()
                 status = _wait(job.enter_context(self._running(command, log)), timeout_s)
-                after, elapsed_s = self._fabric_bytes(), time.monotonic() - start
+                after, elapsed_s = self._sent_bytes(self._uplinks), time.monotonic() - start
             log.seek(0)
             output = log.read()
         found = re.search(r"([\d.]+) s for each", output)
@@ -189,24 +190,17 @@ class Bench:
                     flood = (sys.executable, _TOOLS / "flood.py", target, seconds)
                     # Ranks spin while they wait, and must not weaken the flood.
                     stack.enter_context(self.lab.start(host, "nice", "-n", "-15", *flood))
-            before = self._fabric_bytes()
+            links = self._uplinks + [(spine, leaf) for leaf, spine in self._uplinks]
+            before = self._sent_bytes(links)
             wait_until(
-                lambda: all(
-                    new - old > 100_000 for old, new in zip(before, self._fabric_bytes(), strict=True)
-                ),
-                "the flood to reach every link",
+                lambda: all(b - a > 100_000 for a, b in zip(before, self._sent_bytes(links), strict=True)),
+                "the flood to cross every link both ways",
                 timeout_s=20,
             )
             yield
 
-    def _fabric_bytes(self) -> list[int]:
-        """What has been sent on each link between a leaf and a spine, in each direction."""
-        ends = [
-            self.lab.find_port(port)[1]
-            for leaf in self._leaves
-            for spine in SPINES
-            for port in (f"{leaf}:{spine}", f"{spine}:{leaf}")
-        ]
+    def _sent_bytes(self, links: list[tuple[str, str]]) -> list[int]:
+        ends = [self.lab.find_port(f"{source}:{target}")[1] for source, target in links]
         files = (f"/sys/class/net/{end}/statistics/tx_bytes" for end in ends)
         with self.lab.start(SPINES[0], "cat", *files) as reader:
             return [int(count) for count in reader.communicate()[0].split()]
@@ -229,7 +223,7 @@ def describe(name: str, timing: Timing, alone_s: float | None) -> str:
             text += f", {timing.seconds / alone_s:.2f} times its time alone"
     if alone_s and timing.seconds > case.target * alone_s:
         text += f", which MISSES {case.target}"
-    return text + (f"; every spine link was at least {timing.least_load:.0%} full" if case.flooded else "")
+    return text + (f"; every uplink was at least {timing.least_load:.0%} full" if case.flooded else "")
 
 
 def _options(arguments: list[str]) -> argparse.Namespace:

@@ -12,7 +12,7 @@ from tests.support.steal import least_disturbed
 
 pytestmark = [pytest.mark.lab, pytest.mark.timeout(900)]
 
-# Every spine link is as good as full. The flood's frames leave a little room for probes.
+# Of each uplink. A downlink may have less, where the job has already displaced the flood on the way up.
 FULL = 0.9
 
 
