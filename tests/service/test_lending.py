@@ -7,11 +7,13 @@ import pytest
 
 from controller.devices.twin.flows import Flow
 from controller.model.rules import LEAST_CONTROL_SHARE
+from controller.service.features.reweighting import Reweighting
 from controller.topology import generate
 from intents import hostlist
 from intents.model import Assurance
-from tests.support.controller import intent
+from tests.support.controller import eventually, intent
 from tests.support.pinning import GBPS, QUICK, ROCE, nics, run
+from tests.support.telemetry import elapse
 
 SENTENCES = [
     "{rate} among {all}",
@@ -65,6 +67,16 @@ def random_traffic(luck, own, **fields):
     ]
 
 
+def reweight(weft, rounds):
+    """Lets traffic engineering see the traffic for some intervals."""
+    feature = weft.controller.feature(Reweighting)
+    for _ in range(rounds):
+        before = feature.rounds
+        elapse(weft, 1)
+        eventually(lambda before=before: feature.rounds > before)
+    weft.settle()
+
+
 def mean_total_bps(weft, draws):
     return np.mean(weft.call(lambda _: [weft.twin.carry(flows).delivered_bps.sum() for flows in draws]))
 
@@ -72,12 +84,13 @@ def mean_total_bps(weft, draws):
 @pytest.mark.parametrize("seed", [*range(9), 18, 21, 66])
 def test_no_job_on_an_idle_fabric_is_slower_for_having_booked(start_weft, seed):
     luck = random.Random(seed)
-    weft = start_weft(random_fabric(luck), **QUICK)
+    weft = start_weft(random_fabric(luck), te_interval_s=1, **QUICK)
     unbooked = start_weft(weft.fabric)
     unbooked.settle()
     for words, booking, own in book_jobs(weft, luck, 3):
         flows = random_traffic(luck, own)
         run(weft, flows, 2)
+        reweight(weft, 5)
         # Which paths a hash picks is luck, so both are judged over many draws of the source ports.
         draws = [
             [flow._replace(source_port=luck.randrange(32768, 61000)) for flow in flows] for _ in range(24)

@@ -11,6 +11,7 @@ from controller.model.arrays import Floats, Ints
 from controller.model.grant import Grant
 from controller.planning.graph import Graph
 from controller.planning.streams import LeafMatrix
+from controller.planning.te.borrowing import used_bps
 from controller.planning.te.engineering import by_route, engineer
 from controller.planning.te.forecast import forecast
 from controller.planning.te.problem import Problem, TooLarge
@@ -39,11 +40,11 @@ class Tuning(NamedTuple):
 def tune(
     graph: Graph,
     cables_down: Collection[int],
-    grants: Sequence[Grant],
+    grants: Sequence[tuple[Grant, Rates]],
     history: Sequence[Rates],
     current: _Weights,
 ) -> Tuning | None:
-    """None keeps the current weights."""
+    """Each grant comes with what it has been sending. None keeps the current weights."""
     matrix = _expected(history)
     if not len(matrix.bps):
         return Tuning({}, "CALM", "there is no best-effort traffic")
@@ -79,11 +80,11 @@ def _expected(history: Sequence[Rates]) -> LeafMatrix:
     return LeafMatrix(source, destination, bps[bps >= 1])
 
 
-def _unbooked_bps(graph: Graph, cables_down: Collection[int], grants: Sequence[Grant]) -> Ints:
+def _unbooked_bps(graph: Graph, cables_down: Collection[int], grants: Sequence[tuple[Grant, Rates]]) -> Ints:
     speeds = np.repeat(graph.fabric.speed_bps, 2)
     free = speeds.copy()
-    for grant in grants:
-        free[grant.links] -= grant.link_bps
+    for grant, sent in grants:
+        free[grant.links] -= used_bps(graph.fabric, grant, sent)
     free = np.maximum(free, (speeds * _LEAST_SHARE).astype(np.int64))
     for down in (
         set(cables_down),

@@ -79,12 +79,16 @@ class Reweighting:
             return None
         before = switches.best_effort
         self._graph = self._graph or Graph(self._fabric)
-        now_us = self._controller.clock()
+        now_us, sent = self._controller.clock(), self._booked_rates(period)
         tuning = await asyncio.to_thread(
             tune,
             self._graph.with_circuits(sorted(before.circuits)),
             before.cables_down,
-            [grant for grant in self._controller.book.grants.values() if grant.window.contains(now_us)],
+            [
+                (each, sent[each.number])
+                for each in self._controller.book.grants.values()
+                if each.window.contains(now_us)
+            ],
             list(self._history),
             before.weights,
         )
@@ -117,6 +121,14 @@ class Reweighting:
             for (source, destination), sent in octets.items()
             if sent > 0 and source != destination
         }
+
+    def _booked_rates(self, period: Period) -> defaultdict[int, dict[tuple[int, int], float]]:
+        observed = observed_us(self._fabric, period)
+        rates: defaultdict[int, dict[tuple[int, int], float]] = defaultdict(dict)
+        for row in period[figures.PAIRS].rows():
+            if (source := row["source"]) != row["destination"]:
+                rates[row["number"]][source, row["destination"]] = rate_bps(row["bytes"], observed[source])
+        return rates
 
     async def _apply(self, tuning: Tuning) -> None:
         switches = self._controller.switches
