@@ -24,6 +24,7 @@ from typing import IO, NamedTuple
 from controller.topology.reading import parse_topology
 from intents import Client
 from intents.errors import WeftError
+from intents.home import Home
 from mininet_labs.classroom.catalogue import BUILT_IN
 from mininet_labs.lab import Lab
 from mininet_labs.requirements import SWITCH_KINDS
@@ -36,6 +37,7 @@ LINK_BPS = 400e9
 SCALE = {"ovs": 100_000, "bmv2": 200_000}
 WORKLOADS = ("mpi", "mpi-ring", "ddp")
 
+_TIMEOUT_S = 180
 _WEFT = (sys.executable, "-m", "controller.cli")
 _TOOLS = BUILT_IN / "real-all-reduce"
 _RING = ("--mca", "coll_tuned_use_dynamic_rules", "1", "--mca", "coll_tuned_allreduce_algorithm", "4")
@@ -98,6 +100,13 @@ links:
 """
 
 
+def hold_routes(home: Path) -> None:
+    """Traffic engineering would move the flood off the job's links within 30 s, and flatter the figures."""
+    Home(home).create()
+    if not (configuration := Home(home).configuration).exists():
+        configuration.write_text("te_interval: off\n")
+
+
 def lacking(workload: str) -> str:
     """What this machine needs before it can run the workload, if anything."""
     if workload == "ddp":
@@ -114,7 +123,7 @@ class Bench:
 
     lab: Lab
     size_bytes: int = 512 * 1024
-    rounds: int = 3
+    rounds: int = 6
     intent: str = "{percent}% among gpu[1-4] for 10m"
     flood: str = "udp"
 
@@ -131,7 +140,7 @@ class Bench:
         sent_bytes = self.size_bytes * 2 * (len(HOSTS) - 1) / len(HOSTS) * FRAME_BYTES / TCP_PAYLOAD_BYTES
         return 8 * sent_bytes / self._link_bps
 
-    def time(self, workload: str, case: Case, timeout_s: float = 120) -> Timing:
+    def time(self, workload: str, case: Case, timeout_s: float = _TIMEOUT_S) -> Timing:
         command = self._command(workload)
         if case.percent:
             command = [*_WEFT, "run", self.intent.format(percent=case.percent), "--", *command]
@@ -237,7 +246,7 @@ def _options(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("--scale", type=float, help="the lab's scale")
     parser.add_argument("--bytes", type=int, default=Bench.size_bytes, help="the size of an all-reduce")
     parser.add_argument("--rounds", type=int, default=Bench.rounds, help="how many all-reduces are timed")
-    parser.add_argument("--timeout", type=float, default=120, help="seconds after which a job is stopped")
+    parser.add_argument("--timeout", type=float, default=_TIMEOUT_S, help="seconds until a job is stopped")
     parser.add_argument("--home", type=Path, help="the lab's WEFT_HOME, to look into it while it runs")
     parser.add_argument("--verbose", action="store_true", help="show what each job and `weft run` printed")
     options = parser.parse_args(arguments)
@@ -266,6 +275,7 @@ def main(arguments: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(options.home or Path(folder))
         try:
+            hold_routes(lab.home)
             lab.up(fabric, options.switch, tied=True)
             with ExitStack() as stack:
                 stack.callback(lab.down)

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from benchmarks.jobs import CASES, SCALE, WORKLOADS, Bench, describe, lacking, topology
+from benchmarks.jobs import CASES, SCALE, WORKLOADS, Bench, describe, hold_routes, lacking, topology
 from mininet_labs.lab import Lab
 from mininet_labs.requirements import SWITCH_KINDS
 from tests.support.lab import running_lab
@@ -23,6 +23,7 @@ FULL = 0.9
 def lab(request, tmp_path_factory):
     (file := tmp_path_factory.mktemp("topology") / "fabric.yaml").write_text(topology())
     home, switch = tmp_path_factory.mktemp("home"), request.param
+    hold_routes(home)
     with running_lab(home, file, switch, "--scale", SCALE[switch]) as lab:
         yield lab
 
@@ -73,6 +74,6 @@ def test_booked_at_95_percent_a_job_keeps_its_speed_under_a_two_way_flood(lab, w
 
 
 def test_unbooked_a_job_is_crowded_out_by_the_same_flood(lab, workload):
-    timing, ratio = compare(lab, workload, "unbooked-flood", timeout_s=2 * alone(lab, workload).elapsed_s)
+    timing, ratio = compare(lab, workload, "unbooked-flood", timeout_s=1.5 * alone(lab, workload).elapsed_s)
     assert timing.least_load >= FULL
     assert ratio > 1.5
