@@ -5,7 +5,7 @@ from functools import partial
 from mininet_labs.trial import Traffic, Trial
 
 LINK_BPS = 400e9
-# Most of this is above the job's booking, and queues with everybody else's packets.
+# Most of this is above the job's booking, and competes with everybody else's packets.
 JOB = [Traffic("gpu1", "gpu2", udp_bps=0.4 * LINK_BPS)]
 # Each rival shares exactly one link with the job.
 RIVALS = {
