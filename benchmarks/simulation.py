@@ -57,10 +57,11 @@ class Simulation:
         grant = self.decide(number, intent)
         if isinstance(grant, Refusal):
             return None
-        self._ledger.book(make_request(number, intent, self.now_us), grant)
-        self.grants[number] = grant
-        self._write(self._desired.install(grant))
-        return grant
+        for request, each in self._ledger.widen(make_request(number, intent, self.now_us), grant, self.now_us):
+            self._ledger.book(request, each)
+            self.grants[each.number] = each
+            self._write(self._desired.install(each))
+        return self.grants[number]
 
     def release(self, number: int) -> None:
         if self.grants.pop(number, None):

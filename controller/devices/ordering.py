@@ -155,10 +155,11 @@ def next_batch(
     installed: Mapping[RuleKey, Rule],
     desired: Mapping[RuleKey, Rule],
     path_is_ready: Callable[[int], bool],
+    may_pin: Callable[[int], bool],
     is_drained: Callable[[Iterable[Hold]], bool],
     may_reroute: Callable[[], bool],
 ) -> Batch:
-    """`path_is_ready` takes an intent's number."""
+    """`path_is_ready` and `may_pin` take an intent's number."""
     batch = Batch()
     ingress: dict[int, list[tuple[int, Rule, Rule | None]]] = {}
     pins: dict[int, Batch] = {}
@@ -204,7 +205,7 @@ def next_batch(
             if step == first and (ready or _asks_no_more(old, rule)):
                 (batch.put if step < 2 else batch.delete).append(rule)
     for number, own in pins.items():
-        if path_is_ready(number):
+        if may_pin(number):
             batch.put += own.put
             if all(step == 3 for step, _, _ in ingress.get(number, ())):
                 batch.delete += own.delete

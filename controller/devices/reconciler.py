@@ -258,6 +258,7 @@ class Reconciler:
             session.installed,
             session.desired,
             partial(self._path_is_ready, session),
+            partial(self._may_pin, session),
             partial(self._is_drained, session),
             partial(self._may_reroute, session),
         )
@@ -341,6 +342,15 @@ class Reconciler:
                 return False
             unready.pop()
         return True
+
+    def _may_pin(self, asker: Session, number: int) -> bool:
+        """A switch that is out of reach holds up a running job's pins only if it lacks some of its rules."""
+        if self._path_is_ready(asker, number):
+            return True
+        lacking = next((session for session, keys in self._unready[number] if not session.has(keys)), None)
+        if lacking:
+            lacking.waiters.add(asker)
+        return lacking is None
 
     def _may_reroute(self, asker: Session) -> bool:
         if self._extending:

@@ -159,6 +159,11 @@ class Grant:
     # A collective was asked for with any algorithm, and only its ring is booked.
     ring_only: bool = False
 
+    def promises_more_than(self, other: Grant) -> bool:
+        """Whether it covers traffic that the other does not, whatever their rates."""
+        adapts = self.assurance is not Assurance.STATISTICAL and other.assurance is Assurance.STATISTICAL
+        return bool(self.lanes) and (adapts or (other.ring_only and not self.ring_only))
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Refusal:

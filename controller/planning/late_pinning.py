@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple
 
 import numpy as np
@@ -108,6 +108,8 @@ class LatePinner:
                 better = self._swapped(pairs, self._promised, key) if steady else None
             elif not fits(self._room, phase.at_most, self.pinned):
                 better = self._better(phase, key, steady, collides, others)
+            if steady and self.is_fitting and not (better or self._promised):
+                better = self._further_apart(phase, key)
             self._settled = (key, collides or self._is_short(phase)) if steady and not better else None
         self.pinned = better or self.pinned
         self.in_use = PairPaths(pairs.source, pairs.destination, self.pinned.of(pairs))
@@ -202,6 +204,20 @@ class LatePinner:
             return None
         expected = self._expected_bps(phase.pairs, pinned := self.pinned.plus(new), others) / phase.pairs.bps
         return pinned if expected.min() * ENOUGH > (phase.got_bps / phase.pairs.bps).min() else None
+
+    def _further_apart(self, phase: _Phase, key: bytes) -> PairPaths | None:
+        """Pins that fit their room may still share a link, and keep each other from borrowing."""
+        before = self._expected_bps(phase.pairs, self.pinned)
+        if (phase.got_bps < ENOUGH * before).all():
+            return None
+        for fixed, moves in islice(self._ever_freer(key, True), 1, None):
+            new = pin_phase(self._room, phase.pairs, fixed, self._max_latency_ns, former=self.pinned)
+            if new is None or not fits(self._room, phase.pairs, pinned := self.pinned.plus(new)):
+                continue
+            if self._expected_bps(phase.pairs, pinned).sum() * _WORTH_A_SWAP > before.sum():
+                self._moves[key] += moves
+                return pinned
+        return None
 
     def _swapped(self, busy: Edges, promised: Edges, key: bytes) -> PairPaths | None:
         """Spreads the busy pairs so that they can borrow more, and gives the idle ones their old paths."""

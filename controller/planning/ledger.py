@@ -13,7 +13,7 @@ from controller.planning.books import Booking, Books
 from controller.planning.circuits import attempt_with_circuits
 from controller.planning.graph import Graph
 from controller.planning.trial import Trial
-from controller.planning.widening import may_widen, put_in_force, reserve_of
+from controller.planning.widening import may_widen, put_in_force, reserve_of, shares_links
 
 
 class Ledger:
@@ -40,7 +40,11 @@ class Ledger:
     def widen(self, request: Request, grant: Grant, now_us: int) -> list[Booking]:
         """What to book for a grant from `decide`: its own booking, then any that give room back."""
         reserve = reserve_of(grant)
-        if not (may_widen(request, reserve) or (self._in_force and self._in_force.wide)):
+        if not (
+            may_widen(request, reserve)
+            or shares_links(self.books.graph, reserve)
+            or (self._in_force and self._in_force.wide)
+        ):
             return [Booking(request, reserve)]
         return put_in_force(self._books_in_force(), request, reserve, now_us)
 

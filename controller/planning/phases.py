@@ -13,7 +13,8 @@ from controller.planning import labels
 from controller.planning.arrays import NO_FLOATS, NO_INTS, summed
 from controller.planning.colouring import Pins
 from controller.planning.graph import Graph, Room
-from controller.planning.pinning import TOLERANCE_BPS, path_loads, pin_paths
+from controller.planning.pinning import TOLERANCE_BPS, path_delays_ns, path_loads, pin_paths
+from controller.planning.spreading import spread_paths
 from controller.planning.streams import Piece
 
 # Guesses at a job's pairings stop here. The pinner learns the rest from its traffic.
@@ -98,13 +99,21 @@ def pin_phase(
     new = known[:, 0] < 0
     if not new.any():
         return PairPaths()
-    taken = summed([taken, path_loads(known, phase.bps.astype(np.float64))])
+    own = summed([path_loads(known, phase.bps.astype(np.float64))])
+    nics, bps = summed(
+        (2 * graph.fabric.nic_cable[ends] + inward, phase.bps.astype(np.float64))
+        for inward, ends in enumerate(phase[:2])
+    )
+    headroom = float((graph.capacity[nics] / bps).min())
     phase = Edges(*(column[new] for column in phase))
     cables = graph.fabric.nic_cable
     ends_ns = graph.delay_ns[2 * cables[phase.source]] + graph.delay_ns[2 * cables[phase.destination] + 1]
     budget_ns = (max_latency_ns or np.inf) - ends_ns * 1.0
     kept = padded(former.of(phase), max(former.paths.shape[1], graph.fabric.tier.max())) if former else None
-    paths = pin_paths(room, between_leaves(graph, phase), budget_ns, taken, hopeless, True, kept)
+    pins = between_leaves(graph, phase)
+    paths = None if hopeless() else spread_paths(room, pins, headroom, own, taken, kept)
+    if paths is None or (path_delays_ns(room, paths) > budget_ns).any():
+        paths = pin_paths(room, pins, budget_ns, summed([taken, own]), hopeless, True, kept)
     return None if paths is None else PairPaths(phase.source, phase.destination, paths)
 
 

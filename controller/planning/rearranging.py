@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.model.arrays import Ints
+from controller.model.arrays import Floats, Ints
+from controller.model.fabric import Kind
 from controller.model.grant import Grant, Refusal, Request
 from controller.model.time import Window
 from controller.planning import labels
@@ -22,9 +23,11 @@ from controller.planning.books import Booking, Books, table_cells
 from controller.planning.colouring import Pins, colour_paths
 from controller.planning.graph import Graph, Room
 from controller.planning.paths import follow
+from controller.planning.phases import NOTHING_TAKEN, padded
 from controller.planning.pinning import TOLERANCE_BPS, path_delays_ns, path_loads
 from controller.planning.routing import whole_bps
 from controller.planning.space import bookable_space, space_taken
+from controller.planning.spreading import spread_paths
 from controller.planning.streams import Shape
 from controller.planning.trial import Trial
 from intents.model import Assurance
@@ -97,6 +100,26 @@ def rearrange(
     return found._replace(grant=replace(found.grant, requested_bps=requested_bps))
 
 
+def fullness(graph: Graph, grant: Grant) -> tuple[Floats, float]:
+    """The part of each link between switches that a grant books, and the most of any NIC's link."""
+    parts = grant.link_bps / graph.capacity[grant.links].clip(1)
+    to_host = graph.fabric.kind[graph.fabric.end_a[grant.links >> 1]] == Kind.HOST
+    return parts[~to_host], float(parts[to_host].max(initial=0))
+
+
+def spread_out(room: Room, booking: Booking) -> Grant | None:
+    """The same pinned grant on paths that share links less, so that it can borrow more, if there are any."""
+    graph = room.graph
+    if not _is_plainly_pinned(booking.grant) or (pinned := _pinned(graph, booking)) is None:
+        return None
+    before, busiest = fullness(graph, booking.grant)
+    if (paths := spread_paths(room, pinned.pins, 1 / busiest, NOTHING_TAKEN, NOTHING_TAKEN)) is None:
+        return None
+    grant = _on_paths(room, pinned, padded(paths, pinned.paths.shape[1])).grant
+    is_timely = grant.latency_ns <= (booking.request.intent.max_latency_ns or grant.latency_ns)
+    return grant if is_timely and (fullness(graph, grant)[0] ** 4).sum() < (before**4).sum() * 0.99 else None
+
+
 def _most_that_cuts_allow(trial: Trial) -> float:
     """The multiple of the traffic that fits its NICs and the ways out of its leaves and pods."""
     fabric, room = trial.books.graph.fabric, trial.room()
@@ -143,11 +166,11 @@ def _attempt(books: Books, request: Request, movable: list[Booking], now_us: int
     former = np.concatenate([*(each.paths for each in settled), np.full_like(newcomer.paths, -1)])
     with books.without([each.booking.grant.number for each in everyone], now_us):
         room = Room(graph, books.links.during(span))
-        paths = colour_paths(room, pins, (NO_INTS, np.zeros(0)), former)
+        paths = colour_paths(room, pins, NOTHING_TAKEN, former)
     if (paths[:, 0] < 0).any():
         return None
 
-    paths = np.pad(paths, ((0, 0), (0, former.shape[1] - paths.shape[1])), constant_values=-1)
+    paths = padded(paths, former.shape[1])
     parts = np.split(paths, np.cumsum([len(each.paths) for each in settled]))
     changed = [
         _on_paths(room, each, part)

@@ -8,16 +8,20 @@ takes which spine is an edge colouring, which is made once the pairs are known.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
-from controller.planning.arrays import distinct, look_up, summed, totals
-from controller.planning.graph import Graph
+from controller.model.patterns import Edges
+from controller.planning.arrays import distinct, look_up, runs, summed, totals
+from controller.planning.graph import Allotment, Graph
+from controller.planning.phases import PairPaths, fits, pin_phase
 from controller.planning.streams import Piece
 
 _SLACK = 1e-9
+_MOST_PAIRS_TRIED = 1024
 
 
 class _Trunks(NamedTuple):
@@ -41,7 +45,7 @@ def share_of(piece: Piece) -> float:
 def whole_share_loads(
     graph: Graph, piece: Piece, split: tuple[Ints, Floats], free: Callable[[Ints], Floats]
 ) -> Iterator[tuple[Ints, Floats]]:
-    """Ways to book it on the links that `split` uses, the best first. They may not fit."""
+    """Ways to book it on the links that `split` uses, the best first. They may not fit what is free."""
     fabric, (links, bps) = graph.fabric, summed([split])
     source, target = graph.source[links], graph.target[links]
     inward = (fabric.tier[source] > fabric.tier[target]) * 1
@@ -52,8 +56,36 @@ def whole_share_loads(
     few, each_has_a_link = _on_few_colours(graph, piece, trunks) if regular else (None, False)
     everywhere = _rounded_up(graph, piece, trunks)
     for rates in (few, everywhere) if each_has_a_link else (everywhere, few):
-        if rates is not None:
-            yield links[rates > 0], rates[rates > 0]
+        if rates is None:
+            continue
+        load = links[rates > 0], rates[rates > 0]
+        # Shares on every link need not meet at the same spines, as those on common colours do.
+        if (
+            rates is few
+            or (rates > trunks.free + 1).any()
+            or _carries_pairings(Allotment(graph, *load), piece)
+        ):
+            yield load
+
+
+def _carries_pairings(room: Allotment, piece: Piece) -> bool:
+    """Tries the hardest ones, in which each leaf sends all that it has to one other."""
+    leaf, share = room.graph.fabric.nic_leaf, int(share_of(piece))
+    senders, receivers = (
+        ends.nic[leaf[ends.nic].argsort(kind="stable")] for ends in (piece.senders, piece.receivers)
+    )
+    count, tried = min(len(senders), len(receivers)), 0
+    for out, back in product(*(runs(leaf[nics])[1].tolist() for nics in (senders, receivers))):
+        source, destination = np.roll(senders, -out)[:count], np.roll(receivers, -back)[:count]
+        remote = leaf[source] != leaf[destination]
+        phase = Edges(source[remote], destination[remote], np.full(remote.sum(), share))
+        if remote.any() and not (
+            (paths := pin_phase(room, phase, PairPaths(), None)) and fits(room, phase, paths)
+        ):
+            return False
+        if (tried := tried + count) > _MOST_PAIRS_TRIED:
+            break
+    return True
 
 
 def _rounded_up(graph: Graph, piece: Piece, trunks: _Trunks) -> Floats:

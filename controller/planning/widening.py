@@ -19,6 +19,8 @@ from controller.model.traffic import Breadth, has_any_algorithm, has_shared_budg
 from controller.planning.adaptive import Fit
 from controller.planning.arrays import NO_INTS
 from controller.planning.books import Booking, Books, table_cells
+from controller.planning.graph import Graph
+from controller.planning.rearranging import fullness, spread_out
 from controller.planning.space import bookable_space
 from controller.planning.trial import Trial
 from intents.errors import InputError
@@ -41,6 +43,14 @@ def may_widen(request: Request, reserve: Grant) -> bool:
     return reserve.ring_only or (adapts and reserve.assurance in (Assurance.STATISTICAL, Assurance.ADAPTIVE))
 
 
+def shares_links(graph: Graph, reserve: Grant) -> bool:
+    """Whether some link between switches would hold a pinned grant's NICs back, were they to borrow."""
+    if reserve.assurance is not Assurance.PINNED:
+        return False
+    trunks, busiest = fullness(graph, reserve)
+    return bool(trunks.max(initial=0) > busiest * 1.01)
+
+
 def put_in_force(books: Books, request: Request, reserve: Grant, now_us: int) -> list[Booking]:
     """Its own booking first, and then the others that must change. `books` holds what is in force now."""
     previous = books.bookings.get(request.number)
@@ -54,6 +64,8 @@ def put_in_force(books: Books, request: Request, reserve: Grant, now_us: int) ->
                 return [wide]
             if tightened := widener.tightened(own):
                 return tightened
+        if shares_links(books.graph, reserve) and (spread := widener.spread(own)):
+            return [spread]
         if not widener.is_blocked(own):
             return [own]
         return [moved] if (moved := widener.moved(own)) else widener.displacing(own)
@@ -83,6 +95,12 @@ class _Widener:
             ):
                 return booking if _is_alike(grant, reserve) else Booking(booking.request, grant)
         return None
+
+    def spread(self, booking: Booking) -> Booking | None:
+        if (grant := spread_out(self._trial(booking).room(), booking)) is None:
+            return None
+        spread = Booking(booking.request, replace(grant, reserve=booking.grant))
+        return None if self.is_blocked(spread) else spread
 
     def moved(self, booking: Booking) -> Booking | None:
         """The same promise on other paths."""

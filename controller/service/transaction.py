@@ -15,12 +15,14 @@ from controller.service import states, views
 from controller.service.book import Book
 from controller.service.states import Condition, Effect, Standing
 from controller.store import Store
-from intents.model import State
+from intents.model import Assurance, State
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 NARROWED = "NARROWED"
+# Kept with an intent while it has fallen back on its reserve.
+WAS_WIDE = "was_wide"
 
 # Called whenever an intent is given a grant, before its state is worked out.
 GrantHook: TypeAlias = Callable[["Transaction", IntentRecord, Grant], None]
@@ -43,7 +45,7 @@ def _narrowing(old: Grant, new: Grant) -> str:
         return "keeps its rate, but only its ring is booked now, as another intent needs the room"
     if new.assurance is not old.assurance:
         return f"keeps its rate, but is {new.assurance} now, as another intent needs the room"
-    return "keeps its rate, in less room"
+    return "keeps its rate, on other paths, as another intent needs the room"
 
 
 class Transaction:
@@ -129,6 +131,13 @@ class Transaction:
         if old := self.live(number):
             old_grant = self.grant(number)
             grant = replace(grant, version=old_grant.version + 1)
+            is_narrow = grant.ring_only or grant.assurance is Assurance.STATISTICAL or not grant.lanes
+            was_wide = (
+                WAS_WIDE in record.details
+                or old_grant.promises_more_than(grant)
+                or (old_grant.reserve and not grant.lanes)
+            )
+            record = states.with_detail(record, WAS_WIDE, True if is_narrow and was_wide else None)
             undo: Callable[[], object] = partial(self.ledger.book, request_of(old), old_grant)
         else:
             self._put(self._new_ids, record.id, number)

@@ -165,7 +165,7 @@ async def test_a_lost_leaf_with_only_peer_rules_holds_up_no_ingress(rig):
     async with rig.running():
         rig.twin.set_reachable(rig.node("leaf4"), False)
         await rig.install(1, JOB, Options(members=(rig.node("gpu16"),)))
-        assert rig.reconciler.unacknowledged(rig.desired.keys_of(1)) == [rig.node("leaf4")]
+        assert rig.reconciler.unacknowledged(rig.desired.keys_of(1)) == []
         assert rig.twin.carry([Flow(0, 4, GBPS)]).booked_bps == GBPS
 
 

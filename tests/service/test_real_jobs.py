@@ -251,3 +251,16 @@ def test_what_if_allows_for_pinning(start_weft, words):
     weft.book(f"{words} for 1h")
     (row,) = weft.client.healing.what_if(fail=["spine1"]).deliveries
     assert row.before_repair < 0.9 and row.after_repair == 1
+
+
+@pytest.mark.parametrize("words", ["ring 25% on", "ring 50% on", "all-reduce 25% on", "25% among"])
+@pytest.mark.parametrize(
+    "fabric", [generate.leaf_spine(8, 8, 8), generate.clos(stages=5, radix=8)], ids=["2", "3"]
+)
+def test_a_scattered_ring_borrows_up_to_line_rate_beside_an_idle_booking(start_weft, fabric, words):
+    weft, hosts = start_weft(fabric), [fabric.names[host] for host in fabric.hosts]
+    random.Random(5).shuffle(hosts)
+    weft.book(f"ring 40% on {','.join(hosts[:12])} for 1h", "idle")
+    weft.book(f"{words} {','.join(hosts[12:])} for 1h")
+    ring = nics(fabric, ",".join(hosts[12:]))
+    assert carry(weft, flows_of(zip(ring, np.roll(ring, -1), strict=True))).min() >= 0.95 * 400 * GBPS

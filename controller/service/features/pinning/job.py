@@ -85,7 +85,7 @@ class RunningJob:
         return Reading(keys >> 32, keys & 0xFFFF_FFFF, rates, received)
 
     def collision(self, intervals: dict[int, Interval], finder: NicFinder, reading: Reading) -> str:
-        """Says so if NICs that are in use are short while the job fills its floor on a congested link."""
+        """Says so if NICs that are in use are short while the job fills its floor on a full link."""
         if self.grant.assurance is Assurance.PINNED:
             return ""
         fabric, number = self._graph.fabric, self.grant.number
@@ -106,9 +106,13 @@ class RunningJob:
         worst = _least_active(parts)
         self.suspect = worst < ENOUGH
         for switch in self.switches & intervals.keys() if self.suspect else ():
-            for port, booked_bps in intervals[switch].congested.items():
+            for port, booked_bps in intervals[switch].booked.items():
                 link, floor_bps = self._floors.get((switch, port), (0, np.inf))
-                if booked_bps >= _FLOOR_USED * floor_bps and worst < _IDLER * booked_bps / floor_bps:
+                full = (
+                    port in intervals[switch].congested
+                    or booked_bps >= _FLOOR_USED * fabric.speed_bps[link >> 1]
+                )
+                if full and booked_bps >= _FLOOR_USED * floor_bps and worst < _IDLER * booked_bps / floor_bps:
                     return (
                         f"its own flows collide on {fabric.describe_link(link)}, where it has "
                         f"{format_rate(floor_bps)}, and some of its NICs get {worst:.0%} of their share"

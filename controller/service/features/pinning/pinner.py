@@ -51,6 +51,7 @@ class Pinner:
         self._due: set[int] = set()
         self._wake, self._dirty = asyncio.Event(), asyncio.Event()
         self._conditions: dict[int, str] = {}
+        self._follow(Changes(intents=controller.book.intents))
         controller.installer.learned = self._learned
         controller.writer.committed.listen(self._follow)
         controller.counters.listen(self._sampled, self.wanted)
@@ -113,7 +114,11 @@ class Pinner:
 
     def _follow(self, changes: Changes) -> None:
         for number, record in changes.intents.items():
-            if number in self._jobs and not self._job_of(record) and _has_condition(record):
+            if (
+                (number in self._jobs or _has_condition(record))
+                and not self._job_of(record)
+                and _has_condition(record)
+            ):
                 self._conditions[number] = ""
                 self._dirty.set()
         # Learned pins live in table space that nobody has booked, and leave when somebody does.
@@ -140,10 +145,12 @@ class Pinner:
         if before is None or before[0] > now_us:
             return
         self._intervals[switch] = interval_between(before[1], sample, now_us - before[0])
+        # A leaf that is out of reach must not hold up the others.
+        status = self._controller.switches.reconciler.status
         for number in self._readers.get(switch, ()):
             job = self._jobs[number]
             job.unread.discard(switch)
-            if not job.unread:
+            if not any(status(leaf).synced for leaf in job.unread):
                 self._due.add(number)
                 self._wake.set()
 
@@ -153,11 +160,12 @@ class Pinner:
             self._wake.clear()
             due, self._due = self._due, set()
             for number in sorted(due):
-                if (job := self._jobs.get(number)) and not job.unread:
+                if (job := self._jobs.get(number)) and job.unread != job.leaves:
                     await self._look_at(job)
                     self.looked.emit(number)
 
     async def _look_at(self, job: RunningJob) -> None:
+        self._intervals.update((leaf, Interval()) for leaf in job.unread)
         number, job.unread = job.grant.number, set(job.leaves)
         reading = job.reading(self._intervals, self._finder)
         collision, changed = job.collision(self._intervals, self._finder, reading), False

@@ -29,8 +29,9 @@ class Interval:
     # (port, rate)
     sent: defaultdict[int, list[tuple[int, float]]] = field(default_factory=lambda: defaultdict(list))
     received: defaultdict[int, list[tuple[int, float]]] = field(default_factory=lambda: defaultdict(list))
-    # By congested port, the rate of its booked class.
-    congested: dict[int, float] = field(default_factory=dict)
+    # By port, the rate of its booked class.
+    booked: dict[int, float] = field(default_factory=dict)
+    congested: set[int] = field(default_factory=set)
 
 
 def interval_between(before: CounterSample, now: CounterSample, elapsed_us: int) -> Interval:
@@ -48,11 +49,11 @@ def interval_between(before: CounterSample, now: CounterSample, elapsed_us: int)
             if (earlier := last.get((tag, port))) and count.offered_bytes > earlier.offered_bytes:
                 rows[tag_owner(tag)].append((port, (count.offered_bytes - earlier.offered_bytes) * to_bps))
     for (port, kind), queue in counted(now.queues).items():
-        if _is_congested(before.queues.get((port, kind), _NO_QUEUE), queue):
-            first, second = (
-                each.queues.get((port, TrafficClass.BOOKED), _NO_QUEUE) for each in (before, now)
-            )
-            interval.congested[port] = (second.sent_bytes - first.sent_bytes) * to_bps
+        earlier_queue = before.queues.get((port, kind), _NO_QUEUE)
+        if _is_congested(earlier_queue, queue):
+            interval.congested.add(port)
+        if kind == TrafficClass.BOOKED:
+            interval.booked[port] = (queue.sent_bytes - earlier_queue.sent_bytes) * to_bps
     return interval
 
 
