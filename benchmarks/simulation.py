@@ -57,7 +57,9 @@ class Simulation:
         grant = self.decide(number, intent)
         if isinstance(grant, Refusal):
             return None
-        for request, each in self._ledger.widen(make_request(number, intent, self.now_us), grant, self.now_us):
+        for request, each in self._ledger.widen(
+            make_request(number, intent, self.now_us), grant, self.now_us
+        ):
             self._ledger.book(request, each)
             self.grants[each.number] = each
             self._write(self._desired.install(each))

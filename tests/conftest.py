@@ -45,7 +45,9 @@ def pytest_runtest_makereport(item):
     report = yield
     if report.skipped and item.get_closest_marker("lab") and item.config.getoption("--require-labs"):
         reason = report.longrepr[-1]
-        if not any(word in reason for word in ("simple_switch_grpc", "BMv2", "p4c", "PyTorch", "public data")):
+        if not any(
+            word in reason for word in ("simple_switch_grpc", "BMv2", "p4c", "PyTorch", "public data")
+        ):
             report.outcome = "failed"
             report.longrepr = f"this test must run here, but it would skip: {reason}"
     return report

@@ -61,7 +61,14 @@ def test_an_explanation_is_what_the_switches_hold(weft):
     weft.book(JOB)
     explanation = weft.client.fabric.explain("job")
     assert all(rule in weft.client.fabric.rules(rule.switch) for rule in explanation.rules)
-    assert {rule.table for rule in explanation.rules} == {"classifier", "sender", "route", "receiver", "floor", "peer"}
+    assert {rule.table for rule in explanation.rules} == {
+        "classifier",
+        "sender",
+        "route",
+        "receiver",
+        "floor",
+        "peer",
+    }
     uplinks = [
         queue for queue in explanation.queues if queue.link.startswith("leaf1") and "spine" in queue.link
     ]

@@ -44,28 +44,35 @@ def watch(weft, seconds):
     """Moves the clock on, each time once the pinner has acted on its last reading."""
 
     async def steps(controller):
-        pinner, looked = controller.feature(Pinner), set()
-        pinner.looked.listen(looked.add)
-        await read_again(controller, pinner)
+        pinner = controller.feature(Pinner)
+        unread, unseen = Awaited(pinner.wanted()), Awaited(())
+        pinner.looked.listen(unseen.strike)
+        # First the switches are read at the present time, so that no interval spans two kinds of traffic.
+        controller.counters.listen(unread.strike, lambda: unread.left)
+        await unread.all_struck()
         for _ in range(round(seconds * 2)):
-            looked.clear()
+            unseen.left = set(pinner.following)
             weft.clock.advance(500_000)
-            async with asyncio.timeout(120):
-                while not looked >= pinner.following:
-                    await asyncio.sleep(0.002)
+            await unseen.all_struck()
             await controller.switches.reconciler.settled()
         await controller.transact(lambda _: None)
 
     weft.call(steps)
 
 
-async def read_again(controller, pinner):
-    """Returns once each switch that the pinner wants has been read at the present time."""
-    unread = set(pinner.wanted())
-    controller.counters.listen(lambda switch, *_: unread.discard(switch), lambda: unread)
-    async with asyncio.timeout(120):
-        while unread:
-            await asyncio.sleep(0.002)
+class Awaited:
+    def __init__(self, items):
+        self.left, self._struck = set(items), asyncio.Event()
+
+    def strike(self, item, *_):
+        self.left.discard(item)
+        self._struck.set()
+
+    async def all_struck(self):
+        async with asyncio.timeout(120):
+            while self.left:
+                self._struck.clear()
+                await self._struck.wait()
 
 
 def pins(weft):

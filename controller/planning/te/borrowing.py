@@ -21,7 +21,7 @@ def used_bps(fabric: Fabric, grant: Grant, sent: Mapping[tuple[int, int], float]
     load = _along_pins(fabric, grant, sent)
     if load is None:
         booked_bps = sum(float(lane.sender_bps.sum()) for lane in grant.lanes)
-        load = grant.link_bps * (sum(sent.values()) / max(booked_bps, 1))
+        load = grant.link_bps.astype(np.float64) * (sum(sent.values()) / max(booked_bps, 1))
     return np.maximum(grant.link_bps, load.astype(np.int64))
 
 
