@@ -13,7 +13,7 @@ rounds = int(sys.argv[2]) if sys.argv[2:] else 3
 world, count = MPI.COMM_WORLD, size_bytes // 8
 
 
-def multiples(step):
+def multiples(step: int) -> "array[int]":
     return array("q", range(step, step * (count + 1), step))
 
 

@@ -20,7 +20,8 @@ def all_reduce_s(trial: Trial, *, flooded: bool = False) -> float:
     with ExitStack() as stack:
         for host, target in FLOODS.items() if flooded else ():
             flood = trial.start(host, sys.executable, trial.folder / "flood.py", target, TIMEOUT_S + 10)
-            stack.enter_context(flood).stdout.readline()
+            if started := stack.enter_context(flood).stdout:
+                started.readline()
         with trial.timed(), trial.start(HOSTS[0], *mpirun) as job:
             try:
                 output, _ = job.communicate(timeout=TIMEOUT_S)
