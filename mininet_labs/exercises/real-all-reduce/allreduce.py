@@ -9,7 +9,7 @@ from array import array
 from mpi4py import MPI
 
 size_bytes = int(sys.argv[1]) if sys.argv[1:] else 256 * 1024
-rounds = int(sys.argv[2]) if sys.argv[2:] else 3
+rounds = int(sys.argv[2]) if sys.argv[2:] else 6
 world, count = MPI.COMM_WORLD, size_bytes // 8
 
 

@@ -11,7 +11,7 @@ from mininet_labs.trial import Trial
 HOSTS = ["gpu1", "gpu2", "gpu3", "gpu4"]
 FLOODS = {"noise1": "noise4", "noise2": "noise3", "noise3": "noise2", "noise4": "noise1"}
 QUARTER_BPS = 100e9
-TIMEOUT_S = 30
+TIMEOUT_S = 40
 
 
 def all_reduce_s(trial: Trial, *, flooded: bool = False) -> float:
