@@ -52,7 +52,6 @@ class Options(NamedTuple):
 
 
 PLAIN = Options()
-_MOST_SWAPPED = 4096
 
 
 def grant_rules(fabric: Fabric, grant: Grant, options: Options = PLAIN) -> dict[int, list[Rule]]:
@@ -91,16 +90,7 @@ def may_be_pinned_late(fabric: Fabric, grant: Grant) -> bool:
     """A detour belongs to a label, and a circuit to a plan, so grants with either keep their paths."""
     if grant.balancing is not Balancing.FLOW or grant.protection or grant.circuits or fabric.direct:
         return False
-    return grant.assurance in (Assurance.ADAPTIVE, Assurance.STATISTICAL) or _has_pairs_to_swap(grant)
-
-
-def _has_pairs_to_swap(grant: Grant) -> bool:
-    """Whether it is pinned pair by pair, with several for a NIC, of which only some may be busy at a time."""
-    if len(grant.lanes) != 1 or not len(grant.routes.link) or grant.pins:
-        return False
-    lane = grant.lanes[0]
-    pair_by_pair = len(np.unique(lane.sender_stream)) == len(lane.sender_nic) == len(lane.receiver_nic)
-    return pair_by_pair and len(np.unique(lane.sender_nic)) < len(lane.sender_nic) <= _MOST_SWAPPED
+    return grant.assurance in (Assurance.ADAPTIVE, Assurance.STATISTICAL) or grant.has_pairs_to_swap
 
 
 def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: Options) -> Iterator[tuple[int, Rule]]:

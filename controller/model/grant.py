@@ -12,6 +12,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
@@ -22,6 +24,7 @@ STREAM_BITS = 18
 ANY_LEAF = -1
 # Pod p is written as FIRST_POD - p where a route's leaf would go.
 FIRST_POD = -2
+_MOST_SWAPPED = 4096
 
 
 def stream_tag(number: int, stream: int) -> int:
@@ -158,6 +161,15 @@ class Grant:
     roomy: bool = False
     # A collective was asked for with any algorithm, and only its ring is booked.
     ring_only: bool = False
+
+    @property
+    def has_pairs_to_swap(self) -> bool:
+        """Whether it is booked pair by pair, with several for a NIC, of which only some may be busy."""
+        if len(self.lanes) != 1 or not len(self.routes.link) or self.pins:
+            return False
+        lane, pairs = self.lanes[0], len(self.lanes[0].sender_nic)
+        pair_by_pair = len(np.unique(lane.sender_stream)) == pairs == len(lane.receiver_nic)
+        return pair_by_pair and len(np.unique(lane.sender_nic)) < pairs <= _MOST_SWAPPED
 
     def promises_more_than(self, other: Grant) -> bool:
         """Whether it covers traffic that the other does not, whatever their rates."""

@@ -31,7 +31,7 @@ _OF_BUSIEST, _OF_SHARE = 1 / 16, 1 / 200
 _ALIKE = 4
 # Counters are not read at one instant.
 _NOISE = 0.98
-_WORTH_A_SWAP = 0.98
+_WORTH_A_SWAP, _SWAP_ATTEMPTS = 0.98, 6
 _REMEMBERED_PHASES = 16
 # Phases that share a pair could take it from each other for ever.
 _MOST_MOVES_FOR_A_PHASE = 3
@@ -223,16 +223,25 @@ class LatePinner:
         """Spreads the busy pairs so that they can borrow more, and gives the idle ones their old paths."""
         if self._moves[key] or (self.pinned.of(busy)[:, 0] < 0).any():
             return None
-        before, links = self._expected_bps(busy, self.pinned), self._room.links
-        whole = Allotment(self._graph, links, self._graph.capacity[links])
-        spread = pin_phase(whole, busy, PairPaths(), self._max_latency_ns)
-        if spread is None or self._expected_bps(busy, spread).sum() * _WORTH_A_SWAP < before.sum():
-            return None
-        rest = pin_phase(self._room, promised, spread, self._max_latency_ns, former=self.pinned)
-        if rest is None or not fits(self._room, promised, pinned := spread.plus(rest)):
-            return None
-        self._moves[key] += 1
-        return pinned
+        before_bps, links = self._expected_bps(busy, self.pinned).sum(), self._room.links
+        capacity = self._graph.capacity[links].astype(np.float64)
+        # The idle pairs may not fit round the first choice, so each try shuns the links that overflowed.
+        for attempt in range(_SWAP_ATTEMPTS):
+            whole, former = Allotment(self._graph, links, capacity), self.pinned if attempt % 2 == 0 else None
+            spread = pin_phase(whole, busy, PairPaths(), self._max_latency_ns, former=former)
+            if spread is None or self._expected_bps(busy, spread).sum() * _WORTH_A_SWAP < before_bps:
+                if former is None:
+                    break
+                continue
+            rest = pin_phase(self._room, promised, spread, self._max_latency_ns, former=self.pinned)
+            if rest is None:
+                break
+            if fits(self._room, promised, pinned := spread.plus(rest)):
+                self._moves[key] += 1
+                return pinned
+            overfull = look_up(*phase_load(promised, pinned), links) > self._room.free(links)
+            capacity = np.where(overfull, capacity, capacity * 1.01)
+        return None
 
     def _ever_freer(self, key: bytes, steady: bool) -> Iterator[tuple[PairPaths, bool]]:
         """The pins that must stay: all of them, then those that another phase uses, then none."""

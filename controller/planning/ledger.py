@@ -13,7 +13,7 @@ from controller.planning.books import Booking, Books
 from controller.planning.circuits import attempt_with_circuits
 from controller.planning.graph import Graph
 from controller.planning.trial import Trial
-from controller.planning.widening import may_widen, put_in_force, reserve_of, shares_links
+from controller.planning.widening import may_spread, may_widen, put_in_force, reserve_of
 
 
 class Ledger:
@@ -42,7 +42,7 @@ class Ledger:
         reserve = reserve_of(grant)
         if not (
             may_widen(request, reserve)
-            or shares_links(self.books.graph, reserve)
+            or may_spread(self.books.graph, reserve)
             or (self._in_force and self._in_force.wide)
         ):
             return [Booking(request, reserve)]

@@ -14,6 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from controller.model.arrays import Ints
+from controller.model.fabric import Kind
 from controller.model.grant import Grant, Request
 from controller.model.traffic import Breadth, has_any_algorithm, has_shared_budget
 from controller.planning.adaptive import Fit
@@ -43,12 +44,12 @@ def may_widen(request: Request, reserve: Grant) -> bool:
     return reserve.ring_only or (adapts and reserve.assurance in (Assurance.STATISTICAL, Assurance.ADAPTIVE))
 
 
-def shares_links(graph: Graph, reserve: Grant) -> bool:
-    """Whether some link between switches would hold a pinned grant's NICs back, were they to borrow."""
+def may_spread(graph: Graph, reserve: Grant) -> bool:
+    """Whether a pinned grant's own pairs could keep each other from borrowing."""
     if reserve.assurance is not Assurance.PINNED:
         return False
     trunks, busiest = fullness(graph, reserve)
-    return bool(trunks.max(initial=0) > busiest * 1.01)
+    return bool(trunks.max(initial=0) > busiest * 1.01) or reserve.has_pairs_to_swap
 
 
 def put_in_force(books: Books, request: Request, reserve: Grant, now_us: int) -> list[Booking]:
@@ -64,7 +65,7 @@ def put_in_force(books: Books, request: Request, reserve: Grant, now_us: int) ->
                 return [wide]
             if tightened := widener.tightened(own):
                 return tightened
-        if shares_links(books.graph, reserve) and (spread := widener.spread(own)):
+        if may_spread(books.graph, reserve) and (spread := widener.spread(own)):
             return [spread]
         if not widener.is_blocked(own):
             return [own]
@@ -97,7 +98,15 @@ class _Widener:
         return None
 
     def spread(self, booking: Booking) -> Booking | None:
-        if (grant := spread_out(self._trial(booking).room(), booking)) is None:
+        room, reserve = self._trial(booking).room(), booking.grant
+        grant = spread_out(room, booking) or reserve
+        if reserve.has_pairs_to_swap and not (reserve.protection or reserve.circuits):
+            # Busy pairs swap paths with idle ones, which is easy only with room for one more on each link.
+            spare_bps, fabric = int(reserve.lanes[0].sender_bps.max()), room.graph.fabric
+            ample = 2 * (grant.link_bps + spare_bps) <= room.free(grant.links)
+            ample &= fabric.kind[fabric.end_a[grant.links >> 1]] != Kind.HOST
+            grant = replace(grant, link_bps=grant.link_bps + spare_bps * ample) if ample.any() else grant
+        if grant is reserve:
             return None
         spread = Booking(booking.request, replace(grant, reserve=booking.grant))
         return None if self.is_blocked(spread) else spread

@@ -127,13 +127,14 @@ def test_flows_that_share_a_link_above_their_floors_are_a_collision(weft):
 
 
 def test_a_job_whose_status_says_collisions_is_not_cleared(weft):
-    weft.book(RING)
+    weft.book(RING, assurance=Assurance.STATISTICAL)
     number = weft.controller.book.number_by_name["default", "job"]
     weft.call(
         lambda c: c.transact(lambda tx: tx.set_condition(number, "COLLISIONS", "no room", Effect.DEGRADE))
     )
-    report = report_after(weft, ring(weft, 50))
-    assert (report.verdict, causes(report)) == ("HELD_BACK", ["COLLISION"])
+    # The status clears after three seconds without a collision.
+    report = report_after(weft, ring(weft, 50), 2)
+    assert (report.verdict, causes(report)) == ("STARVED", ["COLLISION"])
 
 
 def test_a_ring_that_lost_a_nic_is_broken_then_and_afterwards(weft):
