@@ -14,18 +14,18 @@ const bit<64> MOST_LAG_BYTES = 131072;
 // On a crowded port, an ECN-capable packet is marked where another is dropped, and dropped this much later.
 const bit<19> WARNING_PACKETS = 24;
 
+// By port: whose protected packet came last, and until when that counts.
+register<tag_t>(PORTS) booked_intents;
+register<bit<48>>(PORTS) booked_until_us;
+register<bit<32>>(PORTS) secondary_sources;
+register<bit<48>>(PORTS) secondary_until_us;
+// Until when the port counts as carrying the booked packets of several intents.
+register<bit<48>>(PORTS) shared_until_us;
+register<bit<64>>(PORTS) most_lent_bytes;
+register<bit<64>>(PORTS * 2 * BORROWERS) lent_bytes;
+
 control Lending(in headers_t hdr, inout metadata_t meta, in standard_metadata_t std,
                 in bit<19> crowded_packets, in bit<19> found, inout bit<19> limit) {
-    // By port: whose protected packet came last, and until when that counts.
-    register<tag_t>(PORTS) booked_intents;
-    register<bit<48>>(PORTS) booked_until_us;
-    register<bit<32>>(PORTS) secondary_sources;
-    register<bit<48>>(PORTS) secondary_until_us;
-    // Until when the port counts as carrying the booked packets of several intents.
-    register<bit<48>>(PORTS) shared_until_us;
-    register<bit<64>>(PORTS) most_lent_bytes;
-    register<bit<64>>(PORTS * 2 * BORROWERS) lent_bytes;
-
     apply {
         bit<32> port = (bit<32>) std.egress_spec;
         bit<48> now_us = std.ingress_global_timestamp;

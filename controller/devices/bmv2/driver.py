@@ -12,6 +12,7 @@ from finsy.proto import p4r, rpc_code
 
 from controller.devices.bmv2 import rates
 from controller.devices.bmv2.constants import (
+    BORROWERS,
     CPU_PORT,
     FILLER_SESSIONS,
     MAX_PORT,
@@ -135,6 +136,7 @@ class Bmv2Driver:
             await self._pace(rule for rule in put if not _keeps_speed(installed.get(rule.key), rule))
             await session.write(self._updates(installed, put, delete))
             await self._pace(delete, paced=False)
+            await self._forget_lending(rule.port for rule in delete if isinstance(rule, QueueRule))
             await self._pairs.written(put, delete)
             if self._session is session:
                 self._installed = installed
@@ -241,6 +243,15 @@ class Bmv2Driver:
             for port, slots_per_s in speeds.items()
             for queue in PACED_QUEUES
         )
+
+    async def _forget_lending(self, ports: Iterable[int]) -> None:
+        """So that a port that is used again starts neither crowded nor in anyone's debt."""
+        for port in ports:
+            await self._thrift.clear_register(
+                "lent_bytes", range(2 * BORROWERS * port, 2 * BORROWERS * (port + 1))
+            )
+            for name in ("most_lent_bytes", "booked_until_us", "secondary_until_us", "shared_until_us"):
+                await self._thrift.clear_register(name, [port])
 
 
 def _keeps_speed(old: Rule | None, new: Rule) -> bool:

@@ -53,7 +53,7 @@ def test_the_program_and_the_controller_use_the_same_numbers():
     expected = {member.name: member.value for enum in enums for member in enum}
     expected |= {f"BY_{balancing.name}": code for balancing, code in constants.BALANCING.items()}
     shared = ["CPU_PORT", "REPORT_SESSION", "FILLER_SESSIONS", "JOB_STAGES", "CONTROL_SHARE_OWNER"]
-    shared += ["DATA_QUEUE", "SLOT_BYTES", "BUFFER_PACKETS"]
+    shared += ["DATA_QUEUE", "SLOT_BYTES", "BUFFER_PACKETS", "BORROWERS"]
     expected |= {name: getattr(constants, name) for name in shared}
     expected |= {name.upper(): getattr(Space(), name) for name in ("classifiers", "routes", "meters")}
     expected |= {
