@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 import json
 import subprocess
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ FRAME_BYTES = 1514
 TCP_PAYLOAD_BYTES = 1448
 UDP_PAYLOAD_BYTES = 1472
 _CONNECT_TIMEOUT_S = 10
+_HEAD_START_S = 0.5
+# More is sent than is counted, because senders do not start at one instant. BMv2 drops more of their SYNs.
+_SPARE_S = {"ovs": 1, "bmv2": 3}
 _ports = itertools.cycle(range(5202, 9000))
 
 
@@ -57,9 +61,14 @@ def measure(
     seconds: int = 6,
     warm_up: int = 2,
     meanwhile: Callable[[], object] = lambda: None,
+    first: str = "",
 ) -> dict[str, Delivery]:
-    """Runs all the traffic at once. `meanwhile` is called as it starts."""
-    scale, length = lab.status()["scale"], warm_up + seconds
+    """Runs all the traffic at once. `meanwhile` is called as it starts.
+
+    The party `first` has a head start, so that it need not open its connections across a full link.
+    """
+    status, length = lab.status(), warm_up + seconds
+    scale, sent_s = status["scale"], length + _SPARE_S[status["switch"]]
     flows = [(party, each, each.port or next(_ports)) for party in parties for each in parties[party]]
     with ExitStack() as stack:
 
@@ -67,14 +76,17 @@ def measure(
             return stack.enter_context(lab.start(host, "sh", "-c", script, "sh", *arguments))
 
         servers = [start(each.destination, _SERVER, port, length + 30) for _, each, port in flows]
-        # One second more is sent than is counted, because the senders do not all start at one instant.
         clients = [
-            start(each.source, _CLIENT, *_options(each, port, scale, length + 1)) for _, each, port in flows
+            start(each.source, _CLIENT, *_options(each, port, scale, sent_s)) for _, each, port in flows
         ]
         for process in servers + clients:
             assert process.stdout
             if process.stdout.readline() != "ready\n":
                 raise LabError("iperf3 did not start; run `weft doctor`")
+        for (party, _, _), client in zip(flows, clients, strict=True):
+            if party == first and client.stdin:
+                client.stdin.close()
+        time.sleep(_HEAD_START_S if first else 0)
         for client in clients:
             assert client.stdin
             client.stdin.close()

@@ -20,6 +20,8 @@ from controller.telemetry.watching import Watchlist
 # Below the depth of the shortest queue that any driver sets up, and above what a paced flow builds.
 STANDING_PACKETS = 6
 FRAME_BYTES = 1514
+# On BMv2 a shorter frame takes as much of a queue as one of this size.
+_LEAST_SLOT_BYTES = 1024
 # A floor's burst waits in the queue for a moment. That is congestion only if the port is also this busy.
 _SATURATED = 0.9
 # A link this busy has nothing to lend, even if no queue was seen.
@@ -41,10 +43,10 @@ class Load:
         # By node: whether it would have shown congestion.
         self.tells = np.zeros(len(fabric.names), np.bool_)
         self.tells[switches["switch"]] = ~np.isnan(switches["dropped"] + switches["depth"])
-        # By row of `queues`. BMv2's queues count packets, so a short frame takes as much room as a full one.
+        # By row of `queues`.
         seconds = self.observed_us[fabric.link_source[link]] / SECOND_US
         self.effort_bps = (
-            np.maximum(queues["bytes"], queues["packets"] * FRAME_BYTES * fabric.scale) * 8 / seconds
+            np.maximum(queues["bytes"], queues["packets"] * _LEAST_SLOT_BYTES * fabric.scale) * 8 / seconds
         )
         self.standing = (queues["depth"] >= STANDING_PACKETS) & (queue != TrafficClass.CONTROL)
         self._row_bps = queues["bytes"] * 8 / seconds

@@ -61,7 +61,7 @@ def contend(lab, case, *intents, **others):
         with lab.booked(*intents) if intents else nullcontext([]) as decisions:
             assert [decision["enforced_by"] for decision in decisions] == ["devices"] * len(intents)
             # Long enough that a meter's burst, of up to 0.3 s, cannot move a figure by 5%.
-            timed("rates", measure, lab, seconds=8, **parties)
+            timed("rates", measure, lab, seconds=8, first="rival" if intents else "", **parties)
 
     rates = least_disturbed(scenario)["rates"]
     figures = ", ".join(f"{party} {bps / 1e9:,.0f} Gbps" for party, bps in rates.items())
@@ -110,6 +110,8 @@ def test_a_second_booked_job_cannot_take_from_the_first(lab, case):
     assert rates["job"] >= 0.95 * JOB_BPS
     assert rates["second"] > 0.25 * SECOND_BPS
     assert rates["rival"] > 0
+    # So the three really sent at the same time.
+    assert sum(rates.values()) < 1.15 * UPLINKS_BPS
 
 
 def test_switches_read_back_as_before_after_a_cancel(lab):
