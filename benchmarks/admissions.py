@@ -23,10 +23,11 @@ from pathlib import Path
 import grpc
 
 from controller.topology import shapes
-from intents import Collective, Hose, Intent, Pattern, hostlist
+from intents import Collective, Hose, Intent, Pattern
 from intents.client import Client
 from intents.proto.weft.v1 import intent_service_pb2 as pb
-from intents.wire import intent_to_proto
+from intents.syntax import hostlist
+from intents.wire.intent import intent_to_proto
 from tests.support.controller import fabric_of
 from tests.support.processes import TOKEN, Served, controllers
 

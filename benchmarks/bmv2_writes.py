@@ -28,7 +28,7 @@ from controller.devices.bmv2.driver import Bmv2Driver
 from controller.devices.bmv2.entries import entries_of
 from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pipeline import load_pipeline
-from controller.devices.bmv2.session import BATCH, WRITE_METHOD, Session
+from controller.devices.bmv2.session import BATCH, WRITE_METHOD, P4RuntimeSession
 from controller.devices.reconciler import Reconciler
 from controller.model.fabric import Fabric
 from controller.model.grant import stream_tag
@@ -42,7 +42,7 @@ from controller.model.rules import (
     SenderRule,
     SwitchState,
 )
-from controller.service.garbage import keep_pauses_short
+from controller.service.gc_tuning import keep_pauses_short
 from controller.topology.generate import leaf_spine
 from intents.model import Match, PortRange
 from mininet_labs.switches import Bmv2
@@ -131,7 +131,9 @@ async def _raw(fabric: Fabric, desired: Booked) -> float:
     encoded: dict[str, list[bytes]] = {}
     sessions = []
     for leaf, endpoint in fabric.endpoints.items():
-        sessions.append(session := Session(read_options(endpoint, fabric.names[leaf]), load_pipeline(), 1))
+        sessions.append(
+            session := P4RuntimeSession(read_options(endpoint, fabric.names[leaf]), load_pipeline(), 1)
+        )
         await session.claim()
         await session.receive()
         await session.push_pipeline()

@@ -13,8 +13,8 @@ from benchmarks.simulation import Simulation, connect
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
 from controller.topology import generate
-from intents import hostlist
 from intents.model import Assurance, Collective, Intent, Pattern
+from intents.syntax import hostlist
 
 GBPS = 10**9
 # What the busiest NIC sends in one collective.

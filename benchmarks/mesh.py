@@ -12,8 +12,8 @@ from scipy.optimize import linprog
 from scipy.sparse import coo_array, hstack
 
 from controller.model.arrays import Floats, Ints
-from controller.planning import mesh
-from controller.planning.mesh_load import shortest_path_utilisation, utilisation_bound
+from controller.planning.mesh import solver
+from controller.planning.mesh.load import shortest_path_utilisation, utilisation_bound
 
 # What the trace's own topology, a full mesh, gives each pair.
 PAIR_CAPACITY = 100_000
@@ -58,10 +58,10 @@ def run(trace: Floats, banks: int, past: int, every: int) -> dict[str, Any]:
     series: dict[str, list[float]] = {}
     moves, stage_counts = [], []
     for start in range(past, len(trace), every):
-        target = mesh.engineer(ports, mesh.forecast(trace[start - past : start]), layout, nothing)
-        stages = mesh.stages(ports, layout, target)
+        target = solver.engineer(ports, solver.forecast(trace[start - past : start]), layout, nothing)
+        stages = solver.stages(ports, layout, target)
         if stages:
-            moves.append(mesh.moved(layout, target))
+            moves.append(solver.moved(layout, target))
             stage_counts.append(len(stages))
             layout = target
         for demand in trace[start : start + every]:

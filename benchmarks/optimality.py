@@ -19,7 +19,7 @@ from scipy.sparse import coo_array
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Refusal
 from controller.model.resolve import make_request
-from controller.planning.ledger import Ledger
+from controller.planning.admission.planner import Planner
 from controller.topology import generate
 from controller.topology.document import fabric_from_document
 from intents.model import Assurance, Collective, Demand, Hose, Intent, Pattern
@@ -158,7 +158,7 @@ def hose_optimum(fabric: Fabric, a: list[int], b: list[int]) -> float:
 
 def offered_bps(fabric: Fabric, demand: Demand, assurance: Assurance | None = None) -> int:
     intent = Intent(demands=(demand,), until_cancelled=True, assurance=assurance)
-    refusal = Ledger(fabric).decide(make_request(1, intent, 0), 0)
+    refusal = Planner(fabric).decide(make_request(1, intent, 0), 0)
     assert isinstance(refusal, Refusal)
     return refusal.max_bandwidth_bps
 

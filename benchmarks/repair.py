@@ -11,8 +11,8 @@ import numpy as np
 from benchmarks.workload import audit, background, granted, llama_shaped, progress
 from controller.model.grant import Outage
 from controller.model.time import FOREVER_US, Window
-from controller.planning.ledger import Ledger
-from controller.service.garbage import keep_pauses_short
+from controller.planning.admission.planner import Planner
+from controller.service.gc_tuning import keep_pauses_short
 
 INTENTS = 1000
 
@@ -27,8 +27,8 @@ def main(arguments: list[str]) -> None:
 def _lose_a_spine(gpus: int, carried: int) -> None:
     """The one that carries the number of intents nearest to `carried`."""
     fabric = llama_shaped(gpus)
-    ledger = Ledger(fabric)
-    booked = background(fabric, ledger, INTENTS, spread_hoses=carried == INTENTS)
+    planner = Planner(fabric)
+    booked = background(fabric, planner, INTENTS, spread_hoses=carried == INTENTS)
     crossing = Counter(
         switch for _, grant in booked for switch in grant.switches[fabric.tier[grant.switches] == 2].tolist()
     )
@@ -37,13 +37,13 @@ def _lose_a_spine(gpus: int, carried: int) -> None:
     outages = [Outage(frozenset(cables.tolist()), Window(0, FOREVER_US))]
 
     started = time.process_time()
-    ledger.set_outages(outages)
-    repaired = ledger.repair(ledger.affected(0), 0)
+    planner.set_outages(outages)
+    repaired = planner.repair(planner.affected(0), 0)
     for number, grant in repaired.items():
-        ledger.book(booked[number - 1][0], grant)
+        planner.book(booked[number - 1][0], grant)
     repair_s = time.process_time() - started
 
-    afresh = Ledger(fabric)
+    afresh = Planner(fabric)
     afresh.set_outages(outages)
     started = time.process_time()
     for index in progress(range(INTENTS), "planning them all again"):
@@ -51,7 +51,7 @@ def _lose_a_spine(gpus: int, carried: int) -> None:
     afresh_s = time.process_time() - started
 
     load = np.zeros(len(fabric.link_source), np.int64)
-    for _, grant in ledger.books.bookings.values():
+    for _, grant in planner.reservations.bookings.values():
         assert grant.held_bps == grant.requested_bps
         load[grant.links] += grant.link_bps
     by_cable = load.reshape(-1, 2).max(axis=1)

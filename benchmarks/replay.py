@@ -22,7 +22,7 @@ from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant
 from controller.model.time import SECOND_US
-from controller.planning.placement import Vacancy, fabric_load_bps, placed, propose
+from controller.planning.placement.proposals import PlacementRequest, fabric_load_bps, placed, propose
 from controller.topology import shapes
 from controller.topology.document import fabric_from_document
 from intents.model import Collective, Intent, Pattern
@@ -151,7 +151,7 @@ class Replay:
             outcome = self._simulation.decide(number, placed(self._fabric, _RING, "job", hosts))
             return fabric_load_bps(self._fabric, outcome) if isinstance(outcome, Grant) else math.inf
 
-        vacancy = Vacancy(_RING, "job", size, free, _NOBODY, _NOBODY)
+        vacancy = PlacementRequest(_RING, "job", size, free, _NOBODY, _NOBODY)
         return np.array(min(propose(self._fabric, vacancy, self._simulation.grants.values()), key=load_bps))
 
 

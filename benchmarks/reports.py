@@ -16,9 +16,9 @@ from collections.abc import Callable
 from random import Random
 
 from controller.model.fabric import Fabric
-from controller.telemetry import figures
+from controller.telemetry import timeseries
 from controller.telemetry.collector import Collector
-from controller.telemetry.wiring import Wiring
+from controller.telemetry.wiring import LinkLookup
 from controller.topology.generate import leaf_spine
 from tests.support.reports import TCP, UDP, Reporter, links_through
 
@@ -35,7 +35,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args(arguments)
     fabric = leaf_spine(leaves=32, spines=16, hosts_per_leaf=32)
-    wiring = Wiring(fabric)
+    wiring = LinkLookup(fabric)
     print("flows  bare loop/s  Weft/s  ratio (median, least to most)")
     for flows in options.flows:
         print(f"writing {options.reports:,} reports of {flows:,} flows", file=sys.stderr)
@@ -71,7 +71,7 @@ def _traffic(fabric: Fabric, flows: int, reports: int) -> tuple[list[tuple[int, 
     return datagrams, total_us
 
 
-def _round(wiring: Wiring, datagrams: list[tuple[int, bytes]], latency_us: int) -> tuple[float, float]:
+def _round(wiring: LinkLookup, datagrams: list[tuple[int, bytes]], latency_us: int) -> tuple[float, float]:
     """The two loops take turns, a burst at a time, so that a busy machine slows both alike."""
     collector = Collector(wiring)
     collector.sample_every |= dict.fromkeys(range(INTENTS), 32)
@@ -106,7 +106,10 @@ def _round(wiring: Wiring, datagrams: list[tuple[int, bytes]], latency_us: int) 
     weft_s += time.thread_time() - started
 
     counts = collector.counts()
-    found = (counts.accepted, counts.lost, tables[figures.LATENCIES]["samples"].sum())
-    if found != (len(datagrams), 0, len(datagrams)) or tables[figures.HOPS]["latency_us"].sum() != latency_us:
+    found = (counts.accepted, counts.lost, tables[timeseries.LATENCIES]["samples"].sum())
+    if (
+        found != (len(datagrams), 0, len(datagrams))
+        or tables[timeseries.HOPS]["latency_us"].sum() != latency_us
+    ):
         raise SystemExit(f"the collector's figures are wrong: {counts}")
     return bare_s, weft_s

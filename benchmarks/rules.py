@@ -28,8 +28,8 @@ from controller.model.grant import Grant, Outage, Request
 from controller.model.resolve import make_request
 from controller.model.rules import PortRule, RouteRule, Rule, RuleKey
 from controller.model.time import FOREVER_US, Window
-from controller.planning.ledger import Ledger
-from controller.service.garbage import keep_pauses_short
+from controller.planning.admission.planner import Planner
+from controller.service.gc_tuning import keep_pauses_short
 from intents.model import Intent, Transfer
 from tests.support.audit import Walker, streams
 
@@ -42,25 +42,27 @@ def main(arguments: list[str]) -> None:
     argparse.ArgumentParser(prog="python -m benchmarks rules", description=__doc__).parse_args(arguments)
     keep_pauses_short()
     fabric = llama_shaped(131_072)
-    ledger, desired = Ledger(fabric), DesiredState(fabric)
-    grants = [grant for _, grant in background(fabric, ledger, MOST_ACTIVE)]
+    planner, desired = Planner(fabric), DesiredState(fabric)
+    grants = [grant for _, grant in background(fabric, planner, MOST_ACTIVE)]
     for index in progress(range(len(grants)), "compiling"):
         desired.install(grants[index])
     _report("1,000 bookings", fabric, desired)
 
-    _in_place_of_rivals(ledger, desired, training_job(fabric))
-    _report(f"{len(ledger.books.bookings) - 1:,} and the job", fabric, desired)
+    _in_place_of_rivals(planner, desired, training_job(fabric))
+    _report(f"{len(planner.books.bookings) - 1:,} and the job", fabric, desired)
 
-    cables = Random(0).sample((ledger.books.graph.tiers.uplinks >> 1).tolist(), len(fabric.end_a) // 100)
-    ledger.set_outages([Outage(frozenset(cables), Window(0, FOREVER_US))])
+    cables = Random(0).sample(
+        (planner.reservations.graph.tiers.uplinks >> 1).tolist(), len(fabric.end_a) // 100
+    )
+    planner.set_outages([Outage(frozenset(cables), Window(0, FOREVER_US))])
     for down in cables[:1], cables:
         seconds = median_seconds(partial(desired.route_best_effort, cables_down=down), 1)
         print(f"cables down: {len(down):,}; best effort is routed again in {seconds:.1f} s", flush=True)
-    repaired = ledger.repair(ledger.affected(0), 0)
+    repaired = planner.repair(planner.affected(0), 0)
     for number, grant in repaired.items():
-        ledger.book(ledger.books.bookings[number].request, grant)
+        planner.book(planner.reservations.bookings[number].request, grant)
         desired.install(grant)
-    assert not ledger.affected(0)
+    assert not planner.affected(0)
     for grant in list(repaired.values())[:: len(repaired) // 4]:
         audit(fabric, grant, cables)
     whole = sum(grant.held_bps == grant.requested_bps for grant in repaired.values())
@@ -69,7 +71,7 @@ def main(arguments: list[str]) -> None:
     # All that is left between two pods needs unequal weights, which have to be rounded.
     transfer = Transfer(racks(fabric, 2048, 48), racks(fabric, 2560, 48), 10**15)
     greedy = Intent(demands=(transfer,), min_bandwidth_bps=GBPS, duration_us=HOUR_US)
-    grant = _in_place_of_rivals(ledger, desired, make_request(10**6, greedy, 0))
+    grant = _in_place_of_rivals(planner, desired, make_request(10**6, greedy, 0))
     assert grant.routes.weight.max() > 1
     fullest = _fullest_share(fabric, grant)
     print(f"with rounded weights, the fullest link carries {fullest:.4%} of what is booked on it")
@@ -77,14 +79,14 @@ def main(arguments: list[str]) -> None:
     _report("the same, 1% of cables down", fabric, desired)
 
 
-def _in_place_of_rivals(ledger: Ledger, desired: DesiredState, request: Request) -> Grant:
+def _in_place_of_rivals(planner: Planner, desired: DesiredState, request: Request) -> Grant:
     """It would share pairs of NICs with a few bookings, which make way."""
-    while not isinstance(grant := ledger.decide(request, 0, offers=False), Grant):
+    while not isinstance(grant := planner.decide(request, 0, offers=False), Grant):
         assert grant.reason == "TRAFFIC_OVERLAP", grant.message
         for number in grant.blockers:
-            ledger.release(number)
+            planner.release(number)
             desired.remove(number)
-    ledger.book(request, grant)
+    planner.book(request, grant)
     desired.install(grant)
     return grant
 

@@ -24,11 +24,11 @@ from benchmarks.workload import MOST_ACTIVE, SHAPES, background, llama_shaped, q
 from controller.model.fabric import Fabric
 from controller.model.records import IntentRecord
 from controller.model.time import system_clock
-from controller.planning.ledger import Ledger
-from controller.service.book import Book
-from controller.service.callers import ADMIN
-from controller.service.garbage import keep_pauses_short
-from controller.service.transaction import Hooks, Transaction
+from controller.planning.admission.planner import Planner
+from controller.service.access.callers import ADMIN
+from controller.service.gc_tuning import keep_pauses_short
+from controller.service.state.cache import IntentCache
+from controller.service.state.transaction import Hooks, Transaction
 from controller.store import Store
 from intents.client import Client
 from intents.client.errors import Unavailable
@@ -70,11 +70,11 @@ def main(arguments: list[str]) -> None:
 
 def _fill(database: Path, fabric: Fabric, count: int, active: int) -> None:
     now_us = system_clock()
-    booked = background(fabric, Ledger(fabric), count, active=active, now_us=now_us)
+    booked = background(fabric, Planner(fabric), count, active=active, now_us=now_us)
     database.parent.mkdir(parents=True, exist_ok=True)
     store = Store(database)
     store.take_over()
-    tx = Transaction(fabric, Ledger(fabric), Book(store.load()), store, Hooks(), now_us)
+    tx = Transaction(fabric, Planner(fabric), IntentCache(store.load()), store, Hooks(), now_us)
     tx.changes.fabric = fabric
     for request, grant in booked:
         record = IntentRecord(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.compiler.desired import DesiredState
-from controller.devices.twin import Flow, Twin
+from controller.devices.twin import OfferedFlow, Twin
 from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Outage, Refusal
@@ -17,7 +17,7 @@ from controller.model.resolve import make_request
 from controller.model.rules import RuleKey
 from controller.model.time import FOREVER_US, Window
 from controller.model.traffic import AllToAll, PairList, expand
-from controller.planning.ledger import Ledger
+from controller.planning.admission.planner import Planner
 from intents.model import Intent
 
 _UDP, _ROCE_PORT = 17, 4791
@@ -26,7 +26,7 @@ _UDP, _ROCE_PORT = 17, 4791
 class Connections(NamedTuple):
     """A part is an edge, or all that a NIC sends in an all-to-all. Its flows share its data ideally."""
 
-    flows: list[Flow]
+    flows: list[OfferedFlow]
     # By flow.
     part: Ints
     # By part: its data, as a fraction of the busiest NIC's.
@@ -41,33 +41,33 @@ class Simulation:
         self.now_us = 0
         self.grants: dict[int, Grant] = {}
         self.twin = Twin(fabric, lambda: self.now_us)
-        self._ledger = Ledger(fabric)
+        self._planner = Planner(fabric)
         self._desired = DesiredState(fabric)
         if failed:
-            self._ledger.set_outages([Outage(frozenset(failed), Window(0, FOREVER_US))])
+            self._planner.set_outages([Outage(frozenset(failed), Window(0, FOREVER_US))])
             self._desired.route_best_effort(cables_down=failed)
         for cable in failed:
             self.twin.set_cable(cable, False)
         self._write({switch: self._desired.state(switch).keys() for switch in self.twin.drivers})
 
     def decide(self, number: int, intent: Intent) -> Grant | Refusal:
-        return self._ledger.decide(make_request(number, intent, self.now_us), self.now_us, offers=False)
+        return self._planner.decide(make_request(number, intent, self.now_us), self.now_us, offers=False)
 
     def book(self, number: int, intent: Intent) -> Grant | None:
         grant = self.decide(number, intent)
         if isinstance(grant, Refusal):
             return None
-        for request, each in self._ledger.widen(
+        for request, each in self._planner.widen(
             make_request(number, intent, self.now_us), grant, self.now_us
         ):
-            self._ledger.book(request, each)
+            self._planner.book(request, each)
             self.grants[each.number] = each
             self._write(self._desired.install(each))
         return self.grants[number]
 
     def release(self, number: int) -> None:
         if self.grants.pop(number, None):
-            self._ledger.release(number)
+            self._planner.release(number)
             self._write(self._desired.remove(number))
 
     def paces_bps(self, jobs: Sequence[Connections]) -> list[float]:
@@ -108,7 +108,7 @@ def connect(fabric: Fabric, intent: Intent, queue_pairs: int, chance: np.random.
         (n, a, b, pair) for n, (a, peers, _) in enumerate(parts) for b in peers for pair in range(queue_pairs)
     ]
     flows = [
-        Flow(a, b, protocol=_UDP, source_port=port, destination_port=_ROCE_PORT, queue_pair=pair)
+        OfferedFlow(a, b, protocol=_UDP, source_port=port, destination_port=_ROCE_PORT, queue_pair=pair)
         for (_, a, b, pair), port in zip(rows, chance.integers(49152, 65536, len(rows)).tolist(), strict=True)
     ]
     share = np.array([bps for _, _, bps in parts]) / intent.demands[0].bandwidth_bps

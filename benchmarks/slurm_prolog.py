@@ -14,7 +14,7 @@ from pathlib import Path
 
 from controller.api.embedded import EmbeddedController
 from controller.topology.reading import read_topology
-from intents.slurm.records import Outcome, Records
+from intents.slurm.records import HookOutcome, Records
 from intents.slurm.site import read_site
 
 TOPOLOGY = Path(__file__).resolve().parents[1] / "examples" / "leaf-spine.yaml"
@@ -42,7 +42,7 @@ def _measure(weft: EmbeddedController, folder: Path, rounds: int) -> dict[str, l
     (folder / "down").write_text(f"{common}Address=unix:{folder}/nobody\nOnUnreachable=best-effort\n")
     records, numbers = Records(read_site(folder / "up")), itertools.count(1)
 
-    def prolog(comment: str, site: str, expected: Outcome | None) -> float:
+    def prolog(comment: str, site: str, expected: HookOutcome | None) -> float:
         job = str(next(numbers))
         env = {"SLURM_JOB_ID": job, "SLURM_JOB_NODELIST": "gpu[01-16]", "SLURM_JOB_COMMENT": comment}
         # JOURNAL_STREAM keeps it out of the system log.
@@ -50,7 +50,7 @@ def _measure(weft: EmbeddedController, folder: Path, rounds: int) -> dict[str, l
         record = records.read(job)
         if (record and record.outcome) != expected:
             raise SystemExit(f"expected {expected}, not {record}")
-        if record and expected is Outcome.BOOKED:
+        if record and expected is HookOutcome.BOOKED:
             with weft.client() as client:
                 client.cancel(record.intent)
         return seconds
@@ -60,9 +60,9 @@ def _measure(weft: EmbeddedController, folder: Path, rounds: int) -> dict[str, l
         BASELINE: lambda: _time([sys.executable, "-c", "import grpc"], {}),
         "a job that does not ask": lambda: prolog("run 7", "up", None),
         "start, one call that finds no controller, exit": lambda: prolog(
-            request, "down", Outcome.BEST_EFFORT
+            request, "down", HookOutcome.BEST_EFFORT
         ),
-        "a ring of 16, until ACTIVE on the twin": lambda: prolog(request, "up", Outcome.BOOKED),
+        "a ring of 16, until ACTIVE on the twin": lambda: prolog(request, "up", HookOutcome.BOOKED),
     }
     times: dict[str, list[float]] = {label: [] for label in cases}
     for _ in range(rounds):

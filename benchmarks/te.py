@@ -16,7 +16,7 @@ from benchmarks.workload import GBPS, progress
 from controller.model.arrays import Floats
 from controller.model.fabric import Fabric
 from controller.planning.te.forecast import MOST_HISTORY, forecast
-from controller.planning.te.offline import Outcome, engineer_matrix
+from controller.planning.te.offline import EngineeredMatrix, engineer_matrix
 from controller.topology.document import fabric_from_document
 from controller.topology.reading import read_topology
 
@@ -78,11 +78,11 @@ def engineered(fabric: Fabric, matrix: Floats) -> float:
     return _busiest(fabric, matrix, _solved(fabric, matrix))
 
 
-def _solved(fabric: Fabric, matrix: Floats) -> Outcome:
+def _solved(fabric: Fabric, matrix: Floats) -> EngineeredMatrix:
     return engineer_matrix(fabric, [(a, b, int(matrix[a, b])) for a, b in np.argwhere(matrix).tolist()])
 
 
-def _busiest(fabric: Fabric, matrix: Floats, outcome: Outcome) -> float:
+def _busiest(fabric: Fabric, matrix: Floats, outcome: EngineeredMatrix) -> float:
     """Sends the matrix along the routes, all of which must arrive, instead of trusting Weft's own figure."""
     size, load = len(fabric.names), np.zeros(len(fabric.link_source))
     shares = np.zeros((size, len(load)))

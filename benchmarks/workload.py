@@ -15,11 +15,11 @@ from rich.progress import track
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Grant, Request
 from controller.model.resolve import make_request
-from controller.planning.ledger import Ledger
+from controller.planning.admission.planner import Planner
 from controller.topology import shapes
 from controller.topology.document import fabric_from_document
-from intents import hostlist
 from intents.model import Collective, Demand, Dimension, Hose, Intent, Job, Parallelism, Pattern, Transfer
+from intents.syntax import hostlist
 from tests.support.audit import worst_loads
 
 GBPS = 10**9
@@ -52,7 +52,7 @@ def racks(fabric: Fabric, first: int, count: int) -> str:
 
 def background(
     fabric: Fabric,
-    ledger: Ledger,
+    planner: Planner,
     count: int,
     *,
     active: int = MOST_ACTIVE,
@@ -72,8 +72,8 @@ def background(
                 name=f"job-{index}", demands=(demand,), start_us=start_us, duration_us=duration_us
             )
             request = make_request(index + 1, intent, now_us)
-            if isinstance(grant := ledger.decide(request, now_us, offers=False), Grant):
-                ledger.book(request, grant)
+            if isinstance(grant := planner.decide(request, now_us, offers=False), Grant):
+                planner.book(request, grant)
                 booked.append((request, grant))
                 break
         ends_us[index % active] += duration_us
@@ -112,8 +112,8 @@ def training_job(fabric: Fabric) -> Request:
     return make_request(10**6 + 1, Intent(demands=(job,), duration_us=HOUR_US), 0)
 
 
-def granted(ledger: Ledger, request: Request) -> Grant:
-    grant = ledger.decide(request, 0)
+def granted(planner: Planner, request: Request) -> Grant:
+    grant = planner.decide(request, 0)
     assert isinstance(grant, Grant), grant
     return grant
 

@@ -41,9 +41,9 @@ from intents.model import (
     Transfer,
 )
 from intents.rates import rescale
-from intents.reading import read_intents
-from intents.sentences import parse_sentence
-from intents.units import parse_duration_us, parse_rate, parse_time_us
+from intents.syntax.reading import read_intents
+from intents.syntax.sentences import parse_sentence
+from intents.syntax.units import parse_duration_us, parse_rate, parse_time_us
 from intents.validation import validate
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from intents.errors import InputError
 from intents.model import Demand, Inference, Intent, Job, has_tools
-from intents.units import format_rate
+from intents.syntax.units import format_rate
 
 # Admission rounds a percentage to the nearest bit/s, which must not take it above an offer.
 _JUST_UNDER = 1 - 1e-6

@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 
-from intents import hostlist
 from intents.errors import InputError
 from intents.model import (
     BOOKED,
@@ -29,8 +28,9 @@ from intents.model import (
     asks_for_max,
     has_tools,
 )
-from intents.selectors import is_selector, parse_selector
-from intents.units import MAX_DURATION_US, MAX_RATE_BPS, MAX_TIME_US, format_rate, format_time
+from intents.syntax import hostlist
+from intents.syntax.selectors import is_selector, parse_selector
+from intents.syntax.units import MAX_DURATION_US, MAX_RATE_BPS, MAX_TIME_US, format_rate, format_time
 
 MAX_NAME_LENGTH = 253
 MAX_NOTICE_US = 3600 * 10**6

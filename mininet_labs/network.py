@@ -37,7 +37,7 @@ class ExistingLink(Link):  # type: ignore[misc]
         pass
 
 
-class Network:
+class LabNetwork:
     def __init__(self, fabric: Fabric, switch_kind: str, folder: Path) -> None:
         self.fabric = fabric
         self.endpoints: dict[int, Endpoint] = {}

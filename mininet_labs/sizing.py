@@ -11,7 +11,7 @@ import numpy as np
 from controller.devices.bmv2.constants import MAX_PORT
 from controller.model.fabric import Fabric, Kind
 from intents.errors import InputError
-from intents.units import format_rate
+from intents.syntax.units import format_rate
 
 # What software switches on a small machine forward with room to spare, over all hosts together.
 CAPACITY_BPS = {"bmv2": 25_000_000, "ovs": 100_000_000}

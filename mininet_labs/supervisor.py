@@ -26,7 +26,7 @@ from intents.errors import InputError, WeftError
 from mininet_labs import control, joints, reachability, wiring
 from mininet_labs.hosts import nic_address
 from mininet_labs.lab import PAUSE_FILE, TOPOLOGY_FILE
-from mininet_labs.network import Network
+from mininet_labs.network import LabNetwork
 from mininet_labs.serving import LabController
 from mininet_labs.system import LabError, wait_until
 
@@ -40,7 +40,7 @@ class Supervisor:
         self._folder = folder
         self._losses: dict[int, float] = {}
         self.fabric = read_topology(topology).fabric
-        self.network = Network(self.fabric, switch_kind, folder)
+        self.network = LabNetwork(self.fabric, switch_kind, folder)
         wired = dataclasses.replace(self.fabric, endpoints=self.network.endpoints)
         topology.write_text(json.dumps(to_document(wired), indent=1))
         self.controller = LabController(topology)

@@ -48,7 +48,7 @@ class Traffic:
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Reception:
     """What a party's receivers saw. `bps` leaves out the warm-up, and `by_second` does not."""
 
     bps: float
@@ -62,7 +62,7 @@ def measure(
     warm_up: int = 2,
     meanwhile: Callable[[], object] = lambda: None,
     first: str = "",
-) -> dict[str, Delivery]:
+) -> dict[str, Reception]:
     """Runs all the traffic at once. `meanwhile` is called as it starts.
 
     The party `first` has a head start, so that it need not open its connections across a full link.
@@ -95,7 +95,7 @@ def measure(
         for (party, each, _), server in zip(flows, servers, strict=True):
             for second, payload_bps in enumerate(_payload_rates(server)[:length]):
                 totals[party][second] += payload_bps / each.payload_share * scale
-    return {party: Delivery(sum(rates[warm_up:]) / seconds, tuple(rates)) for party, rates in totals.items()}
+    return {party: Reception(sum(rates[warm_up:]) / seconds, tuple(rates)) for party, rates in totals.items()}
 
 
 _SERVER = """

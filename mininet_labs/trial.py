@@ -11,17 +11,17 @@ from pathlib import Path
 from intents.answers import FINAL_STATES, Decision
 from intents.client import Client
 from intents.model import State
-from intents.reading import read_located
+from intents.syntax.reading import read_located
+from intents.syntax.units import format_rate
 from intents.text import read_text
-from intents.units import format_rate
 from mininet_labs import traffic
 from mininet_labs.classroom.report import Expectation, Plot, Report
 from mininet_labs.classroom.strain import Strain
 from mininet_labs.lab import Lab
 from mininet_labs.system import wait_until
-from mininet_labs.traffic import Delivery, Traffic
+from mininet_labs.traffic import Reception, Traffic
 
-__all__ = ["Delivery", "Traffic", "Trial"]
+__all__ = ["Reception", "Traffic", "Trial"]
 
 _SCRIPT_TIMEOUT_S = 60
 
@@ -87,7 +87,7 @@ class Trial:
     ) -> None:
         self._report.plots.append(Plot(title, x_label, y_label, series))
 
-    def plot_rates(self, title: str, *phases: Mapping[str, Delivery]) -> None:
+    def plot_rates(self, title: str, *phases: Mapping[str, Reception]) -> None:
         """Measurements, one after another."""
         series: dict[str, list[tuple[float | str, float]]] = {}
         start = 1
@@ -142,7 +142,7 @@ class Trial:
         seconds: int = 8,
         warm_up: int = 2,
         meanwhile: Callable[[], object] = lambda: None,
-    ) -> dict[str, Delivery]:
+    ) -> dict[str, Reception]:
         with self.timed():
             deliveries = traffic.measure(self.lab, parties, seconds, warm_up, meanwhile)
         self.note(", ".join(f"{party}: {format_rate(each.bps)}" for party, each in deliveries.items()))

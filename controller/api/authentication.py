@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 from controller.api.limits import RequestRate
 from controller.model.time import Clock
-from controller.service.callers import ADMIN, Caller, Role
-from controller.service.features.tokens import Tokens
-from controller.service.keyring import DOCUMENTS, Key, digest_of, keyring_of
+from controller.service.access.callers import ADMIN, Caller, Role
+from controller.service.access.keyring import DOCUMENTS, Key, digest_of, keyring_of
+from controller.service.access.tokens import Tokens
 from controller.store import Store, StoreError
 from intents.client.errors import PermissionDenied, Unauthenticated
-from intents.units import format_time
+from intents.syntax.units import format_time
 
 if TYPE_CHECKING:
-    from controller.api.office import Office
+    from controller.api.leader import Leader
 
 _COPY_EVERY_S = 1.0
 
@@ -24,9 +24,9 @@ _COPY_EVERY_S = 1.0
 class Authenticator:
     """It compares only digests, so its timing says nothing about a secret."""
 
-    def __init__(self, admin_token: str, office: Office, clock: Clock, rate: RequestRate) -> None:
+    def __init__(self, admin_token: str, leader: Leader, clock: Clock, rate: RequestRate) -> None:
         self._admin_digest = digest_of(admin_token)
-        self._office = office
+        self._leader = leader
         self._clock = clock
         self._rate = rate
         self._standby_keyring: dict[str, Key] = {}
@@ -48,11 +48,11 @@ class Authenticator:
             raise Unauthenticated("NO_TOKEN", "send `authorization: Bearer TOKEN`; the token is in WEFT_HOME")
         if (digest := digest_of(token.strip())) == self._admin_digest:
             return ADMIN
-        office = self._office
-        keyring = office.controller.feature(Tokens).keyring if office.appointed else self._standby_keyring
+        leader = self._leader
+        keyring = leader.controller.feature(Tokens).keyring if leader.is_leader else self._standby_keyring
         if (key := keyring.get(digest)) is None:
             # Only the leader can be sure, and this sends the client on to it.
-            office.require_lease()
+            leader.require_lease()
             message = (
                 "this controller does not know the token, or it was revoked; check WEFT_TOKEN or WEFT_HOME"
             )
@@ -64,8 +64,8 @@ class Authenticator:
     async def copy_tokens(self, store: Store) -> None:
         """So that a standby can tell a monitor, which has a stored token, that it stands by."""
         while True:
-            if self._office.appointed:
-                self._standby_keyring = self._office.controller.feature(Tokens).keyring
+            if self._leader.is_leader:
+                self._standby_keyring = self._leader.controller.feature(Tokens).keyring
             else:
                 with suppress(StoreError):
                     self._standby_keyring = keyring_of(await asyncio.to_thread(store.documents, DOCUMENTS))

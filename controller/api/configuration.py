@@ -18,8 +18,8 @@ from controller.store.database import file_of, url_of
 from intents.documents import Node, parse_document
 from intents.errors import did_you_mean
 from intents.home import Home
+from intents.syntax.units import format_duration, parse_duration_us, parse_rate
 from intents.text import read_text
-from intents.units import format_duration, parse_duration_us, parse_rate
 
 
 @dataclass(frozen=True, kw_only=True)

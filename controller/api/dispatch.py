@@ -21,9 +21,9 @@ from controller.api import servicers
 from controller.api.authentication import Authenticator
 from controller.api.limits import Watchers
 from controller.api.servicer import Servicer
-from controller.service.audit import Call, on_behalf_of
-from controller.service.callers import Role
-from controller.service.writer import Recabled
+from controller.service.access.callers import Role
+from controller.service.state.audit import Call, on_behalf_of
+from controller.service.state.writer import FabricReplaced
 from controller.store import StoreError
 from intents.client.errors import DETAILS_KEY, ERROR_INFO_URL, ApiError, FailedPrecondition, Unavailable
 from intents.errors import InputError, WeftError
@@ -84,7 +84,7 @@ def _method_handler(
             request = decode(raw)
             with on_behalf_of(Call(caller, unquote(context.peer()), method.full_name, raw)):
                 while True:
-                    with suppress(Recabled):
+                    with suppress(FabricReplaced):
                         return await serve(await in_office(kind), request, caller)
         except Exception as error:
             await _abort(context, method, error)

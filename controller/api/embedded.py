@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self
 
-from controller.api.server import Running, ServerSettings, serving
+from controller.api.server import RunningServer, ServerSettings, serving
 from controller.model.fabric import Fabric
 from controller.service.controller import Controller
 from controller.service.settings import Settings
@@ -32,15 +32,15 @@ class EmbeddedController:
 
     @property
     def controller(self) -> Controller:
-        return self._running.office.controller
+        return self._running.leader.controller
 
     @property
-    def running(self) -> Running:
+    def running(self) -> RunningServer:
         return self._running
 
     def start(self) -> None:
         """Returns once it is serving. It can be started again after `stop`."""
-        started: Future[Running] = Future()
+        started: Future[RunningServer] = Future()
         self._ended: Future[None] = Future()
         thread = threading.Thread(target=lambda: asyncio.run(self._serve(started)), name="weft", daemon=True)
         thread.start()
@@ -77,11 +77,11 @@ class EmbeddedController:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    async def _serve(self, started: Future[Running]) -> None:
+    async def _serve(self, started: Future[RunningServer]) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         try:
             async with serving(self._fabric, self._where, self._settings) as running:
-                await running.until(running.office.leading)
+                await running.until(running.leader.leading)
                 started.set_result(running)
                 await running.until(self._stop)
         except BaseException as error:

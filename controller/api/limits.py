@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from controller.service.callers import Caller, Role
+from controller.service.access.callers import Caller, Role
 from intents.client.errors import ResourceExhausted
 
 BURST_S = 5

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
-from controller.devices.pipeline import TCP
+from controller.devices.reference_switch import TCP
 from controller.model.fabric import Fabric
 from controller.model.resolve import resolve_group
 from intents.errors import InputError

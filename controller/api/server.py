@@ -15,11 +15,11 @@ from grpc_reflection.v1alpha import reflection
 
 from controller.api.authentication import Authenticator
 from controller.api.dispatch import handler_of
+from controller.api.leader import Leader
 from controller.api.limits import RequestRate, Watchers
-from controller.api.office import Office
 from controller.api.transport import Transport
 from controller.model.fabric import Fabric
-from controller.service.leadership import Leadership
+from controller.service.leadership.election import Leadership
 from controller.service.settings import Settings
 from controller.store import Store
 from controller.store.database import sole_use_of, url_of
@@ -54,8 +54,8 @@ class ServerSettings:
 
 
 @dataclass(frozen=True)
-class Running:
-    office: Office
+class RunningServer:
+    leader: Leader
     authenticator: Authenticator
     address: str
     # Ends only if the controller cannot go on, and then holds the cause.
@@ -73,7 +73,7 @@ class Running:
 @asynccontextmanager
 async def serving(
     topology: Fabric | None, where: ServerSettings, settings: Settings
-) -> AsyncIterator[Running]:
+) -> AsyncIterator[RunningServer]:
     """Enters once the controller leads or stands by."""
     home, host = where.home, where.transport.host_of(where.listen, "--listen")
     tls = where.transport.for_grpc()
@@ -91,33 +91,33 @@ async def serving(
             stack.callback(home.socket.unlink, missing_ok=True)
             _bind(server, socket_address)
         leadership = Leadership(store, f"{socket.gethostname()} ({address})", where.lease_s)
-        office = Office(store, leadership, topology, settings)
+        leader = Leader(store, leadership, topology, settings)
         authenticator = Authenticator(
-            home.ensure_token(), office, settings.clock, RequestRate(where.request_rate)
+            home.ensure_token(), leader, settings.clock, RequestRate(where.request_rate)
         )
-        _add_services(server, office, authenticator, Watchers(where.max_watchers))
+        _add_services(server, leader, authenticator, Watchers(where.max_watchers))
         if store.shared:
             stack.push_async_callback(_end, asyncio.create_task(authenticator.copy_tokens(store)))
-        running = Running(office, authenticator, address, asyncio.create_task(office.run()))
+        running = RunningServer(leader, authenticator, address, asyncio.create_task(leader.run()))
         # In reverse: withdraw the address, fail health checks, end watches, let calls finish, then resign.
         stack.push_async_callback(_end, running.task)
         await server.start()
         stack.push_async_callback(server.stop, _GRACE_S)
-        stack.push_async_callback(office.close)
-        await running.until(office.settled)
+        stack.push_async_callback(leader.close)
+        await running.until(leader.settled)
         stack.callback(home.address_file.unlink, missing_ok=True)
         home.write_address(address)
         yield running
 
 
 def _add_services(
-    server: grpc.aio.Server, office: Office, authenticator: Authenticator, watchers: Watchers
+    server: grpc.aio.Server, leader: Leader, authenticator: Authenticator, watchers: Watchers
 ) -> None:
     server.add_generic_rpc_handlers(
-        [handler_of(kind, office.servicer, authenticator, watchers) for kind in office.kinds]
+        [handler_of(kind, leader.servicer, authenticator, watchers) for kind in leader.kinds]
     )
-    health_pb2_grpc.add_HealthServicer_to_server(office.health, server)
-    names = [kind.SERVICE.full_name for kind in office.kinds]
+    health_pb2_grpc.add_HealthServicer_to_server(leader.health, server)
+    names = [kind.SERVICE.full_name for kind in leader.kinds]
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
 
 

@@ -13,10 +13,10 @@ from typing import Any, ClassVar, TypeVar
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 
-from controller.service.callers import Caller, Role
+from controller.service.access.callers import Caller, Role
 from controller.service.controller import Controller
-from controller.service.transaction import Transaction
-from controller.service.writer import RequestKey
+from controller.service.state.transaction import Transaction
+from controller.service.state.writer import RequestKey
 from intents.errors import InputError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -52,7 +52,7 @@ class Servicer:
         if len(request_id) > MAX_REQUEST_ID_LENGTH or not request_id.isprintable():
             raise InputError(f"use at most {MAX_REQUEST_ID_LENGTH} printable characters", field="request_id")
         if getattr(request, "validate_only", False):
-            return await self.controller.rehearse(work)
+            return await self.controller.dry_run(work)
         if not request_id:
             return await self.controller.transact(work)
         key = RequestKey(tenant, request_id, _fingerprint(request, caller))

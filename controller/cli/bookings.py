@@ -9,8 +9,8 @@ from controller.cli.decisions import describe_assurance, describe_window, time_o
 from controller.cli.output import print_facts, to_the_second
 from intents.answers import Booking
 from intents.model import ANY_RATE_BPS
-from intents.units import format_latency, format_rate, format_time
-from intents.writing import RING_ONLY, describe, describe_rates, to_document
+from intents.syntax.units import format_latency, format_rate, format_time
+from intents.syntax.writing import RING_ONLY, describe, describe_rates, to_document
 
 
 def booking_document(booking: Booking) -> dict[str, Any]:

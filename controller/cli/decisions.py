@@ -12,8 +12,8 @@ from controller.cli.main import EXIT_REFUSED
 from controller.cli.output import print_json, print_table, to_the_second
 from intents.answers import Decision, Enforcer
 from intents.model import Assurance, Intent
-from intents.units import format_time
-from intents.writing import RING_ONLY, describe, describe_offer, describe_rates
+from intents.syntax.units import format_time
+from intents.syntax.writing import RING_ONLY, describe, describe_offer, describe_rates
 
 
 class Terms(NamedTuple):

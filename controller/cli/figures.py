@@ -10,7 +10,7 @@ import click
 
 from controller.cli.options import parse_seconds
 from controller.cli.output import to_the_second
-from intents.units import format_latency, format_rate, format_time
+from intents.syntax.units import format_latency, format_rate, format_time
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -10,7 +10,7 @@ import click
 from controller.cli.decisions import describe_window, time_or_null
 from controller.cli.main import EXIT_REFUSED
 from controller.cli.output import print_table, say
-from intents.units import format_rate, format_time
+from intents.syntax.units import format_rate, format_time
 
 if TYPE_CHECKING:
     from intents.client.healing import Drain, Impact

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from controller.model.spreadsheet import from_cell
 from intents.errors import InputError
+from intents.syntax.units import parse_rate
 from intents.text import read_text
-from intents.units import parse_rate
 
 COLUMNS = ("source", "destination", "bps")
 _MOST_BPS = 2**62

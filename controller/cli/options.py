@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import click
 
 from intents.errors import InputError
-from intents.reading import Located, read_located
-from intents.units import parse_duration_us, parse_rate
+from intents.syntax.reading import Located, read_located
+from intents.syntax.units import parse_duration_us, parse_rate
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import click
 
-from intents.units import format_time
+from intents.syntax.units import format_time
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 

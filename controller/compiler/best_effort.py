@@ -24,7 +24,7 @@ from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.arrays import Ints
 from controller.model.classifiers import merge_prefixes
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import Circuit
+from controller.model.grant import FibrePair
 from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState, Table
 
 # (switch, destination leaf) to the weight of each link that leaves the switch.
@@ -37,7 +37,7 @@ def best_effort_routes(
     fabric: Fabric,
     cables_down: Collection[int] = (),
     switches_down: Collection[int] = (),
-    circuits: Collection[Circuit] = (),
+    circuits: Collection[FibrePair] = (),
     weights: Weights | None = None,
     frozen: Frozen | None = None,
 ) -> dict[int, SwitchState]:
@@ -97,7 +97,7 @@ def best_effort_routes(
     return tables
 
 
-def joined_pairs(fabric: Fabric, cables_down: Collection[int], circuits: Collection[Circuit]) -> int:
+def joined_pairs(fabric: Fabric, cables_down: Collection[int], circuits: Collection[FibrePair]) -> int:
     """How many ordered pairs of leaves best effort can join."""
     sweep = Sweep(fabric, *_usable_links(fabric, cables_down, (), circuits))
     leaves = np.flatnonzero(np.isin(sweep.switches, list(fabric.leaf_prefix)))
@@ -112,7 +112,7 @@ def _usable_links(
     fabric: Fabric,
     cables_down: Collection[int],
     switches_down: Collection[int],
-    circuits: Collection[Circuit],
+    circuits: Collection[FibrePair],
 ) -> tuple[Ints, Ints, Ints]:
     """The links between working switches, with where each leads and how fast."""
     cable_up = fabric.cable_present.copy()

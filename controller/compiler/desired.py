@@ -15,10 +15,10 @@ import numpy as np
 
 from controller.compiler.base import base_rules
 from controller.compiler.best_effort import Frozen, Weights, best_effort_routes
-from controller.compiler.grants import PLAIN, Options, floors, grant_rules
+from controller.compiler.grants import PLAIN, GrantOptions, floors, grant_rules
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
-from controller.model.grant import Circuit, Grant
+from controller.model.grant import FibrePair, Grant
 from controller.model.rules import (
     EcnCurve,
     QueueRule,
@@ -30,7 +30,7 @@ from controller.model.rules import (
     TrafficClass,
 )
 
-__all__ = ["Changes", "DesiredState", "Options"]
+__all__ = ["Changes", "DesiredState", "GrantOptions"]
 
 # By switch, the keys whose rule came, went or changed.
 Changes: TypeAlias = dict[int, set[RuleKey]]
@@ -73,7 +73,7 @@ class DesiredState:
             keys.setdefault(switch, []).append(_queue_key(port))
         return keys
 
-    def install(self, grant: Grant, options: Options = PLAIN) -> Changes:
+    def install(self, grant: Grant, options: GrantOptions = PLAIN) -> Changes:
         """Replaces any grant of the same number."""
         rules = {
             switch: {rule.key: rule for rule in listed}
@@ -100,7 +100,7 @@ class DesiredState:
         *,
         cables_down: Collection[int] = (),
         switches_down: Collection[int] = (),
-        circuits: Collection[Circuit] = (),
+        circuits: Collection[FibrePair] = (),
         weights: Weights | None = None,
         frozen: Frozen | None = None,
     ) -> Changes:

@@ -38,7 +38,7 @@ class LearnedPins(NamedTuple):
     routes: Routes
 
 
-class Options(NamedTuple):
+class GrantOptions(NamedTuple):
     """How a grant is enforced, beyond what admission decided."""
 
     sample_every: int = 0
@@ -51,10 +51,10 @@ class Options(NamedTuple):
     learned: LearnedPins | None = None
 
 
-PLAIN = Options()
+PLAIN = GrantOptions()
 
 
-def grant_rules(fabric: Fabric, grant: Grant, options: Options = PLAIN) -> dict[int, list[Rule]]:
+def grant_rules(fabric: Fabric, grant: Grant, options: GrantOptions = PLAIN) -> dict[int, list[Rule]]:
     """By switch. Queues are left out, as they belong to no one grant: see `floors`."""
     rules: defaultdict[int, list[Rule]] = defaultdict(list)
     for lane in grant.lanes:
@@ -93,7 +93,7 @@ def may_be_pinned_late(fabric: Fabric, grant: Grant) -> bool:
     return grant.assurance in (Assurance.ADAPTIVE, Assurance.STATISTICAL) or grant.has_pairs_to_swap
 
 
-def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: Options) -> Iterator[tuple[int, Rule]]:
+def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: GrantOptions) -> Iterator[tuple[int, Rule]]:
     def rows(nics: Ints, *columns: Ints) -> Iterator[tuple[int, ...]]:
         columns = (fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], *columns)
         return zip(*(column.tolist() for column in columns), strict=True)

@@ -27,7 +27,7 @@ from controller.model.rules import (
     TallyRule,
 )
 from intents.model import Balancing, Match
-from intents.units import format_rate
+from intents.syntax.units import format_rate
 
 
 def describe_rule(rule: Rule) -> str:

@@ -11,7 +11,7 @@ A pin's label leads to its address whatever its tag has come to mean, and a send
 classifiers do. So pins may come and go beside the other steps, and one that is refused holds up nothing.
 
 Steps 2 to 4 are the ingress. Best effort has no ingress to flip, so its routes change in the order of
-`Change`. All is worked out from installed and desired rules, so it survives a restart.
+`RouteChange`. All is worked out from installed and desired rules, so it survives a restart.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ Hold: TypeAlias = tuple[Table, int]
 BEST_EFFORT: Hold = (Table.ROUTE, BEST_EFFORT_LABEL)
 
 
-class Change(Enum):
+class RouteChange(Enum):
     """What a change to a best-effort route does. Each kind waits for the kinds above it, fabric-wide."""
 
     EXTEND = auto()
@@ -87,7 +87,7 @@ class Batch:
     delete: list[Rule] = field(default_factory=list)
 
 
-class Detours:
+class DetouredLabels:
     """By the rules on all switches: the labels whose packets a backup may move to another label."""
 
     def __init__(self) -> None:
@@ -136,18 +136,18 @@ def is_leaf(rules: Mapping[RuleKey, Rule]) -> bool:
 
 def best_effort_change(
     key: RuleKey, installed: Mapping[RuleKey, Rule], desired: Mapping[RuleKey, Rule]
-) -> Change:
+) -> RouteChange:
     """For a key at which the two differ."""
     if key in installed and key in desired:
-        return Change.REROUTE
+        return RouteChange.REROUTE
     rule = cast(RouteRule, desired.get(key) or installed[key])
     wider = _wider_route(rule.destination, installed if key in desired else desired)
     # Above the leaves, a route that shares no port with the wider one leads down, and that one back up.
     if wider and (
         is_leaf(desired) or {hop.port for hop in rule.next_hops} & {hop.port for hop in wider.next_hops}
     ):
-        return Change.REROUTE
-    return Change.EXTEND if key in desired else Change.WITHDRAW
+        return RouteChange.REROUTE
+    return RouteChange.EXTEND if key in desired else RouteChange.WITHDRAW
 
 
 def next_batch(
@@ -177,8 +177,8 @@ def next_batch(
             ingress.setdefault(tag_owner(rule.tag), []).append((step, rule, old))
         elif is_best_effort(key):
             kind = best_effort_change(key, installed, desired)
-            if kind is Change.EXTEND or (
-                may_reroute() if kind is Change.REROUTE else is_drained([BEST_EFFORT])
+            if kind is RouteChange.EXTEND or (
+                may_reroute() if kind is RouteChange.REROUTE else is_drained([BEST_EFFORT])
             ):
                 (batch.put if new else batch.delete).append(new or installed[key])
         elif new is None or expected is None:

@@ -14,7 +14,15 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from controller.devices.driver import DeviceError, SwitchDriver
-from controller.devices.ordering import OFF_PATH_TABLES, Batch, Change, Detours, Hold, is_leaf, next_batch
+from controller.devices.ordering import (
+    OFF_PATH_TABLES,
+    Batch,
+    DetouredLabels,
+    Hold,
+    RouteChange,
+    is_leaf,
+    next_batch,
+)
 from controller.devices.session import Drift, Session
 from controller.model.rules import Rule, RuleKey
 
@@ -83,7 +91,7 @@ class Reconciler:
         self.writes = 0
         self._desired = desired
         self._listener = listener or Listener()
-        self._detours = Detours()
+        self._detours = DetouredLabels()
         self._sessions = {
             node: Session(node, driver, desired.state(node), self._detours)
             for node, driver in drivers.items()
@@ -369,7 +377,7 @@ class Reconciler:
     def _update_holds(self, session: Session) -> None:
         holds, changes = session.outstanding()
         self._extending.discard(session)
-        if Change.EXTEND in changes:
+        if RouteChange.EXTEND in changes:
             self._extending.add(session)
         self._holders.update(holds - session.holds)
         if released := session.holds - holds:

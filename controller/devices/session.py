@@ -12,10 +12,10 @@ from controller.devices.ordering import (
     BEST_EFFORT,
     INGRESS_TABLES,
     Batch,
-    Change,
-    Detours,
+    DetouredLabels,
     Difference,
     Hold,
+    RouteChange,
     best_effort_change,
     holds_of,
     is_best_effort,
@@ -37,7 +37,7 @@ class Session:
     switch: int
     driver: SwitchDriver
     desired: Mapping[RuleKey, Rule]
-    detours: Detours
+    detours: DetouredLabels
 
     connected: bool = False
     # Counts connections, so that an answer that straddles two is not believed.
@@ -98,10 +98,10 @@ class Session:
                         return False
         return True
 
-    def outstanding(self) -> tuple[set[Hold], set[Change]]:
+    def outstanding(self) -> tuple[set[Hold], set[RouteChange]]:
         """What this switch's outdated rules still use, and the changes to best effort that it has to make."""
         holds: set[Hold] = set()
-        changes: set[Change] = set()
+        changes: set[RouteChange] = set()
         for key in self.dirty if self.ever_read and not self.dead else ():
             if key[0] in INGRESS_TABLES:
                 for rule in (self.installed.get(key), self.in_doubt.get(key)):
@@ -115,7 +115,7 @@ class Session:
                 and self.installed.get(key) != self.expected(key)
             ):
                 changes.add(best_effort_change(key, self.installed, self.desired))
-        if changes - {Change.WITHDRAW}:
+        if changes - {RouteChange.WITHDRAW}:
             holds.add(BEST_EFFORT)
         return holds, changes
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from controller.devices.driver import SwitchDriver
-from controller.devices.pipeline import Drop, Packet, Pipeline
+from controller.devices.reference_switch import Drop, ReferenceSwitch, SwitchPacket
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import Circuit
+from controller.model.grant import FibrePair
 from controller.model.rules import DSCP, NextHop, RouteRule, Rule, TrafficClass
 
-__all__ = ["Drop", "Hop", "Packet", "Trace", "trace"]
+__all__ = ["Drop", "Hop", "PacketTrace", "SwitchPacket", "trace"]
 
 _CLASS_BY_DSCP = {dscp: traffic_class for traffic_class, dscp in DSCP.items()}
 
@@ -31,7 +31,7 @@ class Hop(NamedTuple):
     traffic_class: TrafficClass
 
 
-class Trace(NamedTuple):
+class PacketTrace(NamedTuple):
     hops: tuple[Hop, ...]
     # A NIC.
     delivered_to: int | None
@@ -42,11 +42,11 @@ async def trace(
     fabric: Fabric,
     drivers: Mapping[int, SwitchDriver],
     source_nic: int,
-    packet: Packet,
+    packet: SwitchPacket,
     *,
     cables_down: Collection[int] = (),
-    circuits: Collection[Circuit] = (),
-) -> Trace:
+    circuits: Collection[FibrePair] = (),
+) -> PacketTrace:
     """For a packet within its share. Raises DeviceError if a switch on the way cannot be read."""
     partner = dict(circuits) | {far: near for near, far in circuits}
 
@@ -59,16 +59,16 @@ async def trace(
         return link ^ 1 if far == cable else 2 * far
 
     hops: list[Hop] = []
-    pipelines: dict[int, Pipeline] = {}
+    pipelines: dict[int, ReferenceSwitch] = {}
     back = reverse(2 * int(fabric.nic_cable[source_nic]))
     while back is not None:
         node, in_port = int(fabric.link_source[back]), int(fabric.link_port[back])
         if fabric.kind[node] == Kind.HOST:
             nic = int((fabric.nic_cable == back >> 1).argmax())
             arrived = fabric.nic_address[nic] == packet.destination
-            return Trace(tuple(hops), nic if arrived else None, None if arrived else Drop.WRONG_HOST)
+            return PacketTrace(tuple(hops), nic if arrived else None, None if arrived else Drop.WRONG_HOST)
         if node not in pipelines:
-            pipelines[node] = Pipeline(await drivers[node].read())
+            pipelines[node] = ReferenceSwitch(await drivers[node].read())
         far_ends = {int(fabric.link_port[link]): reverse(link) for link in fabric.links_from(node).tolist()}
         step = pipelines[node].forward(
             in_port, packet, [port for port, far in far_ends.items() if far is None]
@@ -82,6 +82,6 @@ async def trace(
             Hop(node, in_port, step.rules, candidates, None if step.drop else step.port, traffic_class)
         )
         if step.drop or step.port is None:
-            return Trace(tuple(hops), None, step.drop)
+            return PacketTrace(tuple(hops), None, step.drop)
         back = far_ends.get(step.port)
-    return Trace(tuple(hops), None, Drop.LINK_DOWN)
+    return PacketTrace(tuple(hops), None, Drop.LINK_DOWN)

@@ -36,7 +36,7 @@ class Endpoint:
     options: Mapping[str, str] = field(default_factory=dict)
 
 
-class Space(NamedTuple):
+class TableSpace(NamedTuple):
     """Room in a switch, or an amount of it. Sender and receiver rules each take one meter."""
 
     classifiers: int = 4096
@@ -86,7 +86,7 @@ class Fabric:
     leaf_prefix: Mapping[int, Prefix]
     labels: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
     endpoints: Mapping[int, Endpoint] = field(default_factory=dict)
-    space_overrides: Mapping[int, Space] = field(default_factory=dict)
+    space_overrides: Mapping[int, TableSpace] = field(default_factory=dict)
     ocs_timing: Mapping[int, OcsTiming] = field(default_factory=dict)
 
     pod_prefix: Mapping[int, Prefix] = field(default_factory=dict)
@@ -148,8 +148,8 @@ class Fabric:
         nics: Ints = self._cable_nic[self.links_from(host) >> 1]
         return nics
 
-    def space(self, switch: int) -> Space:
-        return self.space_overrides.get(switch, Space())
+    def space(self, switch: int) -> TableSpace:
+        return self.space_overrides.get(switch, TableSpace())
 
     def describe_link(self, link: int) -> str:
         source, target = self.names[self.link_source[link]], self.names[self.link_target[link]]

@@ -96,7 +96,7 @@ class PinnedPairs:
     label: Ints
 
 
-class Circuit(NamedTuple):
+class FibrePair(NamedTuple):
     """A duplex circuit that joins two fibres (cables to one optical switch), the lower index first."""
 
     fibre_a: int
@@ -151,7 +151,7 @@ class Grant:
     # A row for each switch that it takes room in, with a column for each field of Space.
     switches: Ints
     switch_space: Ints
-    circuits: tuple[Circuit, ...] = ()
+    circuits: tuple[FibrePair, ...] = ()
     protection: Protection | None = None
     # The pairs that are expected to be heavy. Their labels are in `routes`.
     pins: PinnedPairs | None = None

@@ -12,14 +12,14 @@ from intents.errors import InputError
 from intents.model import Framework, Job, Parallelism
 
 
-class Groups(NamedTuple):
+class RankGroups(NamedTuple):
     """`lowest` gives, for each rank, the lowest rank of its group."""
 
     parallelism: Parallelism
     lowest: Ints
 
 
-def groups_of_job(job: Job, gpus: int) -> list[Groups]:
+def groups_of_job(job: Job, gpus: int) -> list[RankGroups]:
     """A dimension may form more than one kind of group."""
     degrees = {dimension.parallelism: dimension.degree for dimension in job.dimensions}
     experts = degrees.pop(Parallelism.EXPERT, None)
@@ -32,7 +32,7 @@ def groups_of_job(job: Job, gpus: int) -> list[Groups]:
     whole = {parallelism: degree or gpus // stated for parallelism, degree in degrees.items()}
     spans = _megatron(whole, experts) if job.framework is Framework.MEGATRON else _in_order(whole, experts)
     rank = np.arange(gpus)
-    return [Groups(kind, rank - rank // stride % size * stride) for kind, stride, size in spans]
+    return [RankGroups(kind, rank - rank // stride % size * stride) for kind, stride, size in spans]
 
 
 def _in_order(degrees: dict[Parallelism, int], experts: int | None) -> list[tuple[Parallelism, int, int]]:

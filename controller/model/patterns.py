@@ -11,7 +11,7 @@ import numpy as np
 from controller.model.arrays import Ints
 from intents.errors import InputError
 from intents.model import Pattern
-from intents.units import MAX_RATE_BPS, format_rate
+from intents.syntax.units import MAX_RATE_BPS, format_rate
 
 
 class Edges(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from controller.model import patterns
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
-from controller.model.groups import Groups, groups_of_job
+from controller.model.groups import RankGroups, groups_of_job
 from controller.model.patterns import Edges, Exchange
 from intents.errors import InputError, did_you_mean
 from intents.model import ANY_ALGORITHM, Collective, Framework, Job, Parallelism, Pattern, ScaleUpDomain
@@ -134,7 +134,7 @@ class _Layout:
         ]
         self.groups = groups_of_job(job, len(host))
 
-    def edges(self, groups: Groups, bps: int) -> list[Edges]:
+    def edges(self, groups: RankGroups, bps: int) -> list[Edges]:
         if groups.parallelism is not Parallelism.PIPELINE:
             return self._on_nics(patterns.edges(Pattern.RING, self._on_rail(groups), bps))
         if not self._pipeline_wraps:
@@ -142,12 +142,12 @@ class _Layout:
         forward = self.onward(groups, max(bps // 2, 1))
         return [*forward, *map(patterns.reverse, forward)]
 
-    def onward(self, stages: Groups, bps: int) -> list[Edges]:
+    def onward(self, stages: RankGroups, bps: int) -> list[Edges]:
         """From each stage of a pipeline to the next."""
         pattern = Pattern.RING if self._pipeline_wraps else Pattern.BROADCAST
         return self._on_nics(patterns.edges(pattern, stages.lowest, bps))
 
-    def exchanges(self, groups: Groups, bps: int) -> list[Exchange]:
+    def exchanges(self, groups: RankGroups, bps: int) -> list[Exchange]:
         is_even = np.ptp(patterns.sizes(patterns.combine(groups.lowest, self._host))) == 0
         exchange, planes = self._on_rail(groups) if is_even else groups.lowest, len(self.plane_nics)
         return _exchanges(
@@ -157,7 +157,7 @@ class _Layout:
             np.tile(self._domain, planes),
         )
 
-    def _on_rail(self, groups: Groups) -> Ints:
+    def _on_rail(self, groups: RankGroups) -> Ints:
         """Where a group has several GPUs on each host, the k-th of each talk among themselves."""
         on_host = patterns.combine(groups.lowest, self._host)
         return patterns.combine(groups.lowest, patterns.ordinals(on_host))

@@ -40,7 +40,7 @@ class IntentRecord:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Event:
+class EventRecord:
     """The writer numbers events, without gaps, so that a watch can resume after any of them."""
 
     sequence: int
@@ -66,7 +66,7 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class AuditEntry:
+class AuditRecord:
     """A call that changed something. The writer numbers entries without gaps."""
 
     sequence: int
@@ -88,9 +88,9 @@ class Changes:
     # By intent number; each replaces what was stored.
     intents: dict[int, IntentRecord] = field(default_factory=dict)
     grants: dict[int, Grant] = field(default_factory=dict)
-    events: list[Event] = field(default_factory=list)
+    events: list[EventRecord] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
-    audit: list[AuditEntry] = field(default_factory=list)
+    audit: list[AuditRecord] = field(default_factory=list)
     # A feature's own small state, by (kind, key). None deletes.
     documents: dict[tuple[str, str], Document | None] = field(default_factory=dict)
 

@@ -10,12 +10,12 @@ from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Request
 from controller.model.time import FOREVER_US, SECOND_US, Window
-from intents import hostlist
 from intents.errors import InputError, did_you_mean
 from intents.model import Intent
-from intents.selectors import is_selector, parse_selector
+from intents.syntax import hostlist
+from intents.syntax.selectors import is_selector, parse_selector
+from intents.syntax.units import format_time
 from intents.text import tidy
-from intents.units import format_time
 from intents.validation import validate
 
 # A start this little in the past was "now" on the client's clock. An older one is more likely a mistake.

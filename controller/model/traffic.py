@@ -21,7 +21,6 @@ from controller.model.fabric import Fabric
 from controller.model.patterns import Edges, Exchange
 from controller.model.ranks import Rails, collective_traffic, job_phases, job_traffic, library_phases
 from controller.model.resolve import resolve_group, resolve_ranks
-from intents import hostlist
 from intents.errors import InputError
 from intents.model import (
     ANY_ALGORITHM,
@@ -36,6 +35,7 @@ from intents.model import (
     Pairs,
     Transfer,
 )
+from intents.syntax import hostlist
 from intents.validation import demand_field, groups_of
 
 

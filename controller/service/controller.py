@@ -11,25 +11,24 @@ from __future__ import annotations
 import asyncio
 import importlib
 import logging
-import pkgutil
 from collections.abc import Awaitable, Callable
 from types import ModuleType
 from typing import Any, TypeVar
 
 from controller.model.fabric import Fabric
 from controller.model.records import Changes, IntentRecord
-from controller.service import features, queries
-from controller.service.admission import Admission
-from controller.service.callers import Caller
-from controller.service.counters import CounterPoller
-from controller.service.installer import Installer
-from controller.service.journal import Journal
+from controller.service.access.callers import Caller
+from controller.service.admission.bookings import Admission
+from controller.service.enforcement.installer import Installer
+from controller.service.enforcement.switches import Switches
 from controller.service.settings import Settings
 from controller.service.startup import fabric_to_serve
-from controller.service.switches import Switches
-from controller.service.timetable import Timetable
-from controller.service.transaction import Transaction
-from controller.service.writer import Writer
+from controller.service.state import queries
+from controller.service.state.journal import Journal
+from controller.service.state.timetable import Timetable
+from controller.service.state.transaction import Transaction
+from controller.service.state.writer import Writer
+from controller.service.telemetry.counters import CounterPoller
 from controller.store import Store
 from intents.errors import WeftError
 
@@ -54,7 +53,7 @@ class Controller:
         self.switches = Switches(self.fabric, settings)
         self.enforced_by = self.switches.enforced_by
         self.writer = Writer(self.fabric, store, snapshot, self.clock)
-        self.book = self.writer.book
+        self.cache = self.writer.cache
         self.transact = self.writer.transact
         self.admission = Admission(self.enforced_by)
         self.installer = Installer(self.fabric.names, self.writer, self.switches, settings)
@@ -85,7 +84,7 @@ class Controller:
         """Call this from `register`. The task lives as long as the controller, and restarts if it raises."""
         self._tasks.append(task)
 
-    async def rehearse(self, work: Callable[[Transaction], T]) -> T:
+    async def dry_run(self, work: Callable[[Transaction], T]) -> T:
         """As `transact`, but everything that `work` did is undone."""
 
         def rehearsal(tx: Transaction) -> T:
@@ -98,11 +97,11 @@ class Controller:
 
     async def find(self, caller: Caller, tenant: str, name: str) -> IntentRecord:
         """The intent, live or ended, that a request names by id or name. Raises NotFound."""
-        return await queries.find(self.book, self.store, caller, caller.acting_for(tenant), name)
+        return await queries.find(self.cache, self.store, caller, caller.acting_for(tenant), name)
 
     async def run(self) -> None:
         """Until cancelled, or until it can no longer do its job. Stopping changes no switch."""
-        for number in list(self.book.intents):
+        for number in list(self.cache.intents):
             self._update(number)
         self.switches.reconciler.start_writing()
         try:
@@ -131,8 +130,13 @@ class Controller:
 
 
 def feature_modules() -> list[ModuleType]:
-    names = (module.name for module in pkgutil.iter_modules(features.__path__))
-    return [importlib.import_module(f"{features.__name__}.{name}") for name in names]
+    names = (
+        "optical admission.enforceability healing enforcement.isolation admission.leases enforcement.pausing "
+        "enforcement.pinning admission.preemption admission.quotas admission.rearranging admission.regrowth "
+        "enforcement.drift enforcement.traffic_engineering admission.rewidening telemetry telemetry.alerts "
+        "access.tokens"
+    )
+    return [importlib.import_module(f"controller.service.{name}") for name in names.split()]
 
 
 async def _supervise(task: Callable[[], Awaitable[None]]) -> None:

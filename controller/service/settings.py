@@ -8,7 +8,7 @@ from pathlib import Path
 
 from controller.devices.twin import Twin
 from controller.model.time import Clock, system_clock
-from intents.units import MAX_DURATION_US
+from intents.syntax.units import MAX_DURATION_US
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ import logging
 
 from controller.devices.connect import make_driver
 from controller.model.fabric import Fabric
-from controller.service.switches import modelled_switches
+from controller.service.enforcement.switches import modelled_switches
 from controller.topology.builder import Draft
 from controller.topology.recable import recable
 from intents.errors import InputError

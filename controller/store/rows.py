@@ -6,11 +6,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from controller.model.records import Event, IntentRecord
+from controller.model.records import EventRecord, IntentRecord
 from controller.model.time import Window
-from intents import wire
 from intents.model import State
 from intents.proto.weft.v1 import intent_pb2
+from intents.wire import intent as wire
 
 _INTENT_FIELDS = (
     "number",
@@ -50,6 +50,6 @@ def plain_row(table: sa.Table, record: object) -> dict[str, Any]:
     return {column.name: getattr(record, column.name) for column in table.columns}
 
 
-def event_record(row: sa.RowMapping) -> Event:
+def event_record(row: sa.RowMapping) -> EventRecord:
     fields: dict[str, Any] = {**row, "state": State(row["state"]) if row["state"] else None}
-    return Event(**fields)
+    return EventRecord(**fields)

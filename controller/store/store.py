@@ -13,7 +13,15 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant
-from controller.model.records import Answer, AuditEntry, Changes, Document, Event, IntentRecord, Snapshot
+from controller.model.records import (
+    Answer,
+    AuditRecord,
+    Changes,
+    Document,
+    EventRecord,
+    IntentRecord,
+    Snapshot,
+)
 from controller.store import codec, rows, schema, tables
 from controller.store.database import describe, file_of, open_engine, transaction
 from controller.store.errors import FencedError, StoreError
@@ -164,21 +172,21 @@ class Store:
 
     def events(
         self, *, after_sequence: int = 0, limit: int, tenant: str | None = None, number: int | None = None
-    ) -> list[Event]:
+    ) -> list[EventRecord]:
         sequence = tables.events.c.sequence
         query = _matching(tables.events, tenant=tenant, number=number).where(sequence > after_sequence)
         return [rows.event_record(row) for row in self._fetch(query.order_by(sequence).limit(limit))]
 
     def audit(
         self, *, before_sequence: int, limit: int, actor: str | None = None, since_us: int = 0
-    ) -> list[AuditEntry]:
+    ) -> list[AuditRecord]:
         """The newest first."""
         columns = tables.audit.c
         query = _matching(tables.audit, actor=actor).where(
             columns.sequence < before_sequence, columns.time_us >= since_us
         )
         return [
-            AuditEntry(**row) for row in self._fetch(query.order_by(columns.sequence.desc()).limit(limit))
+            AuditRecord(**row) for row in self._fetch(query.order_by(columns.sequence.desc()).limit(limit))
         ]
 
     def answers(self, keys: Collection[tuple[str, str]]) -> dict[tuple[str, str], Answer]:

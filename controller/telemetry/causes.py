@@ -15,10 +15,19 @@ import numpy as np
 from controller.model.arrays import Bools
 from controller.model.fabric import Fabric, Kind
 from controller.model.rules import TrafficClass
-from controller.telemetry.delivery import ACTIVE, BPS, FILLED, KEPT, WHOLE, Amounts, Direction, is_hashed
+from controller.telemetry.congestion import QueueLoad
+from controller.telemetry.delivery import (
+    ACTIVE,
+    BPS,
+    FILLED,
+    KEPT,
+    WHOLE,
+    Amounts,
+    DirectionTotals,
+    is_hashed,
+)
 from controller.telemetry.directions import demand_of
-from controller.telemetry.figures import NOTHING, Cause, Table
-from controller.telemetry.pressure import Load
+from controller.telemetry.timeseries import NOTHING, SeriesTable, SlowdownCause
 from controller.telemetry.usage import Usage
 from controller.telemetry.watching import Watchlist
 from intents.model import ANY_ALGORITHM, Collective, Pattern
@@ -36,7 +45,7 @@ class Held(NamedTuple):
 
     number: int
     direction: int
-    cause: Cause
+    cause: SlowdownCause
     links: Collection[int] = ()
     proven: bool = True
 
@@ -83,7 +92,7 @@ class _Ends:
 class _Examiner:
     """Reads one direction's full links."""
 
-    def __init__(self, fabric: Fabric, each: Direction, hashed: bool) -> None:
+    def __init__(self, fabric: Fabric, each: DirectionTotals, hashed: bool) -> None:
         self._fabric, self._each, self._hashed, self._losing = fabric, each, hashed, each.loses_packets
         self._sides = (each.nic_offered, each.nic_held), (each.nic_delivered, each.nic_receivable)
         # By (side, leaf), with NOTHING for all leaves.
@@ -95,7 +104,7 @@ class _Examiner:
         self._known: dict[tuple[int, int], _Ends] = {}
         self._at_floor = not each.at_floor.isdisjoint(self._ends(_SENDERS, NOTHING).slow)
 
-    def cause_at(self, hop: _Hop) -> tuple[Cause, bool] | None:
+    def cause_at(self, hop: _Hop) -> tuple[SlowdownCause, bool] | None:
         """The cause, and whether it is proven."""
         fabric, senders = self._fabric, self._ends(_SENDERS, NOTHING)
         source, target = fabric.link_source.item(hop.link), fabric.link_target.item(hop.link)
@@ -104,7 +113,7 @@ class _Examiner:
         if to_host and not hop.contended:
             # One sender at the NIC's speed fills the link too.
             converge = self._ends(_RECEIVERS, NOTHING).as_fast_as(hop) > senders.as_fast_as(hop)
-            return (Cause.INCAST, True) if overflows or (converge and senders.crowd(hop)) else None
+            return (SlowdownCause.INCAST, True) if overflows or (converge and senders.crowd(hop)) else None
         if not to_host and not fabric.direct:
             if source in fabric.leaf_prefix:
                 ends = self._ends(_SENDERS, source)
@@ -115,17 +124,17 @@ class _Examiner:
             return None
         if not hop.contended:
             if ends.crowd(hop) or (overflows and ends.count > 1):
-                return Cause.COLLISION, True
+                return SlowdownCause.COLLISION, True
             # One NIC fills a link that is slower than it is.
             narrow = ends.bps[-1] >= FILLED * hop.bps >= FILLED**2 * fabric.speed_bps[hop.link >> 1]
             narrow &= fabric.speed_bps[fabric.nic_cable[ends.slow]].max() > fabric.speed_bps[hop.link >> 1]
-            return (Cause.FLOOR, True) if narrow else None
+            return (SlowdownCause.FLOOR, True) if narrow else None
         collides = self._hashed and not to_host and ends.below_share and hop.floor_bps < KEPT * ends.held_bps
         if at_floor and not (collides and hop.at_floor):
-            return Cause.FLOOR, True
+            return SlowdownCause.FLOOR, True
         if hop.at_floor is False:
             return None
-        return Cause.COLLISION if collides else Cause.FLOOR, bool(hop.at_floor)
+        return SlowdownCause.COLLISION if collides else SlowdownCause.FLOOR, bool(hop.at_floor)
 
     def _ends(self, side: int, leaf: int) -> _Ends:
         if (side, leaf) not in self._known:
@@ -135,21 +144,21 @@ class _Examiner:
 
 
 def on_booked_paths(
-    fabric: Fabric, watchlist: Watchlist, load: Load, usage: Usage, pressure: Table, seen: Bools
+    fabric: Fabric, watchlist: Watchlist, load: QueueLoad, usage: Usage, pressure: SeriesTable, seen: Bools
 ) -> Iterator[Held]:
     """`seen` says, by node, whether its queues were counted."""
     hops = _hops(fabric, watchlist, load, usage, pressure)
     for number, own in usage.intents.items():
         watched, links = watchlist.intents[number], watchlist.links[number]
         if (unread := links[~seen[fabric.link_source[links]]]).size:
-            yield Held(number, NOTHING, Cause.UNSEEN, unread[:1].tolist(), proven=False)
+            yield Held(number, NOTHING, SlowdownCause.UNSEEN, unread[:1].tolist(), proven=False)
         for direction, each in own.directions.items():
             if each.at_limit:
-                yield Held(number, direction, Cause.LIMIT)
+                yield Held(number, direction, SlowdownCause.LIMIT)
             # By cause: whether it is proven, and the hop that shows it best.
-            found: dict[Cause, tuple[bool, bool, int]] = {}
+            found: dict[SlowdownCause, tuple[bool, bool, int]] = {}
             if watched.colliding and each.active:
-                found[Cause.COLLISION] = True, False, NOTHING
+                found[SlowdownCause.COLLISION] = True, False, NOTHING
             if number in hops:
                 examiner = _Examiner(fabric, each, is_hashed(watched.grant))
                 for hop in hops[number]:
@@ -161,7 +170,7 @@ def on_booked_paths(
             demand = watched.intent.demands[demand_of(direction)]
             in_lock_step = isinstance(demand, Collective) and demand.pattern in _LOCK_STEP
             if in_lock_step and (silent := _silent_links(fabric, each)):
-                yield Held(number, direction, Cause.SILENT_RANK, silent)
+                yield Held(number, direction, SlowdownCause.SILENT_RANK, silent)
 
 
 def cut_off(fabric: Fabric, watchlist: Watchlist, cables_down: Collection[int]) -> Iterator[Held]:
@@ -182,11 +191,11 @@ def cut_off(fabric: Fabric, watchlist: Watchlist, cables_down: Collection[int]) 
         if stranded and (leaves != leaves[:1]).any():
             lost |= np.isin(leaves, stranded)
         if lost.any():
-            yield Held(number, NOTHING, Cause.CUT_OFF, (2 * cables[lost][:_NICS_NAMED]).tolist())
+            yield Held(number, NOTHING, SlowdownCause.CUT_OFF, (2 * cables[lost][:_NICS_NAMED]).tolist())
 
 
 def _hops(
-    fabric: Fabric, watchlist: Watchlist, load: Load, usage: Usage, pressure: Table
+    fabric: Fabric, watchlist: Watchlist, load: QueueLoad, usage: Usage, pressure: SeriesTable
 ) -> dict[int, list[_Hop]]:
     """By intent: its full links, less those that carried nothing booked."""
     pressure = pressure.where(load.full[pressure["link"]])
@@ -217,7 +226,7 @@ def _hops(
     return dict(hops)
 
 
-def _silent_links(fabric: Fabric, each: Direction) -> list[int]:
+def _silent_links(fabric: Fabric, each: DirectionTotals) -> list[int]:
     """From the NICs that sent nothing at all while most of their rail was busy."""
     if all(each.nic_offered.values()):
         return []

@@ -17,11 +17,11 @@ import numpy as np
 from controller.model.arrays import Bools, Ints
 from controller.model.grant import STREAM_BITS
 from controller.model.rules import TrafficClass
-from controller.telemetry import figures, latency
-from controller.telemetry.figures import NOTHING, UNBOOKED, Kind, Table
-from controller.telemetry.grouping import Groups
+from controller.telemetry import latency, timeseries
+from controller.telemetry.grouping import KeyGroups
 from controller.telemetry.reports import HARDWARE_IDS, REPORT_SIZES, SEQUENCE_BITS, Flows, decode
-from controller.telemetry.wiring import Wiring
+from controller.telemetry.timeseries import NOTHING, UNBOOKED, SeriesKind, SeriesTable
+from controller.telemetry.wiring import LinkLookup
 from intents.telemetry import ReportCounts
 
 BATCH_REPORTS = 65536
@@ -44,14 +44,14 @@ class SeenFlow(NamedTuple):
 
 
 class Collector:
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: LinkLookup) -> None:
         # By intent number, one packet in how many is sampled. Reports about any other intent are rejected.
         self.sample_every: dict[int, int] = {UNBOOKED: 0}
         self._wiring = wiring
         self._waiting = {size: BytesIO() for size in REPORT_SIZES}
         self._sender_words = [node.to_bytes(4) for node in range(len(wiring.fabric.names))]
         self._room = BATCH_REPORTS
-        self._parts: defaultdict[Kind, list[Table]] = defaultdict(list)
+        self._parts: defaultdict[SeriesKind, list[SeriesTable]] = defaultdict(list)
         # A column for each flow: the fields of SeenFlow, its links, and its samples.
         self._recent: deque[Ints] = deque()
         self._recent_flows = 0
@@ -78,11 +78,11 @@ class Collector:
         self._digest()
         self._last_sequence[self._rank[switch]] = NOTHING
 
-    def take(self) -> dict[Kind, Table]:
+    def take(self) -> dict[SeriesKind, SeriesTable]:
         """All that has arrived since the last call."""
         self._digest()
         parts, self._parts = self._parts, defaultdict(list)
-        return {kind: Table.total(kind, tables) for kind, tables in parts.items()}
+        return {kind: SeriesTable.total(kind, tables) for kind, tables in parts.items()}
 
     def counts(self) -> ReportCounts:
         self._digest()
@@ -120,7 +120,7 @@ class Collector:
         arriving = wiring.links_at(flows.node, flows.in_port)
         leaving = wiring.links_at(flows.node, flows.out_port)
         number = flows.tag >> STREAM_BITS
-        owners = Groups(number)
+        owners = KeyGroups(number)
         numbers, owner = number[owners.first], owners.group
         rates = np.array([self.sample_every.get(each, NOTHING) for each in numbers.tolist()])
         known, every = rates != NOTHING, rates[owner]
@@ -135,10 +135,10 @@ class Collector:
 
         if (kept := good & flows.burst).any():
             columns = (leaving[-1], flows.reports, flows.burst_peak, flows.burst_duration_us)
-            self._add(figures.BURSTS, kept, *columns)
+            self._add(timeseries.BURSTS, kept, *columns)
         if (kept := good & (flows.drop_reason > 0)).any():
             self._add(
-                figures.CASUALTIES,
+                timeseries.CASUALTIES,
                 kept,
                 number,
                 flows.node[-1],
@@ -173,21 +173,21 @@ class Collector:
         owner, numbers = np.where(kept, owner, len(numbers))[flows.flow], np.append(numbers, NOTHING)
         weights = (None, flows.marked, flows.path_latency_us, flows.path_latency_us**2)
         sums = [np.bincount(owner, each, len(numbers)) for each in weights]
-        self._add(figures.SAMPLES, (numbers != NOTHING) & (sums[0] > 0), numbers, *sums)
+        self._add(timeseries.SAMPLES, (numbers != NOTHING) & (sums[0] > 0), numbers, *sums)
         samples = np.bincount(owner * latency.BUCKETS + latency.bucket_of(flows.path_latency_us))
         cells = np.flatnonzero(samples)
         numbers, buckets = numbers[cells // latency.BUCKETS], cells % latency.BUCKETS
-        self._add(figures.LATENCIES, numbers != NOTHING, numbers, buckets, samples[cells])
+        self._add(timeseries.LATENCIES, numbers != NOTHING, numbers, buckets, samples[cells])
 
     def _add_paths(
         self, flows: Flows, kept: Bools, number: Ints, every: Ints, source: Ints, leaving: Ints
     ) -> None:
         measures = (flows.reports, flows.latency_sum_us, flows.latency_peak_us, flows.depth_peak)
-        self._add(figures.HOPS, kept, number, leaving, *measures)
+        self._add(timeseries.HOPS, kept, number, leaving, *measures)
         destination = self._wiring.nic[leaving[-1]]
         # An intent is named by its name, and anyone else by their NICs.
         ends = (np.where(number == UNBOOKED, nic, NOTHING) for nic in (source, destination))
-        self._add(figures.TALKERS, kept, leaving, flows.queue, number, *ends, flows.reports * every)
+        self._add(timeseries.TALKERS, kept, leaving, flows.queue, number, *ends, flows.reports * every)
 
         fields = (number, source, destination, flows.protocol, flows.ports, flows.queue_pair)
         self._recent.append(np.vstack((*fields, leaving, flows.reports)).compress(kept, axis=1))
@@ -195,14 +195,14 @@ class Collector:
         while self._recent_flows > REMEMBERED_FLOWS:
             self._recent_flows -= self._recent.popleft().shape[1]
 
-    def _add(self, kind: Kind, kept: Bools, *columns: np.ndarray) -> None:
+    def _add(self, kind: SeriesKind, kept: Bools, *columns: np.ndarray) -> None:
         parts = self._parts[kind]
         parts.append(
-            Table.of(kind, *(columns if kept.all() else (c.compress(kept, axis=-1) for c in columns)))
+            SeriesTable.of(kind, *(columns if kept.all() else (c.compress(kept, axis=-1) for c in columns)))
         )
         if len(parts) > _PARTS_BEFORE_MERGING:
-            table = Table.total(kind, parts)
-            if kind is figures.TALKERS and len(table) > MAX_TALKERS:
+            table = SeriesTable.total(kind, parts)
+            if kind is timeseries.TALKERS and len(table) > MAX_TALKERS:
                 heaviest = np.zeros(len(table), np.bool_)
                 heaviest[table["packets"].argpartition(-MAX_TALKERS)[-MAX_TALKERS:]] = True
                 table = table.where(heaviest)

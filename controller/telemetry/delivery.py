@@ -13,10 +13,10 @@ from typing import TypeAlias
 
 from controller.model.grant import Grant
 from controller.model.time import SECOND_US
-from controller.telemetry import figures
+from controller.telemetry import timeseries
 from controller.telemetry.directions import demand_of
-from controller.telemetry.figures import NOTHING, Cause, Table, rate_bps
-from controller.telemetry.sampler import Metered, Sweep
+from controller.telemetry.sampler import CounterSweep, Metered
+from controller.telemetry.timeseries import NOTHING, SeriesTable, SlowdownCause, rate_bps
 from controller.telemetry.watching import Watchlist
 from intents.model import Assurance
 
@@ -46,7 +46,7 @@ def _amounts() -> Amounts:
 
 
 @dataclass(slots=True)
-class Direction:
+class DirectionTotals:
     span_us: int = 0
     # As a multiple of each share; 0 for none.
     limit: float = 0
@@ -140,20 +140,23 @@ class Direction:
 
 
 # By (intent, direction).
-Directions: TypeAlias = dict[tuple[int, int], Direction]
+Directions: TypeAlias = dict[tuple[int, int], DirectionTotals]
 
 
-def directions_in(sweep: Sweep, watchlist: Watchlist) -> Directions:
+def directions_in(sweep: CounterSweep, watchlist: Watchlist) -> Directions:
     """One with an unread leaf is left out: half of it would look like loss."""
     directions = {
-        (number, direction): Direction(
+        (number, direction): DirectionTotals(
             min(sweep.observed_us[leaf] for leaf in leaves), watchlist.intents[number].limit
         )
         for number, by_direction in watchlist.leaves.items()
         for direction, leaves in by_direction.items()
         if leaves <= sweep.observed_us.keys()
     }
-    for counts, add in ((sweep.senders, Direction.add_sender), (sweep.receivers, Direction.add_receiver)):
+    for counts, add in (
+        (sweep.senders, DirectionTotals.add_sender),
+        (sweep.receivers, DirectionTotals.add_receiver),
+    ):
         for count in counts:
             if each := directions.get(count.meter[:2]):
                 add(each, count, sweep.observed_us[count.leaf])
@@ -168,16 +171,20 @@ class Judge:
         self._losing: set[tuple[int, int, int]] = set()
 
     def judge(
-        self, directions: Directions, causes: Table, hindered: Collection[int], cut_short: Collection[int]
-    ) -> Table:
+        self,
+        directions: Directions,
+        causes: SeriesTable,
+        hindered: Collection[int],
+        cut_short: Collection[int],
+    ) -> SeriesTable:
         """`hindered` is the intents whose floors failed, or which have a bad link."""
         found = {(row["number"], row["direction"], row["cause"]) for row in causes.rows() if row["proven"]}
         rows, losing, self.starved = [], set(), set()
         for key, each in directions.items():
             active, grant = each.active, self._watchlist.intents[key[0]].grant
             # What its senders aim at one NIC above that NIC's share was never promised.
-            crowded = (*key, Cause.INCAST) in found or (
-                (*key, Cause.FLOOR) in found and each.fullest > FILLED
+            crowded = (*key, SlowdownCause.INCAST) in found or (
+                (*key, SlowdownCause.FLOOR) in found and each.fullest > FILLED
             )
             its_losing = (
                 {(*key, stream) for stream in _lossy_streams(each)} if active and not crowded else set()
@@ -189,7 +196,7 @@ class Judge:
             capped = each.offered >= KEPT * each.promised and each.refused < (1 - KEPT) * each.promised
             held_back = short and (capped or each.has_sender_below_share) and key[0] in hindered
             held_back |= not kept and key[0] in cut_short and each.fullest > FILLED
-            if (*key, Cause.COLLISION) in found and is_hashed(grant):
+            if (*key, SlowdownCause.COLLISION) in found and is_hashed(grant):
                 held_back |= not kept and (each.has_sender_below_share or each.loses_packets)
             # The two ends are not read at one instant, so a single period can seem to lose what is only late.
             if active and (held_back or its_losing & self._losing):
@@ -200,7 +207,7 @@ class Judge:
             needed_bps = each.fullest * grant.held_bps[demand_of(key[1])]
             rows.append((*key, *amounts, 1, active, rate_bps(each.offered, 1), needed_bps))
         self._losing = losing
-        return Table.from_rows(figures.DIRECTIONS, rows)
+        return SeriesTable.from_rows(timeseries.DIRECTIONS, rows)
 
 
 def is_hashed(grant: Grant) -> bool:
@@ -208,7 +215,7 @@ def is_hashed(grant: Grant) -> bool:
     return grant.assurance in (Assurance.STATISTICAL, Assurance.ADAPTIVE)
 
 
-def _lossy_streams(each: Direction) -> list[int]:
+def _lossy_streams(each: DirectionTotals) -> list[int]:
     whole = [NOTHING] if each.delivered + each.refused < _ARRIVING * each.booked else []
     sent = each.stream_booked.items()
     return whole + [
@@ -216,7 +223,7 @@ def _lossy_streams(each: Direction) -> list[int]:
     ]
 
 
-def leaf_pairs(sweep: Sweep, directions: Directions) -> Table:
+def leaf_pairs(sweep: CounterSweep, directions: Directions) -> SeriesTable:
     """A stream to several leaves is counted only at its two ends, so what each sender offered is split as the
     receivers' counts are. That is an estimate if the stream also starts on several leaves."""
     arrived: defaultdict[tuple[int, int], Counter[int]] = defaultdict(Counter)
@@ -238,4 +245,4 @@ def leaf_pairs(sweep: Sweep, directions: Directions) -> Table:
             estimated = (number, stream) in several_sources
             parts = ((to, octets * got / total) for to, got in arrived[number, stream].items() if got)
             rows += [(number, leaf, to, part, part * estimated) for to, part in parts]
-    return Table.from_rows(figures.PAIRS, rows)
+    return SeriesTable.from_rows(timeseries.PAIRS, rows)

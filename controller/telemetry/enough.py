@@ -11,12 +11,12 @@ import numpy as np
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Lane
 from controller.telemetry.directions import demand_of
-from controller.telemetry.figures import Cause
+from controller.telemetry.timeseries import SlowdownCause
 from controller.telemetry.verdicts import Judgement
 from intents.model import Demand, Inference, Intent, Job
 from intents.rates import at_rate
+from intents.syntax.units import format_rate
 from intents.telemetry import DemandRate
-from intents.units import format_rate
 
 _DIGITS = 3
 
@@ -67,7 +67,7 @@ def advice(rates: Sequence[DemandRate], judgement: Judgement) -> str:
         + (f"{'at least ' * rate.at_least}`{rate.enough}`" if rate.enough else "nothing was counted")
         for rate in rates
     ]
-    unbooked = any(hold.cause is Cause.UNBOOKED and hold.lasting for hold in judgement.holds)
+    unbooked = any(hold.cause is SlowdownCause.UNBOOKED and hold.lasting for hold in judgement.holds)
     widen = "No rate covers its unbooked traffic; `among` books all traffic between its hosts. " * unbooked
     return f"{widen}The rate that would have been enough: {'; '.join(parts)}."
 

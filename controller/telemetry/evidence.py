@@ -13,15 +13,15 @@ from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Lane
 from controller.model.time import SECOND_US
-from controller.telemetry import figures
+from controller.telemetry import timeseries
 from controller.telemetry.directions import demand_of, directions_of
-from controller.telemetry.figures import NOTHING, UNBOOKED, Period, counted, rate_bps
 from controller.telemetry.latency import percentile_ns
 from controller.telemetry.reports import DROP_REASONS
+from controller.telemetry.timeseries import NOTHING, UNBOOKED, Period, counted, rate_bps
 from controller.telemetry.verdicts import BURST_US, Judgement
-from controller.telemetry.wiring import Wiring
-from intents import hostlist
+from controller.telemetry.wiring import LinkLookup
 from intents.model import Intent
+from intents.syntax import hostlist
 from intents.telemetry import (
     Direction,
     HopLatency,
@@ -33,7 +33,7 @@ from intents.telemetry import (
     WorstHop,
 )
 
-KINDS = (*figures.INTENT_KINDS, figures.SWITCHES)
+KINDS = (*timeseries.INTENT_KINDS, timeseries.SWITCHES)
 BEST_EFFORT = "best effort"
 
 _LISTED = 16
@@ -52,7 +52,7 @@ def lanes_by_direction(fabric: Fabric, intent: Intent, grant: Grant) -> dict[int
 class Evidence:
     """From a period that holds only this intent's rows."""
 
-    def __init__(self, wiring: Wiring, period: Period) -> None:
+    def __init__(self, wiring: LinkLookup, period: Period) -> None:
         self._wiring, self._fabric, self._period = wiring, wiring.fabric, period
 
     def directions(self, lanes: Mapping[int, Sequence[Lane]], judgement: Judgement) -> tuple[Direction, ...]:
@@ -80,8 +80,8 @@ class Evidence:
         return tuple(found)
 
     def latency(self) -> Latency | None:
-        for row in self._period[figures.SAMPLES].rows():
-            histogram = self._period[figures.LATENCIES]
+        for row in self._period[timeseries.SAMPLES].rows():
+            histogram = self._period[timeseries.LATENCIES]
             mean_us = row["latency_us"] / row["samples"]
             variance = max(row["latency_squares"] / row["samples"] - mean_us**2, 0)
             return Latency(
@@ -93,11 +93,13 @@ class Evidence:
         return None
 
     def marked_fraction(self) -> float | None:
-        samples = self._period[figures.SAMPLES]
+        samples = self._period[timeseries.SAMPLES]
         return float(samples["marked"][0] / samples["samples"][0]) if samples else None
 
     def hops(self) -> tuple[HopLatency, ...]:
-        rows = sorted(self._period[figures.HOPS].rows(), key=lambda row: -row["latency_us"] / row["samples"])
+        rows = sorted(
+            self._period[timeseries.HOPS].rows(), key=lambda row: -row["latency_us"] / row["samples"]
+        )
         return tuple(
             HopLatency(
                 link=self._fabric.describe_link(row["link"]),
@@ -111,8 +113,8 @@ class Evidence:
 
     def worst_hop(self, name_of: Callable[[int], str], show_hosts: bool) -> WorstHop | None:
         """Where it was held up longest, or else where others crowded it longest, or its busiest link."""
-        seen = set(self._period[figures.HOPS]["link"].tolist())
-        rows = self._period[figures.PRESSURE].rows()
+        seen = set(self._period[timeseries.HOPS]["link"].tolist())
+        rows = self._period[timeseries.PRESSURE].rows()
         # It may book a link that its few flows never hash to.
         rows = [row for row in rows if row["link"] in seen] or rows
         if not rows:
@@ -127,7 +129,9 @@ class Evidence:
         longest_us = max(row["watched_us"] for row in rows)
         row = max(rows, key=severity)
         link = row["link"]
-        uncounted = self._period[figures.SWITCHES].under(self._fabric.link_source.item(link))["marked"].sum()
+        uncounted = (
+            self._period[timeseries.SWITCHES].under(self._fabric.link_source.item(link))["marked"].sum()
+        )
         return WorstHop(
             link=self._fabric.describe_link(link),
             utilisation=rate_bps(row["bytes"], row["watched_us"]) / self._fabric.speed_bps.item(link >> 1),
@@ -142,7 +146,7 @@ class Evidence:
 
     def sampled_drops(self) -> tuple[SampledDrops, ...]:
         fabric = self._fabric
-        rows = sorted(self._period[figures.CASUALTIES].rows(), key=lambda row: -row["samples"])
+        rows = sorted(self._period[timeseries.CASUALTIES].rows(), key=lambda row: -row["samples"])
         return tuple(
             SampledDrops(
                 place=fabric.names[row["switch"]]
@@ -155,7 +159,7 @@ class Evidence:
         )
 
     def outside(self) -> tuple[int, tuple[OutsideTraffic, ...]]:
-        directions, outside = self._period[figures.DIRECTIONS], self._period[figures.OUTSIDE]
+        directions, outside = self._period[timeseries.DIRECTIONS], self._period[timeseries.OUTSIDE]
         span_us = directions["observed_us"].max(initial=0)
         noise = _OUTSIDE_NOISE * directions["offered"].sum() / max(len(outside), 1)
         outside = outside.where(outside["bytes"] > noise)
@@ -173,13 +177,13 @@ class Evidence:
                 packets=round(row["packets"]),
                 retransmitted_packets=round(row["retransmitted"]),
             )
-            for row in self._period[figures.STAGES].rows()
+            for row in self._period[timeseries.STAGES].rows()
         )
 
     def _rivals(
         self, link: int, span_us: float, name_of: Callable[[int], str], show_hosts: bool
     ) -> tuple[Rival, ...]:
-        rivals = self._period[figures.RIVALS]
+        rivals = self._period[timeseries.RIVALS]
         rows = rivals.where(rivals["link"] == link).rows()
         rows.sort(key=lambda row: 0 if math.isnan(row["bytes"]) else -row["bytes"])
 

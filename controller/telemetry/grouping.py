@@ -12,7 +12,7 @@ from controller.model.arrays import Floats, Ints
 Array = TypeVar("Array", bound=NDArray[Any])
 
 
-class Groups:
+class KeyGroups:
     """Of at least one key, none negative. Groups are in key order."""
 
     def __init__(self, keys: Ints) -> None:

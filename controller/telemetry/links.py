@@ -9,19 +9,19 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant
 from controller.model.rules import TrafficClass
 from controller.model.time import SECOND_US
-from controller.telemetry import figures
-from controller.telemetry.figures import Period, counted, rate_bps
+from controller.telemetry import timeseries
+from controller.telemetry.congestion import FRAME_BYTES, QueueLoad
 from controller.telemetry.matrix import observed_us
-from controller.telemetry.pressure import FRAME_BYTES, Load
+from controller.telemetry.timeseries import Period, counted, rate_bps
 from intents.telemetry import HopLoad, LinkFigures, PathLoad, SwitchDrops
 
-KINDS = (figures.SWITCHES, figures.QUEUES, figures.BURSTS)
+KINDS = (timeseries.SWITCHES, timeseries.QUEUES, timeseries.BURSTS)
 _PACING_HOPS = 64
 
 
 def link_bps(fabric: Fabric, period: Period) -> Floats:
     """By link: the mean rate. NaN where no switch was read, as from a host."""
-    queues = period[figures.QUEUES]
+    queues = period[timeseries.QUEUES]
     observed = observed_us(fabric, period)[fabric.link_source]
     bits = 8.0 * SECOND_US * np.bincount(queues["link"], queues["bytes"], len(observed))
     rates: Floats = np.divide(bits, observed, out=np.full(len(observed), np.nan), where=observed > 0)
@@ -30,15 +30,15 @@ def link_bps(fabric: Fabric, period: Period) -> Floats:
 
 def busiest_links(fabric: Fabric, period: Period, limit: int, sees_bursts: bool) -> tuple[LinkFigures, ...]:
     """Those that dropped come first."""
-    queues = period[figures.QUEUES]
+    queues = period[timeseries.QUEUES]
     links, rows = np.unique(queues["link"], return_inverse=True)
     utilisation = link_bps(fabric, period)[links] / fabric.speed_bps[links >> 1]
     dropped = np.bincount(rows, queues["dropped"], len(links)) > 0
     found = []
     for index in np.lexsort((-utilisation, ~dropped))[:limit].tolist():
         link = links.item(index)
-        own, bursts = queues.under(link), period[figures.BURSTS].under(link)
-        (switch,) = period[figures.SWITCHES].under(fabric.link_source.item(link)).rows()
+        own, bursts = queues.under(link), period[timeseries.BURSTS].under(link)
+        (switch,) = period[timeseries.SWITCHES].under(fabric.link_source.item(link)).rows()
         best_effort = own["bytes"][own["queue"] == TrafficClass.BEST_EFFORT].sum()
         found.append(
             LinkFigures(
@@ -65,7 +65,7 @@ def commonest_drops(fabric: Fabric, period: Period, limit: int) -> tuple[SwitchD
     )
 
 
-def path_load(fabric: Fabric, period: Period, load: Load, grant: Grant) -> PathLoad | None:
+def path_load(fabric: Fabric, period: Period, load: QueueLoad, grant: Grant) -> PathLoad | None:
     """HPCC's measure, with the period in place of the round trip. None if none of its hops was read."""
     span_us = load.observed_us[fabric.link_source[grant.links]]
     read = span_us > 0

@@ -9,19 +9,19 @@ import numpy as np
 from controller.model.addresses import Prefix
 from controller.model.arrays import Floats
 from controller.model.fabric import Fabric
-from controller.telemetry import figures
-from controller.telemetry.figures import Period, rate_bps
-from intents import hostlist
+from controller.telemetry import timeseries
+from controller.telemetry.timeseries import Period, rate_bps
+from intents.syntax import hostlist
 from intents.telemetry import MatrixCell, TrafficMatrix
 
-KINDS = (figures.SWITCHES, figures.TALLIES)
-INTENT_KINDS = (figures.DIRECTIONS, figures.PAIRS)
+KINDS = (timeseries.SWITCHES, timeseries.TALLIES)
+INTENT_KINDS = (timeseries.DIRECTIONS, timeseries.PAIRS)
 
 
 def observed_us(fabric: Fabric, period: Period) -> Floats:
     """By node: how much of the period its counters cover."""
     observed = np.zeros(len(fabric.names))
-    observed[period[figures.SWITCHES]["switch"]] = period[figures.SWITCHES]["observed_us"]
+    observed[period[timeseries.SWITCHES]["switch"]] = period[timeseries.SWITCHES]["observed_us"]
     return observed
 
 
@@ -43,14 +43,14 @@ def fabric_matrix(fabric: Fabric, period: Period) -> TrafficMatrix:
             bps=rate_bps(row["bytes"], observed[row["leaf"]]),
             bytes=round(row["bytes"]),
         )
-        for row in period[figures.TALLIES].rows()
+        for row in period[timeseries.TALLIES].rows()
     )
     unread = tuple(fabric.names[leaf] for leaf in leaves.values() if not observed[leaf])
     return TrafficMatrix(start_us=period.start_us, end_us=period.end_us, cells=cells, unread=unread)
 
 
 def intent_matrix(fabric: Fabric, period: Period, number: int) -> TrafficMatrix:
-    span_us = period[figures.DIRECTIONS].under(number)["observed_us"].max(initial=0)
+    span_us = period[timeseries.DIRECTIONS].under(number)["observed_us"].max(initial=0)
     cells = tuple(
         MatrixCell(
             source=fabric.names[row["source"]],
@@ -59,6 +59,6 @@ def intent_matrix(fabric: Fabric, period: Period, number: int) -> TrafficMatrix:
             bytes=round(row["bytes"]),
             estimated=row["estimated"] > 0,
         )
-        for row in period[figures.PAIRS].under(number).rows()
+        for row in period[timeseries.PAIRS].under(number).rows()
     )
     return TrafficMatrix(start_us=period.start_us, end_us=period.end_us, cells=cells)

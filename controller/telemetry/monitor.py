@@ -12,17 +12,17 @@ import numpy as np
 from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
 from controller.model.grant import tag_owner
-from controller.telemetry import causes, figures
+from controller.telemetry import causes, timeseries
 from controller.telemetry.causes import Held
 from controller.telemetry.collector import Collector
+from controller.telemetry.congestion import QueueLoad, attribute
 from controller.telemetry.delivery import Directions, Judge, directions_in, leaf_pairs
-from controller.telemetry.figures import NOTHING, Period, Table
-from controller.telemetry.pressure import Load, attribute
-from controller.telemetry.sampler import Sampler, Sweep
+from controller.telemetry.sampler import CounterSweep, Sampler
+from controller.telemetry.timeseries import NOTHING, Period, SeriesTable
 from controller.telemetry.unbooked import RuleLookup, Unbooked
 from controller.telemetry.usage import Usage
 from controller.telemetry.watching import Watched, Watchlist
-from controller.telemetry.wiring import Wiring
+from controller.telemetry.wiring import LinkLookup
 
 # Reports about an intent that has ended are still on their way for this many periods.
 _GRACE_PERIODS = 4
@@ -32,7 +32,7 @@ class Closed(NamedTuple):
     """A period, with the detail that is not kept."""
 
     period: Period
-    load: Load
+    load: QueueLoad
     directions: Directions
     starved: set[tuple[int, int]]
 
@@ -46,7 +46,7 @@ class Reading(NamedTuple):
 
 class Monitor:
     def __init__(self, fabric: Fabric, rules_of: RuleLookup, now_us: int) -> None:
-        self.wiring = Wiring(fabric)
+        self.wiring = LinkLookup(fabric)
         self.watchlist = Watchlist(fabric)
         self.collector = Collector(self.wiring)
         self.sampler = Sampler(self.wiring, self.watchlist)
@@ -75,10 +75,10 @@ class Monitor:
         self._told = closed.load.tells
         held = list(causes.cut_off(self.wiring.fabric, self.watchlist, self.cables_down))
         if held:
-            parts = [period[figures.CAUSES], _causes(held, lambda _: period.end_us - period.start_us)]
-            period.tables[figures.CAUSES] = Table.total(figures.CAUSES, parts)
+            parts = [period[timeseries.CAUSES], _causes(held, lambda _: period.end_us - period.start_us)]
+            period.tables[timeseries.CAUSES] = SeriesTable.total(timeseries.CAUSES, parts)
         if cut_short := self._cut_short():
-            period.tables[figures.CUTS] = self._cuts(cut_short, period.end_us - period.start_us)
+            period.tables[timeseries.CUTS] = self._cuts(cut_short, period.end_us - period.start_us)
         self._forget_ended()
         return closed
 
@@ -100,15 +100,15 @@ class Monitor:
             self._examine(period, sweep, Judge(self.watchlist))
         finally:
             self.watchlist.put(number, None)
-        return period.narrowed(figures.INTENT_KINDS, number)
+        return period.narrowed(timeseries.INTENT_KINDS, number)
 
-    def _examine(self, period: Period, sweep: Sweep, judge: Judge) -> Closed:
+    def _examine(self, period: Period, sweep: CounterSweep, judge: Judge) -> Closed:
         """Fills in the period's tables."""
         wiring, fabric, watchlist, tables = self.wiring, self.wiring.fabric, self.watchlist, period.tables
-        talkers = tables.pop(figures.TALKERS, Table.from_rows(figures.TALKERS, ()))
-        tables |= {kind: Table.from_rows(kind, rows) for kind, rows in sweep.rows.items()}
+        talkers = tables.pop(timeseries.TALKERS, SeriesTable.from_rows(timeseries.TALKERS, ()))
+        tables |= {kind: SeriesTable.from_rows(kind, rows) for kind, rows in sweep.rows.items()}
         period.drops = sweep.drops
-        load, directions = Load(fabric, period), directions_in(sweep, watchlist)
+        load, directions = QueueLoad(fabric, period), directions_in(sweep, watchlist)
         if not directions:
             return Closed(period, load, directions, set())
 
@@ -123,9 +123,9 @@ class Monitor:
         )
         found = _causes(held, lambda number: spans_us.get(number, 0))
         hindered = set(pressure["number"][pressure["hindered_us"] + pressure["faulty_us"] > 0].tolist())
-        tables[figures.DIRECTIONS] = judge.judge(directions, found, hindered, self._cut_short())
-        tables |= {figures.PAIRS: pairs, figures.PRESSURE: pressure, figures.RIVALS: rivals}
-        tables[figures.CAUSES] = found
+        tables[timeseries.DIRECTIONS] = judge.judge(directions, found, hindered, self._cut_short())
+        tables |= {timeseries.PAIRS: pairs, timeseries.PRESSURE: pressure, timeseries.RIVALS: rivals}
+        tables[timeseries.CAUSES] = found
         return Closed(period, load, directions, judge.starved)
 
     def _cut_short(self) -> set[int]:
@@ -136,10 +136,10 @@ class Monitor:
             if each.degraded and each.grant.held_bps != each.grant.requested_bps
         }
 
-    def _cuts(self, cut_short: set[int], span_us: int) -> Table:
+    def _cuts(self, cut_short: set[int], span_us: int) -> SeriesTable:
         unheld = {number for number in cut_short if not any(self.watchlist.intents[number].grant.held_bps)}
         rows = [(number, span_us, span_us * (number in unheld)) for number in cut_short]
-        return Table.from_rows(figures.CUTS, rows)
+        return SeriesTable.from_rows(timeseries.CUTS, rows)
 
     def _forget_ended(self) -> None:
         self._ended.append(set())
@@ -148,11 +148,11 @@ class Monitor:
                 self.collector.sample_every.pop(number, None)
 
 
-def _causes(held: Iterable[Held], span_us: Callable[[int], float]) -> Table:
+def _causes(held: Iterable[Held], span_us: Callable[[int], float]) -> SeriesTable:
     rows = [
         (number, direction, cause, proven, link, span_us(number) / max(len(links), 1))
         for number, direction, cause, links, proven in held
         if span_us(number)
         for link in links or [NOTHING]
     ]
-    return Table.from_rows(figures.CAUSES, rows)
+    return SeriesTable.from_rows(timeseries.CAUSES, rows)

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from controller.model.arrays import Bools, Floats, Ints
-from controller.telemetry.grouping import Groups
+from controller.telemetry.grouping import KeyGroups
 
 Words: TypeAlias = NDArray[np.uint32]
 
@@ -57,7 +57,7 @@ _ALL = 0xFFFF_FFFF
 _BLOCK = 512
 
 
-class _Layout(NamedTuple):
+class _ReportLayout(NamedTuple):
     # None where the report ends with the IPv4 header.
     protocol: int | None
     # Where the INT headers start, and how many hops follow them.
@@ -65,13 +65,13 @@ class _Layout(NamedTuple):
     earlier_hops: int = 0
 
 
-def _layouts() -> Iterator[tuple[int, _Layout]]:
-    yield _TRANSPORT, _Layout(None)
+def _layouts() -> Iterator[tuple[int, _ReportLayout]]:
+    yield _TRANSPORT, _ReportLayout(None)
     for protocol, words in ((_TCP, 5), (_UDP, 2)):
         shim = _TRANSPORT + words
-        yield shim, _Layout(protocol)
+        yield shim, _ReportLayout(protocol)
         for hops in range(1, MAX_HOPS + 1):
-            yield shim + _INT_HEADER_WORDS + _HOP_WORDS * hops, _Layout(protocol, shim, hops)
+            yield shim + _INT_HEADER_WORDS + _HOP_WORDS * hops, _ReportLayout(protocol, shim, hops)
 
 
 _LAYOUT_BY_WORDS = dict(_layouts())
@@ -163,7 +163,7 @@ def _flows(matrix: Words, width: int) -> Flows:
     credible = measures[latencies].max(axis=0) <= MAX_LATENCY_US
     credible &= measures[depths].max(axis=0) <= MAX_DEPTH_PACKETS
 
-    groups = Groups(signature >> 64 - _SIGNATURE_BITS & (1 << _SIGNATURE_BITS) - 2 | credible)
+    groups = KeyGroups(signature >> 64 - _SIGNATURE_BITS & (1 << _SIGNATURE_BITS) - 2 | credible)
     flow = matrix.take(groups.first, axis=0).T.astype(np.uint32, order="C")
     group, ipv4, latency = measures[0], measures[1], measures[latencies]
     peaks = groups.peaks(measures[2:])
@@ -203,7 +203,7 @@ def _flows(matrix: Words, width: int) -> Flows:
     )
 
 
-def _identifying_bits(layout: _Layout, hops: list[int]) -> Iterator[tuple[int, int]]:
+def _identifying_bits(layout: _ReportLayout, hops: list[int]) -> Iterator[tuple[int, int]]:
     """Every bit that is read from the first report of a flow alone."""
     whole = [_NODE, _HEADER, _BITS, _DOMAIN_BITS, _TAG_HIGH, _TAG_LOW, _QUEUE_PAIR, _SOURCE, _DESTINATION]
     whole += hops + [ports - 1 for ports in hops[:-1]]
@@ -216,7 +216,7 @@ def _identifying_bits(layout: _Layout, hops: list[int]) -> Iterator[tuple[int, i
     yield from ((_GROUP, 0xFFC0_0000), (_IPV4, 0xF004_0000), (_PROTOCOL, 0x00FF_0000))
 
 
-def _well_formed(flow: Words, layout: _Layout, drop_reason: Words | None) -> Bools:
+def _well_formed(flow: Words, layout: _ReportLayout, drop_reason: Words | None) -> Bools:
     drop_words = int(drop_reason is not None)
     header, flags = flow[_HEADER] >> 8, flow[_HEADER] & 0xFF
     good: Bools = flow[_GROUP] >> 28 == 2

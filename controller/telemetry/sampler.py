@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, StageCount, counted
-from controller.telemetry import figures
-from controller.telemetry.figures import NOTHING, Kind
-from controller.telemetry.watching import Meter, Watchlist
-from controller.telemetry.wiring import Wiring
+from controller.telemetry import timeseries
+from controller.telemetry.timeseries import NOTHING, SeriesKind
+from controller.telemetry.watching import WatchedRule, Watchlist
+from controller.telemetry.wiring import LinkLookup
 
 _NO_METER = MeterCount(0, 0, 0)
 _NO_QUEUE = QueueCount(0, 0, 0, 0, 0)
@@ -26,7 +26,7 @@ _ROUNDING_BYTES = 32
 class Metered(NamedTuple):
     """Bytes through one meter."""
 
-    meter: Meter
+    meter: WatchedRule
     leaf: int
     offered: int
     booked: int
@@ -36,18 +36,18 @@ class Metered(NamedTuple):
 class Roaming(NamedTuple):
     """A pair whose sender has no label of its own. `rate` is in bytes each microsecond."""
 
-    meter: Meter
+    meter: WatchedRule
     # Its tag, its port and its destination's address.
     key: tuple[int, int, int]
     rate: float
 
 
 @dataclass(slots=True)
-class Sweep:
+class CounterSweep:
     """What the switches that were read in one period have counted."""
 
     observed_us: Counter[int] = field(default_factory=Counter)
-    rows: defaultdict[Kind, list[tuple[float, ...]]] = field(default_factory=lambda: defaultdict(list))
+    rows: defaultdict[SeriesKind, list[tuple[float, ...]]] = field(default_factory=lambda: defaultdict(list))
     # Every sender that is watched, and the receivers that got something.
     senders: list[Metered] = field(default_factory=list)
     receivers: list[Metered] = field(default_factory=list)
@@ -59,16 +59,16 @@ class Sweep:
 
 
 class Sampler:
-    def __init__(self, wiring: Wiring, watchlist: Watchlist) -> None:
+    def __init__(self, wiring: LinkLookup, watchlist: Watchlist) -> None:
         self._wiring = wiring
         self._watchlist = watchlist
         self._previous: dict[int, tuple[int, CounterSample]] = {}
-        self._sweep = Sweep()
+        self._sweep = CounterSweep()
         # By (leaf, port): how many bytes its count is behind those of its meters.
         self._lag: dict[tuple[int, int], int] = {}
 
-    def take(self) -> Sweep:
-        sweep, self._sweep = self._sweep, Sweep()
+    def take(self) -> CounterSweep:
+        sweep, self._sweep = self._sweep, CounterSweep()
         return sweep
 
     def fork(self, switches: Iterable[int]) -> Sampler:
@@ -91,12 +91,12 @@ class Sampler:
         sweep.observed_us[switch] += now_us - before_us
         any_queue = next(iter(sample.queues.values()), QueueCount(0, 0))
         uncounted = (math.nan if figure is None else 0 for figure in any_queue[2:])
-        sweep.rows[figures.SWITCHES].append((switch, now_us - before_us, *uncounted))
+        sweep.rows[timeseries.SWITCHES].append((switch, now_us - before_us, *uncounted))
         if used is _IDLE and switch not in self._watchlist.senders:
             return
         for prefix, total in used.tallies.items():
             if octets := _growth(total, before.tallies.get(prefix, 0)):
-                sweep.rows[figures.TALLIES].append((switch, *prefix, octets))
+                sweep.rows[timeseries.TALLIES].append((switch, *prefix, octets))
         for reason, total in used.drops.items():
             if packets := _growth(total, before.drops.get(reason, 0)):
                 sweep.drops[switch, reason] += packets
@@ -110,7 +110,7 @@ class Sampler:
             old = before.queues.get((port, queue), _NO_QUEUE)
             if port < len(links) and links[port] != NOTHING and (count != old or count.depth_packets):
                 grown = (_growth(new or 0, last or 0) for new, last in zip(count[:4], old[:4], strict=True))
-                self._sweep.rows[figures.QUEUES].append(
+                self._sweep.rows[timeseries.QUEUES].append(
                     (links[port], queue, *grown, count.depth_packets or 0)
                 )
 
@@ -138,7 +138,7 @@ class Sampler:
         for (port, stage), count in now.stages.items():
             grown = tuple(map(_growth, count, before.stages.get((port, stage), _NO_STAGE)))
             if any(grown):
-                rows[figures.STAGES] += [(number, stage, *grown) for number, _ in owners.get(port, ())]
+                rows[timeseries.STAGES] += [(number, stage, *grown) for number, _ in owners.get(port, ())]
 
         claimed: Counter[int] = Counter()
         for key in now.senders.keys() | before.senders.keys():
@@ -153,7 +153,7 @@ class Sampler:
             if not new or new < old:
                 continue
             if outside := new - old - claimed[port]:
-                rows[figures.OUTSIDE] += [(number, nic, outside) for number, nic in senders]
+                rows[timeseries.OUTSIDE] += [(number, nic, outside) for number, nic in senders]
             # Open vSwitch counts a port late, and what it catches up on was not sent outside.
             lag = self._lag.pop((leaf, port), 0)
             if outside < lag:

@@ -6,34 +6,38 @@ from collections.abc import Sequence
 
 from controller.model.time import SECOND_US
 from controller.telemetry.delivery import KEPT
-from controller.telemetry.figures import Cause
-from controller.telemetry.verdicts import QUIET, VERDICTS, Hold, Judgement
-from controller.telemetry.wiring import Wiring
-from intents import hostlist
+from controller.telemetry.timeseries import SlowdownCause
+from controller.telemetry.verdicts import QUIET, VERDICTS, Judgement, Slowdown
+from controller.telemetry.wiring import LinkLookup
+from intents.syntax import hostlist
+from intents.syntax.units import format_rate
 from intents.telemetry import Direction, Hindrance, WorstHop
-from intents.units import format_rate
 
 # `at` is " at " and a link, or nothing.
 _PROVEN = {
-    Cause.CUT_OFF: "{place} had no way into the fabric for {time}",
-    Cause.SILENT_RANK: "{place} sent nothing for {time} while other ranks did; check the host and its cable",
-    Cause.COLLISION: "A collision held it back for {time}: its own flows shared a link{at}",
-    Cause.LIMIT: "Its own limit held it back for {time}, at Weft's meter",
-    Cause.UNBOOKED: "Its unbooked traffic met congestion{at} for {time}",
-    Cause.FLOOR: "It filled its floor, and its excess met congestion{at} for {time}",
-    Cause.INCAST: "Its own senders filled the link to one of its NICs{at} for {time}",
+    SlowdownCause.CUT_OFF: "{place} had no way into the fabric for {time}",
+    SlowdownCause.SILENT_RANK: (
+        "{place} sent nothing for {time} while other ranks did; check the host and its cable"
+    ),
+    SlowdownCause.COLLISION: "A collision held it back for {time}: its own flows shared a link{at}",
+    SlowdownCause.LIMIT: "Its own limit held it back for {time}, at Weft's meter",
+    SlowdownCause.UNBOOKED: "Its unbooked traffic met congestion{at} for {time}",
+    SlowdownCause.FLOOR: "It filled its floor, and its excess met congestion{at} for {time}",
+    SlowdownCause.INCAST: "Its own senders filled the link to one of its NICs{at} for {time}",
 }
 _SUSPECTED = {
-    Cause.COLLISION: "It may have had a collision{at} for {time}: the switch counts all bookings as one",
-    Cause.UNBOOKED: "Its unbooked traffic may have met congestion{at} for {time}",
-    Cause.FLOOR: "It may have filled its floor{at} for {time}: the switch counts all bookings as one",
-    Cause.UNSEEN: "The queues{at} were not counted for {time}",
+    SlowdownCause.COLLISION: (
+        "It may have had a collision{at} for {time}: the switch counts all bookings as one"
+    ),
+    SlowdownCause.UNBOOKED: "Its unbooked traffic may have met congestion{at} for {time}",
+    SlowdownCause.FLOOR: "It may have filled its floor{at} for {time}: the switch counts all bookings as one",
+    SlowdownCause.UNSEEN: "The queues{at} were not counted for {time}",
 }
 
 
-def hindrances_of(wiring: Wiring, judgement: Judgement) -> tuple[Hindrance, ...]:
+def hindrances_of(wiring: LinkLookup, judgement: Judgement) -> tuple[Hindrance, ...]:
     """Each cause once, for the direction that it held longest."""
-    longest: dict[Cause, Hold] = {}
+    longest: dict[SlowdownCause, Slowdown] = {}
     for hold in judgement.holds:
         if hold.cause not in longest or hold.lasting > longest[hold.cause].lasting:
             longest[hold.cause] = hold
@@ -116,8 +120,8 @@ def _crowding(worst: WorstHop | None, hindrances: Sequence[Hindrance]) -> str:
     return f"{worst.link} was congested for {worst.congested_s:.1f} s, shared with {who}"
 
 
-def _hindrance(wiring: Wiring, hold: Hold) -> Hindrance:
-    if hold.cause in (Cause.CUT_OFF, Cause.SILENT_RANK):
+def _hindrance(wiring: LinkLookup, hold: Slowdown) -> Hindrance:
+    if hold.cause in (SlowdownCause.CUT_OFF, SlowdownCause.SILENT_RANK):
         names = [wiring.nic_name(wiring.nic.item(link ^ 1)) for link in sorted(hold.links)]
         place = ", ".join(names) if any(":" in name for name in names) else hostlist.compress(names)
     else:

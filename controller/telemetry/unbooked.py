@@ -18,13 +18,13 @@ from controller.model.fabric import Kind
 from controller.model.rules import CONTROL_SHARE, QueueRule, Rule, RuleKey, TrafficClass
 from controller.model.rules import Table as RuleTable
 from controller.telemetry.causes import Held
+from controller.telemetry.congestion import QueueLoad
 from controller.telemetry.delivery import BPS, FILLED
-from controller.telemetry.figures import NOTHING, Cause, Table
-from controller.telemetry.pressure import Load
-from controller.telemetry.sampler import Sweep
+from controller.telemetry.sampler import CounterSweep
+from controller.telemetry.timeseries import NOTHING, SeriesTable, SlowdownCause
 from controller.telemetry.usage import Usage
 from controller.telemetry.watching import Watchlist
-from controller.telemetry.wiring import Wiring
+from controller.telemetry.wiring import LinkLookup
 
 # The rules that a switch should have.
 RuleLookup: TypeAlias = Callable[[int], Mapping[RuleKey, Rule]]
@@ -37,7 +37,13 @@ _ROUNDING_BYTES = 1000
 
 class Unbooked:
     def __init__(
-        self, wiring: Wiring, sweep: Sweep, load: Load, usage: Usage, pairs: Table, rules_of: RuleLookup
+        self,
+        wiring: LinkLookup,
+        sweep: CounterSweep,
+        load: QueueLoad,
+        usage: Usage,
+        pairs: SeriesTable,
+        rules_of: RuleLookup,
     ) -> None:
         self._wiring, self._fabric = wiring, wiring.fabric
         self._sweep, self._load, self._usage, self._pairs = sweep, load, usage, pairs
@@ -52,11 +58,13 @@ class Unbooked:
                 links, proven = found
                 if proven:
                     suspects.pop(number, None)
-                    yield Held(number, NOTHING, Cause.UNBOOKED, [max(links, key=self._severity)])
+                    yield Held(number, NOTHING, SlowdownCause.UNBOOKED, [max(links, key=self._severity)])
                 else:
                     suspects.setdefault(number, set()).update(links)
         for number, suspected in suspects.items():
-            yield Held(number, NOTHING, Cause.UNBOOKED, [max(suspected, key=self._severity)], proven=False)
+            yield Held(
+                number, NOTHING, SlowdownCause.UNBOOKED, [max(suspected, key=self._severity)], proven=False
+            )
 
     def _met_by_unpinned_pairs(self) -> dict[int, set[int]]:
         """By intent: the full links between switches on the ways of its pairs that have no booked path."""

@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 
 from controller.model.addresses import Prefix
 from controller.model.fabric import Kind
-from controller.telemetry import figures
-from controller.telemetry.delivery import Amounts, Direction, Directions
-from controller.telemetry.figures import NOTHING
-from controller.telemetry.sampler import Sweep
-from controller.telemetry.wiring import Wiring
+from controller.telemetry import timeseries
+from controller.telemetry.delivery import Amounts, Directions, DirectionTotals
+from controller.telemetry.sampler import CounterSweep
+from controller.telemetry.timeseries import NOTHING
+from controller.telemetry.wiring import LinkLookup
 
 
 @dataclass(slots=True)
 class IntentUsage:
     # Those that sent anything.
-    directions: dict[int, Direction] = field(default_factory=dict)
+    directions: dict[int, DirectionTotals] = field(default_factory=dict)
     booked: float = 0
     excess: float = 0
     # By leaf.
@@ -26,7 +26,7 @@ class IntentUsage:
 
 
 class Usage:
-    def __init__(self, wiring: Wiring, sweep: Sweep, directions: Directions) -> None:
+    def __init__(self, wiring: LinkLookup, sweep: CounterSweep, directions: Directions) -> None:
         self._fabric = fabric = wiring.fabric
         # Those that sent anything.
         self.intents: dict[int, IntentUsage] = {}
@@ -43,7 +43,7 @@ class Usage:
         self.between: defaultdict[int, Amounts] = defaultdict(lambda: defaultdict(float))
         self._from: Amounts = defaultdict(float)
         self._toward: Amounts = defaultdict(float)
-        for leaf, address, length, octets in sweep.rows.get(figures.TALLIES, ()):
+        for leaf, address, length, octets in sweep.rows.get(timeseries.TALLIES, ()):
             source, rate = int(leaf), octets / sweep.observed_us[int(leaf)]
             destination = wiring.leaf_by_prefix.get(Prefix(int(address), int(length)), NOTHING)
             self.between[source][destination] += rate

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from controller.model.time import SECOND_US
-from controller.telemetry import figures
+from controller.telemetry import timeseries
 from controller.telemetry.delivery import KEPT
 from controller.telemetry.directions import is_collective
-from controller.telemetry.figures import NOTHING, Cause, Period
+from controller.telemetry.timeseries import NOTHING, Period, SlowdownCause
 from intents.model import Intent
 
-KINDS = (figures.DIRECTIONS, figures.CAUSES, figures.CUTS)
+KINDS = (timeseries.DIRECTIONS, timeseries.CAUSES, timeseries.CUTS)
 # The gravest first.
 VERDICTS = (
     *("BROKEN", "STARVED", "HELD_BACK", "SELF_LIMITED", "DELIVERED"),
@@ -29,10 +29,10 @@ BURST_US = 3 * SECOND_US
 _FEWEST_PERIODS = 3
 
 
-class Hold(NamedTuple):
+class Slowdown(NamedTuple):
     """One cause, over the whole span."""
 
-    cause: Cause
+    cause: SlowdownCause
     proven: bool
     direction: int
     held_us: float
@@ -46,8 +46,10 @@ class Judgement:
 
     def __init__(self, intent: Intent, period: Period, span_us: int | None = None) -> None:
         self._in_step = any(map(is_collective, intent.demands))
-        self.rows = period[figures.DIRECTIONS].rows()
-        self.cut_us, self.unheld_us = (float(period[figures.CUTS][name].sum()) for name in figures.CUTS.sums)
+        self.rows = period[timeseries.DIRECTIONS].rows()
+        self.cut_us, self.unheld_us = (
+            float(period[timeseries.CUTS][name].sum()) for name in timeseries.CUTS.sums
+        )
         self.observed_us, self._active_us = self._most("observed_us"), self._most("active_us")
         self.holds = self._holds(period)
         # Periods that an older release stored do not say how many they are.
@@ -58,12 +60,12 @@ class Judgement:
     @property
     def verdict(self) -> str:
         verdicts = list(map(self.of_direction, self.rows))
-        if any(hold.cause is Cause.CUT_OFF for hold in self.holds):
+        if any(hold.cause is SlowdownCause.CUT_OFF for hold in self.holds):
             verdicts.append("BROKEN" if self._in_step else "STARVED")
         if self.was_unheld:
             verdicts.append("STARVED")
         for hold in self.holds:
-            if hold.cause is Cause.UNBOOKED and hold.lasting:
+            if hold.cause is SlowdownCause.UNBOOKED and hold.lasting:
                 verdicts.append("HELD_BACK" if hold.proven else "UNCERTAIN")
         return min(verdicts, key=VERDICTS.index, default="NO_DATA")
 
@@ -75,27 +77,27 @@ class Judgement:
     def of_direction(self, row: Mapping[str, Any]) -> str:
         holds = [hold for hold in self.holds_on(row) if hold.lasting]
         proven = {hold.cause for hold in holds if hold.proven}
-        if Cause.SILENT_RANK in proven or (Cause.CUT_OFF in proven and self._in_step):
+        if SlowdownCause.SILENT_RANK in proven or (SlowdownCause.CUT_OFF in proven and self._in_step):
             return "BROKEN"
         if not (active_us := row["active_us"]):
             return "UNCERTAIN" if not self._active_us and (self._is_thin or holds) else "IDLE"
-        if _lasted(row["starved_us"], active_us) or Cause.CUT_OFF in proven:
+        if _lasted(row["starved_us"], active_us) or SlowdownCause.CUT_OFF in proven:
             return "STARVED"
-        if proven & {Cause.COLLISION, Cause.LIMIT, Cause.UNBOOKED}:
+        if proven & {SlowdownCause.COLLISION, SlowdownCause.LIMIT, SlowdownCause.UNBOOKED}:
             return "HELD_BACK"
         promised = row["promised"] * active_us / row["observed_us"]
         # A burst fills only part of its first and last periods, which pulls its mean down.
         if row["delivered"] >= KEPT * promised or row["kept_us"] >= active_us / 2:
             return "DELIVERED"
-        if Cause.FLOOR in proven:
+        if SlowdownCause.FLOOR in proven:
             return "HELD_BACK"
         # The release that did not count periods dropped what exceeded a share.
         beyond_shares = (row["offered"] - row["booked"] + row["refused"]) * (not row["periods"])
-        if Cause.INCAST in proven or beyond_shares > (1 - KEPT) * row["offered"]:
+        if SlowdownCause.INCAST in proven or beyond_shares > (1 - KEPT) * row["offered"]:
             return "SELF_LIMITED"
         return "UNCERTAIN" if holds or self._is_thin else "SENT_LITTLE"
 
-    def holds_on(self, row: Mapping[str, Any]) -> list[Hold]:
+    def holds_on(self, row: Mapping[str, Any]) -> list[Slowdown]:
         return [hold for hold in self.holds if hold.direction in (NOTHING, row["direction"])]
 
     @property
@@ -105,20 +107,22 @@ class Judgement:
     def _most(self, column: str) -> float:
         return max((float(row[column]) for row in self.rows), default=0)
 
-    def _holds(self, period: Period) -> list[Hold]:
+    def _holds(self, period: Period) -> list[Slowdown]:
         """The proven first, and then the gravest."""
-        by_link: defaultdict[tuple[Cause, bool, int], Counter[int]] = defaultdict(Counter)
-        for row in period[figures.CAUSES].rows():
-            by_link[Cause(row["cause"]), bool(row["proven"]), row["direction"]][row["link"]] = row["held_us"]
+        by_link: defaultdict[tuple[SlowdownCause, bool, int], Counter[int]] = defaultdict(Counter)
+        for row in period[timeseries.CAUSES].rows():
+            by_link[SlowdownCause(row["cause"]), bool(row["proven"]), row["direction"]][row["link"]] = row[
+                "held_us"
+            ]
         holds = []
         for (cause, proven, direction), times in by_link.items():
             held_us, links = times.total(), [link for link, _ in times.most_common() if link != NOTHING]
-            lasting = cause is Cause.CUT_OFF or _lasted(held_us, self._active_us)
-            if cause is Cause.SILENT_RANK:
+            lasting = cause is SlowdownCause.CUT_OFF or _lasted(held_us, self._active_us)
+            if cause is SlowdownCause.SILENT_RANK:
                 # Ranks start and finish apart.
                 lasting &= held_us * self._most("periods") >= (_FEWEST_PERIODS - 0.5) * self.observed_us
-            if lasting or cause not in (Cause.SILENT_RANK, Cause.UNSEEN):
-                holds.append(Hold(cause, proven, direction, held_us, links, lasting))
+            if lasting or cause not in (SlowdownCause.SILENT_RANK, SlowdownCause.UNSEEN):
+                holds.append(Slowdown(cause, proven, direction, held_us, links, lasting))
         return sorted(holds, key=lambda hold: (not hold.proven, hold.cause, -hold.held_us))
 
 

@@ -16,7 +16,7 @@ from controller.model.ranks import nics_of_hosts
 from controller.model.rules import BEST_EFFORT_LABEL
 from controller.model.traffic import hosts_of
 from controller.telemetry.directions import directions_of
-from controller.telemetry.figures import NOTHING
+from controller.telemetry.timeseries import NOTHING
 from intents.errors import InputError
 from intents.model import Intent
 
@@ -34,7 +34,7 @@ class Watched:
     colliding: bool = False
 
 
-class Meter(NamedTuple):
+class WatchedRule(NamedTuple):
     """A sender or receiver rule. `peer` is the leaf at the stream's other end, or NOTHING for several."""
 
     number: int
@@ -60,8 +60,8 @@ class Watchlist:
         # By intent and direction: the leaves that must all have been read for its figures to be whole.
         self.leaves: dict[int, dict[int, set[int]]] = {}
         # By leaf, then (tag, port).
-        self.senders: defaultdict[int, dict[tuple[int, int], Meter]] = defaultdict(dict)
-        self.receivers: defaultdict[int, dict[tuple[int, int], Meter]] = defaultdict(dict)
+        self.senders: defaultdict[int, dict[tuple[int, int], WatchedRule]] = defaultdict(dict)
+        self.receivers: defaultdict[int, dict[tuple[int, int], WatchedRule]] = defaultdict(dict)
         # By leaf, then (intent, port): the NIC.
         self.members: defaultdict[int, dict[tuple[int, int], int]] = defaultdict(dict)
         self._fabric = fabric
@@ -104,7 +104,7 @@ class Watchlist:
 
     def _meters(
         self, watched: Watched
-    ) -> Iterator[tuple[dict[int, dict[tuple[int, int], Meter]], int, tuple[int, int], Meter]]:
+    ) -> Iterator[tuple[dict[int, dict[tuple[int, int], WatchedRule]], int, tuple[int, int], WatchedRule]]:
         fabric, grant = self._fabric, watched.grant
         for direction, lane in directions_of(fabric, watched.intent, grant):
             held_bps = grant.held_bps[lane.demand]
@@ -124,5 +124,7 @@ class Watchlist:
                 columns = (streams, nics, fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], shares, roaming)
                 for stream, nic, leaf, port, share, roams in zip(*(c.tolist() for c in columns), strict=True):
                     peer = peers.get(stream, NOTHING)
-                    meter = Meter(grant.number, direction, stream, nic, peer, share * owed, share, roams)
+                    meter = WatchedRule(
+                        grant.number, direction, stream, nic, peer, share * owed, share, roams
+                    )
                     yield side, leaf, (stream_tag(grant.number, stream), port), meter

@@ -9,11 +9,11 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import Circuit
-from controller.telemetry.figures import NOTHING
+from controller.model.grant import FibrePair
+from controller.telemetry.timeseries import NOTHING
 
 
-class Wiring:
+class LinkLookup:
     """Each array by link has one more element, so that NOTHING is an index and gives NOTHING."""
 
     def __init__(self, fabric: Fabric) -> None:
@@ -47,7 +47,7 @@ class Wiring:
         self._above: dict[int, frozenset[int]] = {}
         self.join(())
 
-    def join(self, circuits: Iterable[Circuit]) -> None:
+    def join(self, circuits: Iterable[FibrePair]) -> None:
         # The link by which the switch at the far end answers.
         self.back: Ints = self._cabled_back.copy()
         for a, b in circuits:

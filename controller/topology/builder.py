@@ -9,7 +9,7 @@ import numpy as np
 
 from controller.model.addresses import Prefix
 from controller.model.arrays import Bools, Ints
-from controller.model.fabric import Endpoint, Fabric, Kind, OcsTiming, Space
+from controller.model.fabric import Endpoint, Fabric, Kind, OcsTiming, TableSpace
 from controller.topology.addressing import Nics, plan_addresses, pod_prefixes
 from controller.topology.errors import CableError
 from controller.topology.numbering import fill_numbers, first_repeat
@@ -35,7 +35,7 @@ class Nodes:
     prefixes: dict[int, Prefix] = field(default_factory=dict)
     labels: dict[int, dict[str, str]] = field(default_factory=dict)
     endpoints: dict[int, Endpoint] = field(default_factory=dict)
-    space: dict[int, Space] = field(default_factory=dict)
+    space: dict[int, TableSpace] = field(default_factory=dict)
     ocs_timing: dict[int, OcsTiming] = field(default_factory=dict)
 
 

@@ -12,7 +12,7 @@ from controller.model.addresses import format_mac
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
 from controller.topology import notation
-from intents import hostlist
+from intents.syntax import hostlist
 
 Action: TypeAlias = Literal["added", "removed", "changed"]
 
@@ -20,7 +20,7 @@ _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 _NOUNS = {Kind.HOST: "host", Kind.SWITCH: "switch", Kind.OCS: "ocs"}
 
 
-class Change(NamedTuple):
+class Difference(NamedTuple):
     action: Action
     # host, switch, ocs, link, group or fabric.
     kind: str
@@ -33,7 +33,7 @@ class Change(NamedTuple):
         return f"{subject}: {self.detail}" if self.detail else subject
 
 
-def list_changes(old: Fabric, new: Fabric) -> list[Change]:
+def list_changes(old: Fabric, new: Fabric) -> list[Difference]:
     return [*_fabric_changes(old, new), *_node_changes(old, new), *_link_changes(old, new)]
 
 
@@ -48,21 +48,21 @@ def _differences(
     )
 
 
-def _fabric_changes(old: Fabric, new: Fabric) -> Iterator[Change]:
+def _fabric_changes(old: Fabric, new: Fabric) -> Iterator[Difference]:
     if old.direct != new.direct:
-        yield Change("changed", "fabric", "", f"direct {old.direct} -> {new.direct}".lower())
+        yield Difference("changed", "fabric", "", f"direct {old.direct} -> {new.direct}".lower())
     if old.scale != new.scale:
-        yield Change("changed", "fabric", "", f"scale {old.scale:g} -> {new.scale:g}")
+        yield Difference("changed", "fabric", "", f"scale {old.scale:g} -> {new.scale:g}")
     for name in {**old.groups, **new.groups}:
         if name not in new.groups:
-            yield Change("removed", "group", name)
+            yield Difference("removed", "group", name)
         elif name not in old.groups:
-            yield Change("added", "group", name, new.groups[name])
+            yield Difference("added", "group", name, new.groups[name])
         elif old.groups[name] != new.groups[name]:
-            yield Change("changed", "group", name, f"{old.groups[name]} -> {new.groups[name]}")
+            yield Difference("changed", "group", name, f"{old.groups[name]} -> {new.groups[name]}")
 
 
-def _node_changes(old: Fabric, new: Fabric) -> Iterator[Change]:
+def _node_changes(old: Fabric, new: Fabric) -> Iterator[Difference]:
     was = np.pad(old.node_present, (0, len(new.names) - len(old.names)))
     alike: defaultdict[tuple[Action, int, str], list[str]] = defaultdict(list)
     for node in np.flatnonzero(was & ~new.node_present).tolist():
@@ -73,7 +73,7 @@ def _node_changes(old: Fabric, new: Fabric) -> Iterator[Change]:
         if detail := _differences(_node_facts, old, new, node):
             alike["changed", new.kind.item(node), detail].append(new.names[node])
     for (action, kind, detail), names in alike.items():
-        yield Change(action, _NOUNS[Kind(kind)], hostlist.compress(names), detail)
+        yield Difference(action, _NOUNS[Kind(kind)], hostlist.compress(names), detail)
 
 
 def _node_facts(fabric: Fabric, node: int) -> dict[str, object]:
@@ -92,12 +92,12 @@ def _node_facts(fabric: Fabric, node: int) -> dict[str, object]:
     return facts
 
 
-def _link_changes(old: Fabric, new: Fabric) -> Iterator[Change]:
+def _link_changes(old: Fabric, new: Fabric) -> Iterator[Difference]:
     was = np.pad(old.cable_present, (0, len(new.end_a) - len(old.end_a)))
     for cable in np.flatnonzero(was & ~new.cable_present).tolist():
-        yield Change("removed", "link", _ends(old, cable))
+        yield Difference("removed", "link", _ends(old, cable))
     for cable in np.flatnonzero(~was & new.cable_present).tolist():
-        yield Change("added", "link", _ends(new, cable), notation.rate(new.speed_bps.item(cable)))
+        yield Difference("added", "link", _ends(new, cable), notation.rate(new.speed_bps.item(cable)))
     before, after = _cable_table(old), _cable_table(new)
 
     def facts(fabric: Fabric, cable: int) -> dict[str, object]:
@@ -112,7 +112,7 @@ def _link_changes(old: Fabric, new: Fabric) -> Iterator[Change]:
 
     stayed = np.flatnonzero(was & new.cable_present)
     for cable in stayed[(before[stayed] != after[stayed]).any(axis=1)].tolist():
-        yield Change("changed", "link", _ends(old, cable), _differences(facts, old, new, cable))
+        yield Difference("changed", "link", _ends(old, cable), _differences(facts, old, new, cable))
 
 
 def _cable_table(fabric: Fabric) -> Ints:

@@ -14,15 +14,15 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from controller.model.arrays import Ints
-from controller.model.fabric import Endpoint, Fabric, Kind, OcsTiming, Space
+from controller.model.fabric import Endpoint, Fabric, Kind, OcsTiming, TableSpace
 from controller.topology import builder, fields
 from controller.topology.builder import MAX_PORT, Cables, Draft, Nodes
 from controller.topology.errors import CableError, NodeError
 from controller.topology.structure import UNSTATED
-from intents import hostlist
 from intents.documents import Node, from_data
 from intents.errors import InputError, did_you_mean
-from intents.units import parse_duration_us, parse_latency_ns, parse_rate
+from intents.syntax import hostlist
+from intents.syntax.units import parse_duration_us, parse_latency_ns, parse_rate
 
 MAX_CABLES = 1 << 23
 MAX_NODES = 1 << 21
@@ -169,8 +169,8 @@ def _describe_nodes(nodes: Nodes, span: slice, kind: Kind, details: _Fields) -> 
     if labels := _texts(details, "labels"):
         nodes.labels |= dict.fromkeys(members, labels)
     if "table_space" in details:
-        sizes = details["table_space"].fields(optional=Space._fields)
-        space = Space(**{table: size.integer(0, 1 << 31) for table, size in sizes.items()})
+        sizes = details["table_space"].fields(optional=TableSpace._fields)
+        space = TableSpace(**{table: size.integer(0, 1 << 31) for table, size in sizes.items()})
         nodes.space |= dict.fromkeys(members, space)
     for key in ("prefix", "endpoint"):
         if key in details and len(members) > 1:

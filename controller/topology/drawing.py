@@ -14,7 +14,7 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
-from intents.units import format_rate
+from intents.syntax.units import format_rate
 
 _MOST_HOSTS = 24
 _MOST_IN_ROW = 40

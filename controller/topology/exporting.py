@@ -8,7 +8,7 @@ import numpy as np
 
 from controller.model.fabric import Fabric, Kind
 from controller.topology import notation
-from intents import hostlist
+from intents.syntax import hostlist
 
 
 def to_slurm(fabric: Fabric) -> tuple[str, list[str]]:

@@ -9,7 +9,7 @@ from ipaddress import IPv4Address, IPv4Network
 
 from controller.model.addresses import Prefix
 from intents.errors import InputError
-from intents.units import parse_rate
+from intents.syntax.units import parse_rate
 
 
 def reserve(value: str) -> Callable[[int], int]:

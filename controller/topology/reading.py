@@ -15,8 +15,8 @@ from controller.topology.importers.sketch import Sketch, counted, some
 from controller.topology.structure import components
 from intents.documents import Node, parse_document
 from intents.errors import InputError
+from intents.syntax.units import format_rate
 from intents.text import read_text
-from intents.units import format_rate
 
 __all__ = ["Imported", "fabric_from_document", "parse_draft", "parse_topology", "read_topology"]
 

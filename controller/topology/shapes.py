@@ -11,8 +11,8 @@ from itertools import combinations, product
 from typing import Any, NamedTuple, TypeAlias
 
 from controller.topology import notation
-from intents import hostlist
 from intents.errors import InputError
+from intents.syntax import hostlist
 
 Document: TypeAlias = dict[str, Any]
 
@@ -38,7 +38,7 @@ class _Series(NamedTuple):
         return self.span(position, 1)
 
 
-class _Tier(NamedTuple):
+class _UpperTier(NamedTuple):
     """A tier above the leaves: each of its blocks joins `children` blocks of the tier below."""
 
     stem: str
@@ -67,7 +67,7 @@ def _edge(
     return {"hosts": {gpus.span(): {}}, "switches": {leaves.span(): {}}, "links": links}
 
 
-def _stack(document: Document, leaves: _Series, tiers: Sequence[_Tier], speed_bps: int) -> Document:
+def _stack(document: Document, leaves: _Series, tiers: Sequence[_UpperTier], speed_bps: int) -> Document:
     blocks, width = leaves, 1
     for tier in tiers:
         above = _Series(tier.stem, math.ceil(blocks.size / tier.children))
@@ -98,7 +98,7 @@ def leaf_spine(
     """Two tiers, with every leaf cabled to every spine."""
     series = _Series("leaf", leaves)
     document = _edge(series, leaves * hosts_per_leaf, hosts_per_leaf, nics_per_host, False, speed_bps)
-    tiers = [_Tier("spine", leaves, spines, parallel_links)]
+    tiers = [_UpperTier("spine", leaves, spines, parallel_links)]
     return _stack(document, series, tiers, uplink_speed_bps or speed_bps)
 
 
@@ -138,7 +138,10 @@ def clos(
     # A fabric that is not full needs fewer top switches, with parallel links to each.
     parallel = max(n for n in range(1, uplinks + 1) if uplinks % n == 0 and n * blocks <= radix)
     *middle, top = ("spine", "core", "top")[: stages // 2]
-    tiers = [*(_Tier(stem, half, half) for stem in middle), _Tier(top, blocks, uplinks // parallel, parallel)]
+    tiers = [
+        *(_UpperTier(stem, half, half) for stem in middle),
+        _UpperTier(top, blocks, uplinks // parallel, parallel),
+    ]
     return _stack(
         _edge(leaves, hosts, hosts_per_leaf, nics_per_host, rails, speed_bps), leaves, tiers, speed_bps
     )
@@ -150,7 +153,7 @@ def rail_optimised(
     """Units of hosts whose NIC k goes to the unit's leaf k, with every leaf cabled to every spine."""
     leaves = _Series("leaf", units * rails)
     document = _edge(leaves, units * hosts_per_unit, hosts_per_unit, rails, True, speed_bps)
-    return _stack(document, leaves, [_Tier("spine", leaves.size, spines)], speed_bps)
+    return _stack(document, leaves, [_UpperTier("spine", leaves.size, spines)], speed_bps)
 
 
 def dual_plane(
@@ -178,7 +181,10 @@ def llama3(*, pods: int = 8, racks_per_pod: int = 192, cores_per_plane: int = 28
     leaves = _Series("leaf", pods * racks_per_pod)
     document = _edge(leaves, leaves.size * 2, 2, 8, False, _400G)
     return _stack(
-        document, leaves, [_Tier("spine", racks_per_pod, 16), _Tier("core", pods, cores_per_plane)], _400G
+        document,
+        leaves,
+        [_UpperTier("spine", racks_per_pod, 16), _UpperTier("core", pods, cores_per_plane)],
+        _400G,
     )
 
 

@@ -21,7 +21,7 @@ from controller.topology import notation
 from controller.topology.builder import NIC_MAC_BASE
 from controller.topology.document import SECTIONS
 from controller.topology.shapes import Document
-from intents import hostlist
+from intents.syntax import hostlist
 
 # Keeps each host list well within what one may expand to.
 _NAMES_PER_LIST = 65_536

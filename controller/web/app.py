@@ -12,9 +12,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from controller.api.server import Running
+from controller.api.server import RunningServer
 from controller.api.servicers.fabric import FabricServicer
-from controller.service.callers import Caller, Role
+from controller.service.access.callers import Caller, Role
 from controller.store import StoreError
 from controller.web import fabric_pages, intent_pages, metrics
 from controller.web.visit import Json, Visit
@@ -53,12 +53,12 @@ _STATUSES = {
 }
 
 
-def application(running: Running) -> web.Application:
+def application(running: RunningServer) -> web.Application:
     def caller_of(request: web.Request) -> Caller:
         return running.authenticator.admit(request.headers.get("Authorization", ""), Role.VIEWER)
 
     async def visit(request: web.Request, caller: Caller) -> Visit:
-        return Visit((await running.office.servicer(FabricServicer)).controller, caller, request.query)
+        return Visit((await running.leader.servicer(FabricServicer)).controller, caller, request.query)
 
     async def page(name: str, request: web.Request) -> web.Response:
         document = await PAGES[name](await visit(request, caller_of(request)))

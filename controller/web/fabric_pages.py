@@ -12,15 +12,15 @@ from controller.model.arrays import Floats
 from controller.model.fabric import Fabric
 from controller.model.spreadsheet import to_csv
 from controller.model.time import SECOND_US
-from controller.service.features.telemetry import Telemetry
-from controller.service.features.telemetry.feature import LOAD_SPAN_US
-from controller.service.features.telemetry_alerts import Alerts
 from controller.service.healing import Healing
 from controller.service.healing.causes import group_faults
+from controller.service.telemetry import Telemetry
+from controller.service.telemetry.alerts import Alerts
+from controller.service.telemetry.measurement import LOAD_SPAN_US
 from controller.telemetry import links
 from controller.web.folding import Paint, picture
 from controller.web.visit import Json, Visit, milliseconds
-from intents import hostlist
+from intents.syntax import hostlist
 from intents.telemetry import TrafficMatrix
 
 _BUSIEST = 8
@@ -50,8 +50,8 @@ async def paint_of(visit: Visit) -> Paint:
         period = await controller.feature(Telemetry).archive.last(LOAD_SPAN_US, links.KINDS)
         load = links.link_bps(fabric, period) / speeds
     booked = np.zeros(len(speeds))
-    for number, grant in controller.book.grants.items():
-        if grant.window.contains(now_us) and visit.caller.sees(controller.book.intents[number].tenant):
+    for number, grant in controller.cache.grants.items():
+        if grant.window.contains(now_us) and visit.caller.sees(controller.cache.intents[number].tenant):
             booked[grant.links] += grant.link_bps
     healing = controller.feature(Healing)
     down, drained = np.zeros((2, len(fabric.end_a)), dtype=np.bool_)
@@ -68,7 +68,7 @@ async def fabric_page(visit: Visit) -> Json:
     used = np.nan_to_num(paint.load)
     busiest = [link for link in np.argsort(-used, kind="stable")[:_BUSIEST].tolist() if used[link] > 0]
     states: defaultdict[str, int] = defaultdict(int)
-    for record in controller.book.intents.values():
+    for record in controller.cache.intents.values():
         states[record.state.value] += visit.caller.sees(record.tenant)
     return {
         "picture": await asyncio.to_thread(picture, fabric, paint, pod),

@@ -10,9 +10,9 @@ import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import Circuit
+from controller.model.grant import FibrePair
 from controller.web.visit import Json
-from intents import hostlist
+from intents.syntax import hostlist
 
 # Up to this many switches are each drawn on their own.
 FEW_SWITCHES = 48
@@ -28,7 +28,7 @@ class Paint(NamedTuple):
     # By cable.
     down: Bools
     drained: Bools
-    circuits: Collection[Circuit]
+    circuits: Collection[FibrePair]
 
 
 def picture(fabric: Fabric, paint: Paint, pod: int | None = None, only: Ints | None = None) -> Json:

@@ -13,18 +13,18 @@ import numpy as np
 from controller.model.records import ENDED_STATES, IntentRecord
 from controller.model.spreadsheet import to_csv
 from controller.model.time import FOREVER_US, SECOND_US, Window
-from controller.service import views
-from controller.service.callers import Role
-from controller.service.features.telemetry import Telemetry
+from controller.service.access.callers import Role
 from controller.service.healing import Healing
-from controller.telemetry import figures
+from controller.service.state import views
+from controller.service.telemetry import Telemetry
+from controller.telemetry import timeseries
 from controller.web.fabric_pages import paint_of
 from controller.web.folding import picture
 from controller.web.visit import Json, Visit, milliseconds
 from intents.client.errors import PermissionDenied
-from intents.sentences import parse_sentence
-from intents.units import format_time
-from intents.writing import RING_ONLY, describe, describe_rates
+from intents.syntax.sentences import parse_sentence
+from intents.syntax.units import format_time
+from intents.syntax.writing import RING_ONLY, describe, describe_rates
 
 _MOST_LISTED = 200
 _MOST_ENDED = 5000
@@ -35,7 +35,7 @@ _HOUR_US = 3600 * SECOND_US
 
 async def intents_page(visit: Visit) -> Json:
     # The page is read every two seconds, so it looks only so far back.
-    skipped = max(visit.controller.book.last_number - _MOST_ENDED, 0) if visit.query.get("ended") else 0
+    skipped = max(visit.controller.cache.last_number - _MOST_ENDED, 0) if visit.query.get("ended") else 0
     records = await _listed(visit, skipped)
     rows = [_row(visit, record) for record in records[:_MOST_LISTED]]
     return {"total": len(records), "intents": rows, "older": bool(skipped)}
@@ -59,7 +59,7 @@ async def intent_page(visit: Visit) -> Json:
     controller, fabric = visit.controller, visit.controller.fabric
     record = await controller.find(visit.caller, "", visit.query.get("id", ""))
     report = await controller.feature(Telemetry).report(record, caller=visit.caller)
-    grant = controller.book.grants.get(record.number) or await asyncio.to_thread(
+    grant = controller.cache.grants.get(record.number) or await asyncio.to_thread(
         controller.store.grant, record.number
     )
     paths = None
@@ -81,7 +81,7 @@ async def calendar_page(visit: Visit) -> Json:
     controller, caller, now_us = visit.controller, visit.caller, visit.controller.clock()
     span_us = visit.integer("hours", 12, 1, 24 * 366) * _HOUR_US
     shown = Window(now_us - span_us // 12, now_us + span_us)
-    records = [each for each in controller.book.intents.values() if each.window.overlaps(shown)]
+    records = [each for each in controller.cache.intents.values() if each.window.overlaps(shown)]
     circuits: dict[str, list[Json]] = {}
     for record in records:
         for circuit in views.booking_of(record, controller.enforced_by).circuits:
@@ -131,7 +131,7 @@ async def preview(visit: Visit) -> Json:
     if caller.role < Role.TENANT:
         raise PermissionDenied("WRONG_ROLE", "previewing an intent needs the tenant role")
     intent = parse_sentence(visit.query.get("sentence", ""))
-    decision = await controller.rehearse(
+    decision = await controller.dry_run(
         lambda tx: controller.admission.create(tx, caller, caller.tenant, intent)
     )
     booking = decision.booking
@@ -149,12 +149,12 @@ async def preview(visit: Visit) -> Json:
 async def _listed(visit: Visit, ended_after: int) -> list[IntentRecord]:
     """The newest first, with those that need attention before them."""
     controller, tenant = visit.controller, visit.caller.scope("")
-    records = [each for each in controller.book.intents.values() if tenant in (None, each.tenant)]
+    records = [each for each in controller.cache.intents.values() if tenant in (None, each.tenant)]
     if visit.query.get("ended"):
         records += await asyncio.to_thread(
             controller.store.list_intents,
             after_number=ended_after,
-            limit=controller.book.last_number - ended_after,
+            limit=controller.cache.last_number - ended_after,
             tenant=tenant,
             states=sorted(ENDED_STATES),
         )
@@ -210,9 +210,9 @@ async def _series(visit: Visit, record: IntentRecord) -> list[list[Json]]:
     archive = controller.feature(Telemetry).archive
     series: defaultdict[int, list[Json]] = defaultdict(list)
     for first, last in pairwise(range(start_us - start_us % step_us, end_us + step_us, step_us)):
-        period = await archive.between(first, last, (figures.DIRECTIONS,), record.number)
-        for row in period[figures.DIRECTIONS].under(record.number).rows():
-            rates = {name: figures.rate_bps(row[name], row["observed_us"]) for name in _RATES}
+        period = await archive.between(first, last, (timeseries.DIRECTIONS,), record.number)
+        for row in period[timeseries.DIRECTIONS].under(record.number).rows():
+            rates = {name: timeseries.rate_bps(row[name], row["observed_us"]) for name in _RATES}
             series[row["direction"]].append(
                 {**_window(Window(max(first, start_us), min(last, end_us))), **rates}
             )

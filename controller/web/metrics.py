@@ -11,8 +11,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from controller.service.controller import Controller
-from controller.service.features.telemetry import Telemetry
-from controller.service.features.telemetry_alerts import Alerts
+from controller.service.telemetry import Telemetry
+from controller.service.telemetry.alerts import Alerts
 from controller.telemetry.verdicts import FAILING
 from controller.web.fabric_pages import paint_of
 from controller.web.visit import Visit
@@ -44,13 +44,13 @@ async def exposition(visit: Visit | None) -> bytes:
 
 
 def _of_controller(controller: Controller) -> Iterator[Metric]:
-    switches, book = controller.switches, controller.book
+    switches, cache = controller.switches, controller.cache
     yield _gauge(
         "on_twin", "Whether the twin stands in for any switch.", controller.enforced_by is Enforcer.TWIN
     )
     live = (State.HELD, State.SCHEDULED, State.INSTALLING, State.ACTIVE, State.DEGRADED)
     yield _gauges(
-        "intents", "Live intents.", "state", {state.value: book.count_by_state[state] for state in live}
+        "intents", "Live intents.", "state", {state.value: cache.count_by_state[state] for state in live}
     )
     conditions = Counter(
         "unreachable"
@@ -63,7 +63,7 @@ def _of_controller(controller: Controller) -> Iterator[Metric]:
     by_condition = {name: conditions[name] for name in ("in_sync", "behind", "unreachable")}
     yield _gauges("switches", "Switches, by whether they hold what is desired.", "condition", by_condition)
     yield _gauge("circuits", "Optical circuits that are lit.", len(switches.circuits))
-    yield CounterMetricFamily("weft_intents_admitted", "Intents ever admitted.", book.last_number)
+    yield CounterMetricFamily("weft_intents_admitted", "Intents ever admitted.", cache.last_number)
     yield CounterMetricFamily(
         "weft_rules_written", "Rules added, replaced or deleted.", switches.reconciler.writes
     )

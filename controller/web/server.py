@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
-from controller.api.server import Running
+from controller.api.server import RunningServer
 from controller.web.app import application
 from intents.errors import WeftError
 from intents.home import Home
@@ -16,7 +16,7 @@ from intents.home import Home
 
 @asynccontextmanager
 async def dashboard(
-    running: Running, home: Home, host: str, port: int, tls: ssl.SSLContext | None = None
+    running: RunningServer, home: Home, host: str, port: int, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[str]:
     """Gives its URL, which is also kept in the home. A socket there reaches it from outside a lab."""
     runner = web.AppRunner(application(running), access_log=None, shutdown_timeout=1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from controller.model.time import FOREVER_US
-from controller.service.callers import Caller, Role
+from controller.service.access.callers import Caller, Role
 from controller.service.controller import Controller
 from intents.client.errors import PermissionDenied
 from intents.errors import InputError

@@ -6,13 +6,13 @@ import json
 from collections.abc import Iterator
 
 from intents.access import AuditEffect, AuditEntry, Quota, Token
-from intents.access_wire import quota_from_proto, quota_to_proto
-from intents.answers_wire import message
 from intents.client.connection import Connection
-from intents.mirroring import from_message
 from intents.proto.weft.v1 import access_service_pb2 as pb
 from intents.proto.weft.v1.access_service_pb2_grpc import AccessServiceStub
-from intents.wire import duration_to_proto, time_from_proto, time_to_proto
+from intents.wire.access import quota_from_proto, quota_to_proto
+from intents.wire.answers import message
+from intents.wire.intent import duration_to_proto, time_from_proto, time_to_proto
+from intents.wire.mirroring import from_message
 
 
 class AccessClient:

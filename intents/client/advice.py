@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from intents.advice import Opening, Placement, Preview, Victim
-from intents.answers_wire import decision_from_proto, message
 from intents.client.connection import Connection
 from intents.model import Intent
 from intents.proto.weft.v1 import advice_service_pb2 as pb
 from intents.proto.weft.v1.advice_service_pb2_grpc import AdviceServiceStub
 from intents.proto.weft.v1.intent_pb2 import Intent as IntentMessage
 from intents.validation import validate
-from intents.wire import intent_to_proto, time_from_proto
+from intents.wire.answers import decision_from_proto, message
+from intents.wire.intent import intent_to_proto, time_from_proto
 
 
 class AdviceClient:

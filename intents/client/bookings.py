@@ -8,13 +8,6 @@ from contextlib import closing
 from typing import Literal
 
 from intents.answers import FINAL_STATES, Booking, Decision, Event, Page
-from intents.answers_wire import (
-    booking_from_proto,
-    decision_from_proto,
-    event_from_proto,
-    message,
-    within_batch,
-)
 from intents.client.connection import Connection
 from intents.client.errors import DeadlineExceeded, FailedPrecondition, Unavailable
 from intents.errors import InputError
@@ -22,7 +15,14 @@ from intents.model import BOOKED, MAX, Intent, State
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
 from intents.validation import validate
-from intents.wire import duration_to_proto, enum_to_proto, intent_to_proto, time_to_proto
+from intents.wire.answers import (
+    booking_from_proto,
+    decision_from_proto,
+    event_from_proto,
+    message,
+    within_batch,
+)
+from intents.wire.intent import duration_to_proto, enum_to_proto, intent_to_proto, time_to_proto
 
 _RECONNECT_PAUSE_S = 0.2
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from intents.answers import Booking, Enforcer
-from intents.answers_wire import booking_from_proto, enforcer_from_proto, message
 from intents.client.connection import Connection
 from intents.proto.weft.v1 import fabric_service_pb2 as pb
 from intents.proto.weft.v1.fabric_service_pb2_grpc import FabricServiceStub
+from intents.wire.answers import booking_from_proto, enforcer_from_proto, message
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from intents.answers import Decision
-from intents.answers_wire import decision_from_proto, message
 from intents.client.connection import Connection
 from intents.errors import InputError
 from intents.model import Intent
 from intents.proto.weft.v1 import healing_service_pb2 as pb
 from intents.proto.weft.v1.healing_service_pb2_grpc import HealingServiceStub
-from intents.wire import duration_to_proto, intent_to_proto, time_to_proto
+from intents.wire.answers import decision_from_proto, message
+from intents.wire.intent import duration_to_proto, intent_to_proto, time_to_proto
 
 HURTFUL_EFFECTS = frozenset({"REDUCED", "UNPROTECTED", "FAILED"})
 

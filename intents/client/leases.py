@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from intents.answers import Booking
-from intents.answers_wire import booking_from_proto, message
 from intents.client.connection import Connection
 from intents.proto.weft.v1 import lease_service_pb2 as pb
 from intents.proto.weft.v1.lease_service_pb2_grpc import LeaseServiceStub
-from intents.wire import time_from_proto
+from intents.wire.answers import booking_from_proto, message
+from intents.wire.intent import time_from_proto
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import asdict
 
-from intents.answers_wire import message
 from intents.client.connection import Connection
 from intents.optical import MeshPlan, Optics, PodDemand
-from intents.optical_wire import optics_from_proto, plan_from_proto
 from intents.proto.weft.v1 import optical_service_pb2 as pb
 from intents.proto.weft.v1.optical_service_pb2_grpc import OpticalServiceStub
-from intents.wire import duration_to_proto
+from intents.wire.answers import message
+from intents.wire.intent import duration_to_proto
+from intents.wire.optical import optics_from_proto, plan_from_proto
 
 
 class OpticalClient:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from intents.answers_wire import message
 from intents.client.connection import Connection
 from intents.proto.weft.v1 import rank_service_pb2 as pb
 from intents.proto.weft.v1.rank_service_pb2_grpc import RankServiceStub
+from intents.wire.answers import message
 
 
 @dataclass(frozen=True, slots=True)

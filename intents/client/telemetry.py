@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from intents.answers_wire import message
 from intents.client.connection import Connection
-from intents.mirroring import from_message, to_message
 from intents.proto.weft.v1 import telemetry_service_pb2 as pb
 from intents.proto.weft.v1.telemetry_service_pb2_grpc import TelemetryServiceStub
 from intents.telemetry import (
@@ -19,7 +17,9 @@ from intents.telemetry import (
     TelemetrySettings,
     TrafficMatrix,
 )
-from intents.wire import duration_to_proto
+from intents.wire.answers import message
+from intents.wire.intent import duration_to_proto
+from intents.wire.mirroring import from_message, to_message
 
 
 class TelemetryClient:

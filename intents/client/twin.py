@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from intents.answers_wire import message
 from intents.client.connection import Connection
 from intents.client.fabric import Packet, packet_to_proto
 from intents.proto.weft.v1 import twin_service_pb2 as pb
 from intents.proto.weft.v1.twin_service_pb2_grpc import TwinServiceStub
+from intents.wire.answers import message
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from intents import hostlist
 from intents.answers import FINAL_STATES, Booking, Decision
 from intents.client import Client
 from intents.client.errors import NotFound
 from intents.launch.percentages import at_rate, with_booked_rates
 from intents.model import Hose, Inference, Intent, Job, Transfer
+from intents.syntax import hostlist
 from intents.validation import groups_of
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from intents.selectors import Requirement
+from intents.syntax.selectors import Requirement
 
 
 class Pod(NamedTuple):
@@ -16,7 +16,7 @@ class Pod(NamedTuple):
     finished: bool
 
 
-class Placement(NamedTuple):
+class PodPlacement(NamedTuple):
     # By group, in rank order.
     nodes: dict[str, list[str]]
     # What the groups lack, in words. Empty once each has its pods.
@@ -44,7 +44,7 @@ def selects(selector: Mapping[str, Any], labels: Mapping[str, str]) -> bool:
     return all(requirement.holds(labels) for requirement in requirements)
 
 
-def place(groups: Mapping[str, Any], pods: Mapping[str, Pod], known_nodes: Mapping[str, str]) -> Placement:
+def place(groups: Mapping[str, Any], pods: Mapping[str, Pod], known_nodes: Mapping[str, str]) -> PodPlacement:
     """A pod counts only on a node that exists: its `nodeName` is free text, which could name any group."""
     bound = {name: pod for name, pod in pods.items() if pod.node in known_nodes and not pod.finished}
     nodes, missing, in_use = {}, [], False
@@ -55,7 +55,7 @@ def place(groups: Mapping[str, Any], pods: Mapping[str, Pod], known_nodes: Mappi
         nodes[group] = list(dict.fromkeys(bound[name].node for name in staying))
         if len(staying) < wanted["minPods"]:
             missing.append(f"{group} has {len(staying)} of {wanted['minPods']} pods bound")
-    return Placement(nodes, "; ".join(missing), in_use)
+    return PodPlacement(nodes, "; ".join(missing), in_use)
 
 
 def _in_counting_order(name: str) -> list[Any]:

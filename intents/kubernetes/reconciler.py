@@ -17,7 +17,6 @@ from lightkube.models.meta_v1 import ObjectMeta
 from lightkube.resources.core_v1 import Event
 from lightkube.types import PatchType
 
-from intents import hostlist
 from intents.answers import Booking, Decision
 from intents.client import Client
 from intents.client.errors import PermissionDenied
@@ -26,15 +25,16 @@ from intents.kubernetes import api
 from intents.kubernetes import status as statuses
 from intents.kubernetes.booking import converge, live_booking, percentages_of, release
 from intents.kubernetes.environment import environment_status
-from intents.kubernetes.pods import Placement, Pod, place
+from intents.kubernetes.pods import Pod, PodPlacement, place
 from intents.kubernetes.spec import Rules, describe_error, intent_of
-from intents.kubernetes.status import Finding
+from intents.kubernetes.status import Readiness
+from intents.syntax import hostlist
 from intents.validation import groups_of
 
 _log = logging.getLogger(__name__)
 
 
-class Reconciler:
+class IntentReconciler:
     """`hosts` gives each node's name in Weft's topology."""
 
     def __init__(
@@ -71,15 +71,15 @@ class Reconciler:
             if booking:
                 status |= self._details(resource, finding, placement, hosts, booking)
         except WeftError as error:
-            finding = Finding(None, "Unreachable", str(error), problem=True)
+            finding = Readiness(None, "Unreachable", str(error), problem=True)
             self._publish(resource, statuses.unknown_status(resource, finding), finding)
             raise
         self._publish(resource, status, finding)
         return refusal is not None
 
     def _book(
-        self, resource: Any, placement: Placement, hosts: Mapping[str, str], booking: Booking | None
-    ) -> tuple[Finding, Booking | None, Decision | None]:
+        self, resource: Any, placement: PodPlacement, hosts: Mapping[str, str], booking: Booking | None
+    ) -> tuple[Readiness, Booking | None, Decision | None]:
         """What was found, the booking as it then stands, and any refusal."""
         namespace, name = resource["metadata"]["namespace"], resource["metadata"]["name"]
         refusal = None
@@ -87,13 +87,13 @@ class Reconciler:
             intent = intent_of(name, resource["spec"], self._rules)
             if placement.missing:
                 # While a pod is being replaced, the others keep what they have.
-                return Finding(False, "WaitingForPods", placement.missing), booking, None
+                return Readiness(False, "WaitingForPods", placement.missing), booking, None
             groups = {group: [hosts[node] for node in nodes] for group, nodes in placement.nodes.items()}
             only_pods = all(group in groups for demand in intent.demands for _, group in groups_of(demand))
             if only_pods and len(set().union(*groups.values())) == 1:
                 release(self._weft, booking)
                 return (
-                    Finding(True, "OneNode", "pods on one node send nothing through the fabric"),
+                    Readiness(True, "OneNode", "pods on one node send nothing through the fabric"),
                     None,
                     None,
                 )
@@ -109,16 +109,16 @@ class Reconciler:
                 return statuses.finding_of(decision.booking), decision.booking, None
             finding, refusal = statuses.refusal_finding(decision), decision
         except InputError as error:
-            finding = Finding(False, "Invalid", describe_error(error), problem=True)
+            finding = Readiness(False, "Invalid", describe_error(error), problem=True)
         except PermissionDenied as error:
-            finding = Finding(False, "Invalid", str(error), problem=True)
+            finding = Readiness(False, "Invalid", str(error), problem=True)
         return finding, live_booking(self._weft, namespace, self._rules.prefix + name), refusal
 
     def _details(
         self,
         resource: Any,
-        finding: Finding,
-        placement: Placement,
+        finding: Readiness,
+        placement: PodPlacement,
         hosts: Mapping[str, str],
         booking: Booking,
     ) -> statuses.Status:
@@ -154,7 +154,7 @@ class Reconciler:
             patch_type=PatchType.MERGE,
         )
 
-    def _publish(self, resource: Any, status: statuses.Status, finding: Finding) -> None:
+    def _publish(self, resource: Any, status: statuses.Status, finding: Readiness) -> None:
         if status == resource.get("status"):
             return
         metadata, before = resource["metadata"], statuses.condition_of(resource, "Ready")
@@ -177,7 +177,7 @@ def _remembered(resource: Any, booking: Booking | None) -> str | None:
     return status.get("percentages")
 
 
-def _event(resource: Any, finding: Finding) -> Event:
+def _event(resource: Any, finding: Readiness) -> Event:
     metadata, now = resource["metadata"], datetime.now(UTC).replace(microsecond=0)
     return Event(
         metadata=ObjectMeta(generateName=f"{metadata['name']}-", namespace=metadata["namespace"]),

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from intents.documents import from_data
 from intents.errors import InputError, did_you_mean
-from intents.files import intent_from_node
 from intents.model import Intent
+from intents.syntax.files import intent_from_node
 from intents.validation import groups_of
 
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from intents import hostlist
 from intents.answers import Booking, Decision
-from intents.kubernetes.pods import Placement
+from intents.kubernetes.pods import PodPlacement
 from intents.model import State
-from intents.units import format_rate, format_time
+from intents.syntax import hostlist
+from intents.syntax.units import format_rate, format_time
 
 Status = dict[str, Any]
 
@@ -18,7 +18,7 @@ _UNBOOKED = {"Refused": "REFUSED", "Invalid": "INVALID", "OneNode": "NOT_NEEDED"
 MAX_MESSAGE = 1024
 
 
-class Finding(NamedTuple):
+class Readiness(NamedTuple):
     """`ready` is None if it is not known. `problem` says that someone should look."""
 
     ready: bool | None
@@ -27,21 +27,21 @@ class Finding(NamedTuple):
     problem: bool = False
 
 
-def finding_of(booking: Booking) -> Finding:
+def finding_of(booking: Booking) -> Readiness:
     if booking.state is State.ACTIVE:
         groups = ", ".join(f"{name}={hosts}" for name, hosts in sorted(booking.intent.groups.items()))
-        return Finding(True, "Active", f"{_rates(booking)} for {groups}")
-    return Finding(False, booking.state.title(), booking.message, booking.state is State.DEGRADED)
+        return Readiness(True, "Active", f"{_rates(booking)} for {groups}")
+    return Readiness(False, booking.state.title(), booking.message, booking.state is State.DEGRADED)
 
 
-def refusal_finding(refusal: Decision) -> Finding:
-    return Finding(False, "Refused", f"{refusal.reason}: {refusal.message}", problem=True)
+def refusal_finding(refusal: Decision) -> Readiness:
+    return Readiness(False, "Refused", f"{refusal.reason}: {refusal.message}", problem=True)
 
 
 def status_of(
     resource: Mapping[str, Any],
-    finding: Finding,
-    placement: Placement,
+    finding: Readiness,
+    placement: PodPlacement,
     booking: Booking | None,
     refusal: Decision | None,
 ) -> Status:
@@ -61,14 +61,14 @@ def status_of(
         status["offer"] = {"maxBandwidth": format_rate(refusal.max_bandwidth_bps)}
         if refusal.earliest_start_us is not None:
             status["offer"]["earliestStart"] = format_time(refusal.earliest_start_us)
-    bound = Finding(
+    bound = Readiness(
         not placement.missing, "WaitingForPods" if placement.missing else "Bound", placement.missing
     )
     conditions = [_condition(resource, "PodsBound", bound), _condition(resource, "Ready", finding)]
     return status | {"observedGeneration": resource["metadata"]["generation"], "conditions": conditions}
 
 
-def unknown_status(resource: Mapping[str, Any], finding: Finding) -> Status:
+def unknown_status(resource: Mapping[str, Any], finding: Readiness) -> Status:
     """What was last seen stays, since the switches go on without the controller."""
     status = resource.get("status") or {"state": "WAITING"}
     others = [each for each in status.get("conditions", ()) if each["type"] != "Ready"]
@@ -90,7 +90,7 @@ def condition_of(resource: Mapping[str, Any], kind: str) -> dict[str, Any]:
     return next((each for each in conditions if each["type"] == kind), {})
 
 
-def _condition(resource: Mapping[str, Any], kind: str, finding: Finding) -> dict[str, Any]:
+def _condition(resource: Mapping[str, Any], kind: str, finding: Readiness) -> dict[str, Any]:
     value = "Unknown" if finding.ready is None else str(finding.ready)
     old = condition_of(resource, kind)
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

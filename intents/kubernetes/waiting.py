@@ -9,10 +9,10 @@ from typing import Any
 from lightkube import Client
 from lightkube.exceptions import ApiError
 
-from intents import hostlist
 from intents.errors import WeftError
 from intents.kubernetes import api
 from intents.kubernetes.status import condition_of
+from intents.syntax import hostlist
 
 # Every pod of a job waits, so polling slows down to spare the API server.
 _FIRST_PAUSE_S = 0.1

@@ -20,7 +20,7 @@ from intents.errors import WeftError
 from intents.kubernetes import api
 from intents.kubernetes.mirror import Mirror
 from intents.kubernetes.pods import Pod, selects, summarise_pod
-from intents.kubernetes.reconciler import Reconciler
+from intents.kubernetes.reconciler import IntentReconciler
 from intents.kubernetes.spec import Rules
 from intents.model import State
 
@@ -75,7 +75,7 @@ class Operator:
         self._wishes = Mirror(kubernetes, api.FabricIntent, _wish_of, self._wish_changed)
         self._pods = Mirror(kubernetes, core_v1.Pod, summarise_pod, self._pod_changed)
         self._nodes = Mirror(kubernetes, core_v1.Node, _host_of, self._node_changed)
-        self._reconciler = Reconciler(
+        self._reconciler = IntentReconciler(
             kubernetes, weft, rules, self._pods.within, lambda: self._nodes.within("")
         )
 

@@ -16,7 +16,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from intents import hostlist
 from intents.answers import Booking
 from intents.errors import InputError, did_you_mean
 from intents.model import (
@@ -32,8 +31,9 @@ from intents.model import (
     Pattern,
     PortRange,
 )
+from intents.syntax import hostlist
+from intents.syntax.words import ROCE_PORT
 from intents.validation import TCP, UDP
-from intents.words import ROCE_PORT
 
 if TYPE_CHECKING:
     from intents.client.ranks import RankOrder

@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 
 from intents.slurm.commands import Slurm
-from intents.slurm.records import Outcome, Records
+from intents.slurm.records import HookOutcome, Records
 from intents.slurm.release import release
 from intents.slurm.site import Site
-from intents.units import parse_time_us
+from intents.syntax.units import parse_time_us
 
 
 def run_epilog(site: Site, job: str) -> None:
@@ -17,7 +17,7 @@ def run_epilog(site: Site, job: str) -> None:
     record = records.read(job)
     if record is None:
         return
-    if record.outcome == Outcome.REQUEUED and record.earliest_start:
+    if record.outcome == HookOutcome.REQUEUED and record.earliest_start:
         # Only a pending job has a start time to change, so the prolog could not do this.
         wait_s = parse_time_us(record.earliest_start) / 1e6 - time.time()
         if wait_s > 0:

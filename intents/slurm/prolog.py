@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import NamedTuple
 
-from intents import hostlist
 from intents.answers import Booking, Decision
 from intents.client import Client
 from intents.client.errors import AlreadyExists, ApiError, PermissionDenied
@@ -18,19 +17,20 @@ from intents.launch.percentages import with_booked_rates
 from intents.model import Intent
 from intents.slurm.commands import RunningJob, Slurm, SlurmError
 from intents.slurm.logs import log, tolerating
-from intents.slurm.records import Outcome, Record, Records, booking_name
+from intents.slurm.records import HookOutcome, Record, Records, booking_name
 from intents.slurm.release import release
 from intents.slurm.request import on_allocation, parse_request
 from intents.slurm.site import Policy, Site
 from intents.slurm.task_prolog import job_script
-from intents.units import format_rate, format_time
+from intents.syntax import hostlist
+from intents.syntax.units import format_rate, format_time
 
 # For how long a job is booked when Slurm did not say. The sync service corrects it.
 _PROVISIONAL_US = 600_000_000
 _OUTCOMES = {
-    Policy.REQUEUE: Outcome.REQUEUED,
-    Policy.HOLD: Outcome.HELD,
-    Policy.BEST_EFFORT: Outcome.BEST_EFFORT,
+    Policy.REQUEUE: HookOutcome.REQUEUED,
+    Policy.HOLD: HookOutcome.HELD,
+    Policy.BEST_EFFORT: HookOutcome.BEST_EFFORT,
 }
 
 
@@ -83,12 +83,12 @@ class Prolog:
         record = self._record
         with tolerating():
             self._records.write(record)
-        if record.outcome != Outcome.BOOKED or self._earlier:
+        if record.outcome != HookOutcome.BOOKED or self._earlier:
             summary = f"{record.outcome}: {record.message}"
             log(f"job {record.label}: {summary}")
             with tolerating():
                 self._slurm.tell(record.label, summary)
-        return record.outcome in (Outcome.BOOKED, Outcome.BEST_EFFORT)
+        return record.outcome in (HookOutcome.BOOKED, HookOutcome.BEST_EFFORT)
 
     def _repeats_an_earlier_part(self) -> bool:
         """sbatch copies a comment to the later parts of a heterogeneous job, and each has a prolog."""
@@ -178,7 +178,9 @@ class Prolog:
             self._records.write_environment(self._job, job_script(job_environment(booking, own)))
         ranks = list(map(asdict, orders))
         message = f"{', '.join(map(format_rate, booking.held_bps))}, {booking.assurance}"
-        self._update(outcome=Outcome.BOOKED, message=message, enforced_by=booking.enforced_by, ranks=ranks)
+        self._update(
+            outcome=HookOutcome.BOOKED, message=message, enforced_by=booking.enforced_by, ranks=ranks
+        )
 
     def _refused(self, decision: Decision) -> None:
         policy, message = self._site.on_refusal, decision.message

@@ -17,7 +17,7 @@ from intents.slurm.site import Site
 from intents.text import read_text
 
 
-class Outcome(StrEnum):
+class HookOutcome(StrEnum):
     BOOKED = "BOOKED"
     RELEASED = "RELEASED"
     REQUEUED = "REQUEUED"
@@ -31,7 +31,7 @@ class Record(NamedTuple):
     label: str
     request: str
     tenant: str = ""
-    outcome: str = Outcome.BEST_EFFORT
+    outcome: str = HookOutcome.BEST_EFFORT
     reason: str = ""
     message: str = ""
     # The booking's name, if there may be one.
@@ -79,7 +79,7 @@ class Records:
             if record.label != record.job:
                 with suppress(FileExistsError):
                     self._file(record.label).symlink_to(file.name)
-            if record.outcome != Outcome.BOOKED:
+            if record.outcome != HookOutcome.BOOKED:
                 file.with_suffix(".env").unlink(missing_ok=True)
 
     def write_environment(self, job: str, script: str) -> None:

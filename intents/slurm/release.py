@@ -9,7 +9,7 @@ from intents.client import Client
 from intents.client.errors import NotFound
 from intents.model import State
 from intents.slurm.logs import tolerating
-from intents.slurm.records import Outcome, Record
+from intents.slurm.records import HookOutcome, Record
 
 if TYPE_CHECKING:
     from intents.telemetry import IntentReport
@@ -21,9 +21,9 @@ def release(weft: Client, record: Record) -> Record:
         booking = weft.cancel(record.intent, tenant=record.tenant)
     except NotFound:
         return record._replace(intent="")
-    if record.outcome != Outcome.BOOKED:
+    if record.outcome != HookOutcome.BOOKED:
         return record._replace(intent="")
-    record = record._replace(outcome=Outcome.RELEASED)
+    record = record._replace(outcome=HookOutcome.RELEASED)
     with tolerating():
         record = record._replace(
             report=_own_figures(weft.telemetry.report(booking.id, tenant=booking.tenant))

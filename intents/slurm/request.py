@@ -11,14 +11,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from intents import hostlist
 from intents.documents import Node, from_data, parse_document
 from intents.errors import InputError, did_you_mean
-from intents.files import intent_from_node
 from intents.model import Intent
-from intents.selectors import is_selector
-from intents.sentences import parse_sentence
 from intents.slurm.site import Site
+from intents.syntax import hostlist
+from intents.syntax.files import intent_from_node
+from intents.syntax.selectors import is_selector
+from intents.syntax.sentences import parse_sentence
 from intents.text import tidy
 from intents.validation import groups_of
 

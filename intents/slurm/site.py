@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from intents.errors import InputError, did_you_mean
+from intents.syntax.units import parse_duration_us
+from intents.syntax.words import parse_choice
 from intents.text import read_text
-from intents.units import parse_duration_us
-from intents.words import parse_choice
 
 if TYPE_CHECKING:
     from intents.client import Client

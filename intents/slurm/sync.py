@@ -14,7 +14,7 @@ from intents.slurm.prolog import booked_end_us
 from intents.slurm.records import Record, Records, run_of
 from intents.slurm.release import release
 from intents.slurm.site import Site
-from intents.units import format_time
+from intents.syntax.units import format_time
 
 _LIVE = frozenset(State) - FINAL_STATES
 _PRUNE_EVERY_S = 3600

@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from controller.service import journal
+from controller.service.state import journal
 from intents import InputError, State
 from intents.client.errors import FailedPrecondition
 from tests.support.controller import START_US, intent

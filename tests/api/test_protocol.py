@@ -12,7 +12,7 @@ from intents.client.errors import ApiError, Unauthenticated, Unavailable
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.proto.weft.v1.errors_pb2 import ErrorDetail, ErrorStatus
 from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
-from intents.wire import intent_to_proto
+from intents.wire.intent import intent_to_proto
 from tests.support.controller import Weft, intent
 
 

@@ -17,7 +17,7 @@ from controller.model.grant import Outage
 from controller.model.resolve import make_request
 from controller.model.rules import Table
 from controller.model.time import FOREVER_US, Window
-from controller.planning.ledger import Ledger
+from controller.planning.admission.planner import Planner
 from controller.telemetry.monitor import Monitor
 from controller.topology import generate
 from intents.model import Collective, Hose, Intent, Pattern
@@ -68,15 +68,15 @@ def ring(fabric, pod=0):
     return Collective(Pattern.RING, racks(fabric, pod * RACKS_PER_POD + 14, 4), GBPS)
 
 
-def book(ledger, asked):
-    ledger.book(asked, granted(ledger, asked))
+def book(planner, asked):
+    planner.book(asked, granted(planner, asked))
 
 
 @pytest.mark.parametrize("demand", [hose, ring])
 def test_deciding_costs_the_same_on_a_fabric_sixteen_times_the_size(demand):
     def cost(fabric):
-        ledger, asked = Ledger(fabric), request(1, demand(fabric))
-        return work(lambda: granted(ledger, asked))
+        planner, asked = Planner(fabric), request(1, demand(fabric))
+        return work(lambda: granted(planner, asked))
 
     assert_alike(cost(fabric_with(3)), cost(fabric_with(48)))
 
@@ -84,7 +84,7 @@ def test_deciding_costs_the_same_on_a_fabric_sixteen_times_the_size(demand):
 @pytest.mark.parametrize("demand", [hose, ring])
 def test_compiling_costs_the_same_on_a_fabric_sixteen_times_the_size(demand):
     def cost(fabric):
-        desired, grant = DesiredState(fabric), granted(Ledger(fabric), request(1, demand(fabric)))
+        desired, grant = DesiredState(fabric), granted(Planner(fabric), request(1, demand(fabric)))
         return work(lambda: (desired.install(grant), desired.remove(1)))
 
     assert_alike(cost(fabric_with(3)), cost(fabric_with(48)))
@@ -93,8 +93,8 @@ def test_compiling_costs_the_same_on_a_fabric_sixteen_times_the_size(demand):
 def test_starting_costs_the_same_for_each_pod():
     def cost_per_pod(pods):
         def start():
-            ledger, desired = Ledger(fabric), DesiredState(fabric)
-            return ledger, [desired.state(switch) for switch in fabric.switches.tolist()]
+            planner, desired = Planner(fabric), DesiredState(fabric)
+            return planner, [desired.state(switch) for switch in fabric.switches.tolist()]
 
         fabric = fabric_with(pods)
         return [each / pods for each in work(start)]
@@ -104,36 +104,38 @@ def test_starting_costs_the_same_for_each_pod():
 
 def test_bookings_at_other_times_and_places_add_little_to_a_decision():
     fabric = fabric_with(48)
-    ledger, asked = Ledger(fabric), request(1000, hose(fabric), 200 * HOUR_US)
-    book(ledger, request(1, hose(fabric)))
-    few = work(lambda: granted(ledger, asked))
+    planner, asked = Planner(fabric), request(1000, hose(fabric), 200 * HOUR_US)
+    book(planner, request(1, hose(fabric)))
+    few = work(lambda: granted(planner, asked))
     for hour in range(2, 400, 2):
-        book(ledger, request(hour, hose(fabric), (hour + 1) * HOUR_US))
-        book(ledger, request(hour + 1, ring(fabric, 2 + hour % 45), hour * HOUR_US))
-    assert_alike(few, work(lambda: granted(ledger, asked)))
+        book(planner, request(hour, hose(fabric), (hour + 1) * HOUR_US))
+        book(planner, request(hour + 1, ring(fabric, 2 + hour % 45), hour * HOUR_US))
+    assert_alike(few, work(lambda: granted(planner, asked)))
 
 
 def test_a_repair_plans_only_what_was_hit():
     fabric = fabric_with(48)
 
     def lines(bystanders):
-        ledger = Ledger(fabric)
-        book(ledger, request(1, hose(fabric)))
+        planner = Planner(fabric)
+        book(planner, request(1, hose(fabric)))
         for pod in range(2, 2 + bystanders):
-            book(ledger, request(pod, ring(fabric, pod)))
-        spine = next(each for each in ledger.books.bookings[1].grant.switches if fabric.tier[each] == 2)
-        ledger.set_outages(
+            book(planner, request(pod, ring(fabric, pod)))
+        spine = next(
+            each for each in planner.reservations.bookings[1].grant.switches if fabric.tier[each] == 2
+        )
+        planner.set_outages(
             [Outage(frozenset((fabric.links_from(spine) >> 1).tolist()), Window(0, FOREVER_US))]
         )
-        assert list(ledger.affected(0)) == [1]
-        return work(lambda: ledger.repair(ledger.affected(0), 0))[0]
+        assert list(planner.affected(0)) == [1]
+        return work(lambda: planner.repair(planner.affected(0), 0))[0]
 
     assert lines(40) < 2 * lines(0)
 
 
 def test_transit_rules_grow_only_by_an_intents_floors():
     fabric = fabric_with(3)
-    desired, grant = DesiredState(fabric), granted(Ledger(fabric), request(1, hose(fabric)))
+    desired, grant = DesiredState(fabric), granted(Planner(fabric), request(1, hose(fabric)))
     transit = [switch for switch in fabric.switches.tolist() if fabric.tier[switch] > 1]
     desired.install(grant)
 
@@ -142,7 +144,7 @@ def test_transit_rules_grow_only_by_an_intents_floors():
 
     before, ports = tables(), Counter()
     for number in (2, 3):
-        desired.install(grant := granted(Ledger(fabric), request(number, hose(fabric, size=number))))
+        desired.install(grant := granted(Planner(fabric), request(number, hose(fabric, size=number))))
         ports.update(
             (switch, Table.FLOOR) for switch in fabric.link_source[grant.links].tolist() if switch in transit
         )
@@ -163,7 +165,7 @@ def test_reading_an_idle_switch_costs_the_same_however_many_ports_it_has():
 def test_old_objects_are_not_collected_again_and_old_cycles_still_go():
     script = """
 import gc, weakref
-from controller.service.garbage import keep_pauses_short
+from controller.service.gc_tuning import keep_pauses_short
 class Node: pass
 keep_pauses_short()
 node = Node()

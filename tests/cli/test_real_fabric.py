@@ -2,7 +2,7 @@ import random
 
 from intents.client.fabric import Packet
 from intents.client.twin import Flow
-from intents.hostlist import expand
+from intents.syntax.hostlist import expand
 from tests.support.cli import run
 from tests.support.pinning import QUICK, watch
 

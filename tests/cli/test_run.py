@@ -141,7 +141,7 @@ def test_the_lease_is_renewed_until_weft_run_is_killed(weft, launch):
     job = started(launch(f"{RING}, leased for 1s", *UNTIL_TOLD))
 
     def renewed_us(controller):
-        return [record.details.get("renewed_us") for record in controller.book.intents.values()]
+        return [record.details.get("renewed_us") for record in controller.cache.intents.values()]
 
     for _ in range(3):
         weft.clock.advance("900ms")

@@ -7,11 +7,11 @@ import pytest
 
 from controller.compiler.desired import DesiredState
 from controller.compiler.sweep import round_weights
-from controller.devices.pipeline import Drop, Packet, Pipeline
+from controller.devices.reference_switch import Drop, ReferenceSwitch, SwitchPacket
 from controller.devices.trace import trace
-from controller.devices.twin import Flow
+from controller.devices.twin import OfferedFlow
 from controller.model.fabric import Kind
-from controller.model.grant import Circuit
+from controller.model.grant import FibrePair
 from controller.model.rules import RouteRule, TallyRule
 from controller.topology import generate
 from controller.topology.reading import fabric_from_document
@@ -67,7 +67,7 @@ def test_every_branch_is_a_shortest_permitted_path(shape, broken):
     down = set(random.Random(1).sample(trunks, round(broken * len(trunks))))
     desired = DesiredState(fabric)
     desired.route_best_effort(cables_down=down)
-    pipelines = {switch: Pipeline(desired.state(switch)) for switch in fabric.switches.tolist()}
+    pipelines = {switch: ReferenceSwitch(desired.state(switch)) for switch in fabric.switches.tolist()}
     shortest = allowed_hops(fabric, down)
     address = dict(zip(fabric.nic_leaf.tolist(), fabric.nic_address.tolist(), strict=True))
     for source, target in permutations(address, 2):
@@ -101,7 +101,7 @@ def test_no_packet_loops_through_a_switch_that_keeps_its_old_routes(shape):
         }
         assert not desired.route_best_effort(frozen=frozen)
         desired.route_best_effort(cables_down=luck.sample(trunks, len(trunks) // 4), frozen=frozen)
-        pipelines = {switch: Pipeline(old.get(switch) or desired.state(switch)) for switch in switches}
+        pipelines = {switch: ReferenceSwitch(old.get(switch) or desired.state(switch)) for switch in switches}
         for source, target in permutations(address, 2):
             every_path_length(fabric, pipelines, source, address[target], ())
 
@@ -109,7 +109,7 @@ def test_no_packet_loops_through_a_switch_that_keeps_its_old_routes(shape):
 def shares(rig, source, target):
     """The weight that a leaf gives each neighbour, toward a host."""
     address = int(rig.fabric.nic_address[rig.nic(target)])
-    rule = Pipeline(rig.desired.state(rig.node(source))).lookup(0, address)
+    rule = ReferenceSwitch(rig.desired.state(rig.node(source))).lookup(0, address)
     links = {rig.fabric.link_port[link]: link for link in rig.fabric.links_from(rig.node(source))}
     return [
         (rig.fabric.names[rig.fabric.link_target[links[port]]], weight) for port, weight in rule.next_hops
@@ -159,24 +159,24 @@ def test_rules_grow_with_pods_and_are_shared():
 
 async def test_a_circuit_carries_best_effort_once_it_is_lit():
     fabric = generate.ocs_mesh(pods=2, hosts_per_pod=1, optical_switches=1, fibres=1)
-    circuit = Circuit(*np.flatnonzero(fabric.kind[fabric.end_b] == Kind.OCS).tolist())
+    circuit = FibrePair(*np.flatnonzero(fabric.kind[fabric.end_b] == Kind.OCS).tolist())
     async with Rig(fabric).running() as rig:
-        assert rig.twin.carry([Flow(0, 1)]).blocked == {0: Drop.NO_ROUTE}
+        assert rig.twin.carry([OfferedFlow(0, 1)]).blocked == {0: Drop.NO_ROUTE}
         rig.reconciler.mark(rig.desired.route_best_effort(circuits=[circuit]))
         await rig.settled()
-        assert rig.twin.carry([Flow(0, 1)]).blocked == {0: Drop.LINK_DOWN}
+        assert rig.twin.carry([OfferedFlow(0, 1)]).blocked == {0: Drop.LINK_DOWN}
         rig.heard.ports.clear()
         rig.twin.connect(*circuit)
         assert rig.twin.circuits() == [circuit] and [up for _, _, up in rig.heard.ports] == [True, True]
-        assert rig.twin.carry([Flow(0, 1), Flow(1, 0)]).delivered_bps == pytest.approx(400e9)
-        packet = Packet(*fabric.nic_address.tolist())
+        assert rig.twin.carry([OfferedFlow(0, 1), OfferedFlow(1, 0)]).delivered_bps == pytest.approx(400e9)
+        packet = SwitchPacket(*fabric.nic_address.tolist())
         assert (await trace(fabric, rig.twin.drivers, 0, packet, circuits=[circuit])).delivered_to == 1
         rig.twin.disconnect(circuit.fibre_b)
-        assert rig.twin.carry([Flow(0, 1)]).delivered_bps == 0
+        assert rig.twin.carry([OfferedFlow(0, 1)]).delivered_bps == 0
 
 
 async def test_a_lone_switch_joins_its_hosts():
     links = [{"a": "gpu[1-2]", "b": "leaf", "speed": "1G"}]
     fabric = fabric_from_document({"hosts": {"gpu[1-2]": {}}, "switches": {"leaf": {}}, "links": links})
     async with Rig(fabric).running() as rig:
-        assert rig.twin.carry([Flow(0, 1)]).delivered_bps == pytest.approx(1e9)
+        assert rig.twin.carry([OfferedFlow(0, 1)]).delivered_bps == pytest.approx(1e9)

@@ -4,11 +4,11 @@ from collections import Counter
 import pytest
 
 from controller.compiler.desired import DesiredState
-from controller.compiler.grants import Options, grant_rules
+from controller.compiler.grants import GrantOptions, grant_rules
 from controller.model.grant import Grant
 from controller.model.resolve import make_request
 from controller.model.rules import EcnCurve, RouteRule, Table, TrafficClass
-from controller.planning.ledger import Ledger
+from controller.planning.admission.planner import Planner
 from controller.topology import generate
 from intents.model import Match, PortRange
 from tests.support.twin import GBPS, book, hose
@@ -39,7 +39,7 @@ def assert_within_its_space(fabric, grant):
 )
 def test_incremental_work_equals_a_full_recompute(fabric):
     luck, hosts = random.Random(0), [fabric.names[host] for host in fabric.hosts]
-    ledger, desired, live, down, admitted = Ledger(fabric), DesiredState(fabric), {}, [], 0
+    planner, desired, live, down, admitted = Planner(fabric), DesiredState(fabric), {}, [], 0
     before = empty = snapshot(fabric, desired)
     for _ in range(50):
         number, dice = luck.randint(1, 5), luck.random()
@@ -47,20 +47,20 @@ def test_incremental_work_equals_a_full_recompute(fabric):
             down = luck.sample(range(len(fabric.end_a)), 3)
             changes = desired.route_best_effort(cables_down=down)
         elif dice < 0.35 and number in live:
-            ledger.release(number)
+            planner.release(number)
             del live[number]
             changes = desired.remove(number)
         else:
             members, match = luck.sample(hosts, 6), Match(6, None, PortRange(number * 10, number * 10 + 4))
             intent = hose(",".join(members[:2]), ",".join(members[2:]), luck.randint(1, 90) * GBPS, match)
             request = make_request(number, intent, 0)
-            if not isinstance(grant := ledger.decide(request, 0), Grant):
+            if not isinstance(grant := planner.decide(request, 0), Grant):
                 continue
-            ledger.book(request, grant)
+            planner.book(request, grant)
             assert_within_its_space(fabric, grant)
             live[number] = (
                 grant,
-                Options(luck.choice((0, 64)), luck.random() < 0.3, limit=luck.choice((0, 0, 1.5))),
+                GrantOptions(luck.choice((0, 64)), luck.random() < 0.3, limit=luck.choice((0, 0, 1.5))),
             )
             changes, admitted = desired.install(*live[number]), admitted + 1
 
@@ -84,7 +84,7 @@ def test_marking_and_sampling_outlive_the_grants():
     fabric = generate.leaf_spine(2, 1, 1)
     desired, leaf = DesiredState(fabric), fabric.node_by_name["leaf1"]
     ecn = ((TrafficClass.BOOKED, EcnCurve(1, 2, 50)),)
-    desired.install(book(Ledger(fabric), 1, hose("gpu1", "gpu2", GBPS)))
+    desired.install(book(Planner(fabric), 1, hose("gpu1", "gpu2", GBPS)))
     assert desired.set_ecn(leaf, 2, ecn) == {leaf: {(Table.QUEUE, 2)}}
     assert desired.set_sampling(leaf, 64) == {leaf: {(Table.SETTINGS,)}}
     assert desired.state(leaf)[Table.QUEUE, 2].booked_bps == GBPS

@@ -7,10 +7,10 @@ from dataclasses import fields
 import numpy as np
 import pytest
 
-from controller.compiler.grants import LearnedPins, Options
+from controller.compiler.grants import GrantOptions, LearnedPins
 from controller.devices import ordering
 from controller.devices.driver import DeviceError
-from controller.devices.twin import Flow, checks
+from controller.devices.twin import OfferedFlow, checks
 from controller.model.grant import PinnedPairs, Routes
 from controller.model.rules import Table, TrafficClass
 from controller.topology import generate
@@ -50,7 +50,7 @@ def pinned(rig, grant, spines):
         columns = np.array(rows, dtype=np.int64).reshape(-1, 4).T
         return kind(**{field.name: column for field, column in zip(fields(kind), columns, strict=True)})
 
-    return Options(learned=LearnedPins(table(PinnedPairs, pairs), table(Routes, sorted(routes))))
+    return GrantOptions(learned=LearnedPins(table(PinnedPairs, pairs), table(Routes, sorted(routes))))
 
 
 def pin(rig, grant, spines):
@@ -71,7 +71,7 @@ async def spines_used(rig, source, destination):
             ]
         )
 
-    rig.twin.offer([Flow(source, destination, GBPS)])
+    rig.twin.offer([OfferedFlow(source, destination, GBPS)])
     before = await sent()
     rig.now_us += 1_000_000
     used = np.flatnonzero(await sent() > before) + 1
@@ -82,7 +82,7 @@ async def spines_used(rig, source, destination):
 @pytest.mark.parametrize("seed", range(3))
 async def test_no_packet_is_lost_or_demoted_at_any_step_of_racing_changes_to_pins(rig, seed):
     luck, seen = random.Random(seed), []
-    flows = [Flow(*pair, GBPS, False) for pair in PAIRS]
+    flows = [OfferedFlow(*pair, GBPS, False) for pair in PAIRS]
 
     def check():
         seen.append(rig.twin.carry(flows).booked_bps.min())
@@ -110,7 +110,7 @@ async def test_no_packet_is_lost_or_demoted_at_any_step_of_racing_changes_to_pin
 @pytest.mark.parametrize("seed", range(3))
 async def test_an_amendment_that_renumbers_streams_leads_no_packet_astray(rig, seed):
     luck, blocked = random.Random(seed), []
-    flows = [Flow(a, b, 1) for a in range(6) for b in range(6) if a != b]
+    flows = [OfferedFlow(a, b, 1) for a in range(6) for b in range(6) if a != b]
     versions = [
         (job(), {(0, 2): 1, (1, 3): 2, (2, 0): 3}),
         (job("gpu[3-4]", "gpu[1-2]"), {(0, 2): 2, (1, 3): 2, (3, 0): 1}),
@@ -121,7 +121,7 @@ async def test_an_amendment_that_renumbers_streams_leads_no_packet_astray(rig, s
         empty = rig.installed()
         after_every_rule(rig, lambda: blocked.append(rig.twin.carry(flows).blocked), luck)
         for intent, spines in versions:
-            pin(rig, book(rig.ledger, 1, intent), spines)
+            pin(rig, book(rig.planner, 1, intent), spines)
             await rig.settled()
             for pair, spine in spines.items():
                 assert await spines_used(rig, *pair) == [spine]
@@ -166,7 +166,7 @@ async def test_a_full_table_gives_up_old_pins_for_new_ones(rig, monkeypatch):
 async def test_a_refused_pin_does_not_hold_up_its_booking(rig, monkeypatch):
     monkeypatch.setattr(checks, "MAX_PINS", 0)
     async with rig.running():
-        pin(rig, book(rig.ledger, 1, job()), {(0, 2): 1})
+        pin(rig, book(rig.planner, 1, job()), {(0, 2): 1})
         keys = rig.desired.keys_of(1)
         rest = {switch: [key for key in keys[switch] if key[0] is not Table.PIN] for switch in keys}
         await asyncio.wait_for(rig.reconciler.acknowledged(rest), 30)

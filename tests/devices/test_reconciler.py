@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from controller.compiler.desired import DesiredState, Options
+from controller.compiler.desired import DesiredState, GrantOptions
 from controller.devices.driver import DeviceError
-from controller.devices.twin import Flow
+from controller.devices.twin import OfferedFlow
 from controller.model.addresses import Prefix
-from controller.model.fabric import Space
+from controller.model.fabric import TableSpace
 from controller.model.rules import NextHop, RouteRule, SenderRule, Table
 from controller.topology import generate
 from intents.model import Assurance, Balancing
@@ -34,7 +34,7 @@ def labelled(rig, name):
 async def test_cancelling_restores_identical_tables(rig):
     async with rig.running():
         before = rig.installed()
-        await rig.install(1, JOB, Options(isolate=True))
+        await rig.install(1, JOB, GrantOptions(isolate=True))
         assert {Table.CLASSIFIER, Table.SENDER, Table.RECEIVER, Table.FENCE} <= tables(rig, "leaf1")
         rig.cancel(1)
         await rig.settled()
@@ -64,7 +64,7 @@ async def test_paths_outlive_a_leaf_that_has_not_been_read(rig):
     async with rig.running(start=False):
         rig.reconciler.start_writing()
         await idle()
-        assert rig.twin.carry([Flow(0, 4, GBPS)]).booked_bps == pytest.approx(GBPS)
+        assert rig.twin.carry([OfferedFlow(0, 4, GBPS)]).booked_bps == pytest.approx(GBPS)
         rig.twin.set_reachable(rig.node("leaf1"), True)
         await rig.settled()
         assert rig.installed() == empty
@@ -90,13 +90,17 @@ async def test_no_conforming_packet_is_lost_at_any_step_of_an_amendment(rig, ame
         # What both versions promise gpu01 and gpu05, against a flood of every link.
         demand = amended.demands[0]
         share = min(200 * GBPS, demand.bandwidth_bps // (3 if "13" in demand.a else 2))
-        job = [Flow(*ends, share / 64, False, 17, port) for ends in ((0, 4), (4, 0)) for port in range(64)]
+        job = [
+            OfferedFlow(*ends, share / 64, False, 17, port) for ends in ((0, 4), (4, 0)) for port in range(64)
+        ]
         flood = [
-            Flow(a, b, None, False, 17, port)
+            OfferedFlow(a, b, None, False, 17, port)
             for a, b in ((3, 4), (7, 0), (11, 4), (15, 0))
             for port in range(8)
         ]
-        others = [Flow(a, b, 1, source_port=a) for a in (0, 1, 2, 4, 5, 8, 12) for b in (0, 1, 4, 5, 8, 13)]
+        others = [
+            OfferedFlow(a, b, 1, source_port=a) for a in (0, 1, 2, 4, 5, 8, 12) for b in (0, 1, 4, 5, 8, 13)
+        ]
         seen = []
 
         def check():
@@ -117,7 +121,10 @@ async def test_best_effort_is_drained_and_undrained_without_loss(rig, stages, se
     trunks = np.flatnonzero(rig.fabric.tier[rig.fabric.end_a] > 0).tolist()
     async with rig.running():
         flows = [
-            Flow(a, b, 1, source_port=port) for a in (0, 2, 4, 14) for b in (1, 5, 15) for port in range(4)
+            OfferedFlow(a, b, 1, source_port=port)
+            for a in (0, 2, 4, 14)
+            for b in (1, 5, 15)
+            for port in range(4)
         ]
         blocked = []
         after_every_rule(rig, lambda: blocked.append(rig.twin.carry(flows).blocked), random.Random(seed))
@@ -144,29 +151,32 @@ async def test_a_stuck_switch_stalls_only_what_depends_on_it(rig, fault):
         rig.submit(2, hose("gpu03", "gpu09", 100 * GBPS))
         await asyncio.wait_for(rig.reconciler.acknowledged(rig.desired.keys_of(2)), 30)
         await idle()
-        assert rig.twin.carry([Flow(0, 4, GBPS), Flow(2, 8, GBPS)]).booked_bps.tolist() == [0, GBPS]
+        assert rig.twin.carry([OfferedFlow(0, 4, GBPS), OfferedFlow(2, 8, GBPS)]).booked_bps.tolist() == [
+            0,
+            GBPS,
+        ]
         assert stuck in rig.reconciler.unacknowledged(rig.desired.keys_of(1))
         release.set()
         rig.twin.set_reachable(stuck, True)
         await asyncio.wait_for(rig.reconciler.acknowledged(rig.desired.keys_of(1)), 30)
-        assert rig.twin.carry([Flow(0, 4, GBPS)]).booked_bps == GBPS
+        assert rig.twin.carry([OfferedFlow(0, 4, GBPS)]).booked_bps == GBPS
 
 
 async def test_a_limit_does_not_wait_for_a_lost_switch(rig):
     async with rig.running():
         grant = await rig.install(1, JOB)
         rig.twin.set_reachable(rig.node("leaf2"), False)
-        rig.reconciler.mark(rig.desired.install(grant, Options(limit=1)))
+        rig.reconciler.mark(rig.desired.install(grant, GrantOptions(limit=1)))
         await idle()
-        assert rig.twin.carry([Flow(0, 4)]).delivered_bps == 200 * GBPS
+        assert rig.twin.carry([OfferedFlow(0, 4)]).delivered_bps == 200 * GBPS
 
 
 async def test_a_lost_leaf_with_only_peer_rules_holds_up_no_ingress(rig):
     async with rig.running():
         rig.twin.set_reachable(rig.node("leaf4"), False)
-        await rig.install(1, JOB, Options(members=(rig.node("gpu16"),)))
+        await rig.install(1, JOB, GrantOptions(members=(rig.node("gpu16"),)))
         assert rig.reconciler.unacknowledged(rig.desired.keys_of(1)) == []
-        assert rig.twin.carry([Flow(0, 4, GBPS)]).booked_bps == GBPS
+        assert rig.twin.carry([OfferedFlow(0, 4, GBPS)]).booked_bps == GBPS
 
 
 async def test_a_path_stays_for_the_drain_time(rig):
@@ -188,7 +198,7 @@ async def test_a_floor_is_lowered_only_after_the_drain_time(rig):
         rig.submit(1, hose("gpu[01-02]", "gpu[05-06]", 100 * GBPS))
         await asyncio.wait_for(rig.reconciler.acknowledged(rig.desired.keys_of(1)), 30)
         await idle()
-        assert rig.twin.carry([Flow(0, 4)]).booked_bps == 50 * GBPS
+        assert rig.twin.carry([OfferedFlow(0, 4)]).booked_bps == 50 * GBPS
         assert rig.twin.drivers[rig.node("leaf2")].rules[Table.FLOOR, 1, 1].rate_bps == 200 * GBPS
 
 
@@ -214,7 +224,7 @@ async def test_a_rebooted_switch_is_programmed_again(rig):
         await rig.install(1, JOB)
         before = rig.installed()
         rig.twin.reboot(rig.node("leaf1"))
-        assert rig.twin.carry([Flow(0, 4)]).delivered_bps == 0
+        assert rig.twin.carry([OfferedFlow(0, 4)]).delivered_bps == 0
         await rig.settled()
         assert rig.installed() == before and len(rig.heard.drifts) == 1
 
@@ -237,8 +247,8 @@ async def test_nothing_is_written_while_paused_or_fenced(rig):
 
 async def test_a_refused_rule_holds_up_only_its_own_grant(rig):
     leaf = rig.node("leaf2")
-    small = Rig(replace(rig.fabric, space_overrides={leaf: Space(meters=3)}))
-    small.ledger = rig.ledger
+    small = Rig(replace(rig.fabric, space_overrides={leaf: TableSpace(meters=3)}))
+    small.planner = rig.planner
     async with small.running():
         small.submit(1, hose("gpu[01-04]", "gpu[05-08]", 100 * GBPS))
         small.submit(2, hose("gpu01", "gpu09", 100 * GBPS))
@@ -246,7 +256,7 @@ async def test_a_refused_rule_holds_up_only_its_own_grant(rig):
         base = {leaf: [key for key in small.desired.state(leaf) if key[0] is Table.ROUTE]}
         await asyncio.wait_for(small.reconciler.acknowledged(small.desired.keys_of(2) | base), 30)
         assert "all 3 meters are in use" in small.reconciler.status(leaf).error
-        assert small.twin.carry([Flow(0, 4, GBPS)]).booked_bps == 0
+        assert small.twin.carry([OfferedFlow(0, 4, GBPS)]).booked_bps == 0
         small.cancel(1)
         await small.settled()
         assert small.reconciler.status(leaf) == (True, True, 0, "")
@@ -255,7 +265,7 @@ async def test_a_refused_rule_holds_up_only_its_own_grant(rig):
 @pytest.mark.parametrize("seed", range(3))
 async def test_racing_changes_and_failed_writes_never_blackhole_and_leave_nothing(rig, seed):
     luck, blocked = random.Random(seed), []
-    flows = [Flow(a, b, 1) for a in range(0, 16, 2) for b in range(1, 16, 2)]
+    flows = [OfferedFlow(a, b, 1) for a in range(0, 16, 2) for b in range(1, 16, 2)]
 
     def check():
         blocked.append(rig.twin.carry(flows).blocked)
@@ -283,7 +293,7 @@ async def test_racing_changes_and_failed_writes_never_blackhole_and_leave_nothin
 
 @pytest.mark.parametrize("receivers", ["gpu09,gpu13", "gpu05,gpu09,gpu13"])
 async def test_a_pair_that_an_amendment_drops_or_keeps_loses_no_packet(rig, receivers):
-    flows, blocked = [Flow(0, other, 1) for other in range(1, 16)], []
+    flows, blocked = [OfferedFlow(0, other, 1) for other in range(1, 16)], []
     async with rig.running():
         await rig.install(1, hose("gpu01", "gpu05", GBPS))
         after_every_rule(rig, lambda: blocked.append(rig.twin.carry(flows).blocked), random.Random(0))

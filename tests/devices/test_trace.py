@@ -1,9 +1,9 @@
 import pytest
 
-from controller.compiler.grants import Options
+from controller.compiler.grants import GrantOptions
 from controller.devices.describe import describe_rule
-from controller.devices.trace import Drop, Packet, trace
-from controller.devices.twin import Flow
+from controller.devices.trace import Drop, SwitchPacket, trace
+from controller.devices.twin import OfferedFlow
 from controller.model.rules import PinRule, SenderRule, TrafficClass
 from controller.topology import generate
 from intents.model import Match
@@ -17,7 +17,7 @@ async def rig():
 
 
 async def follow(rig, source, destination, *fields, **options):
-    packet = Packet(*rig.fabric.nic_address[[source, destination]].tolist(), *fields)
+    packet = SwitchPacket(*rig.fabric.nic_address[[source, destination]].tolist(), *fields)
     return await trace(rig.fabric, rig.twin.drivers, source, packet, **options)
 
 
@@ -27,7 +27,7 @@ async def test_a_trace_names_the_ports_that_the_twin_counts_on(rig):
         fields = 17, 49152, 4791, queue_pair
         traced = await follow(rig, 0, 15, *fields)
         assert traced.delivered_to == 15 and [len(hop.candidates) for hop in traced.hops] == [2, 2, 1, 1, 1]
-        rig.twin.offer([Flow(0, 15, GBPS, True, *fields)])
+        rig.twin.offer([OfferedFlow(0, 15, GBPS, True, *fields)])
         before = [await rig.twin.drivers[hop.switch].counters() for hop in traced.hops]
         rig.now_us += 1_000_000
         for hop, earlier in zip(traced.hops, before, strict=True):
@@ -39,7 +39,7 @@ async def test_a_trace_names_the_ports_that_the_twin_counts_on(rig):
 
 
 async def test_a_trace_names_each_rule_and_each_drop(rig):
-    await rig.install(7, hose("gpu01", "gpu16", 100 * GBPS), Options(isolate=True))
+    await rig.install(7, hose("gpu01", "gpu16", 100 * GBPS), GrantOptions(isolate=True))
     first, *_, last = (await follow(rig, 0, 15)).hops
     assert [describe_rule(rule).split()[0] for rule in first.rules + last.rules] == [
         *("port", "tally", "classifier", "sender", "route", "floor", "queue"),
@@ -54,8 +54,8 @@ async def test_a_trace_names_each_rule_and_each_drop(rig):
     assert (await follow(rig, 1, 14, cables_down=[rig.fabric.nic_cable[14]])).drop is Drop.LINK_DOWN
     assert (await follow(rig, 1, 14, 6, 1, 1, 0, 0, 3)).drop is Drop.TTL_EXPIRED
     own, other = rig.fabric.nic_address[:2].tolist()
-    assert (await trace(rig.fabric, rig.twin.drivers, 0, Packet(other, own))).drop is Drop.FALSE_SOURCE
-    assert (await trace(rig.fabric, rig.twin.drivers, 0, Packet(own, 0x08080808))).drop is Drop.NO_ROUTE
+    assert (await trace(rig.fabric, rig.twin.drivers, 0, SwitchPacket(other, own))).drop is Drop.FALSE_SOURCE
+    assert (await trace(rig.fabric, rig.twin.drivers, 0, SwitchPacket(own, 0x08080808))).drop is Drop.NO_ROUTE
 
 
 async def test_a_trace_shows_peers_pins_and_a_missing_floor(rig):

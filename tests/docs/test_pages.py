@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from controller.service.transaction import NARROWED
+from controller.service.state.transaction import NARROWED
 from controller.topology.reading import parse_topology
-from intents.reading import parse_intents
+from intents.syntax.reading import parse_intents
 from tests.support.cli import run
 from tests.support.manual import PAGES, ROOT, blocks, prose
 

@@ -4,7 +4,7 @@ import sys
 import tomllib
 
 import intents
-from intents.reading import parse_intents
+from intents.syntax.reading import parse_intents
 
 
 def test_a_sentence_loads_nothing_heavy():

@@ -24,15 +24,15 @@ from intents import (
     parse_sentence,
     rescale,
     validate,
-    wire,
 )
 from intents.answers import Enforcer
-from intents.answers_wire import decision_from_proto, decision_to_proto
 from intents.documents import from_data
-from intents.files import intent_from_node
 from intents.proto.weft.v1 import intent_pb2 as pb
-from intents.reading import parse_intents
-from intents.writing import describe, describe_offer, describe_rates, to_document
+from intents.syntax.files import intent_from_node
+from intents.syntax.reading import parse_intents
+from intents.syntax.writing import describe, describe_offer, describe_rates, to_document
+from intents.wire import intent as wire
+from intents.wire.answers import decision_from_proto, decision_to_proto
 
 G = 10**9
 HOUR_US = 3600 * 10**6

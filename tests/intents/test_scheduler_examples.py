@@ -11,9 +11,10 @@ import sys
 import pytest
 import yaml
 
-from intents import State, hostlist
+from intents import State
 from intents.slurm.request import on_allocation, parse_request, request_in
 from intents.slurm.site import Site
+from intents.syntax import hostlist
 
 
 def block(examples, page, language):

@@ -9,7 +9,7 @@ from controller.model.time import FOREVER_US
 from controller.model.traffic import AllToAll, expand, hosts_of
 from controller.topology.reading import fabric_from_document
 from intents import InputError, parse_sentence, parse_time_us
-from intents.reading import parse_intents
+from intents.syntax.reading import parse_intents
 
 NOON = parse_time_us("2031-03-01T12:00Z")
 HOUR = 3600 * 10**6

@@ -12,9 +12,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from controller.model.grant import Request
-from controller.model.records import Answer, Changes, Event, IntentRecord
+from controller.model.records import Answer, Changes, EventRecord, IntentRecord
 from controller.model.time import FOREVER_US, Window
-from controller.planning.ledger import Ledger
+from controller.planning.admission.planner import Planner
 from controller.store import FencedError, Store, StoreError, tables
 from controller.store.database import open_engine
 from controller.topology.reading import read_topology
@@ -65,8 +65,8 @@ def assert_same(left, right):
 def test_a_reopened_store_holds_the_fabric_intent_and_grant_whole(store, location, examples):
     fabric = read_topology(examples / "leaf-spine.yaml").fabric
     booked = record(7, "訓練'; DROP TABLE intents; --")
-    grant = Ledger(fabric).decide(Request(7, booked.intent, booked.window), 5)
-    event = Event(sequence=1, time_us=5, kind="STATE", number=7, state=State.ACTIVE)
+    grant = Planner(fabric).decide(Request(7, booked.intent, booked.window), 5)
+    event = EventRecord(sequence=1, time_us=5, kind="STATE", number=7, state=State.ACTIVE)
     store.commit(Changes(fabric=fabric, intents={7: booked}, grants={7: grant}, events=[event]))
 
     with closing(Store(location)) as reopened:
@@ -96,7 +96,7 @@ def test_pages_cover_each_matching_intent_once(store):
 
 
 def test_a_failed_commit_stores_nothing(store):
-    event = Event(sequence=1, time_us=0, kind="STATE")
+    event = EventRecord(sequence=1, time_us=0, kind="STATE")
     with pytest.raises(StoreError):
         store.commit(Changes(intents={1: record(1)}, events=[event, event]))
     assert store.load().intents == {}

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 
 from controller.devices.connect import make_driver
-from controller.devices.pipeline import Pipeline
+from controller.devices.reference_switch import ReferenceSwitch
 from controller.devices.twin import Twin
 from controller.model.time import system_clock
 from controller.topology.generate import leaf_spine
@@ -102,7 +102,7 @@ class TwinBench(Bench):
         return self.twin.drivers[LEAF]
 
     async def forward(self, arrivals, expect):
-        pipeline = Pipeline(await self.driver.read())
+        pipeline = ReferenceSwitch(await self.driver.read())
         steps = [pipeline.forward(port, packet) for port, packet in arrivals]
         return [None if step.port is None else (step.port, step.packet) for step in steps]
 

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextma
 
 from controller.compiler.desired import DesiredState
 from controller.devices.connect import make_driver
-from controller.devices.pipeline import UDP, Packet
+from controller.devices.reference_switch import UDP, SwitchPacket
 from controller.model.fabric import Kind
 from mininet_labs import joints
 from mininet_labs.switches import Bmv2
@@ -29,7 +29,7 @@ class Bmv2Fabric:
 
     def packet(self, source_nic, destination_nic, **fields):
         addresses = (int(self.fabric.nic_address[nic]) for nic in (source_nic, destination_nic))
-        return Packet(*addresses, UDP, 1000, 2000)._replace(**fields)
+        return SwitchPacket(*addresses, UDP, 1000, 2000)._replace(**fields)
 
     def set_lit(self, a, b, lit):
         link = self._link(a, b)

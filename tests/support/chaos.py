@@ -8,8 +8,8 @@ from itertools import permutations
 import numpy as np
 
 from controller.compiler.desired import DesiredState
-from controller.devices.pipeline import Drop
-from controller.devices.twin import Flow
+from controller.devices.reference_switch import Drop
+from controller.devices.twin import OfferedFlow
 from controller.model.fabric import Kind
 from controller.service.healing import Healing
 from controller.service.healing.faults import LONGEST_HOLD_US
@@ -210,7 +210,7 @@ class Chaos:
         self.seen["checks"] += 1
 
     def _check_nothing_is_oversold(self, controller, dark):
-        now_us, grants = self.weft.clock(), list(controller.book.grants.values())
+        now_us, grants = self.weft.clock(), list(controller.cache.grants.values())
         self._needs = {grant: self._needs.get(grant) or audit.needs(self.fabric, grant) for grant in grants}
         audit.assert_never_oversold(self.fabric, list(self._needs.items()), now_us)
         for grant, loads in self._needs.items():
@@ -223,15 +223,17 @@ class Chaos:
     def _check_for_loops(self):
         nics = np.unique(self.fabric.nic_leaf, return_index=True)[1].tolist()
         flows = [
-            Flow(a, b, 1, False, source_port=port) for a, b in permutations(nics, 2) for port in range(3)
+            OfferedFlow(a, b, 1, False, source_port=port)
+            for a, b in permutations(nics, 2)
+            for port in range(3)
         ]
         blocked = self.weft.twin.carry(flows).blocked
         assert Drop.TTL_EXPIRED not in blocked.values(), "best effort loops"
 
     def _check_deliveries(self, controller, hidden):
         flows, owed, nics = [], [], range(len(self.fabric.nic_cable))
-        for number, record in controller.book.intents.items():
-            grant = controller.book.grants[number]
+        for number, record in controller.cache.intents.items():
+            grant = controller.cache.grants[number]
             self.seen[f"checks of {record.state}"] += 1
             if record.state is State.ACTIVE and hidden.isdisjoint((grant.links >> 1).tolist()):
                 own = self._traffic(record.intent, grant.assurance in _HASHED)
@@ -240,7 +242,7 @@ class Chaos:
                 self.seen["deliveries"] += 1
         # The flood takes what the hosts' own links have left.
         flood = [
-            Flow(nic, (nic + len(nics) // 2) % len(nics), source_port=port, dscp=26)
+            OfferedFlow(nic, (nic + len(nics) // 2) % len(nics), source_port=port, dscp=26)
             for nic in nics
             for port in (1, 2)
         ]
@@ -269,15 +271,15 @@ class Chaos:
             pairs, rate_bps = zip(ring, ring[turn:] + ring[:turn], strict=True), demand.bandwidth_bps
         port = demand.match.destination_ports.first
         return [
-            Flow(a, b, 1000 if is_hashed else rate_bps, False, 17, self.seen["checks"] % 60000, port)
+            OfferedFlow(a, b, 1000 if is_hashed else rate_bps, False, 17, self.seen["checks"] % 60000, port)
             for a, b in pairs
         ]
 
     def _check_for_leaks(self, controller):
         fresh, now_us = DesiredState(self.fabric), self.weft.clock()
-        for number, grant in controller.book.grants.items():
+        for number, grant in controller.cache.grants.items():
             if grant.window.contains(now_us):
-                fresh.install(grant, controller.installer.present_options(controller.book.intents[number]))
+                fresh.install(grant, controller.installer.present_options(controller.cache.intents[number]))
         fresh.route_best_effort(cables_down=controller.switches.best_effort.cables_down)
         assert set(controller.feature(Healing).faults.by_cable) >= self.cables_cut
         for switch, driver in self.weft.twin.drivers.items():

@@ -1,8 +1,8 @@
-"""A ledger to put demands to, at time zero. Every booking is audited."""
+"""A planner to put demands to, at time zero. Every booking is audited."""
 
 from controller.model.grant import Grant, Refusal
 from controller.model.resolve import make_request
-from controller.planning.ledger import Ledger
+from controller.planning.admission.planner import Planner
 from intents.model import Intent
 from tests.support import audit
 from tests.support.fabrics import HOUR_US, build
@@ -16,7 +16,7 @@ def two_leaves(spines, host_gbps=400):
 
 class Desk:
     def __init__(self, fabric):
-        self.fabric, self.ledger = fabric, Ledger(fabric)
+        self.fabric, self.planner = fabric, Planner(fabric)
         self.requests, self.held = {}, {}
 
     def request(self, *demands, number=None, **fields):
@@ -24,7 +24,7 @@ class Desk:
         return make_request(number or max(self.requests, default=0) + 1, intent, 0)
 
     def decide(self, *demands, **fields):
-        return self.ledger.decide(self.request(*demands, **fields), 0)
+        return self.planner.decide(self.request(*demands, **fields), 0)
 
     def refusal(self, *demands, **fields):
         outcome = self.decide(*demands, **fields)
@@ -33,7 +33,7 @@ class Desk:
 
     def book(self, *demands, **fields):
         request = self.request(*demands, **fields)
-        grant = self.ledger.decide(request, 0)
+        grant = self.planner.decide(request, 0)
         assert isinstance(grant, Grant), grant
         self.enter(request, grant)
         self.check()
@@ -41,11 +41,11 @@ class Desk:
 
     def enter(self, request, grant):
         loads = audit.needs(self.fabric, grant, request.intent.max_latency_ns)
-        self.ledger.book(request, grant)
+        self.planner.book(request, grant)
         self.requests[request.number], self.held[request.number] = request, (grant, loads)
 
     def cancel(self, number):
-        self.ledger.release(number)
+        self.planner.release(number)
         del self.held[number]
 
     def check(self):

@@ -3,7 +3,7 @@
 import struct
 import zlib
 
-from controller.devices.pipeline import ROCE_PORT, TCP, UDP
+from controller.devices.reference_switch import ROCE_PORT, TCP, UDP
 
 JOB_PORT = 4792
 CAPABLE, MARKED = 0b10, 0b11

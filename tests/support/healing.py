@@ -2,7 +2,7 @@
 
 import asyncio
 
-from controller.devices.twin import Flow
+from controller.devices.twin import OfferedFlow
 from controller.service.healing import Healing
 from controller.service.healing.drains import resolve_target
 from intents import State
@@ -24,19 +24,19 @@ async def at_rest(controller):
 
     async with asyncio.timeout(60):
         while True:
-            sequence = controller.book.last_sequence
+            sequence = controller.cache.last_sequence
             await healing.catch_up()
-            for number in list(controller.book.intents):
+            for number in list(controller.cache.intents):
                 controller.installer.update(number)
             # Routes can change with no event, as when a switch that was out of reach has been read.
             routed = controller.switches.best_effort
             await quiet(controller.switches)
             await healing.catch_up()
             if due := [
-                number for number, record in controller.book.intents.items() if is_due(number, record)
+                number for number, record in controller.cache.intents.items() if is_due(number, record)
             ]:
                 await controller.transact(lambda tx, due=due: [tx.refresh(number) for number in due])
-            elif (sequence, routed) == (controller.book.last_sequence, controller.switches.best_effort):
+            elif (sequence, routed) == (controller.cache.last_sequence, controller.switches.best_effort):
                 return
 
 
@@ -91,7 +91,9 @@ def delivered_gbps(weft, pairs, each_gbps, booked=True):
         return int(fabric.nics_of(fabric.node_by_name[host])[0])
 
     flows = [
-        Flow(nic(a), nic(b), each_gbps * GBPS / 64, False, 17, port) for a, b in pairs for port in range(64)
+        OfferedFlow(nic(a), nic(b), each_gbps * GBPS / 64, False, 17, port)
+        for a, b in pairs
+        for port in range(64)
     ]
     outcome = weft.call(lambda _: weft.twin.carry(flows))
     return round((outcome.booked_bps if booked else outcome.delivered_bps).sum() / GBPS, 3)

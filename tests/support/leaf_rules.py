@@ -2,7 +2,7 @@
 
 from ipaddress import IPv4Address, IPv4Network
 
-from controller.devices.pipeline import TCP, UDP, Packet
+from controller.devices.reference_switch import TCP, UDP, SwitchPacket
 from controller.model.addresses import EVERYWHERE, GATEWAY_MAC, Prefix
 from controller.model.grant import tag_owner
 from controller.model.rules import (
@@ -80,12 +80,12 @@ PEER = PeerRule((1, 2), REMOTE)
 
 
 def from_host(port, destination=FAR_HOST, **fields):
-    usual = Packet(host(port), destination, UDP, 1000, 2000, source_mac=mac(port))
+    usual = SwitchPacket(host(port), destination, UDP, 1000, 2000, source_mac=mac(port))
     return port, usual._replace(**fields)
 
 
 def from_spine(destination, label=0, tag=0, **fields):
-    return 4, labelled(Packet(FAR_HOST, destination, UDP, 1000, 2000), label, tag)._replace(**fields)
+    return 4, labelled(SwitchPacket(FAR_HOST, destination, UDP, 1000, 2000), label, tag)._replace(**fields)
 
 
 def labelled(packet, label, tag):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from controller.devices.pipeline import UDP
+from controller.devices.reference_switch import UDP
 from tests.support.bench import eventually
 from tests.support.frames import build, serial_of
 

@@ -1,6 +1,6 @@
 """Fabrics with optical switches."""
 
-from controller.devices.twin import Flow
+from controller.devices.twin import OfferedFlow
 from intents import State
 from tests.support.controller import eventually, intent
 
@@ -81,7 +81,7 @@ class Optical:
         def nic(host):
             return int(self.fabric.nics_of(self.weft.node(host))[0])
 
-        return [Flow(nic(a), nic(b), rate_bps=gbps * GBPS) for a, b, gbps in pairs]
+        return [OfferedFlow(nic(a), nic(b), rate_bps=gbps * GBPS) for a, b, gbps in pairs]
 
     def carried_gbps(self, *pairs):
         """Of flows given as (source, destination, Gbps), by the rules and the light that are there now."""

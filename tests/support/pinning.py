@@ -4,10 +4,10 @@ import asyncio
 
 import numpy as np
 
-from controller.devices.twin.flows import Flow
+from controller.devices.twin.flows import OfferedFlow
 from controller.model.resolve import resolve_group
 from controller.model.rules import Table
-from controller.service.features.pinning.pinner import Pinner
+from controller.service.enforcement.pinning.pinner import Pinner
 
 GBPS = 10**9
 QUICK = {"counter_interval_s": 0.005}
@@ -19,13 +19,13 @@ def nics(fabric, hosts):
 
 
 def flows_of(pairs, **fields):
-    return [Flow(int(a), int(b), **ROCE | fields) for a, b in pairs]
+    return [OfferedFlow(int(a), int(b), **ROCE | fields) for a, b in pairs]
 
 
 def flood(senders, receivers, each=4):
     """Line rate from each sender, ignoring loss, in enough flows to reach every spine."""
     return [
-        Flow(a, b, 400 * GBPS / each, elastic=False, protocol=17, source_port=port)
+        OfferedFlow(a, b, 400 * GBPS / each, elastic=False, protocol=17, source_port=port)
         for a, b in zip(senders, receivers, strict=True)
         for port in range(1000, 1000 + each)
     ]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from intents import hostlist
+from intents.syntax import hostlist
 from mininet_labs.system import wait_until
 
 PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")

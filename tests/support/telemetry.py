@@ -2,8 +2,8 @@
 
 import asyncio
 
-from controller.devices.twin.flows import Flow
-from controller.service.features.telemetry import Telemetry
+from controller.devices.twin.flows import OfferedFlow
+from controller.service.telemetry import Telemetry
 
 GBPS = 10**9
 # Give this to `start_weft`, so that a period takes next to no real time.
@@ -32,7 +32,7 @@ def link(weft, source, target):
 
 def flow(weft, source, destination, gbps=None, **fields):
     """Without a rate, it takes all that it can."""
-    return Flow(nic(weft, source), nic(weft, destination), gbps and gbps * GBPS, **fields)
+    return OfferedFlow(nic(weft, source), nic(weft, destination), gbps and gbps * GBPS, **fields)
 
 
 def offer(weft, flows):

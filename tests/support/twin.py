@@ -1,4 +1,4 @@
-"""A compiler, a reconciler and a twin wired together, with a ledger to book through."""
+"""A compiler, a reconciler and a twin wired together, with a planner to book through."""
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
@@ -9,7 +9,7 @@ from controller.devices.reconciler import Listener, Reconciler
 from controller.devices.twin import Twin
 from controller.model.grant import Grant
 from controller.model.resolve import make_request
-from controller.planning.ledger import Ledger
+from controller.planning.admission.planner import Planner
 from intents.model import ANY_TRAFFIC, Hose, Intent
 
 GBPS = 10**9
@@ -19,11 +19,11 @@ def hose(a, b, rate_bps, match=ANY_TRAFFIC, **fields):
     return Intent(demands=(Hose(a, b, rate_bps, match),), until_cancelled=True, **fields)
 
 
-def book(ledger, number, intent):
+def book(planner, number, intent):
     request = make_request(number, intent, 0)
-    grant = ledger.decide(request, 0)
+    grant = planner.decide(request, 0)
     assert isinstance(grant, Grant), grant
-    ledger.book(request, grant)
+    planner.book(request, grant)
     return grant
 
 
@@ -48,7 +48,7 @@ class Rig:
     def __init__(self, fabric):
         self.fabric = fabric
         self.now_us = 0
-        self.ledger = Ledger(fabric)
+        self.planner = Planner(fabric)
         self.desired = DesiredState(fabric)
         self.twin = Twin(fabric, lambda: self.now_us)
         self.heard = Heard()
@@ -72,7 +72,7 @@ class Rig:
         await asyncio.wait_for(self.reconciler.settled(), 60)
 
     def submit(self, number, intent, options=PLAIN):
-        grant = book(self.ledger, number, intent)
+        grant = book(self.planner, number, intent)
         self.reconciler.mark(self.desired.install(grant, options))
         return grant
 
@@ -82,7 +82,7 @@ class Rig:
         return grant
 
     def cancel(self, number):
-        self.ledger.release(number)
+        self.planner.release(number)
         self.reconciler.mark(self.desired.remove(number))
 
     def node(self, name):

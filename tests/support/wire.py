@@ -9,7 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from controller.devices.pipeline import TCP, UDP, Packet
+from controller.devices.reference_switch import TCP, UDP, SwitchPacket
 from mininet_labs.system import batch, run
 from tests.support.frames import checksum
 
@@ -171,4 +171,4 @@ def from_frame(frame):
     assert checksum(frame[14:34]) == 0, "the IPv4 checksum is wrong"
     ports = struct.unpack_from("!HH", frame, 34) if protocol in (TCP, UDP) else (0, 0)
     macs = {"destination_mac": int.from_bytes(frame[:6]), "source_mac": int.from_bytes(frame[6:12])}
-    return Packet(source, destination, protocol, *ports, dscp=tos >> 2, ttl=ttl, **macs), serial
+    return SwitchPacket(source, destination, protocol, *ports, dscp=tos >> 2, ttl=ttl, **macs), serial

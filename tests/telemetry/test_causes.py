@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from controller.model.counters import QueueCount
-from controller.service.states import Effect
+from controller.service.state.status import Effect
 from intents.client.fabric import Packet
 from intents.model import Assurance
 from tests.support.cli import run
@@ -128,7 +128,7 @@ def test_flows_that_share_a_link_above_their_floors_are_a_collision(weft):
 
 def test_a_job_whose_status_says_collisions_is_not_cleared(weft):
     weft.book(RING, assurance=Assurance.STATISTICAL)
-    number = weft.controller.book.number_by_name["default", "job"]
+    number = weft.controller.cache.number_by_name["default", "job"]
     weft.call(
         lambda c: c.transact(lambda tx: tx.set_condition(number, "COLLISIONS", "no room", Effect.DEGRADE))
     )

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from controller.devices.bmv2.constants import Drop
+from controller.devices.bmv2.constants import DropCode
 from controller.telemetry import collector as collecting
-from controller.telemetry import figures
+from controller.telemetry import timeseries
 from controller.telemetry.collector import Collector
 from controller.telemetry.evidence import Evidence
-from controller.telemetry.figures import Period
 from controller.telemetry.reports import DROP_REASONS, MAX_LATENCY_US, REPORT_SIZES
-from controller.telemetry.wiring import Wiring
+from controller.telemetry.timeseries import Period
+from controller.telemetry.wiring import LinkLookup
 from intents.telemetry import ReportCounts
 from tests.support.controller import fabric_of
 from tests.support.report_spec import read_report
@@ -27,7 +27,7 @@ JOB = 7
 class Rig:
     def __init__(self, topology):
         self.fabric = fabric_of(topology)
-        self.wiring = Wiring(self.fabric)
+        self.wiring = LinkLookup(self.fabric)
         self.collector = Collector(self.wiring)
         self.collector.sample_every |= {0: 10, JOB: 4}
         self.reporter = Reporter(self.fabric)
@@ -85,7 +85,7 @@ def test_the_batch_decoder_agrees_with_the_one_written_from_the_specification(ri
 
 
 def test_drop_reasons_are_the_pipelines():
-    assert {reason.value: reason.name for reason in Drop} == dict(enumerate(DROP_REASONS[1:], 1))
+    assert {reason.value: reason.name for reason in DropCode} == dict(enumerate(DROP_REASONS[1:], 1))
 
 
 def test_percentiles_jitter_and_marks_match_the_packets(rig):
@@ -93,7 +93,7 @@ def test_percentiles_jitter_and_marks_match_the_packets(rig):
     for index, row in enumerate(latencies.tolist()):
         rig.send(rig.far, row, number=JOB, marked=index % 4 == 0, source_port=index % 3)
         rig.send(rig.far, [9000] * 3)
-    found = Evidence(rig.wiring, Period(0, 1, rig.collector.take()).narrowed(figures.INTENT_KINDS, JOB))
+    found = Evidence(rig.wiring, Period(0, 1, rig.collector.take()).narrowed(timeseries.INTENT_KINDS, JOB))
     total_ns, latency = 1000 * latencies.sum(axis=1), found.latency()
     assert [latency.p50_ns, latency.p99_ns] == approx(np.percentile(total_ns, [50, 99]).tolist(), rel=0.025)
     assert (latency.samples, latency.jitter_ns, found.marked_fraction()) == (

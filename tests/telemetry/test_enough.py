@@ -7,7 +7,7 @@ import pytest
 import yaml
 from pytest import approx
 
-from controller.telemetry import figures
+from controller.telemetry import timeseries
 from controller.telemetry.verdicts import KINDS, Judgement
 from tests.support.cli import run
 from tests.support.controller import intent
@@ -109,5 +109,5 @@ def test_a_period_stored_without_the_newer_columns_keeps_its_verdict(booked, ver
     row |= {"offered": 500, "booked": booked, "delivered": 500, "peak_bps": 400}
     stored = io.BytesIO()
     np.savez_compressed(stored, directions=np.array([tuple(row.values())], [(name, "i8") for name in row]))
-    period = figures.decode(0, 10**7, stored.getvalue(), KINDS)
+    period = timeseries.decode(0, 10**7, stored.getvalue(), KINDS)
     assert Judgement(intent("1 Gbps from a to b for 1h"), period, 10**7).verdict == verdict

@@ -9,8 +9,8 @@ from pytest import approx
 
 from controller.api.servicers.telemetry import TelemetryServicer
 from controller.model.counters import StageCount
-from controller.service.callers import Caller, Role
-from controller.service.features.telemetry import Telemetry
+from controller.service.access.callers import Caller, Role
+from controller.service.telemetry import Telemetry
 from intents.client.errors import FailedPrecondition, NotFound, PermissionDenied
 from intents.client.fabric import Packet
 from intents.errors import InputError

@@ -5,7 +5,7 @@ import pytest
 
 from controller.model.counters import CounterSample, PortCount
 from controller.telemetry.detectors.loss import LossDetector
-from controller.telemetry.wiring import Wiring
+from controller.telemetry.wiring import LinkLookup
 from tests.support.controller import fabric_of
 
 LINKS = 32
@@ -31,7 +31,7 @@ def named(loss, seed):
     sent = luck.poisson(rate)
     totals = sent.cumsum(axis=1), luck.binomial(sent, 1 - np.reshape(loss, (-1, 1))).cumsum(axis=1)
 
-    detector, found = LossDetector(Wiring(fabric)), set()
+    detector, found = LossDetector(LinkLookup(fabric)), set()
     for period in range(1, PERIODS):
         start = 50 * period + luck.integers(-5, 6)
         for end, switch in enumerate((leaf, spine)):

@@ -7,19 +7,20 @@ from functools import partial
 
 from google.protobuf import descriptor_pool, json_format, message_factory
 
-from controller.api import tokens as page_tokens
+from controller.api import page_tokens
 from controller.api.servicer import Servicer, rpc
 from controller.api.servicers.intents import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
-from controller.model.records import AuditEntry
-from controller.service.callers import Caller, Role
-from controller.service.features import quotas, tokens
+from controller.model.records import AuditRecord
+from controller.service.access import tokens
+from controller.service.access.callers import Caller, Role
+from controller.service.admission import quotas
 from intents.access import ROLES
-from intents.access_wire import quota_from_proto, quota_to_proto
 from intents.errors import InputError, did_you_mean
-from intents.mirroring import to_message
 from intents.proto.weft.v1 import access_service_pb2 as pb
-from intents.units import MAX_DURATION_US, MAX_TIME_US
-from intents.wire import duration_from_proto, time_from_proto, time_to_proto
+from intents.syntax.units import MAX_DURATION_US, MAX_TIME_US
+from intents.wire.access import quota_from_proto, quota_to_proto
+from intents.wire.intent import duration_from_proto, time_from_proto, time_to_proto
+from intents.wire.mirroring import to_message
 
 # gRPC's clients take 4 MiB by default. A page ends with the entry that takes it past this.
 _FULL_PAGE_BYTES = 1 << 20
@@ -77,7 +78,7 @@ class AccessServicer(Servicer):
         size = min(request.page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
         since_us = time_from_proto(request.since_time) if request.HasField("since_time") else 0
         since_us = min(max(since_us, 0), MAX_TIME_US)
-        purpose, before = f"audit {since_us} {request.actor}", self.controller.book.last_audit_sequence + 1
+        purpose, before = f"audit {since_us} {request.actor}", self.controller.cache.last_audit_sequence + 1
         if request.page_token:
             (before,) = page_tokens.unseal(purpose, request.page_token, "page_token")
 
@@ -96,7 +97,7 @@ class AccessServicer(Servicer):
         return await asyncio.to_thread(read)
 
 
-def _entry(entry: AuditEntry) -> pb.AuditEntry:
+def _entry(entry: AuditRecord) -> pb.AuditEntry:
     return pb.AuditEntry(
         sequence=entry.sequence,
         time=time_to_proto(entry.time_us),

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from controller.api.servicer import Servicer, rpc
-from controller.service.advice import Adviser
-from controller.service.callers import Caller, Role
+from controller.service.access.callers import Caller, Role
+from controller.service.admission.advice import Adviser
 from intents.advice import Placement
-from intents.answers_wire import decision_to_proto
 from intents.errors import InputError
 from intents.model import Intent
 from intents.proto.weft.v1 import advice_service_pb2 as pb
-from intents.wire import intent_from_proto, time_to_proto
+from intents.wire.answers import decision_to_proto
+from intents.wire.intent import intent_from_proto, time_to_proto
 
 T = TypeVar("T")
 
@@ -79,7 +79,7 @@ class AdviceServicer(Servicer):
 
     async def _ask(self, request: Any, caller: Caller, question: Callable[[Adviser, Intent], T]) -> T:
         tenant, admission = caller.acting_for(request.tenant), self.controller.admission
-        return await self.controller.rehearse(
+        return await self.controller.dry_run(
             lambda tx: question(Adviser(admission, tx, caller, tenant), intent_from_proto(request.intent))
         )
 

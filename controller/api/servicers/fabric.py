@@ -11,21 +11,21 @@ from itertools import islice
 
 from controller.api.packets import headers_of
 from controller.api.servicer import Servicer, rpc
-from controller.compiler.grants import Options, grant_rules
+from controller.compiler.grants import GrantOptions, grant_rules
 from controller.devices.describe import describe_rule
 from controller.devices.driver import DeviceError
-from controller.devices.trace import Packet, Trace, trace
+from controller.devices.trace import PacketTrace, SwitchPacket, trace
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Grant, route_name, tag_owner
 from controller.model.rules import Rule, SenderRule
-from controller.service import views
-from controller.service.admission import HIDDEN_BLOCKER
-from controller.service.callers import Caller, Role
-from intents.answers_wire import booking_to_proto, enforcer_to_proto
+from controller.service.access.callers import Caller, Role
+from controller.service.admission.bookings import HIDDEN_BLOCKER
+from controller.service.state import views
 from intents.client.errors import FailedPrecondition
 from intents.errors import InputError, did_you_mean
 from intents.proto.weft.v1 import fabric_service_pb2 as pb
-from intents.wire import time_to_proto
+from intents.wire.answers import booking_to_proto, enforcer_to_proto
+from intents.wire.intent import time_to_proto
 
 MAX_ROWS = 5000
 MAX_PROBLEMS = 100
@@ -43,9 +43,11 @@ class FabricServicer(Servicer):
             for switch in switches.drivers
             if (problem := switches.problem(switch))
         ]
-        counts = controller.book.count_by_state
+        counts = controller.cache.count_by_state
         if (tenant := caller.scope("")) is not None:
-            counts = Counter(each.state for each in controller.book.intents.values() if each.tenant == tenant)
+            counts = Counter(
+                each.state for each in controller.cache.intents.values() if each.tenant == tenant
+            )
         return pb.ControllerStatus(
             version=metadata.version("weft-fabric"),
             enforced_by=enforcer_to_proto(controller.enforced_by),
@@ -67,7 +69,7 @@ class FabricServicer(Servicer):
         record = await controller.find(caller, request.tenant, request.name)
         options, live_grant = (
             controller.installer.present_options(record),
-            controller.book.grants.get(record.number),
+            controller.cache.grants.get(record.number),
         )
 
         def explain() -> pb.Explanation:
@@ -85,7 +87,7 @@ class FabricServicer(Servicer):
             fabric, request.packet
         )
         addresses = int(fabric.nic_address[source]), int(fabric.nic_address[destination])
-        packet = Packet(*addresses, protocol, source_port, destination_port, dscp=dscp)
+        packet = SwitchPacket(*addresses, protocol, source_port, destination_port, dscp=dscp)
         async with _reading_switches():
             found = await trace(
                 fabric,
@@ -129,10 +131,10 @@ class FabricServicer(Servicer):
             enforced_by=enforcer_to_proto(self.controller.enforced_by),
         )
 
-    def _claimant(self, found: Trace, caller: Caller) -> str:
+    def _claimant(self, found: PacketTrace, caller: Caller) -> str:
         for rule in found.hops[0].rules if found.hops else ():
             if isinstance(rule, SenderRule):
-                record = self.controller.book.intents.get(tag_owner(rule.tag))
+                record = self.controller.cache.intents.get(tag_owner(rule.tag))
                 if record is None:
                     return "(an intent that has ended)"
                 return record.intent.name if caller.sees(record.tenant) else HIDDEN_BLOCKER
@@ -149,7 +151,7 @@ async def _reading_switches() -> AsyncIterator[None]:
         raise FailedPrecondition("SWITCH_UNREACHABLE", cause) from None
 
 
-def _explain(fabric: Fabric, grant: Grant, options: Options) -> pb.Explanation:
+def _explain(fabric: Fabric, grant: Grant, options: GrantOptions) -> pb.Explanation:
     by_switch = sorted(grant_rules(fabric, grant, options).items())
     rules = (_rule(fabric, switch, rule) for switch, listed in by_switch for rule in listed)
     queued = fabric.kind[fabric.link_source[grant.links]] == Kind.SWITCH

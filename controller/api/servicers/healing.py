@@ -10,21 +10,21 @@ from typing import TypeVar
 
 from controller.api.servicer import Servicer, rpc
 from controller.model.time import FOREVER_US
-from controller.service.audit import on_behalf_of
-from controller.service.callers import Caller, Role
-from controller.service.healing import Healing, forecast, maintenance, repair
+from controller.service.access.callers import Caller, Role
+from controller.service.healing import Healing, maintenance, repair, what_if
 from controller.service.healing.causes import group_faults
-from controller.service.healing.drains import Drain, drain_window, resolve_target
+from controller.service.healing.drains import DrainOrder, drain_window, resolve_target
 from controller.service.healing.faults import cable_name
 from controller.service.startup import check_drivers
-from controller.service.transaction import Transaction
+from controller.service.state.audit import on_behalf_of
+from controller.service.state.transaction import Transaction
 from controller.topology.reading import parse_draft
 from controller.topology.recable import recable
-from intents.answers_wire import decision_to_proto, within_batch
 from intents.client.healing import Impact
 from intents.errors import InputError
 from intents.proto.weft.v1 import healing_service_pb2 as pb
-from intents.wire import duration_from_proto, intent_from_proto, time_from_proto, time_to_proto
+from intents.wire.answers import decision_to_proto, within_batch
+from intents.wire.intent import duration_from_proto, intent_from_proto, time_from_proto, time_to_proto
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class HealingServicer(Servicer):
 
     @rpc(Role.VIEWER)
     async def GetHealth(self, request: pb.GetHealthRequest, caller: Caller) -> pb.FabricHealth:
-        healing, fabric, book = self._healing, self.controller.fabric, self.controller.book
+        healing, fabric, cache = self._healing, self.controller.fabric, self.controller.cache
         faults = (
             pb.Fault(
                 reason=reason,
@@ -51,8 +51,8 @@ class HealingServicer(Servicer):
             for (reason, message), cables in group_faults(healing.faults.by_cable).items()
         )
         hurt = (
-            repair.shortfall(record, book.grants[number])
-            for number, record in book.intents.items()
+            repair.shortfall(record, cache.grants[number])
+            for number, record in cache.intents.items()
             if repair.is_short(record) and caller.sees(record.tenant)
         )
         return pb.FabricHealth(
@@ -74,7 +74,7 @@ class HealingServicer(Servicer):
             duration_from_proto(request.duration) if has("duration") else None,
             self.controller.clock(),
         )
-        drain = Drain(
+        drain = DrainOrder(
             resolve_target(self.controller.fabric, request.target), window, request.reason, caller.name
         )
         accepted, impacts = await self._write(
@@ -100,12 +100,12 @@ class HealingServicer(Servicer):
             with within_batch(index):
                 intents.append(intent_from_proto(intent))
         trial = await self._write(
-            lambda tx: forecast.try_out(
+            lambda tx: what_if.try_out(
                 self.controller, tx, caller, tenant, request.fail, request.drain, intents
             ),
             True,
         )
-        found = await asyncio.to_thread(forecast.simulate, trial)
+        found = await asyncio.to_thread(what_if.simulate, trial)
         return pb.WhatIfResponse(
             impacts=_impacts(found.impacts),
             decisions=map(decision_to_proto, found.decisions),
@@ -138,14 +138,14 @@ class HealingServicer(Servicer):
         # A repair that is due would otherwise be put down to this call.
         with on_behalf_of(None):
             await self._healing.catch_up()
-        return await (self.controller.rehearse if validate_only else self.controller.transact)(work)
+        return await (self.controller.dry_run if validate_only else self.controller.transact)(work)
 
 
 def _impacts(impacts: Iterable[Impact]) -> list[pb.Impact]:
     return [pb.Impact(**asdict(impact)) for impact in impacts]
 
 
-def _drain(drain: Drain, state: str) -> pb.Drain:
+def _drain(drain: DrainOrder, state: str) -> pb.Drain:
     start_us, end_us = drain.window
     return pb.Drain(
         target=drain.target.name,

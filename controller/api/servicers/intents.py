@@ -7,21 +7,21 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from functools import partial
 
-from controller.api import tokens
+from controller.api import page_tokens
 from controller.api.servicer import Servicer, rpc
 from controller.model.fabric import Fabric
-from controller.model.records import Event, IntentRecord
-from controller.service import views
-from controller.service.amendment import Amendment
-from controller.service.callers import Caller, Role
-from controller.service.transaction import Transaction
+from controller.model.records import EventRecord, IntentRecord
+from controller.service.access.callers import Caller, Role
+from controller.service.admission.amendment import Amendment
+from controller.service.state import views
+from controller.service.state.transaction import Transaction
 from intents.answers import Decision
-from intents.answers_wire import booking_to_proto, decision_to_proto, enforcer_to_proto, within_batch
 from intents.client.errors import FailedPrecondition
 from intents.errors import InputError
 from intents.model import BOOKED, MAX, State
 from intents.proto.weft.v1 import intent_service_pb2 as pb
-from intents.wire import (
+from intents.wire.answers import booking_to_proto, decision_to_proto, enforcer_to_proto, within_batch
+from intents.wire.intent import (
     duration_from_proto,
     enum_from_proto,
     enum_to_proto,
@@ -82,7 +82,7 @@ class IntentServicer(Servicer):
         purpose = f"list {','.join(states)} {tenant or ''}"
         after, sequence = 0, self.controller.journal.last_sequence
         if request.page_token:
-            after, sequence = tokens.unseal(purpose, request.page_token, "page_token")
+            after, sequence = page_tokens.unseal(purpose, request.page_token, "page_token")
 
         def read() -> pb.ListIntentsResponse:
             store = self.controller.store
@@ -90,8 +90,8 @@ class IntentServicer(Servicer):
             more = len(records) > size
             return pb.ListIntentsResponse(
                 bookings=map(self._booking, records[:size]),
-                next_page_token=tokens.seal(purpose, records[size - 1].number, sequence) if more else "",
-                resume_token=tokens.seal(_WATCH, sequence),
+                next_page_token=page_tokens.seal(purpose, records[size - 1].number, sequence) if more else "",
+                resume_token=page_tokens.seal(_WATCH, sequence),
             )
 
         return await asyncio.to_thread(read)
@@ -129,21 +129,21 @@ class IntentServicer(Servicer):
         tenant, journal = caller.scope(request.tenant), self.controller.journal
         after = journal.last_sequence
         if request.resume_token:
-            (after,) = tokens.unseal(_WATCH, request.resume_token, "resume_token")
+            (after,) = page_tokens.unseal(_WATCH, request.resume_token, "resume_token")
         if after > journal.last_sequence:
             message = "the resume token is from another database, or a later copy of this one; list again"
             raise FailedPrecondition("RESUME_TOKEN_AHEAD", message)
-        yield pb.WatchIntentsResponse(resume_token=tokens.seal(_WATCH, after))
+        yield pb.WatchIntentsResponse(resume_token=page_tokens.seal(_WATCH, after))
         async for event in journal.follow(after):
             names = (event.details.get("id"), event.details.get("name"))
             if tenant in (None, event.tenant) and (not request.name or request.name in names):
-                token = tokens.seal(_WATCH, event.sequence)
+                token = page_tokens.seal(_WATCH, event.sequence)
                 yield pb.WatchIntentsResponse(event=self._event(event), resume_token=token)
 
     def _booking(self, record: IntentRecord) -> pb.Booking:
         return booking_to_proto(views.booking_of(record, self.controller.enforced_by))
 
-    def _event(self, event: Event) -> pb.Event:
+    def _event(self, event: EventRecord) -> pb.Event:
         return pb.Event(
             sequence=event.sequence,
             time=time_to_proto(event.time_us),

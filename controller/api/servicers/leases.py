@@ -5,18 +5,18 @@ from __future__ import annotations
 import asyncio
 
 from controller.api.servicer import Servicer, rpc
-from controller.service import views
-from controller.service.admission import MAX_BATCH, target
-from controller.service.callers import Caller, Role
-from controller.service.features.leases import Leases, ended
-from controller.service.queries import check_name, find_stored
-from controller.service.transaction import Transaction
-from intents.answers_wire import booking_to_proto
+from controller.service.access.callers import Caller, Role
+from controller.service.admission.bookings import MAX_BATCH, target
+from controller.service.admission.leases import Leases, ended
+from controller.service.state import views
+from controller.service.state.queries import check_name, find_stored
+from controller.service.state.transaction import Transaction
 from intents.client.errors import FailedPrecondition
 from intents.errors import InputError
 from intents.proto.weft.v1 import lease_service_pb2 as pb
 from intents.proto.weft.v1.intent_service_pb2 import Booking
-from intents.wire import time_to_proto
+from intents.wire.answers import booking_to_proto
+from intents.wire.intent import time_to_proto
 
 
 class LeaseServicer(Servicer):

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from controller.api.servicer import Servicer, rpc
-from controller.service.callers import Caller, Role
-from controller.service.features.circuits.optimising import DEFAULT_HISTORY_US, measured, optimise
-from controller.service.features.circuits.overview import overview
+from controller.service.access.callers import Caller, Role
+from controller.service.optical.optimising import DEFAULT_HISTORY_US, measured, optimise
+from controller.service.optical.overview import overview
 from intents.errors import InputError
 from intents.optical import PodDemand
-from intents.optical_wire import optics_to_proto, plan_to_proto
 from intents.proto.weft.v1 import optical_service_pb2 as pb
-from intents.wire import duration_from_proto
+from intents.wire.intent import duration_from_proto
+from intents.wire.optical import optics_to_proto, plan_to_proto
 
 
 class OpticalServicer(Servicer):

@@ -8,7 +8,7 @@ from ipaddress import IPv4Address
 from controller.api.servicer import Servicer, rpc
 from controller.model.fabric import Fabric
 from controller.model.resolve import resolve_group
-from controller.service.callers import Caller, Role
+from controller.service.access.callers import Caller, Role
 from intents.model import Intent
 from intents.proto.weft.v1 import rank_service_pb2 as pb
 from intents.validation import groups_of

@@ -7,15 +7,15 @@ from typing import Any
 
 from controller.api.servicer import Servicer, rpc
 from controller.model.records import IntentRecord
-from controller.service.callers import Caller, Role
-from controller.service.features.telemetry.feature import DEFAULT_LIMIT, Telemetry
-from controller.service.features.telemetry_alerts import Alerts
+from controller.service.access.callers import Caller, Role
+from controller.service.telemetry.alerts import Alerts
+from controller.service.telemetry.measurement import DEFAULT_LIMIT, Telemetry
 from intents.client.errors import FailedPrecondition, PermissionDenied
 from intents.errors import InputError
-from intents.mirroring import from_message, to_message
 from intents.proto.weft.v1 import telemetry_service_pb2 as pb
 from intents.telemetry import EcnSetting
-from intents.wire import duration_from_proto
+from intents.wire.intent import duration_from_proto
+from intents.wire.mirroring import from_message, to_message
 
 MAX_LIMIT = 10_000
 _LONGEST_US = 3650 * 86_400 * 10**6

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from controller.api.packets import headers_of
 from controller.api.servicer import Servicer, rpc
-from controller.devices.twin import Flow
-from controller.service.callers import Caller, Role
+from controller.devices.twin import OfferedFlow
+from controller.service.access.callers import Caller, Role
 from intents.client.errors import FailedPrecondition
 from intents.errors import InputError
 from intents.proto.weft.v1 import twin_service_pb2 as pb
@@ -24,11 +24,11 @@ class TwinServicer(Servicer):
         delivered = switches.twin.carry(flows).delivered_bps.tolist() if flows else []
         return pb.OfferFlowsResponse(delivered_bps=map(round, delivered))
 
-    def _flow(self, flow: pb.Flow, prefix: str) -> Flow:
+    def _flow(self, flow: pb.Flow, prefix: str) -> OfferedFlow:
         if flow.offered_bps < 0:
             raise InputError("must not be negative", field=f"{prefix}offered_bps")
         headers = headers_of(self.controller.fabric, flow.packet, prefix)
-        return Flow(**headers._asdict(), rate_bps=flow.offered_bps, elastic=not flow.ignores_loss)
+        return OfferedFlow(**headers._asdict(), rate_bps=flow.offered_bps, elastic=not flow.ignores_loss)
 
 
 SERVICER = TwinServicer

@@ -13,8 +13,8 @@ from controller.cli.main import EXIT_REFUSED
 from controller.cli.output import json_option, print_json, print_table, to_the_second
 from intents.answers import Decision
 from intents.errors import InputError
-from intents.reading import Located
-from intents.units import format_rate, format_time
+from intents.syntax.reading import Located
+from intents.syntax.units import format_rate, format_time
 
 _intent_argument = click.argument("sources", nargs=-1, required=True, type=options.FILE, metavar="INTENT")
 

@@ -13,7 +13,7 @@ import click
 from controller.cli import options
 from controller.cli.output import json_option, print_json, print_table, to_the_second
 from intents.access import AuditEntry
-from intents.units import format_time, parse_duration_us, parse_time_us
+from intents.syntax.units import format_time, parse_duration_us, parse_time_us
 
 _EFFECTS_SHOWN = 3
 _WIDEST = 160

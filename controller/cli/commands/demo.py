@@ -12,8 +12,8 @@ from controller.cli.decisions import describe_assurance
 from controller.cli.output import print_table
 from intents.errors import WeftError
 from intents.rates import rescale
-from intents.sentences import parse_sentence
-from intents.units import format_rate, format_time
+from intents.syntax.sentences import parse_sentence
+from intents.syntax.units import format_rate, format_time
 
 if TYPE_CHECKING:
     from intents.client import Client

@@ -19,7 +19,7 @@ from controller.cli.impacts import (
 from controller.cli.output import json_option, print_json, say
 from controller.cli.progress import working
 from intents.errors import WeftError
-from intents.units import parse_duration_us, parse_time_us
+from intents.syntax.units import parse_duration_us, parse_time_us
 
 if TYPE_CHECKING:
     from intents.client import Client

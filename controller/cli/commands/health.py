@@ -10,7 +10,7 @@ import click
 from controller.cli import options
 from controller.cli.impacts import drain_document, print_drains, print_impacts
 from controller.cli.output import json_option, print_json, print_table, to_the_second
-from intents.units import format_time
+from intents.syntax.units import format_time
 
 if TYPE_CHECKING:
     from intents.client.healing import Health

@@ -36,7 +36,7 @@ def command(name: str, last_us: int | None, as_csv: bool, tenant: str, as_json: 
         raise InputError("give --csv or --json, not both")
     matrix = options.connect().telemetry.matrix(name, tenant=tenant, last_us=last_us)
     if matrix.unread:
-        from intents import hostlist
+        from intents.syntax import hostlist
 
         say(f"Not read in this span, so left out: {hostlist.compress(matrix.unread)}")
     if as_json:

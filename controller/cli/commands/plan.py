@@ -13,12 +13,12 @@ from controller.cli import options
 from controller.cli.decisions import Decided, Terms, exit_if_refused, report
 from controller.cli.output import json_option, say
 from controller.cli.progress import working
-from intents.reading import Located
-from intents.units import format_rate, format_time
+from intents.syntax.reading import Located
+from intents.syntax.units import format_rate, format_time
 
 if TYPE_CHECKING:
     from controller.model.fabric import Fabric
-    from controller.planning.preemption import Victim
+    from controller.planning.admission.preemption import Displacement
 
 
 @click.command("plan")
@@ -60,8 +60,8 @@ def _decide(fabric: Fabric, located: Sequence[Located], advance: Callable[[], No
     from controller.model.grant import Refusal
     from controller.model.resolve import make_request
     from controller.model.time import FOREVER_US, SECOND_US, system_clock
-    from controller.planning.offline import OfflinePlan
-    from controller.service.views import decision_of
+    from controller.planning.admission.offline import OfflinePlan
+    from controller.service.state.views import decision_of
 
     now_us = system_clock() // SECOND_US * SECOND_US
     plan, names = OfflinePlan(fabric, now_us), _names(located)
@@ -83,7 +83,7 @@ def _decide(fabric: Fabric, located: Sequence[Located], advance: Callable[[], No
     return outcomes
 
 
-def _fate(victim: Victim) -> str:
+def _fate(victim: Displacement) -> str:
     if victim.regrant:
         return f"goes on at {format_rate(victim.regrant.held_bps[0])}"
     return "never runs" if victim.end_us is None else f"ends at {format_time(victim.end_us)}"

@@ -11,7 +11,7 @@ from controller.cli import options
 from controller.cli.output import json_option, print_json, print_table
 from intents.access import Quota
 from intents.errors import InputError
-from intents.units import format_duration, format_rate, parse_duration_us, parse_rate
+from intents.syntax.units import format_duration, format_rate, parse_duration_us, parse_rate
 
 _UNLIMITED = "unlimited"
 

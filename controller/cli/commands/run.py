@@ -24,8 +24,8 @@ from controller.cli.running.relay import Interrupted, Relay, exit_as
 from intents.answers import Booking
 from intents.errors import InputError, WeftError
 from intents.launch.environment import ADVICE, Environment, for_mpirun, job_environment
-from intents.reading import Located
-from intents.sentences import parse_sentence
+from intents.syntax.reading import Located
+from intents.syntax.sentences import parse_sentence
 
 if TYPE_CHECKING:
     from intents.client import Client

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from controller.cli import options
-from intents.units import parse_rate
+from intents.syntax.units import parse_rate
 
 config_option = click.option(
     "--config", type=options.FILE, metavar="FILE", help="The default is weft.yaml in WEFT_HOME, if it exists."
@@ -72,7 +72,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     from controller.api.configuration import configure
     from controller.api.logs import start_logging
     from controller.api.server import serving
-    from controller.service.garbage import keep_pauses_short
+    from controller.service.gc_tuning import keep_pauses_short
     from controller.service.startup import warn_if_different
     from controller.topology.reading import parse_draft
     from controller.web.server import dashboard
@@ -110,7 +110,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
                     dashboard(running, home, web_host, port, transport.for_https())
                 )
                 log.info("the dashboard is at %s; `weft dashboard` prints a link that signs in", url)
-            if draft and (stored := running.office.stored_fabric()) and stored is not draft.fabric:
+            if draft and (stored := running.leader.stored_fabric()) and stored is not draft.fabric:
                 await asyncio.to_thread(warn_if_different, stored, draft)
             log.info("listening on %s", running.address, extra={"fields": {"home": home.path}})
             await running.until(stop)

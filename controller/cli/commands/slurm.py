@@ -12,9 +12,9 @@ import click
 from controller.cli import options
 from controller.cli.figures import rate
 from controller.cli.output import json_option, print_facts, print_json, print_table
-from intents import hostlist
 from intents.errors import InputError, WeftError
-from intents.units import format_latency
+from intents.syntax import hostlist
+from intents.syntax.units import format_latency
 
 if TYPE_CHECKING:
     from intents.slurm.records import Record

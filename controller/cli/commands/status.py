@@ -13,7 +13,7 @@ from controller.cli.output import json_option, print_facts, print_json, print_ta
 from controller.cli.progress import working
 from intents.answers import Enforcer
 from intents.errors import WeftError
-from intents.units import format_time
+from intents.syntax.units import format_time
 
 if TYPE_CHECKING:
     from intents.client.fabric import Status

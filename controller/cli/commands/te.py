@@ -13,7 +13,7 @@ from intents.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
     from controller.model.fabric import Fabric
-    from controller.planning.te.offline import Outcome
+    from controller.planning.te.offline import EngineeredMatrix
 
 _LINKS_SHOWN = 10
 
@@ -74,7 +74,7 @@ def _node(fabric: Fabric, name: str, file: str, line: int) -> int:
     return node
 
 
-def _print_document(fabric: Fabric, outcome: Outcome) -> None:
+def _print_document(fabric: Fabric, outcome: EngineeredMatrix) -> None:
     routes = [
         {
             "switch": fabric.names[switch],
@@ -100,7 +100,7 @@ def _print_document(fabric: Fabric, outcome: Outcome) -> None:
     )
 
 
-def _print_summary(fabric: Fabric, outcome: Outcome) -> None:
+def _print_summary(fabric: Fabric, outcome: EngineeredMatrix) -> None:
     click.echo(
         f"The fullest link is at {outcome.utilisation.max(initial=0):.1%}, against "
         f"{outcome.ecmp_utilisation.max(initial=0):.1%} under ECMP. "

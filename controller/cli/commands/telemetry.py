@@ -12,8 +12,8 @@ from controller.cli import options
 from controller.cli.figures import document
 from controller.cli.output import json_option, print_facts, print_json, print_table
 from intents.errors import InputError
+from intents.syntax.units import format_duration, parse_duration_us
 from intents.telemetry import EcnSetting, TelemetrySettings
-from intents.units import format_duration, parse_duration_us
 
 _PROTOCOLS = {6: "tcp", 17: "udp"}
 

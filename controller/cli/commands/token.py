@@ -7,7 +7,7 @@ import click
 from controller.cli import options
 from controller.cli.output import json_option, print_json, print_table, say, to_the_second
 from intents.access import ROLES, Token
-from intents.units import format_time, parse_duration_us
+from intents.syntax.units import format_time, parse_duration_us
 
 
 @click.group("token")

@@ -70,7 +70,7 @@ def _redraw(load: FabricLoad) -> None:
 
 
 def _print(load: FabricLoad) -> None:
-    from intents import hostlist
+    from intents.syntax import hostlist
 
     click.echo(f"The {span(load.start_us, load.end_us)}. A dash is not measured.")
     if reports := load.reports:

@@ -15,7 +15,7 @@ from controller.cli import options, recabling
 from controller.cli.output import json_option, print_json, print_table, say
 from controller.topology import shapes
 from intents.errors import InputError, WeftError
-from intents.units import format_rate, parse_rate
+from intents.syntax.units import format_rate, parse_rate
 
 if TYPE_CHECKING:
     from controller.model.fabric import Fabric

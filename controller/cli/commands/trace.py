@@ -10,7 +10,7 @@ from controller.cli import options
 from controller.cli.main import EXIT_FAILED
 from controller.cli.output import json_option, print_json
 from intents.errors import InputError
-from intents.words import PROTOCOLS, ROCE_PORT, parse_choice
+from intents.syntax.words import PROTOCOLS, ROCE_PORT, parse_choice
 
 _PORT = click.IntRange(0, 65535)
 _DEFAULT_PORT = 5201

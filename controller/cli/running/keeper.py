@@ -14,7 +14,7 @@ from intents.client import Client
 from intents.client.errors import DeadlineExceeded, NotFound, Unavailable
 from intents.errors import WeftError
 from intents.model import State
-from intents.units import format_duration
+from intents.syntax.units import format_duration
 
 LEASE_US = 30_000_000
 _LOOK_EVERY_S = 1.0

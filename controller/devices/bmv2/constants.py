@@ -29,13 +29,13 @@ class PacketIn(IntEnum):
     REPORT = 2
 
 
-class Verdict(IntEnum):
+class VerdictCode(IntEnum):
     AS_BOOKED = 0
     AS_BEST_EFFORT = 1
     DROPPED = 2
 
 
-class Drop(IntEnum):
+class DropCode(IntEnum):
     CLOSED_PORT = 1
     NOT_IPV4 = 2
     MALFORMED = 3

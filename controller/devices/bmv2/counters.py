@@ -12,13 +12,13 @@ from controller.devices.bmv2.constants import (
     DATA_QUEUE,
     JOB_STAGES,
     QUEUES_PER_PORT,
-    Drop,
-    Verdict,
+    DropCode,
+    VerdictCode,
     accounts_of,
 )
 from controller.devices.bmv2.pairs import PairCounts
-from controller.devices.bmv2.pipeline import Pipeline
-from controller.devices.bmv2.session import Session
+from controller.devices.bmv2.pipeline import P4Pipeline
+from controller.devices.bmv2.session import P4RuntimeSession
 from controller.devices.bmv2.thrift import Thrift
 from controller.model.addresses import Prefix
 from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, StageCount
@@ -30,7 +30,7 @@ _STAGE_COUNTERS = ("tally.stages", "tally.retransmissions")
 
 
 async def read_counters(
-    session: Session, thrift: Thrift, pairs: PairCounts, pipeline: Pipeline, scale: float
+    session: P4RuntimeSession, thrift: Thrift, pairs: PairCounts, pipeline: P4Pipeline, scale: float
 ) -> CounterSample:
     tables, host_ports = await _read_tables(session, pipeline)
     received = {port: data for (port,), data in tables["port.rules"].items()}
@@ -40,7 +40,7 @@ async def read_counters(
         for traffic_class in TrafficClass
     }
     stage_cells = [port * JOB_STAGES + stage for port in host_ports for stage in range(JOB_STAGES)]
-    wanted = {"drops": [int(reason) for reason in Drop]}
+    wanted = {"drops": [int(reason) for reason in DropCode]}
     wanted |= {name: [cell for pair in cells.values() for cell in pair] for name in _QUEUE_COUNTERS}
     wanted |= dict.fromkeys(_STAGE_COUNTERS, stage_cells)
     arrays = await _read_arrays(session, pipeline, wanted)
@@ -78,7 +78,7 @@ async def read_counters(
         },
         queues=queues,
         pairs=await pairs.read(),
-        drops={reason.name: count for reason in Drop if (count := packets("drops", [reason]))},
+        drops={reason.name: count for reason in DropCode if (count := packets("drops", [reason]))},
         stages={
             divmod(cell, JOB_STAGES): StageCount(
                 scaled_bytes("tally.stages", [cell]), count, packets("tally.retransmissions", [cell])
@@ -104,7 +104,7 @@ async def _read_depths(thrift: Thrift, ports: Sequence[int]) -> dict[tuple[int, 
 
 
 async def _read_tables(
-    session: Session, pipeline: Pipeline
+    session: P4RuntimeSession, pipeline: P4Pipeline
 ) -> tuple[dict[str, dict[Any, p4r.CounterData]], list[int]]:
     """Each counted table's counts by key, and the ports that face hosts."""
     names = {pipeline.tables[name].id: name for name in _COUNTED_TABLES}
@@ -121,7 +121,7 @@ async def _read_tables(
 
 
 async def _read_arrays(
-    session: Session, pipeline: Pipeline, wanted: Mapping[str, Sequence[int]]
+    session: P4RuntimeSession, pipeline: P4Pipeline, wanted: Mapping[str, Sequence[int]]
 ) -> dict[tuple[str, int], p4r.CounterData]:
     names = {pipeline.counter_ids[name]: name for name in wanted}
     entities = (
@@ -138,6 +138,6 @@ def _meter_counts(counts: Mapping[Any, p4r.CounterData], scale: float) -> dict[t
     for (tag, port, verdict), data in counts.items():
         by_rule[tag, port][verdict] = round(data.byte_count * scale)
     return {
-        key: MeterCount(sum(seen.values()), seen[Verdict.AS_BOOKED], seen[Verdict.DROPPED])
+        key: MeterCount(sum(seen.values()), seen[VerdictCode.AS_BOOKED], seen[VerdictCode.DROPPED])
         for key, seen in by_rule.items()
     }

@@ -27,7 +27,7 @@ from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pairs import PairCounts
 from controller.devices.bmv2.pipeline import Entry, EntryId, load_pipeline
 from controller.devices.bmv2.readback import rules_of
-from controller.devices.bmv2.session import Session
+from controller.devices.bmv2.session import P4RuntimeSession
 from controller.devices.bmv2.thrift import Thrift
 from controller.devices.driver import PROBE_ETHERTYPE, Capabilities, DeviceError, SwitchListener
 from controller.model.addresses import GATEWAY_MAC
@@ -74,7 +74,7 @@ class Bmv2Driver:
         self._pipeline = load_pipeline(self._options.pipeline)
         self._thrift = Thrift(self._options.host, self._options.thrift_port)
         self._pairs = PairCounts(self._thrift, self._scale)
-        self._session: Session | None = None
+        self._session: P4RuntimeSession | None = None
         self._turn = asyncio.Lock()
         # What the switch holds: None until it has been read, and again once that is in doubt.
         self._installed: SwitchState | None = None
@@ -86,7 +86,7 @@ class Bmv2Driver:
         election_id = time.time_ns()
         delay_s = _RETRY_S[0]
         while True:
-            session = Session(self._options, self._pipeline, election_id)
+            session = P4RuntimeSession(self._options, self._pipeline, election_id)
             try:
                 await self._serve(session, listener)
             except* DeviceError as errors:
@@ -149,12 +149,12 @@ class Bmv2Driver:
             raise DeviceError(f"{self._name} has no port {port}")
         await self._connected().send_packet(port, _PROBE_HEADER + payload)
 
-    def _connected(self) -> Session:
+    def _connected(self) -> P4RuntimeSession:
         if self._session is None:
             raise DeviceError(f"{self._name} is not connected")
         return self._session
 
-    async def _serve(self, session: Session, listener: SwitchListener) -> None:
+    async def _serve(self, session: P4RuntimeSession, listener: SwitchListener) -> None:
         await session.claim()
         # Waiting on the open stream, rather than claiming again, keeps two controllers from taking turns.
         while not _is_primary(await session.receive()):
@@ -167,7 +167,7 @@ class Bmv2Driver:
             tasks.create_task(self._receive(session, listener))
             tasks.create_task(self._watch_ports(ports, listener))
 
-    async def _ensure_pipeline(self, session: Session) -> None:
+    async def _ensure_pipeline(self, session: P4RuntimeSession) -> None:
         cookie = await session.running_cookie()
         # The cookie is only what the last loader claimed, and loading over Thrift leaves it as it was.
         md5 = await self._thrift.program_md5()
@@ -180,7 +180,7 @@ class Bmv2Driver:
         # Over P4Runtime, BMv2 would send each report once more for every pipeline that it had ever loaded.
         await self._thrift.set_clone_sessions({REPORT_SESSION: CPU_PORT})
 
-    async def _receive(self, session: Session, listener: SwitchListener) -> None:
+    async def _receive(self, session: P4RuntimeSession, listener: SwitchListener) -> None:
         while True:
             message = await session.receive()
             if message.HasField("packet"):

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from finsy.proto import p4i, p4r
 
-from controller.devices.bmv2.pipeline import WATCH, WATCH_MEMBERS, Entry, Meter, Pipeline
+from controller.devices.bmv2.pipeline import WATCH, WATCH_MEMBERS, Entry, MeterConfig, P4Pipeline
 from controller.devices.driver import DeviceError
 
 Update: TypeAlias = tuple["p4r.Update.Type.ValueType", Entry]
@@ -24,7 +24,7 @@ _LENGTH_DELIMITED = 2
 
 
 class Encoder:
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: P4Pipeline) -> None:
         self._pipeline = pipeline
         self._outcome = lru_cache(_REMEMBERED_PARTS)(self._encode_outcome)
         self._match = lru_cache(_REMEMBERED_PARTS)(_encode_match)
@@ -56,7 +56,7 @@ class Encoder:
         return b"".join(parts)
 
     def _encode_outcome(
-        self, table: str, name: str, parameters: tuple[int, ...], meter: Meter | None, priority: int
+        self, table: str, name: str, parameters: tuple[int, ...], meter: MeterConfig | None, priority: int
     ) -> bytes:
         message, actions = p4r.TableEntry(priority=priority), self._pipeline.tables[table].actions
         if name == WATCH:

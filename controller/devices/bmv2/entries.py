@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from controller.devices.bmv2 import rates
-from controller.devices.bmv2.constants import BALANCING, CONTROL_SHARE_OWNER, MAX_PORT, Verdict
+from controller.devices.bmv2.constants import BALANCING, CONTROL_SHARE_OWNER, MAX_PORT, VerdictCode
 from controller.devices.bmv2.pipeline import WATCH, Entry
 from controller.devices.driver import DeviceError
 from controller.model.fabric import MAX_GROUP_WEIGHT
@@ -151,7 +151,7 @@ def _share(stage: str, tag: int, port: int, rate_bps: int, scale: float) -> Entr
     return Entry(f"{stage}.share.bytes", (tag, _checked(port)), "meter_bytes", (rate_bps,), meter)
 
 
-def _floor(owner: int, port: int, rate_bps: int, meters: rates.Floor) -> list[Entry]:
+def _floor(owner: int, port: int, rate_bps: int, meters: rates.FloorMeters) -> list[Entry]:
     key = (owner, _checked(port))
     return [
         Entry("floor.packets", (*key, 0), "meter_packets", (), meters.packets),
@@ -162,7 +162,7 @@ def _floor(owner: int, port: int, rate_bps: int, meters: rates.Floor) -> list[En
 
 def _limit_and_counts(stage: str, rule: SenderRule | ReceiverRule, scale: float, bursts: int) -> list[Entry]:
     key = (rule.tag, _checked(rule.port))
-    entries = [Entry(f"{stage}.verdicts.counts", (*key, verdict), "count") for verdict in Verdict]
+    entries = [Entry(f"{stage}.verdicts.counts", (*key, verdict), "count") for verdict in VerdictCode]
     if rule.limit_bps:
         meter = rates.limit_meter(rule.limit_bps / scale, bursts)
         entries.append(Entry(f"{stage}.limit.bytes", key, "meter_bytes", (), meter))

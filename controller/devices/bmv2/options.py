@@ -14,7 +14,7 @@ _KNOWN = ("device_id", "thrift_port", "pipeline", "tls_ca", "tls_cert", "tls_key
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class Bmv2Options:
     address: str
     host: str
     device_id: int
@@ -25,7 +25,7 @@ class Options:
     tls_name: str | None
 
 
-def read_options(endpoint: Endpoint, switch_name: str) -> Options:
+def read_options(endpoint: Endpoint, switch_name: str) -> Bmv2Options:
     given = endpoint.options
 
     def error(option: str, cause: str) -> InputError:
@@ -59,7 +59,7 @@ def read_options(endpoint: Endpoint, switch_name: str) -> Options:
     credentials = None
     if any(option.startswith("tls_") for option in given):
         credentials = grpc.ssl_channel_credentials(pem("tls_ca"), pem("tls_key"), pem("tls_cert"))
-    return Options(
+    return Bmv2Options(
         address=endpoint.address,
         host=host.strip("[]"),
         # The defaults are BMv2's own.

@@ -24,7 +24,7 @@ WATCH = "watch"
 WATCH_MEMBERS = ("port_up", "port_down")
 
 
-class Meter(NamedTuple):
+class MeterConfig(NamedTuple):
     """In packets or bytes, as the table's meter counts."""
 
     green_rate: int
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
     key: Key
     action: str
     parameters: tuple[int, ...] = ()
-    meter: Meter | None = None
+    meter: MeterConfig | None = None
     priority: int = 0
 
     @property
@@ -69,10 +69,10 @@ class _Table(NamedTuple):
     metered: bool
 
 
-class Pipeline:
+class P4Pipeline:
     """Knows only the tables that Weft's own program has. Any others belong to whoever extended it."""
 
-    def __init__(self, compiled: Path, own: Pipeline | None = None) -> None:
+    def __init__(self, compiled: Path, own: P4Pipeline | None = None) -> None:
         p4info_file = p4info_path(compiled)
         program, p4info_text = _read(compiled), _read(p4info_file)
         try:
@@ -119,7 +119,7 @@ class Pipeline:
         action = self._action_by_id[message.action.action.action_id]
         given = {given.param_id: int.from_bytes(given.value) for given in message.action.action.params}
         config = message.meter_config
-        meter = Meter(config.cir, config.cburst, config.pir, config.pburst)
+        meter = MeterConfig(config.cir, config.cburst, config.pir, config.pburst)
         parameters = tuple(given[field.id] for field in action.parameters)
         return Entry(table, key, action.name, parameters, meter if any(meter) else None, message.priority)
 
@@ -131,7 +131,7 @@ class Pipeline:
         )
         return f"{entry.table}({key}) -> {entry.action}"
 
-    def _lacks(self, own: Pipeline) -> str | None:
+    def _lacks(self, own: P4Pipeline) -> str | None:
         for name, table in own.tables.items():
             mine = self.tables.get(name)
             if mine is None or (mine.fields, mine.metered) != (table.fields, table.metered):
@@ -142,14 +142,14 @@ class Pipeline:
         return next((f"counter {name}" for name in own.counter_ids if name not in self.counter_ids), None)
 
 
-def load_pipeline(compiled: Path | None = None) -> Pipeline:
+def load_pipeline(compiled: Path | None = None) -> P4Pipeline:
     """Weft's own program, or one that extends it."""
-    return _own_pipeline() if compiled is None else Pipeline(compiled, _own_pipeline())
+    return _own_pipeline() if compiled is None else P4Pipeline(compiled, _own_pipeline())
 
 
 @lru_cache(maxsize=1)
-def _own_pipeline() -> Pipeline:
-    return Pipeline(COMPILED)
+def _own_pipeline() -> P4Pipeline:
+    return P4Pipeline(COMPILED)
 
 
 def _read(path: Path) -> bytes:

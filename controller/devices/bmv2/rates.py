@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 from controller.devices.bmv2.constants import BUFFER_PACKETS, SLOT_BYTES
-from controller.devices.bmv2.pipeline import Meter
+from controller.devices.bmv2.pipeline import MeterConfig
 from controller.model.rules import CONTROL_SHARE, LEAST_CONTROL_SHARE
 
 FRAME_BYTES = 1514
@@ -42,10 +42,10 @@ _NOTIFICATION_PART = 0.1
 _MIN_NOTIFICATION_PPS = 25
 
 
-class Floor(NamedTuple):
-    packets: Meter
-    acks: Meter
-    octets: Meter
+class FloorMeters(NamedTuple):
+    packets: MeterConfig
+    acks: MeterConfig
+    octets: MeterConfig
 
 
 class Queue(NamedTuple):
@@ -56,27 +56,27 @@ class Queue(NamedTuple):
     idle_us: int
 
 
-def share_meter(rate_bps: float) -> Meter:
+def share_meter(rate_bps: float) -> MeterConfig:
     return _plain(rate_bps / 8, _burst_bytes(rate_bps, _SHARE_BURST))
 
 
-def floor(rate_bps: float) -> Floor:
+def floor(rate_bps: float) -> FloorMeters:
     burst_bytes = _burst_bytes(rate_bps, _FLOOR_BURST)
     packets = _plain(rate_bps / 8 / SLOT_BYTES, burst_bytes // SLOT_BYTES)
-    return Floor(packets, packets, _plain(rate_bps / 8, burst_bytes))
+    return FloorMeters(packets, packets, _plain(rate_bps / 8, burst_bytes))
 
 
-def control_floor(rate_bps: float) -> Floor:
+def control_floor(rate_bps: float) -> FloorMeters:
     """A whole control share has room for an ACK of each frame that comes the other way."""
     return floor(rate_bps)._replace(acks=floor(rate_bps / CONTROL_SHARE).acks)
 
 
-def limit_meter(rate_bps: float, bursts: int) -> Meter:
+def limit_meter(rate_bps: float, bursts: int) -> MeterConfig:
     meter = _plain(rate_bps / 8, _burst_bytes(rate_bps, bursts))
     return meter._replace(green_rate=math.ceil(meter.rate * _NEAR_LIMIT), green_burst=meter.burst // 2)
 
 
-def notification_meter(speed_bps: float) -> Meter:
+def notification_meter(speed_bps: float) -> MeterConfig:
     pps = speed_bps / 8 / FRAME_BYTES * _NOTIFICATION_PART
     return _plain(max(pps, _MIN_NOTIFICATION_PPS), _MIN_BURST_PACKETS)
 
@@ -95,9 +95,9 @@ def queue(speed_bps: float, booked_bps: float) -> Queue:
     return Queue(max(round(most * unbooked), least), min(protected, _MAX_DEPTH_PACKETS), idle_us)
 
 
-def _plain(rate: float, burst: int) -> Meter:
+def _plain(rate: float, burst: int) -> MeterConfig:
     whole = math.ceil(rate) or 1
-    return Meter(whole, burst, whole, burst)
+    return MeterConfig(whole, burst, whole, burst)
 
 
 def _burst_bytes(rate_bps: float, bursts: int) -> int:

@@ -11,8 +11,8 @@ import grpc
 from finsy.proto import U128, p4r, p4r_grpc, rpc_code, rpc_status
 
 from controller.devices.bmv2.encoding import Encoder, Update
-from controller.devices.bmv2.options import Options
-from controller.devices.bmv2.pipeline import Pipeline
+from controller.devices.bmv2.options import Bmv2Options
+from controller.devices.bmv2.pipeline import P4Pipeline
 from controller.devices.driver import DeviceError
 
 WRITE_METHOD = "/p4.v1.P4Runtime/Write"
@@ -28,8 +28,8 @@ _CHANNEL_OPTIONS = (
 )
 
 
-class Session:
-    def __init__(self, options: Options, pipeline: Pipeline, election_id: int) -> None:
+class P4RuntimeSession:
+    def __init__(self, options: Bmv2Options, pipeline: P4Pipeline, election_id: int) -> None:
         self._pipeline = pipeline
         self._device_id = options.device_id
         self._election_id = U128.encode(election_id)

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from controller.model.fabric import Fabric
 from intents.errors import InputError, did_you_mean
-from intents.units import parse_duration_us
+from intents.syntax.units import parse_duration_us
 
 DEFAULT_PORT = 8008
 _TLS = ("tls_ca", "tls_cert", "tls_key", "tls_name")
@@ -19,7 +19,7 @@ _KNOWN = ("ports", "username", "password_file", "password_env", "timeout", "retr
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Options:
+class OcsOptions:
     url: str
     # The N of an N×N switch, whose inputs are 1 to N and outputs N + 1 to 2N.
     ports: int
@@ -32,7 +32,7 @@ class Options:
     tls_name: str | None = None
 
 
-def read_options(fabric: Fabric, ocs: int) -> Options:
+def read_options(fabric: Fabric, ocs: int) -> OcsOptions:
     endpoint = fabric.endpoints[ocs]
     highest_port = int(fabric.link_port[fabric.links_from(ocs)].max(initial=1))
     try:
@@ -41,7 +41,7 @@ def read_options(fabric: Fabric, ocs: int) -> Options:
         raise InputError(error.cause, field=f"ocs.{fabric.names[ocs]}.endpoint.{error.field}") from None
 
 
-def _read(address: str, given: Mapping[str, str], highest_port: int) -> Options:
+def _read(address: str, given: Mapping[str, str], highest_port: int) -> OcsOptions:
     for option in given:
         if option == "password":
             raise _error(option, "topologies are stored and exported; use password_file or password_env")
@@ -55,7 +55,7 @@ def _read(address: str, given: Mapping[str, str], highest_port: int) -> Options:
     if ":" in given.get("username", ""):
         raise _error("username", "HTTP allows no colon in a user name")
     url = _url(address, wants_tls=any(option in given for option in _TLS))
-    return Options(
+    return OcsOptions(
         url=url,
         ports=ports,
         username=given.get("username"),

@@ -16,7 +16,7 @@ import aiohttp
 
 from controller.devices.driver import DeviceError
 from controller.devices.ocs.driver import OcsState
-from controller.devices.ocs.options import Options
+from controller.devices.ocs.options import OcsOptions
 
 CROSS_CONNECTS = "/api/data/optical-switch:cross-connects"
 PORT_CONFIG = "/api/data/optical-switch:port-config"
@@ -28,7 +28,7 @@ _BAD_STATUSES = ("FAILED", "DISABLED")
 
 
 class PolatisDriver:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: OcsOptions) -> None:
         self._options = options
         self._session: aiohttp.ClientSession | None = None
 

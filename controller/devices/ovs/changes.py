@@ -7,7 +7,7 @@ from itertools import count
 from controller.devices.driver import DeviceError
 from controller.devices.ovs import flows, pairs, pipeline
 from controller.devices.ovs.connection import Message
-from controller.devices.ovs.flows import FlowId, Meter
+from controller.devices.ovs.flows import DropMeter, FlowId
 from controller.devices.ovs.htb import FLOOR_QUEUES
 from controller.devices.ovs.pipeline import Ids
 from controller.devices.ovs.readback import (
@@ -21,7 +21,7 @@ from controller.devices.ovs.readback import (
 from controller.model.rules import FloorRule, ForeignRule, Rule, SenderRule
 
 
-class Changes:
+class MessageBatch:
     """Collects messages, each with the rule that it serves, and updates the inventory as if they were sent.
 
     Meters cannot join a bundle. They are made before the flows that use them, and removed after, because
@@ -84,7 +84,7 @@ class Changes:
             del self._inventory.floors[port][queue]
         return {port for port, _ in self._freed_queues}
 
-    def _set_meter(self, rule: Rule, meter: Meter | None, old_id: int) -> int:
+    def _set_meter(self, rule: Rule, meter: DropMeter | None, old_id: int) -> int:
         if meter is None:
             if old_id:
                 self._delete_meter(rule, old_id)

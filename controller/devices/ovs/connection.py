@@ -86,7 +86,7 @@ class _Exchange:
     done: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Connection:
+class OpenFlowConnection:
     """`serve` must be running for anything to be answered."""
 
     def __init__(self, name: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from controller.devices.ovs.connection import PROTOCOL, Connection
-from controller.devices.ovs.flows import Flow, FlowCount, FlowId, parse_flow
+from controller.devices.ovs.connection import PROTOCOL, OpenFlowConnection
+from controller.devices.ovs.flows import FlowCount, FlowEntry, FlowId, parse_flow
 from controller.devices.ovs.pairs import pair_of
 from controller.devices.ovs.pipeline import DROP_COOKIE, DROPS
 from controller.devices.ovs.readback import Inventory
 from controller.devices.ovs.stages import Stage
-from controller.devices.pipeline import Drop
+from controller.devices.reference_switch import Drop
 from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount
 from controller.model.rules import (
     FenceRule,
@@ -39,7 +39,7 @@ _COUNTED = (
 
 
 async def read_counters(
-    connection: Connection,
+    connection: OpenFlowConnection,
     inventory: Inventory,
     queues: Mapping[tuple[int, TrafficClass], QueueCount],
     scale: float,
@@ -56,7 +56,7 @@ async def read_counters(
     meters = {stats.meter_id: stats for stats in await connection.ask(parser.OFPMeterStatsRequest(PROTOCOL))}
     ports = await connection.ask(parser.OFPPortStatsRequest(PROTOCOL))
 
-    def counted(flow: Flow) -> FlowCount:
+    def counted(flow: FlowEntry) -> FlowCount:
         return by_flow.get(flow.id, FlowCount())
 
     def metered(meter_id: int) -> tuple[int, int, int]:

@@ -13,8 +13,8 @@ from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller.devices.driver import PROBE_ETHERTYPE, Capabilities, DeviceError, SwitchListener
 from controller.devices.ovs import flows, pipeline, queues
-from controller.devices.ovs.changes import Changes
-from controller.devices.ovs.connection import PROTOCOL, Connection, Dialler, Message, parse
+from controller.devices.ovs.changes import MessageBatch
+from controller.devices.ovs.connection import PROTOCOL, Dialler, Message, OpenFlowConnection, parse
 from controller.devices.ovs.counters import read_counters
 from controller.devices.ovs.netlink import Netlink
 from controller.devices.ovs.queues import Interface, Queues
@@ -47,7 +47,7 @@ class OvsDriver:
         self._address = fabric.endpoints[switch].address
         self._dialler = Dialler(fabric.endpoints[switch], self._name)
         self._cabled_ports: list[int] = fabric.link_port[fabric.links_from(switch)].tolist()
-        self._connection: Connection | None = None
+        self._connection: OpenFlowConnection | None = None
         self._interfaces: dict[int, Interface] = {}
         self._ports_up: dict[int, bool] = {}
         self._reported_up: dict[int, bool] = {}
@@ -90,7 +90,7 @@ class OvsDriver:
             connection = self._connected()
             inventory = self._inventory or (await self._read(connection))[0]
             self._inventory = None
-            changes = Changes(inventory, self._scale)
+            changes = MessageBatch(inventory, self._scale)
             for rule in put:
                 if not queues.owns(rule):
                     changes.put(rule)
@@ -126,7 +126,7 @@ class OvsDriver:
 
     async def _hold_session(self, listener: SwitchListener) -> None:
         async with asyncio.timeout(_DIAL_TIMEOUT_S):
-            connection = Connection(self._name, *await self._dialler.dial())
+            connection = OpenFlowConnection(self._name, *await self._dialler.dial())
         with closing(connection):
             async with asyncio.timeout(_DIAL_TIMEOUT_S):
                 await connection.greet()
@@ -174,12 +174,12 @@ class OvsDriver:
                 self._reported_up[port] = up
                 listener.port_changed(self._switch, port, up)
 
-    def _connected(self) -> Connection:
+    def _connected(self) -> OpenFlowConnection:
         if self._connection is None:
             raise DeviceError(f"{self._name} is not connected")
         return self._connection
 
-    async def _read(self, connection: Connection) -> tuple[Inventory, list[Rule]]:
+    async def _read(self, connection: OpenFlowConnection) -> tuple[Inventory, list[Rule]]:
         self._inventory = None
         found = await _read_flows(connection)
         configs = await connection.ask(parser.OFPMeterConfigStatsRequest(PROTOCOL))
@@ -198,7 +198,7 @@ class OvsDriver:
             floors = {port: dict(inventory.floors.get(port, {})) for port in ports}
             await self._in_kernel(self._queues.put, dict(self._interfaces), rules, floors)
 
-    def _remember(self, connection: Connection, inventory: Inventory) -> None:
+    def _remember(self, connection: OpenFlowConnection, inventory: Inventory) -> None:
         if connection is self._connection:
             self._inventory = inventory
 
@@ -216,18 +216,18 @@ class OvsDriver:
             raise DeviceError(f"cannot reach the queues of {self._name}: {error.strerror}{hint}") from error
 
 
-async def _read_flows(connection: Connection) -> dict[flows.FlowId, flows.Flow]:
+async def _read_flows(connection: OpenFlowConnection) -> dict[flows.FlowId, flows.FlowEntry]:
     entries = await connection.ask_raw(parser.OFPFlowStatsRequest(PROTOCOL))
     return {flow.id: flow for flow, _ in map(flows.parse_flow, entries)}
 
 
-async def _complete_skeleton(connection: Connection) -> None:
+async def _complete_skeleton(connection: OpenFlowConnection) -> None:
     found = await _read_flows(connection)
     missing = [flow for flow in pipeline.SKELETON if found.get(flow.id) != flow]
     await _commit(connection, [("a fixed flow", flows.add_flow(flow)) for flow in missing])
 
 
-async def _commit(connection: Connection, changes: Sequence[tuple[object, Message]]) -> None:
+async def _commit(connection: OpenFlowConnection, changes: Sequence[tuple[object, Message]]) -> None:
     if not changes:
         return
     try:

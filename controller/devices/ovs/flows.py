@@ -23,7 +23,7 @@ class FlowId(NamedTuple):
     fields: tuple[bytes, ...]
 
 
-class Flow(NamedTuple):
+class FlowEntry(NamedTuple):
     id: FlowId
     instructions: bytes
     cookie: int = 0
@@ -35,7 +35,7 @@ class FlowCount(NamedTuple):
     bytes: int = 0
 
 
-class Meter(NamedTuple):
+class DropMeter(NamedTuple):
     """A meter with one band, which drops."""
 
     rate_kbps: int
@@ -44,7 +44,7 @@ class Meter(NamedTuple):
 
 def make_flow(
     table: int, priority: int, match: Mapping[str, object], instructions: Iterable[Any] = (), cookie: int = 0
-) -> Flow:
+) -> FlowEntry:
     fields = []
     for name, value in match.items():
         field = bytearray()
@@ -53,10 +53,10 @@ def make_flow(
     encoded = bytearray()
     for instruction in instructions:
         instruction.serialize(encoded, len(encoded))
-    return Flow(FlowId(int(table), priority, tuple(sorted(fields))), bytes(encoded), cookie)
+    return FlowEntry(FlowId(int(table), priority, tuple(sorted(fields))), bytes(encoded), cookie)
 
 
-def parse_flow(entry: bytes) -> tuple[Flow, FlowCount]:
+def parse_flow(entry: bytes) -> tuple[FlowEntry, FlowCount]:
     """Reads one entry of a flow statistics reply."""
     _, table, priority, idle_s, hard_s, cookie, packets, octets = _FLOW_STATS.unpack_from(entry)
     _, match_length = _MATCH_HEADER.unpack_from(entry, _FLOW_STATS.size)
@@ -65,7 +65,7 @@ def parse_flow(entry: bytes) -> tuple[Flow, FlowCount]:
         fields.append(entry[offset : offset + 4 + entry[offset + 3]])
         offset += len(fields[-1])
     flow_id = FlowId(table, priority, tuple(sorted(fields)))
-    flow = Flow(flow_id, entry[offset + -offset % 8 :], cookie, expires=bool(idle_s or hard_s))
+    flow = FlowEntry(flow_id, entry[offset + -offset % 8 :], cookie, expires=bool(idle_s or hard_s))
     return flow, FlowCount(packets, octets)
 
 
@@ -73,7 +73,7 @@ def match_of(flow_id: FlowId) -> dict[str, Any]:
     return dict(ofp.oxm_to_user(*ofp.oxm_parse(field, 0)[:3]) for field in flow_id.fields)
 
 
-def steps_of(flow: Flow) -> Iterator[Any]:
+def steps_of(flow: FlowEntry) -> Iterator[Any]:
     """The flow's instructions, with the actions in place of the instruction that holds them."""
     offset = 0
     while offset < len(flow.instructions):
@@ -85,7 +85,7 @@ def steps_of(flow: Flow) -> Iterator[Any]:
 class _EncodedFlowMod(parser.OFPFlowMod):  # type: ignore[misc]
     """Carries a match and instructions that are already encoded, so it can name any flow that was read."""
 
-    def __init__(self, command: int, flow: Flow, flags: int = 0) -> None:
+    def __init__(self, command: int, flow: FlowEntry, flags: int = 0) -> None:
         super().__init__(
             PROTOCOL,
             cookie=flow.cookie,
@@ -108,12 +108,12 @@ class _EncodedFlowMod(parser.OFPFlowMod):  # type: ignore[misc]
         self.buf[start:] = match + bytes(-len(match) % 8) + self._flow.instructions
 
 
-def add_flow(flow: Flow, *, reset_counts: bool = False) -> Message:
+def add_flow(flow: FlowEntry, *, reset_counts: bool = False) -> Message:
     return _EncodedFlowMod(ofp.OFPFC_ADD, flow, ofp.OFPFF_RESET_COUNTS if reset_counts else 0)
 
 
 def delete_flow(flow_id: FlowId) -> Message:
-    return _EncodedFlowMod(ofp.OFPFC_DELETE_STRICT, Flow(flow_id, b""))
+    return _EncodedFlowMod(ofp.OFPFC_DELETE_STRICT, FlowEntry(flow_id, b""))
 
 
 def in_bundle(changes: Iterable[tuple[object, Message]]) -> Iterator[tuple[object, Message]]:
@@ -134,7 +134,7 @@ def end_bundle(*, commit: bool) -> tuple[object, Message]:
 _METER_FLAGS = ofp.OFPMF_KBPS | ofp.OFPMF_BURST | ofp.OFPMF_STATS
 
 
-def set_meter(meter_id: int, meter: Meter, *, exists: bool) -> Message:
+def set_meter(meter_id: int, meter: DropMeter, *, exists: bool) -> Message:
     band = parser.OFPMeterBandDrop(meter.rate_kbps, meter.burst_kbits)
     command = ofp.OFPMC_MODIFY if exists else ofp.OFPMC_ADD
     return parser.OFPMeterMod(PROTOCOL, command, _METER_FLAGS, meter_id, [band])
@@ -144,11 +144,11 @@ def delete_meter(meter_id: int) -> Message:
     return parser.OFPMeterMod(PROTOCOL, ofp.OFPMC_DELETE, 0, meter_id)
 
 
-def parse_meter(config: Any) -> Meter | None:
+def parse_meter(config: Any) -> DropMeter | None:
     """None for a kind of meter that `set_meter` does not make."""
     if config.flags != _METER_FLAGS or [band.type for band in config.bands] != [ofp.OFPMBT_DROP]:
         return None
-    return Meter(config.bands[0].rate, config.bands[0].burst_size)
+    return DropMeter(config.bands[0].rate, config.bands[0].burst_size)
 
 
 def delete_group(group_id: int) -> Message:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 from controller.devices.ovs import filters
 from controller.devices.ovs.filters import HTB
-from controller.devices.ovs.netlink import ROOT, Family, Node, pack_attributes, unpack_attributes
+from controller.devices.ovs.netlink import ROOT, Family, TcObject, pack_attributes, unpack_attributes
 from controller.model.rules import QueueRule
 
 CONTROL, BEST_EFFORT, SECONDARY = HTB | 0x17, HTB | 0x10, HTB | 0x14
@@ -54,7 +54,7 @@ _ETHERNET, _ALL_PROTOCOLS = 1, 3
 _BPF_ACTION, _BPF_LENGTH, _BPF_PROGRAM, _BPF_DESCRIPTOR, _BPF_NAME, _BPF_FLAGS = 1, 4, 5, 6, 7, 8
 
 
-class Floor(NamedTuple):
+class HtbFloor(NamedTuple):
     queue: int
     number: int
     rate: int
@@ -65,24 +65,24 @@ class Tree(NamedTuple):
 
     speed: int
     booked: int
-    floors: frozenset[Floor] = frozenset()
+    floors: frozenset[HtbFloor] = frozenset()
 
 
-def nodes_of(tree: Tree, index: int) -> list[Node]:
+def nodes_of(tree: Tree, index: int) -> list[TcObject]:
     """Each comes after those that it needs."""
     speed = tree.speed
 
-    def queue(handle: int, parent: int, rate: int, packets: int = _QUEUE_PACKETS) -> list[Node]:
+    def queue(handle: int, parent: int, rate: int, packets: int = _QUEUE_PACKETS) -> list[TcObject]:
         limit = struct.pack("=I", min(packets, _MAX_QUEUE_PACKETS))
         return [
             _class(index, handle, parent, rate + _LEAST_RATE, speed),
-            Node(Family.QDISC, index, (handle & 0xFFFF) << 16, handle, _QUEUE_KIND, limit),
+            TcObject(Family.QDISC, index, (handle & 0xFFFF) << 16, handle, _QUEUE_KIND, limit),
         ]
 
     settings = pack_attributes({_HTB_INIT: _HTB_GLOBAL.pack(3, 10, BEST_EFFORT & 0xFFFF, 0, 0)})
     secondary = QueueRule(0, speed, tree.booked).secondary_bps
     nodes = [
-        Node(Family.QDISC, index, HTB, ROOT, "htb", settings),
+        TcObject(Family.QDISC, index, HTB, ROOT, "htb", settings),
         _class(index, _TRUNK, ROOT, speed, speed),
         *queue(BEST_EFFORT, _TRUNK, 0),
         *queue(CONTROL, _TRUNK, int(speed * _PROBE_SHARE)),
@@ -107,7 +107,7 @@ def nodes_of(tree: Tree, index: int) -> list[Node]:
     return nodes
 
 
-def recognise(nodes: Sequence[Node], index: int) -> Tree | None:
+def recognise(nodes: Sequence[TcObject], index: int) -> Tree | None:
     """The tree that would make exactly these nodes."""
     rates = {}
     numbers: dict[int, int] = {}
@@ -118,7 +118,9 @@ def recognise(nodes: Sequence[Node], index: int) -> Tree | None:
             numbers |= filters.numbers_in(unpack_attributes(node.options).get(_BPF_PROGRAM, b""))
     if any(rates.get(handle, 0) < _LEAST_RATE for handle in (_TRUNK, _RECORD, *numbers)):
         return None
-    floors = (Floor(handle ^ HTB, number, rates[handle] - _LEAST_RATE) for handle, number in numbers.items())
+    floors = (
+        HtbFloor(handle ^ HTB, number, rates[handle] - _LEAST_RATE) for handle, number in numbers.items()
+    )
     tree = Tree(rates[_TRUNK], rates[_RECORD] - _LEAST_RATE, frozenset(floors))
     return tree if _essence(nodes) == _essence(nodes_of(tree, index)) else None
 
@@ -131,7 +133,7 @@ def rate_of(bps: int, scale: float) -> int:
     return round(bps / scale / 8)
 
 
-def _class(index: int, handle: int, parent: int, rate: int, ceiling: int) -> Node:
+def _class(index: int, handle: int, parent: int, rate: int, ceiling: int) -> TcObject:
     def burst_ticks(bytes_per_second: int) -> int:
         return round(max(_CLASS_BURST_S, 2 * _FRAME_BYTES / bytes_per_second) / _TICK_S)
 
@@ -143,15 +145,15 @@ def _class(index: int, handle: int, parent: int, rate: int, ceiling: int) -> Nod
         _HTB_RATE64: struct.pack("=Q", rate),
         _HTB_CEIL64: struct.pack("=Q", ceiling),
     }
-    return Node(Family.CLASS, index, handle, parent, "htb", pack_attributes(options))
+    return TcObject(Family.CLASS, index, handle, parent, "htb", pack_attributes(options))
 
 
-def _filter(index: int, priority: int, options: dict[int, bytes]) -> Node:
+def _filter(index: int, priority: int, options: dict[int, bytes]) -> TcObject:
     info = priority << 16 | socket.htons(_ALL_PROTOCOLS)
-    return Node(Family.FILTER, index, 1, HTB, "bpf", pack_attributes(options), info)
+    return TcObject(Family.FILTER, index, 1, HTB, "bpf", pack_attributes(options), info)
 
 
-def _class_settings(node: Node) -> tuple[int, ...]:
+def _class_settings(node: TcObject) -> tuple[int, ...]:
     options = unpack_attributes(node.options)
     _, rate, _, ceiling, *rest = _HTB_CLASS.unpack(options[_HTB_PARMS])
     # The kernel reports the wide form only of a rate that needs it.
@@ -159,7 +161,7 @@ def _class_settings(node: Node) -> tuple[int, ...]:
     return max(rate, wide[0]), max(ceiling, wide[1]), *rest
 
 
-def _essence(nodes: Iterable[Node]) -> set[Hashable]:
+def _essence(nodes: Iterable[TcObject]) -> set[Hashable]:
     """What decides how packets are treated, without what the kernel adds of its own."""
     essence: set[Hashable] = set()
     for node in nodes:

@@ -34,7 +34,7 @@ class Family(IntEnum):
     FILTER = 44
 
 
-class Node(NamedTuple):
+class TcObject(NamedTuple):
     """A qdisc, class or filter."""
 
     family: Family
@@ -81,22 +81,22 @@ class Netlink:
         (reply,) = self._replies()
         return _LINK.unpack_from(reply)[0], unpack_attributes(reply[_LINK.size :]).get(_ADDRESS, b"")
 
-    def dump(self, family: Family, interface: int) -> list[Node]:
+    def dump(self, family: Family, interface: int) -> list[TcObject]:
         self._socket.send(_message(family + 2, _DUMP, _TC.pack(interface, 0, 0, 0)))
         return [_node(family, reply) for reply in self._replies()]
 
-    def qdiscs(self, interfaces: Container[int]) -> list[Node]:
+    def qdiscs(self, interfaces: Container[int]) -> list[TcObject]:
         """In one dump, since most kernels list those of every interface, whichever is named."""
         self._socket.send(_message(Family.QDISC + 2, _DUMP, _TC.pack(0, 0, 0, 0)))
         return [
             _node(Family.QDISC, reply) for reply in self._replies() if _TC.unpack_from(reply)[0] in interfaces
         ]
 
-    def put(self, nodes: Sequence[Node]) -> None:
+    def put(self, nodes: Sequence[TcObject]) -> None:
         """Creates each, or changes it in place."""
         self._request([_message(node.family, _ACK | _CREATE | _REPLACE, _body(node)) for node in nodes])
 
-    def delete(self, nodes: Sequence[Node]) -> None:
+    def delete(self, nodes: Sequence[TcObject]) -> None:
         self._request([_message(node.family + 1, _ACK, _body(node)) for node in nodes])
 
     def delete_root(self, interface: int) -> None:
@@ -127,13 +127,13 @@ def _message(kind: int, flags: int, body: bytes) -> bytes:
     return _HEADER.pack(_HEADER.size + len(body), kind, _REQUEST | flags, 0, 0) + body
 
 
-def _node(family: Family, reply: bytes) -> Node:
+def _node(family: Family, reply: bytes) -> TcObject:
     index, handle, parent, info = _TC.unpack_from(reply)
     found = unpack_attributes(reply[_TC.size :])
     options, *stats = (found.get(key, b"") for key in (_OPTIONS, _STATS, _OWN_STATS))
-    return Node(family, index, handle, parent, found[_KIND].rstrip(b"\0").decode(), options, info, *stats)
+    return TcObject(family, index, handle, parent, found[_KIND].rstrip(b"\0").decode(), options, info, *stats)
 
 
-def _body(node: Node) -> bytes:
+def _body(node: TcObject) -> bytes:
     attributes = pack_attributes({_KIND: node.kind.encode() + b"\0", _OPTIONS: node.options})
     return _TC.pack(node.interface, node.handle, node.parent, node.info) + attributes

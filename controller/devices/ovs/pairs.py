@@ -9,7 +9,7 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller.devices.ovs.connection import PROTOCOL, Message
-from controller.devices.ovs.flows import Flow, make_flow, match_of
+from controller.devices.ovs.flows import FlowEntry, make_flow, match_of
 from controller.devices.ovs.stages import IPV4, Stage, apply
 from controller.model.rules import MAX_PINS, SenderRule
 
@@ -35,9 +35,9 @@ def _learn() -> object:
 LEARNER = make_flow(Stage.PAIR, 0, IPV4, [apply(_learn())])
 
 
-def pair_of(flow: Flow) -> tuple[int, int, int] | None:
+def pair_of(flow: FlowEntry) -> tuple[int, int, int] | None:
     """The tag, port and destination, if the switch learnt this flow."""
-    if flow != Flow(flow.id, b"", _COOKIE, expires=True) or flow.id[:2] != (Stage.PAIR, _PRIORITY):
+    if flow != FlowEntry(flow.id, b"", _COOKIE, expires=True) or flow.id[:2] != (Stage.PAIR, _PRIORITY):
         return None
     match match_of(flow.id):
         case {"metadata": int(tag), "in_port": int(port), "ipv4_dst": str(address)}:

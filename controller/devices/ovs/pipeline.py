@@ -12,7 +12,7 @@ from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller.devices.driver import PROBE_ETHERTYPE
 from controller.devices.ovs.filters import HANDOVER_MARK
-from controller.devices.ovs.flows import Flow, Meter, make_flow
+from controller.devices.ovs.flows import DropMeter, FlowEntry, make_flow
 from controller.devices.ovs.pairs import LEARNER
 from controller.devices.ovs.routes import route_flows
 from controller.devices.ovs.stages import (
@@ -32,7 +32,7 @@ from controller.devices.ovs.stages import (
     goto,
     set_fields,
 )
-from controller.devices.pipeline import Drop
+from controller.devices.reference_switch import Drop
 from controller.model.addresses import GATEWAY_MAC, Prefix, format_mac
 from controller.model.grant import stream_tag
 from controller.model.rules import (
@@ -76,8 +76,8 @@ _NUMBER_MASK = format_mac(2**48 - stream_tag(1, 0))
 class Meters(NamedTuple):
     """A meter can only drop. So a share's comes after the packet is sent, where it does nothing but count."""
 
-    share: Meter | None = None
-    limit: Meter | None = None
+    share: DropMeter | None = None
+    limit: DropMeter | None = None
 
 
 class Ids(NamedTuple):
@@ -95,7 +95,7 @@ def _with_class(traffic_class: TrafficClass) -> dict[str, Any]:
     return IPV4 | {"ip_dscp": DSCP[traffic_class]}
 
 
-def _output(priority: int, match: dict[str, Any], *actions: Any) -> Flow:
+def _output(priority: int, match: dict[str, Any], *actions: Any) -> FlowEntry:
     # OpenFlow sends nothing back out of the port that it came in by, unless that port is forgotten.
     send = (*set_fields(in_port_nxm=0), parser.NXActionOutputReg(LOW_16_BITS, OUT_PORT, 0))
     steps = [apply(parser.OFPActionDecNwTtl(), *actions, *send), goto(Stage.SENDER_SHARE)]
@@ -108,7 +108,7 @@ _UNCLAIMED = (apply(call(Stage.PEER)), parser.OFPInstructionWriteMetadata(0, _AL
 DROP_COOKIE = 1
 # Fixed flows that drop, with the reason under which they are counted. A packet that is lost to the fabric
 # was still within its sender's share, or not.
-DROPS: dict[Flow, str] = {
+DROPS: dict[FlowEntry, str] = {
     make_flow(Stage.PORT, 0, {}): "NOT_IPV4",
     make_flow(Stage.PORT, 1, IPV4): Drop.CLOSED_PORT,
     make_flow(Stage.ROUTE, 0, {}, [goto(Stage.SENDER_SHARE)], DROP_COOKIE): Drop.NO_ROUTE,
@@ -162,15 +162,15 @@ def meters_of(rule: Rule, scale: float) -> Meters:
     # Queues on the way bunch up what a sender's meter let through.
     bursts = 2 if isinstance(rule, ReceiverRule) else 1
 
-    def meter(bps: int, burst_s: float) -> Meter:
+    def meter(bps: int, burst_s: float) -> DropMeter:
         rate_kbps = min(max(1, round(bps / scale / 1000)), ALL_BITS)
-        return Meter(rate_kbps, min(bursts * max(_MIN_BURST_KBITS, round(rate_kbps * burst_s)), ALL_BITS))
+        return DropMeter(rate_kbps, min(bursts * max(_MIN_BURST_KBITS, round(rate_kbps * burst_s)), ALL_BITS))
 
     limit = meter(rule.limit_bps, _LIMIT_BURST_S) if rule.limit_bps else None
     return Meters(meter(rule.rate_bps, _SHARE_BURST_S), limit)
 
 
-def rate_of(meter: Meter | None, scale: float) -> int:
+def rate_of(meter: DropMeter | None, scale: float) -> int:
     return round(meter.rate_kbps * 1000 * scale) if meter else 0
 
 
@@ -185,7 +185,7 @@ def as_installed(rule: Rule, scale: float) -> Rule:
     return rule
 
 
-def flows_of(rule: Rule, ids: Ids = NO_IDS) -> tuple[Flow, ...]:
+def flows_of(rule: Rule, ids: Ids = NO_IDS) -> tuple[FlowEntry, ...]:
     """The first flow says all that there is to know about the rule, but for its meters' rates."""
     match rule:
         case SettingsRule():
@@ -223,11 +223,11 @@ def flows_of(rule: Rule, ids: Ids = NO_IDS) -> tuple[Flow, ...]:
     raise TypeError(f"{rule} is not made of flows")
 
 
-def _at_priority(flow: Flow, priority: int) -> Flow:
+def _at_priority(flow: FlowEntry, priority: int) -> FlowEntry:
     return flow._replace(id=flow.id._replace(priority=priority))
 
 
-def _settings(rule: SettingsRule) -> tuple[Flow, ...]:
+def _settings(rule: SettingsRule) -> tuple[FlowEntry, ...]:
     basis = (rule.hash_seed ^ rule.hash_seed >> 16) & 0xFFFF
     digest = parser.NXActionMultipath(
         _HASH_ADDRESSES_AND_PORTS, basis, nx.NX_MP_ALG_MODULO_N, 0xFFFF, 0, LOW_16_BITS, "eth_src_nxm"
@@ -243,7 +243,7 @@ def _settings(rule: SettingsRule) -> tuple[Flow, ...]:
     )
 
 
-def _port(rule: PortRule) -> tuple[Flow, ...]:
+def _port(rule: PortRule) -> tuple[FlowEntry, ...]:
     arrival: dict[str, Any] = {"in_port": rule.port}
     if rule.host_address is None:
         return (make_flow(Stage.PORT, 4, arrival | IPV4, [goto(Stage.DELIVERY)]),)
@@ -268,7 +268,7 @@ def _from_ports(ports: tuple[int, ...]) -> dict[str, Any]:
     return {IN_BANK: ports[0] // PORT_BANK} | ({IN_BIT: (0, others)} if others else {})
 
 
-def _classifier(rule: ClassifierRule) -> Flow:
+def _classifier(rule: ClassifierRule) -> FlowEntry:
     match = _from_ports(rule.ports)
     protocol, *ranges = rule.match
     if protocol is not None:
@@ -288,7 +288,7 @@ def _classifier(rule: ClassifierRule) -> Flow:
     return _at_priority(flow, (flow.id.priority * 34 + matched_bits) * PORT_BANK + others)
 
 
-def _sender(rule: SenderRule, ids: Ids) -> tuple[Flow, ...]:
+def _sender(rule: SenderRule, ids: Ids) -> tuple[FlowEntry, ...]:
     marks = set_fields(
         eth_dst=format_mac(LABEL_MAC_BASE | rule.label),
         eth_src=format_mac(TAG_MAC_BASE | rule.tag),
@@ -305,7 +305,7 @@ def _sender(rule: SenderRule, ids: Ids) -> tuple[Flow, ...]:
     )
 
 
-def _receiver(rule: ReceiverRule, ids: Ids) -> tuple[Flow, ...]:
+def _receiver(rule: ReceiverRule, ids: Ids) -> tuple[FlowEntry, ...]:
     stream = IPV4 | {"eth_src": format_mac(TAG_MAC_BASE | rule.tag), OUT_PORT: rule.port}
     keep_tag = parser.OFPInstructionWriteMetadata(rule.tag, _ALL_METADATA)
     sent = _with_class(TrafficClass.BOOKED) | {"metadata": rule.tag, OUT_PORT: rule.port}

@@ -15,8 +15,8 @@ from typing import NamedTuple, TypeAlias
 
 from controller.devices.driver import DeviceError
 from controller.devices.ovs import htb
-from controller.devices.ovs.htb import Floor, Tree
-from controller.devices.ovs.netlink import ROOT, Family, Netlink, Node
+from controller.devices.ovs.htb import HtbFloor, Tree
+from controller.devices.ovs.netlink import ROOT, Family, Netlink, TcObject
 from controller.model.counters import QueueCount
 from controller.model.rules import FloorRule, ForeignRule, QueueRule, Rule, TrafficClass
 
@@ -152,9 +152,9 @@ class Queues:
             f"{interfaces[port].name.decode(errors='replace')} is not in the controller's network namespace"
         )
 
-    def _floors(self, rules: Mapping[int, FloorRule]) -> frozenset[Floor]:
+    def _floors(self, rules: Mapping[int, FloorRule]) -> frozenset[HtbFloor]:
         return frozenset(
-            Floor(queue, rule.number, htb.rate_of(rule.rate_bps, self._scale))
+            HtbFloor(queue, rule.number, htb.rate_of(rule.rate_bps, self._scale))
             for queue, rule in rules.items()
         )
 
@@ -200,7 +200,7 @@ def _count(netlink: Netlink, state: _Port) -> Counter[TrafficClass]:
     return depths
 
 
-def _class_of(node: Node) -> TrafficClass | None:
+def _class_of(node: TcObject) -> TrafficClass | None:
     if node.kind != "htb":
         return None
     if node.handle == htb.SECONDARY or node.handle in htb.SECONDARY_QUEUES:
@@ -210,7 +210,7 @@ def _class_of(node: Node) -> TrafficClass | None:
     return {htb.BEST_EFFORT: TrafficClass.BEST_EFFORT, htb.CONTROL: TrafficClass.CONTROL}.get(node.handle)
 
 
-def _place(node: Node) -> tuple[int, int, int]:
+def _place(node: TcObject) -> tuple[int, int, int]:
     return node.family, node.handle, node.info
 
 

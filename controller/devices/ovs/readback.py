@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
 from controller.devices.ovs import pipeline
-from controller.devices.ovs.flows import Flow, FlowId, Meter, match_of, steps_of
+from controller.devices.ovs.flows import DropMeter, FlowEntry, FlowId, match_of, steps_of
 from controller.devices.ovs.htb import FLOOR_QUEUES
 from controller.devices.ovs.pairs import pair_of
 from controller.devices.ovs.pipeline import NO_IDS, SKELETON, Ids, Meters
@@ -49,7 +49,7 @@ from intents.model import Match, PortRange
 
 class Installed(NamedTuple):
     rule: Rule
-    flows: tuple[Flow, ...]
+    flows: tuple[FlowEntry, ...]
     meters: Meters = Meters()
     ids: Ids = NO_IDS
 
@@ -65,7 +65,7 @@ class StrayGroup(NamedTuple):
 class BrokenSkeleton(NamedTuple):
     """A fixed flow that is missing or changed. Deleting this puts the flow back."""
 
-    flow: Flow
+    flow: FlowEntry
 
 
 Stray = FlowId | StrayMeter | StrayGroup | BrokenSkeleton
@@ -98,7 +98,10 @@ def as_foreign(stray: Stray) -> ForeignRule:
 
 
 def take_inventory(
-    flows: Mapping[FlowId, Flow], meters: Mapping[int, Meter | None], groups: Collection[int], scale: float
+    flows: Mapping[FlowId, FlowEntry],
+    meters: Mapping[int, DropMeter | None],
+    groups: Collection[int],
+    scale: float,
 ) -> Inventory:
     inventory = Inventory(meter_ids=set(meters))
     unclaimed = {flow_id: flow for flow_id, flow in flows.items() if pair_of(flow) is None}
@@ -131,7 +134,7 @@ def _describe(flow_id: FlowId) -> str:
     return f"flow in table {flow_id.table}, priority {flow_id.priority}{fields}"
 
 
-def _recognise(flow: Flow, meters: Mapping[int, Meter | None], scale: float) -> Installed | None:
+def _recognise(flow: FlowEntry, meters: Mapping[int, DropMeter | None], scale: float) -> Installed | None:
     try:
         steps = {type(step): step for step in steps_of(flow)}
         sets = {step.key: step.value for step in steps_of(flow) if isinstance(step, parser.OFPActionSetField)}
@@ -149,7 +152,7 @@ def _recognise(flow: Flow, meters: Mapping[int, Meter | None], scale: float) -> 
 
 
 def _guess(
-    flow: Flow, steps: Mapping[type, Any], sets: Mapping[str, Any], rate_bps: int, limit_bps: int
+    flow: FlowEntry, steps: Mapping[type, Any], sets: Mapping[str, Any], rate_bps: int, limit_bps: int
 ) -> Rule | None:
     match = match_of(flow.id)
     destination = _prefix(match.get("ipv4_dst"))

@@ -17,7 +17,7 @@ from typing import Any
 from os_ken.ofproto import nicira_ext as nx
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from controller.devices.ovs.flows import Flow
+from controller.devices.ovs.flows import FlowEntry
 from controller.devices.ovs.stages import (
     ALL_BITS,
     CHOSEN_PORT,
@@ -33,7 +33,7 @@ from controller.devices.ovs.stages import (
     goto,
     set_fields,
 )
-from controller.devices.pipeline import member_ports
+from controller.devices.reference_switch import member_ports
 from controller.model.addresses import format_mac
 from controller.model.rules import BEST_EFFORT_LABEL, LABEL_MAC_BASE, Backup, NextHop, RouteRule
 
@@ -42,8 +42,8 @@ _PAIR = struct.Struct("!HH")
 _HOP_LIST = struct.Struct("!HQH")
 
 
-def route_flows(rule: RouteRule) -> tuple[Flow, ...]:
-    def flow(stage: Stage, match: dict[str, Any], *steps: Any) -> Flow:
+def route_flows(rule: RouteRule) -> tuple[FlowEntry, ...]:
+    def flow(stage: Stage, match: dict[str, Any], *steps: Any) -> FlowEntry:
         match = match | {"eth_dst": format_mac(LABEL_MAC_BASE | rule.label)}
         return by_prefix(stage, "ipv4_dst", rule.destination, match, list(steps))
 

@@ -18,7 +18,7 @@ from os_ken.ofproto import nicira_ext as nx
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from controller.devices.ovs.flows import Flow, make_flow
+from controller.devices.ovs.flows import FlowEntry, make_flow
 from controller.model.addresses import Prefix
 
 
@@ -74,7 +74,7 @@ def set_fields(**fields: object) -> list[Any]:
     return [parser.OFPActionSetField(**{name: value}) for name, value in fields.items()]
 
 
-def by_prefix(stage: Stage, field: str, prefix: Prefix, match: dict[str, Any], steps: list[Any]) -> Flow:
+def by_prefix(stage: Stage, field: str, prefix: Prefix, match: dict[str, Any], steps: list[Any]) -> FlowEntry:
     # Fields are written as the switch reports them: no mask of all ones, and no field with an empty mask.
     address = str(IPv4Address(prefix.address))
     if prefix.length:

@@ -9,7 +9,7 @@ from math import gcd
 
 from controller.model.addresses import Prefix
 from controller.model.classifiers import match_blocks
-from controller.model.fabric import MAX_GROUP_WEIGHT, Space
+from controller.model.fabric import MAX_GROUP_WEIGHT, TableSpace
 from controller.model.grant import STREAM_BITS
 from controller.model.rules import (
     MAX_PINS,
@@ -96,9 +96,9 @@ class Occupancy:
             return False
         return True
 
-    def overflow(self, space: Space) -> str:
+    def overflow(self, space: TableSpace) -> str:
         used = (self._classifiers, self._routes, len(self._groups), self._meters)
-        for name, count, limit in zip(Space._fields, used, space, strict=True):
+        for name, count, limit in zip(TableSpace._fields, used, space, strict=True):
             if count > limit:
                 return f"all {limit} {name} are in use"
         return f"all {MAX_PINS} pins are in use" if self._pins > MAX_PINS else ""

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from controller.devices.pipeline import Drop
+from controller.devices.reference_switch import Drop
 from controller.devices.twin.flows import FRAME_BYTES
 from controller.devices.twin.forwarding import Ways
-from controller.devices.twin.rates import RETRY_BPS, Load, Rates
+from controller.devices.twin.rates import RETRY_BPS, CountedTraffic, Rates
 from controller.devices.twin.wiring import Wiring
 from controller.model.arrays import Floats
 from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, Sparse, counted
@@ -89,7 +89,7 @@ class Growth:
             switch, key = senders[sender]
             self._add(switch, key, address, rate)
 
-    def _links(self, fabric: Fabric, wiring: Wiring, rates: Rates, best_effort: Load) -> None:
+    def _links(self, fabric: Fabric, wiring: Wiring, rates: Rates, best_effort: CountedTraffic) -> None:
         protected = rates.protected
         carried = protected.carried + best_effort.carried
         back = wiring.reverse[rates.links]

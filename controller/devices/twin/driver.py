@@ -8,7 +8,7 @@ from typing import Protocol
 
 from controller.devices.describe import describe_rule
 from controller.devices.driver import Capabilities, DeviceError, SwitchListener
-from controller.devices.pipeline import Pipeline
+from controller.devices.reference_switch import ReferenceSwitch
 from controller.devices.twin.checks import Occupancy, fault_in
 from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
@@ -41,16 +41,16 @@ class TwinDriver:
         self._space = fabric.space(switch)
         self._network = network
         self._occupancy = Occupancy()
-        self._pipeline: Pipeline | None = None
+        self._pipeline: ReferenceSwitch | None = None
         # Grows with every change to the rules.
         self.edition = 0
         self._listener: SwitchListener | None = None
         self._answers = True
 
     @property
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> ReferenceSwitch:
         if self._pipeline is None:
-            self._pipeline = Pipeline(self.rules)
+            self._pipeline = ReferenceSwitch(self.rules)
         return self._pipeline
 
     @property

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from controller.devices.pipeline import TCP, Drop
+from controller.devices.reference_switch import TCP, Drop
 from controller.model.arrays import Floats
 
 # The twin turns rates into packets with a full-size frame.
 FRAME_BYTES = 1514
 
 
-class Flow(NamedTuple):
+class OfferedFlow(NamedTuple):
     """An elastic flow slows to what its path carries, as TCP and DCQCN do. Any other ignores loss.
 
     With no rate, a flow sends as fast as its NIC can. UDP to port 4791 is RoCEv2.
@@ -28,7 +28,7 @@ class Flow(NamedTuple):
     dscp: int = 0
 
 
-class Outcome(NamedTuple):
+class FlowRates(NamedTuple):
     """By flow. `booked_bps` is the part of `delivered_bps` that arrived BOOKED, so within every floor."""
 
     delivered_bps: Floats

@@ -12,9 +12,17 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from controller.devices.pipeline import DEFAULT_TTL, ROCE_PORT, TCP, UDP, Drop, Packet, member_ports
+from controller.devices.reference_switch import (
+    DEFAULT_TTL,
+    ROCE_PORT,
+    TCP,
+    UDP,
+    Drop,
+    SwitchPacket,
+    member_ports,
+)
 from controller.devices.twin.driver import TwinDriver
-from controller.devices.twin.flows import Flow
+from controller.devices.twin.flows import OfferedFlow
 from controller.devices.twin.wiring import Wiring
 from controller.model.addresses import Prefix
 from controller.model.arrays import Bools, Floats, Ints
@@ -75,7 +83,7 @@ class _Admitted(NamedTuple):
 
 
 @dataclass
-class Meters:
+class MeterIndex:
     """`index` is keyed by (switch, tag, port)."""
 
     index: dict[tuple[int, int, int], int] = field(default_factory=dict)
@@ -92,11 +100,11 @@ class Meters:
 
 class Ways:
     def __init__(
-        self, fabric: Fabric, wiring: Wiring, switches: Mapping[int, TwinDriver], flows: Sequence[Flow]
+        self, fabric: Fabric, wiring: Wiring, switches: Mapping[int, TwinDriver], flows: Sequence[OfferedFlow]
     ) -> None:
         self._fabric, self._wiring, self._switches = fabric, wiring, switches
         count = len(flows)
-        self.senders, self.receivers = Meters(), Meters()
+        self.senders, self.receivers = MeterIndex(), MeterIndex()
         self.hops: list[Legs] = []
         self.dead_ends: list[DeadEnd] = []
         # By flow; `_admit` fills them in.
@@ -185,7 +193,7 @@ class Ways:
             dscp,
         )
         found = [
-            self._ingress(places[place], Packet(*headers)._replace(dscp=written))
+            self._ingress(places[place], SwitchPacket(*headers)._replace(dscp=written))
             for place, *headers, written in zip(*(column.tolist() for column in kinds), strict=True)
         ]
         self.tally = [found[each].tally for each in kind.tolist()]
@@ -195,7 +203,7 @@ class Ways:
         self.owner = self._tag >> STREAM_BITS
         return cast(Ints, labels)
 
-    def _ingress(self, place: tuple[int, int], packet: Packet) -> _Admitted:
+    def _ingress(self, place: tuple[int, int], packet: SwitchPacket) -> _Admitted:
         leaf, port = place
         pipeline = self._switches[leaf].pipeline
         entry = pipeline.port(port)

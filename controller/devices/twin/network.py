@@ -12,7 +12,7 @@ import numpy as np
 
 from controller.devices.twin.counting import Counters, Counts, Growth, no_counts
 from controller.devices.twin.driver import TwinDriver
-from controller.devices.twin.flows import Flow, Outcome
+from controller.devices.twin.flows import FlowRates, OfferedFlow
 from controller.devices.twin.forwarding import Ways
 from controller.devices.twin.optical import TwinOcs
 from controller.devices.twin.rates import Rates
@@ -20,7 +20,7 @@ from controller.devices.twin.wiring import Wiring
 from controller.model.arrays import Ints
 from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
-from controller.model.grant import Circuit
+from controller.model.grant import FibrePair
 from controller.model.rules import PortRule, Rule, Table
 from controller.model.time import SECOND_US, Clock, Window, system_clock
 from intents.errors import InputError
@@ -44,7 +44,7 @@ class Twin:
         self._wiring = Wiring(fabric)
         self._unreachable: set[int] = set()
         self._probe_luck = random.Random(0)
-        self._flows: Sequence[Flow] = ()
+        self._flows: Sequence[OfferedFlow] = ()
         self._growth: Growth | None = None
         # If rules have changed since `_growth` was solved: from then, until it was last used for a reading.
         self._outdated: Window | None = None
@@ -71,12 +71,12 @@ class Twin:
             flow for flow in self._flows if present[flow.source_nic] and present[flow.destination_nic]
         ]
 
-    def carry(self, flows: Sequence[Flow]) -> Outcome:
+    def carry(self, flows: Sequence[OfferedFlow]) -> FlowRates:
         """What would become of these flows, alone in the fabric. It changes nothing."""
         self._check(flows)
         return self._solve(flows)[1].outcome()
 
-    def offer(self, flows: Sequence[Flow]) -> None:
+    def offer(self, flows: Sequence[OfferedFlow]) -> None:
         """Replaces the traffic that the counters count."""
         self._check(flows)
         self.changing()
@@ -141,7 +141,7 @@ class Twin:
         with self._rewiring(np.array([2 * fibre])):
             self._wiring.disconnect(fibre)
 
-    def circuits(self) -> list[Circuit]:
+    def circuits(self) -> list[FibrePair]:
         return self._wiring.circuits()
 
     def changing(self) -> None:
@@ -224,7 +224,7 @@ class Twin:
             self._growth = Growth(self.fabric, self._wiring, *self._solve(self._flows))
         return self._growth
 
-    def _solve(self, flows: Sequence[Flow]) -> tuple[Ways, Rates]:
+    def _solve(self, flows: Sequence[OfferedFlow]) -> tuple[Ways, Rates]:
         ways = Ways(self.fabric, self._wiring, self.drivers, flows)
         return ways, Rates(self.fabric, self._wiring, ways, flows)
 
@@ -242,7 +242,7 @@ class Twin:
                 up = bool(self._wiring.is_lit(np.array([link]))[0])
                 listener.port_changed(switch, int(self.fabric.link_port[link]), up)
 
-    def _check(self, flows: Sequence[Flow]) -> None:
+    def _check(self, flows: Sequence[OfferedFlow]) -> None:
         nics = len(self.fabric.nic_cable)
         for index, flow in enumerate(flows):
             field = f"flows[{index}]"

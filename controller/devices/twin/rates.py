@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from controller.devices.twin.flows import FRAME_BYTES, Flow, Outcome
+from controller.devices.twin.flows import FRAME_BYTES, FlowRates, OfferedFlow
 from controller.devices.twin.forwarding import NOWHERE, Ways
 from controller.devices.twin.sharing import PRECISION, Uses, fill, passing, sums
 from controller.devices.twin.wiring import Wiring
@@ -32,7 +32,7 @@ RETRY_BPS = FRAME_BYTES * 8 / 0.2
 _PEERS = -1
 
 
-class Load(NamedTuple):
+class CountedTraffic(NamedTuple):
     """Some traffic, at each place where it is counted."""
 
     # By link, after any demotion there.
@@ -51,14 +51,14 @@ class Load(NamedTuple):
     # By leg, hop after hop.
     demoted: Floats
 
-    def plus(self, other: Load) -> Load:
-        return Load(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+    def plus(self, other: CountedTraffic) -> CountedTraffic:
+        return CountedTraffic(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
 
 
 class Rates:
     """Arrays by link are indexed like `links`, the links that some flow crosses."""
 
-    def __init__(self, fabric: Fabric, wiring: Wiring, ways: Ways, flows: Sequence[Flow]) -> None:
+    def __init__(self, fabric: Fabric, wiring: Wiring, ways: Ways, flows: Sequence[OfferedFlow]) -> None:
         self._ways = ways
         self._count = len(flows)
         self._flow, links, self._receiver, self._share = (
@@ -85,15 +85,15 @@ class Rates:
         self._find_floors()
         self._solve(flows)
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> FlowRates:
         delivered = self.protected.delivered + self.best_effort.delivered
         booked = self.protected.delivered * (self._ways.traffic_class == TrafficClass.BOOKED)
-        return Outcome(delivered, booked, {end.flow: end.reason for end in self._ways.dead_ends})
+        return FlowRates(delivered, booked, {end.flow: end.reason for end in self._ways.dead_ends})
 
     def by_sender(self, rates: Floats) -> Floats:
         return self._by_meter(rates)[: len(self._ways.senders.rate_bps)]
 
-    def retries(self) -> tuple[Floats, Load]:
+    def retries(self) -> tuple[Floats, CountedTraffic]:
         """What starved flows that no sender claims still try to send, by flow, and how far it gets.
 
         It ends at the first full link, so it is counted but takes nothing from any flow.
@@ -103,7 +103,7 @@ class Rates:
         tried *= passing(sums(self._nic, tried, len(left)), left)[self._nic]
         return tried, self._carry(tried, np.where(self._is_nic, self.speed, left))
 
-    def by_class(self, best_effort: Load) -> dict[TrafficClass, tuple[Floats, Floats]]:
+    def by_class(self, best_effort: CountedTraffic) -> dict[TrafficClass, tuple[Floats, Floats]]:
         """What each link is offered and what it carries."""
 
         def part(is_secondary: bool) -> tuple[Floats, Floats]:
@@ -141,7 +141,7 @@ class Rates:
             self.links[self._floor_link[owed]], self._floor_owner[owed]
         )
 
-    def _solve(self, flows: Sequence[Flow]) -> None:
+    def _solve(self, flows: Sequence[OfferedFlow]) -> None:
         speed, nic, meter = self.speed, self._nic, self._meter
         elastic = np.array([flow.elastic for flow in flows], dtype=np.bool_)
         wanted = np.array(
@@ -258,7 +258,7 @@ class Rates:
         receiver_bps: Floats | None = None,
         floor_bps: Floats | None = None,
         joining: Floats | None = None,
-    ) -> Load:
+    ) -> CountedTraffic:
         """Pushes fixed rates through. What is lost or demoted upstream is no longer a load downstream.
 
         `joining` is by leg, and enters after that leg's receiver.
@@ -286,7 +286,7 @@ class Rates:
         link_pass: Floats,
         receiver_pass: Floats,
         floor_pass: Floats,
-    ) -> Load:
+    ) -> CountedTraffic:
         offered, floor_offered = np.zeros(len(link_pass)), np.zeros(len(floor_pass))
         received, kept = np.zeros((2, len(receiver_pass)))
         delivered, demoted, at_stop = np.zeros(self._count), np.zeros(len(self._link)), sent
@@ -309,7 +309,7 @@ class Rates:
             delivered += sums(legs.flow[legs.arrives], rate[legs.arrives], self._count)
             at_stop = sums(legs.end + 1, rate, 1)[1:]
         floor_kept = floor_offered * floor_pass
-        return Load(
+        return CountedTraffic(
             offered=offered,
             carried=offered * link_pass,
             floor_offered=floor_offered,

@@ -6,7 +6,7 @@ import numpy as np
 
 from controller.model.arrays import Bools, Ints
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import Circuit
+from controller.model.grant import FibrePair
 
 _PORT_BITS = 16
 
@@ -66,9 +66,9 @@ class Wiring:
         if (other := self.reverse[2 * fibre]) >= 0:
             self.reverse[[2 * fibre, other]] = -1
 
-    def circuits(self) -> list[Circuit]:
+    def circuits(self) -> list[FibrePair]:
         other = self.reverse[::2] >> 1
         fibres = np.flatnonzero(
             (other > np.arange(len(other))) & (self._fabric.kind[self._fabric.end_b] == Kind.OCS)
         )
-        return list(map(Circuit, fibres.tolist(), other[fibres].tolist()))
+        return list(map(FibrePair, fibres.tolist(), other[fibres].tolist()))

@@ -10,8 +10,8 @@ from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant
 from controller.planning.arrays import NO_INTS, look_up, summed
-from controller.planning.paths import follow
-from controller.planning.pinning import path_loads
+from controller.planning.routing.pinning.paths import follow
+from controller.planning.routing.pinning.pins import path_loads
 
 
 def used_bps(fabric: Fabric, grant: Grant, sent: Mapping[tuple[int, int], float]) -> Ints:

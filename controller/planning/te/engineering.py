@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.model.arrays import Floats
-from controller.planning.region import RoutingLoop
+from controller.planning.routing.region import RoutingLoop
 from controller.planning.te.exact import optimal_flows
 from controller.planning.te.pricing import priced_weights
 from controller.planning.te.problem import Problem

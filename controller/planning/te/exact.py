@@ -6,7 +6,7 @@ import numpy as np
 
 from controller.model.arrays import Floats
 from controller.planning.arrays import distinct
-from controller.planning.program import Program
+from controller.planning.lp import Program
 from controller.planning.te.problem import Problem
 
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from controller.model.arrays import Floats
 from controller.model.fabric import Fabric, Kind
-from controller.planning.graph import Graph
-from controller.planning.streams import LeafMatrix
+from controller.planning.routing.graph import Graph
+from controller.planning.routing.pieces import LeafMatrix
 from controller.planning.te.engineering import by_route, engineer
 from controller.planning.te.problem import Problem
 
 
-class Outcome(NamedTuple):
+class EngineeredMatrix(NamedTuple):
     # By link of the fabric.
     utilisation: Floats
     ecmp_utilisation: Floats
@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
     routes: dict[tuple[int, int], dict[int, float]]
 
 
-def engineer_matrix(fabric: Fabric, demands: Iterable[tuple[int, int, int]]) -> Outcome:
+def engineer_matrix(fabric: Fabric, demands: Iterable[tuple[int, int, int]]) -> EngineeredMatrix:
     """Each demand is (source node, destination node, bit/s)."""
     speeds = np.repeat(fabric.speed_bps * fabric.cable_present, 2)
     access_bps, rows = np.zeros(len(speeds)), []
@@ -35,12 +35,14 @@ def engineer_matrix(fabric: Fabric, demands: Iterable[tuple[int, int, int]]) -> 
                     rows.append((near, far, bps * share))
     access = access_bps / np.maximum(speeds, 1)
     if not rows:
-        return Outcome(access, access, float(access.max(initial=0)), {})
+        return EngineeredMatrix(access, access, float(access.max(initial=0)), {})
     problem = Problem(Graph(fabric), speeds, LeafMatrix(*map(np.array, zip(*rows, strict=True))))
     result, engineered, ecmp = engineer(problem), access.copy(), access.copy()
     engineered[problem.region.link] = problem.utilisation(result.weights)
     ecmp[problem.region.link] = problem.utilisation(problem.ecmp())
-    return Outcome(engineered, ecmp, max(result.lower_bound, access.max()), by_route(problem, result.weights))
+    return EngineeredMatrix(
+        engineered, ecmp, max(result.lower_bound, access.max()), by_route(problem, result.weights)
+    )
 
 
 def _ways(

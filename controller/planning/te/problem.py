@@ -6,10 +6,10 @@ import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
 from controller.planning.arrays import distinct
-from controller.planning.graph import Graph, Room
-from controller.planning.region import Region
-from controller.planning.splitting import permitted
-from controller.planning.streams import LeafMatrix
+from controller.planning.routing.graph import Graph, ResidualCapacity
+from controller.planning.routing.pieces import LeafMatrix
+from controller.planning.routing.region import Region
+from controller.planning.routing.splitting import permitted
 from intents.errors import InputError, WeftError
 
 # Destinations times links.
@@ -27,7 +27,9 @@ class Problem:
         self, graph: Graph, capacity_bps: Ints, matrix: LeafMatrix, most_cells: int = MOST_CELLS
     ) -> None:
         destinations = distinct(matrix.destination)
-        region = self.region = Region(Room(graph, None), distinct(matrix.source), destinations, fine=True)
+        region = self.region = Region(
+            ResidualCapacity(graph, None), distinct(matrix.source), destinations, fine=True
+        )
         if len(destinations) * len(region.link) > most_cells:
             raise TooLarge(f"{len(destinations):,} destinations over {len(region.link):,} links are too many")
         self.usable: Bools = capacity_bps[region.link] > 0

@@ -9,8 +9,8 @@ import numpy as np
 
 from controller.model.arrays import Floats, Ints
 from controller.model.grant import Grant
-from controller.planning.graph import Graph
-from controller.planning.streams import LeafMatrix
+from controller.planning.routing.graph import Graph
+from controller.planning.routing.pieces import LeafMatrix
 from controller.planning.te.borrowing import used_bps
 from controller.planning.te.engineering import by_route, engineer
 from controller.planning.te.forecast import forecast
@@ -30,7 +30,7 @@ _MOST_CELLS = 1_000_000
 _LEAST_SHARE = 0.02
 
 
-class Tuning(NamedTuple):
+class WeightTuner(NamedTuple):
     # Empty for ECMP.
     weights: _Weights
     reason: str
@@ -43,18 +43,18 @@ def tune(
     grants: Sequence[tuple[Grant, Rates]],
     history: Sequence[Rates],
     current: _Weights,
-) -> Tuning | None:
+) -> WeightTuner | None:
     """Each grant comes with what it has been sending. None keeps the current weights."""
     matrix = _expected(history)
     if not len(matrix.bps):
-        return Tuning({}, "CALM", "there is no best-effort traffic")
+        return WeightTuner({}, "CALM", "there is no best-effort traffic")
     try:
         problem = Problem(graph, _unbooked_bps(graph, cables_down, grants), matrix, _MOST_CELLS)
     except (InputError, TooLarge) as error:
-        return Tuning({}, "NOT_ENGINEERED", str(error))
+        return WeightTuner({}, "NOT_ENGINEERED", str(error))
     ecmp = problem.utilisation(problem.ecmp()).max()
     if ecmp < _CALM:
-        return Tuning({}, "CALM", f"ECMP will do: the fullest link is expected at {ecmp:.0%}")
+        return WeightTuner({}, "CALM", f"ECMP will do: the fullest link is expected at {ecmp:.0%}")
     now = problem.utilisation(_as_array(problem, current)).max()
     if now < _HOT:
         return None
@@ -66,9 +66,9 @@ def tune(
     if any(
         4 * n > min(graph.fabric.space(each)[1:3]) for each, n in zip(switches.tolist(), counts, strict=True)
     ):
-        return Tuning({}, "NOT_ENGINEERED", "the weights would not fit the switches' tables")
+        return WeightTuner({}, "NOT_ENGINEERED", "the weights would not fit the switches' tables")
     message = f"the fullest link was expected at {now:.0%}, and is now expected at {best.utilisation:.0%}"
-    return Tuning(weights, "HOT_SPOT_FORECAST", message)
+    return WeightTuner(weights, "HOT_SPOT_FORECAST", message)
 
 
 def _expected(history: Sequence[Rates]) -> LeafMatrix:

@@ -20,9 +20,9 @@ from controller.model.fabric import Fabric
 from controller.model.records import Document
 from controller.model.time import FOREVER_US, SECOND_US, Window
 from controller.service.healing import drains
-from controller.service.healing.drains import Drain
-from controller.service.healing.faults import Fault, Reason
-from controller.service.transaction import Transaction
+from controller.service.healing.drains import DrainOrder
+from controller.service.healing.faults import CableFault, Reason
+from controller.service.state.transaction import Transaction
 
 _DOCUMENTS, _KEY = "health", "findings"
 # Traffic starts to leave this long before a drain's window, so that it has gone when the window opens.
@@ -38,7 +38,7 @@ class Urgency(Enum):
     NO_NEW_PATHS = auto()
 
 
-class Cause(NamedTuple):
+class OutageCause(NamedTuple):
     cables: Ints
     window: Window
     urgency: Urgency
@@ -47,7 +47,7 @@ class Cause(NamedTuple):
 
 @dataclass(frozen=True)
 class Findings:
-    faults: Mapping[int, Fault] = field(default_factory=dict)
+    faults: Mapping[int, CableFault] = field(default_factory=dict)
     unreachable: frozenset[int] = frozenset()
     frozen: Frozen = field(default_factory=dict)
 
@@ -55,13 +55,13 @@ class Findings:
 @dataclass(frozen=True)
 class Situation:
     findings: Findings
-    drains: list[Drain]
+    drains: list[DrainOrder]
 
     @classmethod
     def load(cls, documents: Callable[[str], Mapping[str, Document]]) -> Situation:
         body = documents(_DOCUMENTS).get(_KEY, {})
         findings = Findings(
-            {cable: Fault(Reason(reason), *rest) for cable, reason, *rest in body.get("faults", ())},
+            {cable: CableFault(Reason(reason), *rest) for cable, reason, *rest in body.get("faults", ())},
             frozenset(body.get("unreachable", ())),
             {
                 switch: {Prefix(address, length): frozenset(ports) for address, length, ports in routes}
@@ -71,32 +71,32 @@ class Situation:
         listed = map(drains.drain_from_document, documents(drains.DOCUMENTS).values())
         return cls(findings, sorted(listed, key=lambda drain: (drain.window, drain.target.name)))
 
-    def causes(self, fabric: Fabric, now_us: int) -> list[Cause]:
+    def causes(self, fabric: Fabric, now_us: int) -> list[OutageCause]:
         return [cause for cause in self._causes(fabric, now_us) if len(cause.cables)]
 
-    def _causes(self, fabric: Fabric, now_us: int) -> Iterator[Cause]:
+    def _causes(self, fabric: Fabric, now_us: int) -> Iterator[OutageCause]:
         always = Window(0, FOREVER_US)
         for (_, message), cables in group_faults(self.findings.faults).items():
-            yield Cause(np.array(cables), always, Urgency.NOW, message)
+            yield OutageCause(np.array(cables), always, Urgency.NOW, message)
         for drain in self.drains:
             if drain.window.end_us > now_us:
                 yield cause_of(drain, fabric, Urgency.NOW if in_force(drain, now_us) else Urgency.LATER)
         for switch in sorted(self.findings.unreachable):
             message = f"{fabric.names[switch]} is out of reach"
-            yield Cause(fabric.links_from(switch) >> 1, always, Urgency.NO_NEW_PATHS, message)
+            yield OutageCause(fabric.links_from(switch) >> 1, always, Urgency.NO_NEW_PATHS, message)
 
 
-def cause_of(drain: Drain, fabric: Fabric, urgency: Urgency) -> Cause:
+def cause_of(drain: DrainOrder, fabric: Fabric, urgency: Urgency) -> OutageCause:
     message = f"{drain.target.name} is drained" + (drain.reason and f" ({drain.reason})")
     window = Window(drain.window.start_us - DRAIN_LEAD_US, drain.window.end_us)
-    return Cause(drain.target.cables_in(fabric), window, urgency, message)
+    return OutageCause(drain.target.cables_in(fabric), window, urgency, message)
 
 
-def in_force(drain: Drain, now_us: int) -> bool:
+def in_force(drain: DrainOrder, now_us: int) -> bool:
     return drain.window.start_us - DRAIN_LEAD_US <= now_us < drain.window.end_us
 
 
-def group_faults(faults: Mapping[int, Fault]) -> dict[tuple[Reason, str], list[int]]:
+def group_faults(faults: Mapping[int, CableFault]) -> dict[tuple[Reason, str], list[int]]:
     """The cables that are out for each cause."""
     grouped = defaultdict(list)
     for cable, fault in sorted(faults.items()):

@@ -13,11 +13,11 @@ from controller.model.records import Document
 from controller.model.resolve import START_GRACE_US
 from controller.model.time import FOREVER_US, Window
 from controller.service.healing.faults import cable_name
-from controller.service.transaction import Transaction
-from intents import hostlist
+from controller.service.state.transaction import Transaction
 from intents.errors import InputError, did_you_mean
+from intents.syntax import hostlist
+from intents.syntax.units import MAX_TIME_US, format_time
 from intents.text import tidy
-from intents.units import MAX_TIME_US, format_time
 
 DOCUMENTS = "drain"
 
@@ -55,7 +55,7 @@ class Target:
 
 
 @dataclass(frozen=True, slots=True)
-class Drain:
+class DrainOrder:
     target: Target
     window: Window
     reason: str = ""
@@ -120,14 +120,14 @@ def drain_window(start_us: int | None, end_us: int | None, duration_us: int | No
     return window
 
 
-def drain_from_document(body: Document) -> Drain:
+def drain_from_document(body: Document) -> DrainOrder:
     target = Target(body["target"]["name"], tuple(body["target"]["nodes"]), tuple(body["target"]["cables"]))
-    return Drain(target, Window(*body["window"]), body["reason"], body["author"])
+    return DrainOrder(target, Window(*body["window"]), body["reason"], body["author"])
 
 
-def store_drain(tx: Transaction, drain: Drain) -> None:
+def store_drain(tx: Transaction, drain: DrainOrder) -> None:
     tx.put_document(DOCUMENTS, drain.key, asdict(drain))
 
 
-def remove_drain(tx: Transaction, drain: Drain) -> None:
+def remove_drain(tx: Transaction, drain: DrainOrder) -> None:
     tx.put_document(DOCUMENTS, drain.key, None)

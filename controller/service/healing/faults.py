@@ -34,7 +34,7 @@ class Sign(NamedTuple):
     message: str
 
 
-class Fault(NamedTuple):
+class CableFault(NamedTuple):
     reason: Reason
     message: str
     since_us: int
@@ -44,14 +44,14 @@ def cable_name(fabric: Fabric, cable: int) -> str:
     return fabric.describe_link(2 * cable).replace(" -> ", " -- ")
 
 
-class Faults:
+class FaultTracker:
     """`changed` is called whenever `by_cable` changes. `is_ready` takes a node."""
 
     def __init__(
         self,
         fabric: Fabric,
         clock: Clock,
-        remembered: Mapping[int, Fault],
+        remembered: Mapping[int, CableFault],
         is_ready: Callable[[int], bool],
         changed: Callable[[], None],
     ) -> None:
@@ -119,5 +119,5 @@ class Faults:
         # A flapping cable keeps that name through its downs, or each one would be announced.
         if old and (old[:2] == sign or (old.reason is Reason.FLAPPING and sign.reason is Reason.PORT_DOWN)):
             return
-        self.by_cable[cable] = Fault(*sign, old.since_us if old else self._clock())
+        self.by_cable[cable] = CableFault(*sign, old.since_us if old else self._clock())
         self._changed()

@@ -18,11 +18,11 @@ from controller.model.time import SECOND_US
 from controller.service.controller import Controller
 from controller.service.healing import drains, repair
 from controller.service.healing.causes import Findings, Situation, group_faults, in_force, store_findings
-from controller.service.healing.drains import Drain
-from controller.service.healing.faults import Faults
+from controller.service.healing.drains import DrainOrder
+from controller.service.healing.faults import FaultTracker
 from controller.service.healing.ports import PortWatch
 from controller.service.healing.probes import Prober
-from controller.service.transaction import Transaction
+from controller.service.state.transaction import Transaction
 from intents.client.errors import Unavailable
 
 log = logging.getLogger(__name__)
@@ -53,19 +53,19 @@ class Healing:
             switch: routes for switch, routes in stored.findings.frozen.items() if switch in drivers
         }
         self._short = {
-            number for number, record in controller.book.intents.items() if repair.is_short(record)
+            number for number, record in controller.cache.intents.items() if repair.is_short(record)
         }
 
         present = self._fabric.cable_present
         remembered = {cable: fault for cable, fault in stored.findings.faults.items() if present[cable]}
-        self.faults = Faults(self._fabric, controller.clock, remembered, self._is_ready, self._wake.set)
+        self.faults = FaultTracker(self._fabric, controller.clock, remembered, self._is_ready, self._wake.set)
         self.ports = PortWatch(controller, self.faults)
         self.prober = Prober(controller, self.faults)
         self._reroute()
 
         now_us = controller.clock()
-        controller.writer.prepare_ledger(
-            lambda ledger: repair.set_outages(ledger, stored.causes(self._fabric, now_us))
+        controller.writer.prepare_planner(
+            lambda planner: repair.set_outages(planner, stored.causes(self._fabric, now_us))
         )
         controller.writer.grant_hooks.append(repair.forget_if_whole)
         controller.writer.committed.listen(self._committed)
@@ -73,7 +73,7 @@ class Healing:
             controller.add_task(task)
 
     @property
-    def drains(self) -> list[Drain]:
+    def drains(self) -> list[DrainOrder]:
         now_us = self._controller.clock()
         return sorted(
             (each for each in self._drains.values() if each.window.end_us > now_us), key=lambda d: d.window
@@ -86,7 +86,7 @@ class Healing:
             await self._repair()
             self._review()
 
-    def state_of(self, drain: Drain) -> str:
+    def state_of(self, drain: DrainOrder) -> str:
         """By what the switches have acknowledged."""
         if not in_force(drain, self._controller.clock()):
             return "SCHEDULED"

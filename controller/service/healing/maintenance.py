@@ -12,27 +12,27 @@ from controller.model.grant import Grant, Refusal
 from controller.model.records import IntentRecord
 from controller.model.traffic import hosts_of
 from controller.service.healing import drains
-from controller.service.healing.causes import Cause, Situation, Urgency, cause_of, in_force
-from controller.service.healing.drains import Drain, Target
+from controller.service.healing.causes import OutageCause, Situation, Urgency, cause_of, in_force
+from controller.service.healing.drains import DrainOrder, Target
 from controller.service.healing.repair import repair, set_outages
-from controller.service.transaction import Transaction, request_of
+from controller.service.state.transaction import Transaction, request_of
 from intents.client.errors import NotFound
 from intents.client.healing import Impact
 from intents.errors import InputError, did_you_mean
 from intents.model import State
-from intents.units import format_time
+from intents.syntax.units import format_time
 
 
-class Outcome(NamedTuple):
+class MaintenanceOutcome(NamedTuple):
     accepted: bool
     impacts: list[Impact]
 
 
-def causes_in(tx: Transaction) -> list[Cause]:
+def causes_in(tx: Transaction) -> list[OutageCause]:
     return Situation.load(tx.documents).causes(tx.fabric, tx.now_us)
 
 
-def drain(tx: Transaction, new: Drain, *, force: bool = False) -> Outcome:
+def drain(tx: Transaction, new: DrainOrder, *, force: bool = False) -> MaintenanceOutcome:
     """It replaces the target's drains that it overlaps, unless one is in force and the other scheduled."""
     untouched = tx.mark()
     for old in Situation.load(tx.documents).drains:
@@ -50,7 +50,7 @@ def drain(tx: Transaction, new: Drain, *, force: bool = False) -> Outcome:
     impacts = repair(tx, [*others, cause_of(new, tx.fabric, Urgency.NOW)])
     if not _may_go_ahead(impacts, force):
         tx.roll_back(untouched)
-        return Outcome(False, impacts)
+        return MaintenanceOutcome(False, impacts)
     if when:
         # That was only a forecast: those whom it hurts keep what they have until the window comes.
         tx.roll_back(before_repair)
@@ -59,10 +59,12 @@ def drain(tx: Transaction, new: Drain, *, force: bool = False) -> Outcome:
             if impact.hurts and (record := tx.named(impact.tenant, impact.name)):
                 message = f"{new.target.name} will be drained{when}, which will cost it rate or protection"
                 tx.emit("AT_RISK", record.number, "DRAIN_SCHEDULED", message)
-    return Outcome(True, impacts)
+    return MaintenanceOutcome(True, impacts)
 
 
-def undrain(tx: Transaction, target: Target, author: str | None = None) -> tuple[list[Drain], list[Impact]]:
+def undrain(
+    tx: Transaction, target: Target, author: str | None = None
+) -> tuple[list[DrainOrder], list[Impact]]:
     """Ends the target's drains that are in force, or else its scheduled ones. `author` spares the others'."""
     everything = [each for each in Situation.load(tx.documents).drains if each.window.end_us > tx.now_us]
     found = [each for each in everything if _shares(each.target, target) and author in (None, each.author)]
@@ -79,13 +81,13 @@ def undrain(tx: Transaction, target: Target, author: str | None = None) -> tuple
         drains.remove_drain(tx, old)
         gone, kept = old.target.split(tx.fabric, target)
         if kept:
-            drains.store_drain(tx, Drain(kept, old.window, old.reason, old.author))
-        ended.append(Drain(gone, old.window, old.reason, old.author))
+            drains.store_drain(tx, DrainOrder(kept, old.window, old.reason, old.author))
+        ended.append(DrainOrder(gone, old.window, old.reason, old.author))
         tx.emit("DRAIN_ENDED", message=f"{gone.name} is undrained")
     return ended, repair(tx, causes_in(tx))
 
 
-def recable(tx: Transaction, fabric: Fabric, *, force: bool = False) -> Outcome:
+def recable(tx: Transaction, fabric: Fabric, *, force: bool = False) -> MaintenanceOutcome:
     old, untouched = tx.fabric, tx.mark()
     regrouped = [record for record in tx.live_intents() if _members_differ(old, fabric, record)]
     tx.set_fabric(fabric)
@@ -94,26 +96,26 @@ def recable(tx: Transaction, fabric: Fabric, *, force: bool = False) -> Outcome:
         if not len(each.target.cables_in(fabric)):
             drains.remove_drain(tx, each)
             tx.emit("DRAIN_ENDED", message=f"{each.target.name} is no longer in the topology")
-    set_outages(tx.ledger, causes_in(tx))
+    set_outages(tx.planner, causes_in(tx))
     regrouped.sort(key=lambda record: (-record.intent.priority, record.number))
     impacts = [impact for record in regrouped if (impact := _regroup(tx, record))]
     impacts += repair(tx, causes_in(tx))
     if not _may_go_ahead(impacts, force):
         tx.roll_back(untouched)
-    return Outcome(_may_go_ahead(impacts, force), impacts)
+    return MaintenanceOutcome(_may_go_ahead(impacts, force), impacts)
 
 
 def _regroup(tx: Transaction, record: IntentRecord) -> Impact | None:
     """Books an intent again for what its groups now mean. One that lost a NIC is left to the repair."""
     number, before_bps = record.number, int(tx.grant(record.number).held_bps[0])
     try:
-        outcome = tx.ledger.decide(request_of(record), tx.now_us, offers=False)
+        outcome = tx.planner.decide(request_of(record), tx.now_us, offers=False)
     except InputError as error:
         outcome = Refusal(reason="HOSTS_REMOVED", message=error.cause)
     if isinstance(outcome, Grant):
         tx.replace_grant(number, outcome, "MOVED", "has moved: its groups have changed")
         return Impact(record.intent.name, record.tenant, "MOVED", before_bps, int(outcome.held_bps[0]))
-    if outcome.reason != "HOSTS_REMOVED" and number in tx.ledger.affected(tx.now_us):
+    if outcome.reason != "HOSTS_REMOVED" and number in tx.planner.affected(tx.now_us):
         return None
     tx.end(number, State.FAILED, outcome.reason, f"its groups have changed: {outcome.message}")
     return Impact(record.intent.name, record.tenant, "FAILED", before_bps, 0)

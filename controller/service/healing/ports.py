@@ -13,7 +13,7 @@ from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric, Kind
 from controller.model.time import SECOND_US
 from controller.service.controller import Controller
-from controller.service.healing.faults import Faults, Reason, Sign, cable_name
+from controller.service.healing.faults import FaultTracker, Reason, Sign, cable_name
 
 # A switch is a black hole once it has taken this many packets over this long, and passed none on.
 _SWALLOWED_PACKETS = 8
@@ -37,7 +37,7 @@ class _Traffic:
 
 
 class PortWatch:
-    def __init__(self, controller: Controller, faults: Faults) -> None:
+    def __init__(self, controller: Controller, faults: FaultTracker) -> None:
         # By switch, when its connection was lost.
         self.lost_us: dict[int, int] = {}
         self._fabric = controller.fabric

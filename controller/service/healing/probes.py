@@ -15,7 +15,7 @@ from controller.devices.driver import DeviceError
 from controller.model.fabric import Kind
 from controller.model.rules import Table
 from controller.service.controller import Controller
-from controller.service.healing.faults import Faults, Reason, Sign, cable_name
+from controller.service.healing.faults import FaultTracker, Reason, Sign, cable_name
 from controller.service.healing.ports import links_by_port
 
 ROUND_S = 0.2
@@ -32,7 +32,7 @@ _PAYLOAD = struct.Struct("!8sI")
 
 
 class Prober:
-    def __init__(self, controller: Controller, faults: Faults) -> None:
+    def __init__(self, controller: Controller, faults: FaultTracker) -> None:
         fabric = self._fabric = controller.fabric
         # By link, what was found on it that differs from the topology.
         self.miswired: dict[int, str] = {}

@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping, Sequence
 
 from controller.model.grant import Grant, Outage
 from controller.model.records import IntentRecord
-from controller.planning.ledger import Ledger
-from controller.service import states
-from controller.service.healing.causes import Cause, Urgency
-from controller.service.states import Effect
-from controller.service.transaction import Transaction
+from controller.planning.admission.planner import Planner
+from controller.service.healing.causes import OutageCause, Urgency
+from controller.service.state import status
+from controller.service.state.status import Effect
+from controller.service.state.transaction import Transaction
 from intents.client.healing import Impact
-from intents.units import format_rate
+from intents.syntax.units import format_rate
 
 CAPACITY_LOST = "CAPACITY_LOST"
 # Kept with an intent while it has less than it was granted: the rate that it is owed, the revision of the
@@ -21,30 +21,30 @@ _DETAIL = "shortfall"
 _CAUSES_NAMED = 3
 
 
-def repair(tx: Transaction, causes: Sequence[Cause]) -> list[Impact]:
-    """Makes `causes` the ledger's outages, and books the new grants."""
-    ledger, outages = tx.ledger, list(tx.ledger.books.outages)
-    tx.on_roll_back(lambda: ledger.set_outages(outages))
+def repair(tx: Transaction, causes: Sequence[OutageCause]) -> list[Impact]:
+    """Makes `causes` the planner's outages, and books the new grants."""
+    planner, outages = tx.planner, list(tx.planner.reservations.outages)
+    tx.on_roll_back(lambda: planner.set_outages(outages))
     for over in [each.number for each in tx.live_intents() if each.window.end_us <= tx.now_us]:
         tx.refresh(over)
 
     def hit(*urgencies: Urgency) -> dict[int, Collection[int]]:
-        set_outages(ledger, [cause for cause in causes if cause.urgency in urgencies])
-        return dict(ledger.affected(tx.now_us))
+        set_outages(planner, [cause for cause in causes if cause.urgency in urgencies])
+        return dict(planner.affected(tx.now_us))
 
     must = hit(Urgency.NOW)
     may = hit(Urgency.LATER)
     for number, cables in hit(Urgency.NO_NEW_PATHS).items():
-        if (record := tx.live(number)) and states.acknowledged_version(record) != tx.grant(number).version:
+        if (record := tx.live(number)) and status.acknowledged_version(record) != tx.grant(number).version:
             # One that was running is being moved, and cannot arrive. One that never ran has lost nothing yet.
-            (may if states.acknowledged_version(record) is None else must).setdefault(number, cables)
-    set_outages(ledger, causes)
+            (may if status.acknowledged_version(record) is None else must).setdefault(number, cables)
+    set_outages(planner, causes)
 
     short = {record.number for record in tx.live_intents() if is_short(record)}
     optional = may.keys() - must.keys() - short
     while True:
         numbers = {*must, *short, *optional}
-        grants = ledger.repair(numbers, tx.now_us) if numbers else {}
+        grants = planner.repair(numbers, tx.now_us) if numbers else {}
         worse = {number for number in optional & grants.keys() if _is_worse(grants[number], tx.grant(number))}
         if not worse:
             break
@@ -58,8 +58,8 @@ def repair(tx: Transaction, causes: Sequence[Cause]) -> list[Impact]:
     return impacts
 
 
-def set_outages(ledger: Ledger, causes: Sequence[Cause]) -> None:
-    ledger.set_outages([Outage(frozenset(cause.cables.tolist()), cause.window) for cause in causes])
+def set_outages(planner: Planner, causes: Sequence[OutageCause]) -> None:
+    planner.set_outages([Outage(frozenset(cause.cables.tolist()), cause.window) for cause in causes])
 
 
 def is_short(record: IntentRecord) -> bool:
@@ -84,7 +84,7 @@ def forget_if_whole(tx: Transaction, record: IntentRecord, grant: Grant) -> None
         _set_condition(tx, record, grant, record.details[_DETAIL]["cause"])
 
 
-def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequence[Cause]) -> Impact:
+def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequence[OutageCause]) -> Impact:
     number, record, old = grant.number, tx.live(grant.number), tx.grant(grant.number)
     assert record is not None
     before_bps, after_bps = int(old.held_bps[0]), int(grant.held_bps[0])
@@ -111,7 +111,7 @@ def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequen
     return Impact(record.intent.name, record.tenant, effect, before_bps, after_bps)
 
 
-def _explain(tx: Transaction, record: IntentRecord, causes: Sequence[Cause]) -> None:
+def _explain(tx: Transaction, record: IntentRecord, causes: Sequence[OutageCause]) -> None:
     """The cause of a shortfall can change while the rate does not."""
     detail = record.details[_DETAIL]
     present = [cause for cause in causes if cause.urgency is not Urgency.LATER]
@@ -134,7 +134,7 @@ def _set_condition(tx: Transaction, record: IntentRecord, grant: Grant, cause: s
         tx.clear_condition(record.number, CAPACITY_LOST)
 
 
-def _describe(cables: Collection[int], causes: Sequence[Cause]) -> str:
+def _describe(cables: Collection[int], causes: Sequence[OutageCause]) -> str:
     lost = set(cables)
     messages = [cause.message for cause in causes if not lost.isdisjoint(cause.cables.tolist())]
     more = len(messages) - _CAUSES_NAMED

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.compiler.desired import DesiredState, Options
+from controller.compiler.desired import DesiredState, GrantOptions
 from controller.compiler.grants import LearnedPins
-from controller.devices.pipeline import TCP
-from controller.devices.twin import Flow, Twin
+from controller.devices.reference_switch import TCP
+from controller.devices.twin import OfferedFlow, Twin
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Lane, PinnedPairs
 from controller.model.rules import BEST_EFFORT_LABEL
 from controller.planning.arrays import summed
-from controller.planning.graph import Graph
-from controller.planning.late_pinning import LatePinner, Reading, streams_of
-from controller.planning.phases import NOTHING_TAKEN
+from controller.planning.routing.graph import Graph
+from controller.planning.routing.pinning.late_pinning import LatePinner, PairRates, streams_of
+from controller.planning.routing.pinning.phases import NOTHING_TAKEN
 from intents.model import Assurance, Parallelism
 
 # A stream's traffic is this many different pairings of its senders and receivers, at least.
@@ -27,17 +27,19 @@ _PAIRINGS = 8
 _MOST_FLOWS = 200_000
 
 
-class Running(NamedTuple):
+class RunningGrant(NamedTuple):
     grant: Grant
-    options: Options
+    options: GrantOptions
 
 
-def deliveries(fabric: Fabric, running: Sequence[Running], cables_down: Collection[int]) -> dict[int, float]:
+def deliveries(
+    fabric: Fabric, running: Sequence[RunningGrant], cables_down: Collection[int]
+) -> dict[int, float]:
     """By intent number, the booked bit/s that arrive as a part of those that it holds."""
     twin, desired, graph, luck = Twin(fabric), DesiredState(fabric), Graph(fabric), random.Random(0)
     senders = sum(len(lane.sender_nic) for each in running for lane in each.grant.lanes)
     affordable = max(1, _MOST_FLOWS // max(2 * senders, 1))
-    flows: list[Flow] = []
+    flows: list[OfferedFlow] = []
     spans = {}
     for grant, options in running:
         # Jobs that are pinned late have one flow for each NIC.
@@ -65,24 +67,26 @@ def deliveries(fabric: Fabric, running: Sequence[Running], cables_down: Collecti
     }
 
 
-def _learned(graph: Graph, grant: Grant, flows: Sequence[Flow]) -> LearnedPins:
+def _learned(graph: Graph, grant: Grant, flows: Sequence[OfferedFlow]) -> LearnedPins:
     """The pins that these flows would be given once they were seen to be short."""
     keys = np.array([flow.source_nic << 32 | flow.destination_nic for flow in flows], dtype=np.int64)
     keys, bps = summed([(keys, np.array([flow.rate_bps for flow in flows], dtype=np.float64))])
     pinner = LatePinner(graph, grant, None)
-    reading = Reading(keys >> 32, keys & 0xFFFF_FFFF, bps, NOTHING_TAKEN)
+    reading = PairRates(keys >> 32, keys & 0xFFFF_FFFF, bps, NOTHING_TAKEN)
     # Pins move only for a phase that lasts.
     for _ in range(2):
         pinner.learn(reading, False, NOTHING_TAKEN)
     return LearnedPins(*pinner.pinned.named(graph, streams_of(grant, pinner.pinned)))
 
 
-def _lane_flows(lane: Lane, pins: PinnedPairs | None, pairings: int, luck: random.Random) -> Iterator[Flow]:
+def _lane_flows(
+    lane: Lane, pins: PinnedPairs | None, pairings: int, luck: random.Random
+) -> Iterator[OfferedFlow]:
     protocol, sources, destinations = lane.match
 
-    def flow(source: int, destination: int, rate_bps: float) -> Flow:
+    def flow(source: int, destination: int, rate_bps: float) -> OfferedFlow:
         ports = (luck.randint(*(allowed or (32768, 60999))) for allowed in (sources, destinations))
-        return Flow(source, destination, rate_bps, False, protocol or TCP, *ports)
+        return OfferedFlow(source, destination, rate_bps, False, protocol or TCP, *ports)
 
     if pins and (lane.sender_label == BEST_EFFORT_LABEL).all():
         # Only a job's phases are booked. They take turns, so here they all run at a part of the rate.

@@ -10,7 +10,7 @@ SLOW_LINK = "SLOW_LINK"
 STRAGGLER = "STRAGGLER"
 
 
-class Finding(NamedTuple):
+class Anomaly(NamedTuple):
     kind: str
     # For a straggler, the link from its NIC.
     link: int

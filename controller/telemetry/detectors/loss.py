@@ -15,9 +15,9 @@ import numpy as np
 from controller.model.arrays import Bools, Ints
 from controller.model.counters import CounterSample, counted
 from controller.model.time import SECOND_US
-from controller.telemetry.detectors import SILENT_LOSS, Finding
-from controller.telemetry.figures import NOTHING
-from controller.telemetry.wiring import Wiring
+from controller.telemetry.detectors import SILENT_LOSS, Anomaly
+from controller.telemetry.timeseries import NOTHING
+from controller.telemetry.wiring import LinkLookup
 
 LEAST_LOSS = 0.001
 _LEAST_PACKETS = 3
@@ -42,7 +42,7 @@ _LINK = np.dtype(
 
 
 class LossDetector:
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: LinkLookup) -> None:
         self._wiring = wiring
         count = len(wiring.fabric.link_source)
         # Both are by link. A port is at the link that leaves it.
@@ -87,7 +87,7 @@ class LossDetector:
         back = self._wiring.back[links]
         self._links[np.concatenate((links, back[back != NOTHING]))] = np.zeros((), _LINK)
 
-    def close(self) -> tuple[list[Finding], Ints]:
+    def close(self) -> tuple[list[Anomaly], Ints]:
         """The links that are losing packets, and those that have just been shown not to."""
         usable = np.append(self._ports["fresh"] & ~self._dark, False)
         self._ports["fresh"] = False
@@ -123,7 +123,7 @@ class LossDetector:
             self._layouts[switch] = ports, links[links != NOTHING], _places(cabled)
         return self._layouts[switch][1:]
 
-    def _finding(self, link: int, origin: np.void, mark: np.void) -> Finding:
+    def _finding(self, link: int, origin: np.void, mark: np.void) -> Anomaly:
         sent = float(mark["sent"] - origin["sent"])
         lost = min(float(mark["low"] + mark["high"] - origin["low"] - origin["high"]) / 2, sent)
         seconds = float(mark["time_us"] - origin["time_us"]) / SECOND_US
@@ -137,7 +137,7 @@ class LossDetector:
             "loss": lost / sent,
             "seconds": seconds,
         }
-        return Finding(SILENT_LOSS, link, message, evidence)
+        return Anomaly(SILENT_LOSS, link, message, evidence)
 
 
 @lru_cache(maxsize=256)

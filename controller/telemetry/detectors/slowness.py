@@ -10,9 +10,9 @@ import numpy as np
 
 from controller.model.fabric import Fabric
 from controller.model.time import SECOND_US
-from controller.telemetry.detectors import SLOW_LINK, Finding
-from controller.telemetry.pressure import Load
-from intents.units import format_rate
+from controller.telemetry.congestion import QueueLoad
+from controller.telemetry.detectors import SLOW_LINK, Anomaly
+from intents.syntax.units import format_rate
 
 _SLOW = 0.75
 _FLAT = 1.25
@@ -25,7 +25,7 @@ class SlownessDetector:
         # By link: its rate and the time observed, for each period in a row in which it has seemed slow.
         self._runs: dict[int, list[tuple[float, float]]] = {}
 
-    def close(self, load: Load) -> list[Finding]:
+    def close(self, load: QueueLoad) -> list[Anomaly]:
         fabric, links = self._fabric, load.queues["link"]
         # A switch that was not read neither adds to a run nor breaks it.
         runs = {
@@ -51,11 +51,11 @@ class SlownessDetector:
                     "depth_packets": depth,
                     "seconds": seconds,
                 }
-                findings.append(Finding(SLOW_LINK, link, message, evidence))
+                findings.append(Anomaly(SLOW_LINK, link, message, evidence))
         self._runs = runs
         return findings
 
-    def has_recovered(self, load: Load, link: int, slow_bps: float) -> bool:
+    def has_recovered(self, load: QueueLoad, link: int, slow_bps: float) -> bool:
         """Whether it now goes clearly faster than it could."""
         bps = load.utilisation.item(link) * self._fabric.speed_bps.item(link >> 1)
         return bool(bps > _FLAT * slow_bps)

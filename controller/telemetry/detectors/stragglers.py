@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from controller.model.time import SECOND_US
-from controller.telemetry.delivery import ACTIVE, Direction
-from controller.telemetry.detectors import STRAGGLER, Finding
+from controller.telemetry.delivery import ACTIVE, DirectionTotals
+from controller.telemetry.detectors import STRAGGLER, Anomaly
 from controller.telemetry.directions import demand_of, is_collective
 from controller.telemetry.watching import Watchlist
-from controller.telemetry.wiring import Wiring
-from intents.units import format_rate
+from controller.telemetry.wiring import LinkLookup
+from intents.syntax.units import format_rate
 
 _BEHIND = 0.7
 _PERIODS = 8
@@ -35,14 +35,14 @@ class _Window:
 
 
 class StragglerDetector:
-    def __init__(self, wiring: Wiring, watchlist: Watchlist) -> None:
+    def __init__(self, wiring: LinkLookup, watchlist: Watchlist) -> None:
         self._wiring = wiring
         self._watchlist = watchlist
         self._windows: dict[tuple[int, int], _Window] = {}
 
     def close(
-        self, directions: dict[tuple[int, int], Direction], starved: set[tuple[int, int]]
-    ) -> tuple[list[Finding], set[tuple[int, int]]]:
+        self, directions: dict[tuple[int, int], DirectionTotals], starved: set[tuple[int, int]]
+    ) -> tuple[list[Anomaly], set[tuple[int, int]]]:
         """The stragglers, and the (intent, link) of each NIC that has just been seen to keep up."""
         intents = self._watchlist.intents
         # While the network holds a job back, its NICs cannot be judged.
@@ -80,7 +80,9 @@ class StragglerDetector:
     def _link_from(self, nic: int) -> int:
         return 2 * int(self._wiring.fabric.nic_cable[nic])
 
-    def _finding(self, number: int, nic: int, each: Direction, window: _Window, usual: float) -> Finding:
+    def _finding(
+        self, number: int, nic: int, each: DirectionTotals, window: _Window, usual: float
+    ) -> Anomaly:
         share_bps, seconds = each.nic_promised[nic] * 8 * SECOND_US, window.span_us / SECOND_US
         peak_bps, usual_bps = round(window.peaks[nic] * share_bps), round(usual * share_bps)
         message = (
@@ -94,4 +96,4 @@ class StragglerDetector:
             "nics": len(window.peaks),
             "seconds": seconds,
         }
-        return Finding(STRAGGLER, self._link_from(nic), message, evidence, number)
+        return Anomaly(STRAGGLER, self._link_from(nic), message, evidence, number)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from controller.topology.importers.sketch import Link, Sketch, counted, kind_of_role, some
 from intents.errors import InputError
-from intents.units import parse_latency_ns, parse_rate
+from intents.syntax.units import parse_latency_ns, parse_rate
 
 _BLANK = r"\s|//[^\n]*|\#[^\n]*|/\*.*?\*/"
 _TOKEN = re.compile(

@@ -14,7 +14,7 @@ from xml.parsers import expat
 from controller.topology.importers.sketch import Link, Sketch, counted, kind_of_role
 from controller.topology.shapes import FIBRE_NS_PER_KM
 from intents.errors import InputError
-from intents.units import parse_latency_ns, parse_rate
+from intents.syntax.units import parse_latency_ns, parse_rate
 
 _EARTH_RADIUS_KM = 6371
 

@@ -28,7 +28,7 @@ _HOST_AND_DEVICE = re.compile(r"(\S+)(?:\s+(\S*\d))?")
 _DEFAULT_HOST_NAMES = frozenset({"localhost", "ubuntu", "debian", "linux", "(none)", "unknown"})
 
 
-class _Port(NamedTuple):
+class _IbPort(NamedTuple):
     peer: str
     peer_port: int
     speed_bps: int | None
@@ -40,7 +40,7 @@ class _Device:
     kind: str
     description: str
     line: int
-    ports: dict[int, _Port] = field(default_factory=dict)
+    ports: dict[int, _IbPort] = field(default_factory=dict)
 
 
 class _Nic(NamedTuple):
@@ -76,7 +76,7 @@ def read(text: str) -> Sketch:
     return sketch
 
 
-def _link(near: str, number: int, port: _Port) -> Link:
+def _link(near: str, number: int, port: _IbPort) -> Link:
     return Link(near, port.peer, port.line, str(number), str(port.peer_port), port.speed_bps)
 
 
@@ -95,7 +95,7 @@ def _parse(text: str) -> dict[str, _Device]:
                 raise InputError(f"port {match[1]} is listed twice", line=number)
             rate = _WIDTH_AND_SPEED.search(match[4].rpartition('"')[2])
             speed = int(rate[1]) * _LANE_MBPS.get(rate[2], 0) * 10**6 if rate else 0
-            device.ports[int(match[1])] = _Port(match[2], int(match[3]), speed or None, number)
+            device.ports[int(match[1])] = _IbPort(match[2], int(match[3]), speed or None, number)
         elif not _OTHER.match(line):
             raise InputError(f"expected a device or one of its ports, found {line[:60]!r}", line=number)
     return devices

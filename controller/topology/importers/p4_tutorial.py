@@ -7,7 +7,7 @@ import re
 from controller.model.fabric import Kind
 from controller.topology.importers.sketch import Link, Sketch
 from intents.documents import Node
-from intents.units import parse_latency_ns, parse_rate
+from intents.syntax.units import parse_latency_ns, parse_rate
 
 
 def recognises(root: Node) -> bool:

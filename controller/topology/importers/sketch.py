@@ -15,8 +15,8 @@ from controller.topology import builder
 from controller.topology.errors import CableError
 from controller.topology.structure import UNSTATED
 from intents.errors import InputError, did_you_mean
-from intents.hostlist import MAX_NAME_LENGTH
-from intents.units import format_rate
+from intents.syntax.hostlist import MAX_NAME_LENGTH
+from intents.syntax.units import format_rate
 
 _ROLES = dict.fromkeys(("host", "server", "client", "compute", "gpu"), Kind.HOST) | {"ocs": Kind.OCS}
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from controller.model.fabric import Kind
 from controller.topology.importers.sketch import Link, Sketch
-from intents import hostlist
 from intents.errors import InputError, did_you_mean
+from intents.syntax import hostlist
 
 _KEYS = ("SwitchName", "Nodes", "Switches", "LinkSpeed", "Level")
 
 
-class _Switch(NamedTuple):
+class _SwitchLine(NamedTuple):
     line: int
     hosts: list[str]
     children: list[str]
@@ -27,12 +27,12 @@ def recognises(text: str) -> bool:
 
 def read(text: str) -> Sketch:
     sketch = Sketch()
-    switches: dict[str, _Switch] = {}
+    switches: dict[str, _SwitchLine] = {}
     has_speeds = False
     for line, statement in _statements(text):
         try:
             values = _values(statement)
-            switch = _Switch(line, _names(values, "Nodes"), _names(values, "Switches"))
+            switch = _SwitchLine(line, _names(values, "Nodes"), _names(values, "Switches"))
         except InputError as error:
             raise InputError(error.cause, line=line) from None
         sketch.add_node(values["SwitchName"], Kind.SWITCH, line)
@@ -104,7 +104,7 @@ def _names(values: dict[str, str], key: str) -> list[str]:
     return [] if listed in ("", "(null)") else list(dict.fromkeys(hostlist.expand(listed)))
 
 
-def _check_hierarchy(switches: dict[str, _Switch]) -> None:
+def _check_hierarchy(switches: dict[str, _SwitchLine]) -> None:
     for switch in switches.values():
         for child in switch.children:
             if child not in switches:

@@ -18,9 +18,9 @@ from controller.devices.bmv2.compiling import (
 )
 from controller.devices.bmv2.pipeline import load_pipeline
 from controller.devices.driver import PROBE_ETHERTYPE
-from controller.devices.pipeline import ROCE_PORT
+from controller.devices.reference_switch import ROCE_PORT
 from controller.model.addresses import GATEWAY_MAC
-from controller.model.fabric import Space
+from controller.model.fabric import TableSpace
 from controller.model.grant import STREAM_BITS
 from controller.model.hashing import MULTIPLIER
 from controller.model.rules import MAX_PINS, TrafficClass
@@ -49,16 +49,16 @@ def test_the_compiled_pipeline_holds_no_source_and_no_path():
 def test_the_program_and_the_controller_use_the_same_numbers():
     text = "".join(path.read_text() for path in P4_FOLDER.rglob("*.p4"))
     in_p4 = {name: int(value, 0) for name, value in re.findall(r"const \S+ (\w+) = (\d\w*);", text)}
-    enums = (constants.Drop, constants.Verdict, constants.PacketIn, TrafficClass)
+    enums = (constants.DropCode, constants.VerdictCode, constants.PacketIn, TrafficClass)
     expected = {member.name: member.value for enum in enums for member in enum}
     expected |= {f"BY_{balancing.name}": code for balancing, code in constants.BALANCING.items()}
     shared = ["CPU_PORT", "REPORT_SESSION", "FILLER_SESSIONS", "JOB_STAGES", "CONTROL_SHARE_OWNER"]
     shared += ["DATA_QUEUE", "SLOT_BYTES", "BUFFER_PACKETS", "BORROWERS"]
     expected |= {name: getattr(constants, name) for name in shared}
-    expected |= {name.upper(): getattr(Space(), name) for name in ("classifiers", "routes", "meters")}
+    expected |= {name.upper(): getattr(TableSpace(), name) for name in ("classifiers", "routes", "meters")}
     expected |= {
         "PORTS": constants.MAX_PORT + 1,
-        "DROP_REASONS": max(constants.Drop) + 1,
+        "DROP_REASONS": max(constants.DropCode) + 1,
         "ETHERTYPE_PROBE": PROBE_ETHERTYPE,
         "UDP_PORT_ROCE": ROCE_PORT,
         "GATEWAY_MAC": GATEWAY_MAC,

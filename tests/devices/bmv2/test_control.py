@@ -11,7 +11,7 @@ from finsy.proto import p4r
 from controller.devices.bmv2.compiling import COMPILED, COMPILER, compile_program, p4info_path
 from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pipeline import Entry, load_pipeline
-from controller.devices.bmv2.session import Session
+from controller.devices.bmv2.session import P4RuntimeSession
 from controller.devices.driver import DeviceError
 from controller.model.rules import ForeignRule, SettingsRule, Table
 from mininet_labs.switches import Bmv2
@@ -48,7 +48,7 @@ def use_options(bench, base, **options):
 async def by_hand(leaf, pipeline=None):
     """Takes the switch from its driver, as an operator's own P4Runtime client would, and gives it back."""
     connections = leaf.events.connections
-    session = Session(read_options(leaf.endpoint, "leaf1"), pipeline or load_pipeline(), 2**100)
+    session = P4RuntimeSession(read_options(leaf.endpoint, "leaf1"), pipeline or load_pipeline(), 2**100)
     try:
         await session.claim()
         await session.receive()

@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from controller.devices.pipeline import ROCE_PORT, TCP, UDP
+from controller.devices.reference_switch import ROCE_PORT, TCP, UDP
 from controller.devices.trace import trace
 from controller.model.rules import (
     Backup,

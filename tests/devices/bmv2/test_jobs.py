@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from controller.devices.pipeline import ROCE_PORT, Pipeline
+from controller.devices.reference_switch import ROCE_PORT, ReferenceSwitch
 from controller.model.rules import QueueRule
 from intents.model import Balancing
 from tests.support.bench import eventually
@@ -33,7 +33,7 @@ SPLIT = [*BASE, route(LABEL, REMOTE, {4: 1, 5: 1, 6: 2}), CLASSIFIER]
 
 async def test_each_queue_pair_takes_the_path_that_the_controller_predicts(leaf):
     await leaf.write([*SPLIT, SENDER])
-    model = Pipeline(await leaf.driver.read())
+    model = ReferenceSwitch(await leaf.driver.read())
     packet = PACKET._replace(destination_port=ROCE_PORT)
     predicted = {pair: model.forward(1, packet._replace(queue_pair=pair << 12)).port for pair in range(60)}
     for pair in predicted:

@@ -5,7 +5,7 @@ from statistics import median
 import pytest
 
 from controller.compiler.base import DEFAULT_ECN
-from controller.devices.pipeline import TCP
+from controller.devices.reference_switch import TCP
 from controller.model.grant import stream_tag
 from controller.model.rules import (
     CONTROL_SHARE,

@@ -6,8 +6,8 @@ from random import Random
 
 import pytest
 
-from controller.devices.bmv2.constants import Drop
-from controller.devices.pipeline import TCP, UDP
+from controller.devices.bmv2.constants import DropCode
+from controller.devices.reference_switch import TCP, UDP
 from controller.model.addresses import EVERYWHERE
 from controller.model.rules import LABEL_MAC_BASE, FenceRule, QueueRule, SettingsRule
 from tests.support.bench import HOST_PORTS, LEAF, LINGER_S, eventually
@@ -136,9 +136,9 @@ async def test_a_sampled_packet_that_is_dropped_is_reported_with_its_path_and_re
     leaf.send(*from_spine(host(2), LABEL, TAG, dscp=26))
     found = await reports(leaf, 3)
     assert [(report.hop.drop_reason, report.hop.egress_port) for report in found] == [
-        (Drop.FENCED, 2),
-        (Drop.NO_ROUTE, 0),
-        (Drop.TTL_EXPIRED, 0),
+        (DropCode.FENCED, 2),
+        (DropCode.NO_ROUTE, 0),
+        (DropCode.TTL_EXPIRED, 0),
     ]
     for report in found:
         assert (report.dropped, report.weft.tag) == (1, TAG)
@@ -162,7 +162,7 @@ async def test_a_full_queue_reports_and_counts_each_drop(leaf):
     lost = await eventually(accounted, "every packet to leave or be counted")
     drops = [report.hop for report in await reports(leaf, lost) if report.dropped]
     assert [(hop.drop_reason, hop.egress_port, hop.occupancy) for hop in drops] == [
-        (Drop.QUEUE_FULL, 4, 64)
+        (DropCode.QUEUE_FULL, 4, 64)
     ] * lost
 
 

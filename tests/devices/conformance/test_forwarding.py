@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from controller.devices.pipeline import TCP, UDP
+from controller.devices.reference_switch import TCP, UDP
 from controller.model.addresses import EVERYWHERE
 from controller.model.grant import stream_tag
 from controller.model.rules import (

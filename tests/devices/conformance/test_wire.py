@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from controller.devices.driver import PROBE_ETHERTYPE, DeviceError
-from controller.devices.pipeline import ROCE_PORT
+from controller.devices.reference_switch import ROCE_PORT
 from controller.model.grant import stream_tag
 from controller.model.rules import CONTROL_SHARE, FloorRule, QueueRule, TallyRule, TrafficClass
 from tests.support.bench import LINGER_S, SPEED_BPS, eventually

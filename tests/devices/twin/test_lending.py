@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from controller.devices.twin import Flow
+from controller.devices.twin import OfferedFlow
 from controller.devices.twin.sharing import Uses, fill
 from controller.topology import generate
 from intents.model import Assurance, Balancing
@@ -29,9 +29,9 @@ async def test_no_traffic_takes_a_conforming_jobs_floor(seed):
         await rig.install(3, hose(names(others[4:7]), names(others[7:]), 150 * GBPS))
         for _ in range(25):
             turn = luck.sample(receivers, 3)
-            job = [Flow(*pair, share, luck.random() < 0.7) for pair in zip(senders, turn, strict=True)]
+            job = [OfferedFlow(*pair, share, luck.random() < 0.7) for pair in zip(senders, turn, strict=True)]
             rivals = [
-                Flow(luck.choice(others), luck.choice(nics), None, luck.random() < 0.3, 17, port)
+                OfferedFlow(luck.choice(others), luck.choice(nics), None, luck.random() < 0.3, 17, port)
                 for port in range(luck.choice((5, 60)))
             ]
             assert rig.twin.carry(job + rivals).booked_bps[:3] == pytest.approx([share] * 3)
@@ -44,7 +44,7 @@ async def test_floors_that_a_fair_split_would_meet_anyway_change_nothing(seed):
     async with Rig(generate.leaf_spine(4, 1, 4)).running() as rig:
         a, b = np.reshape(luck.sample(range(16), 8), (2, 4)).tolist()
         # Nearly half of these pairs are within one side, so the hose does not cover them.
-        mixes = [[Flow(*luck.sample(a + b, 2)) for _ in range(luck.randint(1, 12))] for _ in range(25)]
+        mixes = [[OfferedFlow(*luck.sample(a + b, 2)) for _ in range(luck.randint(1, 12))] for _ in range(25)]
         unbooked = [rig.twin.carry(flows).delivered_bps for flows in mixes]
         await rig.install(1, hose(names(a), names(b), 4 * 33 * GBPS))
         for flows, before in zip(mixes, unbooked, strict=True):

@@ -3,10 +3,10 @@ import random
 
 import pytest
 
-from controller.compiler.grants import Options
+from controller.compiler.grants import GrantOptions
 from controller.devices.driver import DeviceError
-from controller.devices.pipeline import Drop
-from controller.devices.twin import Flow
+from controller.devices.reference_switch import Drop
+from controller.devices.twin import OfferedFlow
 from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.rules import (
     MAX_PINS,
@@ -42,65 +42,67 @@ def gbps(rig, *flows):
 
 
 def blast(source, destination, rate_gbps=400, **fields):
-    return Flow(source, destination, rate_gbps * GBPS, elastic=False, **fields)
+    return OfferedFlow(source, destination, rate_gbps * GBPS, elastic=False, **fields)
 
 
 async def test_elastic_flows_share_max_min_fairly_what_others_leave(rig):
     assert gbps(rig) == []
-    assert gbps(rig, Flow(0, 4, 40 * GBPS), Flow(1, 5), Flow(2, 6), Flow(2, 3)) == [40, 180, 180, 220]
-    assert gbps(rig, blast(0, 4, 300), Flow(1, 5), Flow(2, 6)) == [300, 50, 50]
-    assert gbps(rig, blast(0, 4), blast(1, 5, 100), Flow(2, 6)) == [320, 80, 0]
+    assert gbps(
+        rig, OfferedFlow(0, 4, 40 * GBPS), OfferedFlow(1, 5), OfferedFlow(2, 6), OfferedFlow(2, 3)
+    ) == [40, 180, 180, 220]
+    assert gbps(rig, blast(0, 4, 300), OfferedFlow(1, 5), OfferedFlow(2, 6)) == [300, 50, 50]
+    assert gbps(rig, blast(0, 4), blast(1, 5, 100), OfferedFlow(2, 6)) == [320, 80, 0]
 
 
 async def test_loss_upstream_frees_the_link_downstream(rig):
-    assert gbps(rig, blast(0, 4), blast(1, 5), Flow(6, 4)) == [200, 200, 200]
+    assert gbps(rig, blast(0, 4), blast(1, 5), OfferedFlow(6, 4)) == [200, 200, 200]
 
 
 async def test_a_booking_holds_against_forged_dscp_and_lends_what_it_leaves(rig):
     rivals = [blast(1, 6, dscp=26), blast(2, 7, dscp=26)]
-    assert gbps(rig, Flow(0, 4), *rivals) == [0, 200, 200]
+    assert gbps(rig, OfferedFlow(0, 4), *rivals) == [0, 200, 200]
     await rig.install(1, JOB)
-    assert gbps(rig, Flow(0, 4, 300 * GBPS), *rivals) == [300, 50, 50]
-    assert gbps(rig, Flow(0, 4, 100 * GBPS), *rivals) == [100, 150, 150]
-    assert gbps(rig, Flow(0, 4), Flow(1, 5)) == [350, 50]
+    assert gbps(rig, OfferedFlow(0, 4, 300 * GBPS), *rivals) == [300, 50, 50]
+    assert gbps(rig, OfferedFlow(0, 4, 100 * GBPS), *rivals) == [100, 150, 150]
+    assert gbps(rig, OfferedFlow(0, 4), OfferedFlow(1, 5)) == [350, 50]
 
 
 @pytest.mark.parametrize("transport", [{}, ROCE])
 async def test_excess_borrows_and_gives_way(rig, transport):
     await rig.install(1, JOB)
-    for flow in (blast(0, 4, **transport), Flow(0, 4, **transport)):
+    for flow in (blast(0, 4, **transport), OfferedFlow(0, 4, **transport)):
         outcome = rig.twin.carry([flow])
         assert (outcome.booked_bps, outcome.delivered_bps) == (300 * GBPS, 400 * GBPS)
     assert gbps(rig, blast(0, 4, **transport), blast(1, 5)) == [320, 80]
-    assert gbps(rig, Flow(0, 4, **transport), blast(1, 5)) == [300, 100]
+    assert gbps(rig, OfferedFlow(0, 4, **transport), blast(1, 5)) == [300, 100]
 
 
 async def test_a_limit_holds_senders_and_receivers(rig):
-    await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 200 * GBPS), Options(limit=1.5))
-    for flow in (blast, Flow):
+    await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 200 * GBPS), GrantOptions(limit=1.5))
+    for flow in (blast, OfferedFlow):
         assert gbps(rig, flow(0, 4)) == [150]
         assert gbps(rig, flow(0, 4), flow(0, 5)) == [75, 75]
         assert gbps(rig, flow(0, 4), flow(1, 4)) == [75, 75]
-    assert gbps(rig, Flow(0, 4), Flow(2, 6)) == [150, 250]
+    assert gbps(rig, OfferedFlow(0, 4), OfferedFlow(2, 6)) == [150, 250]
 
 
 async def test_an_incast_borrows_but_takes_no_other_floor(rig):
     await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 200 * GBPS))
     assert gbps(rig, blast(0, 4, 100), blast(1, 4, 100)) == [100, 100]
-    assert gbps(rig, Flow(0, 4), Flow(1, 4)) == [200, 200]
+    assert gbps(rig, OfferedFlow(0, 4), OfferedFlow(1, 4)) == [200, 200]
     await rig.install(2, hose("gpu7", "gpu5", 300 * GBPS))
-    assert gbps(rig, blast(0, 4, 100), blast(1, 4, 100), Flow(6, 4)) == [50, 50, 300]
-    assert gbps(rig, blast(0, 4), blast(1, 4), Flow(6, 4)) == [50, 50, 300]
+    assert gbps(rig, blast(0, 4, 100), blast(1, 4, 100), OfferedFlow(6, 4)) == [50, 50, 300]
+    assert gbps(rig, blast(0, 4), blast(1, 4), OfferedFlow(6, 4)) == [50, 50, 300]
 
 
 async def test_a_flow_keeps_its_floor_from_its_own_jobs_excess_and_on_its_own_link(rig):
     await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 300 * GBPS))
-    assert gbps(rig, Flow(0, 4), blast(1, 5)) == [150, 250]
-    assert gbps(rig, Flow(0, 4, 150 * GBPS), *[Flow(0, 2)] * 10) == [150, *[25] * 10]
+    assert gbps(rig, OfferedFlow(0, 4), blast(1, 5)) == [150, 250]
+    assert gbps(rig, OfferedFlow(0, 4, 150 * GBPS), *[OfferedFlow(0, 2)] * 10) == [150, *[25] * 10]
 
 
 async def test_a_jobs_own_floors_do_not_skew_a_fair_split(rig):
-    flows = Flow(0, 4), Flow(1, 5), Flow(1, 5), Flow(1, 5)
+    flows = OfferedFlow(0, 4), OfferedFlow(1, 5), OfferedFlow(1, 5), OfferedFlow(1, 5)
     assert gbps(rig, *flows) == [100] * 4
     await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 120 * GBPS))
     assert gbps(rig, *flows) == [100] * 4
@@ -111,12 +113,12 @@ async def test_a_jobs_own_floors_do_not_skew_a_fair_split(rig):
 async def test_peers_keep_a_small_share_that_yields_to_floors(rig):
     udp = Match(17)
     await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 100 * GBPS, udp))
-    assert gbps(rig, Flow(0, 4), blast(2, 6)) == [20, 380]
-    assert gbps(rig, Flow(0, 4), Flow(1, 5), Flow(3, 7), blast(2, 6)) == [10, 10, 0, 380]
-    assert gbps(rig, Flow(0, 4), Flow(2, 6)) == [200, 200]
-    assert rig.twin.carry([Flow(0, 4), blast(1, 5)]).booked_bps.tolist() == [0, 0]
+    assert gbps(rig, OfferedFlow(0, 4), blast(2, 6)) == [20, 380]
+    assert gbps(rig, OfferedFlow(0, 4), OfferedFlow(1, 5), OfferedFlow(3, 7), blast(2, 6)) == [10, 10, 0, 380]
+    assert gbps(rig, OfferedFlow(0, 4), OfferedFlow(2, 6)) == [200, 200]
+    assert rig.twin.carry([OfferedFlow(0, 4), blast(1, 5)]).booked_bps.tolist() == [0, 0]
     await rig.install(1, hose("gpu1", "gpu5", 400 * GBPS, udp))
-    assert gbps(rig, Flow(0, 4, protocol=17), Flow(0, 4), blast(2, 6)) == [398, 2, 0]
+    assert gbps(rig, OfferedFlow(0, 4, protocol=17), OfferedFlow(0, 4), blast(2, 6)) == [398, 2, 0]
 
 
 async def test_a_hashed_grant_whose_flows_collide_takes_nothing_from_a_pinned_one():
@@ -126,7 +128,7 @@ async def test_a_hashed_grant_whose_flows_collide_takes_nothing_from_a_pinned_on
         neighbours = set()
         for port in range(1, 17):
             hashed = [blast(1, nic, 200, source_port=port) for nic in (3, 4)]
-            mine, *theirs = rig.twin.carry([Flow(0, 2, 200 * GBPS), *hashed]).delivered_bps
+            mine, *theirs = rig.twin.carry([OfferedFlow(0, 2, 200 * GBPS), *hashed]).delivered_bps
             assert mine == pytest.approx(200 * GBPS)
             neighbours.add(round(sum(theirs) / GBPS))
         assert neighbours == {200, 400}
@@ -134,8 +136,8 @@ async def test_a_hashed_grant_whose_flows_collide_takes_nothing_from_a_pinned_on
 
 async def test_only_matching_packets_are_booked(rig):
     await rig.install(1, hose("gpu1", "gpu5", 300 * GBPS, Match(6, None, PortRange(5001, 5006))))
-    flows = [Flow(0, 4, GBPS, destination_port=port) for port in range(5000, 5008)]
-    flows.append(Flow(0, 4, GBPS, protocol=17, destination_port=5003))
+    flows = [OfferedFlow(0, 4, GBPS, destination_port=port) for port in range(5000, 5008)]
+    flows.append(OfferedFlow(0, 4, GBPS, protocol=17, destination_port=5003))
     assert (rig.twin.carry(flows).booked_bps > 0).tolist() == [False, *[True] * 6, False, False]
 
 
@@ -150,20 +152,20 @@ async def test_the_twin_obeys_rules_and_not_the_plan(rig):
     assert gbps(rig, blast(0, 4, 300), blast(1, 5)) == [200, 200]
     await spine.write([RouteRule(0, Prefix(int(rig.fabric.nic_address[5]), 32), (NextHop(1, 1),))])
     await leaf.write([PortRule(3, 1)], [PortRule(4, None)])
-    blocked = rig.twin.carry([Flow(1, 5), Flow(2, 6), Flow(3, 7)]).blocked
+    blocked = rig.twin.carry([OfferedFlow(1, 5), OfferedFlow(2, 6), OfferedFlow(3, 7)]).blocked
     assert blocked == {0: Drop.TTL_EXPIRED, 1: Drop.FALSE_SOURCE, 2: Drop.CLOSED_PORT}
 
 
 async def test_a_fence_keeps_other_hosts_out(rig):
-    await rig.install(1, JOB, Options(isolate=True))
-    assert rig.twin.carry([Flow(0, 4), Flow(1, 4), Flow(5, 4), Flow(1, 5)]).blocked == dict.fromkeys(
-        (1, 2), Drop.FENCED
-    )
+    await rig.install(1, JOB, GrantOptions(isolate=True))
+    assert rig.twin.carry(
+        [OfferedFlow(0, 4), OfferedFlow(1, 4), OfferedFlow(5, 4), OfferedFlow(1, 5)]
+    ).blocked == dict.fromkeys((1, 2), Drop.FENCED)
 
 
 async def test_hashed_flows_collide_and_sprayed_ones_do_not():
     async with Rig(generate.leaf_spine(2, 8, 8)).running() as rig:
-        flows = [Flow(nic, nic + 8) for nic in range(8)]
+        flows = [OfferedFlow(nic, nic + 8) for nic in range(8)]
         assert rig.twin.carry(flows).delivered_bps.sum() <= 2800 * GBPS
         await rig.install(1, hose("gpu[01-08]", "gpu[09-16]", 3200 * GBPS, balancing=Balancing.PACKET))
         assert gbps(rig, *flows) == [400] * 8
@@ -180,13 +182,13 @@ async def test_a_backup_turns_a_packet_back_while_its_next_hop_is_down():
         await leaf.write([route(0, 2), route(9, 3)])
         await two.write([route(9, 2)])
         rig.twin.set_cable(rig.link("spine1", "leaf2") >> 1, False)
-        assert rig.twin.carry([Flow(0, 1)]).blocked == {0: Drop.LINK_DOWN}
+        assert rig.twin.carry([OfferedFlow(0, 1)]).blocked == {0: Drop.LINK_DOWN}
         await one.write([route(0, 2, Backup(2, 9, (NextHop(1, 1),)))])
-        assert gbps(rig, Flow(0, 1)) == [400]
+        assert gbps(rig, OfferedFlow(0, 1)) == [400]
 
 
 async def test_counters_follow_the_clock_through_changes(rig):
-    await rig.install(1, hose("gpu1", "gpu5", 200 * GBPS), Options(limit=1.5))
+    await rig.install(1, hose("gpu1", "gpu5", 200 * GBPS), GrantOptions(limit=1.5))
     first, last = (rig.twin.drivers[rig.node(name)] for name in ("leaf1", "leaf2"))
     rig.now_us += 5_000_000
     rig.twin.offer([blast(0, 4, **ROCE), blast(1, 5, 300)])
@@ -210,7 +212,9 @@ async def test_counters_follow_the_clock_through_changes(rig):
 
 async def test_a_flow_is_counted_as_booked_as_far_as_the_floor_that_demotes_it(rig):
     await rig.install(1, hose("gpu[1-2]", "gpu[5-6]", 200 * GBPS))
-    rig.twin.offer([Flow(0, 4, 100 * GBPS), Flow(1, 4, 100 * GBPS), Flow(4, 5, 40 * GBPS)])
+    rig.twin.offer(
+        [OfferedFlow(0, 4, 100 * GBPS), OfferedFlow(1, 4, 100 * GBPS), OfferedFlow(4, 5, 40 * GBPS)]
+    )
     rig.now_us += 8_000_000
     first, last = [await rig.twin.drivers[rig.node(name)].counters() for name in ("leaf1", "leaf2")]
     assert list(first.senders.values()) == [(100e9, 100e9, 0)] * 2
@@ -229,7 +233,7 @@ async def test_pairs_are_counted_even_when_starved_and_go_with_their_sender(rig)
     leaf = rig.twin.drivers[rig.node("leaf1")]
     senders = {rule.port: rule for rule in leaf.rules.values() if isinstance(rule, SenderRule)}
     await leaf.write([rule._replace(counts_pairs=port == 1) for port, rule in senders.items()])
-    rig.twin.offer([blast(0, 4, 300), Flow(0, 5), blast(0, 2, 100), blast(1, 5, 80)])
+    rig.twin.offer([blast(0, 4, 300), OfferedFlow(0, 5), blast(0, 2, 100), blast(1, 5, 80)])
     rig.now_us += 1_000_000
     heavy, starved = ((senders[1].tag, 1, address) for address in rig.fabric.nic_address[4:6].tolist())
     assert (await leaf.counters()).pairs == {heavy: 37.5e9, starved: 5 * 1514}
@@ -239,7 +243,7 @@ async def test_pairs_are_counted_even_when_starved_and_go_with_their_sender(rig)
 
 async def test_a_starved_flow_s_retries_are_counted_until_the_full_port_drops_them(rig):
     await rig.install(1, hose("gpu3", "gpu7", GBPS))
-    flows = [blast(5, 4, 400), Flow(0, 4)]
+    flows = [blast(5, 4, 400), OfferedFlow(0, 4)]
     assert rig.twin.carry(flows).delivered_bps.tolist() == [400 * GBPS, 0]
     rig.twin.offer(flows)
     rig.now_us += 1_000_000
@@ -265,8 +269,8 @@ async def test_a_leaf_holds_only_so_many_pins(rig):
 
 async def test_silent_loss_shows_between_two_ports_and_cripples_tcp(rig):
     rig.twin.set_loss(rig.link("leaf1", "spine1"), 0.01)
-    assert rig.twin.carry([Flow(0, 4)]).delivered_bps < 10 * GBPS
-    assert gbps(rig, blast(0, 4), Flow(5, 1)) == [396, 400]
+    assert rig.twin.carry([OfferedFlow(0, 4)]).delivered_bps < 10 * GBPS
+    assert gbps(rig, blast(0, 4), OfferedFlow(5, 1)) == [396, 400]
     rig.twin.offer([blast(0, 4)])
     rig.now_us += 1_000_000
     sent = (await rig.twin.drivers[rig.node("leaf1")].counters()).ports[5].sent_packets
@@ -276,7 +280,7 @@ async def test_silent_loss_shows_between_two_ports_and_cripples_tcp(rig):
 
 async def test_a_slow_link_holds_back_one_direction(rig):
     rig.twin.set_speed(rig.link("leaf1", "spine1"), 0.25)
-    assert gbps(rig, Flow(0, 4), Flow(5, 1)) == [100, 400]
+    assert gbps(rig, OfferedFlow(0, 4), OfferedFlow(5, 1)) == [100, 400]
 
 
 @pytest.mark.parametrize("make", [generate.torus, lambda: generate.clos(stages=5, radix=4)])
@@ -287,7 +291,7 @@ async def test_no_link_carries_more_than_its_speed(make):
         await rig.install(1, hose(",".join(hosts[:4]), ",".join(hosts[8:12]), 300 * GBPS))
         rig.twin.offer(
             [
-                Flow(*luck.sample(range(16), 2), luck.uniform(1, 200) * GBPS, port % 2 == 0, 6, port)
+                OfferedFlow(*luck.sample(range(16), 2), luck.uniform(1, 200) * GBPS, port % 2 == 0, 6, port)
                 for port in range(200)
             ]
         )
@@ -324,8 +328,14 @@ async def test_a_switch_refuses_what_a_real_one_would(rig, rule, cause):
 
 
 @pytest.mark.parametrize(
-    "flow", [Flow(0, 8), Flow(-1, 0), Flow(0, 1, math.nan), Flow(0, 1, source_port=65536)]
+    "flow",
+    [
+        OfferedFlow(0, 8),
+        OfferedFlow(-1, 0),
+        OfferedFlow(0, 1, math.nan),
+        OfferedFlow(0, 1, source_port=65536),
+    ],
 )
 async def test_a_bad_flow_is_refused(rig, flow):
     with pytest.raises(InputError, match=r"flows\[1\]"):
-        rig.twin.offer([Flow(0, 1), flow])
+        rig.twin.offer([OfferedFlow(0, 1), flow])

@@ -3,9 +3,10 @@ import re
 import pytest
 import yaml
 
-from intents import InputError, files
+from intents import InputError
 from intents.kubernetes.pods import Pod, place, selects
 from intents.kubernetes.spec import Rules, intent_of
+from intents.syntax import files
 
 RULES = Rules("east", max_priority=1, shared_groups=frozenset({"storage"}))
 WORKERS = {"w": {"podSelector": {"matchLabels": {"app": "w"}}, "minPods": 2}}

@@ -9,13 +9,13 @@ import pytest
 from intents import Assurance, Booking, State
 from intents.answers import Enforcer
 from intents.client.ranks import RailNic, RankedHost, RankOrder
-from intents.hostlist import expand
 from intents.launch.environment import for_mpirun, job_environment
 from intents.launch.shell import script
-from intents.reading import parse_intents
 from intents.slurm.records import Records
 from intents.slurm.site import Site
 from intents.slurm.task_prolog import SCRIPT, job_script
+from intents.syntax.hostlist import expand
+from intents.syntax.reading import parse_intents
 from intents.validation import groups_of
 
 RING = "ring 1G on n[3,1,2] for 1h"

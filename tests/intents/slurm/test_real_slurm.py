@@ -8,12 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from intents import State, hostlist
+from intents import State
 from intents.access import Quota
 from intents.answers import FINAL_STATES
 from intents.client.errors import NotFound
 from intents.client.fabric import Packet
 from intents.client.twin import Flow
+from intents.syntax import hostlist
 from tests.support.access import secret_for
 from tests.support.cli import run
 from tests.support.controller import Weft, eventually

@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from intents import InputError, Job, Pattern, hostlist
+from intents import InputError, Job, Pattern
 from intents.slurm.request import on_allocation, parse_request, request_in
+from intents.syntax import hostlist
 from intents.validation import groups_of
 
 PARTS = [hostlist.expand("gpu[01-04]"), hostlist.expand("gpu[11-12]")]

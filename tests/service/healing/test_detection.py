@@ -1,6 +1,6 @@
 import pytest
 
-from controller.devices.twin import Flow
+from controller.devices.twin import OfferedFlow
 from controller.service.healing import Healing
 from controller.service.healing.probes import SILENT_ROUNDS
 from intents import State
@@ -97,7 +97,7 @@ def test_a_switch_that_keeps_its_carrier_is_dead_only_if_nothing_comes_out(start
 
     def crash(controller):
         controller.counters.listen(lambda *sample: samples.append(sample), list)
-        weft.twin.offer([Flow(0, 8, GBPS, False, source_port=port) for port in range(64)])
+        weft.twin.offer([OfferedFlow(0, 8, GBPS, False, source_port=port) for port in range(64)])
         weft.twin.set_reachable(spine, False)
         if not forwards:
             weft.twin.drivers[spine].wipe()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from controller.devices.twin import Flow
+from controller.devices.twin import OfferedFlow
 from intents import Balancing, InputError, State
 from tests.support.cli import run
 from tests.support.controller import LEAF_SPINE, intent
@@ -28,8 +28,8 @@ def drains(cli):
 @pytest.mark.parametrize("protect", [False, True])
 def test_a_drain_loses_no_packet_and_leaves_nothing_routed_into_the_switch(cli, weft, protect):
     weft.book("400 Gbps between gpu[01-04] and gpu[09-12] for 2h", protect=protect, **SPRAYED)
-    flows = [Flow(n, n + 8, 100 * GBPS, False) for n in range(4)] + [
-        Flow(12, 4, 1, source_port=n) for n in range(16)
+    flows = [OfferedFlow(n, n + 8, 100 * GBPS, False) for n in range(4)] + [
+        OfferedFlow(12, 4, 1, source_port=n) for n in range(16)
     ]
     seen = []
     for driver in weft.twin.drivers.values():
@@ -158,15 +158,15 @@ def test_best_effort_stays_where_hosts_have_no_other_way(cli, weft):
 def test_bad_input_changes_nothing(cli, weft, words, cause):
     ran = cli(*words)
     assert ran.status == 2 and cause in ran.err
-    assert weft.controller.book.last_sequence == 0
+    assert weft.controller.cache.last_sequence == 0
 
 
 def test_whatif_foretells_a_failure_and_changes_nothing(cli, weft):
     weft.book("200 Gbps between gpu[01-02] and gpu[09-10] for 2h protected", "safe", priority=1, **SPRAYED)
     weft.book("1 Tbps between gpu[05-08] and gpu[13-16] for 2h", "plain", **SPRAYED)
-    before = weft.rules(), weft.controller.book.last_sequence
+    before = weft.rules(), weft.controller.cache.last_sequence
     ran = cli("whatif", "--fail", "spine1", "--json")
-    assert (weft.rules(), weft.controller.book.last_sequence) == before
+    assert (weft.rules(), weft.controller.cache.last_sequence) == before
     safe, plain = ((each["before_repair"], each["after_repair"]) for each in ran.json["deliveries"])
     assert safe == (1, 1) and plain[0] == 0.75
     assert "75.0%" in cli("whatif", "--fail", "spine1").out

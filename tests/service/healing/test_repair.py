@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from controller.devices.twin import Flow
+from controller.devices.twin import OfferedFlow
 from controller.store import StoreError
 from intents import Balancing, State
 from tests.support.controller import eventually, intent
@@ -132,9 +132,9 @@ def test_best_effort_is_rerouted_while_the_database_is_down_and_the_repair_follo
 @pytest.mark.parametrize("link", [f"{leaf} spine{n}" for leaf in ("leaf1", "leaf2") for n in (1, 2, 3, 4)])
 def test_a_protected_intent_keeps_its_rate_before_the_controller_acts_and_at_each_step_after(weft, link):
     weft.book("400 Gbps between gpu[01-04] and gpu[09-12] for 2h protected", **SPRAYED)
-    job = [Flow(a, b, 100 * GBPS, False, 17) for n in range(4) for a, b in ((n, n + 8), (n + 8, n))]
+    job = [OfferedFlow(a, b, 100 * GBPS, False, 17) for n in range(4) for a, b in ((n, n + 8), (n + 8, n))]
     flood = [
-        Flow(a, b, None, False, 17, port)
+        OfferedFlow(a, b, None, False, 17, port)
         for n in range(4, 8)
         for a, b in ((n, n + 8), (n + 8, n))
         for port in range(8)
@@ -170,4 +170,4 @@ def test_protection_that_cannot_be_renewed_is_reported_and_restored(weft):
     assert [each.effect for each in weft.client.healing.health().hurt] == ["UNPROTECTED"]
     mend(weft, "spine[1-3]")
     assert not weft.client.healing.health().hurt
-    assert weft.call(lambda controller: controller.book.grants[1].protection) is not None
+    assert weft.call(lambda controller: controller.cache.grants[1].protection) is not None

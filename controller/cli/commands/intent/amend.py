@@ -13,8 +13,8 @@ from controller.cli.output import json_option, say
 from intents.errors import InputError
 from intents.model import Intent
 from intents.rates import at_percent, at_rate
-from intents.units import parse_duration_us, parse_time_us
-from intents.words import Bandwidth, parse_bandwidth, parse_limit
+from intents.syntax.units import parse_duration_us, parse_time_us
+from intents.syntax.words import Bandwidth, parse_bandwidth, parse_limit
 
 
 def _limit(text: str) -> int | Literal["booked", "none"]:

@@ -12,7 +12,7 @@ import click
 from controller.cli import options
 from controller.cli.bookings import booking_document, print_booking
 from controller.cli.output import json_option, print_json, print_table, say
-from intents.units import format_rate
+from intents.syntax.units import format_rate
 
 if TYPE_CHECKING:
     from intents.client.fabric import PathHop

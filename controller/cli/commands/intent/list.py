@@ -9,7 +9,7 @@ from controller.cli.bookings import booking_document
 from controller.cli.output import json_option, print_json, print_table, say, to_the_second
 from intents.answers import FINAL_STATES, Booking
 from intents.model import State
-from intents.writing import describe, describe_rates
+from intents.syntax.writing import describe, describe_rates
 
 
 @click.command("list")

@@ -10,7 +10,7 @@ import click
 from controller.cli import options
 from controller.cli.output import say, to_the_second
 from intents.answers import FINAL_STATES, Event
-from intents.units import format_time
+from intents.syntax.units import format_time
 
 
 @click.command("watch")

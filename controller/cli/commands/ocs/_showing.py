@@ -8,7 +8,7 @@ from typing import Any
 from controller.cli.output import to_the_second
 from intents.answers import Circuit
 from intents.optical import CircuitStatus, CircuitUse, Optics
-from intents.units import format_time
+from intents.syntax.units import format_time
 
 
 def optics_document(optics: Optics) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from controller.cli.commands.ocs._showing import optics_document, owner, window
 from controller.cli.output import json_option, print_json, say, to_the_second
 from intents.errors import InputError, did_you_mean
 from intents.optical import CircuitStatus, Fibre, OpticalSwitch, Optics
-from intents.units import format_duration, format_rate
+from intents.syntax.units import format_duration, format_rate
 
 
 @click.command("explain")

@@ -7,7 +7,7 @@ import click
 from controller.cli import options
 from controller.cli.commands.ocs._showing import describe, optics_document, owner, window
 from controller.cli.output import json_option, print_json, print_table, say
-from intents.units import format_rate
+from intents.syntax.units import format_rate
 
 
 @click.command("list")

@@ -16,7 +16,7 @@ from controller.cli.output import json_option, print_json, print_table, say
 from controller.cli.progress import working
 from intents.errors import WeftError
 from intents.optical import MeshPlan, PodDemand
-from intents.units import format_rate, parse_duration_us
+from intents.syntax.units import format_rate, parse_duration_us
 
 if TYPE_CHECKING:
     from intents.client import Client

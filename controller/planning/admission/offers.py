@@ -1,0 +1,117 @@
+"""Counter-offers. Each is tried as the request that it would become, so one that is taken up is admitted."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.grant import Grant
+from controller.model.time import FOREVER_US, Window
+from controller.planning.admission.circuits import attempt_with_circuits, circuit_starts
+from controller.planning.admission.reservations import table_cells
+from controller.planning.admission.trial import AdmissionTrial, Attempt
+from controller.planning.arrays import NO_INTS, distinct
+from controller.planning.routing.router import Pinning, whole_bps
+from intents.rates import rescale
+
+_MOST_RETREATS = 12
+_BISECTIONS = 8
+# Links looked at while trying later starts one by one. After that the rest are bisected.
+_START_EFFORT = 40_000
+_MOST_STARTS = 200
+
+
+def best_rate(trial: AdmissionTrial, attempt: Attempt) -> Grant | None:
+    """The grant for the same request at the highest rate that was found to fit."""
+    asked_bps = trial.request.intent.demands[0].bandwidth_bps
+    bps, ceiling_bps, grant = _rounded(asked_bps * attempt.scale), asked_bps * min(attempt.bound, 1), None
+    for retreat in range(_MOST_RETREATS):
+        if not 0 < bps < asked_bps:
+            return None
+        attempt = attempt_with_circuits(_at_rate(trial, bps))
+        if grant := attempt.grant:
+            break
+        ceiling_bps = bps
+        bps = _rounded(bps * min(attempt.scale or 1, 1 - 2.0 ** (retreat - _MOST_RETREATS)))
+    # Pinning is a search that aims at the rate asked for, so it can do better when that is lower.
+    if grant and trial.pinning in (Pinning.PAIRS, Pinning.EVERYTHING):
+        snug_bps = _rounded(bps * attempt.scale)
+        for turn in range(_BISECTIONS):
+            snug = bps < snug_bps < ceiling_bps
+            between = _rounded(snug_bps if snug else (bps + ceiling_bps) / 2 if turn else ceiling_bps)
+            if between <= bps * (1.005 if turn and not snug else 1):
+                break
+            attempt = attempt_with_circuits(replace(_at_rate(trial, between), skip_offers=True))
+            if attempt.grant:
+                bps, grant = between, attempt.grant
+                # Those paths have this much room, which is the likeliest next limit.
+                snug_bps = _rounded(bps * attempt.scale)
+            elif grant.pins and between * attempt.scale <= bps * 1.001:
+                # A job's phases are dear to pin, and aiming higher has led to paths that are no better.
+                break
+            else:
+                ceiling_bps = between
+    return grant
+
+
+def earliest_start(trial: AdmissionTrial, ideal: Grant | None) -> int | None:
+    """When the request would fit at its full rate and length. `ideal` is its grant on an empty fabric."""
+    if ideal is None:
+        return None
+    window = trial.window
+    length_us = window.end_us - window.start_us
+    router = trial.router()
+    taken = [grant.window for _, grant in trial.rivals(Window(window.start_us, FOREVER_US))]
+    nic_links, nic_bps = router.nic_load
+    limits = trial.reservations.graph.capacity[nic_links] - whole_bps(nic_bps)
+    taken += trial.reservations.links.periods_above(nic_links, limits, window.start_us)
+
+    links = distinct(np.concatenate((router.links, ideal.links)))
+    starts = distinct(
+        np.concatenate(
+            (
+                trial.reservations.links.releases(links, window.start_us),
+                trial.reservations.tables.releases(table_cells(ideal.switches).ravel(), window.start_us),
+                np.array([period.end_us for period in taken] + circuit_starts(trial), dtype=np.int64),
+            )
+        )
+    )
+    starts = _clear_of(starts[(starts > window.start_us) & (starts < FOREVER_US)], length_us, taken)
+
+    def fits(start_us: int) -> bool:
+        end_us = FOREVER_US if window.end_us == FOREVER_US else start_us + length_us
+        request = replace(trial.request, window=Window(start_us, end_us))
+        return attempt_with_circuits(replace(trial, request=request, skip_offers=True)).grant is not None
+
+    candidates: list[int] = starts.tolist()
+    one_by_one = min(_START_EFFORT // len(links) + 1, _MOST_STARTS)
+    for start_us in candidates[:one_by_one]:
+        if fits(start_us):
+            return start_us
+    # Bookings thin out with time, so bisection finds a start that fits right after one that does not.
+    low, high = one_by_one, len(candidates)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if fits(candidates[middle]) else (middle + 1, high)
+    return candidates[low] if low < len(candidates) else None
+
+
+def _at_rate(trial: AdmissionTrial, bps: int) -> AdmissionTrial:
+    request = replace(trial.request, intent=rescale(trial.request.intent, bps))
+    return AdmissionTrial.of(trial.reservations, request, trial.now_us, trial.previous, trial.lost_nics)
+
+
+def _rounded(bps: float) -> int:
+    """Down to a whole kbit/s, or below 1 Mbit/s to a whole bit/s."""
+    whole = int(bps * (1 + 1e-13))
+    return whole - whole % 1000 if whole >= 10**6 else whole
+
+
+def _clear_of(starts: Ints, length_us: int, periods: list[Window]) -> Ints:
+    if not periods or not len(starts):
+        return starts if not periods else NO_INTS
+    begins, ends = np.array(sorted(periods), dtype=np.int64).T
+    latest_end = np.maximum.accumulate(np.append(-FOREVER_US, ends))
+    return np.asarray(starts[latest_end[begins.searchsorted(starts + length_us)] <= starts])

@@ -1,0 +1,146 @@
+"""The one way in to admission. Creating, amending, repairing and preempting all decide here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant, Outage, Refusal, Request
+from controller.planning.admission import offers as counter_offers
+from controller.planning.admission import refusals, repair
+from controller.planning.admission.circuits import attempt_with_circuits
+from controller.planning.admission.reservations import Reservation, Reservations
+from controller.planning.admission.trial import AdmissionTrial
+from controller.planning.admission.widening import may_spread, may_widen, put_in_force, reserve_of
+from controller.planning.routing.graph import Graph
+
+
+class Planner:
+    def __init__(self, fabric: Fabric) -> None:
+        self.fabric = fabric
+        # The reserves, on which everything is decided.
+        self.reservations = Reservations(Graph(fabric))
+        self.ports = self.reservations.ports
+        # What is in force. Until some grant is widened, that is the reserves.
+        self._in_force: Reservations | None = None
+
+    def book(self, request: Request, grant: Grant) -> None:
+        """Replaces any booking of the same number. It checks nothing: the grant comes from `widen`."""
+        in_force = self._books_in_force() if grant.reserve else self._in_force
+        self.release(grant.number)
+        self.reservations.add(Reservation(request, reserve_of(grant)))
+        if in_force:
+            in_force.add(Reservation(request, grant))
+
+    def release(self, number: int) -> None:
+        for reservations in self._both_calendars():
+            reservations.remove(number)
+
+    def widen(self, request: Request, grant: Grant, now_us: int) -> list[Reservation]:
+        """What to book for a grant from `decide`: its own booking, then any that give room back."""
+        reserve = reserve_of(grant)
+        if not (
+            may_widen(request, reserve)
+            or may_spread(self.reservations.graph, reserve)
+            or (self._in_force and self._in_force.wide)
+        ):
+            return [Reservation(request, reserve)]
+        return put_in_force(self._books_in_force(), request, reserve, now_us)
+
+    def set_outages(self, outages: Sequence[Outage]) -> None:
+        """Replaces all earlier ones. Decisions avoid these cables; bookings stay until they are repaired."""
+        for reservations in self._both_calendars():
+            reservations.set_outages(outages)
+
+    def affected(self, now_us: int) -> dict[int, frozenset[int]]:
+        """The bookings that rely on cables which are out, gone or now too slow, and those cables."""
+        return self._wide_affected(now_us) | repair.affected(self.reservations, now_us)
+
+    def repair(self, numbers: Iterable[int], now_us: int) -> dict[int, Grant]:
+        """New grants for these bookings, planned together. It changes nothing; see `repair.replan`."""
+        numbers = set(numbers)
+        # Where only the widening is hit, the reserve stands, and is widened again when it is booked.
+        intact = {
+            n: self.reservations.bookings[n].grant for n in self._wide_affected(now_us).keys() & numbers
+        }
+        return intact | repair.replan(self.reservations, numbers, now_us)
+
+    def _wide_affected(self, now_us: int) -> dict[int, frozenset[int]]:
+        if not (self._in_force and self._in_force.wide):
+            return {}
+        return repair.affected(self._in_force, now_us, [each.grant for each in self._in_force.wide.values()])
+
+    def _both_calendars(self) -> list[Reservations]:
+        return [self.reservations, self._in_force] if self._in_force else [self.reservations]
+
+    def _books_in_force(self) -> Reservations:
+        if self._in_force is None:
+            self._in_force = Reservations(self.reservations.graph)
+            self._in_force.set_outages(self.reservations.outages)
+            for booking in self.reservations.bookings.values():
+                self._in_force.add(booking)
+        return self._in_force
+
+    def decide(self, request: Request, now_us: int, *, offers: bool = True) -> Grant | Refusal:
+        """Changes nothing, and ignores any booking of the same number. Raises InputError for unknown hosts.
+
+        Without `offers`, a refusal is quick and says little.
+        """
+        previous = self.reservations.bookings.get(request.number)
+        trial = AdmissionTrial.of(self.reservations, request, now_us, previous and previous.grant)
+        least_bps = request.intent.min_bandwidth_bps
+        trial = replace(trial, skip_offers=not offers and least_bps is None)
+        with self.reservations.without([request.number], now_us):
+            if rivals := list(trial.rivals(trial.window)):
+                refusal = refusals.rivalry(rivals)
+                return self._with_start(trial, refusal) if offers else refusal
+            if previous and (kept := _kept(trial, previous)):
+                return kept
+            attempt = attempt_with_circuits(trial)
+            if attempt.grant:
+                return attempt.grant
+            reduced = None if trial.skip_offers else counter_offers.best_rate(trial, attempt)
+            if reduced and least_bps is not None and reduced.held_bps[0] >= least_bps:
+                return replace(reduced, requested_bps=tuple(d.bandwidth_bps for d in request.intent.demands))
+            if not offers:
+                return attempt.obstacle or Refusal(reason="INSUFFICIENT_BANDWIDTH", message="it does not fit")
+
+            empty = self._on_empty_fabric(trial)
+            untouched = not (
+                self.reservations.bookings or self.reservations.outages or len(self.fabric.optical_switches)
+            )
+            ideal = attempt if untouched else attempt_with_circuits(empty)
+            return replace(
+                refusals.shortfall(trial, attempt, empty, ideal),
+                max_bandwidth_bps=reduced.held_bps[0] if reduced else 0,
+                earliest_start_us=counter_offers.earliest_start(trial, ideal.grant),
+            )
+
+    def _with_start(self, trial: AdmissionTrial, refusal: Refusal) -> Refusal:
+        ideal = attempt_with_circuits(replace(self._on_empty_fabric(trial), skip_offers=True)).grant
+        return replace(refusal, earliest_start_us=counter_offers.earliest_start(trial, ideal))
+
+    def _on_empty_fabric(self, trial: AdmissionTrial) -> AdmissionTrial:
+        return replace(trial, reservations=Reservations(self.reservations.graph), previous=None)
+
+
+def _kept(trial: AdmissionTrial, previous: Reservation) -> Grant | None:
+    """If only its window changes, a grant keeps its paths where they are still free."""
+    grant, request = previous.grant, trial.request
+    intent = replace(
+        previous.request.intent,
+        start_us=request.intent.start_us,
+        duration_us=request.intent.duration_us,
+        end_us=request.intent.end_us,
+        until_cancelled=request.intent.until_cancelled,
+    )
+    if intent != request.intent or grant.window == request.window or grant.held_bps != grant.requested_bps:
+        return None
+    shortened = (
+        grant.window.start_us <= request.window.start_us and request.window.end_us <= grant.window.end_us
+    )
+    grant = replace(grant, window=request.window)
+    if shortened or (not grant.circuits and trial.has_room_for(grant, previous.grant)):
+        return grant
+    return None

@@ -1,0 +1,80 @@
+"""Says why a request does not fit: the bottleneck, and the bookings that are in the way there."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from controller.model.grant import Grant, Refusal
+from controller.planning.admission.circuits import lack_of_path, port_shortage
+from controller.planning.admission.trial import AdmissionTrial, Attempt
+from controller.planning.arrays import look_up
+from controller.planning.routing.pinning.pins import TOLERANCE_BPS
+from controller.planning.routing.router import Pinning
+from intents.syntax.units import format_rate
+
+MOST_BLOCKERS = 20
+# The fullest links, among which the blockers are looked for.
+_LINKS_EXAMINED = 64
+
+_RIVALRY = {
+    "TRAFFIC_OVERLAP": (
+        "another intent covers some of the same NIC pairs at the same time; "
+        "amend that one, or tell their packets apart with `match`"
+    ),
+    "ISOLATED": "its hosts and another intent's would cross the edge of an isolated cluster at the same time",
+}
+
+
+def rivalry(rivals: list[tuple[str, Grant]]) -> Refusal:
+    reason = rivals[0][0]
+    blockers = sorted({grant.number for _, grant in rivals})
+    return Refusal(reason=reason, message=_RIVALRY[reason], blockers=tuple(blockers[:MOST_BLOCKERS]))
+
+
+def shortfall(trial: AdmissionTrial, attempt: Attempt, empty: AdmissionTrial, ideal: Attempt) -> Refusal:
+    """`empty` is the same trial with nothing booked or out, and `ideal` is how that went."""
+    if (obstacle := attempt.obstacle) and not (obstacle.reason == "UNPROTECTABLE" and ideal.routing):
+        return obstacle
+    if shortage := port_shortage(trial, ideal.grant):
+        return shortage
+    routing = attempt.routing or ideal.routing
+    if routing is None:
+        return ideal.obstacle or lack_of_path(empty)
+
+    fabric = trial.reservations.graph.fabric
+    free = trial.room(routing.room.graph.circuits).free(routing.links)
+    order = np.argsort(((free + TOLERANCE_BPS) / routing.bps).round(9), kind="stable")
+    short = order[routing.bps[order] > free[order] + TOLERANCE_BPS]
+    short = short if len(short) else order[:1]
+    link = int(routing.links[short[0]])
+    name = fabric.describe_link(link)
+    if link >> 1 in trial.reservations.cables_out(trial.window):
+        message = f"{name} is out of service during this window"
+    else:
+        left, whole, need = map(
+            format_rate, (free[short[0]], fabric.bookable_bps[link >> 1], routing.bps[short[0]])
+        )
+        message = f"{name} has {left} free of {whole}, and this needs {need} there"
+        message += ", counting its detours" * trial.request.intent.protect
+    if len(short) > 1:
+        message += f" ({len(short) - 1:,} more link{'s are' if len(short) > 2 else ' is'} short too)"
+    if trial.pinning is Pinning.PAIRS and attempt.bound >= 1:
+        message += "; spread over several paths (`assurance: sprayed`) it might fit"
+
+    # A link with nothing free is left out of a routing, but those who fill it are in the way all the same.
+    examined = routing.links[short[:_LINKS_EXAMINED]]
+    if ideal.routing:
+        links = ideal.routing.links
+        full = links[trial.room(ideal.routing.room.graph.circuits).free(links) <= 0]
+        examined = np.concatenate((examined, full[:_LINKS_EXAMINED]))
+    held = [
+        (-bps, grant.number)
+        for grant in trial.reservations.during(trial.window)
+        if (bps := look_up(grant.links, grant.link_bps, examined).sum())
+    ]
+    return Refusal(
+        reason="INSUFFICIENT_BANDWIDTH",
+        message=message,
+        bottleneck=name,
+        blockers=tuple(number for _, number in sorted(held)[:MOST_BLOCKERS]),
+    )

@@ -1,0 +1,318 @@
+"""One request, at one rate and in one window, tried against the books."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.fabric import TableSpace
+from controller.model.grant import STREAM_BITS, FibrePair, Grant, Lane, PinnedPairs, Refusal, Request, Routes
+from controller.model.time import Window
+from controller.model.traffic import Breadth, expand, has_any_algorithm
+from controller.planning.admission.reservations import Reservations, hosts_in, table_cells
+from controller.planning.admission.table_space import bookable_space, space_taken
+from controller.planning.routing import labels
+from controller.planning.routing.adaptive import Fit, adapted
+from controller.planning.routing.graph import ResidualCapacity
+from controller.planning.routing.link_load import LeafDemand, leaf_demand
+from controller.planning.routing.pieces import FEW_PAIRS, Piece, Shape, pieces_of, without_nics
+from controller.planning.routing.protection import protected
+from controller.planning.routing.router import Obstacle, Pinning, Router, Routing, whole_bps
+from intents.model import Assurance, Balancing, Collective, Job, Pattern
+from intents.syntax.units import format_latency
+
+MOST_STREAMS = 1 << STREAM_BITS
+_MAY_PIN = (None, Assurance.PINNED, Assurance.ADAPTIVE)
+_TOO_MANY_PAIRS = "its all-to-all has too many pairs to pin; leave out `assurance`, or ask for SPRAYED"
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A grant, or how near it came."""
+
+    grant: Grant | None = None
+    # The multiple of the traffic that the best routing carries, and, without a grant, that none can exceed.
+    scale: float = 0.0
+    bound: float = 0.0
+    routing: Routing | None = None
+    # What stands in the way, if it is not bandwidth.
+    obstacle: Refusal | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class AdmissionTrial:
+    reservations: Reservations
+    request: Request
+    pieces: list[Piece]
+    now_us: int
+    # The grant that this one would replace.
+    previous: Grant | None = None
+    # Whether only a grant matters, so that an attempt need not find how much would fit.
+    skip_offers: bool = False
+    # NICs whose part of the traffic is left out, because they are cut off.
+    lost_nics: Ints | None = None
+    breadth: Breadth = Breadth.LEAST
+    # How hoses are booked in whole shares. Without it, only budgets are, and what demands ADAPTIVE.
+    fit: Fit | None = None
+
+    @classmethod
+    def of(
+        cls,
+        reservations: Reservations,
+        request: Request,
+        now_us: int,
+        previous: Grant | None = None,
+        lost_nics: Ints | None = None,
+        breadth: Breadth = Breadth.LEAST,
+    ) -> AdmissionTrial:
+        intent = request.intent
+        most_pairs = MOST_STREAMS if intent.assurance is Assurance.PINNED else FEW_PAIRS
+        traffic = expand(reservations.graph.fabric, intent, breadth)
+        if lost_nics is not None:
+            traffic = without_nics(reservations.graph.fabric, traffic, lost_nics)
+        pieces = pieces_of(reservations.graph, traffic, most_pairs)
+        if intent.protect or intent.balancing is not Balancing.FLOW or intent.assurance not in _MAY_PIN:
+            # Phases rest on pins, which cannot be sprayed, hashed or given detours.
+            pieces = [
+                replace(each, shape=Shape.HOSE) if each.shape is Shape.PHASES else each for each in pieces
+            ]
+        return cls(reservations, request, pieces, now_us, previous, lost_nics=lost_nics, breadth=breadth)
+
+    @property
+    def window(self) -> Window:
+        """The part of the request's window that is still to come."""
+        start_us, end_us = self.request.window
+        return Window(min(max(start_us, self.now_us), end_us - 1), end_us)
+
+    @property
+    def pinning(self) -> Pinning:
+        intent = self.request.intent
+        if intent.assurance is Assurance.PINNED or (
+            intent.assurance is Assurance.ADAPTIVE and not self._may_adapt
+        ):
+            return Pinning.EVERYTHING
+        if intent.assurance not in _MAY_PIN or intent.balancing is not Balancing.FLOW:
+            return Pinning.NOTHING
+        # A collective's edge is a few huge flows, so a rate that needs hundreds of them would be no offer.
+        collective = any(
+            isinstance(demand, Job)
+            or (isinstance(demand, Collective) and demand.pattern is not Pattern.ALL_TO_ALL)
+            for demand in intent.demands
+        )
+        return Pinning.PAIRS if collective or intent.assurance else Pinning.WHERE_FREE
+
+    @property
+    def _may_adapt(self) -> bool:
+        intent = self.request.intent
+        return (
+            intent.assurance in (None, Assurance.ADAPTIVE)
+            and intent.balancing is Balancing.FLOW
+            and not (intent.protect or self.reservations.graph.fabric.direct)
+        )
+
+    @cached_property
+    def demands(self) -> list[LeafDemand]:
+        """What goes between leaves."""
+        return [demand for piece in self.pieces if (demand := leaf_demand(self.room(), piece))]
+
+    def room(self, circuits: Sequence[FibrePair] = ()) -> ResidualCapacity:
+        return ResidualCapacity(
+            self.reservations.graph.with_circuits(circuits), self.reservations.links.during(self.window)
+        )
+
+    def router(self, circuits: Sequence[FibrePair] = ()) -> Router:
+        return Router(self.room(circuits), self.pieces, self.request.intent.max_latency_ns)
+
+    def attempt(self, circuits: Sequence[FibrePair] = ()) -> Attempt:
+        """Over the cables and exactly these circuits. It does not look for `rivals`."""
+        intent = self.request.intent
+        if sum(int(piece.senders.stream.max()) + 1 for piece in self.pieces) > MOST_STREAMS:
+            message = f"it has more than {MOST_STREAMS:,} pairs of NICs"
+            return Attempt(obstacle=Refusal(reason="TOO_LARGE", message=message))
+        router = self.router(circuits)
+        best, crowded = Attempt(), None
+        for routing in self._routings(router):
+            if isinstance(routing, Refusal):
+                best = replace(best, obstacle=None if best.routing else routing)
+            elif intent.max_latency_ns is not None and routing.latency_ns > intent.max_latency_ns:
+                continue
+            elif routing.scale >= 1:
+                grant = self._grant(routing)
+                if (obstacle := self._lack_of_space(grant)) is None:
+                    return Attempt(grant, routing.scale, routing.scale, routing)
+                crowded = obstacle
+            elif best.routing is None or routing.scale > best.scale:
+                best = Attempt(None, routing.scale, routing=routing)
+        return replace(best, bound=router.bound, obstacle=crowded or best.obstacle)
+
+    def _routings(self, router: Router) -> Iterator[Routing | Refusal]:
+        intent = self.request.intent
+        insists = self.fit is not None or intent.assurance is Assurance.ADAPTIVE
+        adapts = self._may_adapt and (insists or any(piece.phases for piece in self.pieces))
+        try:
+            for routing in router.routings(self.pinning, only_if_possible=self.skip_offers):
+                if intent.protect:
+                    if routing.scale >= 1 or not self.skip_offers:
+                        yield protected(routing, self.pieces)
+                elif not (adapts and any(part and part.flows_per_nic > 1 for part in routing.parts)):
+                    yield routing
+                else:
+                    if not routing.room.graph.circuits and (
+                        routing.scale >= 1 or (insists and not self.skip_offers)
+                    ):
+                        fit = self.fit or Fit.COMPACT
+                        if whole := adapted(router, routing, self.pieces, fit, intent.max_latency_ns):
+                            yield whole
+                        elif insists:
+                            yield Refusal(reason="TOO_LARGE", message=_TOO_MANY_PAIRS)
+                    if not insists:
+                        yield routing
+        except Obstacle as obstacle:
+            yield Refusal(reason=obstacle.args[0], message=obstacle.args[1])
+
+    def rivals(self, window: Window) -> Iterator[tuple[str, Grant]]:
+        """The grants that cannot be in force beside this one, however little it asks for, and why."""
+        for grant in self.reservations.claims.rivals([piece.claim for piece in self.pieces], window):
+            yield "TRAFFIC_OVERLAP", grant
+        isolate, fabric = self.request.intent.isolate, self.reservations.graph.fabric
+        for grant in self.reservations.during(window) if isolate else self.reservations.isolated.values():
+            if grant.window.overlaps(window):
+                theirs = hosts_in(
+                    fabric, [n for lane in grant.lanes for n in (lane.sender_nic, lane.receiver_nic)]
+                )
+                shared = len(np.intersect1d(self._hosts, theirs, assume_unique=True))
+                enters = grant.number in self.reservations.isolated and shared < len(self._hosts)
+                if shared and (enters or (isolate and shared < len(theirs))):
+                    yield "ISOLATED", grant
+
+    def has_room_for(self, grant: Grant, same_rules: Grant) -> bool:
+        """Whether a grant that was planned for another window fits this one."""
+        later = (
+            replace(self, now_us=same_rules.window.end_us)
+            if same_rules.window.start_us <= self.now_us
+            else self
+        )
+        return bool((grant.link_bps <= self.room().free(grant.links)).all()) and not later._lack_of_space(
+            grant
+        )
+
+    def latency_obstacle(self, circuits: Sequence[FibrePair] = ()) -> Refusal | None:
+        """Says so if the bound on latency is what leaves it no path."""
+        limit_ns = self.request.intent.max_latency_ns
+        if limit_ns is None:
+            return None
+        quickest = next(Router(self.room(circuits), self.pieces, 0).routings(Pinning.NOTHING), None)
+        if quickest is None or quickest.latency_ns <= limit_ns:
+            return None
+        message = (
+            f"the quickest paths take up to {format_latency(quickest.latency_ns)}, "
+            f"and `max_latency` is {format_latency(limit_ns)}"
+        )
+        return Refusal(reason="LATENCY_UNREACHABLE", message=message)
+
+    @cached_property
+    def _hosts(self) -> Ints:
+        nics = [ends.nic for piece in self.pieces for ends in (piece.senders, piece.receivers)]
+        return hosts_in(self.reservations.graph.fabric, nics)
+
+    def _grant(self, routing: Routing) -> Grant:
+        fabric, intent = self.reservations.graph.fabric, self.request.intent
+        lanes: list[Lane] = []
+        parts: list[Routes] = []
+        pinned: list[PinnedPairs] = []
+        first_stream = 0
+        for piece, part in zip(self.pieces, routing.parts, strict=True):
+            named = np.full(len(piece.senders.nic), labels.LOCAL_LABEL)
+            if part:
+                named, routes = part.name()
+                parts.append(routes)
+            if part and part.pins:
+                pairs, routes = part.pins().named(routing.room.graph, first_stream)
+                pinned.append(pairs)
+                parts.append(routes)
+            lanes.append(_lane(piece, first_stream, named))
+            first_stream += int(piece.senders.stream.max()) + 1
+        protection = None
+        if routing.detours:
+            routes, protection = routing.detours()
+            parts.append(routes)
+        routes = labels.joined(parts)
+        pins = labels.joined_pins(pinned) if pinned else None
+        switches, space = space_taken(fabric, lanes, routes, pins, isolate=intent.isolate)
+
+        flows_per_nic = max((part.flows_per_nic for part in routing.parts if part), default=1)
+        assurance = Assurance.PINNED if flows_per_nic == 1 else Assurance.STATISTICAL
+        if pins and flows_per_nic == 1 and not (fabric.direct or routing.room.graph.circuits):
+            assurance = Assurance.ADAPTIVE
+        balancing = intent.balancing
+        if intent.assurance is Assurance.SPRAYED or balancing is Balancing.PACKET:
+            assurance, balancing, flows_per_nic = Assurance.SPRAYED, Balancing.PACKET, 1
+        rates = tuple(demand.bandwidth_bps for demand in intent.demands)
+        return Grant(
+            number=self.request.number,
+            version=1,
+            window=self.request.window,
+            requested_bps=rates,
+            held_bps=rates,
+            assurance=assurance,
+            flows_per_nic=flows_per_nic,
+            balancing=balancing,
+            latency_ns=routing.latency_ns,
+            lanes=tuple(lanes),
+            routes=routes,
+            links=routing.links,
+            link_bps=whole_bps(routing.bps),
+            switches=switches,
+            switch_space=space,
+            protection=protection,
+            pins=pins,
+            ring_only=self.breadth is Breadth.LEAST and bool(lanes) and has_any_algorithm(intent),
+            circuits=tuple(
+                circuit
+                for circuit in routing.room.graph.circuits
+                if np.isin(2 * np.array(circuit), routing.links).any()
+            ),
+        )
+
+    def _lack_of_space(self, grant: Grant) -> Refusal | None:
+        fabric = self.reservations.graph.fabric
+        space = bookable_space(fabric, grant.switches)
+        if self.reservations.tables_hold(grant, space, self.window):
+            return None
+        free = space - self.reservations.tables.during(self.window).of(table_cells(grant.switches))
+        short = np.argwhere((grant.switch_space > free) & (grant.switch_space > 0))
+        if not len(short):
+            return None
+        row, table = short[0]
+        switch, noun = grant.switches[row], TableSpace._fields[table]
+        return Refusal(
+            reason="TABLE_SPACE",
+            message=(
+                f"{fabric.names[switch]} has room for {max(free[row, table], 0):,} more {noun}, "
+                f"and this needs {grant.switch_space[row, table]:,}"
+            ),
+            bottleneck=f"{fabric.names[switch]} {noun}",
+            blockers=tuple(
+                other.number
+                for other in self.reservations.during(self.window)
+                if other.switch_space[other.switches == switch, table].any()
+            ),
+        )
+
+
+def _lane(piece: Piece, first_stream: int, named: Ints) -> Lane:
+    return Lane(
+        demand=piece.demand,
+        match=piece.match,
+        sender_stream=piece.senders.stream + first_stream,
+        sender_nic=piece.senders.nic,
+        sender_bps=np.maximum(whole_bps(piece.senders.bps), 1),
+        sender_label=named,
+        receiver_stream=piece.receivers.stream + first_stream,
+        receiver_nic=piece.receivers.nic,
+        receiver_bps=np.maximum(whole_bps(piece.receivers.bps), 1),
+    )

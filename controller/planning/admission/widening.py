@@ -1,0 +1,261 @@
+"""Gives an admitted intent more than its reserve, while there is room that nobody else needs.
+
+Admission is decided on *reserves*: a collective's ring, a job's phases, a hose's split. What is put in force
+may be wider: any algorithm, any pairing, whole shares. A wide grant carries its reserve and falls back on it
+when another intent needs the room, so widening never costs anybody an admission.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.fabric import Kind
+from controller.model.grant import Grant, Request
+from controller.model.traffic import Breadth, has_any_algorithm, has_shared_budget
+from controller.planning.admission.rearranging import fullness, spread_out
+from controller.planning.admission.reservations import Reservation, Reservations, table_cells
+from controller.planning.admission.table_space import bookable_space
+from controller.planning.admission.trial import AdmissionTrial
+from controller.planning.arrays import NO_INTS
+from controller.planning.routing.adaptive import Fit
+from controller.planning.routing.graph import Graph
+from intents.errors import InputError
+from intents.model import Assurance, Balancing
+from intents.rates import rescale
+
+# Running grants that may be planned again, more tightly, so that a newcomer can be widened too.
+_MOST_TIGHTENED = 8
+
+
+def reserve_of(grant: Grant) -> Grant:
+    return replace(grant.reserve, window=grant.window, version=grant.version) if grant.reserve else grant
+
+
+def may_widen(request: Request, reserve: Grant) -> bool:
+    intent = request.intent
+    if intent.protect or reserve.circuits or not reserve.lanes:
+        return False
+    adapts = reserve.balancing is Balancing.FLOW and intent.assurance in (None, Assurance.ADAPTIVE)
+    return reserve.ring_only or (adapts and reserve.assurance in (Assurance.STATISTICAL, Assurance.ADAPTIVE))
+
+
+def may_spread(graph: Graph, reserve: Grant) -> bool:
+    """Whether a pinned grant's own pairs could keep each other from borrowing."""
+    if reserve.assurance is not Assurance.PINNED:
+        return False
+    trunks, busiest = fullness(graph, reserve)
+    return bool(trunks.max(initial=0) > busiest * 1.01) or reserve.has_pairs_to_swap
+
+
+def put_in_force(
+    reservations: Reservations, request: Request, reserve: Grant, now_us: int
+) -> list[Reservation]:
+    """Its own booking first, and then the others that must change. `books` holds what is in force now."""
+    previous = reservations.bookings.get(request.number)
+    with ExitStack() as undo:
+        undo.enter_context(reservations.without([request.number], now_us))
+        widener, own = _Widener(reservations, now_us, undo), Reservation(request, reserve)
+        if previous and (kept := _kept(previous, own)) and not widener.is_blocked(kept):
+            return [kept]
+        if may_widen(*own):
+            if wide := widener.widened(own, Fit.ROOMY) or widener.widened(own, Fit.COMPACT):
+                return [wide]
+            if tightened := widener.tightened(own):
+                return tightened
+        if may_spread(reservations.graph, reserve) and (spread := widener.spread(own)):
+            return [spread]
+        if not widener.is_blocked(own):
+            return [own]
+        return [moved] if (moved := widener.moved(own)) else widener.displacing(own)
+
+
+def _kept(previous: Reservation, new: Reservation) -> Reservation | None:
+    """A grant whose reserve only moves in time stays as wide as it was."""
+    old, reserve = previous.grant.reserve, new.grant
+    if old is None or old.lanes is not reserve.lanes:
+        return None
+    return Reservation(new.request, replace(previous.grant, window=reserve.window, reserve=reserve))
+
+
+class _Widener:
+    def __init__(self, reservations: Reservations, now_us: int, undo: ExitStack) -> None:
+        self._reservations, self._now_us, self._undo = reservations, now_us, undo
+
+    def widened(self, booking: Reservation, fit: Fit) -> Reservation | None:
+        intent, reserve = booking.request.intent, booking.grant
+        breadths = [Breadth.ANY, Breadth.RAILS] if has_any_algorithm(intent) else [Breadth.ANY]
+        if has_shared_budget(intent) and fit is Fit.COMPACT:
+            return None
+        for breadth in breadths:
+            grant = self._planned(booking, breadth, fit)
+            if grant and (
+                grant.assurance is not Assurance.STATISTICAL or grant.assurance is intent.assurance
+            ):
+                return booking if _is_alike(grant, reserve) else Reservation(booking.request, grant)
+        return None
+
+    def spread(self, booking: Reservation) -> Reservation | None:
+        room, reserve = self._trial(booking).room(), booking.grant
+        grant = spread_out(room, booking) or reserve
+        if reserve.has_pairs_to_swap and not (reserve.protection or reserve.circuits):
+            # Busy pairs swap paths with idle ones, which is easy only with room for one more on each link.
+            spare_bps, fabric = int(reserve.lanes[0].sender_bps.max()), room.graph.fabric
+            ample = 2 * (grant.link_bps + spare_bps) <= room.free(grant.links)
+            ample &= fabric.kind[fabric.end_a[grant.links >> 1]] != Kind.HOST
+            grant = replace(grant, link_bps=grant.link_bps + spare_bps * ample) if ample.any() else grant
+        if grant is reserve:
+            return None
+        spread = Reservation(booking.request, replace(grant, reserve=booking.grant))
+        return None if self.is_blocked(spread) else spread
+
+    def moved(self, booking: Reservation) -> Reservation | None:
+        """The same promise on other paths."""
+        reserve = booking.grant
+        grant = None if reserve.circuits else self._planned(booking, Breadth.LEAST, None)
+        if (
+            grant
+            and grant.assurance is reserve.assurance
+            and bool(grant.protection) == bool(reserve.protection)
+        ):
+            return Reservation(booking.request, grant)
+        return None
+
+    def tightened(self, booking: Reservation) -> list[Reservation]:
+        """Widens it, if that becomes possible once its roomy neighbours are compact."""
+        neighbours = [
+            each
+            for each in self._wide_during(booking.grant)
+            if each.grant.roomy and np.isin(each.grant.links, booking.grant.links).any()
+        ]
+        if not 0 < len(neighbours) <= _MOST_TIGHTENED:
+            return []
+        found = []
+        with ExitStack() as undo:
+            undo.enter_context(
+                self._reservations.without([each.grant.number for each in neighbours], self._now_us)
+            )
+            for each in (*map(_narrowed, neighbours), booking):
+                if (compact := self.widened(each, Fit.COMPACT) or self._still_adaptive(each)) is None:
+                    return []
+                undo.enter_context(self._reservations.supposing(compact))
+                found.append(compact)
+        return found[::-1]
+
+    def displacing(self, booking: Reservation) -> list[Reservation]:
+        """Wide grants fall back until it fits. That ends, because all the reserves fit together."""
+        changed, unchecked = {booking.grant.number: booking}, [booking]
+        self._undo.enter_context(self._reservations.supposing(booking))
+        while unchecked:
+            with self._reservations.without([unchecked[-1].grant.number], self._now_us):
+                wide = max(self._in_the_way(unchecked[-1]), key=lambda each: each.grant.number, default=None)
+            if wide is None:
+                unchecked.pop()
+            else:
+                unchecked.append(self._suppose(_narrowed(wide)))
+                changed[wide.grant.number] = unchecked[-1]
+        for number, narrow in list(changed.items())[1:]:
+            with self._reservations.without([number], self._now_us):
+                again = self.widened(narrow, Fit.COMPACT) if may_widen(*narrow) else None
+            changed[number] = self._suppose(again) if again else narrow
+        return list(changed.values())
+
+    def is_blocked(self, booking: Reservation) -> bool:
+        grant = booking.grant
+        if grant.reserve is None:
+            return any(self._in_the_way(booking))
+        trial = self._trial(booking)
+        rivals = self._reservations.claims.rivals_of(grant, trial.window)
+        return (
+            bool(rivals)
+            or bool((grant.link_bps > trial.room().free(grant.links)).any())
+            or len(self._crowded(grant)) > 0
+        )
+
+    def _still_adaptive(self, booking: Reservation) -> Reservation | None:
+        return self.moved(booking) if booking.grant.assurance is Assurance.ADAPTIVE else None
+
+    def _suppose(self, booking: Reservation) -> Reservation:
+        self._undo.enter_context(self._reservations.without([booking.grant.number], self._now_us))
+        self._undo.enter_context(self._reservations.supposing(booking))
+        return booking
+
+    def _in_the_way(self, booking: Reservation) -> Iterator[Reservation]:
+        """The wide grants that have packets, room or table space that this one needs."""
+        grant, wide = booking.grant, list(self._wide_during(booking.grant))
+        if not wide:
+            return
+        trial = self._trial(booking)
+        rivals = {each.number for each in self._reservations.claims.rivals_of(grant, trial.window)}
+        overfull = grant.links[grant.link_bps > trial.room().free(grant.links)]
+        crowded = self._crowded(grant)
+        for each in wide:
+            if (
+                each.grant.number in rivals
+                or np.isin(overfull, each.grant.links).any()
+                or np.isin(crowded, each.grant.switches).any()
+            ):
+                yield each
+
+    def _crowded(self, grant: Grant) -> Ints:
+        """The switches whose tables cannot take it."""
+        reservations, window = (
+            self._reservations,
+            grant.window._replace(start_us=max(grant.window.start_us, self._now_us)),
+        )
+        space = bookable_space(reservations.graph.fabric, grant.switches)
+        if reservations.tables_hold(grant, space, window):
+            return NO_INTS
+        free = space - reservations.tables.during(window).of(table_cells(grant.switches))
+        return np.asarray(grant.switches[(grant.switch_space > free.clip(0)).any(axis=1)])
+
+    def _wide_during(self, grant: Grant) -> Iterator[Reservation]:
+        return (each for each in self._reservations.wide.values() if each.grant.window.overlaps(grant.window))
+
+    def _trial(self, booking: Reservation) -> AdmissionTrial:
+        return AdmissionTrial(
+            self._reservations, replace(booking.request, window=booking.grant.window), [], self._now_us
+        )
+
+    def _planned(self, booking: Reservation, breadth: Breadth, fit: Fit | None) -> Grant | None:
+        request, reserve = booking
+        intent = request.intent
+        if not reserve.held_bps[0]:
+            return None
+        if reserve.held_bps[0] != intent.demands[0].bandwidth_bps:
+            intent = rescale(intent, reserve.held_bps[0])
+        try:
+            trial = AdmissionTrial.of(
+                self._reservations,
+                Request(request.number, intent, reserve.window),
+                self._now_us,
+                breadth=breadth,
+            )
+        except InputError:
+            # A wider demand can overlap another of the same intent that has a different match.
+            return None
+        trial = replace(trial, skip_offers=True, fit=fit)
+        grant = None if any(trial.rivals(trial.window)) else trial.attempt().grant
+        return grant and replace(
+            grant,
+            requested_bps=reserve.requested_bps,
+            held_bps=reserve.held_bps,
+            reserve=reserve,
+            roomy=fit is Fit.ROOMY,
+        )
+
+
+def _narrowed(booking: Reservation) -> Reservation:
+    return Reservation(booking.request, reserve_of(booking.grant))
+
+
+def _is_alike(wide: Grant, reserve: Grant) -> bool:
+    return (
+        (wide.assurance, wide.ring_only) == (reserve.assurance, reserve.ring_only)
+        and np.array_equal(wide.links, reserve.links)
+        and np.array_equal(wide.link_bps, reserve.link_bps)
+    )

@@ -1,0 +1,1 @@
+"""What is booked at each instant: links, table space, packets and optical ports."""

@@ -1,0 +1,1 @@
+"""Which pods the standing optical circuits join."""

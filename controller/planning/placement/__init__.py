@@ -1,0 +1,1 @@
+"""Which hosts a job should run on."""

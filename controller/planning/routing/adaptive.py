@@ -1,0 +1,77 @@
+"""Turns a routing that hashes its hoses into one in whose room their pairs can be pinned."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from functools import partial
+
+from controller.model.arrays import Floats, Ints
+from controller.planning.arrays import look_up, summed
+from controller.planning.routing.graph import Allotment, ResidualCapacity
+from controller.planning.routing.pieces import Piece, Shape
+from controller.planning.routing.pinning.phases import guessed_pins, highest
+from controller.planning.routing.pinning.pins import TOLERANCE_BPS
+from controller.planning.routing.router import Pinning, Routed, Router, Routing
+from controller.planning.routing.whole_shares import share_of, whole_share_loads
+
+
+class Fit(Enum):
+    """Where a pair goes until it is pinned."""
+
+    # Over every path, as it would unbooked. The split's room is booked beside the whole shares.
+    ROOMY = auto()
+    # Over the links that hold the whole shares.
+    COMPACT = auto()
+
+
+def adapted(
+    router: Router, routing: Routing, pieces: Sequence[Piece], fit: Fit, max_latency_ns: int | None
+) -> Routing | None:
+    """It may not fit. None if some hashed piece is not a hose."""
+    room = routing.room
+    parts = {index: part for index, part in enumerate(routing.parts) if part}
+    hashed = {index: parts.pop(index) for index, part in list(parts.items()) if part.flows_per_nic > 1}
+    if any(pieces[index].shape is not Shape.HOSE for index in hashed):
+        return None
+    while hashed:
+        index, split = hashed.popitem()
+        others = [*parts.values(), *(hashed.values() if fit is Fit.ROOMY else ())]
+        free = partial(_left, room, summed(part[:2] for part in others))
+        best, most = None, -1.0
+        for part in _ways(room, pieces[index], split, free, fit, max_latency_ns):
+            if (scale := ((free(part.links) + TOLERANCE_BPS) / part.bps).min()) > most:
+                best, most = part, scale
+            if scale >= 1:
+                break
+        if best is None:
+            return None
+        parts[index] = best
+    return router.routing_of(parts)
+
+
+def _left(room: ResidualCapacity, taken: tuple[Ints, Floats], links: Ints) -> Floats:
+    return (room.free(links) - look_up(*taken, links)).clip(0)
+
+
+def _ways(
+    room: ResidualCapacity,
+    piece: Piece,
+    split: Routed,
+    free: partial[Floats],
+    fit: Fit,
+    max_latency_ns: int | None,
+) -> Iterator[Routed]:
+    graph = room.graph
+    for shares in whole_share_loads(graph, piece, split[:2], free):
+        hashed: Routed | None = split
+        # A NIC may divide its share among several peers, and unequal parts pack only with room to spare.
+        if fit is Fit.ROOMY and (2 * (ample := shares[1] + share_of(piece)) <= free(shares[0])).all():
+            shares = shares[0], ample
+        if fit is Fit.COMPACT and len(shares[0]) < len(split.links):
+            within = Router(Allotment(graph, *shares), [piece], max_latency_ns).routings(Pinning.NOTHING)
+            hashed = next((each.parts[0] for each in within if each.scale >= 1), None)
+        if hashed:
+            links, bps = highest([shares, summed([hashed[:2]])])
+            guess = partial(guessed_pins, Allotment(graph, links, bps), piece, max_latency_ns)
+            yield hashed._replace(links=links, bps=bps, flows_per_nic=1, pins=guess)

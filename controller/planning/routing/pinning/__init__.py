@@ -1,0 +1,1 @@
+"""One path for each pair, which no hash can move."""

@@ -1,0 +1,152 @@
+"""Books a hose in whole shares, so that any pairing of single flows can be pinned inside its room.
+
+A split books a sliver of each NIC's share on every way up, and one flow cannot use slivers. A Clos carries
+any pairing if each leaf has a share for each of its NICs on spines that the other leaves use too. Which pair
+takes which spine is an edge colouring, which is made once the pairs are known.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.arrays import Bools, Floats, Ints
+from controller.model.patterns import Edges
+from controller.planning.arrays import distinct, look_up, runs, summed, totals
+from controller.planning.routing.graph import Allotment, Graph
+from controller.planning.routing.pieces import Piece
+from controller.planning.routing.pinning.phases import PairPaths, fits, pin_phase
+
+_SLACK = 1e-9
+_MOST_PAIRS_TRIED = 1024
+
+
+class _Trunks(NamedTuple):
+    """A split's links, each seen from its lower end."""
+
+    link: Ints
+    bps: Floats
+    free: Floats
+    lower: Ints
+    upper: Ints
+    # 1 for a link that descends.
+    inward: Ints
+    colour: Ints
+
+
+def share_of(piece: Piece) -> float:
+    """The most that one pair may send."""
+    return float(min(piece.senders.bps.max(), piece.receivers.bps.max()))
+
+
+def whole_share_loads(
+    graph: Graph, piece: Piece, split: tuple[Ints, Floats], free: Callable[[Ints], Floats]
+) -> Iterator[tuple[Ints, Floats]]:
+    """Ways to book it on the links that `split` uses, the best first. They may not fit what is free."""
+    fabric, (links, bps) = graph.fabric, summed([split])
+    source, target = graph.source[links], graph.target[links]
+    inward = (fabric.tier[source] > fabric.tier[target]) * 1
+    lower, upper = np.where(inward, target, source), np.where(inward, source, target)
+    trunks = _Trunks(links, bps, free(links), lower, upper, inward, graph.tiers.colour[links ^ inward])
+    leaves = fabric.nic_leaf[np.concatenate((piece.senders.nic, piece.receivers.nic))]
+    regular = fabric.tier[upper].max() <= 3 and (fabric.tier[leaves] == 1).all()
+    few, each_has_a_link = _on_few_colours(graph, piece, trunks) if regular else (None, False)
+    everywhere = _rounded_up(graph, piece, trunks)
+    for rates in (few, everywhere) if each_has_a_link else (everywhere, few):
+        if rates is None:
+            continue
+        load = links[rates > 0], rates[rates > 0]
+        # Shares on every link need not meet at the same spines, as those on common colours do.
+        if (
+            rates is few
+            or (rates > trunks.free + 1).any()
+            or _carries_pairings(Allotment(graph, *load), piece)
+        ):
+            yield load
+
+
+def _carries_pairings(room: Allotment, piece: Piece) -> bool:
+    """Tries the hardest ones, in which each leaf sends all that it has to one other."""
+    leaf, share = room.graph.fabric.nic_leaf, int(share_of(piece))
+    senders, receivers = (
+        ends.nic[leaf[ends.nic].argsort(kind="stable")] for ends in (piece.senders, piece.receivers)
+    )
+    count, tried = min(len(senders), len(receivers)), 0
+    for out, back in product(*(runs(leaf[nics])[1].tolist() for nics in (senders, receivers))):
+        source, destination = np.roll(senders, -out)[:count], np.roll(receivers, -back)[:count]
+        remote = leaf[source] != leaf[destination]
+        phase = Edges(source[remote], destination[remote], np.full(remote.sum(), share))
+        if remote.any() and not (
+            (paths := pin_phase(room, phase, PairPaths(), None)) and fits(room, phase, paths)
+        ):
+            return False
+        if (tried := tried + count) > _MOST_PAIRS_TRIED:
+            break
+    return True
+
+
+def _rounded_up(graph: Graph, piece: Piece, trunks: _Trunks) -> Floats:
+    """On every link. A link may go without its last share if the switch's other links make up for it."""
+    share = share_of(piece)
+    wanted = np.ceil(trunks.bps / share - _SLACK)
+    possible = np.minimum(wanted, np.floor(trunks.free / share + _SLACK))
+    _, switch = np.unique(trunks.lower * 2 + trunks.inward, return_inverse=True)
+    needed = _shares_needed(graph, piece, trunks, trunks.lower)
+    enough = (np.bincount(switch, possible)[switch] >= needed).all()
+    return np.asarray((possible if enough else wanted) * share)
+
+
+def _on_few_colours(graph: Graph, piece: Piece, trunks: _Trunks) -> tuple[Floats | None, bool]:
+    """On no more colours than the busiest leaf, or pod, has shares, and whether it found as many."""
+    fabric, share = graph.fabric, share_of(piece)
+    rates, complete, planes = np.zeros(len(trunks.link)), True, 1
+    reached = np.ones(len(trunks.link), dtype=np.bool_)
+    for tier in range(1, int(fabric.tier[trunks.upper].max())):
+        at_tier = fabric.tier[trunks.lower] == tier
+        group = np.where(at_tier, trunks.lower if tier == 1 else fabric.pod[trunks.lower], -2)
+        rows = np.flatnonzero(at_tier & reached)
+        if not len(rows):
+            break
+        shares = np.ceil(_shares_needed(graph, piece, trunks, group, tier == 1)[rows] / planes)
+        chosen, count = _emptiest_colours(_Trunks._make(column[rows] for column in trunks), shares, share)
+        if not count:
+            return None, False
+        rows, shares = rows[chosen], shares[chosen]
+        rates[rows] = np.ceil(shares / count) * share
+        complete &= count >= shares.max()
+        planes *= count
+        reached = np.isin(trunks.lower * 2 + trunks.inward, trunks.upper[rows] * 2 + trunks.inward[rows])
+    return rates, complete
+
+
+def _emptiest_colours(trunks: _Trunks, shares: Floats, share: float) -> tuple[Bools, int]:
+    """Which links to use, and how many colours they have. Every switch must have each colour."""
+    switches = len(distinct(trunks.lower * 2 + trunks.inward))
+    common = np.flatnonzero(np.bincount(trunks.colour) == switches)
+    spare = np.full(trunks.colour.max() + 1, np.inf)
+    np.minimum.at(spare, trunks.colour, trunks.free)
+    common = common[np.argsort(-spare[common], kind="stable")]
+    most = min(int(shares.max()), len(common))
+    for count in range(most, 0, -1):
+        short = trunks.colour[np.ceil(shares / count) * share > trunks.free * (1 + _SLACK)]
+        if len(usable := common[~np.isin(common, short)]) >= count:
+            return np.isin(trunks.colour, usable[:count]), count
+    return np.isin(trunks.colour, common[:most]), most
+
+
+def _shares_needed(
+    graph: Graph, piece: Piece, trunks: _Trunks, group: Ints, of_leaves: bool = True
+) -> Floats:
+    """For each link, the shares that may leave, or enter, the group of switches at its lower end."""
+    keys, place = np.unique(group * 2 + trunks.inward, return_inverse=True)
+    bps = totals(place, trunks.bps, len(keys))
+    if of_leaves:
+        # The links' worst cases need not come together, so their sum can be more than a leaf's NICs send.
+        leaf = graph.fabric.nic_leaf
+        sides = enumerate((piece.senders, piece.receivers))
+        own = look_up(*summed((leaf[ends.nic] * 2 + inward, ends.bps) for inward, ends in sides), keys)
+        bps = np.where((own > 0) & (graph.fabric.tier[keys >> 1] == 1), np.minimum(bps, own), bps)
+    return np.asarray(np.ceil(bps / share_of(piece) - _SLACK)[place])

@@ -1,0 +1,85 @@
+"""Issues and revokes tokens."""
+
+from __future__ import annotations
+
+import re
+import secrets
+
+from controller.model.records import Changes, Document
+from controller.service.access.callers import ADMIN, Caller, Role
+from controller.service.access.keyring import DOCUMENTS, digest_of, keyring_of
+from controller.service.controller import Controller
+from controller.service.state.transaction import Transaction
+from intents.access import Token
+from intents.client.errors import AlreadyExists, FailedPrecondition, NotFound
+from intents.errors import InputError, did_you_mean
+
+# So that a secret scanner knows one when it sees one.
+_PREFIX = "weft_"
+_NAME = re.compile(r"\w[\w.@+-]{0,127}")
+_RESERVED = (ADMIN.name, "controller")
+
+
+class Tokens:
+    def __init__(self, controller: Controller) -> None:
+        self._stored = controller.store.documents(DOCUMENTS)
+        self.keyring = keyring_of(self._stored)
+        controller.writer.committed.listen(self._follow)
+
+    def listed(self) -> list[Token]:
+        return [_view(name, body) for name, body in sorted(self._stored.items())]
+
+    def _follow(self, changes: Changes) -> None:
+        if changed := {name: body for (kind, name), body in changes.documents.items() if kind == DOCUMENTS}:
+            self._stored = {name: body for name, body in (self._stored | changed).items() if body}
+            self.keyring = keyring_of(self._stored)
+
+
+def issue(
+    tx: Transaction, issuer: Caller, name: str, role: Role, tenant: str, lifetime_us: int | None
+) -> tuple[Token, str]:
+    """The token and its secret."""
+    if not _NAME.fullmatch(name):
+        raise InputError("use up to 128 letters, digits and . @ + - _", field="name")
+    if role is Role.TENANT and not tenant:
+        raise InputError("say which tenant the token is for", field="tenant")
+    if role is not Role.TENANT and tenant:
+        cause = f"the {role.name.lower()} role sees every tenant; only the tenant role is confined to one"
+        raise InputError(cause, field="tenant")
+    if name.casefold() in _RESERVED:
+        raise InputError(f"{name!r} is reserved", field="name")
+    if name in tx.documents(DOCUMENTS):
+        raise AlreadyExists(
+            "NAME_TAKEN", f"a token is already named {name!r}; revoke it, or use another name"
+        )
+    secret = _PREFIX + secrets.token_urlsafe(32)
+    body = {
+        "digest": digest_of(secret),
+        "role": role.name.lower(),
+        "tenant": tenant,
+        "created_us": tx.now_us,
+        "created_by": issuer.name,
+        "expires_us": None if lifetime_us is None else tx.now_us + lifetime_us,
+    }
+    tx.put_document(DOCUMENTS, name, body)
+    return _view(name, body), secret
+
+
+def revoke(tx: Transaction, name: str) -> Token:
+    if name == ADMIN.name:
+        message = "the admin token is the file `token` in WEFT_HOME; delete it and restart the controller"
+        raise FailedPrecondition("ADMIN_TOKEN", message)
+    stored = tx.documents(DOCUMENTS)
+    if name not in stored:
+        quoted = "that" if name.startswith(_PREFIX) else repr(name)
+        raise NotFound("NO_SUCH_TOKEN", f"no token is named {quoted}{did_you_mean(name, stored)}")
+    tx.put_document(DOCUMENTS, name, None)
+    return _view(name, stored[name])
+
+
+def _view(name: str, body: Document) -> Token:
+    return Token(name=name, **{field: value for field, value in body.items() if field != "digest"})
+
+
+def register(controller: Controller) -> Tokens:
+    return Tokens(controller)

@@ -1,0 +1,158 @@
+"""Creating, amending and cancelling, inside a transaction. Every grant comes through `Admission.decide`."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from controller.model.grant import Grant, Refusal
+from controller.model.percentages import with_rates
+from controller.model.records import IntentRecord
+from controller.model.resolve import make_request
+from controller.service.access.callers import Caller
+from controller.service.admission.amendment import Amendment, amended
+from controller.service.state import views
+from controller.service.state.queries import find_ended
+from controller.service.state.transaction import Transaction, request_of
+from intents.answers import Decision, Enforcer
+from intents.client.errors import Aborted, AlreadyExists, FailedPrecondition
+from intents.errors import InputError
+from intents.model import Intent, State
+from intents.rates import rescale
+from intents.wire.answers import within_batch
+
+# Runs before planning, on the intent as it would be booked. It may refuse it, or raise.
+Check: TypeAlias = Callable[[Transaction, Caller, IntentRecord], Refusal | None]
+# Runs after planning, and gives the outcome back or another in its place. What it does to the transaction
+# is undone if the last word is a refusal.
+Review: TypeAlias = Callable[[Transaction, Caller, IntentRecord, Grant | Refusal], Grant | Refusal]
+
+MAX_BATCH = 10_000
+HIDDEN_BLOCKER = "(another tenant's intent)"
+
+
+class Admission:
+    def __init__(self, enforced_by: Enforcer) -> None:
+        self.checks: list[Check] = []
+        self.reviews: list[Review] = []
+        self._enforced_by = enforced_by
+
+    def decide(self, tx: Transaction, caller: Caller, record: IntentRecord) -> Grant | Refusal:
+        for check in self.checks:
+            if refusal := check(tx, caller, record):
+                return refusal
+        mark = tx.mark()
+        outcome = tx.planner.decide(request_of(record), tx.now_us)
+        for review in self.reviews:
+            outcome = review(tx, caller, record, outcome)
+        if isinstance(outcome, Refusal):
+            tx.roll_back(mark)
+        return outcome
+
+    def create(self, tx: Transaction, caller: Caller, tenant: str, intent: Intent) -> Decision:
+        number = tx.next_number()
+        intent = replace(intent, name=intent.name or _free_name(tx, tenant, number))
+        request = make_request(number, intent, tx.now_us)
+        request = replace(request, intent=with_rates(tx.fabric, intent))
+        if (namesake := tx.named(tenant, intent.name)) and namesake.live:
+            message = f"an intent named {intent.name!r} is already {namesake.state}; amend or cancel it"
+            raise AlreadyExists("NAME_TAKEN", message)
+        record = IntentRecord(
+            number=number,
+            id=str(uuid.uuid4()),
+            tenant=tenant,
+            intent=request.intent,
+            window=request.window,
+            state=State.SCHEDULED if intent.hold_us is None else State.HELD,
+            created_us=tx.now_us,
+            updated_us=tx.now_us,
+        )
+        decision = self._admit(tx, caller, record, "CREATED")
+        wants_max = intent.demands[0].percent == 100 and intent.min_bandwidth_bps is not None
+        if wants_max and decision.reason == "RATE_QUOTA" and decision.max_bandwidth_bps:
+            within_quota = replace(record, intent=rescale(record.intent, decision.max_bandwidth_bps))
+            return self._admit(tx, caller, within_quota, "CREATED")
+        return decision
+
+    def create_batch(
+        self, tx: Transaction, caller: Caller, tenant: str, intents: Sequence[Intent], allow_partial: bool
+    ) -> list[Decision]:
+        if not 1 <= len(intents) <= MAX_BATCH:
+            raise InputError(f"a batch has from 1 to {MAX_BATCH:,} intents", field="intents")
+        mark, names, decisions = tx.mark(), set(), []
+        for index, intent in enumerate(intents):
+            with within_batch(index):
+                if intent.name and intent.name in names:
+                    raise InputError(f"two intents in the batch are named {intent.name!r}", field="name")
+                names.add(intent.name)
+                decisions.append(self.create(tx, caller, tenant, intent))
+        refused = next((decision for decision in decisions if not decision.admitted), None)
+        if refused is None or allow_partial:
+            return decisions
+        tx.roll_back(mark)
+        return [_withdrawn(decision, refused) for decision in decisions]
+
+    def amend(
+        self, tx: Transaction, caller: Caller, tenant: str, name: str, amendment: Amendment, etag: str = ""
+    ) -> Decision:
+        record = target(tx, caller, tenant, name, etag)
+        if not record.live:
+            raise FailedPrecondition(
+                "INTENT_ENDED", f"{record.intent.name} is {record.state}; create another"
+            )
+        return self._admit(tx, caller, amended(record, amendment, tx.now_us), "AMENDED")
+
+    def cancel(self, tx: Transaction, caller: Caller, tenant: str, name: str, etag: str = "") -> IntentRecord:
+        record = target(tx, caller, tenant, name, etag)
+        tx.end(record.number, State.CANCELLED, "CANCELLED", f"cancelled by {caller.name}")
+        return tx.record(record.number) or record
+
+    def _admit(self, tx: Transaction, caller: Caller, record: IntentRecord, kind: str) -> Decision:
+        outcome, name = self.decide(tx, caller, record), record.intent.name
+        if isinstance(outcome, Refusal):
+            blockers = [_name_for(caller, record, each) for n in outcome.blockers if (each := tx.record(n))]
+            return views.decision_of(tx.fabric, name, outcome, dict.fromkeys(blockers), self._enforced_by)
+        # A review may put off the start, to give notice to those in the way.
+        if outcome.window.start_us > max(record.window.start_us, tx.now_us):
+            record = replace(record, window=outcome.window)
+        tx.book(record, outcome, kind)
+        booking = views.booking_of(tx.changes.intents[record.number], self._enforced_by)
+        return views.decision_of(tx.fabric, name, tx.grant(record.number), (), self._enforced_by, booking)
+
+
+def target(tx: Transaction, caller: Caller, tenant: str, name: str, etag: str = "") -> IntentRecord:
+    """The intent, live or ended, that a request to change one names by its id or its name."""
+    record = tx.identified(name)
+    if record is None or not caller.sees(record.tenant):
+        record = tx.named(tenant, name) or find_ended(tx.store, caller, tenant, name)
+    if etag and etag != views.etag_of(record):
+        raise Aborted("STALE_ETAG", f"{record.intent.name} has changed since it was read; read it again")
+    return record
+
+
+def _free_name(tx: Transaction, tenant: str, number: int) -> str:
+    while tx.named(tenant, name := f"intent-{number}"):
+        number += 1
+    return name
+
+
+def _name_for(caller: Caller, asker: IntentRecord, blocker: IntentRecord) -> str:
+    if blocker.tenant == asker.tenant:
+        return blocker.intent.name
+    return f"{blocker.tenant}/{blocker.intent.name}" if caller.sees(blocker.tenant) else HIDDEN_BLOCKER
+
+
+def _withdrawn(decision: Decision, refused: Decision) -> Decision:
+    if decision.booking is None:
+        return decision
+    return Decision(
+        name=decision.name,
+        admitted=False,
+        enforced_by=decision.enforced_by,
+        reason="BATCH_REFUSED",
+        message=f"it fits, but {refused.name} in the same batch was refused",
+        max_bandwidth_bps=decision.booking.held_bps[0],
+        earliest_start_us=decision.booking.start_us,
+    )

@@ -1,0 +1,1 @@
+"""Keeps the switches in step with the running grants."""

@@ -1,0 +1,176 @@
+"""Keeps the running grants in the desired state, and tells the writer when the switches have them.
+
+It goes by the clock as well as by commits, so that grants start and stop on time while the database is down.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+from controller.compiler.desired import GrantOptions
+from controller.compiler.grants import LearnedPins
+from controller.model.records import IntentRecord
+from controller.model.time import SECOND_US
+from controller.service.enforcement.switches import Switches
+from controller.service.settings import Settings
+from controller.service.state import status, views
+from controller.service.state.status import Effect
+from controller.service.state.transaction import Transaction
+from controller.service.state.writer import Writer
+from intents.model import BOOKED, State
+from intents.syntax import hostlist
+
+log = logging.getLogger(__name__)
+
+OptionsHook: TypeAlias = Callable[[IntentRecord, GrantOptions], GrantOptions]
+
+_STALLED = "INSTALL_STALLED"
+# The deadline is by the controller's clock, so it is polled: ever more seldom, as thousands may be waiting.
+_FIRST_CHECK_S, _LAST_CHECK_S = 0.25, 2.0
+
+
+class _Installed(NamedTuple):
+    version: int
+    options: GrantOptions
+
+
+class Installer:
+    def __init__(
+        self, names: tuple[str, ...], writer: Writer, switches: Switches, settings: Settings
+    ) -> None:
+        self.options_hooks: list[OptionsHook] = []
+        # The pins that a running intent has been given since it was admitted.
+        self.learned: Callable[[IntentRecord], LearnedPins | None] = lambda _: None
+        self._names = names
+        self._writer = writer
+        self._switches = switches
+        self._settings = settings
+        self._installed: dict[int, _Installed] = {}
+        self._confirming: dict[int, asyncio.Task[None]] = {}
+
+    def options_of(self, record: IntentRecord) -> GrantOptions:
+        options = GrantOptions(
+            sample_every=record.intent.sample_every or 0,
+            isolate=record.intent.isolate,
+            limit=_limit_of(record),
+        )
+        for hook in self.options_hooks:
+            options = hook(record, options)
+        return options
+
+    def present_options(self, record: IntentRecord) -> GrantOptions:
+        """With its learned pins. Call it on the event loop, for an intent as it is committed."""
+        return self.options_of(record)._replace(learned=self.learned(record))
+
+    def update(self, number: int) -> None:
+        """Makes the desired state agree with an intent as it is committed."""
+        desired, reconciler = self._switches.desired, self._switches.reconciler
+        record = self._writer.cache.intents.get(number)
+        if record is None or not status.is_running(record, self._settings.clock()):
+            if self._installed.pop(number, None):
+                self._stop_confirming(number)
+                reconciler.mark(desired.remove(number))
+            return
+        if status.has_effect(record, Effect.WITHHOLD):
+            if number not in self._installed:
+                self._restore(record)
+            return
+        grant = self._writer.cache.grants[number]
+        wanted = _Installed(grant.version, self.present_options(record))
+        if wanted == self._installed.get(number):
+            return
+        self._stop_confirming(number)
+        try:
+            reconciler.mark(desired.install(grant, wanted.options))
+        except Exception as error:
+            log.exception("compiling %s failed", record.intent.name)
+            cause = f"its grant could not be turned into rules: {error}"
+            outcome = self._writer.transact_with_retry(
+                lambda tx: tx.end(number, State.FAILED, "COMPILER_FAULT", cause)
+            )
+            self._confirming[number] = asyncio.create_task(outcome)
+        else:
+            if status.acknowledged_version(record) != grant.version:
+                self._confirming[number] = asyncio.create_task(self._confirm(number, grant.version))
+        self._installed[number] = wanted
+
+    async def close(self) -> None:
+        tasks = list(self._confirming.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _restore(self, record: IntentRecord) -> None:
+        """A controller that starts must not prune the rules that a job is still running on."""
+        if (grant := status.outgoing_grant(record)) is None:
+            return
+        options = self.options_of(record)
+        try:
+            self._switches.reconciler.mark(self._switches.desired.install(grant, options))
+        except Exception:
+            # It may cross cables that have been removed since.
+            log.exception("the old rules of %s cannot be kept", record.intent.name)
+        else:
+            self._installed[record.number] = _Installed(grant.version, options)
+
+    def _stop_confirming(self, number: int) -> None:
+        if task := self._confirming.pop(number, None):
+            task.cancel()
+
+    async def _confirm(self, number: int, version: int) -> None:
+        reconciler, clock = self._switches.reconciler, self._settings.clock
+        keys = self._switches.desired.keys_of(number)
+        timeout_us = int(self._settings.install_timeout_s * SECOND_US)
+        deadline_us = clock() + timeout_us
+        late: list[int] = []
+        pause_s = _FIRST_CHECK_S
+        # A task, so that a look at the deadline does not start the search for late switches again.
+        arrival = asyncio.create_task(reconciler.acknowledged(keys))
+        try:
+            while not late and not (await asyncio.wait([arrival], timeout=pause_s))[0]:
+                pause_s = min(1.25 * pause_s, _LAST_CHECK_S)
+                if reconciler.behind or not self._settings.may_write():
+                    # That is not the switches' fault.
+                    deadline_us = clock() + timeout_us
+                if clock() >= deadline_us:
+                    late = reconciler.unacknowledged(keys)
+            if not late:
+                arrival.result()
+        finally:
+            arrival.cancel()
+        if late:
+            await self._writer.transact_with_retry(partial(_give_up, number, self._describe(late)))
+            await reconciler.acknowledged(keys)
+        await self._writer.transact_with_retry(partial(_acknowledge, number, version))
+
+    def _describe(self, late: list[int]) -> str:
+        # Leaves wait for the rest of the path, so a switch that is out of reach is the likelier cause.
+        culprit = min(late, key=lambda switch: self._switches.reconciler.status(switch).synced)
+        names = hostlist.compress(self._names[switch] for switch in sorted(late))
+        return (
+            f"{names} did not acknowledge its rules within {self._settings.install_timeout_s:g} s "
+            f"({self._names[culprit]}: {self._switches.problem(culprit)})"
+        )
+
+
+def _limit_of(record: IntentRecord) -> float:
+    if (limit := record.intent.limit) is None:
+        return 0
+    return 1 if limit == BOOKED else limit / max(views.held_bps(record)[0], 1)
+
+
+def _give_up(number: int, message: str, tx: Transaction) -> None:
+    """A job that is already running keeps its booking. One that never ran makes way for others."""
+    if (record := tx.live(number)) and status.acknowledged_version(record) is None:
+        tx.end(number, State.FAILED, "INSTALL_TIMED_OUT", message)
+    else:
+        tx.set_condition(number, _STALLED, message, Effect.DEGRADE)
+
+
+def _acknowledge(number: int, version: int, tx: Transaction) -> None:
+    tx.acknowledge(number, version)
+    tx.clear_condition(number, _STALLED)

@@ -1,0 +1,251 @@
+"""Follows the running grants that hash, reads their leaves, and has the installer put in what is learned."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Set
+from functools import cached_property, partial
+
+import numpy as np
+
+from controller.compiler.grants import LearnedPins, may_be_pinned_late
+from controller.model.arrays import Ints
+from controller.model.counters import CounterSample
+from controller.model.fabric import TableSpace
+from controller.model.records import Changes, Document, IntentRecord
+from controller.model.rules import MAX_PINS
+from controller.planning.admission.table_space import bookable_space
+from controller.planning.arrays import summed
+from controller.planning.routing.graph import Graph
+from controller.service.controller import Controller
+from controller.service.enforcement.pinning.job import PinnedJob, fingerprint
+from controller.service.enforcement.pinning.readings import Interval, NicFinder, interval_between
+from controller.service.signals import Signal
+from controller.service.state import status as states
+from controller.service.state.status import Effect
+from controller.service.state.transaction import Transaction
+from intents.model import Assurance
+
+REASON = "COLLISIONS"
+_DOCUMENTS = "pins"
+# Readings in a row before the condition is set, and before it is cleared.
+_TO_SET, _TO_CLEAR = 4, 6
+_CLASSIFIERS = TableSpace._fields.index("classifiers")
+
+
+class Pinner:
+    def __init__(self, controller: Controller) -> None:
+        # With an intent's number, each time that a reading of all its leaves has been acted on.
+        self.looked: Signal[[int]] = Signal()
+        self._controller = controller
+        self._jobs: dict[int, PinnedJob] = {}
+        self._stored = {int(key): body for key, body in controller.store.documents(_DOCUMENTS).items()}
+        # By intent, what is still to be stored. None deletes.
+        self._unsaved: dict[int, Document | None] = dict.fromkeys(
+            self._stored.keys() - controller.cache.intents.keys()
+        )
+        self._samples: dict[int, tuple[int, CounterSample]] = {}
+        self._intervals: dict[int, Interval] = {}
+        self._readers: dict[int, set[int]] = {}
+        self._polled: set[int] = set()
+        self._due: set[int] = set()
+        self._wake, self._dirty = asyncio.Event(), asyncio.Event()
+        self._conditions: dict[int, str] = {}
+        self._follow(Changes(intents=controller.cache.intents))
+        controller.installer.learned = self._learned
+        controller.writer.committed.listen(self._follow)
+        controller.counters.listen(self._sampled, self.wanted)
+        controller.add_task(self._learn)
+        controller.add_task(self._save)
+
+    @property
+    def following(self) -> Set[int]:
+        return self._jobs.keys()
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return Graph(self._controller.fabric)
+
+    @cached_property
+    def _finder(self) -> NicFinder:
+        return NicFinder(self._controller.fabric)
+
+    def _learned(self, record: IntentRecord) -> LearnedPins | None:
+        return job.learned if (job := self._job_of(record)) else None
+
+    def _job_of(self, record: IntentRecord) -> PinnedJob | None:
+        """Starts to follow a running grant whose flows can collide, or stops following one."""
+        number, cache = record.number, self._controller.cache
+        job, grant = self._jobs.get(number), cache.grants.get(number)
+        runs = grant and grant.lanes and states.is_running(record, self._controller.clock())
+        if not (
+            grant
+            and runs
+            and (
+                grant.assurance is Assurance.STATISTICAL or may_be_pinned_late(self._controller.fabric, grant)
+            )
+        ):
+            self._drop(number)
+            return None
+        if job and (
+            job.grant is grant
+            or (job.grant.assurance is grant.assurance and job.fingerprint == fingerprint(grant))
+        ):
+            job.grant = grant
+            return job
+        document = None if job else self._stored.get(number)
+        self._drop(number)
+        job = self._jobs[number] = PinnedJob(self._graph, grant, record.intent.max_latency_ns)
+        if document:
+            job.restore(document)
+            self._store(number, document)
+        for leaf in job.leaves:
+            self._readers.setdefault(leaf, set()).add(number)
+        return job
+
+    def _drop(self, number: int) -> None:
+        if number in self._stored:
+            self._store(number, None)
+        if job := self._jobs.pop(number, None):
+            for leaf in job.leaves:
+                self._readers[leaf].discard(number)
+                if not self._readers[leaf]:
+                    del self._readers[leaf]
+
+    def _follow(self, changes: Changes) -> None:
+        for number, record in changes.intents.items():
+            if (
+                (number in self._jobs or _has_condition(record))
+                and not self._job_of(record)
+                and _has_condition(record)
+            ):
+                self._conditions[number] = ""
+                self._dirty.set()
+        # Learned pins live in table space that nobody has booked, and leave when somebody does.
+        if changes.intents and any(job.learned for job in self._jobs.values()):
+            touched = [self._controller.cache.grants.get(number) for number in changes.intents]
+            switches = {switch for grant in touched if grant for switch in grant.switches.tolist()}
+            for job in self._jobs.values():
+                if job.learned and not switches.isdisjoint(job.switches) and self._overflows(job):
+                    self._install(job)
+
+    def wanted(self) -> set[int]:
+        wanted = set(self._readers).union(*(job.switches for job in self._jobs.values() if job.suspect))
+        for stale in self._samples.keys() - wanted:
+            del self._samples[stale]
+            self._intervals.pop(stale, None)
+        self._polled = wanted
+        return wanted
+
+    def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
+        before = self._samples.get(switch)
+        if switch not in self._polled or (before and before[0] == now_us):
+            return
+        self._samples[switch] = now_us, sample
+        if before is None or before[0] > now_us:
+            return
+        self._intervals[switch] = interval_between(before[1], sample, now_us - before[0])
+        # A leaf that is out of reach must not hold up the others.
+        status = self._controller.switches.reconciler.status
+        for number in self._readers.get(switch, ()):
+            job = self._jobs[number]
+            job.unread.discard(switch)
+            if not any(status(leaf).synced for leaf in job.unread):
+                self._due.add(number)
+                self._wake.set()
+
+    async def _learn(self) -> None:
+        while True:
+            await self._wake.wait()
+            self._wake.clear()
+            due, self._due = self._due, set()
+            for number in sorted(due):
+                if (job := self._jobs.get(number)) and job.unread != job.leaves:
+                    await self._look_at(job)
+                    self.looked.emit(number)
+
+    async def _look_at(self, job: PinnedJob) -> None:
+        self._intervals.update((leaf, Interval()) for leaf in job.unread)
+        number, job.unread = job.grant.number, set(job.leaves)
+        reading = job.reading(self._intervals, self._finder)
+        collision, changed = job.collision(self._intervals, self._finder, reading), False
+        if job.pinner:
+            loads = (each.pinner.load for each in self._jobs.values() if each.pinner and each is not job)
+            changed = await asyncio.to_thread(
+                job.pinner.learn, reading, bool(collision), summed(loads if collision else ())
+            )
+            # Pairs that are pinned within their room cannot be colliding.
+            collision *= not job.pinner.is_fitting
+        if self._jobs.get(number) is not job:
+            return
+        if changed:
+            self._install(job)
+        else:
+            job.streak = max(job.streak, 0) + 1 if collision else min(job.streak, 0) - 1
+        flagged = _has_condition(self._controller.cache.intents[number])
+        if job.streak <= -_TO_CLEAR if flagged else job.streak >= _TO_SET:
+            self._conditions[number] = collision
+            self._dirty.set()
+
+    def _install(self, job: PinnedJob) -> None:
+        assert job.pinner
+        job.name_pins()
+        for level in range(3):
+            if self._overflows(job):
+                job.pinner.forget(level)
+                job.name_pins()
+        self._controller.installer.update(job.grant.number)
+        self._store(job.grant.number, job.document())
+
+    def _overflows(self, job: PinnedJob) -> bool:
+        switches = job.space[0]
+        if not len(switches):
+            return False
+        controller, used = (
+            self._controller,
+            np.zeros((len(self._controller.fabric.names), len(TableSpace._fields)), np.int64),
+        )
+        spaces: list[tuple[Ints, Ints]] = [each.space for each in self._jobs.values() if len(each.space[0])]
+        now_us = controller.clock()
+        running = (
+            controller.cache.grants[n]
+            for n, each in controller.cache.intents.items()
+            if states.is_running(each, now_us)
+        )
+        for where, space in (*spaces, *((grant.switches, grant.switch_space) for grant in running)):
+            used[where] += space
+        limits = bookable_space(controller.fabric, switches)
+        limits[:, _CLASSIFIERS] = limits[:, _CLASSIFIERS].clip(max=MAX_PINS)
+        return bool(((used[switches] > limits) & (job.space[1] > 0)).any())
+
+    def _store(self, number: int, document: Document | None) -> None:
+        """So that a controller that restarts does not take a running job's pins away."""
+        self._unsaved[number] = document
+        self._stored.pop(number, None)
+        if document:
+            self._stored[number] = document
+        self._dirty.set()
+
+    async def _save(self) -> None:
+        while True:
+            if self._unsaved or self._conditions:
+                work = partial(_write, self._unsaved, self._conditions)
+                self._unsaved, self._conditions = {}, {}
+                await self._controller.writer.transact_with_retry(work)
+            else:
+                await self._dirty.wait()
+                self._dirty.clear()
+
+
+def _has_condition(record: IntentRecord) -> bool:
+    return any(each.reason == REASON for each in states.conditions_of(record))
+
+
+def _write(documents: dict[int, Document | None], collisions: dict[int, str], tx: Transaction) -> None:
+    for number, document in documents.items():
+        tx.put_document(_DOCUMENTS, str(number), document)
+    for number, message in collisions.items():
+        if message:
+            tx.set_condition(number, REASON, message, Effect.DEGRADE)
+        else:
+            tx.clear_condition(number, REASON)

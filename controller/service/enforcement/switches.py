@@ -1,0 +1,145 @@
+"""The switches: their drivers, what is desired of them, and what they report."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection
+from typing import NamedTuple
+
+from controller.compiler.best_effort import Frozen, Weights
+from controller.compiler.desired import DesiredState
+from controller.devices.connect import make_driver
+from controller.devices.driver import SwitchDriver
+from controller.devices.reconciler import Drift, Listener, Reconciler
+from controller.devices.twin import Twin
+from controller.model.fabric import Fabric
+from controller.model.grant import FibrePair
+from controller.service.settings import Settings
+from controller.service.signals import Signal
+from intents.answers import Enforcer
+from intents.errors import InputError
+from intents.syntax import hostlist
+
+log = logging.getLogger(__name__)
+
+
+class BestEffort(NamedTuple):
+    """What best effort is routed around, over and by."""
+
+    cables_down: frozenset[int]
+    circuits: frozenset[FibrePair]
+    weights: Weights
+    frozen: Frozen
+
+
+class Switches(Listener):
+    """Each signal's first argument is the switch's node index."""
+
+    def __init__(self, fabric: Fabric, settings: Settings) -> None:
+        self.on_connected: Signal[[int]] = Signal()
+        self.on_disconnected: Signal[[int, str]] = Signal()
+        self.on_port_changed: Signal[[int, int, bool]] = Signal()
+        self.on_probe: Signal[[int, int, bytes]] = Signal()
+        self.on_report: Signal[[int, bytes]] = Signal()
+        self.on_drift: Signal[[int, Drift]] = Signal()
+        self.drift_repaired = 0
+        self.best_effort = BestEffort(frozenset(), frozenset(), {}, {})
+        # The cabling as it is now known. Features keep these up to date, and traces follow them.
+        self.cables_down: set[int] = set()
+        self.circuits: set[FibrePair] = set()
+
+        modelled = modelled_switches(fabric, settings.allow_twin)
+        self.twin = (
+            (settings.twin or Twin(fabric, settings.clock)) if modelled or not len(fabric.switches) else None
+        )
+        self.enforced_by = Enforcer.TWIN if self.twin else Enforcer.DEVICES
+        self.drivers: dict[int, SwitchDriver] = {
+            switch: self.twin.drivers[switch]
+            if self.twin and switch in modelled
+            else make_driver(fabric, switch)
+            for switch in fabric.switches.tolist()
+        }
+        self.all_modelled = len(modelled) == len(self.drivers)
+        self.desired = DesiredState(fabric)
+        self.reconciler = Reconciler(
+            self.desired,
+            self.drivers,
+            self,
+            drain_s=0 if self.all_modelled else settings.drain_s,
+            audit_s=settings.audit_s,
+            may_write=settings.may_write,
+        )
+        self._names = fabric.names
+        self._lost: dict[int, str] = {}
+
+    def route_best_effort(
+        self,
+        *,
+        cables_down: Collection[int] | None = None,
+        circuits: Collection[FibrePair] | None = None,
+        weights: Weights | None = None,
+        frozen: Frozen | None = None,
+    ) -> None:
+        """What is left out stays as it was, so that features do not undo each other."""
+        old = self.best_effort
+        changed = (cables_down is not None and set(cables_down) != old.cables_down) or (
+            circuits is not None and set(circuits) != old.circuits
+        )
+        if changed and weights is None:
+            # They were free of loops only on the old cabling.
+            weights = {}
+        self.best_effort = BestEffort(
+            old.cables_down if cables_down is None else frozenset(cables_down),
+            old.circuits if circuits is None else frozenset(circuits),
+            old.weights if weights is None else weights,
+            old.frozen if frozen is None else frozen,
+        )
+        self.reconciler.mark(self.desired.route_best_effort(**self.best_effort._asdict()))
+
+    def problem(self, switch: int) -> str:
+        """Why a switch does not hold what is desired of it, or nothing if it does."""
+        status = self.reconciler.status(switch)
+        if not status.connected:
+            return self._lost.get(switch) or "not connected yet"
+        if not status.synced:
+            return status.error or "being read"
+        return (status.error or f"{status.pending} rules to bring up to date") if status.pending else ""
+
+    def connected(self, switch: int) -> None:
+        if self._lost.pop(switch, None) is not None:
+            log.info("%s is connected", self._names[switch])
+        self.on_connected.emit(switch)
+
+    def disconnected(self, switch: int, cause: str) -> None:
+        if self._lost.get(switch) != cause:
+            log.warning("%s is not connected: %s", self._names[switch], cause)
+        self._lost[switch] = cause
+        self.on_disconnected.emit(switch, cause)
+
+    def port_changed(self, switch: int, port: int, up: bool) -> None:
+        self.on_port_changed.emit(switch, port, up)
+
+    def probe_received(self, switch: int, port: int, payload: bytes) -> None:
+        self.on_probe.emit(switch, port, payload)
+
+    def report_received(self, switch: int, datagram: bytes) -> None:
+        self.on_report.emit(switch, datagram)
+
+    def drifted(self, switch: int, drift: Drift) -> None:
+        counts = [len(rules) for rules in drift]
+        log.warning("repairing %s: %d rules missing, %d altered, %d unexpected", self._names[switch], *counts)
+        self.drift_repaired += sum(counts)
+        self.on_drift.emit(switch, drift)
+
+    def failed(self, switch: int, cause: str) -> None:
+        log.warning("%s failed, and will be tried again: %s", self._names[switch], cause)
+
+
+def modelled_switches(fabric: Fabric, allow_twin: bool) -> set[int]:
+    """The switches that have no endpoint, and so run in the twin."""
+    modelled = set(fabric.switches.tolist()) - fabric.endpoints.keys()
+    if 0 < len(modelled) < len(fabric.switches) and not allow_twin:
+        names = hostlist.compress(fabric.names[switch] for switch in sorted(modelled))
+        cause = f"some switches have an endpoint, but not {names}; give them one, or pass --allow-twin"
+        raise InputError(cause, field="switches")
+    return modelled

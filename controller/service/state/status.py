@@ -1,0 +1,159 @@
+"""An intent's state is a function of its window, its conditions, what the devices acknowledged, and the time.
+
+Only holding and ending are decided by anyone. docs/api.md has the table of transitions.
+"""
+
+from __future__ import annotations
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from controller.model.grant import Grant
+from controller.model.records import IntentRecord
+from controller.store import codec
+from intents.model import State
+
+_CONDITIONS = "conditions"
+_ENDING = "ending"
+_STARTED = "started"
+_ACKNOWLEDGED = "acknowledged"
+_OUTGOING = "outgoing_grant"
+
+
+class Effect(StrEnum):
+    # The current grant's rules are kept off the switches, and the intent stays INSTALLING.
+    WITHHOLD = "withhold"
+    DEGRADE = "degrade"
+    # As DEGRADE. Only stored conditions have it, and they lapse by themselves.
+    DEMOTE = "demote"
+
+
+@dataclass(frozen=True, slots=True)
+class StoredCondition:
+    """Something that keeps an intent from being ACTIVE, until it is cleared or `until_us` comes."""
+
+    reason: str
+    message: str
+    effect: Effect
+    since_us: int
+    until_us: int | None = None
+
+
+class IntentStatus(NamedTuple):
+    state: State
+    reason: str = ""
+    message: str = ""
+
+
+def conditions_of(record: IntentRecord) -> list[StoredCondition]:
+    return [
+        StoredCondition(
+            each["reason"], each["message"], Effect(each["effect"]), each["since_us"], each["until_us"]
+        )
+        for each in record.details.get(_CONDITIONS, ())
+    ]
+
+
+def with_conditions(record: IntentRecord, conditions: Iterable[StoredCondition]) -> IntentRecord:
+    stored = [
+        {
+            "reason": each.reason,
+            "message": each.message,
+            "effect": each.effect.value,
+            "since_us": each.since_us,
+            "until_us": each.until_us,
+        }
+        for each in conditions
+    ]
+    record = with_detail(record, _CONDITIONS, stored or None)
+    if _OUTGOING in record.details and not has_effect(record, Effect.WITHHOLD):
+        return with_detail(record, _OUTGOING, None)
+    return record
+
+
+def has_effect(record: IntentRecord, effect: Effect) -> bool:
+    return any(each.effect is effect for each in conditions_of(record))
+
+
+def with_detail(record: IntentRecord, key: str, value: Any) -> IntentRecord:
+    """None removes the key."""
+    details = {**record.details, key: value}
+    if value is None:
+        del details[key]
+    return replace(record, details=details)
+
+
+def acknowledged_version(record: IntentRecord) -> int | None:
+    """The last version of the grant that every switch acknowledged."""
+    version: int | None = record.details.get(_ACKNOWLEDGED)
+    return version
+
+
+def with_acknowledged(record: IntentRecord, version: int) -> IntentRecord:
+    return with_detail(record, _ACKNOWLEDGED, version)
+
+
+def outgoing_grant(record: IntentRecord) -> Grant | None:
+    """The grant whose rules a running intent keeps while those of its next one are withheld."""
+    stored = record.details.get(_OUTGOING)
+    return codec.decode(Grant, b64decode(stored)) if stored else None
+
+
+def with_outgoing_grant(record: IntentRecord, grant: Grant) -> IntentRecord:
+    return with_detail(record, _OUTGOING, b64encode(codec.encode(grant)).decode())
+
+
+def with_ending(record: IntentRecord, ending: IntentStatus) -> IntentRecord:
+    """Makes an intent end like this instead of expiring, unless its end is moved again."""
+    return with_detail(record, _ENDING, {"end_us": record.window.end_us, **ending._asdict()})
+
+
+def is_running(record: IntentRecord, now_us: int) -> bool:
+    started = record.window.start_us <= now_us or _has_started(record)
+    return record.live and record.state is not State.HELD and started and now_us < record.window.end_us
+
+
+def standing(record: IntentRecord, grant_version: int, now_us: int) -> IntentStatus:
+    """Where a live intent stands now."""
+    if now_us >= record.window.end_us:
+        ending = record.details.get(_ENDING)
+        if ending and ending["end_us"] == record.window.end_us:
+            return IntentStatus(State(ending["state"]), ending["reason"], ending["message"])
+        return IntentStatus(State.EXPIRED, "WINDOW_ENDED")
+    if record.state is State.HELD:
+        return IntentStatus(State.HELD, record.reason, record.message)
+    conditions = conditions_of(record)
+    for each in conditions:
+        if each.effect is not Effect.WITHHOLD:
+            return IntentStatus(State.DEGRADED, each.reason, each.message)
+    if not is_running(record, now_us):
+        return IntentStatus(State.SCHEDULED)
+    if conditions:
+        return IntentStatus(State.INSTALLING, conditions[0].reason, conditions[0].message)
+    if acknowledged_version(record) != grant_version:
+        return IntentStatus(
+            State.INSTALLING, "AWAITING_SWITCHES", "not every switch has acknowledged its rules"
+        )
+    return IntentStatus(State.ACTIVE)
+
+
+def next_change_us(record: IntentRecord) -> int:
+    """When time alone next changes a live intent."""
+    moments = [each.until_us for each in conditions_of(record) if each.until_us is not None]
+    if not _has_started(record) and record.state is not State.HELD:
+        moments.append(record.window.start_us)
+    return min([record.window.end_us, *moments])
+
+
+def with_start_noted(record: IntentRecord, now_us: int) -> IntentRecord:
+    """Once noted, a start stands, so a clock that steps back cannot take a running job's rules away."""
+    if not _has_started(record) and is_running(record, now_us):
+        return with_detail(record, _STARTED, True)
+    return record
+
+
+def _has_started(record: IntentRecord) -> bool:
+    return _STARTED in record.details

@@ -1,0 +1,335 @@
+"""The only way to change intents. It runs on the writer's thread, and whatever it does can be undone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant, Request
+from controller.model.records import (
+    ENDED_STATES,
+    Answer,
+    AuditRecord,
+    Changes,
+    Document,
+    EventRecord,
+    IntentRecord,
+)
+from controller.planning.admission.planner import Planner
+from controller.service.state import status, views
+from controller.service.state.cache import IntentCache
+from controller.service.state.status import Effect, IntentStatus, StoredCondition
+from controller.store import Store
+from intents.model import Assurance, State
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+NARROWED = "NARROWED"
+# Kept with an intent while it has fallen back on its reserve.
+WAS_WIDE = "was_wide"
+
+# Called whenever an intent is given a grant, before its state is worked out.
+GrantHook: TypeAlias = Callable[["Transaction", IntentRecord, Grant], None]
+# Called with each new planner, once the live grants are booked in it.
+PlannerHook: TypeAlias = Callable[[Planner], object]
+
+
+@dataclass(frozen=True)
+class Hooks:
+    grant: list[GrantHook] = field(default_factory=list)
+    planner: list[PlannerHook] = field(default_factory=list)
+
+
+def request_of(record: IntentRecord) -> Request:
+    return Request(record.number, record.intent, record.window)
+
+
+def _narrowing(old: Grant, new: Grant) -> str:
+    if new.ring_only and not old.ring_only:
+        return "keeps its rate, but only its ring is booked now, as another intent needs the room"
+    if new.assurance is not old.assurance:
+        return f"keeps its rate, but is {new.assurance} now, as another intent needs the room"
+    return "keeps its rate, on other paths, as another intent needs the room"
+
+
+class Transaction:
+    """Sees what is committed, and what was done earlier in the same group.
+
+    Use `planner` only to decide and to look: `book` and `end` keep it in step with the database. A method
+    that takes a number does nothing if that intent has ended, as it may have while the work was waiting.
+    """
+
+    def __init__(
+        self,
+        fabric: Fabric,
+        planner: Planner,
+        cache: IntentCache,
+        store: Store,
+        hooks: Hooks,
+        now_us: int,
+    ) -> None:
+        self.fabric = fabric
+        self.planner = planner
+        self.store = store
+        self.now_us = now_us
+        self.changes = Changes()
+        self._cache = cache
+        self._hooks = hooks
+        self._booking: int | None = None
+        self._new_names: dict[tuple[str, str], int] = {}
+        self._new_ids: dict[str, int] = {}
+        self._undo: list[Callable[[], object]] = []
+
+    def mark(self) -> int:
+        return len(self._undo)
+
+    def roll_back(self, mark: int = 0) -> None:
+        while len(self._undo) > mark:
+            self._undo.pop()()
+
+    def on_roll_back(self, undo: Callable[[], object]) -> None:
+        """For memory that a feature changes alongside the transaction."""
+        self._undo.append(undo)
+
+    def record(self, number: int) -> IntentRecord | None:
+        """An intent that is live, or that ended in this group."""
+        return self.changes.intents.get(number) or self._cache.intents.get(number)
+
+    def live(self, number: int) -> IntentRecord | None:
+        record = self.record(number)
+        return record if record and record.live else None
+
+    def live_intents(self) -> Iterator[IntentRecord]:
+        return (record for record in (self._cache.intents | self.changes.intents).values() if record.live)
+
+    def grant(self, number: int) -> Grant:
+        return self.changes.grants.get(number) or self._cache.grants[number]
+
+    def named(self, tenant: str, name: str) -> IntentRecord | None:
+        """Like `record`, and with its state up to date."""
+        key = (tenant, name)
+        return self._current(self._new_names.get(key) or self._cache.number_by_name.get(key))
+
+    def identified(self, id: str) -> IntentRecord | None:
+        return self._current(self._new_ids.get(id) or self._cache.number_by_id.get(id))
+
+    def next_number(self) -> int:
+        return self._cache.last_number + len(self._new_ids) + 1
+
+    def book(
+        self, record: IntentRecord, grant: Grant, kind: str, reason: str = "", message: str = ""
+    ) -> None:
+        """Stores a new or changed intent with the grant that `planner.decide` gave it, and emits `kind`."""
+        own, *others = self.planner.widen(request_of(record), grant, self.now_us)
+        for _, other in others:
+            if neighbour := self.live(other.number):
+                self._book_as_it_is(
+                    neighbour, other, "REPLANNED", NARROWED, _narrowing(self.grant(other.number), other)
+                )
+        self._book_as_it_is(record, own.grant, kind, reason, message)
+
+    def _book_as_it_is(
+        self, record: IntentRecord, grant: Grant, kind: str, reason: str, message: str
+    ) -> None:
+        number = record.number
+        if old := self.live(number):
+            old_grant = self.grant(number)
+            grant = replace(grant, version=old_grant.version + 1)
+            is_narrow = grant.ring_only or grant.assurance is Assurance.STATISTICAL or not grant.lanes
+            was_wide = (
+                WAS_WIDE in record.details
+                or old_grant.promises_more_than(grant)
+                or (old_grant.reserve and not grant.lanes)
+            )
+            record = status.with_detail(record, WAS_WIDE, True if is_narrow and was_wide else None)
+            undo: Callable[[], object] = partial(self.planner.book, request_of(old), old_grant)
+        else:
+            self._put(self._new_ids, record.id, number)
+            self._put(self._new_names, (record.tenant, record.intent.name), number)
+            undo = partial(self.planner.release, number)
+        self.planner.book(request_of(record), grant)
+        self._undo.append(undo)
+        self._put(self.changes.grants, number, grant)
+        record = self._store(views.with_grant_summary(record, self.fabric, grant))
+        outer, self._booking = self._booking, number
+        try:
+            for hook in self._hooks.grant:
+                hook(self, record, grant)
+        finally:
+            self._booking = outer
+        if old and status.is_running(old, self.now_us) and not status.has_effect(old, Effect.WITHHOLD):
+            self._keep_in_force(number, old_grant)
+        self._settle(number)
+        self.emit(kind, number, reason, message)
+
+    def replace_grant(self, number: int, grant: Grant, reason: str, message: str = "") -> None:
+        """Moves or resizes an intent on the controller's own account. What was asked, and its etag, stay."""
+        if record := self.live(number):
+            self.book(record, grant, "REPLANNED", reason, message)
+
+    def end(self, number: int, state: State, reason: str, message: str = "") -> None:
+        if state not in ENDED_STATES:
+            raise ValueError(f"{state} does not end an intent")
+        if record := self.live(number):
+            self.planner.release(number)
+            self._undo.append(partial(self.planner.book, request_of(record), self.grant(number)))
+            self._store(
+                status.with_conditions(replace(record, state=state, reason=reason, message=message), ())
+            )
+            self.emit("STATE_CHANGED", number)
+
+    def release_hold(self, number: int) -> None:
+        """Lets an intent that was booked as HELD run."""
+        if (record := self.live(number)) and record.state is State.HELD:
+            self._store(replace(record, state=State.SCHEDULED))
+            self._settle(number)
+            self.emit("STATE_CHANGED", number)
+
+    def set_condition(
+        self, number: int, reason: str, message: str, effect: Effect, until_us: int | None = None
+    ) -> None:
+        if record := self.live(number):
+            conditions = {each.reason: each for each in status.conditions_of(record)}
+            since_us = conditions[reason].since_us if reason in conditions else self.now_us
+            conditions[reason] = StoredCondition(reason, message, effect, since_us, until_us)
+            self._update(record, status.with_conditions(record, conditions.values()))
+
+    def clear_condition(self, number: int, reason: str) -> None:
+        if record := self.live(number):
+            kept = [each for each in status.conditions_of(record) if each.reason != reason]
+            self._update(record, status.with_conditions(record, kept))
+
+    def set_detail(self, number: int, key: str, value: Any) -> None:
+        """Keeps a feature's JSON with an intent. None removes it."""
+        if record := self.live(number):
+            self._update(record, status.with_detail(record, key, value))
+
+    def acknowledge(self, number: int, version: int) -> None:
+        """Notes that every switch has this version of the grant."""
+        if (record := self.live(number)) and self.grant(number).version == version:
+            self._update(record, status.with_acknowledged(record, version))
+
+    def refresh(self, number: int) -> None:
+        """Brings an intent up to the present: it starts, expires, or loses conditions that have lapsed."""
+        if not (record := self.live(number)):
+            return
+        conditions = status.conditions_of(record)
+        kept = [each for each in conditions if each.until_us is None or each.until_us > self.now_us]
+        if len(kept) < len(conditions):
+            self._store(status.with_conditions(record, kept))
+        state, reason, message = status.standing(record, self.grant(number).version, self.now_us)
+        if state in ENDED_STATES:
+            self.end(number, state, reason, message)
+        elif self._settle(number):
+            self.emit("STATE_CHANGED", number)
+
+    def emit(
+        self,
+        kind: str,
+        number: int | None = None,
+        reason: str = "",
+        message: str = "",
+        details: Document | None = None,
+    ) -> None:
+        """An event about an intent, which by default gives the reason for its state, or about the fabric."""
+        sequence = self._cache.last_sequence + len(self.changes.events) + 1
+        event = EventRecord(
+            sequence=sequence,
+            time_us=self.now_us,
+            kind=kind,
+            reason=reason,
+            message=message,
+            details=details or {},
+        )
+        if number is not None and (record := self.record(number)):
+            event = replace(
+                event,
+                tenant=record.tenant,
+                number=number,
+                state=record.state,
+                reason=reason or record.reason,
+                message=message if reason else record.message,
+                details={**event.details, "id": record.id, "name": record.intent.name},
+            )
+        self.changes.events.append(event)
+        self._undo.append(self.changes.events.pop)
+
+    def documents(self, kind: str) -> dict[str, Document]:
+        pending = {key: body for (each, key), body in self.changes.documents.items() if each == kind}
+        return {key: body for key, body in (self.store.documents(kind) | pending).items() if body is not None}
+
+    def put_document(self, kind: str, key: str, body: Document | None) -> None:
+        """Stores a feature's own JSON. None deletes it."""
+        self._put(self.changes.documents, (kind, key), body)
+
+    def set_fabric(self, fabric: Fabric) -> None:
+        """Recables. Once this is committed, a new Controller takes this one's place."""
+        planner = Planner(fabric)
+        for record in self.live_intents():
+            planner.book(request_of(record), self.grant(record.number))
+        for hook in self._hooks.planner:
+            hook(planner)
+        self._undo.append(partial(self._use, self.fabric, self.planner, self.changes.fabric))
+        self._use(fabric, planner, fabric)
+
+    def remember(self, answer: Answer) -> None:
+        self.changes.answers.append(answer)
+        self._undo.append(self.changes.answers.pop)
+
+    def next_audit_sequence(self) -> int:
+        return self._cache.last_audit_sequence + len(self.changes.audit) + 1
+
+    def audit(self, entry: AuditRecord) -> None:
+        self.changes.audit.append(entry)
+        self._undo.append(self.changes.audit.pop)
+
+    def _keep_in_force(self, number: int, outgoing: Grant) -> None:
+        if (record := self.live(number)) and status.has_effect(record, Effect.WITHHOLD):
+            self._store(status.with_outgoing_grant(record, outgoing))
+
+    def _use(self, fabric: Fabric, planner: Planner, to_store: Fabric | None) -> None:
+        self.fabric, self.planner, self.changes.fabric = fabric, planner, to_store
+
+    def _current(self, number: int | None) -> IntentRecord | None:
+        if number is None:
+            return None
+        self.refresh(number)
+        return self.record(number)
+
+    def _update(self, old: IntentRecord, new: IntentRecord) -> None:
+        if new.details != old.details:
+            self._store(new)
+            # While its hooks run, `book` has yet to work out the state and announce the intent.
+            if new.number != self._booking:
+                self.refresh(new.number)
+
+    def _settle(self, number: int) -> bool:
+        """Works out the state of an intent that goes on, and says whether it changed."""
+        record = self.live(number)
+        if record is None:
+            return False
+        # `refresh` ends it, so that the planner is released in one place.
+        now_us = min(self.now_us, record.window.end_us - 1)
+        if (started := status.with_start_noted(record, now_us)) is not record:
+            record = self._store(started)
+        standing = status.standing(record, self.grant(number).version, now_us)
+        if standing == IntentStatus(record.state, record.reason, record.message):
+            return False
+        self._store(replace(record, state=standing.state, reason=standing.reason, message=standing.message))
+        return True
+
+    def _store(self, record: IntentRecord) -> IntentRecord:
+        record = replace(record, updated_us=self.now_us)
+        self._put(self.changes.intents, record.number, record)
+        return record
+
+    def _put(self, mapping: dict[K, V], key: K, value: V) -> None:
+        if key in mapping:
+            self._undo.append(partial(mapping.__setitem__, key, mapping[key]))
+        else:
+            self._undo.append(partial(mapping.pop, key))
+        mapping[key] = value

@@ -1,0 +1,107 @@
+"""Records, grants and refusals, as the answers that clients get."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import astuple
+
+from controller.model import grant as grants
+from controller.model.fabric import Fabric
+from controller.model.grant import Grant, Refusal
+from controller.model.records import IntentRecord
+from controller.model.time import FOREVER_US
+from controller.service.state import status
+from intents.answers import Booking, Circuit, Condition, Decision, Enforcer
+from intents.model import Assurance
+
+_GRANT = "grant"
+
+
+def decision_of(
+    fabric: Fabric,
+    name: str,
+    outcome: Grant | Refusal,
+    blockers: Iterable[str] = (),
+    enforced_by: Enforcer | None = None,
+    booking: Booking | None = None,
+) -> Decision:
+    if isinstance(outcome, Refusal):
+        return Decision(
+            name=name,
+            admitted=False,
+            enforced_by=enforced_by,
+            reason=outcome.reason,
+            message=outcome.message,
+            bottleneck=outcome.bottleneck,
+            blockers=tuple(blockers),
+            max_bandwidth_bps=int(outcome.max_bandwidth_bps),
+            earliest_start_us=outcome.earliest_start_us,
+        )
+    return Decision(
+        name=name,
+        admitted=True,
+        enforced_by=enforced_by,
+        assurance=outcome.assurance,
+        flows_per_nic=int(outcome.flows_per_nic),
+        latency_ns=int(outcome.latency_ns),
+        circuits=tuple(_circuit_of(fabric, circuit) for circuit in outcome.circuits),
+        booking=booking,
+        ring_only=outcome.ring_only,
+    )
+
+
+def with_grant_summary(record: IntentRecord, fabric: Fabric, grant: Grant) -> IntentRecord:
+    """A record carries a few figures from its grant, so that a listing need not load the grants' arrays."""
+    summary = {
+        "version": grant.version,
+        "requested_bps": [int(rate) for rate in grant.requested_bps],
+        "held_bps": [int(rate) for rate in grant.held_bps],
+        "assurance": grant.assurance.value,
+        "flows_per_nic": int(grant.flows_per_nic),
+        "ring_only": grant.ring_only,
+        "latency_ns": int(grant.latency_ns),
+        "circuits": [list(astuple(_circuit_of(fabric, circuit))) for circuit in grant.circuits],
+    }
+    return status.with_detail(record, _GRANT, summary)
+
+
+def held_bps(record: IntentRecord) -> tuple[int, ...]:
+    return tuple(record.details[_GRANT]["held_bps"])
+
+
+def etag_of(record: IntentRecord) -> str:
+    # The id is in it so that the etag of an earlier intent with the same name never matches.
+    return f"{record.id[:8]}.{record.revision}"
+
+
+def booking_of(record: IntentRecord, enforced_by: Enforcer) -> Booking:
+    summary = record.details[_GRANT]
+    return Booking(
+        id=record.id,
+        name=record.intent.name,
+        tenant=record.tenant,
+        etag=etag_of(record),
+        intent=record.intent,
+        state=record.state,
+        reason=record.reason,
+        message=record.message,
+        conditions=tuple(Condition(c.reason, c.message, c.since_us) for c in status.conditions_of(record)),
+        enforced_by=enforced_by,
+        created_us=record.created_us,
+        updated_us=record.updated_us,
+        start_us=record.window.start_us,
+        end_us=record.window.end_us if record.window.end_us < FOREVER_US else None,
+        requested_bps=tuple(summary["requested_bps"]),
+        held_bps=held_bps(record),
+        assurance=Assurance(summary["assurance"]),
+        flows_per_nic=summary["flows_per_nic"],
+        latency_ns=summary["latency_ns"],
+        circuits=tuple(Circuit(*circuit) for circuit in summary["circuits"]),
+        grant_version=summary["version"],
+        ring_only=summary.get("ring_only", False),
+    )
+
+
+def _circuit_of(fabric: Fabric, circuit: grants.FibrePair) -> Circuit:
+    a, b = (f"{fabric.names[fabric.end_a[fibre]]}:{fabric.port_a[fibre]}" for fibre in circuit)
+    return Circuit(fabric.names[fabric.end_b[circuit.fibre_a]], a, b)

@@ -1,0 +1,223 @@
+"""The one writer. Work that arrives during a commit shares the next one.
+
+    event loop:  queue ─► take a group ───────────────────────► publish to the Book ─► listeners ─► replies
+    its thread:                └─► plan each job ─► one commit ─┘
+
+So a reply follows its commit, readers see only what is committed, and planning never holds up the loop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from controller.model.fabric import Fabric
+from controller.model.records import Answer, Changes, Snapshot
+from controller.model.time import Clock
+from controller.planning.admission.planner import Planner
+from controller.service.signals import Signal
+from controller.service.state.audit import audited
+from controller.service.state.cache import IntentCache
+from controller.service.state.transaction import Hooks, PlannerHook, Transaction, request_of
+from controller.store import FencedError, Store, StoreError
+from intents.client.errors import AlreadyExists, Unavailable
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+MAX_GROUP = 256
+_RETRY_PAUSE_S = 0.5
+
+
+class RequestKey(NamedTuple):
+    tenant: str
+    request_id: str
+    # Tells a retry from another request that reuses the id.
+    fingerprint: bytes
+
+
+class FabricReplaced(Unavailable):
+    """The work was not done. The Controller that serves the new fabric can do it."""
+
+    def __init__(self) -> None:
+        super().__init__("RECABLING", "the controller is taking on a new topology")
+
+
+@dataclass(slots=True)
+class _Job:
+    work: Callable[[Transaction], Any]
+    key: RequestKey | None
+    reply: asyncio.Future[Any]
+    ran: bool = False
+    result: Any = None
+    error: Exception | None = None
+
+
+class Writer:
+    def __init__(self, fabric: Fabric, store: Store, snapshot: Snapshot, clock: Clock) -> None:
+        self.cache = IntentCache(snapshot)
+        self.committed: Signal[[Changes]] = Signal()
+        self._hooks = Hooks()
+        self.grant_hooks = self._hooks.grant
+        # The fabric that has been committed in place of this writer's, which then takes no more work.
+        self.recabled: Fabric | None = None
+        # When a commit last failed.
+        self.failed_us = 0
+        self._fabric = fabric
+        self._store = store
+        self._clock = clock
+        self._planner = Planner(fabric)
+        for number, record in snapshot.intents.items():
+            self._planner.book(request_of(record), snapshot.grants[number])
+        self._epoch = store.epoch
+        self._serial = snapshot.serial
+        self._jobs: deque[_Job] = deque()
+        self._arrived = asyncio.Event()
+        self._closed = False
+        # A commit that failed may have happened all the same. Nothing else is done until the database says.
+        self._in_doubt: Transaction | None = None
+        self._failing = False
+
+    def prepare_planner(self, hook: PlannerHook) -> None:
+        """For a feature's `register`. It is called now, and with the planner of any `set_fabric`."""
+        self._hooks.planner.append(hook)
+        hook(self._planner)
+
+    async def transact(self, work: Callable[[Transaction], T], key: RequestKey | None = None) -> T:
+        """Runs `work` on the writer's thread, and returns once it is committed. If it raises, it is undone.
+
+        With a `key`, it must return bytes, which are stored and returned to every repeat of the request.
+        """
+        if self._closed:
+            raise self._why_closed()
+        reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._jobs.append(_Job(audited(work), key, reply))
+        self._arrived.set()
+        return await reply
+
+    async def transact_with_retry(self, work: Callable[[Transaction], T]) -> T:
+        """As `transact`, but waits out a failing database, so `work` may run more than once."""
+        while True:
+            with suppress(Unavailable):
+                return await self.transact(work)
+            await asyncio.sleep(_RETRY_PAUSE_S)
+
+    async def run(self) -> None:
+        """Raises FencedError if another controller takes over, and Recabled after a new fabric."""
+        group: list[_Job] = []
+        thread = ThreadPoolExecutor(1, "weft-writer")
+        try:
+            while self.recabled is None:
+                group = await self._next_group()
+                await self._write(thread, group)
+            raise FabricReplaced
+        finally:
+            self._closed = True
+            _fail([*group, *self._jobs], self._why_closed())
+            # The commit that is under way may be waiting for a database that hangs.
+            await asyncio.to_thread(thread.shutdown)
+
+    def _why_closed(self) -> Unavailable:
+        return FabricReplaced() if self.recabled else Unavailable("STOPPING", "the controller is stopping")
+
+    async def _next_group(self) -> list[_Job]:
+        if not self._jobs:
+            self._arrived.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_RETRY_PAUSE_S if self._in_doubt else None):
+                    await self._arrived.wait()
+        jobs = (self._jobs.popleft() for _ in range(min(len(self._jobs), MAX_GROUP)))
+        return [job for job in jobs if not job.reply.cancelled()]
+
+    async def _write(self, thread: ThreadPoolExecutor, group: list[_Job]) -> None:
+        loop = asyncio.get_running_loop()
+        try:
+            if self._in_doubt:
+                self._publish(await loop.run_in_executor(thread, self._resolve, self._in_doubt))
+                if self.recabled:
+                    return
+            changes = await loop.run_in_executor(thread, self._commit, group)
+        except FencedError:
+            raise
+        except Exception as error:
+            if not self._failing:
+                log.error("a commit failed: %s", error, exc_info=not isinstance(error, StoreError))
+            self._failing, self.failed_us = True, self._clock()
+            _fail(group, Unavailable("STORE_FAILED", str(error)))
+            return
+        if self._failing and changes:
+            log.info("commits succeed again")
+            self._failing = False
+        self._publish(changes)
+        for job in group:
+            if job.error is not None:
+                _fail([job], job.error)
+            elif job.ran and not job.reply.done():
+                job.reply.set_result(job.result)
+
+    def _publish(self, changes: Changes) -> None:
+        if changes.fabric:
+            self.recabled = changes.fabric
+        elif changes:
+            self.cache.apply(changes)
+            self.committed.emit(changes)
+
+    def _commit(self, group: list[_Job]) -> Changes:
+        tx = Transaction(self._fabric, self._planner, self.cache, self._store, self._hooks, self._clock())
+        answers = self._store.answers([(job.key.tenant, job.key.request_id) for job in group if job.key])
+        for job in group:
+            if tx.changes.fabric:
+                break
+            mark, tx.now_us, job.ran = tx.mark(), self._clock(), True
+            try:
+                job.result = _answer_once(tx, job.work, job.key, answers) if job.key else job.work(tx)
+            except Exception as error:
+                job.error = error
+                tx.roll_back(mark)
+        if tx.changes:
+            # Planning can outlast a term, and the store's epoch is by then that of this process's next one.
+            if self._store.epoch != self._epoch:
+                raise FencedError("the term in which this was planned is over")
+            self._in_doubt = tx
+            self._store.commit(tx.changes, self._serial + 1)
+            self._serial, self._in_doubt = self._serial + 1, None
+        return tx.changes
+
+    def _resolve(self, tx: Transaction) -> Changes:
+        """What a failed commit turns out to have stored: all of its changes, or none."""
+        if self._store.serial() == self._serial + 1:
+            self._serial += 1
+        else:
+            tx.roll_back()
+        self._in_doubt = None
+        return tx.changes
+
+
+def _answer_once(
+    tx: Transaction,
+    work: Callable[[Transaction], bytes],
+    key: RequestKey,
+    answers: dict[tuple[str, str], Answer],
+) -> bytes:
+    answer = answers.get((key.tenant, key.request_id))
+    if answer is None:
+        answer = Answer(**key._asdict(), response=work(tx), created_us=tx.now_us)
+        tx.remember(answer)
+        answers[key.tenant, key.request_id] = answer
+    if answer.fingerprint != key.fingerprint:
+        message = f"the request id {key.request_id!r} was already used for a different request"
+        raise AlreadyExists("REQUEST_ID_REUSED", message)
+    return answer.response
+
+
+def _fail(jobs: list[_Job], error: Exception) -> None:
+    for job in jobs:
+        if not job.reply.done():
+            job.reply.set_exception(error)

@@ -1,0 +1,121 @@
+"""Keeps periods: the last minute in memory, and everything in the database, ever coarser until it expires."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from itertools import chain
+
+from controller.model.time import Clock
+from controller.store import Store, StoreError
+from controller.store.periods import PeriodTable, StoredPeriod
+from controller.telemetry import history, timeseries
+from controller.telemetry.timeseries import Period, SeriesKind
+
+log = logging.getLogger(__name__)
+
+_MOST_RECENT = 600
+_MERGED_AT_ONCE = 32
+_ALL_KINDS = timeseries.FABRIC_KINDS + timeseries.INTENT_KINDS
+
+
+class Archive:
+    def __init__(self, store: Store, clock: Clock, retention_us: Callable[[], int]) -> None:
+        self._table = PeriodTable(store)
+        self._clock = clock
+        self._retention_us = retention_us
+        self._recent: deque[Period] = deque(maxlen=_MOST_RECENT)
+        self._unstored: list[Period] = []
+        self._due = asyncio.Event()
+        # Held while periods move to the database, so that a reader finds each of them once.
+        self._moving = asyncio.Lock()
+        self._tidied_us = 0
+
+    def add(self, period: Period) -> None:
+        recent = self._recent
+        if recent and period.end_us < recent[-1].end_us:
+            recent.clear()
+        recent.append(period)
+        while recent[0].end_us <= period.end_us - history.RECENT_US - history.STORED_US:
+            recent.popleft()
+        self._unstored.append(period)
+        if abs(period.end_us - self._unstored[0].start_us) >= history.STORED_US:
+            self._due.set()
+        if len(self._unstored) > _MOST_RECENT:
+            self._unstored = [timeseries.merge(self._unstored)]
+
+    def add_late(self, period: Period) -> None:
+        """For one intent's figures, from a time that other periods may cover already."""
+        if self._recent and any(period.tables.values()):
+            if len(self._recent) == _MOST_RECENT:
+                self._recent.popleft()
+            # The first and the last say which span is in memory.
+            self._recent.insert(-1, period)
+            self._unstored.append(period)
+
+    async def last(self, span_us: int, kinds: Collection[SeriesKind], number: int | None = None) -> Period:
+        """The span up to the end of the newest period. With `number`, tables by intent hold only its rows."""
+        end_us = self._recent[-1].end_us if self._recent else self._clock()
+        return await self.between(end_us - span_us, end_us, kinds, number)
+
+    async def between(
+        self, start_us: int, end_us: int, kinds: Collection[SeriesKind], number: int | None = None
+    ) -> Period:
+        def total(in_memory: list[Period], stored: Iterable[StoredPeriod]) -> Period:
+            overlapping = (each for each in in_memory if each.end_us > start_us and each.start_us < end_us)
+            periods = chain((timeseries.decode(*row, kinds) for row in stored), overlapping)
+            return _total(each.narrowed(kinds, number) for each in periods) or Period(end_us, end_us)
+
+        if self._recent and self._recent[0].start_us <= start_us:
+            return await asyncio.to_thread(total, list(self._recent), ())
+        async with self._moving:
+            stored = self._table.overlapping(max(start_us, 0), end_us)
+            return await asyncio.to_thread(total, list(self._unstored), stored)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._due.wait()
+                self._due.clear()
+                await self.save()
+        except asyncio.CancelledError:
+            with suppress(StoreError):
+                self._store(self._unstored)
+            raise
+
+    async def save(self) -> None:
+        """Stores what is new, rolls up what is old, and forgets what has expired."""
+        async with self._moving:
+            periods, self._unstored = self._unstored, []
+            try:
+                await asyncio.to_thread(self._store, periods)
+                periods = []
+                if abs(self._clock() - self._tidied_us) >= history.MINUTE_US:
+                    self._tidied_us = self._clock()
+                    await asyncio.to_thread(self._tidy, self._tidied_us)
+            except StoreError as error:
+                log.debug("telemetry stays in memory for now: %s", error)
+                self._unstored[:0] = [timeseries.merge(periods)] if periods else []
+
+    def _store(self, periods: Iterable[Period], replacing: Collection[int] = ()) -> None:
+        if period := _total(periods):
+            self._table.add(
+                StoredPeriod(period.start_us, period.end_us, timeseries.encode(period)), replacing
+            )
+
+    def _tidy(self, now_us: int) -> None:
+        self._table.forget_before(now_us - self._retention_us())
+        for ids in history.to_roll_up(self._table.ends(), now_us):
+            self._store((timeseries.decode(*row, _ALL_KINDS) for row in self._table.identified(ids)), ids)
+
+
+def _total(periods: Iterable[Period]) -> Period | None:
+    held: list[Period] = []
+    for period in periods:
+        held.append(period)
+        if len(held) > _MERGED_AT_ONCE:
+            held = [timeseries.merge(held)]
+    return timeseries.merge(held) if held else None

@@ -1,0 +1,67 @@
+"""Polls the switches' counters once for all who want them. A slow switch delays only its own samples."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+from controller.devices.driver import DeviceError
+from controller.model.counters import CounterSample
+from controller.service.enforcement.switches import Switches
+from controller.service.settings import Settings
+from controller.service.signals import Signal
+
+log = logging.getLogger(__name__)
+
+# A round that takes more processor time than this is followed by a longer pause, in proportion.
+_USUAL_ROUND_S = 0.1
+
+# The switch, the time of the sample, and the sample.
+SampleListener: TypeAlias = Callable[[int, int, CounterSample], object]
+
+
+class CounterPoller:
+    def __init__(self, switches: Switches, settings: Settings) -> None:
+        self._switches = switches
+        self._settings = settings
+        self._sampled: Signal[[int, int, CounterSample]] = Signal()
+        self._wanted: list[Callable[[], Iterable[int]]] = []
+        self._polling: set[int] = set()
+        # By switch, how long its last sample took. Each count in it is from some instant in that time.
+        self.read_us: dict[int, int] = {}
+
+    def listen(self, listener: SampleListener, wanted: Callable[[], Iterable[int]]) -> None:
+        """`wanted` says each round which switches to poll. A listener hears every sample, whoever asked."""
+        self._sampled.listen(listener)
+        self._wanted.append(wanted)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                started_s = time.thread_time()
+                for switch in {switch for wanted in self._wanted for switch in wanted()} - self._polling:
+                    if self._switches.reconciler.status(switch).synced:
+                        self._polling.add(switch)
+                        tasks.create_task(self._poll(switch))
+                        # The twin answers without yielding, so a large one would otherwise hold up calls.
+                        await asyncio.sleep(0)
+                stretch = max((time.thread_time() - started_s) / _USUAL_ROUND_S, 1)
+                # Training traffic is periodic, and a steady beat could meet the same phase of it every time.
+                await asyncio.sleep(self._settings.counter_interval_s * stretch * random.uniform(0.8, 1.2))
+
+    async def _poll(self, switch: int) -> None:
+        try:
+            before_us = self._settings.clock()
+            sample = await self._switches.drivers[switch].counters()
+            self.read_us[switch] = self._settings.clock() - before_us
+            self._sampled.emit(switch, before_us + self.read_us[switch] // 2, sample)
+        except DeviceError as error:
+            log.debug("no counters from switch %d: %s", switch, error)
+        except Exception:
+            log.exception("reading the counters of switch %d failed", switch)
+        finally:
+            self._polling.discard(switch)

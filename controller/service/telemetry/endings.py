@@ -1,0 +1,72 @@
+"""Reads an intent's switches once more as it ends, because its counts are removed with its rules."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+
+from controller.devices.driver import DeviceError
+from controller.service.controller import Controller
+from controller.service.telemetry.archive import Archive
+from controller.telemetry.monitor import Monitor, Reading
+from controller.telemetry.sampler import Sampler
+from controller.telemetry.watching import Watched
+
+log = logging.getLogger(__name__)
+
+# A job on more switches than this is seldom short, and reading them all at once would hold up other work.
+_MOST_SWITCHES = 64
+_MOST_AT_ONCE = 8
+_PATIENCE_S = 2
+
+
+class Endings:
+    def __init__(self, controller: Controller, monitor: Monitor, archive: Archive) -> None:
+        self._controller, self._monitor, self._archive = controller, monitor, archive
+        self._reading: dict[int, asyncio.Task[None]] = {}
+
+    def ended(self, number: int, end_us: int) -> None:
+        """Call this while it is still watched."""
+        watchlist, fabric = self._monitor.watchlist, self._controller.fabric
+        if number not in watchlist.intents or number in self._reading or len(self._reading) >= _MOST_AT_ONCE:
+            return
+        switches = set(fabric.link_source[watchlist.links[number]].tolist())
+        switches.update(*watchlist.leaves[number].values())
+        if 0 < len(switches) <= _MOST_SWITCHES:
+            # Each reading is a task already, so that it gets ahead of the removal of the rules.
+            readings = [asyncio.create_task(self._read(switch)) for switch in switches]
+            work = self._finish(
+                watchlist.intents[number], self._monitor.sampler.fork(switches), readings, end_us
+            )
+            self._reading[number] = task = asyncio.create_task(work)
+            task.add_done_callback(lambda _: self._reading.pop(number))
+
+    async def wait(self, number: int) -> None:
+        if task := self._reading.get(number):
+            await asyncio.wait([task])
+
+    def stop(self) -> None:
+        for task in self._reading.values():
+            task.cancel()
+
+    async def _finish(
+        self, watched: Watched, sampler: Sampler, readings: list[asyncio.Task[Reading | None]], end_us: int
+    ) -> None:
+        try:
+            taken = filter(None, await asyncio.gather(*readings))
+            self._archive.add_late(self._monitor.last_period(watched, sampler, taken, end_us))
+        except Exception:
+            log.exception("the last counts of %s are lost", watched.intent.name)
+
+    async def _read(self, switch: int) -> Reading | None:
+        switches, clock = self._controller.switches, self._controller.clock
+        if not switches.reconciler.status(switch).synced:
+            return None
+        before_us = clock()
+        try:
+            async with asyncio.timeout(_PATIENCE_S):
+                sample = await switches.drivers[switch].counters()
+        except (DeviceError, TimeoutError):
+            return None
+        read_us = clock() - before_us
+        return Reading(switch, before_us + read_us // 2, sample, read_us)

@@ -1,0 +1,277 @@
+"""Joins the counters, the reports and the running intents to the monitor, and the monitor to the archive."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Collection
+from dataclasses import replace
+
+from controller.model.counters import CounterSample
+from controller.model.grant import FibrePair
+from controller.model.records import Changes, IntentRecord
+from controller.model.time import SECOND_US
+from controller.service.access.callers import ADMIN, Caller, Role
+from controller.service.controller import Controller
+from controller.service.enforcement.pinning.pinner import REASON as COLLISIONS
+from controller.service.signals import Signal
+from controller.service.state import status
+from controller.service.telemetry.archive import Archive
+from controller.service.telemetry.endings import Endings
+from controller.service.telemetry.sweeps import Sweeps
+from controller.service.telemetry.tuning import TelemetryTuning
+from controller.telemetry import enough, evidence, links, matrix, summary, verdicts
+from controller.telemetry.collector import SeenFlow
+from controller.telemetry.evidence import Evidence
+from controller.telemetry.monitor import Closed, Monitor
+from controller.telemetry.timeseries import UNBOOKED, Period, SeriesKind, rate_bps
+from controller.telemetry.verdicts import Judgement
+from controller.telemetry.watching import Watched
+from intents.client.errors import FailedPrecondition, Unavailable
+from intents.model import State
+from intents.telemetry import (
+    DemandRate,
+    Direction,
+    FabricLoad,
+    IntentRate,
+    IntentReport,
+    PathLoad,
+    SeenPath,
+    TrafficMatrix,
+)
+
+MATRIX_SPAN_US = 10 * SECOND_US
+LOAD_SPAN_US = 2 * SECOND_US
+DEFAULT_LIMIT = 100
+
+
+class Telemetry:
+    """`closed` is emitted after each period. Use it all on the controller's event loop."""
+
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self.tuning = TelemetryTuning(controller)
+        self.monitor = Monitor(controller.fabric, controller.switches.desired.state, controller.clock())
+        self.archive = Archive(
+            controller.store, controller.clock, lambda: self.tuning.settings.retention_s * SECOND_US
+        )
+        self.sweeps = Sweeps(controller)
+        self.closed: Signal[[Closed]] = Signal()
+        self._endings = Endings(controller, self.monitor, self.archive)
+        self._newest: Closed | None = None
+        self._renewed = asyncio.Event()
+        self._stopped = False
+        self._changed = set(controller.cache.intents)
+        self._circuits: Collection[FibrePair] = ()
+
+        self.sweeps.sampled.listen(self._sampled)
+        self.sweeps.finished.listen(self._close)
+        controller.writer.committed.listen(self._follow)
+        controller.switches.on_report.listen(self.monitor.collector.receive)
+        controller.switches.on_connected.listen(self.monitor.collector.reconnected)
+        controller.add_task(self._run)
+
+    async def report(
+        self, record: IntentRecord, last_us: int | None = None, caller: Caller = ADMIN
+    ) -> IntentReport:
+        controller = self._controller
+        period, span_us = await self._period_of(record, last_us, evidence.KINDS)
+        grant = controller.cache.grants.get(record.number)
+        grant = grant or await asyncio.to_thread(controller.store.grant, record.number)
+        found = Evidence(self.monitor.wiring, period)
+        judgement = Judgement(record.intent, period, span_us)
+        directions: tuple[Direction, ...] = ()
+        demands: tuple[DemandRate, ...] = ()
+        if grant:
+            fabric, intent = controller.fabric, record.intent
+            lanes = await asyncio.to_thread(evidence.lanes_by_direction, fabric, intent, grant)
+            directions = found.directions(lanes, judgement)
+            demands = enough.demand_rates(fabric, intent, grant, lanes, judgement)
+        hindrances = summary.hindrances_of(self.monitor.wiring, judgement)
+
+        def name_of(number: int) -> str:
+            rival = controller.cache.intents.get(number) or controller.store.find_intent(number=number)
+            return rival.intent.name if rival and caller.sees(rival.tenant) else "another tenant"
+
+        worst_hop = await asyncio.to_thread(found.worst_hop, name_of, caller.role is not Role.TENANT)
+        latency = found.latency()
+        outside_bps, outside = found.outside()
+        notes = [f"It is DEGRADED: {record.message}."] if record.state is State.DEGRADED else []
+        if not latency:
+            notes.append(f"No latency or marks were measured: {self._why_unsampled(record)}.")
+        return IntentReport(
+            name=record.intent.name,
+            state=record.state.value,
+            enforced_by=controller.enforced_by.value,
+            start_us=period.start_us,
+            end_us=period.end_us,
+            verdict=judgement.verdict,
+            summary=summary.summarise(judgement, directions, hindrances, worst_hop),
+            directions=directions,
+            latency=latency,
+            marked_fraction=found.marked_fraction(),
+            hops=found.hops(),
+            worst_hop=worst_hop,
+            sampled_drops=found.sampled_drops(),
+            outside_bps=outside_bps,
+            outside=outside,
+            stages=found.stages(),
+            notes=tuple(notes),
+            hindrances=hindrances,
+            demands=demands,
+            advice=enough.advice(demands, judgement),
+        )
+
+    async def matrix(self, last_us: int | None = None, record: IntentRecord | None = None) -> TrafficMatrix:
+        fabric = self._controller.fabric
+        if record:
+            period, _ = await self._period_of(record, last_us, matrix.INTENT_KINDS)
+            return matrix.intent_matrix(fabric, period, record.number)
+        period = await self.archive.last(last_us or MATRIX_SPAN_US, matrix.KINDS)
+        return await asyncio.to_thread(matrix.fabric_matrix, fabric, period)
+
+    async def load(self, last_us: int | None = None, limit: int = DEFAULT_LIMIT) -> FabricLoad:
+        fabric, has_int = self._controller.fabric, not self.tuning.lacking
+        period = await self.archive.last(last_us or LOAD_SPAN_US, (*links.KINDS, *verdicts.KINDS))
+        unread = fabric.switches[matrix.observed_us(fabric, period)[fabric.switches] == 0]
+        return FabricLoad(
+            start_us=period.start_us,
+            end_us=period.end_us,
+            links=await asyncio.to_thread(links.busiest_links, fabric, period, limit, has_int),
+            intents=tuple(self._intent_rates(period)[:limit]),
+            drops=links.commonest_drops(fabric, period, limit),
+            unread=tuple(fabric.names[switch] for switch in unread.tolist()),
+            reports=self.monitor.collector.counts() if has_int else None,
+        )
+
+    def paths(self, number: int | None, limit: int = DEFAULT_LIMIT) -> list[SeenPath]:
+        if self.tuning.lacking:
+            raise FailedPrecondition(
+                "NO_IN_BAND_TELEMETRY", f"{self.tuning.lacking}; `weft trace` predicts a path"
+            )
+        intents, wiring = self._controller.cache.intents, self.monitor.wiring
+        samples: Counter[SeenFlow] = Counter()
+        for flow, count in self.monitor.collector.recent_flows():
+            if number in (None, flow.number) and (flow.number == UNBOOKED or flow.number in intents):
+                samples[flow] += count
+        return [
+            SeenPath(
+                intent=intents[flow.number].intent.name if flow.number != UNBOOKED else "",
+                source=wiring.nic_name(flow.source_nic),
+                destination=wiring.nic_name(flow.destination_nic),
+                protocol=flow.protocol,
+                source_port=flow.source_port,
+                destination_port=flow.destination_port,
+                queue_pair=flow.queue_pair,
+                links=tuple(map(wiring.fabric.describe_link, flow.links)),
+                samples=count,
+            )
+            for flow, count in list(samples.items())[:limit]
+        ]
+
+    async def periods(self) -> AsyncIterator[Closed]:
+        """Each period from now on. A reader that falls behind skips to the newest."""
+        seen = self._newest
+        while not self._stopped:
+            if self._newest and self._newest is not seen:
+                seen = self._newest
+                yield seen
+            else:
+                await self._renewed.wait()
+        raise Unavailable("STOPPING", "the controller is stopping")
+
+    async def pace(self, number: int) -> AsyncIterator[PathLoad]:
+        async for closed in self.periods():
+            if number not in self._controller.cache.intents:
+                return
+            watched = self.monitor.watchlist.intents.get(number)
+            if watched and (load := links.path_load(self._controller.fabric, *closed[:2], watched.grant)):
+                yield load
+
+    async def _run(self) -> None:
+        try:
+            await self.archive.run()
+        except asyncio.CancelledError:
+            self._stopped = True
+            self._endings.stop()
+            self._renewed.set()
+            raise
+
+    async def _period_of(
+        self, record: IntentRecord, last_us: int | None, kinds: Collection[SeriesKind]
+    ) -> tuple[Period, int]:
+        """With the length asked for. For an intent that has ended, `last_us` is the last of its life."""
+        await self._endings.wait(record.number)
+        start_us = max(record.window.start_us, record.created_us)
+        end_us = self._controller.clock() if record.live else record.updated_us
+        if record.live and self._newest:
+            end_us = min(end_us, self._newest.period.end_us)
+        start_us = min(max(start_us, end_us - last_us) if last_us else start_us, end_us)
+        period = await self.archive.between(start_us, end_us, kinds, record.number)
+        born_us = min(max(record.window.start_us, record.created_us), end_us)
+        period = replace(period, start_us=max(period.start_us, born_us), end_us=min(period.end_us, end_us))
+        return period, end_us - start_us
+
+    def _why_unsampled(self, record: IntentRecord) -> str:
+        if self.tuning.lacking:
+            return self.tuning.lacking
+        return "no packet was sampled" if self.tuning.sample_every(record) else "its sampling is off"
+
+    def _intent_rates(self, period: Period) -> list[IntentRate]:
+        rates = []
+        for number in {number for kind in verdicts.KINDS for number in period[kind]["number"].tolist()}:
+            if record := self._controller.cache.intents.get(number):
+                judgement = Judgement(record.intent, period.narrowed(verdicts.KINDS, number))
+                totals = {
+                    f"{name}_bps": sum(rate_bps(row[name], row["observed_us"]) for row in judgement.rows)
+                    for name in ("promised", "offered", "delivered")
+                }
+                name, tenant = record.intent.name, record.tenant
+                rates.append(IntentRate(name=name, tenant=tenant, verdict=judgement.verdict, **totals))
+        return sorted(rates, key=lambda rate: (rate.verdict not in verdicts.FAILING, -rate.delivered_bps))
+
+    def _follow(self, changes: Changes) -> None:
+        # Indexing waits for the next sample, so that it adds nothing to the time that a booking takes.
+        self._changed.update(changes.intents)
+        for number, record in changes.intents.items():
+            if not record.live:
+                self._endings.ended(number, record.updated_us)
+        if changes.documents:
+            self._changed.update(self.monitor.watchlist.intents)
+
+    def _catch_up(self) -> None:
+        cache, installer = self._controller.cache, self._controller.installer
+        changed, self._changed = self._changed, set()
+        for number in changed:
+            record, watched = cache.intents.get(number), None
+            if record and status.acknowledged_version(record) is not None:
+                options = installer.options_of(record)
+                reasons = {each.reason for each in status.conditions_of(record)}
+                watched = Watched(
+                    intent=record.intent,
+                    grant=cache.grants[number],
+                    sample_every=options.sample_every,
+                    limit=options.limit,
+                    degraded=record.state is State.DEGRADED and reasons != {COLLISIONS},
+                    colliding=COLLISIONS in reasons,
+                )
+            self.monitor.watch(number, watched)
+        self.monitor.collector.sample_every[UNBOOKED] = self.tuning.settings.best_effort_sample_every
+        if self._circuits is not self._controller.switches.circuits:
+            self._circuits = self._controller.switches.circuits
+            self.monitor.wiring.join(self._circuits)
+
+    def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
+        self._catch_up()
+        self.monitor.sampler.add(switch, now_us, sample, self._controller.counters.read_us[switch])
+
+    def _close(self) -> None:
+        self._catch_up()
+        self.monitor.cables_down = self._controller.switches.cables_down
+        closed = self.monitor.close(self._controller.clock())
+        if closed.period.tables or closed.period.end_us > closed.period.start_us:
+            self.archive.add(closed.period)
+        self._newest = closed
+        self._renewed.set()
+        self._renewed = asyncio.Event()
+        self.closed.emit(closed)

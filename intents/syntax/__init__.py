@@ -1,0 +1,1 @@
+"""Intents as people write them: sentences, files, units, host lists and selectors."""

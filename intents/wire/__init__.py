@@ -1,0 +1,1 @@
+"""To and from the `weft.v1` messages."""
