@@ -3,24 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from controller.model.capabilities import Capabilities
 from controller.model.counters import CounterSample
 from controller.model.rules import Rule, SwitchState
 from intents.errors import WeftError
-from intents.model import Balancing
 
 # A probe is an Ethernet frame of this type, followed by its payload. One from a host's port is dropped.
 PROBE_ETHERTYPE = 0x88B5
-
-
-class Capabilities(NamedTuple):
-    """What a kind of switch can enforce. It is known before connecting."""
-
-    demotes_excess: bool
-    balancing: frozenset[Balancing]
-    in_band_telemetry: bool
-    ecn_marking: bool
 
 
 class DeviceError(WeftError):

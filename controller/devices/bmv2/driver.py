@@ -29,10 +29,11 @@ from controller.devices.bmv2.pipeline import Entry, EntryId, load_pipeline
 from controller.devices.bmv2.readback import rules_of
 from controller.devices.bmv2.session import P4RuntimeSession
 from controller.devices.bmv2.thrift import Thrift
-from controller.devices.driver import PROBE_ETHERTYPE, Capabilities, DeviceError, SwitchListener
+from controller.devices.driver import PROBE_ETHERTYPE, DeviceError, SwitchListener
+from controller.model import capabilities
 from controller.model.addresses import GATEWAY_MAC
 from controller.model.counters import CounterSample
-from controller.model.fabric import Fabric, Kind
+from controller.model.fabric import Fabric
 from controller.model.rules import (
     ForeignRule,
     QueueRule,
@@ -60,16 +61,7 @@ class Bmv2Driver:
         self._switch = switch
         self._name = fabric.names[switch]
         self._scale = fabric.scale
-        # Another kind of switch would neither remove INT headers nor balance as the first leaf asks.
-        self._alone = all(
-            e.driver == "bmv2" for node, e in fabric.endpoints.items() if fabric.kind[node] == Kind.SWITCH
-        )
-        self.capabilities = Capabilities(
-            demotes_excess=True,
-            balancing=frozenset(Balancing if self._alone else [Balancing.FLOW]),
-            in_band_telemetry=self._alone,
-            ecn_marking=True,
-        )
+        self.capabilities = capabilities.bmv2(fabric)
         self._options = read_options(fabric.endpoints[switch], self._name)
         self._pipeline = load_pipeline(self._options.pipeline)
         self._thrift = Thrift(self._options.host, self._options.thrift_port)
@@ -121,7 +113,7 @@ class Bmv2Driver:
             return {rule.key: rule for rule in rules}
 
     def as_installed(self, rule: Rule) -> Rule:
-        if self._alone:
+        if self.capabilities.in_band_telemetry:
             return rule
         if isinstance(rule, SenderRule):
             return rule._replace(balancing=Balancing.FLOW, sample_every=0)

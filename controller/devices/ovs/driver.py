@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
-from controller.devices.driver import PROBE_ETHERTYPE, Capabilities, DeviceError, SwitchListener
+from controller.devices.driver import PROBE_ETHERTYPE, DeviceError, SwitchListener
 from controller.devices.ovs import flows, pipeline, queues
 from controller.devices.ovs.changes import MessageBatch
 from controller.devices.ovs.connection import PROTOCOL, Dialler, Message, OpenFlowConnection, parse
@@ -20,10 +20,10 @@ from controller.devices.ovs.netlink import Netlink
 from controller.devices.ovs.queues import Interface, Queues
 from controller.devices.ovs.readback import Inventory, as_foreign, take_inventory
 from controller.model.addresses import GATEWAY_MAC
+from controller.model.capabilities import OVS
 from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
 from controller.model.rules import ForeignRule, QueueRule, Rule, SwitchState
-from intents.model import Balancing
 
 _T = TypeVar("_T")
 
@@ -33,12 +33,7 @@ _PROBE_HEADER = 2 * GATEWAY_MAC.to_bytes(6) + PROBE_ETHERTYPE.to_bytes(2)
 
 
 class OvsDriver:
-    capabilities = Capabilities(
-        demotes_excess=False,
-        balancing=frozenset({Balancing.FLOW}),
-        in_band_telemetry=False,
-        ecn_marking=False,
-    )
+    capabilities = OVS
 
     def __init__(self, fabric: Fabric, switch: int) -> None:
         self._switch = switch

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from controller.devices.describe import describe_rule
-from controller.devices.driver import Capabilities, DeviceError, SwitchListener
+from controller.devices.driver import DeviceError, SwitchListener
 from controller.devices.reference_switch import ReferenceSwitch
 from controller.devices.twin.checks import Occupancy, fault_in
+from controller.model.capabilities import TWIN
 from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
 from controller.model.rules import Rule, SwitchState
-from intents.model import Balancing
 
 
 class Network(Protocol):
@@ -29,9 +29,7 @@ class Network(Protocol):
 
 
 class TwinDriver:
-    capabilities = Capabilities(
-        demotes_excess=True, balancing=frozenset(Balancing), in_band_telemetry=False, ecn_marking=True
-    )
+    capabilities = TWIN
 
     def __init__(self, fabric: Fabric, switch: int, network: Network) -> None:
         self.rules: SwitchState = {}
