@@ -8,9 +8,9 @@ import sqlalchemy as sa
 
 from controller.model.records import EventRecord, IntentRecord
 from controller.model.time import Window
-from intents.model import State
+from intents.model import Intent, State
 from intents.proto.weft.v1 import intent_pb2
-from intents.wire import intent as wire
+from intents.wire.messages import from_message, to_message
 
 _INTENT_FIELDS = (
     "number",
@@ -30,7 +30,7 @@ def intent_row(record: IntentRecord) -> dict[str, Any]:
         "name": record.intent.name,
         "live": record.live,
         "state": record.state.value,
-        "spec": wire.intent_to_proto(record.intent).SerializeToString(),
+        "spec": to_message(intent_pb2.Intent, record.intent).SerializeToString(),
         "start_us": record.window.start_us,
         "end_us": record.window.end_us,
     }
@@ -38,7 +38,7 @@ def intent_row(record: IntentRecord) -> dict[str, Any]:
 
 def intent_record(row: sa.RowMapping) -> IntentRecord:
     return IntentRecord(
-        intent=wire.intent_from_proto(intent_pb2.Intent.FromString(row["spec"])),
+        intent=from_message(Intent, intent_pb2.Intent.FromString(row["spec"])),
         window=Window(row["start_us"], row["end_us"]),
         state=State(row["state"]),
         **{name: row[name] for name in _INTENT_FIELDS},

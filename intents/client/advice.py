@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from intents.advice import Opening, Placement, Preview, Victim
+from intents.advice import Opening, Placement, Preview
 from intents.client.connection import Connection
 from intents.model import Intent
 from intents.proto.weft.v1 import advice_service_pb2 as pb
 from intents.proto.weft.v1.advice_service_pb2_grpc import AdviceServiceStub
-from intents.proto.weft.v1.intent_pb2 import Intent as IntentMessage
 from intents.validation import validate
-from intents.wire.answers import decision_from_proto, message
-from intents.wire.intent import intent_to_proto, time_from_proto
+from intents.wire.messages import from_message, to_message
 
 
 class AdviceClient:
@@ -50,52 +48,22 @@ class AdviceClient:
         return self._placements(intent, avoid, candidates=_listed(candidates), group=group, tenant=tenant)
 
     def window(self, intent: Intent, *, tenant: str = "") -> Opening:
-        reply = self._stub.AdviseWindow(message(pb.AdviseWindowRequest, intent=_sent(intent), tenant=tenant))
-        return Opening(
-            _time(reply, "start_time"), _time(reply, "end_time"), decision_from_proto(reply.decision)
-        )
+        validate(intent)
+        request = to_message(pb.AdviseWindowRequest, intent=intent, tenant=tenant)
+        return from_message(Opening, self._stub.AdviseWindow(request))
 
     def preemption(self, intent: Intent, *, tenant: str = "") -> Preview:
         """Whom it would displace, if it were submitted now with `preempt`."""
-        request = message(pb.PreviewPreemptionRequest, intent=_sent(intent), tenant=tenant)
-        reply = self._stub.PreviewPreemption(request)
-        victims = tuple(
-            Victim(
-                id=each.id,
-                name=each.name,
-                tenant=each.tenant,
-                priority=each.priority,
-                preempt_us=_time(each, "preempt_time"),
-                held_bps=each.held_bps,
-            )
-            for each in reply.victims
-        )
-        return Preview(decision_from_proto(reply.decision), _time(reply, "start_time"), victims)
+        validate(intent)
+        request = to_message(pb.PreviewPreemptionRequest, intent=intent, tenant=tenant)
+        return from_message(Preview, self._stub.PreviewPreemption(request))
 
     def _placements(self, intent: Intent, avoid: Sequence[str], **fields: Any) -> list[Placement]:
-        request = message(pb.AdvisePlacementRequest, intent=_sent(intent), avoid=_listed(avoid), **fields)
-        return [
-            Placement(
-                hosts=each.hosts,
-                decision=decision_from_proto(each.decision),
-                bandwidth_bps=each.bandwidth_bps,
-                fabric_load_bps=each.fabric_load_bps,
-                avoided_hosts=each.avoided_hosts,
-                candidate=each.candidate if each.HasField("candidate") else None,
-            )
-            for each in self._stub.AdvisePlacement(request).placements
-        ]
-
-
-def _sent(intent: Intent) -> IntentMessage:
-    validate(intent)
-    return intent_to_proto(intent)
+        validate(intent)
+        request = to_message(pb.AdvisePlacementRequest, intent=intent, avoid=_listed(avoid), **fields)
+        return [from_message(Placement, each) for each in self._stub.AdvisePlacement(request).placements]
 
 
 def _listed(texts: Sequence[str]) -> Sequence[str]:
     """A lone string would otherwise be sent letter by letter."""
     return [texts] if isinstance(texts, str) else texts
-
-
-def _time(reply: Any, field: str) -> int | None:
-    return time_from_proto(getattr(reply, field)) if reply.HasField(field) else None

@@ -11,18 +11,12 @@ from intents.answers import FINAL_STATES, Booking, Decision, Event, Page
 from intents.client.connection import Connection
 from intents.client.errors import DeadlineExceeded, FailedPrecondition, Unavailable
 from intents.errors import InputError
-from intents.model import BOOKED, MAX, Intent, State
+from intents.model import Intent, State
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
 from intents.validation import validate
-from intents.wire.answers import (
-    booking_from_proto,
-    decision_from_proto,
-    event_from_proto,
-    message,
-    within_batch,
-)
-from intents.wire.intent import duration_to_proto, enum_to_proto, intent_to_proto, time_to_proto
+from intents.wire.batches import within_batch
+from intents.wire.messages import from_message, to_message
 
 _RECONNECT_PAUSE_S = 0.2
 
@@ -37,14 +31,14 @@ class BookingClient:
         self, intent: Intent, *, request_id: str = "", validate_only: bool = False, tenant: str = ""
     ) -> Decision:
         validate(intent)
-        request = message(
+        request = to_message(
             pb.CreateIntentRequest,
-            intent=intent_to_proto(intent),
+            intent=intent,
             request_id=request_id,
             validate_only=validate_only,
             tenant=tenant,
         )
-        return decision_from_proto(self._stub.CreateIntent(request))
+        return from_message(Decision, self._stub.CreateIntent(request))
 
     def create_batch(
         self,
@@ -59,33 +53,27 @@ class BookingClient:
         for index, intent in enumerate(intents):
             with within_batch(index):
                 validate(intent)
-        request = message(
+        request = to_message(
             pb.BatchCreateIntentsRequest,
-            intents=[intent_to_proto(intent) for intent in intents],
+            intents=intents,
             allow_partial=allow_partial,
             request_id=request_id,
             validate_only=validate_only,
             tenant=tenant,
         )
-        return [decision_from_proto(each) for each in self._stub.BatchCreateIntents(request).decisions]
+        return [from_message(Decision, each) for each in self._stub.BatchCreateIntents(request).decisions]
 
     def get(self, name: str, *, tenant: str = "") -> Booking:
-        return booking_from_proto(
-            self._stub.GetIntent(message(pb.GetIntentRequest, name=name, tenant=tenant))
-        )
+        request = to_message(pb.GetIntentRequest, name=name, tenant=tenant)
+        return from_message(Booking, self._stub.GetIntent(request))
 
     def page(
         self, *, states: Iterable[State] = (), tenant: str = "", page_size: int = 0, page_token: str = ""
     ) -> Page:
-        request = message(
-            pb.ListIntentsRequest,
-            states=[enum_to_proto(state) for state in states],
-            tenant=tenant,
-            page_size=page_size,
-            page_token=page_token,
+        request = to_message(
+            pb.ListIntentsRequest, states=states, tenant=tenant, page_size=page_size, page_token=page_token
         )
-        reply = self._stub.ListIntents(request)
-        return Page(tuple(map(booking_from_proto, reply.bookings)), reply.next_page_token, reply.resume_token)
+        return from_message(Page, self._stub.ListIntents(request))
 
     def bookings(self, *, states: Collection[State] = (), tenant: str = "") -> Iterator[Booking]:
         """Every booking, over all pages, oldest first."""
@@ -120,31 +108,31 @@ class BookingClient:
         """
         if (end_us is not None) + (duration_us is not None) + until_cancelled > 1:
             raise InputError("give only one of an end, a duration and until_cancelled", field="end")
-        request = message(
+        request = to_message(
             pb.AmendIntentRequest,
             name=name,
             bandwidth_bps=bandwidth_bps,
-            percent=None if percent == MAX else percent,
-            max=percent == MAX or None,
-            limit_bps=None if limit in (BOOKED, "none") else limit,
-            limit_to_booked=limit == BOOKED or None,
-            no_limit=limit == "none" or None,
+            percent=percent,
+            limit=None if limit == "none" else limit,
+            no_limit=limit == "none",
             members=members,
             demand=demand,
             groups=groups,
-            end_time=time_to_proto(end_us),
-            duration=duration_to_proto(duration_us),
-            until_cancelled=until_cancelled or None,
+            end_us=end_us,
+            duration_us=duration_us,
+            until_cancelled=until_cancelled,
             etag=etag,
             request_id=request_id,
             validate_only=validate_only,
             tenant=tenant,
         )
-        return decision_from_proto(self._stub.AmendIntent(request))
+        return from_message(Decision, self._stub.AmendIntent(request))
 
     def cancel(self, name: str, *, etag: str = "", request_id: str = "", tenant: str = "") -> Booking:
-        request = message(pb.CancelIntentRequest, name=name, etag=etag, request_id=request_id, tenant=tenant)
-        return booking_from_proto(self._stub.CancelIntent(request))
+        request = to_message(
+            pb.CancelIntentRequest, name=name, etag=etag, request_id=request_id, tenant=tenant
+        )
+        return from_message(Booking, self._stub.CancelIntent(request))
 
     def watch(
         self,
@@ -159,7 +147,7 @@ class BookingClient:
 
         It rides out a controller's absence for `reconnect_s`, and raises DeadlineExceeded after `timeout_s`.
         """
-        request = message(pb.WatchIntentsRequest, name=name, resume_token=resume_token, tenant=tenant)
+        request = to_message(pb.WatchIntentsRequest, name=name, resume_token=resume_token, tenant=tenant)
         if not resume_token:
             request.resume_token = next(
                 iter(self._stub.WatchIntents(request, timeout=timeout_s))
@@ -200,7 +188,7 @@ class BookingClient:
                     lost_at = None
                     request.resume_token = response.resume_token
                     if response.HasField("event"):
-                        yield event_from_proto(response.event, response.resume_token)
+                        yield from_message(Event, response.event, resume_token=response.resume_token)
             except Unavailable:
                 lost_at = lost_at or time.monotonic()
                 if time.monotonic() - lost_at >= reconnect_s:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from intents.answers import Booking, Enforcer
 from intents.client.connection import Connection
 from intents.proto.weft.v1 import fabric_service_pb2 as pb
 from intents.proto.weft.v1.fabric_service_pb2_grpc import FabricServiceStub
-from intents.wire.answers import booking_from_proto, enforcer_from_proto, message
+from intents.wire.messages import from_message, to_message
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -103,57 +103,16 @@ class FabricClient:
 
     def status(self) -> Status:
         reply = self._stub.GetStatus(pb.GetStatusRequest())
-        return Status(
-            version=reply.version,
-            enforced_by=enforcer_from_proto(reply.enforced_by),
-            started_us=reply.start_time.ToMicroseconds(),
-            hosts=reply.hosts,
-            switches=reply.switches,
-            links=reply.links,
-            scale=reply.scale,
-            switches_in_sync=reply.switches_in_sync,
-            problems={problem.switch: problem.message for problem in reply.problems},
-            intents=dict(sorted(reply.intents.items())),
-            rules_written=reply.rules_written,
-            drift_repaired=reply.drift_repaired,
-        )
+        return from_message(Status, reply, problems={each.switch: each.message for each in reply.problems})
 
     def explain(self, name: str, *, tenant: str = "") -> Explanation:
-        reply = self._stub.ExplainIntent(message(pb.ExplainIntentRequest, name=name, tenant=tenant))
-        return Explanation(
-            booking_from_proto(reply.booking),
-            tuple(PathHop(h.label, h.toward, h.switch, h.port, h.next_switch, h.weight) for h in reply.paths),
-            _rules(reply.rules),
-            tuple(QueueShare(queue.link, queue.booked_bps, queue.speed_bps) for queue in reply.queues),
-            reply.truncated,
-        )
+        request = to_message(pb.ExplainIntentRequest, name=name, tenant=tenant)
+        return from_message(Explanation, self._stub.ExplainIntent(request))
 
     def trace(self, packet: Packet) -> Trace:
-        reply = self._stub.TracePacket(pb.TracePacketRequest(packet=packet_to_proto(packet)))
-        return Trace(
-            tuple(TraceHop(h.switch, h.in_port, h.out_port, h.queue, _rules(h.rules)) for h in reply.hops),
-            reply.delivered,
-            reply.drop_reason,
-            reply.intent,
-            enforcer_from_proto(reply.enforced_by),
-        )
+        return from_message(Trace, self._stub.TracePacket(to_message(pb.TracePacketRequest, packet=packet)))
 
     def rules(self, switch: str) -> tuple[SwitchRule, ...]:
         """Read from the switch itself, in a stable order."""
-        return _rules(self._stub.ReadRules(message(pb.ReadRulesRequest, switch=switch)).rules)
-
-
-def packet_to_proto(packet: Packet) -> pb.Packet:
-    return message(
-        pb.Packet,
-        source=packet.source,
-        destination=packet.destination,
-        protocol=packet.protocol,
-        source_port=packet.source_port,
-        destination_port=packet.destination_port,
-        dscp=packet.dscp,
-    )
-
-
-def _rules(rules: Iterable[pb.SwitchRule]) -> tuple[SwitchRule, ...]:
-    return tuple(SwitchRule(rule.switch, rule.table, rule.text) for rule in rules)
+        reply = self._stub.ReadRules(to_message(pb.ReadRulesRequest, switch=switch))
+        return tuple(from_message(SwitchRule, rule) for rule in reply.rules)

@@ -5,7 +5,7 @@ A target is `spine1`, `spine[1-2]`, `leaf1:10` (the link on a port) or `leaf1 sp
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from intents.answers import Decision
@@ -14,8 +14,7 @@ from intents.errors import InputError
 from intents.model import Intent
 from intents.proto.weft.v1 import healing_service_pb2 as pb
 from intents.proto.weft.v1.healing_service_pb2_grpc import HealingServiceStub
-from intents.wire.answers import decision_from_proto, message
-from intents.wire.intent import duration_to_proto, intent_to_proto, time_to_proto
+from intents.wire.messages import from_message, to_message
 
 HURTFUL_EFFECTS = frozenset({"REDUCED", "UNPROTECTED", "FAILED"})
 
@@ -111,15 +110,7 @@ class HealingClient:
         self._stub = connection.stub(HealingServiceStub)
 
     def health(self) -> Health:
-        reply = self._stub.GetHealth(pb.GetHealthRequest())
-        faults = (Fault(f.reason, f.message, tuple(f.links), f.since.ToMicroseconds()) for f in reply.faults)
-        return Health(
-            tuple(faults),
-            tuple(map(_drain, reply.drains)),
-            tuple(reply.unreachable),
-            tuple(reply.miswiring),
-            _impacts(reply.hurt),
-        )
+        return from_message(Health, self._stub.GetHealth(pb.GetHealthRequest()))
 
     def drain(
         self,
@@ -134,21 +125,21 @@ class HealingClient:
     ) -> DrainOutcome:
         if end_us is not None and duration_us is not None:
             raise InputError("give an end or a duration, not both", field="end")
-        request = message(
+        request = to_message(
             pb.CreateDrainRequest,
             target=target,
-            start_time=time_to_proto(start_us),
-            end_time=time_to_proto(end_us),
-            duration=duration_to_proto(duration_us),
+            start_us=start_us,
+            end_us=end_us,
+            duration_us=duration_us,
             reason=reason,
             force=force,
             validate_only=validate_only,
         )
-        return _outcome(self._stub.CreateDrain(request))
+        return from_message(DrainOutcome, self._stub.CreateDrain(request))
 
     def undrain(self, target: str, *, validate_only: bool = False) -> DrainOutcome:
-        request = message(pb.DeleteDrainRequest, target=target, validate_only=validate_only)
-        return _outcome(self._stub.DeleteDrain(request))
+        request = to_message(pb.DeleteDrainRequest, target=target, validate_only=validate_only)
+        return from_message(DrainOutcome, self._stub.DeleteDrain(request))
 
     def what_if(
         self,
@@ -158,19 +149,8 @@ class HealingClient:
         intents: Sequence[Intent] = (),
         tenant: str = "",
     ) -> Forecast:
-        asked = [intent_to_proto(intent) for intent in intents]
-        reply = self._stub.WhatIf(
-            message(pb.WhatIfRequest, fail=fail, drain=drain, intents=asked, tenant=tenant)
-        )
-        deliveries = (
-            Delivery(
-                d.name, d.tenant, d.before_repair if d.HasField("before_repair") else None, d.after_repair
-            )
-            for d in reply.deliveries
-        )
-        return Forecast(
-            _impacts(reply.impacts), tuple(map(decision_from_proto, reply.decisions)), tuple(deliveries)
-        )
+        request = to_message(pb.WhatIfRequest, fail=fail, drain=drain, intents=intents, tenant=tenant)
+        return from_message(Forecast, self._stub.WhatIf(request))
 
     def apply_topology(
         self,
@@ -181,30 +161,11 @@ class HealingClient:
         validate_only: bool = False,
     ) -> Recabling:
         """`text` is the whole of a topology file."""
-        request = message(
+        request = to_message(
             pb.ApplyTopologyRequest,
             text=text,
             default_speed_bps=default_speed_bps,
             force=force,
             validate_only=validate_only,
         )
-        reply = self._stub.ApplyTopology(request)
-        changes = (TopologyChange(each.action, each.kind, each.name, each.detail) for each in reply.changes)
-        return Recabling(reply.accepted, tuple(changes), _impacts(reply.impacts), tuple(reply.notes))
-
-
-def _impacts(impacts: Iterable[pb.Impact]) -> tuple[Impact, ...]:
-    return tuple(
-        Impact(each.name, each.tenant, each.effect, each.before_bps, each.after_bps) for each in impacts
-    )
-
-
-def _drain(drain: pb.Drain) -> Drain:
-    end_us = drain.end_time.ToMicroseconds() if drain.HasField("end_time") else None
-    return Drain(
-        drain.target, drain.state, drain.start_time.ToMicroseconds(), end_us, drain.reason, drain.author
-    )
-
-
-def _outcome(reply: pb.DrainOutcome) -> DrainOutcome:
-    return DrainOutcome(reply.accepted, tuple(map(_drain, reply.drains)), _impacts(reply.impacts))
+        return from_message(Recabling, self._stub.ApplyTopology(request))

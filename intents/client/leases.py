@@ -8,8 +8,7 @@ from intents.answers import Booking
 from intents.client.connection import Connection
 from intents.proto.weft.v1 import lease_service_pb2 as pb
 from intents.proto.weft.v1.lease_service_pb2_grpc import LeaseServiceStub
-from intents.wire.answers import booking_from_proto, message
-from intents.wire.intent import time_from_proto
+from intents.wire.messages import from_message, to_message
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -29,19 +28,12 @@ class LeaseClient:
 
     def commit(self, name: str, *, etag: str = "", request_id: str = "", tenant: str = "") -> Booking:
         """Turns a hold into a booking. Raises FailedPrecondition if it has lapsed or ended."""
-        request = message(pb.CommitIntentRequest, name=name, etag=etag, request_id=request_id, tenant=tenant)
-        return booking_from_proto(self._stub.CommitIntent(request))
+        request = to_message(
+            pb.CommitIntentRequest, name=name, etag=etag, request_id=request_id, tenant=tenant
+        )
+        return from_message(Booking, self._stub.CommitIntent(request))
 
     def renew(self, *names: str, tenant: str = "") -> list[Renewal]:
         """One answer for each name or id. A lease that is lost raises nothing: look at `renewed`."""
-        reply = self._stub.RenewLeases(message(pb.RenewLeasesRequest, names=names, tenant=tenant))
-        return [
-            Renewal(
-                name=each.name,
-                renewed=each.renewed,
-                expires_us=time_from_proto(each.expire_time) if each.renewed else None,
-                reason=each.reason,
-                message=each.message,
-            )
-            for each in reply.renewals
-        ]
+        reply = self._stub.RenewLeases(to_message(pb.RenewLeasesRequest, names=names, tenant=tenant))
+        return [from_message(Renewal, each) for each in reply.renewals]

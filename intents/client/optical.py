@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict
 
 from intents.client.connection import Connection
 from intents.optical import MeshPlan, Optics, PodDemand
 from intents.proto.weft.v1 import optical_service_pb2 as pb
 from intents.proto.weft.v1.optical_service_pb2_grpc import OpticalServiceStub
-from intents.wire.answers import message
-from intents.wire.intent import duration_to_proto
-from intents.wire.optical import optics_from_proto, plan_from_proto
+from intents.wire.messages import from_message, to_message
 
 
 class OpticalClient:
@@ -19,7 +16,7 @@ class OpticalClient:
         self._stub = connection.stub(OpticalServiceStub)
 
     def get(self) -> Optics:
-        return optics_from_proto(self._stub.GetOptics(pb.GetOpticsRequest()))
+        return from_message(Optics, self._stub.GetOptics(pb.GetOpticsRequest()))
 
     def optimise(
         self,
@@ -30,11 +27,11 @@ class OpticalClient:
         apply: bool = False,
     ) -> MeshPlan:
         """With no demands, it builds for the measured traffic. `get` follows a change that is applied."""
-        request = message(
+        request = to_message(
             pb.OptimiseMeshRequest,
-            demands=[message(pb.PodDemand, **asdict(demand)) for demand in demands],
-            history=duration_to_proto(history_us),
+            demands=demands,
+            history_us=history_us,
             spare_ports=spare_ports,
             apply=apply,
         )
-        return plan_from_proto(self._stub.OptimiseMesh(request))
+        return from_message(MeshPlan, self._stub.OptimiseMesh(request))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from intents.client.connection import Connection
 from intents.proto.weft.v1 import rank_service_pb2 as pb
 from intents.proto.weft.v1.rank_service_pb2_grpc import RankServiceStub
-from intents.wire.answers import message
+from intents.wire.messages import from_message, to_message
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +36,5 @@ class RankClient:
         self._stub = connection.stub(RankServiceStub)
 
     def of(self, name: str, *, tenant: str = "") -> list[RankOrder]:
-        reply = self._stub.GetRanks(message(pb.GetRanksRequest, name=name, tenant=tenant))
-        return [RankOrder(each.demand, each.group, tuple(map(_host, each.hosts))) for each in reply.orders]
-
-
-def _host(host: pb.RankedHost) -> RankedHost:
-    return RankedHost(host.name, tuple(RailNic(nic.rail, nic.address) for nic in host.nics))
+        reply = self._stub.GetRanks(to_message(pb.GetRanksRequest, name=name, tenant=tenant))
+        return [from_message(RankOrder, each) for each in reply.orders]

@@ -17,9 +17,7 @@ from intents.telemetry import (
     TelemetrySettings,
     TrafficMatrix,
 )
-from intents.wire.answers import message
-from intents.wire.intent import duration_to_proto
-from intents.wire.mirroring import from_message, to_message
+from intents.wire.messages import from_message, to_message
 
 
 class TelemetryClient:
@@ -28,34 +26,30 @@ class TelemetryClient:
 
     def report(self, name: str, *, tenant: str = "", last_us: int | None = None) -> IntentReport:
         """By default over the intent's whole life. It may have ended."""
-        request = message(
-            pb.GetIntentReportRequest, name=name, tenant=tenant, last=duration_to_proto(last_us)
-        )
+        request = to_message(pb.GetIntentReportRequest, name=name, tenant=tenant, last_us=last_us)
         return from_message(IntentReport, self._stub.GetIntentReport(request))
 
     def matrix(self, name: str = "", *, tenant: str = "", last_us: int | None = None) -> TrafficMatrix:
         """Of one intent, or with no name of all traffic."""
-        request = message(
-            pb.GetTrafficMatrixRequest, name=name, tenant=tenant, last=duration_to_proto(last_us)
-        )
+        request = to_message(pb.GetTrafficMatrixRequest, name=name, tenant=tenant, last_us=last_us)
         return from_message(TrafficMatrix, self._stub.GetTrafficMatrix(request))
 
     def load(self, *, last_us: int | None = None, limit: int = 0) -> FabricLoad:
-        request = message(pb.GetFabricLoadRequest, last=duration_to_proto(last_us), limit=limit)
+        request = to_message(pb.GetFabricLoadRequest, last_us=last_us, limit=limit)
         return from_message(FabricLoad, self._stub.GetFabricLoad(request))
 
     def watch_load(self, *, last_us: int | None = None, limit: int = 0) -> Iterator[FabricLoad]:
-        request = message(pb.GetFabricLoadRequest, last=duration_to_proto(last_us), limit=limit)
+        request = to_message(pb.GetFabricLoadRequest, last_us=last_us, limit=limit)
         return (from_message(FabricLoad, each) for each in self._stub.WatchFabricLoad(request))
 
     def pace(self, name: str, *, tenant: str = "") -> Iterator[PathLoad]:
         """The load on an intent's hops after each period, until it ends."""
-        request = message(pb.WatchPathLoadRequest, name=name, tenant=tenant)
+        request = to_message(pb.WatchPathLoadRequest, name=name, tenant=tenant)
         return (from_message(PathLoad, each) for each in self._stub.WatchPathLoad(request))
 
     def paths(self, name: str = "", *, tenant: str = "", limit: int = 0) -> tuple[SeenPath, ...]:
         reply = self._stub.ListSeenPaths(
-            message(pb.ListSeenPathsRequest, name=name, tenant=tenant, limit=limit)
+            to_message(pb.ListSeenPathsRequest, name=name, tenant=tenant, limit=limit)
         )
         return tuple(from_message(SeenPath, path) for path in reply.paths)
 
@@ -74,12 +68,12 @@ class TelemetryClient:
         retention_s: int | None = None,
         drain_budget: int | None = None,
     ) -> TelemetrySettings:
-        request = message(
+        request = to_message(
             pb.UpdateTelemetrySettingsRequest,
             sample_every=sample_every,
             best_effort_sample_every=best_effort_sample_every,
             reset_ecn=reset_ecn,
-            ecn=[to_message(pb.EcnSetting, setting) for setting in ecn],
+            ecn=ecn,
             retention_s=retention_s,
             drain_budget=drain_budget,
         )
@@ -87,14 +81,14 @@ class TelemetryClient:
 
     def sample(self, name: str, every: int | None, *, tenant: str = "") -> int:
         """Samples one packet in `every` of an intent, or with None as before. Returns what now applies."""
-        request = message(pb.SetIntentSamplingRequest, name=name, tenant=tenant, sample_every=every)
+        request = to_message(pb.SetIntentSamplingRequest, name=name, tenant=tenant, sample_every=every)
         return int(self._stub.SetIntentSampling(request).sample_every)
 
     def alerts(self, *, cleared: bool = False) -> tuple[Alert, ...]:
         """The open ones, newest first, and with `cleared` also the latest that have cleared."""
-        reply = self._stub.ListAlerts(message(pb.ListAlertsRequest, include_cleared=cleared))
+        reply = self._stub.ListAlerts(to_message(pb.ListAlertsRequest, include_cleared=cleared))
         return tuple(from_message(Alert, alert) for alert in reply.alerts)
 
     def clear_alert(self, alert_id: int) -> Alert:
         """Also ends the drain that it started."""
-        return from_message(Alert, self._stub.ClearAlert(message(pb.ClearAlertRequest, id=alert_id)))
+        return from_message(Alert, self._stub.ClearAlert(to_message(pb.ClearAlertRequest, id=alert_id)))

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from intents.client.connection import Connection
-from intents.client.fabric import Packet, packet_to_proto
+from intents.client.fabric import Packet
 from intents.proto.weft.v1 import twin_service_pb2 as pb
 from intents.proto.weft.v1.twin_service_pb2_grpc import TwinServiceStub
-from intents.wire.answers import message
+from intents.wire.messages import to_message
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,15 +27,4 @@ class TwinClient:
 
     def offer(self, flows: Iterable[Flow]) -> list[int]:
         """Replaces the twin's traffic, and returns the rate that each flow delivers."""
-        request = pb.OfferFlowsRequest(
-            flows=[
-                message(
-                    pb.Flow,
-                    packet=packet_to_proto(flow.packet),
-                    offered_bps=flow.offered_bps,
-                    ignores_loss=flow.ignores_loss,
-                )
-                for flow in flows
-            ]
-        )
-        return list(self._stub.OfferFlows(request).delivered_bps)
+        return list(self._stub.OfferFlows(to_message(pb.OfferFlowsRequest, flows=flows)).delivered_bps)

@@ -1,0 +1,193 @@
+"""Converts between a dataclass or named tuple and a message that has the same fields.
+
+    in Python           in the message
+    None                an absent field, or an unspecified enum
+    a tuple             a repeated field
+    a dataclass         a nested message
+    State.ACTIVE        STATE_ACTIVE
+    x_us or x_ns        the Timestamp or Duration `x_time` or `x`, unless a field has the very name
+    False               nothing, in a oneof, where even false would displace the other choices
+
+How to convert each field is worked out once, since every decision and booking passes through here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from inspect import Parameter, signature
+from operator import attrgetter, index
+from types import NoneType
+from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from intents.errors import InputError
+
+M = TypeVar("M", bound=Message)
+T = TypeVar("T")
+Convert = Callable[[Any], Any]
+
+_UNIT_NS = {"_us": 1000, "_ns": 1}
+_OTHER_TENSE = {"created": "create", "updated": "update", "started": "start", "expires": "expire"}
+
+
+class Irregular(NamedTuple):
+    """A field that no convention covers. `read` takes the whole message; `write` gives a name and a value."""
+
+    read: Convert
+    write: Callable[[Any], tuple[str, Any]] | None = None
+
+
+class Converter:
+    def __init__(self, irregular: Mapping[str, Irregular]) -> None:
+        """`irregular` is keyed by the message's name and the field's name in Python: `Intent.limit`."""
+        self._irregular = irregular
+        self._writer: Callable[..., Convert | None] = cache(self._plan_writer)
+        self._reader: Callable[..., Convert] = cache(self._plan_reader)
+        self._readers: Callable[..., list[tuple[str, Convert]]] = cache(self._plan_readers)
+
+    def to_message(self, kind: type[M], value: object = None, /, **fields: Any) -> M:
+        """A message with the fields of `value`, if any. `fields`, named as in Python, add to or replace them.
+
+        Raises InputError, naming the field, for a value that protobuf cannot hold.
+        """
+        if value is not None:
+            held: type = type(value)
+            fields = {name: getattr(value, name) for name in _parameters(held)} | fields
+        written = {}
+        for name, each in fields.items():
+            if each is not None:
+                if write := self._writer(kind, name):
+                    name, each = write(each)
+                written[name] = each
+        try:
+            return kind(**written)
+        except (TypeError, ValueError):
+            for name, each in written.items():
+                try:
+                    kind(**{name: each})
+                except (TypeError, ValueError) as error:
+                    raise InputError(f"{each!r} is out of range or of the wrong type", field=name) from error
+            raise
+
+    def from_message(self, kind: type[T], message: Message, /, **fields: Any) -> T:
+        """`fields` gives those that are not to be read from the message."""
+        for name, read in self._readers(kind, type(message), *fields):
+            fields[name] = read(message)
+        return kind(**fields)
+
+    def read_field(self, message: Message, name: str, hint: Any = int | None) -> Any:
+        """One field, as `from_message` would read it for a dataclass with `name: hint`."""
+        return self._reader(type(message), name, hint)(message)
+
+    def _plan_writer(self, kind: type[Message], name: str) -> Convert | None:
+        """None if the field goes in as it is."""
+        if (irregular := self._irregular.get(f"{kind.__name__}.{name}")) and irregular.write:
+            return irregular.write
+        field = _field(kind, name)
+        wire_name, encode = field.name, self._encoder(field, name)
+        if encode is None:
+            return None
+        if field.is_repeated:
+            return lambda values: (wire_name, [encode(each) for each in values])
+        return lambda value: (wire_name, encode(value))
+
+    def _encoder(self, field: Any, name: str) -> Convert | None:
+        if field.enum_type:
+            numbers = _enum_numbers(field)
+            return lambda member: numbers[member.name]
+        if field.name != name:
+            unit_ns = _UNIT_NS[name[-3:]]
+            build = _timestamp if field.message_type is Timestamp.DESCRIPTOR else _duration
+            # As nanoseconds, one of NumPy's integers could overflow.
+            return lambda count: build(index(count) * unit_ns)
+        if field.message_type and not _is_map(field):
+            nested = GetMessageClass(field.message_type)
+            return lambda each: each if isinstance(each, Message) else self.to_message(nested, each)
+        if field.containing_oneof and field.type == field.TYPE_BOOL:
+            return lambda flag: flag or None
+        return None
+
+    def _plan_readers(self, kind: type, source: type[Message], *given: str) -> list[tuple[str, Convert]]:
+        hints = get_type_hints(kind)
+        return [
+            (name, self._plan_reader(source, name, hints[name], parameter.default))
+            for name, parameter in _parameters(kind).items()
+            if name not in given
+        ]
+
+    def _plan_reader(self, source: type[Message], name: str, hint: Any, default: Any = None) -> Convert:
+        if irregular := self._irregular.get(f"{source.__name__}.{name}"):
+            return irregular.read
+        field = _field(source, name)
+        wire_name, get = field.name, attrgetter(field.name)
+        if _is_map(field):
+            return lambda message: dict(sorted(get(message).items()))
+        decode = self._decoder(field, name, hint, default)
+        if field.is_repeated:
+            return lambda message: tuple(map(decode, get(message)) if decode else get(message))
+        read: Convert = (lambda message: decode(get(message))) if decode else get
+        if field.has_presence and NoneType in get_args(hint):
+            return lambda message: read(message) if message.HasField(wire_name) else None
+        return read
+
+    def _decoder(self, field: Any, name: str, hint: Any, default: Any) -> Convert | None:
+        # The X of `X | None` or `tuple[X, ...]`.
+        held = (*get_args(hint), hint)[0]
+        if field.enum_type:
+            numbers = _enum_numbers(field)
+            members = {numbers[member.name]: member for member in held}
+            if isinstance(default, held):
+                members[0] = default
+            elif NoneType in get_args(hint):
+                members[0] = None
+            return lambda number: members[number] if number in members else _refuse(held, number)
+        if field.name != name:
+            unit_ns = _UNIT_NS[name[-3:]]
+            return lambda time: (time.seconds * 10**9 + time.nanos) // unit_ns
+        return (lambda nested: self.from_message(held, nested)) if field.message_type else None
+
+
+@cache
+def _parameters(kind: type) -> dict[str, Parameter]:
+    return dict(signature(kind).parameters)
+
+
+def _field(kind: type[Message], name: str) -> Any:
+    """The descriptor of the field that Python calls `name`."""
+    fields, stem = kind.DESCRIPTOR.fields_by_name, name[:-3]
+    times = (f"{stem}_time", stem, f"{_OTHER_TENSE.get(stem)}_time") if name[-3:] in _UNIT_NS else ()
+    for candidate in (name, *times):
+        if candidate in fields:
+            return fields[candidate]
+    raise TypeError(f"{kind.__name__} has no field for {name}")
+
+
+def _is_map(field: Any) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
+
+
+def _enum_numbers(field: Any) -> dict[str, int]:
+    values = field.enum_type.values
+    prefix = values[0].name.removesuffix("UNSPECIFIED")
+    return {value.name.removeprefix(prefix): value.number for value in values}
+
+
+def _refuse(kind: type, number: int) -> None:
+    cause = f"{number} is not a value that this version knows" if number else "is missing"
+    raise InputError(cause, field=kind.__name__.lower())
+
+
+def _timestamp(nanoseconds: int) -> Timestamp:
+    seconds, nanos = divmod(nanoseconds, 10**9)
+    return Timestamp(seconds=seconds, nanos=nanos)
+
+
+def _duration(nanoseconds: int) -> Duration:
+    duration = Duration()
+    duration.FromNanoseconds(nanoseconds)
+    return duration
