@@ -27,7 +27,7 @@ from intents import Collective, Hose, Intent, Pattern
 from intents.client import Client
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.syntax import hostlist
-from intents.wire.intent import intent_to_proto
+from intents.wire.messages import to_message
 from tests.support.controller import fabric_of
 from tests.support.processes import TOKEN, Served, controllers
 
@@ -91,7 +91,7 @@ def small_requests(hosts: list[str], count: int, now: bool) -> list[bytes]:
     for index, (a, b) in enumerate(pairs):
         start_us = None if now else time.time_ns() // 1000 + luck.randrange(HOUR_US, 168 * HOUR_US)
         intent = Intent(demands=(Hose(a, b, 10**9),), start_us=start_us, duration_us=HOUR_US)
-        request = pb.CreateIntentRequest(intent=intent_to_proto(intent), request_id=f"request-{index}")
+        request = to_message(pb.CreateIntentRequest, intent=intent, request_id=f"request-{index}")
         requests.append(request.SerializeToString())
     return requests
 

@@ -28,11 +28,11 @@ from intents import (
 from intents.answers import Enforcer
 from intents.documents import from_data
 from intents.proto.weft.v1 import intent_pb2 as pb
+from intents.proto.weft.v1 import intent_service_pb2
 from intents.syntax.files import intent_from_node
 from intents.syntax.reading import parse_intents
 from intents.syntax.writing import describe, describe_offer, describe_rates, to_document
-from intents.wire import intent as wire
-from intents.wire.answers import decision_from_proto, decision_to_proto
+from intents.wire.messages import from_message, to_message
 
 G = 10**9
 HOUR_US = 3600 * 10**6
@@ -62,7 +62,7 @@ def hour(*demands, **fields):
 
 
 def through_wire(intent):
-    return wire.intent_from_proto(pb.Intent.FromString(wire.intent_to_proto(intent).SerializeToString()))
+    return from_message(Intent, pb.Intent.FromString(to_message(pb.Intent, intent).SerializeToString()))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -120,9 +120,9 @@ def test_max_is_one_intent_in_a_file_in_python_and_over_grpc():
     expected = hour(Job("A", DEGREES, framework=Framework.MEGATRON, percent=100), min_bandwidth_bps=1)
     assert read("hosts: A, framework: megatron, parallelism: {tensor: 8, pipeline: 4}") == expected
     assert hour(Job("A", DEGREES, framework=Framework.MEGATRON)) == expected
-    job = wire.demand_to_proto(expected.demands[0]).job
+    job = to_message(pb.Intent, expected).demands[0].job
     for demand in (pb.Demand(job=job), pb.Demand(job=job, max=True)):
-        assert wire.intent_from_proto(pb.Intent(demands=[demand], duration={"seconds": 3600})) == expected
+        assert from_message(Intent, pb.Intent(demands=[demand], duration={"seconds": 3600})) == expected
     assert "min_bandwidth" not in to_document(expected)
 
 
@@ -210,4 +210,4 @@ def test_a_decision_keeps_what_is_held_and_that_it_is_only_a_ring():
         ring_only=True,
         held_bps=(G, 2 * G),
     )
-    assert decision_from_proto(decision_to_proto(decision)) == decision
+    assert from_message(Decision, to_message(intent_service_pb2.Decision, decision)) == decision

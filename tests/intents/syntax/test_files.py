@@ -5,11 +5,12 @@ import pytest
 
 from intents import Dimension, Hose, InputError, Match, Parallelism, PortRange, read_intents, rescale
 from intents.documents import from_data
+from intents.model import Intent
 from intents.proto.weft.v1 import intent_pb2
 from intents.syntax.files import intent_from_node
 from intents.syntax.reading import parse_intents
 from intents.syntax.writing import to_document
-from intents.wire import intent as wire
+from intents.wire.messages import from_message, to_message
 
 FILE = """\
 groups:
@@ -168,14 +169,14 @@ def test_every_field_survives_a_file_and_the_wire():
         Dimension(Parallelism.DATA, None, 3 * 10**9),
     )
     assert intent_from_node(from_data(json.loads(json.dumps(to_document(intent))))) == intent
-    sent = wire.intent_to_proto(intent).SerializeToString()
-    assert wire.intent_from_proto(intent_pb2.Intent.FromString(sent)) == intent
+    sent = to_message(intent_pb2.Intent, intent).SerializeToString()
+    assert from_message(Intent, intent_pb2.Intent.FromString(sent)) == intent
 
 
 @pytest.mark.parametrize("ending", ["for 1h", "until cancelled", "until 2031-03-01T10:00Z"])
 def test_each_ending_survives_the_wire(ending):
     (intent,) = read_intents(f"1G between A and B {ending}")
-    assert wire.intent_from_proto(wire.intent_to_proto(intent)) == intent
+    assert from_message(Intent, to_message(intent_pb2.Intent, intent)) == intent
 
 
 @pytest.mark.parametrize(
@@ -188,7 +189,7 @@ def test_each_ending_survives_the_wire(ending):
 )
 def test_bad_messages(fields, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        wire.intent_from_proto(intent_pb2.Intent(**fields))
+        from_message(Intent, intent_pb2.Intent(**fields))
 
 
 def test_rescale_keeps_proportions_and_rounds_down():

@@ -17,8 +17,9 @@ from intents.client.errors import DeadlineExceeded, NotFound, PermissionDenied, 
 from intents.client.fabric import Packet
 from intents.errors import WeftError
 from intents.proto.weft import v1
+from intents.proto.weft.v1 import intent_pb2
 from intents.proto.weft.v1.intent_service_pb2 import ListIntentsRequest
-from intents.wire.intent import intent_to_proto
+from intents.wire.messages import to_message
 from tests.support.access import client_as, dashboard_of, fetch, secret_for
 from tests.support.controller import Weft, intent
 
@@ -108,7 +109,7 @@ def test_exactly_the_roles_below_the_documented_one_are_refused(world, name):
 
 def plausible(world):
     """Values that make each request valid, and that run into the other tenant's intent."""
-    mine = intent_to_proto(intent(FULL, "mine", priority=9, preempt=True))
+    mine = to_message(intent_pb2.Intent, intent(FULL, "mine", priority=9, preempt=True))
     packet = {"source": "gpu01", "destination": "gpu09"}
     return {
         "intent": mine,
@@ -155,7 +156,7 @@ def test_no_answer_to_a_tenant_names_another(world, name):
     "name", ["ListIntents", "WatchIntents", "TracePacket", "CreateIntent", "PreviewPreemption"]
 )
 def test_the_same_requests_do_name_it_to_a_scheduler(world, name):
-    values = plausible(world) | {"intent": intent_to_proto(intent(FULL, "mine", priority=9))}
+    values = plausible(world) | {"intent": to_message(intent_pb2.Intent, intent(FULL, "mine", priority=9))}
     assert SECRET in str(call(world.clients["scheduler"], name, responses=2, **values))
 
 

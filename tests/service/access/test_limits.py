@@ -10,9 +10,10 @@ from intents import parse_time_us
 from intents.client import Client
 from intents.client.errors import ResourceExhausted
 from intents.errors import InputError
+from intents.proto.weft.v1 import intent_pb2
 from intents.proto.weft.v1.intent_service_pb2 import CreateIntentRequest, WatchIntentsRequest
 from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
-from intents.wire.intent import intent_to_proto
+from intents.wire.messages import to_message
 from tests.support.access import fetch
 from tests.support.controller import eventually, intent
 
@@ -77,7 +78,7 @@ def test_what_is_too_large_or_garbled_is_refused_and_service_goes_on(weft):
 
     create = weft.client.connection.stub(IntentServiceStub).CreateIntent
     for group in ("gpu[1-999999999999]", "r[1-9999]g[1-9999]", "gpu[1-1000000]"):
-        huge = intent_to_proto(intent())
+        huge = to_message(intent_pb2.Intent, intent())
         huge.demands[0].hose.a = group
         began_s = time.process_time()
         with pytest.raises(InputError, match=r"1,048,576|gpu1"):

@@ -21,7 +21,7 @@ from intents.client.fabric import Packet
 from intents.client.twin import Flow
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
-from intents.wire.intent import intent_to_proto
+from intents.wire.messages import to_message
 from tests.support.controller import eventually, intent
 from tests.support.crashes import kill_under_load
 from tests.support.postgres import Postgres, require_postgres
@@ -81,7 +81,7 @@ def test_a_frozen_leader_is_replaced_and_commits_nothing_when_it_resumes(serve, 
         client.create(small(1))
         grpc.channel_ready_future(channel).result(30)
         old.signal(signal.SIGSTOP)
-        request = pb.CreateIntentRequest(intent=intent_to_proto(small(2, "stale")))
+        request = to_message(pb.CreateIntentRequest, intent=small(2, "stale"))
         headers = [("authorization", f"Bearer {TOKEN}")]
         waiting = IntentServiceStub(channel).CreateIntent.future(request, metadata=headers)
         assert client.create(small(3)).admitted
