@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
+from controller.api.leader import Leader
 from controller.api.limits import RequestRate
 from controller.model.time import Clock
 from controller.service.access.callers import ADMIN, Caller, Role
-from controller.service.access.keyring import DOCUMENTS, Key, digest_of, keyring_of
-from controller.service.access.tokens import Tokens
+from controller.service.access.keyring import Key, digest_of, keyring_of
 from controller.store import Store, StoreError
+from controller.store.contents import DocumentKind
 from intents.client.errors import PermissionDenied, Unauthenticated
 from intents.syntax.units import format_time
-
-if TYPE_CHECKING:
-    from controller.api.leader import Leader
 
 _COPY_EVERY_S = 1.0
 
@@ -49,7 +46,7 @@ class Authenticator:
         if (digest := digest_of(token.strip())) == self._admin_digest:
             return ADMIN
         leader = self._leader
-        keyring = leader.controller.feature(Tokens).keyring if leader.is_leader else self._standby_keyring
+        keyring = leader.controller.tokens.keyring if leader.is_leader else self._standby_keyring
         if (key := keyring.get(digest)) is None:
             # Only the leader can be sure, and this sends the client on to it.
             leader.require_lease()
@@ -65,8 +62,10 @@ class Authenticator:
         """So that a standby can tell a monitor, which has a stored token, that it stands by."""
         while True:
             if self._leader.is_leader:
-                self._standby_keyring = self._leader.controller.feature(Tokens).keyring
+                self._standby_keyring = self._leader.controller.tokens.keyring
             else:
                 with suppress(StoreError):
-                    self._standby_keyring = keyring_of(await asyncio.to_thread(store.documents, DOCUMENTS))
+                    self._standby_keyring = keyring_of(
+                        await asyncio.to_thread(store.documents, DocumentKind.TOKEN)
+                    )
             await asyncio.sleep(_COPY_EVERY_S)

@@ -1,11 +1,9 @@
-"""Finds the servicers, and wraps each method with authentication, limits, auditing and typed errors."""
+"""Wraps each method of a servicer with authentication, limits, auditing and typed errors."""
 
 from __future__ import annotations
 
 import asyncio
-import importlib
 import logging
-import pkgutil
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -17,7 +15,6 @@ from google.protobuf import any_pb2, message_factory
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError
 
-from controller.api import servicers
 from controller.api.authentication import Authenticator
 from controller.api.limits import Watchers
 from controller.api.servicer import Servicer
@@ -32,27 +29,19 @@ from intents.proto.weft.v1.errors_pb2 import ErrorDetail, ErrorStatus
 log = logging.getLogger(__name__)
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
-InOffice: TypeAlias = Callable[[type[Servicer]], Awaitable[Servicer]]
+FindServicer: TypeAlias = Callable[[type[Servicer]], Awaitable[Servicer]]
 
 # An error travels in trailers, of which clients take only 8 KiB, and a message may quote a user's input.
 _MAX_TEXT_BYTES = 1000
 _CHECK_TOKEN_S = 1.0
 
 
-def servicer_types() -> list[type[Servicer]]:
-    """Each module in `controller.api.servicers` names its class as SERVICER."""
-    return [
-        importlib.import_module(f"{servicers.__name__}.{module.name}").SERVICER
-        for module in pkgutil.iter_modules(servicers.__path__)
-    ]
-
-
 def handler_of(
-    kind: type[Servicer], in_office: InOffice, authenticator: Authenticator, watchers: Watchers
+    kind: type[Servicer], find_servicer: FindServicer, authenticator: Authenticator, watchers: Watchers
 ) -> grpc.GenericRpcHandler:
-    """`in_office` gives the servicer that may answer now, and raises while this controller does not lead."""
+    """`find_servicer` raises while this controller does not lead."""
     handlers = {
-        method.name: _method_handler(kind, method, in_office, authenticator, watchers)
+        method.name: _method_handler(kind, method, find_servicer, authenticator, watchers)
         for method in kind.SERVICE.methods
     }
     return grpc.method_handlers_generic_handler(kind.SERVICE.full_name, handlers)
@@ -61,7 +50,7 @@ def handler_of(
 def _method_handler(
     kind: type[Servicer],
     method: MethodDescriptor,
-    in_office: InOffice,
+    find_servicer: FindServicer,
     authenticator: Authenticator,
     watchers: Watchers,
 ) -> grpc.RpcMethodHandler[Any, Any]:
@@ -85,7 +74,7 @@ def _method_handler(
             with on_behalf_of(Call(caller, unquote(context.peer()), method.full_name, raw)):
                 while True:
                     with suppress(FabricReplaced):
-                        return await serve(await in_office(kind), request, caller)
+                        return await serve(await find_servicer(kind), request, caller)
         except Exception as error:
             await _abort(context, method, error)
 
@@ -95,11 +84,11 @@ def _method_handler(
             caller = authenticator.admit(authorization, role)
             watchers.enter(caller)
             context.add_done_callback(lambda _: watchers.leave(caller))  # type: ignore[arg-type]
-            servicer = await in_office(kind)
+            servicer = await find_servicer(kind)
             responses = serve(servicer, decode(raw), caller)
             check_token = partial(authenticator.identify, authorization)
             while (response := await _next(responses, check_token)) is not None:
-                if await in_office(kind) is not servicer:
+                if await find_servicer(kind) is not servicer:
                     raise Unavailable("STOPPING", "the controller has restarted; ask again")
                 check_token()
                 yield response

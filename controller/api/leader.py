@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from grpc_health.v1 import health, health_pb2
 
-from controller.api.dispatch import servicer_types
 from controller.api.servicer import Servicer
+from controller.api.servicers import SERVICERS
 from controller.model.fabric import Fabric
-from controller.service.controller import Controller, feature_modules
+from controller.service.controller import Controller
 from controller.service.leadership.election import Leadership
 from controller.service.settings import Settings
 from controller.service.startup import check_drivers
@@ -33,7 +33,6 @@ class Leader:
     def __init__(
         self, store: Store, leadership: Leadership, topology: Fabric | None, settings: Settings
     ) -> None:
-        self.kinds = servicer_types()
         self.health = health.aio.HealthServicer()
         self.leading = asyncio.Event()
         # Set once it first leads or stands by.
@@ -99,7 +98,6 @@ class Leader:
             self._controller.journal.close()
 
     def _warm_up(self) -> None:
-        feature_modules()
         with suppress(StoreError):
             if fabric := self._store.fabric() or self._topology:
                 check_drivers(fabric, self._settings.allow_twin)
@@ -123,7 +121,7 @@ class Leader:
 
     def _appoint(self, controller: Controller | None) -> None:
         self._controller = controller
-        self._servicers = {kind: kind(controller) for kind in self.kinds} if controller else {}
+        self._servicers = {kind: kind(controller) for kind in SERVICERS} if controller else {}
         self._replaced.set()
         self._replaced.clear()
 
@@ -156,5 +154,5 @@ class Leader:
 
     async def _report_health(self, healthy: bool) -> None:
         statuses = health_pb2.HealthCheckResponse
-        for name in ("", *(kind.SERVICE.full_name for kind in self.kinds)):
+        for name in ("", *(kind.SERVICE.full_name for kind in SERVICERS)):
             await self.health.set(name, statuses.SERVING if healthy else statuses.NOT_SERVING)

@@ -17,6 +17,7 @@ from controller.api.authentication import Authenticator
 from controller.api.dispatch import handler_of
 from controller.api.leader import Leader
 from controller.api.limits import RequestRate, Watchers
+from controller.api.servicers import SERVICERS
 from controller.api.transport import Transport
 from controller.model.fabric import Fabric
 from controller.service.leadership.election import Leadership
@@ -114,10 +115,10 @@ def _add_services(
     server: grpc.aio.Server, leader: Leader, authenticator: Authenticator, watchers: Watchers
 ) -> None:
     server.add_generic_rpc_handlers(
-        [handler_of(kind, leader.servicer, authenticator, watchers) for kind in leader.kinds]
+        [handler_of(kind, leader.servicer, authenticator, watchers) for kind in SERVICERS]
     )
     health_pb2_grpc.add_HealthServicer_to_server(leader.health, server)
-    names = [kind.SERVICE.full_name for kind in leader.kinds]
+    names = [kind.SERVICE.full_name for kind in SERVICERS]
     reflection.enable_server_reflection([*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
 
 

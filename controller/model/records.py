@@ -31,7 +31,7 @@ class IntentRecord:
     revision: int = 1
     created_us: int
     updated_us: int
-    # JSON, keyed by the feature that wrote it.
+    # `controller.store.contents` lists the keys.
     details: Document = field(default_factory=dict)
 
     @property
@@ -91,7 +91,7 @@ class Changes:
     events: list[EventRecord] = field(default_factory=list)
     answers: list[Answer] = field(default_factory=list)
     audit: list[AuditRecord] = field(default_factory=list)
-    # A feature's own small state, by (kind, key). None deletes.
+    # By (kind, key). None deletes.
     documents: dict[tuple[str, str], Document | None] = field(default_factory=dict)
 
     def __bool__(self) -> bool:

@@ -1,40 +1,53 @@
-"""The running controller.
+"""The running controller. It builds every part by name, and hands each only what it needs.
 
 calls ─► Admission ─► Writer ─► Store
-                        └─► Book ─► Installer ─► desired state ─► Reconciler ─► switches
-                              ├───► Timetable       features ◄─ counters and signals ◄─┘
-                              └───► Journal ─► watchers
+                        └─► IntentCache ─► Installer ─► desired state ─► Reconciler ─► switches
+                              ├─► Timetable, Leases, Regrowth                             │
+                              └─► Journal ─► watchers    Healing, Telemetry, Pinner ◄─────┘
 """
 
 from __future__ import annotations
 
 import asyncio
-import importlib
 import logging
 from collections.abc import Awaitable, Callable
-from types import ModuleType
-from typing import Any, TypeVar
+from functools import partial
 
 from controller.model.fabric import Fabric
+from controller.model.grant import Grant
 from controller.model.records import Changes, IntentRecord
+from controller.planning.admission.planner import Planner
 from controller.service.access.callers import Caller
+from controller.service.access.tokens import Tokens
 from controller.service.admission.bookings import Admission
+from controller.service.admission.leases import Leases
+from controller.service.admission.quotas import Quotas
+from controller.service.admission.regrowth import Regrowth
+from controller.service.enforcement import isolation
+from controller.service.enforcement.drift import DriftReporter
 from controller.service.enforcement.installer import Installer
+from controller.service.enforcement.pausing import audit_after_each_pause
+from controller.service.enforcement.pinning.pinner import Pinner
 from controller.service.enforcement.switches import Switches
+from controller.service.enforcement.traffic_engineering import TrafficEngineering
+from controller.service.healing import repair
+from controller.service.healing.healer import Healing
+from controller.service.optical.manager import CircuitManager
 from controller.service.settings import Settings
 from controller.service.startup import fabric_to_serve
 from controller.service.state import queries
-from controller.service.state.journal import Journal
+from controller.service.state.journal import Journal, log_events
 from controller.service.state.timetable import Timetable
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
+from controller.service.telemetry.alerts import Alerts
 from controller.service.telemetry.counters import CounterPoller
+from controller.service.telemetry.measurement import Telemetry
+from controller.service.telemetry.tuning import TelemetryTuning
 from controller.store import Store
 from intents.errors import WeftError
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 _RESTART_PAUSE_S = 1.0
 
@@ -50,50 +63,48 @@ class Controller:
 
         snapshot = store.load()
         self.fabric = fabric_to_serve(snapshot.fabric, topology)
-        self.switches = Switches(self.fabric, settings)
-        self.enforced_by = self.switches.enforced_by
-        self.writer = Writer(self.fabric, store, snapshot, self.clock)
-        self.cache = self.writer.cache
-        self.transact = self.writer.transact
-        self.admission = Admission(self.enforced_by)
-        self.installer = Installer(self.fabric.names, self.writer, self.switches, settings)
-        self.counters = CounterPoller(self.switches, settings)
-        self.journal = Journal(store, snapshot.last_sequence)
-        self._timetable = Timetable(self.writer, self.installer, self.clock)
-        self.writer.committed.listen(self.journal.append)
-        self.writer.committed.listen(self._follow)
+        self.switches = switches = Switches(self.fabric, settings)
+        self.enforced_by = switches.enforced_by
+        counters = self.counters = CounterPoller(switches, settings)
 
-        # The fields of Intent that some feature carries out. See features/enforceability.py.
-        self.honoured: set[str] = set()
-        self._tasks: list[Callable[[], Awaitable[None]]] = []
-        self._features: dict[type, Any] = {}
-        for module in feature_modules():
-            feature = module.register(self)
-            self._features[type(feature)] = feature
+        planner = Planner(self.fabric)
+        self.writer = writer = Writer(planner, store, snapshot, self.clock, self._on_grant)
+        self.cache, self.transact, self.dry_run = writer.cache, writer.transact, writer.dry_run
+        self.journal = Journal(store, snapshot.last_sequence)
+        # First, so that the other parts see each commit with its rules already asked for.
+        writer.committed.listen(self.journal.append)
+        writer.committed.listen(self._follow)
+        writer.committed.listen(log_events)
+
+        self.tokens = Tokens(writer)
+        self.quotas = Quotas(writer)
+        self.admission = Admission(self.quotas, settings.horizon_us, self.enforced_by)
+        self.leases = Leases(writer)
+        self.regrowth = Regrowth(writer, self.admission)
+
+        self.circuits = CircuitManager(writer, switches, self.admission, settings)
+        self.circuits.restore_ports(planner)
+        self.healing = Healing(writer, switches, counters, settings)
+        self.healing.restore_outages(planner)
+
+        tuning = TelemetryTuning(writer, switches)
+        self.pinner = Pinner(writer, switches, counters)
+        self.installer = Installer(writer, switches, settings, tuning.sample_every, self.pinner.learned_pins)
+        tuning.resampled.listen(self.installer.update)
+        self.pinner.repinned.listen(self.installer.update)
+        self._timetable = Timetable(writer, self.installer, self.clock)
+        self._drift = DriftReporter(writer, switches)
+
+        self.telemetry = Telemetry(writer, switches, counters, self.installer, tuning)
+        self.alerts = Alerts(writer, switches, counters, self.telemetry)
+        # After circuits and healing: its stored weights hold only on the cabling that they restore.
+        self.traffic_engineering = TrafficEngineering(
+            writer, switches, self.telemetry, settings.te_interval_s
+        )
 
         # Last, so that a topology which cannot be served is not stored.
         if self.fabric is not snapshot.fabric:
             store.commit(Changes(fabric=self.fabric))
-
-    def feature(self, kind: type[T]) -> T:
-        """What a feature's `register` returned. Features register in alphabetical order."""
-        feature: T = self._features[kind]
-        return feature
-
-    def add_task(self, task: Callable[[], Awaitable[None]]) -> None:
-        """Call this from `register`. The task lives as long as the controller, and restarts if it raises."""
-        self._tasks.append(task)
-
-    async def dry_run(self, work: Callable[[Transaction], T]) -> T:
-        """As `transact`, but everything that `work` did is undone."""
-
-        def rehearsal(tx: Transaction) -> T:
-            mark = tx.mark()
-            result = work(tx)
-            tx.roll_back(mark)
-            return result
-
-        return await self.transact(rehearsal)
 
     async def find(self, caller: Caller, tenant: str, name: str) -> IntentRecord:
         """The intent, live or ended, that a request names by id or name. Raises NotFound."""
@@ -108,7 +119,7 @@ class Controller:
             async with asyncio.TaskGroup() as tasks:
                 for vital in (self.writer, self.switches.reconciler, self._timetable):
                     tasks.create_task(vital.run())
-                for task in (self.counters.run, *self._tasks):
+                for task in self._background_tasks():
                     tasks.create_task(_supervise(task))
         # Not `except*`, which before Python 3.11.4 wraps what its handler raises in another group.
         except ExceptionGroup as group:
@@ -120,6 +131,32 @@ class Controller:
             self.journal.close()
             await self.installer.close()
 
+    def _background_tasks(self) -> list[Callable[[], Awaitable[None]]]:
+        """Each is started again if it raises."""
+        return [
+            self.counters.run,
+            self.leases.run,
+            self.regrowth.run,
+            self.circuits.run,
+            *(patcher.run for patcher in self.circuits.patchers),
+            self.healing.watch,
+            self.healing.keep_repairing,
+            self.healing.prober.run,
+            self.pinner.learn,
+            self.pinner.save,
+            self._drift.run,
+            partial(audit_after_each_pause, self.settings.pause_file, self.switches.reconciler),
+            self.telemetry.run,
+            self.alerts.run,
+            self.traffic_engineering.run,
+        ]
+
+    def _on_grant(self, tx: Transaction, record: IntentRecord, grant: Grant) -> None:
+        if self.circuits.patchers:
+            self.circuits.withhold_until_lit(tx, record, grant)
+        repair.forget_if_whole(tx, record, grant)
+        isolation.note_members(tx, record)
+
     def _follow(self, changes: Changes) -> None:
         for number in changes.intents:
             self._update(number)
@@ -127,16 +164,6 @@ class Controller:
     def _update(self, number: int) -> None:
         self._timetable.update(number)
         self.installer.update(number)
-
-
-def feature_modules() -> list[ModuleType]:
-    names = (
-        "optical admission.enforceability healing enforcement.isolation admission.leases enforcement.pausing "
-        "enforcement.pinning admission.preemption admission.quotas admission.rearranging admission.regrowth "
-        "enforcement.drift enforcement.traffic_engineering admission.rewidening telemetry telemetry.alerts "
-        "access.tokens"
-    )
-    return [importlib.import_module(f"controller.service.{name}") for name in names.split()]
 
 
 async def _supervise(task: Callable[[], Awaitable[None]]) -> None:

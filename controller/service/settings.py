@@ -31,5 +31,7 @@ class Settings:
 
     # In real time.
     counter_interval_s: float = 0.5
+    # How often healing looks for what time alone has changed, such as a drain that begins.
+    review_s: float = 0.1
     drain_s: float = 0.5
     audit_s: float = 30.0

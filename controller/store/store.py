@@ -23,6 +23,7 @@ from controller.model.records import (
     Snapshot,
 )
 from controller.store import codec, rows, schema, tables
+from controller.store.contents import DocumentKind
 from controller.store.database import describe, file_of, open_engine, transaction
 from controller.store.errors import FencedError, StoreError
 from controller.store.lease import LeaseRow, LeaseTable
@@ -75,7 +76,7 @@ class Store:
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        """A transaction for a feature's own tables. It raises FencedError after a takeover."""
+        """A transaction for the telemetry's own table. It raises FencedError after a takeover."""
         # The lease may have lapsed because the database hangs, and a leader must be able to step down.
         if not self.lease_holds():
             raise StoreError(f"this controller's lease in the database {self.name} has lapsed")
@@ -202,8 +203,8 @@ class Store:
         found = {(row["tenant"], row["request_id"]): Answer(**row) for row in self._fetch(query)}
         return {key: answer for key, answer in found.items() if key in wanted}
 
-    def documents(self, kind: str) -> dict[str, Document]:
-        return {row["key"]: row["body"] for row in self._fetch(_matching(tables.documents, kind=kind))}
+    def documents(self, kind: DocumentKind) -> dict[str, Document]:
+        return {row["key"]: row["body"] for row in self._fetch(_matching(tables.documents, kind=kind.value))}
 
     def _fetch(self, query: sa.Executable) -> Sequence[sa.RowMapping]:
         with transaction(self._engine) as connection:

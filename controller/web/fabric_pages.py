@@ -12,10 +12,7 @@ from controller.model.arrays import Floats
 from controller.model.fabric import Fabric
 from controller.model.spreadsheet import to_csv
 from controller.model.time import SECOND_US
-from controller.service.healing import Healing
 from controller.service.healing.causes import group_faults
-from controller.service.telemetry import Telemetry
-from controller.service.telemetry.alerts import Alerts
 from controller.service.telemetry.measurement import LOAD_SPAN_US
 from controller.telemetry import links
 from controller.web.folding import Paint, picture
@@ -31,14 +28,14 @@ _MOST_SECONDS = 400 * 86400
 
 async def summary(visit: Visit) -> Json:
     controller, caller = visit.controller, visit.caller
-    healing = controller.feature(Healing)
+    healing = controller.healing
     return {
         "caller": caller.name,
         "role": caller.role.name.lower(),
         "enforced_by": controller.enforced_by.value,
         "gpus": int(controller.fabric.cable_present[controller.fabric.nic_cable].sum()),
         "switches": len(controller.fabric.switches),
-        "alerts": len(controller.feature(Alerts).listed(caller)) + len(group_faults(healing.faults.by_cable)),
+        "alerts": len(controller.alerts.listed(caller)) + len(group_faults(healing.faults.by_cable)),
     }
 
 
@@ -47,13 +44,13 @@ async def paint_of(visit: Visit) -> Paint:
     speeds, now_us = np.repeat(fabric.speed_bps, 2), controller.clock()
     load: Floats = np.full(len(speeds), np.nan)
     if visit.sees_all_traffic:
-        period = await controller.feature(Telemetry).archive.last(LOAD_SPAN_US, links.KINDS)
+        period = await controller.telemetry.archive.last(LOAD_SPAN_US, links.KINDS)
         load = links.link_bps(fabric, period) / speeds
     booked = np.zeros(len(speeds))
     for number, grant in controller.cache.grants.items():
         if grant.window.contains(now_us) and visit.caller.sees(controller.cache.intents[number].tenant):
             booked[grant.links] += grant.link_bps
-    healing = controller.feature(Healing)
+    healing = controller.healing
     down, drained = np.zeros((2, len(fabric.end_a)), dtype=np.bool_)
     down[list(healing.faults.by_cable)] = True
     for drain in healing.drains:
@@ -85,7 +82,7 @@ async def fabric_page(visit: Visit) -> Json:
 
 async def alerts_page(visit: Visit) -> Json:
     controller, names = visit.controller, visit.controller.fabric.names
-    healing = controller.feature(Healing)
+    healing = controller.healing
     faults = [
         {
             "reason": reason,
@@ -97,7 +94,7 @@ async def alerts_page(visit: Visit) -> Json:
     ]
     alerts = [
         {**asdict(alert), "raised": milliseconds(alert.raised_us), "cleared": milliseconds(alert.cleared_us)}
-        for alert in controller.feature(Alerts).listed(visit.caller, cleared=True)
+        for alert in controller.alerts.listed(visit.caller, cleared=True)
     ]
     problems = [
         {"switch": names[switch], "message": problem}
@@ -125,9 +122,7 @@ async def matrix_csv(visit: Visit) -> str:
 
 async def _matrix(visit: Visit) -> TrafficMatrix:
     visit.require_all_traffic()
-    return await visit.controller.feature(Telemetry).matrix(
-        visit.integer("seconds", 10, 1, _MOST_SECONDS) * SECOND_US
-    )
+    return await visit.controller.telemetry.matrix(visit.integer("seconds", 10, 1, _MOST_SECONDS) * SECOND_US)
 
 
 def _folded(fabric: Fabric, matrix: TrafficMatrix) -> Json:

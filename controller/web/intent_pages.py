@@ -14,9 +14,7 @@ from controller.model.records import ENDED_STATES, IntentRecord
 from controller.model.spreadsheet import to_csv
 from controller.model.time import FOREVER_US, SECOND_US, Window
 from controller.service.access.callers import Role
-from controller.service.healing import Healing
 from controller.service.state import views
-from controller.service.telemetry import Telemetry
 from controller.telemetry import timeseries
 from controller.web.fabric_pages import paint_of
 from controller.web.folding import picture
@@ -58,7 +56,7 @@ async def intents_csv(visit: Visit) -> str:
 async def intent_page(visit: Visit) -> Json:
     controller, fabric = visit.controller, visit.controller.fabric
     record = await controller.find(visit.caller, "", visit.query.get("id", ""))
-    report = await controller.feature(Telemetry).report(record, caller=visit.caller)
+    report = await controller.telemetry.report(record, caller=visit.caller)
     grant = controller.cache.grants.get(record.number) or await asyncio.to_thread(
         controller.store.grant, record.number
     )
@@ -99,7 +97,7 @@ async def calendar_page(visit: Visit) -> Json:
             "name": drain.target.name,
             "bars": [{**_window(drain.window), "label": drain.reason, "state": "DRAIN"}],
         }
-        for drain in controller.feature(Healing).drains
+        for drain in controller.healing.drains
         if drain.window.overlaps(shown)
     ]
     return {
@@ -207,7 +205,7 @@ async def _series(visit: Visit, record: IntentRecord) -> list[list[Json]]:
         return []
     # Aligned to the step, so that the picture does not shimmer from one refresh to the next.
     step_us = -(-(end_us - start_us) // _POINTS // SECOND_US) * SECOND_US
-    archive = controller.feature(Telemetry).archive
+    archive = controller.telemetry.archive
     series: defaultdict[int, list[Json]] = defaultdict(list)
     for first, last in pairwise(range(start_us - start_us % step_us, end_us + step_us, step_us)):
         period = await archive.between(first, last, (timeseries.DIRECTIONS,), record.number)

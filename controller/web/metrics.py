@@ -11,8 +11,6 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from controller.service.controller import Controller
-from controller.service.telemetry import Telemetry
-from controller.service.telemetry.alerts import Alerts
 from controller.telemetry.verdicts import FAILING
 from controller.web.fabric_pages import paint_of
 from controller.web.visit import Visit
@@ -87,12 +85,12 @@ async def _of_links(visit: Visit) -> list[Metric]:
 
 
 async def _of_traffic(visit: Visit) -> list[Metric]:
-    load = await visit.controller.feature(Telemetry).load(_SPAN_US, _MOST_INTENTS)
+    load = await visit.controller.telemetry.load(_SPAN_US, _MOST_INTENTS)
     rates = {
         kind: sum(getattr(each, f"{kind}_bps") for each in load.intents) / 8
         for kind in ("promised", "offered", "delivered")
     }
-    alerts = Counter(alert.kind for alert in visit.controller.feature(Alerts).listed(visit.caller))
+    alerts = Counter(alert.kind for alert in visit.controller.alerts.listed(visit.caller))
     metrics = [
         _gauges("booked_traffic_bytes_per_second", "Summed over running intents.", "kind", rates),
         _gauge(

@@ -107,12 +107,13 @@ def test_the_server_checks_what_a_raw_client_sends(shared, channel, spoil):
     assert list(shared.client.bookings()) == []
 
 
-def test_a_fault_in_one_call_is_undone_and_harms_no_other(weft):
-    def faulty(tx, record, grant):
+def test_a_fault_in_one_call_is_undone_and_harms_no_other(weft, monkeypatch):
+    def faulty(tx, record):
         if record.intent.name == "unlucky":
             raise ZeroDivisionError("private detail")
 
-    weft.controller.writer.grant_hooks.append(faulty)
+    # The last step of a booking, so that there is most to undo.
+    monkeypatch.setattr("controller.service.enforcement.isolation.note_members", faulty)
     with pytest.raises(ApiError) as raised:
         weft.client.create(intent(name="unlucky"))
     assert raised.value.reason == "INTERNAL"

@@ -11,11 +11,12 @@ from controller.compiler.desired import DesiredState
 from controller.devices.reference_switch import Drop
 from controller.devices.twin import OfferedFlow
 from controller.model.fabric import Kind
-from controller.service.healing import Healing
+from controller.model.grant import Grant
 from controller.service.healing.faults import LONGEST_HOLD_US
 from controller.topology import generate
 from intents import Among, Assurance, Balancing, Collective, Hose, Intent, Match, Pattern, PortRange, State
 from intents.client.errors import FailedPrecondition, NotFound
+from intents.rates import rescale
 from tests.support import audit
 from tests.support.healing import GBPS, at_rest, rest
 
@@ -141,6 +142,7 @@ class Chaos:
             duration_us=luck.choice((100, 400, 900)) * SECOND_US,
             priority=luck.randint(0, 2),
             protect=luck.random() < 0.3,
+            min_bandwidth_bps=demand.bandwidth_bps // 10 if self.seen["submit"] % 4 == 3 else None,
             **luck.choice(({}, {"assurance": Assurance.PINNED}, {"balancing": Balancing.PACKET})),
         )
         if self.weft.client.create(intent).admitted:
@@ -203,6 +205,7 @@ class Chaos:
         }
         hidden |= {link >> 1 for node in self.wiped - self.off for link in fabric.links_from(node).tolist()}
         self._check_nothing_is_oversold(controller, dark - hidden)
+        await self._check_that_no_room_is_withheld(controller)
         self._check_for_loops()
         self._check_deliveries(controller, hidden)
         if not silent:
@@ -220,6 +223,18 @@ class Chaos:
                 if max(start_us, grant.window.start_us) <= now_us < end_us:
                     assert not used & cables, "a booking counts on a link that is drained"
 
+    async def _check_that_no_room_is_withheld(self, controller):
+        def could_grow(tx):
+            for record in tx.live_intents():
+                grant = tx.grant(record.number)
+                if record.intent.min_bandwidth_bps and grant.held_bps[0] < grant.requested_bps[0]:
+                    self.seen["checks of short elastic intents"] += 1
+                    offer = controller.admission.replan(tx, record)
+                    if isinstance(offer, Grant) and offer.held_bps[0] > grant.held_bps[0]:
+                        yield record.intent.name
+
+        assert not await controller.dry_run(lambda tx: list(could_grow(tx))), "a wake-up was lost"
+
     def _check_for_loops(self):
         nics = np.unique(self.fabric.nic_leaf, return_index=True)[1].tolist()
         flows = [
@@ -236,7 +251,9 @@ class Chaos:
             grant = controller.cache.grants[number]
             self.seen[f"checks of {record.state}"] += 1
             if record.state is State.ACTIVE and hidden.isdisjoint((grant.links >> 1).tolist()):
-                own = self._traffic(record.intent, grant.assurance in _HASHED)
+                own = self._traffic(
+                    rescale(record.intent, int(grant.held_bps[0])), grant.assurance in _HASHED
+                )
                 flows += own
                 owed += [(record.intent.name, flow.rate_bps) for flow in own]
                 self.seen["deliveries"] += 1
@@ -281,7 +298,7 @@ class Chaos:
             if grant.window.contains(now_us):
                 fresh.install(grant, controller.installer.present_options(controller.cache.intents[number]))
         fresh.route_best_effort(cables_down=controller.switches.best_effort.cables_down)
-        assert set(controller.feature(Healing).faults.by_cable) >= self.cables_cut
+        assert set(controller.healing.faults.by_cable) >= self.cables_cut
         for switch, driver in self.weft.twin.drivers.items():
             wrong = driver.rules.items() ^ fresh.state(switch).items()
             assert not wrong, f"{self.fabric.names[switch]} differs: {wrong}"

@@ -65,6 +65,7 @@ class Weft:
         self.fabric = fabric_of(topology)
         self.clock = settings.pop("clock", None) or ManualClock()
         self.twin = settings.pop("twin", None) or Twin(self.fabric, self.clock)
+        settings.setdefault("review_s", 0.01)
         self.embedded = EmbeddedController(self.fabric, home, clock=self.clock, twin=self.twin, **settings)
         self.call = self.embedded.call
 

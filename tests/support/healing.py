@@ -3,7 +3,6 @@
 import asyncio
 
 from controller.devices.twin import OfferedFlow
-from controller.service.healing import Healing
 from controller.service.healing.drains import resolve_target
 from intents import State
 
@@ -11,8 +10,8 @@ GBPS = 10**9
 
 
 async def at_rest(controller):
-    """Returns when the controller has done all that it can about what it knows."""
-    healing, reconciler = controller.feature(Healing), controller.switches.reconciler
+    """Returns when the controller has done all that it can about what it knows. It only watches."""
+    reconciler = controller.switches.reconciler
 
     def is_due(number, record):
         now_us, keys = controller.clock(), controller.switches.desired.keys_of(number)
@@ -22,21 +21,19 @@ async def at_rest(controller):
             or (record.state is State.INSTALLING and not reconciler.unacknowledged(keys))
         )
 
+    def progress():
+        # Routes can change with no event, as when a switch that was out of reach has been read.
+        return controller.cache.last_sequence, controller.switches.best_effort
+
     async with asyncio.timeout(60):
         while True:
-            sequence = controller.cache.last_sequence
-            await healing.catch_up()
-            for number in list(controller.cache.intents):
-                controller.installer.update(number)
-            # Routes can change with no event, as when a switch that was out of reach has been read.
-            routed = controller.switches.best_effort
+            before = progress()
             await quiet(controller.switches)
-            await healing.catch_up()
-            if due := [
-                number for number, record in controller.cache.intents.items() if is_due(number, record)
-            ]:
-                await controller.transact(lambda tx, due=due: [tx.refresh(number) for number in due])
-            elif (sequence, routed) == (controller.cache.last_sequence, controller.switches.best_effort):
+            reviews = controller.healing.reviews
+            while controller.healing.reviews == reviews:  # noqa: ASYNC110
+                await asyncio.sleep(0.001)
+            due = any(is_due(*each) for each in controller.cache.intents.items())
+            if not (due or controller.healing.busy or controller.regrowth.busy) and progress() == before:
                 return
 
 

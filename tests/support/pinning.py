@@ -7,7 +7,6 @@ import numpy as np
 from controller.devices.twin.flows import OfferedFlow
 from controller.model.resolve import resolve_group
 from controller.model.rules import Table
-from controller.service.enforcement.pinning.pinner import Pinner
 
 GBPS = 10**9
 QUICK = {"counter_interval_s": 0.005}
@@ -44,7 +43,7 @@ def watch(weft, seconds):
     """Moves the clock on, each time once the pinner has acted on its last reading."""
 
     async def steps(controller):
-        pinner = controller.feature(Pinner)
+        pinner = controller.pinner
         unread, unseen = Awaited(pinner.wanted()), Awaited(())
         pinner.looked.listen(unseen.strike)
         # First the switches are read at the present time, so that no interval spans two kinds of traffic.

@@ -3,13 +3,9 @@
 import os
 
 import controller.api.configuration
+import controller.api.server
 import controller.store.migrations.versions  # noqa: F401
-from controller.api.dispatch import servicer_types
 from controller.cli.main import main
-from controller.service.controller import feature_modules
-
-feature_modules()
-servicer_types()
 
 
 def run_weft(words, home, log):

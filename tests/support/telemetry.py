@@ -3,7 +3,6 @@
 import asyncio
 
 from controller.devices.twin.flows import OfferedFlow
-from controller.service.telemetry import Telemetry
 
 GBPS = 10**9
 # Give this to `start_weft`, so that a period takes next to no real time.
@@ -55,7 +54,7 @@ def elapse(weft, seconds, period_us=PERIOD_US):
             else:
                 done.set()
 
-        controller.feature(Telemetry).closed.listen(step)
+        controller.telemetry.closed.listen(step)
         await asyncio.wait_for(done.wait(), 120)
 
     weft.call(run)

@@ -10,7 +10,6 @@ from pytest import approx
 from controller.api.servicers.telemetry import TelemetryServicer
 from controller.model.counters import StageCount
 from controller.service.access.callers import Caller, Role
-from controller.service.telemetry import Telemetry
 from intents.client.errors import FailedPrecondition, NotFound, PermissionDenied
 from intents.client.fabric import Packet
 from intents.errors import InputError
@@ -163,7 +162,7 @@ def test_a_tenant_is_not_told_who_another_tenant_is(weft):
 
     def rivals(caller):
         async def ask(controller):
-            return await controller.feature(Telemetry).report(
+            return await controller.telemetry.report(
                 await controller.find(caller, "job", "job"), None, caller
             )
 

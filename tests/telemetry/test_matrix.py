@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pytest import approx
 
 from controller.devices.twin.counting import BEST_EFFORT_PACKETS
-from controller.service.telemetry import Telemetry, sweeps
+from controller.service.telemetry.measurement import sweeps
 from controller.store.periods import periods
 from controller.telemetry.history import DAY_US, HOUR_US
 from tests.support.cli import run
@@ -95,7 +95,7 @@ def test_history_is_rolled_up_without_loss_and_then_expires(start_weft, three_le
     weft = start_weft(three_leaves, database=database, **QUICK)
 
     def stored_rows():
-        weft.call(lambda controller: controller.feature(Telemetry).archive.save())
+        weft.call(lambda controller: controller.telemetry.archive.save())
         with weft.controller.store.reading() as connection:
             return connection.scalar(sa.select(sa.func.count()).select_from(periods))
 

@@ -45,7 +45,7 @@ class AccessServicer(Servicer):
 
     @rpc(Role.OPERATOR)
     async def ListTokens(self, request: pb.ListTokensRequest, caller: Caller) -> pb.ListTokensResponse:
-        listed = self.controller.feature(tokens.Tokens).listed()
+        listed = self.controller.tokens.listed()
         return pb.ListTokensResponse(tokens=[to_message(pb.Token, token) for token in listed])
 
     @rpc(Role.OPERATOR)
@@ -64,7 +64,7 @@ class AccessServicer(Servicer):
 
     @rpc(Role.VIEWER)
     async def ListQuotas(self, request: pb.ListQuotasRequest, caller: Caller) -> pb.ListQuotasResponse:
-        listed = self.controller.feature(quotas.Quotas).listed(caller.scope(request.tenant))
+        listed = self.controller.quotas.listed(caller.scope(request.tenant))
         return pb.ListQuotasResponse(quotas=map(quota_to_proto, listed))
 
     @rpc(Role.OPERATOR)
@@ -119,6 +119,3 @@ def _as_json(method: str, request: bytes) -> str:
     except (json_format.Error, ValueError):
         # The wire allows times that JSON does not, and one such request must not hide the rest of the log.
         return ""
-
-
-SERVICER = AccessServicer

@@ -82,6 +82,3 @@ class AdviceServicer(Servicer):
         return await self.controller.dry_run(
             lambda tx: question(Adviser(admission, tx, caller, tenant), intent_from_proto(request.intent))
         )
-
-
-SERVICER = AdviceServicer

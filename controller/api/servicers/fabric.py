@@ -191,6 +191,3 @@ def _rule(fabric: Fabric, switch: int, rule: Rule) -> pb.SwitchRule:
 
 def _rule_order(rule: pb.SwitchRule) -> tuple[str, str]:
     return rule.table, rule.text
-
-
-SERVICER = FabricServicer

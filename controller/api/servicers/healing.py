@@ -11,10 +11,11 @@ from typing import TypeVar
 from controller.api.servicer import Servicer, rpc
 from controller.model.time import FOREVER_US
 from controller.service.access.callers import Caller, Role
-from controller.service.healing import Healing, maintenance, repair, what_if
+from controller.service.healing import maintenance, repair, what_if
 from controller.service.healing.causes import group_faults
 from controller.service.healing.drains import DrainOrder, drain_window, resolve_target
 from controller.service.healing.faults import cable_name
+from controller.service.healing.healer import Healing
 from controller.service.startup import check_drivers
 from controller.service.state.audit import on_behalf_of
 from controller.service.state.transaction import Transaction
@@ -36,7 +37,7 @@ class HealingServicer(Servicer):
 
     @cached_property
     def _healing(self) -> Healing:
-        return self.controller.feature(Healing)
+        return self.controller.healing
 
     @rpc(Role.VIEWER)
     async def GetHealth(self, request: pb.GetHealthRequest, caller: Caller) -> pb.FabricHealth:
@@ -101,7 +102,14 @@ class HealingServicer(Servicer):
                 intents.append(intent_from_proto(intent))
         trial = await self._write(
             lambda tx: what_if.try_out(
-                self.controller, tx, caller, tenant, request.fail, request.drain, intents
+                self.controller.admission,
+                self.controller.installer,
+                tx,
+                caller,
+                tenant,
+                request.fail,
+                request.drain,
+                intents,
             ),
             True,
         )
@@ -125,7 +133,9 @@ class HealingServicer(Servicer):
             # A fabric that no controller could serve must never be stored.
             check_drivers(fabric, self.controller.settings.allow_twin)
             accepted, impacts = (
-                maintenance.recable(tx, fabric, force=request.force) if changes else (True, [])
+                maintenance.recable(tx, self.controller.admission, fabric, force=request.force)
+                if changes
+                else (True, [])
             )
             listed = [pb.TopologyChange(**change._asdict()) for change in changes]
             return pb.ApplyTopologyResponse(
@@ -155,6 +165,3 @@ def _drain(drain: DrainOrder, state: str) -> pb.Drain:
         reason=drain.reason,
         author=drain.author,
     )
-
-
-SERVICER = HealingServicer

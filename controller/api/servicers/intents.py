@@ -177,6 +177,3 @@ def _amendment(request: pb.AmendIntentRequest, fabric: Fabric) -> Amendment:
 
 def _decision(decision: Decision, validate_only: bool) -> pb.Decision:
     return decision_to_proto(replace(decision, booking=None) if validate_only else decision)
-
-
-SERVICER = IntentServicer

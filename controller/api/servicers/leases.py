@@ -7,7 +7,7 @@ import asyncio
 from controller.api.servicer import Servicer, rpc
 from controller.service.access.callers import Caller, Role
 from controller.service.admission.bookings import MAX_BATCH, target
-from controller.service.admission.leases import Leases, ended
+from controller.service.admission.leases import ended
 from controller.service.state import views
 from controller.service.state.queries import check_name, find_stored
 from controller.service.state.transaction import Transaction
@@ -24,7 +24,7 @@ class LeaseServicer(Servicer):
 
     @rpc(Role.TENANT)
     async def CommitIntent(self, request: pb.CommitIntentRequest, caller: Caller) -> Booking:
-        tenant, leases = caller.acting_for(request.tenant), self.controller.feature(Leases)
+        tenant, leases = caller.acting_for(request.tenant), self.controller.leases
 
         def commit(tx: Transaction) -> Booking:
             record = leases.commit(tx, target(tx, caller, tenant, request.name, request.etag))
@@ -34,7 +34,7 @@ class LeaseServicer(Servicer):
 
     @rpc(Role.TENANT)
     async def RenewLeases(self, request: pb.RenewLeasesRequest, caller: Caller) -> pb.RenewLeasesResponse:
-        tenant, leases = caller.acting_for(request.tenant), self.controller.feature(Leases)
+        tenant, leases = caller.acting_for(request.tenant), self.controller.leases
         if len(request.names) > MAX_BATCH:
             raise InputError(f"renew at most {MAX_BATCH:,} leases at a time", field="names")
 
@@ -62,6 +62,3 @@ class LeaseServicer(Servicer):
         # A name that is not live costs two queries, for which nobody else's change should wait.
         renewals = (each or explain(name) for each, name in zip(found, request.names, strict=True))
         return await asyncio.to_thread(pb.RenewLeasesResponse, renewals=renewals)
-
-
-SERVICER = LeaseServicer

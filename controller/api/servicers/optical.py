@@ -18,7 +18,7 @@ class OpticalServicer(Servicer):
 
     @rpc(Role.VIEWER)
     async def GetOptics(self, request: pb.GetOpticsRequest, caller: Caller) -> pb.Optics:
-        return optics_to_proto(overview(self.controller, caller))
+        return optics_to_proto(overview(self.controller.writer, self.controller.circuits, caller))
 
     @rpc(Role.OPERATOR)
     async def OptimiseMesh(self, request: pb.OptimiseMeshRequest, caller: Caller) -> pb.MeshPlan:
@@ -30,8 +30,21 @@ class OpticalServicer(Servicer):
         if request.spare_ports < 0:
             raise InputError("must not be negative", field="spare_ports")
         given = [PodDemand(each.source, each.destination, each.bps) for each in request.demands]
-        history = [given] if given else await measured(self.controller, history_us)
-        return plan_to_proto(await optimise(self.controller, history, request.spare_ports, request.apply))
-
-
-SERVICER = OpticalServicer
+        controller = self.controller
+        history = (
+            [given]
+            if given
+            else await measured(
+                controller.fabric, controller.telemetry.archive, controller.clock(), history_us
+            )
+        )
+        return plan_to_proto(
+            await optimise(
+                controller.writer,
+                controller.switches,
+                controller.circuits,
+                history,
+                request.spare_ports,
+                request.apply,
+            )
+        )

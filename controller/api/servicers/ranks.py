@@ -34,6 +34,3 @@ def _ranks(fabric: Fabric, intent: Intent) -> pb.GetRanksResponse:
                     address = IPv4Address(int(fabric.nic_address[nic]))
                     ranked.nics.add(rail=int(fabric.port_a[fabric.nic_cable[nic]]), address=str(address))
     return response
-
-
-SERVICER = RankServicer

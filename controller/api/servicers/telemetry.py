@@ -8,7 +8,6 @@ from typing import Any
 from controller.api.servicer import Servicer, rpc
 from controller.model.records import IntentRecord
 from controller.service.access.callers import Caller, Role
-from controller.service.telemetry.alerts import Alerts
 from controller.service.telemetry.measurement import DEFAULT_LIMIT, Telemetry
 from intents.client.errors import FailedPrecondition, PermissionDenied
 from intents.errors import InputError
@@ -26,7 +25,7 @@ class TelemetryServicer(Servicer):
 
     @property
     def _telemetry(self) -> Telemetry:
-        return self.controller.feature(Telemetry)
+        return self.controller.telemetry
 
     @rpc(Role.VIEWER)
     async def GetIntentReport(self, request: pb.GetIntentReportRequest, caller: Caller) -> pb.IntentReport:
@@ -99,12 +98,12 @@ class TelemetryServicer(Servicer):
 
     @rpc(Role.VIEWER)
     async def ListAlerts(self, request: pb.ListAlertsRequest, caller: Caller) -> pb.ListAlertsResponse:
-        alerts = self.controller.feature(Alerts).listed(caller, cleared=request.include_cleared)
+        alerts = self.controller.alerts.listed(caller, cleared=request.include_cleared)
         return pb.ListAlertsResponse(alerts=[to_message(pb.Alert, alert) for alert in alerts])
 
     @rpc(Role.OPERATOR)
     async def ClearAlert(self, request: pb.ClearAlertRequest, caller: Caller) -> pb.Alert:
-        return to_message(pb.Alert, await self.controller.feature(Alerts).clear(request.id, caller))
+        return to_message(pb.Alert, await self.controller.alerts.clear(request.id, caller))
 
     async def _named_or_all(self, request: Any, caller: Caller) -> IntentRecord | None:
         if request.name:
@@ -135,6 +134,3 @@ def _limit(request: Any) -> int:
     if request.limit < 0:
         raise InputError("must not be negative", field="limit")
     return int(min(request.limit or DEFAULT_LIMIT, MAX_LIMIT))
-
-
-SERVICER = TelemetryServicer

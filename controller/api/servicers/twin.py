@@ -29,6 +29,3 @@ class TwinServicer(Servicer):
             raise InputError("must not be negative", field=f"{prefix}offered_bps")
         headers = headers_of(self.controller.fabric, flow.packet, prefix)
         return OfferedFlow(**headers._asdict(), rate_bps=flow.offered_bps, elastic=not flow.ignores_loss)
-
-
-SERVICER = TwinServicer

@@ -69,17 +69,17 @@ def _decide(fabric: Fabric, located: Sequence[Located], advance: Callable[[], No
     for number, each in enumerate(located, 1):
         intent = replace(each.intent, name=names[number])
         with each.blame():
-            outcome, victims = plan.submit(make_request(number, intent, now_us))
+            outcome = plan.submit(make_request(number, intent, now_us))
         advance()
         if isinstance(outcome, Refusal):
             blockers = [names[blocker] for blocker in outcome.blockers]
             outcomes.append(Decided(intent, decision_of(fabric, intent.name, outcome, blockers), None))
             continue
-        for victim in victims:
+        for victim in outcome.displaced:
             say(f"{intent.name} displaces {names[victim.number]}, which {_fate(victim)}.")
-        start_us, end_us = outcome.window
-        terms = Terms(start_us, end_us if end_us < FOREVER_US else None, list(map(int, outcome.held_bps)))
-        outcomes.append(Decided(intent, decision_of(fabric, intent.name, outcome), terms))
+        start_us, end_us = (grant := outcome.grant).window
+        terms = Terms(start_us, end_us if end_us < FOREVER_US else None, list(map(int, grant.held_bps)))
+        outcomes.append(Decided(intent, decision_of(fabric, intent.name, grant), terms))
     return outcomes
 
 

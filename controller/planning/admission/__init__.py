@@ -1,1 +1,1 @@
-"""Whether a request fits, what to offer if not, and who must move or give way. Start at `policy`."""
+"""Whether an intent fits, and what to do if it does not. Start at `policy`."""

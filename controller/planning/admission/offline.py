@@ -8,8 +8,8 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal, Request
 from controller.model.percentages import with_rates
 from controller.planning.admission.planner import Planner
-from controller.planning.admission.preemption import Displacement, Holder, Preemption, cut_short, preempt
-from controller.planning.admission.rearranging import rearrange
+from controller.planning.admission.policy import AdmissionPlan, admit
+from controller.planning.admission.preemption import Holder, cut_short
 
 
 class OfflinePlan:
@@ -18,31 +18,22 @@ class OfflinePlan:
         self._now_us = now_us
         self._holders: dict[int, Holder] = {}
 
-    def submit(self, request: Request) -> tuple[Grant | Refusal, list[Displacement]]:
-        planner, now_us = self._planner, self._now_us
-        request = replace(request, intent=with_rates(planner.fabric, request.intent))
-        outcome = planner.decide(request, now_us)
-        victims = []
-        if isinstance(outcome, Refusal):
-            roomier = rearrange(planner.reservations, request, outcome, now_us, lambda _: True)
-            outcome, moved = (roomier, []) if isinstance(roomier, Refusal) else roomier
-            for booking in moved:
-                self._book(*booking)
-        if isinstance(outcome, Refusal) and request.intent.preempt:
-            may_wait = request.intent.start_us is None
-            found = preempt(planner.fabric, planner, request, list(self._holders.values()), now_us, may_wait)
-            outcome, victims = found if isinstance(found, Preemption) else (found or outcome, [])
-        for victim in victims:
+    def submit(self, request: Request) -> AdmissionPlan | Refusal:
+        request = replace(request, intent=with_rates(self._planner.fabric, request.intent))
+        plan = admit(self._planner, request, self._now_us, holders=lambda: self._holders)
+        if isinstance(plan, Refusal):
+            return plan
+        for grant in plan.moved:
+            self._book(self._holders[grant.number].request, grant)
+        for victim in plan.displaced:
             held, grant, _ = self._holders.pop(victim.number)
             if victim.regrant:
                 self._book(held, victim.regrant)
             elif victim.end_us is None:
-                planner.release(victim.number)
+                self._planner.release(victim.number)
             else:
                 self._book(*cut_short(held, grant, victim.end_us))
-        if isinstance(outcome, Grant):
-            outcome = self._book(replace(request, window=outcome.window), outcome)
-        return outcome, victims
+        return plan._replace(grant=self._book(replace(request, window=plan.grant.window), plan.grant))
 
     def _book(self, request: Request, grant: Grant) -> Grant:
         bookings = self._planner.widen(request, grant, self._now_us)

@@ -1,10 +1,11 @@
-"""The one way in to admission. Creating, amending, repairing and preempting all decide here."""
+"""Keeps the calendar of reservations, and finds room in it for a request or a repair."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from controller.model.capabilities import switch_kinds
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Outage, Refusal, Request
 from controller.planning.admission import offers as counter_offers
@@ -19,6 +20,7 @@ from controller.planning.routing.graph import Graph
 class Planner:
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
+        self.switch_kinds = switch_kinds(fabric)
         # The reserves, on which everything is decided.
         self.reservations = Reservations(Graph(fabric))
         self.ports = self.reservations.ports
@@ -27,7 +29,7 @@ class Planner:
 
     def book(self, request: Request, grant: Grant) -> None:
         """Replaces any booking of the same number. It checks nothing: the grant comes from `widen`."""
-        in_force = self._books_in_force() if grant.reserve else self._in_force
+        in_force = self._calendar_in_force() if grant.reserve else self._in_force
         self.release(grant.number)
         self.reservations.add(Reservation(request, reserve_of(grant)))
         if in_force:
@@ -46,7 +48,7 @@ class Planner:
             or (self._in_force and self._in_force.wide)
         ):
             return [Reservation(request, reserve)]
-        return put_in_force(self._books_in_force(), request, reserve, now_us)
+        return put_in_force(self._calendar_in_force(), request, reserve, now_us)
 
     def set_outages(self, outages: Sequence[Outage]) -> None:
         """Replaces all earlier ones. Decisions avoid these cables; bookings stay until they are repaired."""
@@ -74,7 +76,7 @@ class Planner:
     def _both_calendars(self) -> list[Reservations]:
         return [self.reservations, self._in_force] if self._in_force else [self.reservations]
 
-    def _books_in_force(self) -> Reservations:
+    def _calendar_in_force(self) -> Reservations:
         if self._in_force is None:
             self._in_force = Reservations(self.reservations.graph)
             self._in_force.set_outages(self.reservations.outages)

@@ -9,8 +9,6 @@ from typing import NamedTuple
 from controller.model.records import Document
 from controller.service.access.callers import DEFAULT_TENANT, Caller, Role
 
-DOCUMENTS = "token"
-
 
 class Key(NamedTuple):
     caller: Caller

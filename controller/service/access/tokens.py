@@ -7,9 +7,10 @@ import secrets
 
 from controller.model.records import Changes, Document
 from controller.service.access.callers import ADMIN, Caller, Role
-from controller.service.access.keyring import DOCUMENTS, digest_of, keyring_of
-from controller.service.controller import Controller
+from controller.service.access.keyring import digest_of, keyring_of
 from controller.service.state.transaction import Transaction
+from controller.service.state.writer import Writer
+from controller.store.contents import DocumentKind
 from intents.access import Token
 from intents.client.errors import AlreadyExists, FailedPrecondition, NotFound
 from intents.errors import InputError, did_you_mean
@@ -21,16 +22,18 @@ _RESERVED = (ADMIN.name, "controller")
 
 
 class Tokens:
-    def __init__(self, controller: Controller) -> None:
-        self._stored = controller.store.documents(DOCUMENTS)
+    def __init__(self, writer: Writer) -> None:
+        self._stored = writer.store.documents(DocumentKind.TOKEN)
         self.keyring = keyring_of(self._stored)
-        controller.writer.committed.listen(self._follow)
+        writer.committed.listen(self._follow)
 
     def listed(self) -> list[Token]:
         return [_view(name, body) for name, body in sorted(self._stored.items())]
 
     def _follow(self, changes: Changes) -> None:
-        if changed := {name: body for (kind, name), body in changes.documents.items() if kind == DOCUMENTS}:
+        if changed := {
+            name: body for (kind, name), body in changes.documents.items() if kind == DocumentKind.TOKEN
+        }:
             self._stored = {name: body for name, body in (self._stored | changed).items() if body}
             self.keyring = keyring_of(self._stored)
 
@@ -48,7 +51,7 @@ def issue(
         raise InputError(cause, field="tenant")
     if name.casefold() in _RESERVED:
         raise InputError(f"{name!r} is reserved", field="name")
-    if name in tx.documents(DOCUMENTS):
+    if name in tx.documents(DocumentKind.TOKEN):
         raise AlreadyExists(
             "NAME_TAKEN", f"a token is already named {name!r}; revoke it, or use another name"
         )
@@ -61,7 +64,7 @@ def issue(
         "created_by": issuer.name,
         "expires_us": None if lifetime_us is None else tx.now_us + lifetime_us,
     }
-    tx.put_document(DOCUMENTS, name, body)
+    tx.put_document(DocumentKind.TOKEN, name, body)
     return _view(name, body), secret
 
 
@@ -69,17 +72,13 @@ def revoke(tx: Transaction, name: str) -> Token:
     if name == ADMIN.name:
         message = "the admin token is the file `token` in WEFT_HOME; delete it and restart the controller"
         raise FailedPrecondition("ADMIN_TOKEN", message)
-    stored = tx.documents(DOCUMENTS)
+    stored = tx.documents(DocumentKind.TOKEN)
     if name not in stored:
         quoted = "that" if name.startswith(_PREFIX) else repr(name)
         raise NotFound("NO_SUCH_TOKEN", f"no token is named {quoted}{did_you_mean(name, stored)}")
-    tx.put_document(DOCUMENTS, name, None)
+    tx.put_document(DocumentKind.TOKEN, name, None)
     return _view(name, stored[name])
 
 
 def _view(name: str, body: Document) -> Token:
     return Token(name=name, **{field: value for field, value in body.items() if field != "digest"})
-
-
-def register(controller: Controller) -> Tokens:
-    return Tokens(controller)

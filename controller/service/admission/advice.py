@@ -11,11 +11,11 @@ import numpy as np
 from controller.model.arrays import Ints
 from controller.model.resolve import make_request, resolve_ranks
 from controller.model.time import FOREVER_US
-from controller.planning.placement import proposals as placement
+from controller.planning.admission.preemption import Displacement
+from controller.planning.placement import proposals
 from controller.planning.placement.request import avoided_hosts, blame, open_group, vacancy_of
 from controller.service.access.callers import Caller
-from controller.service.admission.bookings import Admission
-from controller.service.admission.preemption import MADE_ROOM
+from controller.service.admission.bookings import Admission, Verdict
 from controller.service.state.transaction import Transaction
 from intents.advice import Opening, Placement, Preview, Victim
 from intents.answers import Decision
@@ -40,8 +40,8 @@ class Adviser:
         group, avoided = open_group(tx.fabric, intent, group), avoided_hosts(tx.fabric, avoid)
         vacancy = vacancy_of(tx.fabric, intent, group, free, size, avoided)
         grants = [tx.grant(each.number) for each in tx.live_intents() if each.window.overlaps(window)]
-        proposals = placement.propose(tx.fabric, vacancy, grants)
-        return sorted((self._judge(intent, group, hosts, avoided) for hosts in proposals), key=_merit)
+        proposed = proposals.propose(tx.fabric, vacancy, grants)
+        return sorted((self._judge(intent, group, hosts, avoided) for hosts in proposed), key=_merit)
 
     def rank(
         self, intent: Intent, group: str, candidates: Sequence[str], avoid: Sequence[str]
@@ -60,7 +60,7 @@ class Adviser:
 
     def window(self, intent: Intent) -> Opening:
         asked = make_request(0, intent, self.tx.now_us).window
-        with self._trial(intent) as decision:
+        with self._trial(intent) as (decision, _):
             start_us = decision.booking.start_us if decision.booking else decision.earliest_start_us
         end_us = None
         if decision.booking:
@@ -70,46 +70,44 @@ class Adviser:
         return Opening(start_us, end_us, _unbooked(decision, intent))
 
     def preview(self, intent: Intent) -> Preview:
-        tx = self.tx
-        known = len(tx.changes.events)
-        with self._trial(replace(intent, preempt=True)) as decision:
-            victims = []
-            for event in tx.changes.events[known:]:
-                record = tx.record(event.number or 0)
-                if record and event.reason in ("PREEMPTED", MADE_ROOM):
-                    cut_us = record.window.end_us if record.live else tx.now_us
-                    victims.append(
-                        Victim(
-                            id=record.id,
-                            name=record.intent.name,
-                            tenant=record.tenant,
-                            priority=record.intent.priority,
-                            preempt_us=None if event.reason == MADE_ROOM else cut_us,
-                            held_bps=int(tx.grant(record.number).held_bps[0]),
-                        )
-                    )
+        with self._trial(replace(intent, preempt=True)) as (decision, plan):
+            moved = [Displacement(grant.number, None, grant) for grant in plan.moved] if plan else []
+            victims = [self._victim(each) for each in (*moved, *plan.displaced)] if plan else []
         start_us = decision.booking.start_us if decision.booking else None
         return Preview(_unbooked(decision, intent), start_us, tuple(victims))
 
+    def _victim(self, displacement: Displacement) -> Victim:
+        number, end_us, regrant = displacement
+        record = self.tx.record(number)
+        assert record is not None
+        return Victim(
+            id=record.id,
+            name=record.intent.name,
+            tenant=record.tenant,
+            priority=record.intent.priority,
+            preempt_us=None if regrant else end_us or self.tx.now_us,
+            held_bps=int(self.tx.grant(number).held_bps[0]),
+        )
+
     def _judge(self, intent: Intent, group: str, hosts: list[int], avoided: Ints) -> Placement:
         tx = self.tx
-        there = replace(placement.placed(tx.fabric, intent, group, hosts), preempt=False)
+        there = replace(proposals.placed(tx.fabric, intent, group, hosts), preempt=False)
         number = tx.next_number()
-        with self._trial(there) as decision:
+        with self._trial(there) as (decision, _):
             booking = decision.booking
             return Placement(
                 hosts=there.groups[group],
                 decision=_unbooked(decision, intent),
                 bandwidth_bps=booking.held_bps[0] if booking else decision.max_bandwidth_bps,
-                fabric_load_bps=placement.fabric_load_bps(tx.fabric, tx.grant(number)) if booking else 0,
+                fabric_load_bps=proposals.fabric_load_bps(tx.fabric, tx.grant(number)) if booking else 0,
                 avoided_hosts=int(np.isin(hosts, avoided).sum()),
             )
 
     @contextmanager
-    def _trial(self, intent: Intent) -> Iterator[Decision]:
+    def _trial(self, intent: Intent) -> Iterator[Verdict]:
         mark = self.tx.mark()
         try:
-            yield self.admission.create(self.tx, self.caller, self.tenant, replace(intent, name=""))
+            yield self.admission.create_with_plan(self.tx, self.caller, self.tenant, replace(intent, name=""))
         finally:
             self.tx.roll_back(mark)
 

@@ -1,18 +1,23 @@
-"""Creating, amending and cancelling, inside a transaction. Every grant comes through `Admission.decide`."""
+"""Creating, amending and cancelling, inside a transaction. The admission policy decides each grant."""
 
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 from controller.model.grant import Grant, Refusal
 from controller.model.percentages import with_rates
 from controller.model.records import IntentRecord
 from controller.model.resolve import make_request
+from controller.planning.admission import policy
+from controller.planning.admission.policy import AdmissionPlan
 from controller.service.access.callers import Caller
+from controller.service.admission import preemption
 from controller.service.admission.amendment import Amendment, amended
+from controller.service.admission.quotas import Quotas
 from controller.service.state import views
 from controller.service.state.queries import find_ended
 from controller.service.state.transaction import Transaction, request_of
@@ -23,35 +28,39 @@ from intents.model import Intent, State
 from intents.rates import rescale
 from intents.wire.answers import within_batch
 
-# Runs before planning, on the intent as it would be booked. It may refuse it, or raise.
-Check: TypeAlias = Callable[[Transaction, Caller, IntentRecord], Refusal | None]
-# Runs after planning, and gives the outcome back or another in its place. What it does to the transaction
-# is undone if the last word is a refusal.
-Review: TypeAlias = Callable[[Transaction, Caller, IntentRecord, Grant | Refusal], Grant | Refusal]
+# The answer, and the plan that was carried out, if any.
+Verdict: TypeAlias = tuple[Decision, AdmissionPlan | None]
 
 MAX_BATCH = 10_000
 HIDDEN_BLOCKER = "(another tenant's intent)"
 
 
 class Admission:
-    def __init__(self, enforced_by: Enforcer) -> None:
-        self.checks: list[Check] = []
-        self.reviews: list[Review] = []
+    def __init__(self, quotas: Quotas, horizon_us: int, enforced_by: Enforcer) -> None:
+        self._quotas = quotas
+        self._horizon_us = horizon_us
         self._enforced_by = enforced_by
 
-    def decide(self, tx: Transaction, caller: Caller, record: IntentRecord) -> Grant | Refusal:
-        for check in self.checks:
-            if refusal := check(tx, caller, record):
-                return refusal
-        mark = tx.mark()
-        outcome = tx.planner.decide(request_of(record), tx.now_us)
-        for review in self.reviews:
-            outcome = review(tx, caller, record, outcome)
-        if isinstance(outcome, Refusal):
-            tx.roll_back(mark)
-        return outcome
+    def plan(self, tx: Transaction, caller: Caller | None, record: IntentRecord) -> AdmissionPlan | Refusal:
+        """Changes nothing. Only a caller's request may disturb other intents."""
+        return policy.admit(
+            tx.planner,
+            request_of(record),
+            tx.now_us,
+            holders=partial(preemption.holders, tx, caller) if caller else None,
+            allowance=self._quotas.allowance(tx, record.tenant),
+            horizon_us=self._horizon_us,
+        )
+
+    def replan(self, tx: Transaction, record: IntentRecord) -> Grant | Refusal:
+        """How the controller asks for a grant on its own account. The checks are the same."""
+        plan = self.plan(tx, None, record)
+        return plan if isinstance(plan, Refusal) else plan.grant
 
     def create(self, tx: Transaction, caller: Caller, tenant: str, intent: Intent) -> Decision:
+        return self.create_with_plan(tx, caller, tenant, intent)[0]
+
+    def create_with_plan(self, tx: Transaction, caller: Caller, tenant: str, intent: Intent) -> Verdict:
         number = tx.next_number()
         intent = replace(intent, name=intent.name or _free_name(tx, tenant, number))
         request = make_request(number, intent, tx.now_us)
@@ -69,12 +78,12 @@ class Admission:
             created_us=tx.now_us,
             updated_us=tx.now_us,
         )
-        decision = self._admit(tx, caller, record, "CREATED")
+        decision, plan = self._admit(tx, caller, record, "CREATED")
         wants_max = intent.demands[0].percent == 100 and intent.min_bandwidth_bps is not None
         if wants_max and decision.reason == "RATE_QUOTA" and decision.max_bandwidth_bps:
             within_quota = replace(record, intent=rescale(record.intent, decision.max_bandwidth_bps))
             return self._admit(tx, caller, within_quota, "CREATED")
-        return decision
+        return decision, plan
 
     def create_batch(
         self, tx: Transaction, caller: Caller, tenant: str, intents: Sequence[Intent], allow_partial: bool
@@ -102,24 +111,27 @@ class Admission:
             raise FailedPrecondition(
                 "INTENT_ENDED", f"{record.intent.name} is {record.state}; create another"
             )
-        return self._admit(tx, caller, amended(record, amendment, tx.now_us), "AMENDED")
+        return self._admit(tx, caller, amended(record, amendment, tx.now_us), "AMENDED")[0]
 
     def cancel(self, tx: Transaction, caller: Caller, tenant: str, name: str, etag: str = "") -> IntentRecord:
         record = target(tx, caller, tenant, name, etag)
         tx.end(record.number, State.CANCELLED, "CANCELLED", f"cancelled by {caller.name}")
         return tx.record(record.number) or record
 
-    def _admit(self, tx: Transaction, caller: Caller, record: IntentRecord, kind: str) -> Decision:
-        outcome, name = self.decide(tx, caller, record), record.intent.name
-        if isinstance(outcome, Refusal):
-            blockers = [_name_for(caller, record, each) for n in outcome.blockers if (each := tx.record(n))]
-            return views.decision_of(tx.fabric, name, outcome, dict.fromkeys(blockers), self._enforced_by)
-        # A review may put off the start, to give notice to those in the way.
-        if outcome.window.start_us > max(record.window.start_us, tx.now_us):
-            record = replace(record, window=outcome.window)
-        tx.book(record, outcome, kind)
+    def _admit(self, tx: Transaction, caller: Caller, record: IntentRecord, kind: str) -> Verdict:
+        plan, name = self.plan(tx, caller, record), record.intent.name
+        if isinstance(plan, Refusal):
+            blockers = [_name_for(caller, record, each) for n in plan.blockers if (each := tx.record(n))]
+            return views.decision_of(tx.fabric, name, plan, dict.fromkeys(blockers), self._enforced_by), None
+        preemption.make_room(tx, plan, record)
+        # The plan may put off the start, to give notice to those in the way.
+        if plan.grant.window.start_us > max(record.window.start_us, tx.now_us):
+            record = replace(record, window=plan.grant.window)
+        tx.book(record, plan.grant, kind)
         booking = views.booking_of(tx.changes.intents[record.number], self._enforced_by)
-        return views.decision_of(tx.fabric, name, tx.grant(record.number), (), self._enforced_by, booking)
+        return views.decision_of(
+            tx.fabric, name, tx.grant(record.number), (), self._enforced_by, booking
+        ), plan
 
 
 def target(tx: Transaction, caller: Caller, tenant: str, name: str, etag: str = "") -> IntentRecord:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from controller.model.records import IntentRecord
 from controller.model.time import FOREVER_US
-from controller.service.controller import Controller
 from controller.service.state.transaction import Transaction
+from controller.service.state.writer import Writer
+from controller.store.contents import Detail
 from intents.client.errors import FailedPrecondition
 from intents.model import State
 from intents.syntax.units import format_duration
 
-_RENEWED = "renewed_us"
 _CHECK_EVERY_S = 0.1
 
 
@@ -26,14 +26,14 @@ class _Lapse(NamedTuple):
 
 
 class Leases:
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._started_us = writer.clock()
         self._due_us: dict[int, int] = {}
         # Never later than the earliest of them, so that most checks look at nothing.
         self._next_us = FOREVER_US
-        self._follow(controller.cache.intents.values())
-        controller.writer.committed.listen(lambda changes: self._follow(changes.intents.values()))
-        controller.add_task(self._watch)
+        self._follow(writer.cache.intents.values())
+        writer.committed.listen(lambda changes: self._follow(changes.intents.values()))
 
     def commit(self, tx: Transaction, record: IntentRecord) -> IntentRecord:
         self._check_live(tx, record)
@@ -45,7 +45,7 @@ class Leases:
         self._check_live(tx, record)
         if record.intent.lease_us is None:
             raise FailedPrecondition("NO_LEASE", f"{record.intent.name} was booked without a lease")
-        tx.set_detail(record.number, _RENEWED, tx.now_us)
+        tx.set_detail(record.number, Detail.RENEWED_US, tx.now_us)
         return tx.now_us + record.intent.lease_us
 
     def _check_live(self, tx: Transaction, record: IntentRecord) -> None:
@@ -64,8 +64,8 @@ class Leases:
             lapses.append(_Lapse(record.created_us + hold_us, "HOLD_LAPSED", message))
         if record.live and lease_us:
             # Nobody could renew while the controller was down or failing to commit.
-            excused_us = max(self._controller.started_us, self._controller.writer.failed_us)
-            renewed_us = max(record.details.get(_RENEWED, record.created_us), excused_us)
+            excused_us = max(self._started_us, self._writer.failed_us)
+            renewed_us = max(record.details.get(Detail.RENEWED_US, record.created_us), excused_us)
             message = f"its lease was not renewed within {format_duration(lease_us)}"
             lapses.append(_Lapse(renewed_us + lease_us, "LEASE_LAPSED", message))
         return min(lapses, default=None)
@@ -78,12 +78,12 @@ class Leases:
             else:
                 self._due_us.pop(record.number, None)
 
-    async def _watch(self) -> None:
+    async def run(self) -> None:
         while True:
-            if (now_us := self._controller.clock()) >= self._next_us:
+            if (now_us := self._writer.clock()) >= self._next_us:
                 if due := [number for number, at_us in self._due_us.items() if at_us <= now_us]:
-                    await self._controller.writer.transact_with_retry(partial(self._end_lapsed, due))
-                    live = self._controller.cache.intents
+                    await self._writer.transact_with_retry(partial(self._end_lapsed, due))
+                    live = self._writer.cache.intents
                     self._follow(live[number] for number in due if number in live)
                 self._next_us = min(self._due_us.values(), default=FOREVER_US)
             await asyncio.sleep(_CHECK_EVERY_S)
@@ -99,8 +99,3 @@ class Leases:
 
 def ended(name: str, state: State, message: str) -> FailedPrecondition:
     return FailedPrecondition("INTENT_ENDED", f"{name} is {state}" + (message and f": {message}"))
-
-
-def register(controller: Controller) -> Leases:
-    controller.honoured |= {"hold_us", "lease_us"}
-    return Leases(controller)

@@ -1,4 +1,8 @@
-"""Gives room that comes free to the elastic intents that hold less than they want, highest priority first."""
+"""Gives room that comes free to the intents that lack some, highest priority first.
+
+An intent under notice is reprieved if what displaced it has gone, an elastic one grows towards its full rate,
+and one that fell back on its reserve is widened again.
+"""
 
 from __future__ import annotations
 
@@ -8,61 +12,94 @@ from functools import partial
 
 from controller.model.grant import Grant
 from controller.model.records import Changes, IntentRecord
-from controller.service.access.callers import Caller, Role
-from controller.service.controller import Controller
-from controller.service.state.transaction import Transaction
+from controller.service.admission.bookings import Admission
+from controller.service.admission.preemption import NOTICE
+from controller.service.state.transaction import Transaction, request_of
+from controller.service.state.writer import Writer
+from controller.store.contents import Detail, DocumentKind
 from intents.syntax.units import format_rate
 
 # Each try is a full admission, so a burst of endings shares one round.
 _PAUSE_S = 0.2
+_CAPACITY = (DocumentKind.HEALTH, DocumentKind.DRAIN, DocumentKind.MESH)
 
 
 class Regrowth:
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
-        self._short: set[int] = set()
+    def __init__(self, writer: Writer, admission: Admission) -> None:
+        self._writer = writer
+        self._admission = admission
+        self._wanting: set[int] = set()
         self._freed = asyncio.Event()
-        self._follow(Changes(intents=controller.cache.intents))
+        self._trying = False
+        self._follow(Changes(intents=writer.cache.intents))
         # Room may have come free just before a restart.
         self._freed.set()
-        controller.writer.committed.listen(self._follow)
+        writer.committed.listen(self._follow)
+
+    @property
+    def busy(self) -> bool:
+        return self._trying or bool(self._wanting and self._freed.is_set())
 
     async def run(self) -> None:
-        while True:
-            await self._freed.wait()
+        while await self._freed.wait():
             self._freed.clear()
-            records = [self._controller.cache.intents[number] for number in self._short]
+            records = [self._writer.cache.intents[number] for number in self._wanting]
+            self._trying = True
             for record in sorted(records, key=lambda each: (-each.intent.priority, each.number)):
-                await self._controller.writer.transact_with_retry(partial(self._grow, record.number))
-            await asyncio.sleep(_PAUSE_S)
+                await self._writer.transact_with_retry(partial(self._try, record.number))
+            self._trying = False
+            await asyncio.sleep(_PAUSE_S if records else 0)
 
     def _follow(self, changes: Changes) -> None:
-        grants = self._controller.cache.grants
         for number, record in changes.intents.items():
-            if record.live and _is_short(record, grants[number]):
-                self._short.add(number)
+            if record.live and (
+                _is_short(record, self._writer.cache.grants[number])
+                or not record.details.keys().isdisjoint((Detail.WAS_WIDE, Detail.PREEMPTION))
+            ):
+                self._wanting.add(number)
             else:
-                self._short.discard(number)
-        ended = not all(record.live for record in changes.intents.values())
-        if ended or any(event.kind == "AMENDED" for event in changes.events):
+                self._wanting.discard(number)
+        if (
+            not all(record.live for record in changes.intents.values())
+            or any(event.kind in ("AMENDED", NOTICE) for event in changes.events)
+            or any(kind in _CAPACITY for kind, _ in changes.documents)
+        ):
             self._freed.set()
 
-    def _grow(self, number: int, tx: Transaction) -> None:
+    def _try(self, number: int, tx: Transaction) -> None:
         tx.refresh(number)
-        if (record := tx.live(number)) is None:
+        for step in (self._reprieve, self._grow, _widen):
+            if record := tx.live(number):
+                step(tx, record)
+
+    def _reprieve(self, tx: Transaction, record: IntentRecord) -> None:
+        cut = record.details.get(Detail.PREEMPTION)
+        if not cut or tx.live(cut["by"]):
             return
-        mark, old = tx.mark(), tx.grant(number)
-        meek = replace(record, intent=replace(record.intent, preempt=False))
-        new = self._controller.admission.decide(tx, Caller("controller", record.tenant, Role.TENANT), meek)
+        tx.set_detail(record.number, Detail.PREEMPTION, None)
+        if (current := tx.live(record.number)) and current.window.end_us == cut["at_us"]:
+            whole = replace(current, window=current.window._replace(end_us=cut["end_us"]))
+            grant = self._admission.replan(tx, whole)
+            if isinstance(grant, Grant) and set(grant.circuits) <= set(tx.grant(record.number).circuits):
+                tx.book(whole, grant, "PREEMPTION_WITHDRAWN", "REPRIEVED", "what was to displace it has gone")
+
+    def _grow(self, tx: Transaction, record: IntentRecord) -> None:
+        if not _is_short(record, old := tx.grant(record.number)):
+            return
+        new = self._admission.replan(tx, record)
         if isinstance(new, Grant) and new.held_bps[0] > old.held_bps[0] and new.circuits == old.circuits:
-            tx.replace_grant(number, new, "ROOM_FREED", f"now holds {format_rate(new.held_bps[0])}")
-        else:
-            tx.roll_back(mark)
+            tx.replace_grant(record.number, new, "ROOM_FREED", f"now holds {format_rate(new.held_bps[0])}")
+
+
+def _widen(tx: Transaction, record: IntentRecord) -> None:
+    if Detail.WAS_WIDE not in record.details:
+        return
+    old = tx.grant(record.number)
+    (_, new), *others = tx.planner.widen(request_of(record), old, tx.now_us)
+    if not others and new.promises_more_than(old):
+        what = "covers any algorithm" if old.ring_only else f"is {new.assurance}"
+        tx.replace_grant(record.number, new, "WIDENED", f"{what} again")
 
 
 def _is_short(record: IntentRecord, grant: Grant) -> bool:
     return record.intent.min_bandwidth_bps is not None and grant.held_bps[0] < grant.requested_bps[0]
-
-
-def register(controller: Controller) -> None:
-    controller.add_task(Regrowth(controller).run)

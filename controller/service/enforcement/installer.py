@@ -9,12 +9,13 @@ import asyncio
 import logging
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from controller.compiler.desired import GrantOptions
 from controller.compiler.grants import LearnedPins
 from controller.model.records import IntentRecord
 from controller.model.time import SECOND_US
+from controller.service.enforcement import isolation
 from controller.service.enforcement.switches import Switches
 from controller.service.settings import Settings
 from controller.service.state import status, views
@@ -25,8 +26,6 @@ from intents.model import BOOKED, State
 from intents.syntax import hostlist
 
 log = logging.getLogger(__name__)
-
-OptionsHook: TypeAlias = Callable[[IntentRecord, GrantOptions], GrantOptions]
 
 _STALLED = "INSTALL_STALLED"
 # The deadline is by the controller's clock, so it is polled: ever more seldom, as thousands may be waiting.
@@ -40,12 +39,16 @@ class _Installed(NamedTuple):
 
 class Installer:
     def __init__(
-        self, names: tuple[str, ...], writer: Writer, switches: Switches, settings: Settings
+        self,
+        writer: Writer,
+        switches: Switches,
+        settings: Settings,
+        sample_every: Callable[[IntentRecord], int],
+        learned_pins: Callable[[IntentRecord], LearnedPins | None],
     ) -> None:
-        self.options_hooks: list[OptionsHook] = []
-        # The pins that a running intent has been given since it was admitted.
-        self.learned: Callable[[IntentRecord], LearnedPins | None] = lambda _: None
-        self._names = names
+        self._sample_every = sample_every
+        self._learned_pins = learned_pins
+        self._names = writer.fabric.names
         self._writer = writer
         self._switches = switches
         self._settings = settings
@@ -53,18 +56,16 @@ class Installer:
         self._confirming: dict[int, asyncio.Task[None]] = {}
 
     def options_of(self, record: IntentRecord) -> GrantOptions:
-        options = GrantOptions(
-            sample_every=record.intent.sample_every or 0,
+        return GrantOptions(
+            sample_every=self._sample_every(record),
             isolate=record.intent.isolate,
+            members=isolation.members(record),
             limit=_limit_of(record),
         )
-        for hook in self.options_hooks:
-            options = hook(record, options)
-        return options
 
     def present_options(self, record: IntentRecord) -> GrantOptions:
         """With its learned pins. Call it on the event loop, for an intent as it is committed."""
-        return self.options_of(record)._replace(learned=self.learned(record))
+        return self.options_of(record)._replace(learned=self._learned_pins(record))
 
     def update(self, number: int) -> None:
         """Makes the desired state agree with an intent as it is committed."""

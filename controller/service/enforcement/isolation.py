@@ -2,27 +2,17 @@
 
 from __future__ import annotations
 
-from controller.compiler.desired import GrantOptions
-from controller.model.grant import Grant
 from controller.model.records import IntentRecord
 from controller.model.traffic import hosts_of
-from controller.service.controller import Controller
 from controller.service.state.transaction import Transaction
-
-# Stored with each grant, because the installer does not resolve names.
-_MEMBERS = "isolated_hosts"
+from controller.store.contents import Detail
 
 
-def register(controller: Controller) -> None:
-    controller.writer.grant_hooks.append(_note_members)
-    controller.installer.options_hooks.append(_fence)
-
-
-def _note_members(tx: Transaction, record: IntentRecord, grant: Grant) -> None:
+def note_members(tx: Transaction, record: IntentRecord) -> None:
+    """With each grant, because the installer does not resolve names."""
     if record.intent.isolate:
-        tx.set_detail(record.number, _MEMBERS, hosts_of(tx.fabric, record.intent).tolist())
+        tx.set_detail(record.number, Detail.ISOLATED_HOSTS, hosts_of(tx.fabric, record.intent).tolist())
 
 
-def _fence(record: IntentRecord, options: GrantOptions) -> GrantOptions:
-    members = record.details.get(_MEMBERS)
-    return options._replace(members=tuple(members)) if members else options
+def members(record: IntentRecord) -> tuple[int, ...]:
+    return tuple(record.details.get(Detail.ISOLATED_HOSTS, ()))

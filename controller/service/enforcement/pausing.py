@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+from pathlib import Path
 
-from controller.service.controller import Controller
+from controller.devices.reconciler import Reconciler
 
 _POLL_S = 0.1
 
 
-def register(controller: Controller) -> None:
-    file = controller.settings.pause_file
-    if file is None:
-        return
-
-    async def audit_after_each_pause() -> None:
-        was_paused = False
-        while True:
-            paused = file.exists()
-            if was_paused and not paused:
-                await controller.switches.reconciler.audit()
-            was_paused = paused
-            await asyncio.sleep(_POLL_S)
-
-    controller.add_task(audit_after_each_pause)
+async def audit_after_each_pause(file: Path | None, reconciler: Reconciler) -> None:
+    was_paused = False
+    while file:
+        paused = await asyncio.to_thread(file.exists)
+        if was_paused and not paused:
+            await reconciler.audit()
+        was_paused = paused
+        await asyncio.sleep(_POLL_S)

@@ -44,7 +44,7 @@ class Switches(Listener):
         self.on_drift: Signal[[int, Drift]] = Signal()
         self.drift_repaired = 0
         self.best_effort = BestEffort(frozenset(), frozenset(), {}, {})
-        # The cabling as it is now known. Features keep these up to date, and traces follow them.
+        # The cabling as it is now known. Healing and the circuit manager keep it, and traces follow it.
         self.cables_down: set[int] = set()
         self.circuits: set[FibrePair] = set()
 
@@ -80,7 +80,7 @@ class Switches(Listener):
         weights: Weights | None = None,
         frozen: Frozen | None = None,
     ) -> None:
-        """What is left out stays as it was, so that features do not undo each other."""
+        """What is left out stays as it was, so that callers do not undo each other."""
         old = self.best_effort
         changed = (cables_down is not None and set(cables_down) != old.cables_down) or (
             circuits is not None and set(circuits) != old.circuits

@@ -13,23 +13,27 @@ from controller.model.time import SECOND_US
 from controller.planning.routing.graph import Graph
 from controller.planning.te.forecast import MOST_HISTORY
 from controller.planning.te.tuning import Rates, WeightTuner, tune
-from controller.service.controller import Controller
+from controller.service.enforcement.switches import Switches
 from controller.service.state.transaction import Transaction
-from controller.service.telemetry import Telemetry
+from controller.service.state.writer import Writer
+from controller.service.telemetry.measurement import Telemetry
+from controller.store.contents import DocumentKind
 from controller.telemetry import timeseries
 from controller.telemetry.matrix import observed_us
 from controller.telemetry.monitor import Closed
 from controller.telemetry.timeseries import Period, rate_bps
 
-_DOCUMENT = "best-effort", "weights"
+_DOCUMENT = DocumentKind.BEST_EFFORT, "weights"
 _KINDS = (timeseries.SWITCHES, timeseries.TALLIES, timeseries.PAIRS)
 _LEAST_HISTORY = 3
 
 
-class Reweighting:
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
-        self._fabric = controller.fabric
+class TrafficEngineering:
+    def __init__(self, writer: Writer, switches: Switches, telemetry: Telemetry, interval_s: float) -> None:
+        self._writer = writer
+        self._switches = switches
+        self._telemetry = telemetry
+        self._fabric = writer.fabric
         self._leaves = {
             prefix: leaf
             for leaf, prefix in self._fabric.leaf_prefix.items()
@@ -37,20 +41,16 @@ class Reweighting:
         }
         self._history: deque[Rates] = deque(maxlen=MOST_HISTORY)
         self._graph: Graph | None = None
+        self._interval_us = int(interval_s * SECOND_US)
         self.rounds = 0
         # Restored before any switch is written, so that a restart rewrites no route.
-        stored = controller.store.documents(_DOCUMENT[0]).get(_DOCUMENT[1])
-        if stored and stored["cables"] == self._cabling() and controller.settings.te_interval_s:
+        stored = writer.store.documents(_DOCUMENT[0]).get(_DOCUMENT[1])
+        if stored and stored["cables"] == self._cabling() and interval_s:
             weights = {(switch, leaf): dict(hops) for switch, leaf, hops in stored["routes"]}
-            controller.switches.route_best_effort(weights=weights)
+            switches.route_best_effort(weights=weights)
 
     async def run(self) -> None:
-        controller, due = self._controller, asyncio.Event()
-        telemetry, interval_us = (
-            controller.feature(Telemetry),
-            int(controller.settings.te_interval_s * SECOND_US),
-        )
-        since_us = controller.clock()
+        due, interval_us, since_us = asyncio.Event(), self._interval_us, self._writer.clock()
 
         def notice(closed: Closed) -> None:
             nonlocal since_us
@@ -59,14 +59,14 @@ class Reweighting:
                 due.set()
 
         if interval_us:
-            telemetry.closed.listen(notice)
+            self._telemetry.closed.listen(notice)
         while await due.wait():
             due.clear()
-            await self._round(await telemetry.archive.between(since_us - interval_us, since_us, _KINDS))
+            await self._round(await self._telemetry.archive.between(since_us - interval_us, since_us, _KINDS))
             self.rounds += 1
 
     async def _round(self, period: Period) -> None:
-        switches = self._controller.switches
+        switches = self._switches
         if (rates := self._unbooked_rates(period)) is None:
             self._history.clear()
             return await self._apply(
@@ -79,14 +79,14 @@ class Reweighting:
             return None
         before = switches.best_effort
         self._graph = self._graph or Graph(self._fabric)
-        now_us, sent = self._controller.clock(), self._booked_rates(period)
+        now_us, sent = self._writer.clock(), self._booked_rates(period)
         tuning = await asyncio.to_thread(
             tune,
             self._graph.with_circuits(sorted(before.circuits)),
             before.cables_down,
             [
                 (each, sent[each.number])
-                for each in self._controller.cache.grants.values()
+                for each in self._writer.cache.grants.values()
                 if each.window.contains(now_us)
             ],
             list(self._history),
@@ -98,7 +98,7 @@ class Reweighting:
 
     def _unwritable_switch(self) -> str:
         """One that is still in use. Its old routes and new weights elsewhere could form a loop."""
-        switches = self._controller.switches
+        switches = self._switches
         for switch in switches.drivers:
             if not switches.reconciler.status(switch).synced:
                 cables = (self._fabric.links_from(switch) >> 1).tolist()
@@ -131,7 +131,7 @@ class Reweighting:
         return rates
 
     async def _apply(self, tuning: WeightTuner) -> None:
-        switches = self._controller.switches
+        switches = self._switches
         if tuning.weights == switches.best_effort.weights:
             return
         switches.route_best_effort(weights=tuning.weights)
@@ -141,11 +141,11 @@ class Reweighting:
             tx.put_document(*_DOCUMENT, document)
             tx.emit("REWEIGHTED", reason=tuning.reason, message=tuning.message)
 
-        await self._controller.writer.transact_with_retry(record)
+        await self._writer.transact_with_retry(record)
 
     def _cabling(self) -> list[list[int]]:
         """Weights are free of loops only on the cabling that they were made for."""
-        state = self._controller.switches.best_effort
+        state = self._switches.best_effort
         absent = np.flatnonzero(~self._fabric.cable_present).tolist()
         return [
             [len(self._fabric.end_a), *absent],
@@ -156,9 +156,3 @@ class Reweighting:
 
 def _rows(weights: Weights) -> list[object]:
     return [[switch, leaf, list(hops.items())] for (switch, leaf), hops in weights.items()]
-
-
-def register(controller: Controller) -> Reweighting:
-    reweighting = Reweighting(controller)
-    controller.add_task(reweighting.run)
-    return reweighting

@@ -4,8 +4,3 @@ port status ─┐
 probes ──────┼─► Faults ─┬─► best effort is rerouted, at once and without the database
 connections ─┘           └─► stored with the drains ─► causes ─► the planner's outages ─► repair
 """
-
-from controller.service.healing.healer import Healing
-
-__all__ = ["Healing"]
-register = Healing

@@ -23,8 +23,9 @@ from controller.service.healing import drains
 from controller.service.healing.drains import DrainOrder
 from controller.service.healing.faults import CableFault, Reason
 from controller.service.state.transaction import Transaction
+from controller.store.contents import DocumentKind
 
-_DOCUMENTS, _KEY = "health", "findings"
+_KEY = "findings"
 # Traffic starts to leave this long before a drain's window, so that it has gone when the window opens.
 DRAIN_LEAD_US = 10 * SECOND_US
 
@@ -58,8 +59,8 @@ class Situation:
     drains: list[DrainOrder]
 
     @classmethod
-    def load(cls, documents: Callable[[str], Mapping[str, Document]]) -> Situation:
-        body = documents(_DOCUMENTS).get(_KEY, {})
+    def load(cls, documents: Callable[[DocumentKind], Mapping[str, Document]]) -> Situation:
+        body = documents(DocumentKind.HEALTH).get(_KEY, {})
         findings = Findings(
             {cable: CableFault(Reason(reason), *rest) for cable, reason, *rest in body.get("faults", ())},
             frozenset(body.get("unreachable", ())),
@@ -68,7 +69,7 @@ class Situation:
                 for switch, routes in body.get("frozen", ())
             },
         )
-        listed = map(drains.drain_from_document, documents(drains.DOCUMENTS).values())
+        listed = map(drains.drain_from_document, documents(DocumentKind.DRAIN).values())
         return cls(findings, sorted(listed, key=lambda drain: (drain.window, drain.target.name)))
 
     def causes(self, fabric: Fabric, now_us: int) -> list[OutageCause]:
@@ -113,4 +114,4 @@ def store_findings(tx: Transaction, findings: Findings) -> None:
             for switch, routes in findings.frozen.items()
         ],
     }
-    tx.put_document(_DOCUMENTS, _KEY, body)
+    tx.put_document(DocumentKind.HEALTH, _KEY, body)

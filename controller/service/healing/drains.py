@@ -14,12 +14,11 @@ from controller.model.resolve import START_GRACE_US
 from controller.model.time import FOREVER_US, Window
 from controller.service.healing.faults import cable_name
 from controller.service.state.transaction import Transaction
+from controller.store.contents import DocumentKind
 from intents.errors import InputError, did_you_mean
 from intents.syntax import hostlist
 from intents.syntax.units import MAX_TIME_US, format_time
 from intents.text import tidy
-
-DOCUMENTS = "drain"
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,8 +125,8 @@ def drain_from_document(body: Document) -> DrainOrder:
 
 
 def store_drain(tx: Transaction, drain: DrainOrder) -> None:
-    tx.put_document(DOCUMENTS, drain.key, asdict(drain))
+    tx.put_document(DocumentKind.DRAIN, drain.key, asdict(drain))
 
 
 def remove_drain(tx: Transaction, drain: DrainOrder) -> None:
-    tx.put_document(DOCUMENTS, drain.key, None)
+    tx.put_document(DocumentKind.DRAIN, drain.key, None)

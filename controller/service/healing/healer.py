@@ -15,32 +15,41 @@ from controller.model.fabric import Kind
 from controller.model.records import Changes
 from controller.model.rules import BEST_EFFORT_LABEL, RouteRule
 from controller.model.time import SECOND_US
-from controller.service.controller import Controller
+from controller.planning.admission.planner import Planner
+from controller.service.enforcement.switches import Switches
 from controller.service.healing import drains, repair
 from controller.service.healing.causes import Findings, Situation, group_faults, in_force, store_findings
 from controller.service.healing.drains import DrainOrder
 from controller.service.healing.faults import FaultTracker
 from controller.service.healing.ports import PortWatch
 from controller.service.healing.probes import Prober
+from controller.service.settings import Settings
 from controller.service.state.transaction import Transaction
+from controller.service.state.writer import Writer
+from controller.service.telemetry.counters import CounterPoller
+from controller.store.contents import DocumentKind
 from intents.client.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
 # New paths avoid a switch that has been out of reach for this long.
 PATIENCE_US = 5 * SECOND_US
-_TICK_S = 0.1
 _RETRY_PAUSE_S = 0.5
 
 
 class Healing:
     """Use it on the controller's event loop."""
 
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
-        self._fabric = controller.fabric
-        stored = Situation.load(controller.store.documents)
+    def __init__(
+        self, writer: Writer, switches: Switches, counters: CounterPoller, settings: Settings
+    ) -> None:
+        self._writer = writer
+        self._switches = switches
+        self._fabric = writer.fabric
+        stored = Situation.load(writer.store.documents)
         self._drains = {drain.key: drain for drain in stored.drains}
+        self.reviews = 0
+        self._review_s = settings.review_s
         self._wake = asyncio.Event()
         self._repair_wanted = asyncio.Event()
         self._repairing = asyncio.Lock()
@@ -48,62 +57,60 @@ class Healing:
         self._routed_for: object = None
         self._repaired_for: object = None
         self._needed_drains: set[str] = set()
-        drivers = controller.switches.drivers
+        drivers = switches.drivers
         self._frozen = {
             switch: routes for switch, routes in stored.findings.frozen.items() if switch in drivers
         }
-        self._short = {
-            number for number, record in controller.cache.intents.items() if repair.is_short(record)
-        }
+        self._short = {number for number, record in writer.cache.intents.items() if repair.is_short(record)}
 
         present = self._fabric.cable_present
         remembered = {cable: fault for cable, fault in stored.findings.faults.items() if present[cable]}
-        self.faults = FaultTracker(self._fabric, controller.clock, remembered, self._is_ready, self._wake.set)
-        self.ports = PortWatch(controller, self.faults)
-        self.prober = Prober(controller, self.faults)
+        self.faults = FaultTracker(self._fabric, writer.clock, remembered, self._is_ready, self._wake.set)
+        self.ports = PortWatch(writer, switches, counters, self.faults)
+        self.prober = Prober(self._fabric, switches, settings.may_write, self.faults)
         self._reroute()
+        writer.committed.listen(self._committed)
 
-        now_us = controller.clock()
-        controller.writer.prepare_planner(
-            lambda planner: repair.set_outages(planner, stored.causes(self._fabric, now_us))
-        )
-        controller.writer.grant_hooks.append(repair.forget_if_whole)
-        controller.writer.committed.listen(self._committed)
-        for task in (self._watch, self._keep_repairing, self.prober.run):
-            controller.add_task(task)
+    def restore_outages(self, planner: Planner) -> None:
+        stored = Situation.load(self._writer.store.documents)
+        repair.set_outages(planner, stored.causes(self._fabric, self._writer.clock()))
 
     @property
     def drains(self) -> list[DrainOrder]:
-        now_us = self._controller.clock()
+        now_us = self._writer.clock()
         return sorted(
             (each for each in self._drains.values() if each.window.end_us > now_us), key=lambda d: d.window
         )
 
+    @property
+    def busy(self) -> bool:
+        return self._repair_wanted.is_set() or self._repairing.locked()
+
     async def catch_up(self) -> None:
         """Returns when all that is known by now has been acted on, and committed."""
         self._review()
-        while self._repair_wanted.is_set() or self._repairing.locked():
+        while self.busy:
             await self._repair()
             self._review()
 
     def state_of(self, drain: DrainOrder) -> str:
         """By what the switches have acknowledged."""
-        if not in_force(drain, self._controller.clock()):
+        if not in_force(drain, self._writer.clock()):
             return "SCHEDULED"
         needed = drain.key in self._needed_drains
         if self._is_routed_into(drain.target.cables_in(self._fabric), booked_only=needed):
             return "DRAINING"
         return "NEEDED" if needed else "DRAINED"
 
-    async def _watch(self) -> None:
+    async def watch(self) -> None:
         while True:
             self._review()
             self._wake.clear()
             with suppress(TimeoutError):
-                async with asyncio.timeout(_TICK_S):
+                async with asyncio.timeout(self._review_s):
                     await self._wake.wait()
 
-    async def _keep_repairing(self) -> None:
+    async def keep_repairing(self) -> None:
         while True:
             await self._repair_wanted.wait()
             try:
@@ -112,6 +119,7 @@ class Healing:
                 await asyncio.sleep(_RETRY_PAUSE_S)
 
     def _review(self) -> None:
+        self.reviews += 1
         self.ports.find_dead_switches()
         self.faults.release_quiet()
         self._freeze()
@@ -127,24 +135,24 @@ class Healing:
             findings = self._findings()
             self._repaired_for = findings, self._drain_phases()
             try:
-                await self._controller.transact(partial(_record_and_repair, findings))
+                await self._writer.transact(partial(_record_and_repair, findings))
             except Exception:
                 self._repair_wanted.set()
                 raise
 
     def _findings(self) -> Findings:
-        now_us, leaves = self._controller.clock(), self._fabric.leaf_prefix
+        now_us, leaves = self._writer.clock(), self._fabric.leaf_prefix
         lost = (switch for switch, since_us in self.ports.lost_us.items() if now_us - since_us >= PATIENCE_US)
         unreachable = frozenset(switch for switch in lost if switch not in leaves)
         return Findings(dict(self.faults.by_cable), unreachable, self._frozen)
 
     def _drain_phases(self) -> dict[str, bool]:
-        now_us = self._controller.clock()
+        now_us = self._writer.clock()
         return {drain.key: in_force(drain, now_us) for drain in self.drains}
 
     def _freeze(self) -> None:
         """Notes the routes of each switch that is out of reach, and could be part of a loop."""
-        fabric, reconciler = self._fabric, self._controller.switches.reconciler
+        fabric, reconciler = self._fabric, self._switches.reconciler
         frozen = {switch: routes for switch, routes in self._frozen.items() if not self._is_ready(switch)}
         for switch in self.ports.lost_us.keys() - frozen.keys():
             carries_transit = fabric.direct or (fabric.tier[switch] > 1 and fabric.tier.max() > 2)
@@ -158,7 +166,7 @@ class Healing:
 
     def _reroute(self) -> None:
         """Best effort leaves drained equipment, unless that would part hosts that can now talk."""
-        fabric, switches, now_us = self._fabric, self._controller.switches, self._controller.clock()
+        fabric, switches, now_us = self._fabric, self._switches, self._writer.clock()
         draining = [drain for drain in self.drains if in_force(drain, now_us)]
         avoided = set(self.faults.by_cable)
         circuits = switches.best_effort.circuits
@@ -182,7 +190,7 @@ class Healing:
 
     def _committed(self, changes: Changes) -> None:
         for (kind, key), body in changes.documents.items():
-            if kind == drains.DOCUMENTS:
+            if kind == DocumentKind.DRAIN:
                 self._drains.pop(key, None)
                 if body is not None:
                     self._drains[key] = drains.drain_from_document(body)
@@ -197,12 +205,12 @@ class Healing:
             self._repair_wanted.set()
 
     def _is_ready(self, node: int) -> bool:
-        switches = self._controller.switches
+        switches = self._switches
         return node not in switches.drivers or switches.reconciler.status(node).synced
 
     def _is_routed_into(self, cables: Ints, booked_only: bool) -> bool:
         """A switch that is dead, or a link that is down, routes nothing."""
-        fabric, reconciler = self._fabric, self._controller.switches.reconciler
+        fabric, reconciler = self._fabric, self._switches.reconciler
         ports: dict[int, set[int]] = {}
         for link in np.concatenate((2 * cables, 2 * cables + 1)).tolist():
             if link >> 1 not in self.faults.by_cable and fabric.kind[fabric.link_source[link]] == Kind.SWITCH:

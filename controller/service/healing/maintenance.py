@@ -11,11 +11,12 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal
 from controller.model.records import IntentRecord
 from controller.model.traffic import hosts_of
+from controller.service.admission.bookings import Admission
 from controller.service.healing import drains
 from controller.service.healing.causes import OutageCause, Situation, Urgency, cause_of, in_force
 from controller.service.healing.drains import DrainOrder, Target
 from controller.service.healing.repair import repair, set_outages
-from controller.service.state.transaction import Transaction, request_of
+from controller.service.state.transaction import Transaction
 from intents.client.errors import NotFound
 from intents.client.healing import Impact
 from intents.errors import InputError, did_you_mean
@@ -87,7 +88,9 @@ def undrain(
     return ended, repair(tx, causes_in(tx))
 
 
-def recable(tx: Transaction, fabric: Fabric, *, force: bool = False) -> MaintenanceOutcome:
+def recable(
+    tx: Transaction, admission: Admission, fabric: Fabric, *, force: bool = False
+) -> MaintenanceOutcome:
     old, untouched = tx.fabric, tx.mark()
     regrouped = [record for record in tx.live_intents() if _members_differ(old, fabric, record)]
     tx.set_fabric(fabric)
@@ -98,18 +101,18 @@ def recable(tx: Transaction, fabric: Fabric, *, force: bool = False) -> Maintena
             tx.emit("DRAIN_ENDED", message=f"{each.target.name} is no longer in the topology")
     set_outages(tx.planner, causes_in(tx))
     regrouped.sort(key=lambda record: (-record.intent.priority, record.number))
-    impacts = [impact for record in regrouped if (impact := _regroup(tx, record))]
+    impacts = [impact for record in regrouped if (impact := _regroup(tx, admission, record))]
     impacts += repair(tx, causes_in(tx))
     if not _may_go_ahead(impacts, force):
         tx.roll_back(untouched)
     return MaintenanceOutcome(_may_go_ahead(impacts, force), impacts)
 
 
-def _regroup(tx: Transaction, record: IntentRecord) -> Impact | None:
+def _regroup(tx: Transaction, admission: Admission, record: IntentRecord) -> Impact | None:
     """Books an intent again for what its groups now mean. One that lost a NIC is left to the repair."""
     number, before_bps = record.number, int(tx.grant(record.number).held_bps[0])
     try:
-        outcome = tx.planner.decide(request_of(record), tx.now_us, offers=False)
+        outcome = admission.replan(tx, record)
     except InputError as error:
         outcome = Refusal(reason="HOSTS_REMOVED", message=error.cause)
     if isinstance(outcome, Grant):

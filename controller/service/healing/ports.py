@@ -12,8 +12,10 @@ from functools import lru_cache
 from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric, Kind
 from controller.model.time import SECOND_US
-from controller.service.controller import Controller
+from controller.service.enforcement.switches import Switches
 from controller.service.healing.faults import FaultTracker, Reason, Sign, cable_name
+from controller.service.state.writer import Writer
+from controller.service.telemetry.counters import CounterPoller
 
 # A switch is a black hole once it has taken this many packets over this long, and passed none on.
 _SWALLOWED_PACKETS = 8
@@ -37,19 +39,21 @@ class _Traffic:
 
 
 class PortWatch:
-    def __init__(self, controller: Controller, faults: FaultTracker) -> None:
+    def __init__(
+        self, writer: Writer, switches: Switches, counters: CounterPoller, faults: FaultTracker
+    ) -> None:
         # By switch, when its connection was lost.
         self.lost_us: dict[int, int] = {}
-        self._fabric = controller.fabric
-        self._clock = controller.clock
-        self._switches = controller.switches
+        self._fabric = writer.fabric
+        self._clock = writer.clock
+        self._switches = switches
         self._faults = faults
         self.dead: set[int] = set()
         self._traffic: dict[int, _Traffic] = {}
-        controller.switches.on_connected.listen(self._connected)
-        controller.switches.on_disconnected.listen(self._disconnected)
-        controller.switches.on_port_changed.listen(self._port_changed)
-        controller.counters.listen(self._sampled, self._witnesses)
+        switches.on_connected.listen(self._connected)
+        switches.on_disconnected.listen(self._disconnected)
+        switches.on_port_changed.listen(self._port_changed)
+        counters.listen(self._sampled, self._witnesses)
 
     def find_dead_switches(self) -> None:
         for switch in self.lost_us.keys() - self.dead:

@@ -8,13 +8,14 @@ from __future__ import annotations
 import asyncio
 import secrets
 import struct
+from collections.abc import Callable
 
 import numpy as np
 
 from controller.devices.driver import DeviceError
-from controller.model.fabric import Kind
+from controller.model.fabric import Fabric, Kind
 from controller.model.rules import Table
-from controller.service.controller import Controller
+from controller.service.enforcement.switches import Switches
 from controller.service.healing.faults import FaultTracker, Reason, Sign, cable_name
 from controller.service.healing.ports import links_by_port
 
@@ -32,12 +33,14 @@ _PAYLOAD = struct.Struct("!8sI")
 
 
 class Prober:
-    def __init__(self, controller: Controller, faults: FaultTracker) -> None:
-        fabric = self._fabric = controller.fabric
+    def __init__(
+        self, fabric: Fabric, switches: Switches, may_send: Callable[[], bool], faults: FaultTracker
+    ) -> None:
+        self._fabric = fabric
         # By link, what was found on it that differs from the topology.
         self.miswired: dict[int, str] = {}
-        self._switches = controller.switches
-        self._may_send = controller.settings.may_write
+        self._switches = switches
+        self._may_send = may_send
         self._faults = faults
         self._mark = secrets.token_bytes(8)
         trunk = fabric.cable_present & (fabric.kind[fabric.end_a] == fabric.kind[fabric.end_b])
@@ -50,7 +53,7 @@ class Prober:
                 for link in (2 * cable, 2 * cable + 1):
                     faults.accuse(cable, ("probe", link), Sign(fault.reason, fault.message))
                     self._missed[link] = 0
-        controller.switches.on_probe.listen(self._received)
+        switches.on_probe.listen(self._received)
 
     async def run(self) -> None:
         while len(self._links):

@@ -11,13 +11,11 @@ from controller.service.healing.causes import OutageCause, Urgency
 from controller.service.state import status
 from controller.service.state.status import Effect
 from controller.service.state.transaction import Transaction
+from controller.store.contents import Detail
 from intents.client.healing import Impact
 from intents.syntax.units import format_rate
 
 CAPACITY_LOST = "CAPACITY_LOST"
-# Kept with an intent while it has less than it was granted: the rate that it is owed, the revision of the
-# intent at the time, and the cables that it lost.
-_DETAIL = "shortfall"
 _CAUSES_NAMED = 3
 
 
@@ -63,7 +61,7 @@ def set_outages(planner: Planner, causes: Sequence[OutageCause]) -> None:
 
 
 def is_short(record: IntentRecord) -> bool:
-    return _DETAIL in record.details
+    return Detail.SHORTFALL in record.details
 
 
 def shortfall(record: IntentRecord, grant: Grant) -> Impact:
@@ -74,14 +72,14 @@ def shortfall(record: IntentRecord, grant: Grant) -> Impact:
 
 
 def forget_if_whole(tx: Transaction, record: IntentRecord, grant: Grant) -> None:
-    """A grant hook, because an amendment can make an intent whole too."""
+    """Called with every grant, because an amendment can make an intent whole too."""
     if is_short(record) and (
-        record.details[_DETAIL]["revision"] != record.revision or _is_whole(record, grant)
+        record.details[Detail.SHORTFALL]["revision"] != record.revision or _is_whole(record, grant)
     ):
-        tx.set_detail(record.number, _DETAIL, None)
+        tx.set_detail(record.number, Detail.SHORTFALL, None)
         tx.clear_condition(record.number, CAPACITY_LOST)
     elif is_short(record):
-        _set_condition(tx, record, grant, record.details[_DETAIL]["cause"])
+        _set_condition(tx, record, grant, record.details[Detail.SHORTFALL]["cause"])
 
 
 def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequence[OutageCause]) -> Impact:
@@ -90,13 +88,13 @@ def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequen
     before_bps, after_bps = int(old.held_bps[0]), int(grant.held_bps[0])
     cause = _describe(cables, causes) or "the topology has changed"
     if _is_worse(grant, old):
-        known = record.details.get(_DETAIL, {})
+        known = record.details.get(Detail.SHORTFALL, {})
         lost = sorted({*known.get("cables", ()), *map(int, cables)})
         cause = _describe(lost, causes) or cause
         owed_bps = known.get("owed_bps", before_bps)
         tx.set_detail(
             number,
-            _DETAIL,
+            Detail.SHORTFALL,
             {"owed_bps": owed_bps, "revision": record.revision, "cables": lost, "cause": cause},
         )
         effect = "REDUCED" if after_bps < before_bps else "UNPROTECTED"
@@ -113,14 +111,14 @@ def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequen
 
 def _explain(tx: Transaction, record: IntentRecord, causes: Sequence[OutageCause]) -> None:
     """The cause of a shortfall can change while the rate does not."""
-    detail = record.details[_DETAIL]
+    detail = record.details[Detail.SHORTFALL]
     present = [cause for cause in causes if cause.urgency is not Urgency.LATER]
     if not detail["cables"] or not tx.fabric.cable_present[detail["cables"]].all():
         return
     others = _describe([cable for cause in present for cable in cause.cables.tolist()], present)
     cause = _describe(detail["cables"], present) or others or "the capacity that it lost is not free"
     if cause != detail["cause"]:
-        tx.set_detail(record.number, _DETAIL, {**detail, "cause": cause})
+        tx.set_detail(record.number, Detail.SHORTFALL, {**detail, "cause": cause})
         _set_condition(tx, record, tx.grant(record.number), cause)
 
 
@@ -142,7 +140,7 @@ def _describe(cables: Collection[int], causes: Sequence[OutageCause]) -> str:
 
 
 def _owed_bps(record: IntentRecord) -> int:
-    detail: Mapping[str, int] = record.details[_DETAIL]
+    detail: Mapping[str, int] = record.details[Detail.SHORTFALL]
     return detail["owed_bps"]
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from controller.model.fabric import Fabric
 from controller.model.time import FOREVER_US, Window
 from controller.service.access.callers import Caller
-from controller.service.controller import Controller
+from controller.service.admission.bookings import Admission
+from controller.service.enforcement.installer import Installer
 from controller.service.healing.causes import OutageCause, Situation, Urgency
 from controller.service.healing.drains import resolve_target
 from controller.service.healing.repair import repair
@@ -35,7 +36,8 @@ class WhatIfPlan(NamedTuple):
 
 
 def try_out(
-    controller: Controller,
+    admission: Admission,
+    installer: Installer,
     tx: Transaction,
     caller: Caller,
     tenant: str,
@@ -58,13 +60,12 @@ def try_out(
         records = [record for record in tx.live_intents() if status.is_running(record, tx.now_us)]
         names.update({record.number: (record.tenant, record.intent.name) for record in records})
         return {
-            each.number: RunningGrant(tx.grant(each.number), controller.installer.options_of(each))
-            for each in records
+            each.number: RunningGrant(tx.grant(each.number), installer.options_of(each)) for each in records
         }
 
     before = running()
     impacts = repair(tx, causes)
-    decisions = controller.admission.create_batch(tx, caller, tenant, intents, True) if intents else []
+    decisions = admission.create_batch(tx, caller, tenant, intents, True) if intents else []
     decisions = [replace(decision, booking=None) for decision in decisions]
     return WhatIfPlan(tx.fabric, impacts, decisions, cables_down, before, running(), names)
 

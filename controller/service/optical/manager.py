@@ -14,13 +14,17 @@ from controller.model.records import Changes, IntentRecord
 from controller.model.time import SECOND_US
 from controller.planning.admission.planner import Planner
 from controller.planning.calendar.optical_ports import OpticalFaults, PortCalendar
-from controller.service.controller import Controller
+from controller.service.admission.bookings import Admission
+from controller.service.enforcement.switches import Switches
 from controller.service.optical import rollout, stages
 from controller.service.optical.patcher import CircuitFault, CircuitFaultKind, Patcher
 from controller.service.optical.prober import CircuitProber
 from controller.service.optical.stages import CircuitStage
+from controller.service.settings import Settings
 from controller.service.state import status
 from controller.service.state.transaction import Transaction, request_of
+from controller.service.state.writer import Writer
+from controller.store.contents import DocumentKind
 from intents.errors import InputError
 from intents.model import State
 
@@ -35,51 +39,50 @@ _STRIKES = 3
 
 
 class CircuitManager:
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, writer: Writer, switches: Switches, admission: Admission, settings: Settings) -> None:
         # As committed. The planner's own calendar belongs to the writer's thread.
-        self.calendar = PortCalendar(controller.fabric)
-        self.rollout = rollout.Rollout.stored(controller.store.documents(rollout.KIND))
+        self.calendar = PortCalendar(writer.fabric)
+        self.rollout = rollout.Rollout.stored(writer.store.documents(DocumentKind.MESH))
         self.stages = {
             circuit: stage
-            for circuit, stage in stages.stages_in(controller.store.documents(stages.KIND)).items()
-            if controller.fabric.node_present[controller.fabric.end_b[circuit.fibre_a]]
+            for circuit, stage in stages.stages_in(writer.store.documents(DocumentKind.CIRCUIT)).items()
+            if writer.fabric.node_present[writer.fabric.end_b[circuit.fibre_a]]
         }
         self.troubles: dict[FibrePair, CircuitFault] = {}
-        self._controller = controller
+        self._writer = writer
+        self._switches = switches
+        self._admission = admission
+        self._settings = settings
         self._troubled_since_us: dict[FibrePair, int] = {}
         self._dark_until_us: dict[FibrePair, int] = {}
         self._replan_us = 0
         self._routed: frozenset[FibrePair] = frozenset()
         self._due: set[FibrePair] = set()
 
-        light = CircuitProber(controller.fabric, controller.switches)
-        self.patchers = [self._patcher(ocs, light) for ocs in controller.fabric.optical_switches.tolist()]
+        light = CircuitProber(writer.fabric, switches)
+        self.patchers = [self._patcher(ocs, light) for ocs in writer.fabric.optical_switches.tolist()]
         if not self.patchers:
             return
         self.calendar.mesh, self.calendar.faults = self.rollout.mesh, self._faults()
-        for number, record in controller.cache.intents.items():
-            self.calendar.book(request_of(record), controller.cache.grants[number])
+        for number, record in writer.cache.intents.items():
+            self.calendar.book(request_of(record), writer.cache.grants[number])
         self._assign()
         self._route()
-        controller.switches.on_port_changed.listen(self._port_changed)
-        controller.writer.prepare_planner(self._prepare)
-        controller.writer.grant_hooks.append(self._granted)
-        controller.writer.committed.listen(self._committed)
-        for task in (self._run, *(patcher.run for patcher in self.patchers)):
-            controller.add_task(task)
+        switches.on_port_changed.listen(self._port_changed)
+        writer.committed.listen(self._committed)
 
     def _assign(self) -> None:
-        if (due := self.calendar.due(self._controller.clock())) != self._due:
+        if (due := self.calendar.due(self._writer.clock())) != self._due:
             self._due = due
             for patcher in self.patchers:
                 patcher.set_due(due)
             self._route()
 
     def _patcher(self, ocs: int, light: CircuitProber) -> Patcher:
-        fabric, switches = self._controller.fabric, self._controller.switches
+        fabric, switches = self._writer.fabric, self._switches
         driver: OcsDriver | None = switches.twin.optical[ocs] if switches.twin else None
         real = ocs in fabric.endpoints
-        if real and switches.all_modelled and not self._controller.settings.allow_twin:
+        if real and switches.all_modelled and not self._settings.allow_twin:
             cause = (
                 f"{fabric.names[ocs]} has an endpoint, but no switch has; give them one, or pass --allow-twin"
             )
@@ -94,19 +97,25 @@ class CircuitManager:
             for switch in fabric.link_target[fabric.links_from(ocs)].tolist()
         )
         return Patcher(
-            self._controller, ocs, driver, light if probed else None, self.stages, self._stages_changed
+            self._writer,
+            switches,
+            self._settings,
+            ocs,
+            driver,
+            light if probed else None,
+            self.stages,
+            self._stages_changed,
         )
 
-    def _prepare(self, planner: Planner) -> None:
-        planner.ports.mesh = rollout.Rollout.stored(self._controller.store.documents(rollout.KIND)).mesh
-        planner.ports.faults = self.calendar.faults
+    def restore_ports(self, planner: Planner) -> None:
+        planner.ports.mesh, planner.ports.faults = self.calendar.mesh, self.calendar.faults
 
-    def _granted(self, tx: Transaction, record: IntentRecord, grant: Grant) -> None:
-        known = stages.stages_in(tx.documents(stages.KIND)) if grant.circuits else {}
+    def withhold_until_lit(self, tx: Transaction, record: IntentRecord, grant: Grant) -> None:
+        known = stages.stages_in(tx.documents(DocumentKind.CIRCUIT)) if grant.circuits else {}
         stages.gate(tx, record.number, known, self._messages())
 
     def _committed(self, changes: Changes) -> None:
-        cache, calendar, affected = self._controller.cache, self.calendar, False
+        cache, calendar, affected = self._writer.cache, self.calendar, False
         for number, record in changes.intents.items():
             if not record.live or number in changes.grants:
                 affected |= calendar.has(number)
@@ -114,7 +123,7 @@ class CircuitManager:
                 if record.live:
                     calendar.book(request_of(record), cache.grants[number])
                 affected |= calendar.has(number)
-        if document := changes.documents.get((rollout.KIND, rollout.KEY)):
+        if document := changes.documents.get((DocumentKind.MESH, rollout.KEY)):
             self.rollout = rollout.Rollout.stored({rollout.KEY: document})
             calendar.mesh = self.rollout.mesh
         if affected or document:
@@ -122,7 +131,7 @@ class CircuitManager:
             self._route()
 
     def _port_changed(self, switch: int, port: int, up: bool) -> None:
-        fabric = self._controller.fabric
+        fabric = self._writer.fabric
         links = fabric.links_from(switch)
         for link in links[fabric.link_port[links] == port].tolist() if not up else ():
             for patcher in self.patchers:
@@ -138,13 +147,13 @@ class CircuitManager:
 
     def _route(self) -> None:
         """On a direct fabric, best effort takes every lit circuit that is neither leaving nor dedicated."""
-        switches = self._controller.switches
+        switches = self._switches
         switches.circuits = {
             each for each, stage in self.stages.items() if stage in (CircuitStage.LIT, CircuitStage.DRAINING)
         }
         routed = frozenset(
             circuit
-            for circuit, stage in (self.stages.items() if self._controller.fabric.direct else ())
+            for circuit, stage in (self.stages.items() if self._writer.fabric.direct else ())
             if stage is CircuitStage.LIT
             and circuit in self._due
             and not any(hold.dedicated for hold in self.calendar.owners(circuit))
@@ -153,15 +162,15 @@ class CircuitManager:
             self._routed = routed
             switches.route_best_effort(circuits=sorted(routed))
 
-    async def _run(self) -> None:
-        while True:
+    async def run(self) -> None:
+        while self.patchers:
             self._assign()
             await self._attend_to_troubles()
             await self._move_mesh_on()
             await asyncio.sleep(_PASS_S)
 
     async def _attend_to_troubles(self) -> None:
-        now_us, before = self._controller.clock(), self.troubles
+        now_us, before = self._writer.clock(), self.troubles
         self.troubles = {
             each: trouble for patcher in self.patchers for each, trouble in patcher.troubles.items()
         }
@@ -175,12 +184,12 @@ class CircuitManager:
             if trouble.cause is CircuitFaultKind.DARK:
                 self._dark_until_us[circuit] = now_us + _QUARANTINE_US
             if trouble != before.get(circuit):
-                log.warning("%s: %s", stages.describe(self._controller.fabric, circuit), trouble.message)
+                log.warning("%s: %s", stages.describe(self._writer.fabric, circuit), trouble.message)
         faults = self._faults()
         retry = bool(faults.circuits or self.troubles) and now_us >= self._replan_us
         if retry or (faults, self.troubles) != (self.calendar.faults, before):
             self.calendar.faults, self._replan_us = faults, now_us + _REPLAN_US
-            patience_us = self._controller.settings.install_timeout_s * SECOND_US
+            patience_us = self._settings.install_timeout_s * SECOND_US
             hopeless = {
                 each for each, since in self._troubled_since_us.items() if now_us - since >= patience_us
             }
@@ -196,8 +205,8 @@ class CircuitManager:
                     or bad & {*hold.circuit}
                 )
             }
-            await self._controller.writer.transact_with_retry(
-                partial(_replan, faults, to_leave, hopeless, self._messages())
+            await self._writer.transact_with_retry(
+                partial(_replan, self._admission, faults, to_leave, hopeless, self._messages())
             )
 
     def _faults(self) -> OpticalFaults:
@@ -224,7 +233,7 @@ class CircuitManager:
         return {circuit: trouble.message for circuit, trouble in self.troubles.items()}
 
     async def _move_mesh_on(self) -> None:
-        fabric, switches, now = self._controller.fabric, self._controller.switches, self.rollout
+        fabric, switches, now = self._writer.fabric, self._switches, self.rollout
         if not now.under_way:
             return
         step = now.steps[0]
@@ -248,10 +257,11 @@ class CircuitManager:
         else:
             return
         if after != now:
-            await self._controller.writer.transact_with_retry(partial(rollout.replace_rollout, now, after))
+            await self._writer.transact_with_retry(partial(rollout.replace_rollout, now, after))
 
 
 def _replan(
+    admission: Admission,
     faults: OpticalFaults,
     to_leave: set[FibrePair],
     hopeless: set[FibrePair],
@@ -262,13 +272,11 @@ def _replan(
     ports.faults = faults
     numbers = {hold.number for circuit in to_leave | troubles.keys() for hold in ports.owners(circuit)}
     records = filter(None, map(tx.live, numbers))
-    known = stages.stages_in(tx.documents(stages.KIND))
+    known = stages.stages_in(tx.documents(DocumentKind.CIRCUIT))
     for record in sorted(records, key=lambda record: (-record.intent.priority, record.number)):
         number, circuits = record.number, tx.grant(record.number).circuits
         left = next((circuit for circuit in circuits if circuit in to_leave), None)
-        if left and isinstance(
-            grant := tx.planner.decide(request_of(record), tx.now_us, offers=False), Grant
-        ):
+        if left and isinstance(grant := admission.replan(tx, record), Grant):
             cause = troubles.get(left, "it cannot be made")
             tx.replace_grant(
                 number, grant, "CIRCUIT_FAILED", f"left {stages.describe(tx.fabric, left)}: {cause}"

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 
 from controller.model.arrays import Floats
 from controller.model.fabric import Fabric
-from controller.model.grant import FibrePair
+from controller.model.grant import FibrePair, Grant
 from controller.model.time import SECOND_US
 from controller.planning.calendar.optical_ports import MeshStep
 from controller.planning.mesh.fibres import Pods, plan_steps, survey
 from controller.planning.mesh.load import shortest_path_utilisation, utilisation_bound
 from controller.planning.mesh.solver import forecast
-from controller.service.controller import Controller
+from controller.service.enforcement.switches import Switches
 from controller.service.optical.manager import CircuitManager
 from controller.service.optical.overview import booked_bps, circuit_view
 from controller.service.optical.rollout import replace_rollout
 from controller.service.state.transaction import Transaction
-from controller.service.telemetry import Telemetry
+from controller.service.state.writer import Writer
+from controller.service.telemetry.archive import Archive
 from controller.telemetry.matrix import KINDS, fabric_matrix
 from intents.client.errors import Aborted, FailedPrecondition
 from intents.errors import InputError, did_you_mean
@@ -33,9 +34,8 @@ DEFAULT_HISTORY_US = 3600 * SECOND_US
 _SLICES = 12
 
 
-async def measured(controller: Controller, history_us: int) -> list[list[PodDemand]]:
+async def measured(fabric: Fabric, archive: Archive, now_us: int, history_us: int) -> list[list[PodDemand]]:
     """The traffic matrices of equal slices of the recent past, bar those in which nothing was sent."""
-    fabric, archive, now_us = controller.fabric, controller.feature(Telemetry).archive, controller.clock()
     bounds = np.linspace(max(now_us - history_us, 0), now_us, _SLICES + 1).astype(np.int64).tolist()
     history = []
     for start_us, end_us in pairwise(bounds):
@@ -54,10 +54,15 @@ async def measured(controller: Controller, history_us: int) -> list[list[PodDema
 
 
 async def optimise(
-    controller: Controller, history: Sequence[Sequence[PodDemand]], spare_ports: int, apply: bool
+    writer: Writer,
+    switches: Switches,
+    manager: CircuitManager,
+    history: Sequence[Sequence[PodDemand]],
+    spare_ports: int,
+    apply: bool,
 ) -> MeshPlan:
     """`history` is one traffic matrix or more."""
-    fabric, manager, pods = controller.fabric, controller.feature(CircuitManager), Pods(controller.fabric)
+    fabric, pods = writer.fabric, Pods(writer.fabric)
     if pods.count < 2 or not fabric.direct:
         raise FailedPrecondition(
             "NOT_A_MESH", "this fabric has no pods that meet only through optical switches"
@@ -68,9 +73,10 @@ async def optimise(
     if problem := next((patcher.problem for patcher in manager.patchers if patcher.problem), ""):
         raise FailedPrecondition("OCS_UNAVAILABLE", problem)
     demand = np.maximum(
-        forecast(np.array([_matrix(fabric, pods, each) for each in history])), _booked(controller, pods)
+        forecast(np.array([_matrix(fabric, pods, each) for each in history])),
+        _booked(manager, writer.cache.grants, pods),
     )
-    ground = survey(pods, manager.calendar, controller.switches.best_effort.cables_down, spare_ports)
+    ground = survey(pods, manager.calendar, switches.best_effort.cables_down, spare_ports)
     steps = await asyncio.to_thread(plan_steps, fabric, pods, ground, demand)
     if steps is None:
         raise FailedPrecondition(
@@ -85,7 +91,7 @@ async def optimise(
             raise Aborted("MESH_CHANGED", "the circuits were booked or changed meanwhile; try again")
 
     if apply and steps:
-        await controller.transact(begin)
+        await writer.transact(begin)
     return _describe(fabric, pods, demand, ground.circuits, ground.pinned, steps, apply)
 
 
@@ -110,12 +116,12 @@ def _matrix(fabric: Fabric, pods: Pods, demands: Sequence[PodDemand]) -> Floats:
     return matrix
 
 
-def _booked(controller: Controller, pods: Pods) -> Floats:
+def _booked(manager: CircuitManager, grants: Mapping[int, Grant], pods: Pods) -> Floats:
     """By pair of pods, the most that is booked on their circuits at any one time."""
     changes: defaultdict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
-    for hold in controller.feature(CircuitManager).calendar.holds():
+    for hold in manager.calendar.holds():
         for near, far in (hold.circuit, hold.circuit[::-1]):
-            rate = booked_bps(controller.cache.grants[hold.number], near)
+            rate = booked_bps(grants[hold.number], near)
             changes[pods.of_fibre(near), pods.of_fibre(far)] += zip(hold.window, (rate, -rate), strict=True)
     matrix = np.zeros((pods.count, pods.count))
     for (source, destination), each in changes.items():

@@ -7,10 +7,10 @@ from controller.model.grant import FibrePair, Grant
 from controller.model.time import FOREVER_US
 from controller.planning.calendar.optical_ports import HANDLING_US, PortHold
 from controller.service.access.callers import Caller
-from controller.service.controller import Controller
 from controller.service.optical.manager import CircuitManager
 from controller.service.optical.patcher import Patcher
 from controller.service.optical.stages import describe_fibre
+from controller.service.state.writer import Writer
 from intents import answers
 from intents.optical import (
     CircuitState,
@@ -23,12 +23,11 @@ from intents.optical import (
 )
 
 
-def overview(controller: Controller, caller: Caller) -> Optics:
-    fabric, manager = controller.fabric, controller.feature(CircuitManager)
-    calendar = manager.calendar
+def overview(writer: Writer, manager: CircuitManager, caller: Caller) -> Optics:
+    fabric, calendar = writer.fabric, manager.calendar
 
     def use(hold: PortHold) -> CircuitUse:
-        record, grant = controller.cache.intents[hold.number], controller.cache.grants[hold.number]
+        record, grant = writer.cache.intents[hold.number], writer.cache.grants[hold.number]
         visible = caller.sees(record.tenant)
         return CircuitUse(
             tenant=record.tenant if visible else "",

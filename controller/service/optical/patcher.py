@@ -22,10 +22,12 @@ from controller.model.grant import FibrePair
 from controller.model.rules import RouteRule
 from controller.model.time import SECOND_US
 from controller.planning.calendar.optical_ports import dark_time_us
-from controller.service.controller import Controller
+from controller.service.enforcement.switches import Switches
 from controller.service.optical.prober import CircuitProber
 from controller.service.optical.stages import CircuitStage, store_stages
+from controller.service.settings import Settings
 from controller.service.state.transaction import Transaction
+from controller.service.state.writer import Writer
 
 log = logging.getLogger(__name__)
 
@@ -68,14 +70,16 @@ class _Timers:
 class Patcher:
     def __init__(
         self,
-        controller: Controller,
+        writer: Writer,
+        switches: Switches,
+        settings: Settings,
         ocs: int,
         driver: OcsDriver | None,
         light: CircuitProber | None,
         stages: Mapping[FibrePair, CircuitStage],
         stages_changed: Callable[[Mapping[FibrePair, CircuitStage | None]], None],
     ) -> None:
-        fabric, links = controller.fabric, controller.fabric.links_from(ocs)
+        fabric, links = writer.fabric, writer.fabric.links_from(ocs)
         self.ocs = ocs
         self.name = fabric.names[ocs]
         self.fibre_at = dict(zip(fabric.link_port[links].tolist(), (links >> 1).tolist(), strict=True))
@@ -85,7 +89,9 @@ class Patcher:
         # By fibre, why its port cannot be used.
         self.bad_fibres: dict[int, str] = {}
         self.troubles: dict[FibrePair, CircuitFault] = {}
-        self._controller = controller
+        self._writer = writer
+        self._switches = switches
+        self._settings = settings
         self._fabric = fabric
         self._driver = driver
         self._light = light
@@ -165,8 +171,8 @@ class Patcher:
                 yield circuit, CircuitStage.DISCONNECTING
 
     def _drained(self, due: set[FibrePair]) -> Iterator[tuple[FibrePair, CircuitStage]]:
-        fabric, switches = self._fabric, self._controller.switches
-        drain_s = 0 if switches.all_modelled else self._controller.settings.drain_s
+        fabric, switches = self._fabric, self._switches
+        drain_s = 0 if switches.all_modelled else self._settings.drain_s
         needed = {fibre for circuit in due for fibre in circuit}
 
         @cache
@@ -190,7 +196,7 @@ class Patcher:
             if self._stages[circuit] is CircuitStage.DRAINING:
                 timers, now = self._timers_of(circuit), time.monotonic()
                 timers.unused_at = None if any(map(in_use, circuit)) else timers.unused_at or now
-                overdue = self._controller.clock() - timers.began_us > _DRAIN_PATIENCE_US
+                overdue = self._writer.clock() - timers.began_us > _DRAIN_PATIENCE_US
                 if now - timers.unused_at >= drain_s if timers.unused_at else overdue and needed & {*circuit}:
                     yield circuit, CircuitStage.DISCONNECTING
 
@@ -202,7 +208,7 @@ class Patcher:
         if leaving := self._leaving():
             # A pair that has been pointed elsewhere is no longer Weft's to delete.
             for source, _ in filter(self._has, (pair for each in leaving for pair in self._pairs(each))):
-                if self._controller.settings.may_write():
+                if self._settings.may_write():
                     await driver.disconnect(source)
             await self._read(driver)
             gone = [circuit for circuit in leaving if not any(map(self._has, self._pairs(circuit)))]
@@ -210,10 +216,10 @@ class Patcher:
         await self._store(dict.fromkeys(self._claimable(due), CircuitStage.CONNECTING))
         if missing := self._missing():
             for source, target in missing:
-                if self._controller.settings.may_write():
+                if self._settings.may_write():
                     await driver.connect(source, target)
             await self._read(driver)
-        if (self._leaving() or {*missing} & {*self._missing()}) and self._controller.settings.may_write():
+        if (self._leaving() or {*missing} & {*self._missing()}) and self._settings.may_write():
             raise DeviceError("it acknowledged a change that it did not make")
         self.problem = ""
 
@@ -261,7 +267,7 @@ class Patcher:
                 else CircuitFault(CircuitFaultKind.DEVICE, self.problem)
             )
             return stage and CircuitStage.CONNECTING, trouble if trouble.message else None
-        timers, now_us = self._timers_of(circuit), self._controller.clock()
+        timers, now_us = self._timers_of(circuit), self._writer.clock()
         timers.aligned_us = timers.aligned_us or now_us
         dark_us = dark_time_us(self._fabric, circuit.fibre_a)
         if self._light is None:
@@ -303,7 +309,7 @@ class Patcher:
             store_stages(tx, kept, troubles)
             return kept
 
-        stored = await self._controller.writer.transact_with_retry(store)
+        stored = await self._writer.transact_with_retry(store)
         for circuit, stage in stored.items():
             self._restart_timers(circuit)
             if stage:
@@ -313,7 +319,7 @@ class Patcher:
         self._stages_changed(stored)
 
     def _timers_of(self, circuit: FibrePair) -> _Timers:
-        return self._timers.setdefault(circuit, _Timers(self._controller.clock()))
+        return self._timers.setdefault(circuit, _Timers(self._writer.clock()))
 
     def _restart_timers(self, circuit: FibrePair) -> None:
         self._timers.pop(circuit, None)

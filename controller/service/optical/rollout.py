@@ -10,8 +10,8 @@ from controller.model.grant import FibrePair
 from controller.model.records import Document
 from controller.planning.calendar.optical_ports import Mesh, MeshStep
 from controller.service.state.transaction import Transaction
+from controller.store.contents import DocumentKind
 
-KIND = "mesh"
 KEY = "rollout"
 
 
@@ -54,10 +54,12 @@ class Rollout:
 
 def replace_rollout(old: Rollout, new: Rollout, tx: Transaction) -> bool:
     """Does nothing, and says so, unless `old` is what is stored."""
-    if Rollout.stored(tx.documents(KIND)) != old:
+    if Rollout.stored(tx.documents(DocumentKind.MESH)) != old:
         return False
     steps = [[_listed(circuits) for circuits in step] for step in new.steps]
-    tx.put_document(KIND, KEY, {"standing": _listed(new.standing), "steps": steps, "failure": new.failure})
+    tx.put_document(
+        DocumentKind.MESH, KEY, {"standing": _listed(new.standing), "steps": steps, "failure": new.failure}
+    )
     ports = tx.planner.ports
     ports.mesh = new.mesh
     tx.on_roll_back(lambda: setattr(ports, "mesh", old.mesh))

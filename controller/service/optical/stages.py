@@ -17,8 +17,8 @@ from controller.model.records import Document
 from controller.service.state import status
 from controller.service.state.status import Effect
 from controller.service.state.transaction import Transaction
+from controller.store.contents import DocumentKind
 
-KIND = "circuit"
 AWAITING = "AWAITING_CIRCUITS"
 DARK = "CIRCUIT_DARK"
 
@@ -41,10 +41,10 @@ def store_stages(
 ) -> None:
     for circuit, stage in changes.items():
         document = {"fibres": list(circuit), "stage": stage.value} if stage else None
-        tx.put_document(KIND, f"{circuit.fibre_a}-{circuit.fibre_b}", document)
+        tx.put_document(DocumentKind.CIRCUIT, f"{circuit.fibre_a}-{circuit.fibre_b}", document)
         details = {"circuit": describe(tx.fabric, circuit)}
         tx.emit("CIRCUIT_CHANGED", None, stage or "DISCONNECTED", details["circuit"], details)
-    stages = stages_in(tx.documents(KIND))
+    stages = stages_in(tx.documents(DocumentKind.CIRCUIT))
     for number in sorted({hold.number for circuit in changes for hold in tx.planner.ports.owners(circuit)}):
         gate(tx, number, stages, troubles)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import AsyncIterator
 from itertools import islice
@@ -10,6 +11,8 @@ from itertools import islice
 from controller.model.records import Changes, EventRecord
 from controller.store import Store
 from intents.client.errors import Unavailable
+
+log = logging.getLogger(__name__)
 
 # A watcher that is further behind than this reads from the database.
 RECENT_EVENTS = 4096
@@ -54,3 +57,17 @@ class Journal:
                 yield event
                 after_sequence = event.sequence
         raise Unavailable("STOPPING", "the controller is stopping")
+
+
+def log_events(changes: Changes) -> None:
+    for event in changes.events if log.isEnabledFor(logging.INFO) else ():
+        fields = {
+            "sequence": event.sequence,
+            "tenant": event.tenant,
+            "intent": event.details.get("name"),
+            "id": event.details.get("id"),
+            "state": event.state,
+            "reason": event.reason,
+            "detail": event.message,
+        }
+        log.info("%s", event.kind, extra={"fields": fields})

@@ -14,13 +14,8 @@ from typing import Any, NamedTuple
 from controller.model.grant import Grant
 from controller.model.records import IntentRecord
 from controller.store import codec
+from controller.store.contents import Detail
 from intents.model import State
-
-_CONDITIONS = "conditions"
-_ENDING = "ending"
-_STARTED = "started"
-_ACKNOWLEDGED = "acknowledged"
-_OUTGOING = "outgoing_grant"
 
 
 class Effect(StrEnum):
@@ -53,7 +48,7 @@ def conditions_of(record: IntentRecord) -> list[StoredCondition]:
         StoredCondition(
             each["reason"], each["message"], Effect(each["effect"]), each["since_us"], each["until_us"]
         )
-        for each in record.details.get(_CONDITIONS, ())
+        for each in record.details.get(Detail.CONDITIONS, ())
     ]
 
 
@@ -68,9 +63,9 @@ def with_conditions(record: IntentRecord, conditions: Iterable[StoredCondition])
         }
         for each in conditions
     ]
-    record = with_detail(record, _CONDITIONS, stored or None)
-    if _OUTGOING in record.details and not has_effect(record, Effect.WITHHOLD):
-        return with_detail(record, _OUTGOING, None)
+    record = with_detail(record, Detail.CONDITIONS, stored or None)
+    if Detail.OUTGOING_GRANT in record.details and not has_effect(record, Effect.WITHHOLD):
+        return with_detail(record, Detail.OUTGOING_GRANT, None)
     return record
 
 
@@ -78,9 +73,9 @@ def has_effect(record: IntentRecord, effect: Effect) -> bool:
     return any(each.effect is effect for each in conditions_of(record))
 
 
-def with_detail(record: IntentRecord, key: str, value: Any) -> IntentRecord:
+def with_detail(record: IntentRecord, key: Detail, value: Any) -> IntentRecord:
     """None removes the key."""
-    details = {**record.details, key: value}
+    details = {**record.details, key.value: value}
     if value is None:
         del details[key]
     return replace(record, details=details)
@@ -88,27 +83,27 @@ def with_detail(record: IntentRecord, key: str, value: Any) -> IntentRecord:
 
 def acknowledged_version(record: IntentRecord) -> int | None:
     """The last version of the grant that every switch acknowledged."""
-    version: int | None = record.details.get(_ACKNOWLEDGED)
+    version: int | None = record.details.get(Detail.ACKNOWLEDGED)
     return version
 
 
 def with_acknowledged(record: IntentRecord, version: int) -> IntentRecord:
-    return with_detail(record, _ACKNOWLEDGED, version)
+    return with_detail(record, Detail.ACKNOWLEDGED, version)
 
 
 def outgoing_grant(record: IntentRecord) -> Grant | None:
     """The grant whose rules a running intent keeps while those of its next one are withheld."""
-    stored = record.details.get(_OUTGOING)
+    stored = record.details.get(Detail.OUTGOING_GRANT)
     return codec.decode(Grant, b64decode(stored)) if stored else None
 
 
 def with_outgoing_grant(record: IntentRecord, grant: Grant) -> IntentRecord:
-    return with_detail(record, _OUTGOING, b64encode(codec.encode(grant)).decode())
+    return with_detail(record, Detail.OUTGOING_GRANT, b64encode(codec.encode(grant)).decode())
 
 
 def with_ending(record: IntentRecord, ending: IntentStatus) -> IntentRecord:
     """Makes an intent end like this instead of expiring, unless its end is moved again."""
-    return with_detail(record, _ENDING, {"end_us": record.window.end_us, **ending._asdict()})
+    return with_detail(record, Detail.ENDING, {"end_us": record.window.end_us, **ending._asdict()})
 
 
 def is_running(record: IntentRecord, now_us: int) -> bool:
@@ -116,10 +111,10 @@ def is_running(record: IntentRecord, now_us: int) -> bool:
     return record.live and record.state is not State.HELD and started and now_us < record.window.end_us
 
 
-def standing(record: IntentRecord, grant_version: int, now_us: int) -> IntentStatus:
-    """Where a live intent stands now."""
+def status_at(record: IntentRecord, grant_version: int, now_us: int) -> IntentStatus:
+    """For a live intent."""
     if now_us >= record.window.end_us:
-        ending = record.details.get(_ENDING)
+        ending = record.details.get(Detail.ENDING)
         if ending and ending["end_us"] == record.window.end_us:
             return IntentStatus(State(ending["state"]), ending["reason"], ending["message"])
         return IntentStatus(State.EXPIRED, "WINDOW_ENDED")
@@ -151,9 +146,9 @@ def next_change_us(record: IntentRecord) -> int:
 def with_start_noted(record: IntentRecord, now_us: int) -> IntentRecord:
     """Once noted, a start stands, so a clock that steps back cannot take a running job's rules away."""
     if not _has_started(record) and is_running(record, now_us):
-        return with_detail(record, _STARTED, True)
+        return with_detail(record, Detail.STARTED, True)
     return record
 
 
 def _has_started(record: IntentRecord) -> bool:
-    return _STARTED in record.details
+    return Detail.STARTED in record.details

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
@@ -23,25 +23,16 @@ from controller.service.state import status, views
 from controller.service.state.cache import IntentCache
 from controller.service.state.status import Effect, IntentStatus, StoredCondition
 from controller.store import Store
+from controller.store.contents import Detail, DocumentKind
 from intents.model import Assurance, State
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 NARROWED = "NARROWED"
-# Kept with an intent while it has fallen back on its reserve.
-WAS_WIDE = "was_wide"
 
 # Called whenever an intent is given a grant, before its state is worked out.
-GrantHook: TypeAlias = Callable[["Transaction", IntentRecord, Grant], None]
-# Called with each new planner, once the live grants are booked in it.
-PlannerHook: TypeAlias = Callable[[Planner], object]
-
-
-@dataclass(frozen=True)
-class Hooks:
-    grant: list[GrantHook] = field(default_factory=list)
-    planner: list[PlannerHook] = field(default_factory=list)
+OnGrant: TypeAlias = Callable[["Transaction", IntentRecord, Grant], None]
 
 
 def request_of(record: IntentRecord) -> Request:
@@ -59,7 +50,7 @@ def _narrowing(old: Grant, new: Grant) -> str:
 class Transaction:
     """Sees what is committed, and what was done earlier in the same group.
 
-    Use `planner` only to decide and to look: `book` and `end` keep it in step with the database. A method
+    Use `planner` only to look: `book` and `end` keep it in step with the database. A method
     that takes a number does nothing if that intent has ended, as it may have while the work was waiting.
     """
 
@@ -69,7 +60,7 @@ class Transaction:
         planner: Planner,
         cache: IntentCache,
         store: Store,
-        hooks: Hooks,
+        on_grant: OnGrant,
         now_us: int,
     ) -> None:
         self.fabric = fabric
@@ -78,7 +69,7 @@ class Transaction:
         self.now_us = now_us
         self.changes = Changes()
         self._cache = cache
-        self._hooks = hooks
+        self._on_grant = on_grant
         self._booking: int | None = None
         self._new_names: dict[tuple[str, str], int] = {}
         self._new_ids: dict[str, int] = {}
@@ -92,7 +83,7 @@ class Transaction:
             self._undo.pop()()
 
     def on_roll_back(self, undo: Callable[[], object]) -> None:
-        """For memory that a feature changes alongside the transaction."""
+        """For memory that is changed alongside the transaction."""
         self._undo.append(undo)
 
     def record(self, number: int) -> IntentRecord | None:
@@ -123,7 +114,7 @@ class Transaction:
     def book(
         self, record: IntentRecord, grant: Grant, kind: str, reason: str = "", message: str = ""
     ) -> None:
-        """Stores a new or changed intent with the grant that `planner.decide` gave it, and emits `kind`."""
+        """Stores a new or changed intent with the grant that admission gave it, and emits `kind`."""
         own, *others = self.planner.widen(request_of(record), grant, self.now_us)
         for _, other in others:
             if neighbour := self.live(other.number):
@@ -141,11 +132,11 @@ class Transaction:
             grant = replace(grant, version=old_grant.version + 1)
             is_narrow = grant.ring_only or grant.assurance is Assurance.STATISTICAL or not grant.lanes
             was_wide = (
-                WAS_WIDE in record.details
+                Detail.WAS_WIDE in record.details
                 or old_grant.promises_more_than(grant)
                 or (old_grant.reserve and not grant.lanes)
             )
-            record = status.with_detail(record, WAS_WIDE, True if is_narrow and was_wide else None)
+            record = status.with_detail(record, Detail.WAS_WIDE, True if is_narrow and was_wide else None)
             undo: Callable[[], object] = partial(self.planner.book, request_of(old), old_grant)
         else:
             self._put(self._new_ids, record.id, number)
@@ -157,8 +148,7 @@ class Transaction:
         record = self._store(views.with_grant_summary(record, self.fabric, grant))
         outer, self._booking = self._booking, number
         try:
-            for hook in self._hooks.grant:
-                hook(self, record, grant)
+            self._on_grant(self, record, grant)
         finally:
             self._booking = outer
         if old and status.is_running(old, self.now_us) and not status.has_effect(old, Effect.WITHHOLD):
@@ -203,8 +193,8 @@ class Transaction:
             kept = [each for each in status.conditions_of(record) if each.reason != reason]
             self._update(record, status.with_conditions(record, kept))
 
-    def set_detail(self, number: int, key: str, value: Any) -> None:
-        """Keeps a feature's JSON with an intent. None removes it."""
+    def set_detail(self, number: int, key: Detail, value: Any) -> None:
+        """Keeps JSON with an intent. None removes it."""
         if record := self.live(number):
             self._update(record, status.with_detail(record, key, value))
 
@@ -221,7 +211,7 @@ class Transaction:
         kept = [each for each in conditions if each.until_us is None or each.until_us > self.now_us]
         if len(kept) < len(conditions):
             self._store(status.with_conditions(record, kept))
-        state, reason, message = status.standing(record, self.grant(number).version, self.now_us)
+        state, reason, message = status.status_at(record, self.grant(number).version, self.now_us)
         if state in ENDED_STATES:
             self.end(number, state, reason, message)
         elif self._settle(number):
@@ -258,21 +248,20 @@ class Transaction:
         self.changes.events.append(event)
         self._undo.append(self.changes.events.pop)
 
-    def documents(self, kind: str) -> dict[str, Document]:
+    def documents(self, kind: DocumentKind) -> dict[str, Document]:
         pending = {key: body for (each, key), body in self.changes.documents.items() if each == kind}
         return {key: body for key, body in (self.store.documents(kind) | pending).items() if body is not None}
 
-    def put_document(self, kind: str, key: str, body: Document | None) -> None:
-        """Stores a feature's own JSON. None deletes it."""
-        self._put(self.changes.documents, (kind, key), body)
+    def put_document(self, kind: DocumentKind, key: str, body: Document | None) -> None:
+        """None deletes it."""
+        self._put(self.changes.documents, (kind.value, key), body)
 
     def set_fabric(self, fabric: Fabric) -> None:
         """Recables. Once this is committed, a new Controller takes this one's place."""
         planner = Planner(fabric)
         for record in self.live_intents():
             planner.book(request_of(record), self.grant(record.number))
-        for hook in self._hooks.planner:
-            hook(planner)
+        planner.ports.mesh, planner.ports.faults = self.planner.ports.mesh, self.planner.ports.faults
         self._undo.append(partial(self._use, self.fabric, self.planner, self.changes.fabric))
         self._use(fabric, planner, fabric)
 
@@ -303,7 +292,7 @@ class Transaction:
     def _update(self, old: IntentRecord, new: IntentRecord) -> None:
         if new.details != old.details:
             self._store(new)
-            # While its hooks run, `book` has yet to work out the state and announce the intent.
+            # While `on_grant` runs, `book` has yet to work out the state and announce the intent.
             if new.number != self._booking:
                 self.refresh(new.number)
 
@@ -316,10 +305,10 @@ class Transaction:
         now_us = min(self.now_us, record.window.end_us - 1)
         if (started := status.with_start_noted(record, now_us)) is not record:
             record = self._store(started)
-        standing = status.standing(record, self.grant(number).version, now_us)
-        if standing == IntentStatus(record.state, record.reason, record.message):
+        settled = status.status_at(record, self.grant(number).version, now_us)
+        if settled == IntentStatus(record.state, record.reason, record.message):
             return False
-        self._store(replace(record, state=standing.state, reason=standing.reason, message=standing.message))
+        self._store(replace(record, state=settled.state, reason=settled.reason, message=settled.message))
         return True
 
     def _store(self, record: IntentRecord) -> IntentRecord:

@@ -11,10 +11,9 @@ from controller.model.grant import Grant, Refusal
 from controller.model.records import IntentRecord
 from controller.model.time import FOREVER_US
 from controller.service.state import status
+from controller.store.contents import Detail
 from intents.answers import Booking, Circuit, Condition, Decision, Enforcer
 from intents.model import Assurance
-
-_GRANT = "grant"
 
 
 def decision_of(
@@ -62,11 +61,11 @@ def with_grant_summary(record: IntentRecord, fabric: Fabric, grant: Grant) -> In
         "latency_ns": int(grant.latency_ns),
         "circuits": [list(astuple(_circuit_of(fabric, circuit))) for circuit in grant.circuits],
     }
-    return status.with_detail(record, _GRANT, summary)
+    return status.with_detail(record, Detail.GRANT, summary)
 
 
 def held_bps(record: IntentRecord) -> tuple[int, ...]:
-    return tuple(record.details[_GRANT]["held_bps"])
+    return tuple(record.details[Detail.GRANT]["held_bps"])
 
 
 def etag_of(record: IntentRecord) -> str:
@@ -75,7 +74,7 @@ def etag_of(record: IntentRecord) -> str:
 
 
 def booking_of(record: IntentRecord, enforced_by: Enforcer) -> Booking:
-    summary = record.details[_GRANT]
+    summary = record.details[Detail.GRANT]
     return Booking(
         id=record.id,
         name=record.intent.name,

@@ -1,6 +1,6 @@
 """The one writer. Work that arrives during a commit shares the next one.
 
-    event loop:  queue ─► take a group ───────────────────────► publish to the Book ─► listeners ─► replies
+    event loop:  queue ─► take a group ───────────────────────► update the cache ────► listeners ─► replies
     its thread:                └─► plan each job ─► one commit ─┘
 
 So a reply follows its commit, readers see only what is committed, and planning never holds up the loop.
@@ -24,7 +24,7 @@ from controller.planning.admission.planner import Planner
 from controller.service.signals import Signal
 from controller.service.state.audit import audited
 from controller.service.state.cache import IntentCache
-from controller.service.state.transaction import Hooks, PlannerHook, Transaction, request_of
+from controller.service.state.transaction import OnGrant, Transaction, request_of
 from controller.store import FencedError, Store, StoreError
 from intents.client.errors import AlreadyExists, Unavailable
 
@@ -61,19 +61,22 @@ class _Job:
 
 
 class Writer:
-    def __init__(self, fabric: Fabric, store: Store, snapshot: Snapshot, clock: Clock) -> None:
+    """Each part of the controller reads `cache`, follows `committed`, and changes things by `transact`."""
+
+    def __init__(
+        self, planner: Planner, store: Store, snapshot: Snapshot, clock: Clock, on_grant: OnGrant
+    ) -> None:
+        self.fabric = planner.fabric
+        self.store = store
+        self.clock = clock
         self.cache = IntentCache(snapshot)
         self.committed: Signal[[Changes]] = Signal()
-        self._hooks = Hooks()
-        self.grant_hooks = self._hooks.grant
         # The fabric that has been committed in place of this writer's, which then takes no more work.
         self.recabled: Fabric | None = None
         # When a commit last failed.
         self.failed_us = 0
-        self._fabric = fabric
-        self._store = store
-        self._clock = clock
-        self._planner = Planner(fabric)
+        self._planner = planner
+        self._on_grant = on_grant
         for number, record in snapshot.intents.items():
             self._planner.book(request_of(record), snapshot.grants[number])
         self._epoch = store.epoch
@@ -84,11 +87,6 @@ class Writer:
         # A commit that failed may have happened all the same. Nothing else is done until the database says.
         self._in_doubt: Transaction | None = None
         self._failing = False
-
-    def prepare_planner(self, hook: PlannerHook) -> None:
-        """For a feature's `register`. It is called now, and with the planner of any `set_fabric`."""
-        self._hooks.planner.append(hook)
-        hook(self._planner)
 
     async def transact(self, work: Callable[[Transaction], T], key: RequestKey | None = None) -> T:
         """Runs `work` on the writer's thread, and returns once it is committed. If it raises, it is undone.
@@ -102,6 +100,17 @@ class Writer:
         self._arrived.set()
         return await reply
 
+    async def dry_run(self, work: Callable[[Transaction], T]) -> T:
+        """As `transact`, but everything that `work` did is undone."""
+
+        def work_and_undo(tx: Transaction) -> T:
+            mark = tx.mark()
+            result = work(tx)
+            tx.roll_back(mark)
+            return result
+
+        return await self.transact(work_and_undo)
+
     async def transact_with_retry(self, work: Callable[[Transaction], T]) -> T:
         """As `transact`, but waits out a failing database, so `work` may run more than once."""
         while True:
@@ -110,7 +119,7 @@ class Writer:
             await asyncio.sleep(_RETRY_PAUSE_S)
 
     async def run(self) -> None:
-        """Raises FencedError if another controller takes over, and Recabled after a new fabric."""
+        """Raises FencedError if another controller takes over, and FabricReplaced after a new fabric."""
         group: list[_Job] = []
         thread = ThreadPoolExecutor(1, "weft-writer")
         try:
@@ -149,7 +158,7 @@ class Writer:
         except Exception as error:
             if not self._failing:
                 log.error("a commit failed: %s", error, exc_info=not isinstance(error, StoreError))
-            self._failing, self.failed_us = True, self._clock()
+            self._failing, self.failed_us = True, self.clock()
             _fail(group, Unavailable("STORE_FAILED", str(error)))
             return
         if self._failing and changes:
@@ -170,12 +179,12 @@ class Writer:
             self.committed.emit(changes)
 
     def _commit(self, group: list[_Job]) -> Changes:
-        tx = Transaction(self._fabric, self._planner, self.cache, self._store, self._hooks, self._clock())
-        answers = self._store.answers([(job.key.tenant, job.key.request_id) for job in group if job.key])
+        tx = Transaction(self.fabric, self._planner, self.cache, self.store, self._on_grant, self.clock())
+        answers = self.store.answers([(job.key.tenant, job.key.request_id) for job in group if job.key])
         for job in group:
             if tx.changes.fabric:
                 break
-            mark, tx.now_us, job.ran = tx.mark(), self._clock(), True
+            mark, tx.now_us, job.ran = tx.mark(), self.clock(), True
             try:
                 job.result = _answer_once(tx, job.work, job.key, answers) if job.key else job.work(tx)
             except Exception as error:
@@ -183,16 +192,16 @@ class Writer:
                 tx.roll_back(mark)
         if tx.changes:
             # Planning can outlast a term, and the store's epoch is by then that of this process's next one.
-            if self._store.epoch != self._epoch:
+            if self.store.epoch != self._epoch:
                 raise FencedError("the term in which this was planned is over")
             self._in_doubt = tx
-            self._store.commit(tx.changes, self._serial + 1)
+            self.store.commit(tx.changes, self._serial + 1)
             self._serial, self._in_doubt = self._serial + 1, None
         return tx.changes
 
     def _resolve(self, tx: Transaction) -> Changes:
         """What a failed commit turns out to have stored: all of its changes, or none."""
-        if self._store.serial() == self._serial + 1:
+        if self.store.serial() == self._serial + 1:
             self._serial += 1
         else:
             tx.roll_back()

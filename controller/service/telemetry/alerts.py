@@ -18,12 +18,15 @@ from controller.model.counters import CounterSample
 from controller.model.records import Changes, Document
 from controller.model.time import FOREVER_US, SECOND_US, Window
 from controller.service.access.callers import Caller, Role
-from controller.service.controller import Controller
+from controller.service.enforcement.switches import Switches
 from controller.service.healing import maintenance
 from controller.service.healing.causes import Situation, in_force
 from controller.service.healing.drains import DrainOrder, Target
 from controller.service.state.transaction import Transaction
-from controller.service.telemetry import Telemetry
+from controller.service.state.writer import Writer
+from controller.service.telemetry.counters import CounterPoller
+from controller.service.telemetry.measurement import Telemetry
+from controller.store.contents import DocumentKind
 from controller.telemetry.detectors import SILENT_LOSS, SLOW_LINK, STRAGGLER, Anomaly
 from controller.telemetry.detectors.loss import LossDetector
 from controller.telemetry.detectors.safety import why_needed
@@ -34,7 +37,6 @@ from intents.client.errors import NotFound
 from intents.telemetry import Alert
 
 AUTHOR = "telemetry"
-_DOCUMENTS = "alert"
 _CLEARED_KEPT = 200
 # While a fault lasts, its evidence is renewed, and a drain that was withheld is tried again, this often.
 _RENEWAL_US = 30 * SECOND_US
@@ -58,7 +60,7 @@ def _subject(finding: Anomaly) -> tuple[str, int, int | None]:
 
 
 def _cases(tx: Transaction) -> dict[int, _Case]:
-    return {int(key): _case_from(body) for key, body in tx.documents(_DOCUMENTS).items()}
+    return {int(key): _case_from(body) for key, body in tx.documents(DocumentKind.ALERT).items()}
 
 
 def _case_from(body: Document) -> _Case:
@@ -67,32 +69,32 @@ def _case_from(body: Document) -> _Case:
 
 
 def _store(tx: Transaction, alert_id: int, case: _Case) -> None:
-    tx.put_document(_DOCUMENTS, str(alert_id), asdict(case) | {"finding": case.finding._asdict()})
+    tx.put_document(DocumentKind.ALERT, str(alert_id), asdict(case) | {"finding": case.finding._asdict()})
 
 
 class Alerts:
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
-        self._telemetry = telemetry = controller.feature(Telemetry)
+    def __init__(
+        self, writer: Writer, switches: Switches, counters: CounterPoller, telemetry: Telemetry
+    ) -> None:
+        self._writer = writer
+        self._counters = counters
+        self._telemetry = telemetry
         self._wiring = wiring = telemetry.monitor.wiring
         self._loss = LossDetector(wiring)
-        self._slowness = SlownessDetector(controller.fabric)
+        self._slowness = SlownessDetector(writer.fabric)
         self._stragglers = StragglerDetector(wiring, telemetry.monitor.watchlist)
         self._cases: dict[int, _Case] = {}
         self._found: dict[tuple[str, int, int | None], Anomaly] = {}
         self._mended: dict[int, str] = {}
         self._due = asyncio.Event()
-        stored = controller.store.documents(_DOCUMENTS)
-        self._follow(Changes(documents={(_DOCUMENTS, key): body for key, body in stored.items()}))
+        stored = writer.store.documents(DocumentKind.ALERT)
+        self._follow(Changes(documents={(DocumentKind.ALERT, key): body for key, body in stored.items()}))
 
-        controller.writer.committed.listen(self._follow)
-        controller.switches.on_port_changed.listen(self._loss.port_changed)
-        controller.switches.on_connected.listen(
-            lambda node: self._loss.forget(controller.fabric.links_from(node))
-        )
+        writer.committed.listen(self._follow)
+        switches.on_port_changed.listen(self._loss.port_changed)
+        switches.on_connected.listen(lambda node: self._loss.forget(writer.fabric.links_from(node)))
         telemetry.sweeps.sampled.listen(self._sampled)
         telemetry.closed.listen(self._examine)
-        controller.add_task(self._act)
 
     def listed(self, caller: Caller, *, cleared: bool = False) -> list[Alert]:
         """The newest first. A tenant sees only the alerts about its own intents."""
@@ -109,7 +111,7 @@ class Alerts:
                 raise NotFound("NO_SUCH_ALERT", f"there is no alert {alert_id}")
             return _clear(tx, alert_id, case, f"{caller.name} cleared it")
 
-        case = await self._controller.transact(work)
+        case = await self._writer.transact(work)
         self._loss.forget(np.array([case.finding.link]))
         return self._view(alert_id, case)
 
@@ -131,7 +133,9 @@ class Alerts:
         )
 
     def _follow(self, changes: Changes) -> None:
-        changed = {int(key): body for (kind, key), body in changes.documents.items() if kind == _DOCUMENTS}
+        changed = {
+            int(key): body for (kind, key), body in changes.documents.items() if kind == DocumentKind.ALERT
+        }
         for alert_id, body in changed.items():
             if body is None:
                 self._cases.pop(alert_id, None)
@@ -142,7 +146,7 @@ class Alerts:
             self._telemetry.monitor.bad_links = {each.link for each in findings if each.kind != STRAGGLER}
 
     def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
-        self._loss.sampled(switch, now_us, self._controller.counters.read_us[switch], sample)
+        self._loss.sampled(switch, now_us, self._counters.read_us[switch], sample)
 
     def _examine(self, closed: Closed) -> None:
         losing, sound = self._loss.close()
@@ -162,21 +166,19 @@ class Alerts:
                 self._mended[alert_id] = "the link is faster again"
             elif (number, link) in keeping_up:
                 self._mended[alert_id] = "the NIC keeps up again"
-            elif number is not None and number not in self._controller.cache.intents:
+            elif number is not None and number not in self._writer.cache.intents:
                 self._mended[alert_id] = "the intent has ended"
         self._found |= found
         if self._found or self._mended:
             self._due.set()
 
-    async def _act(self) -> None:
+    async def run(self) -> None:
         while True:
             await self._due.wait()
             self._due.clear()
             found, mended, self._found, self._mended = self._found, self._mended, {}, {}
             budget = self._telemetry.tuning.settings.drain_budget
-            await self._controller.writer.transact_with_retry(
-                partial(_update, found.values(), mended, budget)
-            )
+            await self._writer.transact_with_retry(partial(_update, found.values(), mended, budget))
 
 
 def _update(found: Iterable[Anomaly], mended: dict[int, str], budget: int, tx: Transaction) -> None:
@@ -212,7 +214,7 @@ def _update(found: Iterable[Anomaly], mended: dict[int, str], budget: int, tx: T
     for alert_id in sorted(key for key, case in cases.items() if case.cleared_us is not None)[
         :-_CLEARED_KEPT
     ]:
-        tx.put_document(_DOCUMENTS, str(alert_id), None)
+        tx.put_document(DocumentKind.ALERT, str(alert_id), None)
 
 
 def _drain(tx: Transaction, alert_id: int, finding: Anomaly, budget: int) -> str:
@@ -255,7 +257,3 @@ def _clear(tx: Transaction, alert_id: int, case: _Case, cause: str) -> _Case:
     if case.acted and (drain := _own_drain(tx, case.finding.link >> 1)):
         maintenance.undrain(tx, drain.target, AUTHOR)
     return case
-
-
-def register(controller: Controller) -> Alerts:
-    return Alerts(controller)

@@ -6,7 +6,8 @@ import asyncio
 import logging
 
 from controller.devices.driver import DeviceError
-from controller.service.controller import Controller
+from controller.model.time import Clock
+from controller.service.enforcement.switches import Switches
 from controller.service.telemetry.archive import Archive
 from controller.telemetry.monitor import Monitor, Reading
 from controller.telemetry.sampler import Sampler
@@ -21,13 +22,13 @@ _PATIENCE_S = 2
 
 
 class Endings:
-    def __init__(self, controller: Controller, monitor: Monitor, archive: Archive) -> None:
-        self._controller, self._monitor, self._archive = controller, monitor, archive
+    def __init__(self, switches: Switches, clock: Clock, monitor: Monitor, archive: Archive) -> None:
+        self._switches, self._clock, self._monitor, self._archive = switches, clock, monitor, archive
         self._reading: dict[int, asyncio.Task[None]] = {}
 
     def ended(self, number: int, end_us: int) -> None:
         """Call this while it is still watched."""
-        watchlist, fabric = self._monitor.watchlist, self._controller.fabric
+        watchlist, fabric = self._monitor.watchlist, self._monitor.wiring.fabric
         if number not in watchlist.intents or number in self._reading or len(self._reading) >= _MOST_AT_ONCE:
             return
         switches = set(fabric.link_source[watchlist.links[number]].tolist())
@@ -59,7 +60,7 @@ class Endings:
             log.exception("the last counts of %s are lost", watched.intent.name)
 
     async def _read(self, switch: int) -> Reading | None:
-        switches, clock = self._controller.switches, self._controller.clock
+        switches, clock = self._switches, self._clock
         if not switches.reconciler.status(switch).synced:
             return None
         before_us = clock()

@@ -12,11 +12,14 @@ from controller.model.grant import FibrePair
 from controller.model.records import Changes, IntentRecord
 from controller.model.time import SECOND_US
 from controller.service.access.callers import ADMIN, Caller, Role
-from controller.service.controller import Controller
+from controller.service.enforcement.installer import Installer
 from controller.service.enforcement.pinning.pinner import REASON as COLLISIONS
+from controller.service.enforcement.switches import Switches
 from controller.service.signals import Signal
 from controller.service.state import status
+from controller.service.state.writer import Writer
 from controller.service.telemetry.archive import Archive
+from controller.service.telemetry.counters import CounterPoller
 from controller.service.telemetry.endings import Endings
 from controller.service.telemetry.sweeps import Sweeps
 from controller.service.telemetry.tuning import TelemetryTuning
@@ -48,49 +51,58 @@ DEFAULT_LIMIT = 100
 class Telemetry:
     """`closed` is emitted after each period. Use it all on the controller's event loop."""
 
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
-        self.tuning = TelemetryTuning(controller)
-        self.monitor = Monitor(controller.fabric, controller.switches.desired.state, controller.clock())
+    def __init__(
+        self,
+        writer: Writer,
+        switches: Switches,
+        counters: CounterPoller,
+        installer: Installer,
+        tuning: TelemetryTuning,
+    ) -> None:
+        self._writer = writer
+        self._switches = switches
+        self._counters = counters
+        self._installer = installer
+        self.tuning = tuning
+        self.monitor = Monitor(writer.fabric, switches.desired.state, writer.clock())
         self.archive = Archive(
-            controller.store, controller.clock, lambda: self.tuning.settings.retention_s * SECOND_US
+            writer.store, writer.clock, lambda: self.tuning.settings.retention_s * SECOND_US
         )
-        self.sweeps = Sweeps(controller)
+        self.sweeps = Sweeps(writer.fabric, switches, counters)
         self.closed: Signal[[Closed]] = Signal()
-        self._endings = Endings(controller, self.monitor, self.archive)
+        self._endings = Endings(switches, writer.clock, self.monitor, self.archive)
         self._newest: Closed | None = None
         self._renewed = asyncio.Event()
         self._stopped = False
-        self._changed = set(controller.cache.intents)
+        self._changed = set(writer.cache.intents)
         self._circuits: Collection[FibrePair] = ()
 
         self.sweeps.sampled.listen(self._sampled)
         self.sweeps.finished.listen(self._close)
-        controller.writer.committed.listen(self._follow)
-        controller.switches.on_report.listen(self.monitor.collector.receive)
-        controller.switches.on_connected.listen(self.monitor.collector.reconnected)
-        controller.add_task(self._run)
+        writer.committed.listen(self._follow)
+        switches.on_report.listen(self.monitor.collector.receive)
+        switches.on_connected.listen(self.monitor.collector.reconnected)
 
     async def report(
         self, record: IntentRecord, last_us: int | None = None, caller: Caller = ADMIN
     ) -> IntentReport:
-        controller = self._controller
+        writer = self._writer
         period, span_us = await self._period_of(record, last_us, evidence.KINDS)
-        grant = controller.cache.grants.get(record.number)
-        grant = grant or await asyncio.to_thread(controller.store.grant, record.number)
+        grant = writer.cache.grants.get(record.number)
+        grant = grant or await asyncio.to_thread(writer.store.grant, record.number)
         found = Evidence(self.monitor.wiring, period)
         judgement = Judgement(record.intent, period, span_us)
         directions: tuple[Direction, ...] = ()
         demands: tuple[DemandRate, ...] = ()
         if grant:
-            fabric, intent = controller.fabric, record.intent
+            fabric, intent = writer.fabric, record.intent
             lanes = await asyncio.to_thread(evidence.lanes_by_direction, fabric, intent, grant)
             directions = found.directions(lanes, judgement)
             demands = enough.demand_rates(fabric, intent, grant, lanes, judgement)
         hindrances = summary.hindrances_of(self.monitor.wiring, judgement)
 
         def name_of(number: int) -> str:
-            rival = controller.cache.intents.get(number) or controller.store.find_intent(number=number)
+            rival = writer.cache.intents.get(number) or writer.store.find_intent(number=number)
             return rival.intent.name if rival and caller.sees(rival.tenant) else "another tenant"
 
         worst_hop = await asyncio.to_thread(found.worst_hop, name_of, caller.role is not Role.TENANT)
@@ -102,7 +114,7 @@ class Telemetry:
         return IntentReport(
             name=record.intent.name,
             state=record.state.value,
-            enforced_by=controller.enforced_by.value,
+            enforced_by=self._switches.enforced_by.value,
             start_us=period.start_us,
             end_us=period.end_us,
             verdict=judgement.verdict,
@@ -123,7 +135,7 @@ class Telemetry:
         )
 
     async def matrix(self, last_us: int | None = None, record: IntentRecord | None = None) -> TrafficMatrix:
-        fabric = self._controller.fabric
+        fabric = self._writer.fabric
         if record:
             period, _ = await self._period_of(record, last_us, matrix.INTENT_KINDS)
             return matrix.intent_matrix(fabric, period, record.number)
@@ -131,7 +143,7 @@ class Telemetry:
         return await asyncio.to_thread(matrix.fabric_matrix, fabric, period)
 
     async def load(self, last_us: int | None = None, limit: int = DEFAULT_LIMIT) -> FabricLoad:
-        fabric, has_int = self._controller.fabric, not self.tuning.lacking
+        fabric, has_int = self._writer.fabric, not self.tuning.lacking
         period = await self.archive.last(last_us or LOAD_SPAN_US, (*links.KINDS, *verdicts.KINDS))
         unread = fabric.switches[matrix.observed_us(fabric, period)[fabric.switches] == 0]
         return FabricLoad(
@@ -149,7 +161,7 @@ class Telemetry:
             raise FailedPrecondition(
                 "NO_IN_BAND_TELEMETRY", f"{self.tuning.lacking}; `weft trace` predicts a path"
             )
-        intents, wiring = self._controller.cache.intents, self.monitor.wiring
+        intents, wiring = self._writer.cache.intents, self.monitor.wiring
         samples: Counter[SeenFlow] = Counter()
         for flow, count in self.monitor.collector.recent_flows():
             if number in (None, flow.number) and (flow.number == UNBOOKED or flow.number in intents):
@@ -182,13 +194,13 @@ class Telemetry:
 
     async def pace(self, number: int) -> AsyncIterator[PathLoad]:
         async for closed in self.periods():
-            if number not in self._controller.cache.intents:
+            if number not in self._writer.cache.intents:
                 return
             watched = self.monitor.watchlist.intents.get(number)
-            if watched and (load := links.path_load(self._controller.fabric, *closed[:2], watched.grant)):
+            if watched and (load := links.path_load(self._writer.fabric, *closed[:2], watched.grant)):
                 yield load
 
-    async def _run(self) -> None:
+    async def run(self) -> None:
         try:
             await self.archive.run()
         except asyncio.CancelledError:
@@ -203,7 +215,7 @@ class Telemetry:
         """With the length asked for. For an intent that has ended, `last_us` is the last of its life."""
         await self._endings.wait(record.number)
         start_us = max(record.window.start_us, record.created_us)
-        end_us = self._controller.clock() if record.live else record.updated_us
+        end_us = self._writer.clock() if record.live else record.updated_us
         if record.live and self._newest:
             end_us = min(end_us, self._newest.period.end_us)
         start_us = min(max(start_us, end_us - last_us) if last_us else start_us, end_us)
@@ -220,7 +232,7 @@ class Telemetry:
     def _intent_rates(self, period: Period) -> list[IntentRate]:
         rates = []
         for number in {number for kind in verdicts.KINDS for number in period[kind]["number"].tolist()}:
-            if record := self._controller.cache.intents.get(number):
+            if record := self._writer.cache.intents.get(number):
                 judgement = Judgement(record.intent, period.narrowed(verdicts.KINDS, number))
                 totals = {
                     f"{name}_bps": sum(rate_bps(row[name], row["observed_us"]) for row in judgement.rows)
@@ -240,7 +252,7 @@ class Telemetry:
             self._changed.update(self.monitor.watchlist.intents)
 
     def _catch_up(self) -> None:
-        cache, installer = self._controller.cache, self._controller.installer
+        cache, installer = self._writer.cache, self._installer
         changed, self._changed = self._changed, set()
         for number in changed:
             record, watched = cache.intents.get(number), None
@@ -257,18 +269,18 @@ class Telemetry:
                 )
             self.monitor.watch(number, watched)
         self.monitor.collector.sample_every[UNBOOKED] = self.tuning.settings.best_effort_sample_every
-        if self._circuits is not self._controller.switches.circuits:
-            self._circuits = self._controller.switches.circuits
+        if self._circuits is not self._switches.circuits:
+            self._circuits = self._switches.circuits
             self.monitor.wiring.join(self._circuits)
 
     def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
         self._catch_up()
-        self.monitor.sampler.add(switch, now_us, sample, self._controller.counters.read_us[switch])
+        self.monitor.sampler.add(switch, now_us, sample, self._counters.read_us[switch])
 
     def _close(self) -> None:
         self._catch_up()
-        self.monitor.cables_down = self._controller.switches.cables_down
-        closed = self.monitor.close(self._controller.clock())
+        self.monitor.cables_down = self._switches.cables_down
+        closed = self.monitor.close(self._writer.clock())
         if closed.period.tables or closed.period.end_us > closed.period.start_us:
             self.archive.add(closed.period)
         self._newest = closed

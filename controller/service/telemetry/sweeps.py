@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections import deque
 
 from controller.model.counters import CounterSample, counted
-from controller.service.controller import Controller
+from controller.model.fabric import Fabric
+from controller.service.enforcement.switches import Switches
 from controller.service.signals import Signal
+from controller.service.telemetry.counters import CounterPoller
 
 PORTS_PER_ROUND = 1024
 # The twin answers with only what it has counted, and without a network between.
@@ -17,19 +19,20 @@ _PATIENCE = 3
 
 
 class Sweeps:
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, fabric: Fabric, switches: Switches, counters: CounterPoller) -> None:
         self.sampled: Signal[[int, int, CounterSample]] = Signal()
         self.finished: Signal[[]] = Signal()
-        self._controller = controller
+        self._fabric = fabric
+        self._switches = switches
         self._unasked: deque[int] = deque()
         self._awaited: set[int] = set()
         self._patience = 0
         # By switch, what its last reading cost, in ports of a real switch.
         self._cost: dict[int, float] = {}
-        controller.counters.listen(self._sampled, self._wanted)
+        counters.listen(self._sampled, self._wanted)
 
     def _wanted(self) -> list[int]:
-        fabric, reconciler = self._controller.fabric, self._controller.switches.reconciler
+        fabric, reconciler = self._fabric, self._switches.reconciler
         if not self._unasked:
             if self._patience > 1 and any(reconciler.status(switch).synced for switch in self._awaited):
                 self._patience -= 1
@@ -48,12 +51,12 @@ class Sweeps:
         return wanted
 
     def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
-        # Other features read some switches more often.
+        # Healing and pinning read some switches more often.
         if switch not in self._awaited:
             return
         self.sampled.emit(switch, now_us, sample)
         self._awaited.remove(switch)
-        if switch not in self._controller.fabric.endpoints:
+        if switch not in self._fabric.endpoints:
             self._cost[switch] = _TWIN_SWITCH_PORTS + _TWIN_BUSY_PORTS * len(counted(sample.ports))
         if not self._awaited and not self._unasked:
             self._finish()

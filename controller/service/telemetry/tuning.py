@@ -8,12 +8,14 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from controller.compiler.base import DEFAULT_ECN
-from controller.compiler.desired import GrantOptions
 from controller.model.fabric import Fabric, Kind
 from controller.model.records import Changes, IntentRecord
 from controller.model.rules import EcnCurve, TrafficClass
-from controller.service.controller import Controller
+from controller.service.enforcement.switches import Switches
+from controller.service.signals import Signal
 from controller.service.state.transaction import Transaction
+from controller.service.state.writer import Writer
+from controller.store.contents import Detail, DocumentKind
 from intents.client.errors import FailedPrecondition
 from intents.errors import InputError, did_you_mean
 from intents.syntax import hostlist
@@ -29,8 +31,7 @@ QUEUES = {
     "secondary": TrafficClass.SECONDARY,
 }
 
-_DOCUMENT = ("telemetry", "settings")
-_DETAIL = "sample_every"
+_DOCUMENT = DocumentKind.TELEMETRY, "settings"
 # BMv2 holds a depth in 19 bits.
 _MAX_DEPTH_PACKETS = 2**19 - 1
 _RETENTION_S = (60, 3650 * 86_400)
@@ -38,15 +39,18 @@ _MAX_ECN_SETTINGS = 1024
 
 
 class TelemetryTuning:
-    def __init__(self, controller: Controller) -> None:
-        self._controller = controller
-        drivers = controller.switches.drivers
+    def __init__(self, writer: Writer, switches: Switches) -> None:
+        # With an intent's number, when its sampling rate may have changed.
+        self.resampled: Signal[[int]] = Signal()
+        self._writer = writer
+        self._switches = switches
+        drivers = switches.drivers
         without = [switch for switch, driver in drivers.items() if not driver.capabilities.in_band_telemetry]
         # Why there is no INT, or nothing if there is.
         self.lacking = ""
         if without or not drivers:
-            modelled = controller.switches.all_modelled
-            who = "the twin has" if modelled else f"{controller.fabric.names[without[0]]} has"
+            modelled = switches.all_modelled
+            who = "the twin has" if modelled else f"{writer.fabric.names[without[0]]} has"
             self.lacking = f"{who} no in-band telemetry"
         every = 0 if self.lacking else DEFAULT_SAMPLE_EVERY
         self._defaults = TelemetrySettings(
@@ -60,13 +64,16 @@ class TelemetryTuning:
         )
         self.settings = replace(self._defaults, best_effort_sample_every=0)
         self._turn = asyncio.Lock()
-        self._stored = dict(controller.store.documents(_DOCUMENT[0]).get(_DOCUMENT[1], {}))
+        self._stored = dict(writer.store.documents(_DOCUMENT[0]).get(_DOCUMENT[1], {}))
         self._adopt()
-        controller.installer.options_hooks.append(self._with_sampling)
-        controller.writer.committed.listen(self._follow)
+        writer.committed.listen(self._follow)
 
     def sample_every(self, record: IntentRecord) -> int:
-        choices = (record.details.get(_DETAIL), record.intent.sample_every, self.settings.sample_every)
+        choices = (
+            record.details.get(Detail.SAMPLE_EVERY),
+            record.intent.sample_every,
+            self.settings.sample_every,
+        )
         return 0 if self.lacking else int(next(each for each in choices if each is not None))
 
     async def update(
@@ -89,7 +96,7 @@ class TelemetryTuning:
         if ecn and not self.settings.ecn_marking:
             raise FailedPrecondition("NO_ECN_MARKING", "none of these switches can mark with ECN")
         for setting in ecn:
-            _check_ecn(self._controller.fabric, setting)
+            _check_ecn(self._writer.fabric, setting)
 
         async with self._turn:
             curves = [] if reset_ecn else list(self.settings.ecn)
@@ -102,19 +109,19 @@ class TelemetryTuning:
             given: dict[str, Any] = {**rates, "retention_s": retention_s, "ecn": list(map(asdict, curves))}
             given["drain_budget"] = drain_budget
             stored = self._stored | {field: value for field, value in given.items() if value is not None}
-            await self._controller.transact(lambda tx: tx.put_document(*_DOCUMENT, stored))
+            await self._writer.transact(lambda tx: tx.put_document(*_DOCUMENT, stored))
             return self.settings
 
     async def sample(self, number: int, every: int | None) -> int:
         self._check_sampling(every, "sample_every")
 
         def set_detail(tx: Transaction) -> IntentRecord:
-            tx.set_detail(number, _DETAIL, every)
+            tx.set_detail(number, Detail.SAMPLE_EVERY, every)
             if not (record := tx.live(number)):
                 raise FailedPrecondition("INTENT_ENDED", "that intent has ended")
             return record
 
-        return self.sample_every(await self._controller.transact(set_detail))
+        return self.sample_every(await self._writer.transact(set_detail))
 
     def _check_sampling(self, every: int | None, field: str) -> None:
         if every is not None and not 0 <= every <= MAX_SAMPLE_EVERY:
@@ -122,19 +129,16 @@ class TelemetryTuning:
         if every and self.lacking:
             raise FailedPrecondition("NO_IN_BAND_TELEMETRY", self.lacking)
 
-    def _with_sampling(self, record: IntentRecord, options: GrantOptions) -> GrantOptions:
-        return options._replace(sample_every=self.sample_every(record))
-
     def _follow(self, changes: Changes) -> None:
         if stored := changes.documents.get(_DOCUMENT):
             self._stored, before = dict(stored), self.settings
             self._adopt()
             if self.settings.sample_every != before.sample_every:
-                for number in list(self._controller.cache.intents):
-                    self._controller.installer.update(number)
+                for number in list(self._writer.cache.intents):
+                    self.resampled.emit(number)
 
     def _adopt(self) -> None:
-        fabric, switches = self._controller.fabric, self._controller.switches
+        fabric, switches = self._writer.fabric, self._switches
         stored: dict[str, Any] = dict(self._stored)
         stored["ecn"] = tuple(EcnSetting(**each) for each in stored.get("ecn", ()))
         if self.lacking:

@@ -7,7 +7,6 @@ import pytest
 
 from controller.devices.twin.flows import OfferedFlow
 from controller.model.rules import LEAST_CONTROL_SHARE
-from controller.service.enforcement.traffic_engineering import Reweighting
 from controller.topology import generate
 from intents.model import Assurance
 from intents.syntax import hostlist
@@ -69,7 +68,7 @@ def random_traffic(luck, own, **fields):
 
 def reweight(weft, rounds):
     """Lets traffic engineering see the traffic for some intervals."""
-    feature = weft.controller.feature(Reweighting)
+    feature = weft.controller.traffic_engineering
     for _ in range(rounds):
         before = feature.rounds
         elapse(weft, 1)

@@ -1,6 +1,5 @@
 import pytest
 
-from controller.service.enforcement.traffic_engineering import Reweighting
 from tests.support.controller import eventually
 from tests.support.fabrics import build
 from tests.support.healing import rest
@@ -26,9 +25,9 @@ def run(weft, gbps, rounds=1):
     """Offers this much for some intervals, and returns once each has been acted on."""
     offer(weft, flows(weft, gbps) if gbps else [])
     for _ in range(rounds):
-        before = weft.call(lambda controller: controller.feature(Reweighting).rounds)
+        before = weft.call(lambda controller: controller.traffic_engineering.rounds)
         elapse(weft, 1)
-        eventually(lambda: weft.call(lambda controller: controller.feature(Reweighting).rounds) > before)  # noqa: B023
+        eventually(lambda: weft.call(lambda controller: controller.traffic_engineering.rounds) > before)  # noqa: B023
     weft.settle()
 
 

@@ -1,7 +1,6 @@
 import pytest
 
 from controller.devices.twin import OfferedFlow
-from controller.service.healing import Healing
 from controller.service.healing.probes import SILENT_ROUNDS
 from intents import State
 from tests.support.controller import eventually
@@ -17,7 +16,7 @@ def faults(weft):
 def probe(weft, rounds=1):
     weft.settle()
     for _ in range(rounds):
-        weft.call(lambda controller: controller.feature(Healing).prober.probe())
+        weft.call(lambda controller: controller.healing.prober.probe())
     rest(weft)
 
 

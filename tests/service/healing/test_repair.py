@@ -77,18 +77,18 @@ def test_an_untouched_intent_does_not_move(weft):
     assert weft.client.get("job").grant_version == 1
 
 
-def test_a_second_failure_in_the_middle_of_a_repair_is_caught(weft):
+def test_a_second_failure_in_the_middle_of_a_repair_is_caught(weft, monkeypatch):
     weft.book("800 Gbps between gpu[01-04] and gpu[09-12] for 2h", **SPRAYED)
     (second,), struck = cables(weft, "spine2 leaf2"), []
 
     def strike_while_planning(controller):
         loop = asyncio.get_running_loop()
 
-        def hook(tx, record, grant):
+        def strike(tx, record):
             if not struck:
                 struck.append(loop.call_soon_threadsafe(weft.twin.set_cable, second, False))
 
-        controller.writer.grant_hooks.append(hook)
+        monkeypatch.setattr("controller.service.enforcement.isolation.note_members", strike)
 
     weft.call(strike_while_planning)
     cut(weft, "leaf1 spine1")

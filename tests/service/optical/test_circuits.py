@@ -10,7 +10,6 @@ from aiohttp import web
 from controller.devices.ocs.mirrors import Mirrors
 from controller.model.fabric import Endpoint, OcsTiming
 from controller.model.rules import RouteRule
-from controller.service.optical import CircuitManager
 from intents import State
 from intents.errors import InputError
 from intents.optical import CircuitState, CrossConnect
@@ -54,7 +53,7 @@ def test_a_future_intent_is_lit_before_its_start_even_right_after_another(start)
     start_us = rig.weft.client.get("job").end_us + 4_200_000
     rig.create("800 Gbps between A and C for 1h", "next", start_us=start_us)
     rig.weft.clock.now_us = start_us - 4_200_001
-    due = rig.weft.call(lambda controller: controller.feature(CircuitManager).calendar.due(rig.weft.clock()))
+    due = rig.weft.call(lambda controller: controller.circuits.calendar.due(rig.weft.clock()))
     assert list(due) == rig.weft.call(lambda _: rig.weft.twin.circuits())
     assert rig.carried_gbps(*A_TO_B) == 800
     rig.weft.clock.advance(1)
@@ -214,7 +213,7 @@ def test_a_running_job_whose_circuit_goes_dark_is_degraded_until_there_is_light(
     rig.until(lambda: "no probe gets across" in rig.weft.client.get("job").message)
     # Long enough for an intent that never ran to fail, and the manager must have seen that.
     rig.weft.clock.advance("3m")
-    rig.weft.call(lambda controller: controller.feature(CircuitManager)._attend_to_troubles())
+    rig.weft.call(lambda controller: controller.circuits._attend_to_troubles())
     rig.tamper(dark_ports=set())
     rig.reach(State.ACTIVE)
     assert rig.carried_gbps(*A_TO_B) == 800

@@ -65,11 +65,11 @@ def test_reads_go_on_during_planning_and_what_queued_shares_one_commit(weft):
     weft.book(start_us=LATER_US)
     planning, go_on, commits = threading.Event(), threading.Event(), []
 
-    def slow_check(tx, caller, record):
+    def slow_quota(tx, tenant):
         planning.set()
         go_on.wait(30)
 
-    weft.controller.admission.checks.append(slow_check)
+    weft.controller.quotas.allowance = slow_quota
     weft.controller.writer.committed.listen(lambda changes: commits.append(len(changes.intents)))
 
     def ask(k):
@@ -105,7 +105,7 @@ def test_a_plan_that_outlasts_its_term_is_not_committed_behind_the_next_one(star
     weft = start_weft(database=url)
     old, planning, go_on, threads = weft.controller, threading.Event(), threading.Event(), []
 
-    def slow_check(tx, caller, record):
+    def slow_quota(tx, tenant):
         threads.append(threading.current_thread())
         planning.set()
         go_on.wait(60)
@@ -114,7 +114,7 @@ def test_a_plan_that_outlasts_its_term_is_not_committed_behind_the_next_one(star
         with suppress(Unavailable):
             return weft.controller is not old and weft.client.fabric.status()
 
-    old.admission.checks.append(slow_check)
+    old.quotas.allowance = slow_quota
     with ThreadPoolExecutor(1) as pool:
         asked = pool.submit(weft.client.create, intent(), request_id="r")
         try:

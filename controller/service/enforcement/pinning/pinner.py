@@ -17,32 +17,37 @@ from controller.model.rules import MAX_PINS
 from controller.planning.admission.table_space import bookable_space
 from controller.planning.arrays import summed
 from controller.planning.routing.graph import Graph
-from controller.service.controller import Controller
 from controller.service.enforcement.pinning.job import PinnedJob, fingerprint
 from controller.service.enforcement.pinning.readings import Interval, NicFinder, interval_between
+from controller.service.enforcement.switches import Switches
 from controller.service.signals import Signal
 from controller.service.state import status as states
 from controller.service.state.status import Effect
 from controller.service.state.transaction import Transaction
+from controller.service.state.writer import Writer
+from controller.service.telemetry.counters import CounterPoller
+from controller.store.contents import DocumentKind
 from intents.model import Assurance
 
 REASON = "COLLISIONS"
-_DOCUMENTS = "pins"
 # Readings in a row before the condition is set, and before it is cleared.
 _TO_SET, _TO_CLEAR = 4, 6
 _CLASSIFIERS = TableSpace._fields.index("classifiers")
 
 
 class Pinner:
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, writer: Writer, switches: Switches, counters: CounterPoller) -> None:
         # With an intent's number, each time that a reading of all its leaves has been acted on.
         self.looked: Signal[[int]] = Signal()
-        self._controller = controller
+        # With an intent's number, when its pins have changed.
+        self.repinned: Signal[[int]] = Signal()
+        self._writer = writer
+        self._switches = switches
         self._jobs: dict[int, PinnedJob] = {}
-        self._stored = {int(key): body for key, body in controller.store.documents(_DOCUMENTS).items()}
+        self._stored = {int(key): body for key, body in writer.store.documents(DocumentKind.PINS).items()}
         # By intent, what is still to be stored. None deletes.
         self._unsaved: dict[int, Document | None] = dict.fromkeys(
-            self._stored.keys() - controller.cache.intents.keys()
+            self._stored.keys() - writer.cache.intents.keys()
         )
         self._samples: dict[int, tuple[int, CounterSample]] = {}
         self._intervals: dict[int, Interval] = {}
@@ -51,12 +56,9 @@ class Pinner:
         self._due: set[int] = set()
         self._wake, self._dirty = asyncio.Event(), asyncio.Event()
         self._conditions: dict[int, str] = {}
-        self._follow(Changes(intents=controller.cache.intents))
-        controller.installer.learned = self._learned
-        controller.writer.committed.listen(self._follow)
-        controller.counters.listen(self._sampled, self.wanted)
-        controller.add_task(self._learn)
-        controller.add_task(self._save)
+        self._follow(Changes(intents=writer.cache.intents))
+        writer.committed.listen(self._follow)
+        counters.listen(self._sampled, self.wanted)
 
     @property
     def following(self) -> Set[int]:
@@ -64,26 +66,24 @@ class Pinner:
 
     @cached_property
     def _graph(self) -> Graph:
-        return Graph(self._controller.fabric)
+        return Graph(self._writer.fabric)
 
     @cached_property
     def _finder(self) -> NicFinder:
-        return NicFinder(self._controller.fabric)
+        return NicFinder(self._writer.fabric)
 
-    def _learned(self, record: IntentRecord) -> LearnedPins | None:
+    def learned_pins(self, record: IntentRecord) -> LearnedPins | None:
         return job.learned if (job := self._job_of(record)) else None
 
     def _job_of(self, record: IntentRecord) -> PinnedJob | None:
         """Starts to follow a running grant whose flows can collide, or stops following one."""
-        number, cache = record.number, self._controller.cache
+        number, cache = record.number, self._writer.cache
         job, grant = self._jobs.get(number), cache.grants.get(number)
-        runs = grant and grant.lanes and states.is_running(record, self._controller.clock())
+        runs = grant and grant.lanes and states.is_running(record, self._writer.clock())
         if not (
             grant
             and runs
-            and (
-                grant.assurance is Assurance.STATISTICAL or may_be_pinned_late(self._controller.fabric, grant)
-            )
+            and (grant.assurance is Assurance.STATISTICAL or may_be_pinned_late(self._writer.fabric, grant))
         ):
             self._drop(number)
             return None
@@ -123,7 +123,7 @@ class Pinner:
                 self._dirty.set()
         # Learned pins live in table space that nobody has booked, and leave when somebody does.
         if changes.intents and any(job.learned for job in self._jobs.values()):
-            touched = [self._controller.cache.grants.get(number) for number in changes.intents]
+            touched = [self._writer.cache.grants.get(number) for number in changes.intents]
             switches = {switch for grant in touched if grant for switch in grant.switches.tolist()}
             for job in self._jobs.values():
                 if job.learned and not switches.isdisjoint(job.switches) and self._overflows(job):
@@ -146,7 +146,7 @@ class Pinner:
             return
         self._intervals[switch] = interval_between(before[1], sample, now_us - before[0])
         # A leaf that is out of reach must not hold up the others.
-        status = self._controller.switches.reconciler.status
+        status = self._switches.reconciler.status
         for number in self._readers.get(switch, ()):
             job = self._jobs[number]
             job.unread.discard(switch)
@@ -154,7 +154,7 @@ class Pinner:
                 self._due.add(number)
                 self._wake.set()
 
-    async def _learn(self) -> None:
+    async def learn(self) -> None:
         while True:
             await self._wake.wait()
             self._wake.clear()
@@ -182,7 +182,7 @@ class Pinner:
             self._install(job)
         else:
             job.streak = max(job.streak, 0) + 1 if collision else min(job.streak, 0) - 1
-        flagged = _has_condition(self._controller.cache.intents[number])
+        flagged = _has_condition(self._writer.cache.intents[number])
         if job.streak <= -_TO_CLEAR if flagged else job.streak >= _TO_SET:
             self._conditions[number] = collision
             self._dirty.set()
@@ -194,27 +194,25 @@ class Pinner:
             if self._overflows(job):
                 job.pinner.forget(level)
                 job.name_pins()
-        self._controller.installer.update(job.grant.number)
+        self.repinned.emit(job.grant.number)
         self._store(job.grant.number, job.document())
 
     def _overflows(self, job: PinnedJob) -> bool:
         switches = job.space[0]
         if not len(switches):
             return False
-        controller, used = (
-            self._controller,
-            np.zeros((len(self._controller.fabric.names), len(TableSpace._fields)), np.int64),
-        )
+        writer = self._writer
+        used = np.zeros((len(writer.fabric.names), len(TableSpace._fields)), np.int64)
         spaces: list[tuple[Ints, Ints]] = [each.space for each in self._jobs.values() if len(each.space[0])]
-        now_us = controller.clock()
+        now_us = writer.clock()
         running = (
-            controller.cache.grants[n]
-            for n, each in controller.cache.intents.items()
+            writer.cache.grants[n]
+            for n, each in writer.cache.intents.items()
             if states.is_running(each, now_us)
         )
         for where, space in (*spaces, *((grant.switches, grant.switch_space) for grant in running)):
             used[where] += space
-        limits = bookable_space(controller.fabric, switches)
+        limits = bookable_space(writer.fabric, switches)
         limits[:, _CLASSIFIERS] = limits[:, _CLASSIFIERS].clip(max=MAX_PINS)
         return bool(((used[switches] > limits) & (job.space[1] > 0)).any())
 
@@ -226,12 +224,12 @@ class Pinner:
             self._stored[number] = document
         self._dirty.set()
 
-    async def _save(self) -> None:
+    async def save(self) -> None:
         while True:
             if self._unsaved or self._conditions:
                 work = partial(_write, self._unsaved, self._conditions)
                 self._unsaved, self._conditions = {}, {}
-                await self._controller.writer.transact_with_retry(work)
+                await self._writer.transact_with_retry(work)
             else:
                 await self._dirty.wait()
                 self._dirty.clear()
@@ -243,7 +241,7 @@ def _has_condition(record: IntentRecord) -> bool:
 
 def _write(documents: dict[int, Document | None], collisions: dict[int, str], tx: Transaction) -> None:
     for number, document in documents.items():
-        tx.put_document(_DOCUMENTS, str(number), document)
+        tx.put_document(DocumentKind.PINS, str(number), document)
     for number, message in collisions.items():
         if message:
             tx.set_condition(number, REASON, message, Effect.DEGRADE)

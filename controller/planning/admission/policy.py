@@ -1,0 +1,119 @@
+"""The admission policy: every check, in order. The controller, its previews and `weft plan` all call `admit`.
+
+1. The switches can enforce what is asked, the calendar reaches that far, and the quota allows its terms.
+2. The planner looks for room.
+3. If there is none, pinned paths are rearranged, since nobody is displaced if a move will do.
+4. If there is still none, an intent with `preempt` displaces lower priorities.
+5. The quota allows its rate. This comes last, so that what preemption frees counts as free.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from controller.model.grant import Grant, Refusal, Request
+from controller.model.time import FOREVER_US
+from controller.planning.admission import quota
+from controller.planning.admission.planner import Planner
+from controller.planning.admission.preemption import Displacement, Holder, preempt
+from controller.planning.admission.rearranging import rearrange
+from intents.model import Assurance, Balancing
+from intents.syntax.units import MAX_DURATION_US, format_time
+from intents.validation import groups_of
+
+
+class AdmissionPlan(NamedTuple):
+    """Carry it out in this order: the moves, the displacements, the grant."""
+
+    grant: Grant
+    # New grants, at the same rates, for bookings that change paths.
+    moved: Sequence[Grant] = ()
+    displaced: Sequence[Displacement] = ()
+
+
+def admit(
+    planner: Planner,
+    request: Request,
+    now_us: int,
+    *,
+    holders: Callable[[], Mapping[int, Holder]] | None,
+    allowance: quota.Allowance | None = None,
+    horizon_us: int = MAX_DURATION_US,
+) -> AdmissionPlan | Refusal:
+    """Changes nothing. Raises InputError for unknown hosts.
+
+    `holders` gives, by number, the running bookings that the asker may disturb. Without it, nobody moves,
+    and a refusal is quick and makes no offer.
+    """
+    # So that a tenant can shrink towards a quota that was lowered.
+    shrinks = _asks_no_more(planner, request)
+    allowance = None if shrinks else allowance
+    if refusal := (
+        _check_switches(planner, request)
+        or (None if shrinks else _check_horizon(request, now_us + horizon_us))
+        or (quota.check_terms(allowance, request) if allowance else None)
+    ):
+        return refusal
+    found = planner.decide(request, now_us, offers=holders is not None)
+    plan = AdmissionPlan(found) if isinstance(found, Grant) else found
+    if isinstance(plan, Refusal) and holders:
+        plan = _make_room(planner, request, plan, now_us, cache(holders))
+    if allowance is None:
+        return plan
+    outcome, displaced = (plan, ()) if isinstance(plan, Refusal) else (plan.grant, plan.displaced)
+    return quota.check_rate(allowance, planner, request, outcome, displaced, now_us) or plan
+
+
+def _asks_no_more(planner: Planner, request: Request) -> bool:
+    booked = planner.reservations.bookings.get(request.number)
+    if booked is None or request.window.end_us > booked.request.window.end_us:
+        return False
+    new, old = request.intent, booked.request.intent
+    return new.groups == old.groups and all(
+        now.bandwidth_bps <= then.bandwidth_bps and list(groups_of(now)) == list(groups_of(then))
+        for now, then in zip(new.demands, old.demands, strict=True)
+    )
+
+
+def _check_switches(planner: Planner, request: Request) -> Refusal | None:
+    """Any switch may be on a path, after a repair if not before."""
+    intent = request.intent
+    balancing = Balancing.PACKET if intent.assurance is Assurance.SPRAYED else intent.balancing
+    for capabilities, name in planner.switch_kinds.items():
+        if balancing not in capabilities.balancing:
+            message = f"{name} cannot balance by {balancing}"
+        elif intent.sample_every and not capabilities.in_band_telemetry:
+            message = f"{name} has no in-band telemetry; leave out `sample_every`"
+        else:
+            continue
+        return Refusal(reason="UNENFORCEABLE", message=message, bottleneck=name)
+    return None
+
+
+def _check_horizon(request: Request, last_us: int) -> Refusal | None:
+    start_us, end_us = request.window
+    if (end_us if end_us < FOREVER_US else start_us) <= last_us:
+        return None
+    message = f"the calendar reaches only to {format_time(last_us - last_us % 10**6)}"
+    return Refusal(reason="BEYOND_HORIZON", message=message)
+
+
+def _make_room(
+    planner: Planner,
+    request: Request,
+    refusal: Refusal,
+    now_us: int,
+    holders: Callable[[], Mapping[int, Holder]],
+) -> AdmissionPlan | Refusal:
+    rearranged = rearrange(planner.reservations, request, refusal, now_us, lambda number: number in holders())
+    if not isinstance(rearranged, Refusal):
+        return AdmissionPlan(rearranged.grant, moved=[each.grant for each in rearranged.moved])
+    if not request.intent.preempt:
+        return rearranged
+    may_wait = request.intent.start_us is None and request.number not in planner.reservations.bookings
+    found = preempt(planner.fabric, planner, request, list(holders().values()), now_us, may_wait)
+    if found is None or isinstance(found, Refusal):
+        return found or rearranged
+    return AdmissionPlan(found.grant, displaced=found.victims)
