@@ -2,6 +2,8 @@
 
 protos     adds what is new in the .proto files to their baseline, unless something old is broken
 surface    does the same for the commands and their flags, and for the Python client's names and arguments
+types      does the same for the types that the client takes and returns, and where they are imported from
+json       does the same for the keys and types of what the commands print with --json
 database   stores a database of the newest schema version for each history that has none
 """
 
@@ -20,12 +22,16 @@ from pathlib import Path
 
 from google.protobuf import descriptor_pb2
 
+from intents import Client
+from tools.client_types import type_promises
 from tools.surface import surface_promises
 
 ROOT = Path(__file__).resolve().parents[1]
 PROTO_ROOT = ROOT / "intents" / "proto"
 PROTO_BASELINE = ROOT / "tests" / "compatibility" / "protos.txt"
 SURFACE_BASELINE = PROTO_BASELINE.with_name("surface.txt")
+TYPES_BASELINE = PROTO_BASELINE.with_name("types.txt")
+JSON_BASELINE = PROTO_BASELINE.with_name("json.txt")
 DATABASES = ROOT / "tests" / "compatibility" / "databases"
 
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -73,6 +79,17 @@ def _types(
         yield from _types(name, message.nested_type, message.enum_type)
 
 
+def client_promises() -> set[str]:
+    return type_promises(Client, baseline(TYPES_BASELINE))
+
+
+def json_promises() -> set[str]:
+    from tests.compatibility.outputs import output_promises
+
+    with tempfile.TemporaryDirectory() as folder:
+        return output_promises(Path(folder))
+
+
 def baseline(file: Path) -> set[str]:
     return set(file.read_text(encoding="utf-8").splitlines())
 
@@ -107,6 +124,8 @@ def main() -> int:
     recorders: dict[str, Callable[[bool], int]] = {
         "protos": partial(record_promises, PROTO_BASELINE, proto_promises),
         "surface": partial(record_promises, SURFACE_BASELINE, surface_promises),
+        "types": partial(record_promises, TYPES_BASELINE, client_promises),
+        "json": partial(record_promises, JSON_BASELINE, json_promises),
         "database": record_database,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)

@@ -50,7 +50,7 @@ def command_promises(name: str, command: click.Command) -> Iterator[str]:
 def python_promises(name: str, thing: object) -> Iterator[str]:
     yield name
     if inspect.isfunction(thing):
-        yield from _call(name, thing)
+        yield from call_promises(name, thing)
     elif inspect.isclass(thing) and issubclass(thing, Enum):
         yield from (f"{name}.{member.name} = {member.value}" for member in thing)
     elif inspect.isclass(thing):
@@ -58,14 +58,14 @@ def python_promises(name: str, thing: object) -> Iterator[str]:
             yield from (f"{name}.{field.name}" for field in dataclasses.fields(thing))
         for attribute, member in vars(thing).items():
             if attribute == "__init__" and not name.startswith("Client."):
-                yield from _call(name, member)
+                yield from call_promises(name, member)
             elif not attribute.startswith("_"):
                 yield from python_promises(
                     f"{name}.{attribute}", member if inspect.isfunction(member) else None
                 )
 
 
-def _call(name: str, function: Callable[..., object]) -> Iterator[str]:
+def call_promises(name: str, function: Callable[..., object]) -> Iterator[str]:
     parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     yield f"{name}: {_needs([each.name for each in named if each.default is each.empty])}"
