@@ -12,7 +12,7 @@ from intents.client.errors import ApiError, Unauthenticated, Unavailable
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.proto.weft.v1.errors_pb2 import ErrorDetail, ErrorStatus
 from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
-from intents.wire.intent import intent_to_proto
+from intents.wire.messages import to_message
 from tests.support.controller import Weft, intent
 
 
@@ -80,7 +80,7 @@ def test_errors_carry_a_reason_and_the_field(shared, channel):
     stub = IntentServiceStub(channel)
     code, detail = failure_of(shared, stub.GetIntent, pb.GetIntentRequest(name="x" * 100_000))
     assert (code, detail.reason, detail.domain) == (grpc.StatusCode.NOT_FOUND, "NO_SUCH_INTENT", "weft")
-    request = pb.CreateIntentRequest(intent=intent_to_proto(intent()), request_id="a\0")
+    request = to_message(pb.CreateIntentRequest, intent=intent(), request_id="a\0")
     code, detail = failure_of(shared, stub.CreateIntent, request)
     assert (code, detail.metadata["field"]) == (grpc.StatusCode.INVALID_ARGUMENT, "request_id")
 
@@ -100,7 +100,7 @@ def test_errors_carry_a_reason_and_the_field(shared, channel):
     ],
 )
 def test_the_server_checks_what_a_raw_client_sends(shared, channel, spoil):
-    request = pb.CreateIntentRequest(intent=intent_to_proto(intent()))
+    request = to_message(pb.CreateIntentRequest, intent=intent())
     spoil(request.intent)
     code, detail = failure_of(shared, IntentServiceStub(channel).CreateIntent, request)
     assert (code, detail.reason) == (grpc.StatusCode.INVALID_ARGUMENT, "BAD_INPUT")

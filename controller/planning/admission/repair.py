@@ -102,6 +102,13 @@ def _most_for(reservations: Reservations, request: Request, old: Grant, now_us: 
     return replace(grant, requested_bps=asked_bps, held_bps=held_bps)
 
 
+def has_lost_a_nic(reservations: Reservations, request: Request, now_us: int) -> bool:
+    try:
+        return len(_cut_off(AdmissionTrial.of(reservations, request, now_us))) > 0
+    except InputError:
+        return True
+
+
 def _sent_bps(trial: AdmissionTrial) -> float:
     return sum(float(piece.senders.bps.sum()) for piece in trial.pieces)
 

@@ -7,10 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from controller.model.grant import Grant, Outage
 from controller.model.records import IntentRecord
 from controller.planning.admission.planner import Planner
+from controller.planning.admission.repair import has_lost_a_nic
 from controller.service.healing.causes import OutageCause, Urgency
 from controller.service.state import status
 from controller.service.state.status import Effect
-from controller.service.state.transaction import Transaction
+from controller.service.state.transaction import Transaction, request_of
 from controller.store.contents import Detail
 from intents.client.healing import Impact
 from intents.syntax.units import format_rate
@@ -123,9 +124,11 @@ def _explain(tx: Transaction, record: IntentRecord, causes: Sequence[OutageCause
 
 
 def _set_condition(tx: Transaction, record: IntentRecord, grant: Grant, cause: str) -> None:
-    """An elastic intent that still has its minimum has what it was promised."""
+    """An elastic intent that still has its minimum, and every NIC, has what it was promised."""
     asked_bps, held_bps = record.intent.demands[0].bandwidth_bps, grant.held_bps[0]
-    if held_bps < (record.intent.min_bandwidth_bps or asked_bps):
+    if held_bps < (record.intent.min_bandwidth_bps or asked_bps) or (
+        held_bps < asked_bps and has_lost_a_nic(tx.planner.reservations, request_of(record), tx.now_us)
+    ):
         message = f"holds {format_rate(held_bps)} of {format_rate(asked_bps)}: {cause}"
         tx.set_condition(record.number, CAPACITY_LOST, message, Effect.DEGRADE)
     else:

@@ -171,3 +171,11 @@ def test_protection_that_cannot_be_renewed_is_reported_and_restored(weft):
     mend(weft, "spine[1-3]")
     assert not weft.client.healing.health().hurt
     assert weft.call(lambda controller: controller.cache.grants[1].protection) is not None
+
+
+def test_an_elastic_intent_that_loses_a_nic_is_degraded_though_it_has_its_minimum(weft):
+    weft.book("800 Gbps between gpu[01-04] and gpu[09-12] for 2h, at least 100Gbps")
+    cut(weft, "gpu01 leaf1")
+    assert standing(weft)[0] is State.DEGRADED and standing(weft)[1] > 100
+    mend(weft, "gpu01 leaf1")
+    assert standing(weft) == (State.ACTIVE, 800)
