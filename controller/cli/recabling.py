@@ -66,14 +66,14 @@ def _send(file: str, default_speed: int | None, *, force: bool, validate_only: b
 
 
 def _report(outcome: Recabling, as_json: bool) -> None:
-    from controller.topology.changes import Difference
+    from controller.topology.changes import CablingChange
 
     for note in outcome.notes:
         say(note)
     if as_json:
         print_json(asdict(outcome))
     elif outcome.changes:
-        click.echo("".join(f"{Difference(**asdict(change))}\n" for change in outcome.changes))
+        click.echo("".join(f"{CablingChange(**asdict(change))}\n" for change in outcome.changes))
         print_impacts(outcome.impacts)
     else:
         click.echo("The controller already has this topology.")

@@ -20,7 +20,7 @@ _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 _NOUNS = {Kind.HOST: "host", Kind.SWITCH: "switch", Kind.OCS: "ocs"}
 
 
-class Difference(NamedTuple):
+class CablingChange(NamedTuple):
     action: Action
     # host, switch, ocs, link, group or fabric.
     kind: str
@@ -33,7 +33,7 @@ class Difference(NamedTuple):
         return f"{subject}: {self.detail}" if self.detail else subject
 
 
-def list_changes(old: Fabric, new: Fabric) -> list[Difference]:
+def list_changes(old: Fabric, new: Fabric) -> list[CablingChange]:
     return [*_fabric_changes(old, new), *_node_changes(old, new), *_link_changes(old, new)]
 
 
@@ -48,21 +48,21 @@ def _differences(
     )
 
 
-def _fabric_changes(old: Fabric, new: Fabric) -> Iterator[Difference]:
+def _fabric_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
     if old.direct != new.direct:
-        yield Difference("changed", "fabric", "", f"direct {old.direct} -> {new.direct}".lower())
+        yield CablingChange("changed", "fabric", "", f"direct {old.direct} -> {new.direct}".lower())
     if old.scale != new.scale:
-        yield Difference("changed", "fabric", "", f"scale {old.scale:g} -> {new.scale:g}")
+        yield CablingChange("changed", "fabric", "", f"scale {old.scale:g} -> {new.scale:g}")
     for name in {**old.groups, **new.groups}:
         if name not in new.groups:
-            yield Difference("removed", "group", name)
+            yield CablingChange("removed", "group", name)
         elif name not in old.groups:
-            yield Difference("added", "group", name, new.groups[name])
+            yield CablingChange("added", "group", name, new.groups[name])
         elif old.groups[name] != new.groups[name]:
-            yield Difference("changed", "group", name, f"{old.groups[name]} -> {new.groups[name]}")
+            yield CablingChange("changed", "group", name, f"{old.groups[name]} -> {new.groups[name]}")
 
 
-def _node_changes(old: Fabric, new: Fabric) -> Iterator[Difference]:
+def _node_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
     was = np.pad(old.node_present, (0, len(new.names) - len(old.names)))
     alike: defaultdict[tuple[Action, int, str], list[str]] = defaultdict(list)
     for node in np.flatnonzero(was & ~new.node_present).tolist():
@@ -73,7 +73,7 @@ def _node_changes(old: Fabric, new: Fabric) -> Iterator[Difference]:
         if detail := _differences(_node_facts, old, new, node):
             alike["changed", new.kind.item(node), detail].append(new.names[node])
     for (action, kind, detail), names in alike.items():
-        yield Difference(action, _NOUNS[Kind(kind)], hostlist.compress(names), detail)
+        yield CablingChange(action, _NOUNS[Kind(kind)], hostlist.compress(names), detail)
 
 
 def _node_facts(fabric: Fabric, node: int) -> dict[str, object]:
@@ -92,12 +92,12 @@ def _node_facts(fabric: Fabric, node: int) -> dict[str, object]:
     return facts
 
 
-def _link_changes(old: Fabric, new: Fabric) -> Iterator[Difference]:
+def _link_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
     was = np.pad(old.cable_present, (0, len(new.end_a) - len(old.end_a)))
     for cable in np.flatnonzero(was & ~new.cable_present).tolist():
-        yield Difference("removed", "link", _ends(old, cable))
+        yield CablingChange("removed", "link", _ends(old, cable))
     for cable in np.flatnonzero(~was & new.cable_present).tolist():
-        yield Difference("added", "link", _ends(new, cable), notation.rate(new.speed_bps.item(cable)))
+        yield CablingChange("added", "link", _ends(new, cable), notation.rate(new.speed_bps.item(cable)))
     before, after = _cable_table(old), _cable_table(new)
 
     def facts(fabric: Fabric, cable: int) -> dict[str, object]:
@@ -112,7 +112,7 @@ def _link_changes(old: Fabric, new: Fabric) -> Iterator[Difference]:
 
     stayed = np.flatnonzero(was & new.cable_present)
     for cable in stayed[(before[stayed] != after[stayed]).any(axis=1)].tolist():
-        yield Difference("changed", "link", _ends(old, cable), _differences(facts, old, new, cable))
+        yield CablingChange("changed", "link", _ends(old, cable), _differences(facts, old, new, cable))
 
 
 def _cable_table(fabric: Fabric) -> Ints:

@@ -17,7 +17,7 @@ from controller.model.addresses import Prefix
 from controller.model.arrays import Bools, Ints
 from controller.model.fabric import Fabric
 from controller.topology.builder import Cables, Draft, Nodes, build_draft
-from controller.topology.changes import Difference, list_changes
+from controller.topology.changes import CablingChange, list_changes
 from controller.topology.numbering import fill_numbers
 from intents.errors import InputError
 
@@ -27,7 +27,7 @@ _Value = TypeVar("_Value")
 class Recabled(NamedTuple):
     fabric: Fabric
     # Empty when the file describes the stored fabric.
-    changes: list[Difference]
+    changes: list[CablingChange]
 
 
 def recable(stored: Fabric, draft: Draft) -> Recabled:
