@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from intents import parse_time_us
+from intents import parse_time_us, read_intents
 from tests.support.cli import run
 
 TBPS = 10**12
@@ -121,3 +121,10 @@ def test_a_later_intent_may_preempt_an_earlier_one(plan):
     _, urgent, late = result.json["decisions"]
     assert "urgent displaces low, which ends at 2131-03-01T11:00:00Z" in result.err
     assert (urgent["admitted"], sorted(late["blockers"])) == (True, ["low", "urgent"])
+
+
+def test_it_refuses_what_the_switches_cannot_do_as_a_controller_does(plan, weft, tmp_path):
+    file = written(tmp_path, hose("job", "A", "B", "100Gbps", sample_every=100))
+    (planned,) = plan(file, "--json").json["decisions"]
+    submitted = weft.client.create(*read_intents(file))
+    assert (planned["reason"], planned["message"]) == ("UNENFORCEABLE", submitted.message)

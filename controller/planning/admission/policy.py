@@ -20,7 +20,7 @@ from controller.planning.admission.planner import Planner
 from controller.planning.admission.preemption import Displacement, Holder, preempt
 from controller.planning.admission.rearranging import rearrange
 from intents.model import Assurance, Balancing
-from intents.syntax.units import MAX_DURATION_US, format_time
+from intents.syntax.units import format_time
 from intents.validation import groups_of
 
 
@@ -40,7 +40,7 @@ def admit(
     *,
     holders: Callable[[], Mapping[int, Holder]] | None,
     allowance: quota.Allowance | None = None,
-    horizon_us: int = MAX_DURATION_US,
+    horizon_us: int = FOREVER_US,
 ) -> AdmissionPlan | Refusal:
     """Changes nothing. Raises InputError for unknown hosts.
 

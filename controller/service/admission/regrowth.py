@@ -45,9 +45,11 @@ class Regrowth:
             self._freed.clear()
             records = [self._writer.cache.intents[number] for number in self._wanting]
             self._trying = True
-            for record in sorted(records, key=lambda each: (-each.intent.priority, each.number)):
-                await self._writer.transact_with_retry(partial(self._try, record.number))
-            self._trying = False
+            try:
+                for record in sorted(records, key=lambda each: (-each.intent.priority, each.number)):
+                    await self._writer.transact_with_retry(partial(self._try, record.number))
+            finally:
+                self._trying = False
             await asyncio.sleep(_PAUSE_S if records else 0)
 
     def _follow(self, changes: Changes) -> None:
