@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from intents.errors import WeftError
+from intents.text import decode
 
 # sun_path holds 104 bytes on macOS and 108 on Linux, with the final NUL.
 _MAX_SOCKET_PATH = 103
@@ -104,7 +105,7 @@ class Home:
 
     def _read(self, file: Path) -> str:
         try:
-            return file.read_text(encoding="utf-8-sig", errors="replace").strip()
+            return decode(file.read_bytes(), file=str(file)).strip()
         except (FileNotFoundError, NotADirectoryError):
             return ""
         except OSError as error:

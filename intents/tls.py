@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ipaddress
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 from intents.errors import InputError
-from intents.text import read_text
+from intents.text import read_bytes
 
 
 class Tls(NamedTuple):
@@ -61,5 +62,6 @@ def read_identity(cert: str | os.PathLike[str], key: str | os.PathLike[str]) -> 
 
 
 def _read(path: str | os.PathLike[str]) -> bytes:
-    # Bundles have comments in any language between their certificates.
-    return read_text(Path(path).expanduser()).encode("ascii", errors="ignore")
+    # Only the blocks: bundles have comments in any language, and `ssl` takes only ASCII.
+    blocks = re.findall(rb"(?s)-----BEGIN .*?-----END [^-]*-----", read_bytes(Path(path).expanduser()))
+    return b"".join(line + b"\n" for block in blocks for line in block.splitlines())

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from intents.documents import Node, read_document
 from intents.errors import InputError, WeftError, did_you_mean
+from intents.text import read_text
 from mininet_labs.requirements import SWITCH_KINDS
 
 BUILT_IN = Path(__file__).parents[1] / "exercises"
@@ -51,7 +52,7 @@ class Exercise:
     @property
     def solution_notes(self) -> str:
         notes = self.folder / _SOLUTION / _NOTES
-        return notes.read_text("utf-8-sig", errors="replace") if notes.exists() else ""
+        return read_text(notes) if notes.exists() else ""
 
     @contextmanager
     def solved(self) -> Iterator[Path]:

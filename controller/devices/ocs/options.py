@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from controller.model.fabric import Fabric
 from intents.errors import InputError, did_you_mean
 from intents.syntax.units import parse_duration_us
+from intents.text import decode, read_bytes
 
 DEFAULT_PORT = 8008
 _TLS = ("tls_ca", "tls_cert", "tls_key", "tls_name")
@@ -110,11 +111,12 @@ def _password(given: Mapping[str, str]) -> str:
         return os.environ[given["password_env"]]
     if "password_file" not in given:
         return ""
+    file = Path(given["password_file"]).expanduser()
     try:
-        return Path(given["password_file"]).expanduser().read_text(encoding="utf-8-sig").rstrip("\r\n")
-    except (OSError, UnicodeError) as failure:
-        cause = failure.strerror if isinstance(failure, OSError) else "it is not UTF-8 text"
-        raise _error("password_file", f"cannot read {given['password_file']}: {cause}") from None
+        # Not `read_text`, whose tidying would change a password.
+        return decode(read_bytes(file), file=str(file)).rstrip("\r\n")
+    except InputError as error:
+        raise _error("password_file", str(error)) from None
 
 
 def _tls(given: Mapping[str, str]) -> ssl.SSLContext:
