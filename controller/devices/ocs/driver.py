@@ -6,20 +6,16 @@ input to another's output, so a duplex circuit is two of them.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from controller.devices.ocs.options import read_options
+from controller.devices.ocs.state import OcsState
 from controller.model.fabric import Fabric
 from intents.errors import InputError, did_you_mean
 
+__all__ = ["OcsDriver", "OcsState", "make_ocs_driver"]
+
 DRIVERS = ("polatis",)
-
-
-class OcsState(NamedTuple):
-    # Input to output.
-    cross_connects: Mapping[int, int]
-    # Ports that the switch itself reports as failed or disabled.
-    bad_ports: frozenset[int] = frozenset()
 
 
 class OcsDriver(Protocol):
@@ -42,7 +38,7 @@ def make_ocs_driver(fabric: Fabric, ocs: int) -> OcsDriver:
             f"the driver {driver!r} is not one of {', '.join(DRIVERS)}{did_you_mean(driver, DRIVERS)}",
             field=f"ocs.{fabric.names[ocs]}.endpoint",
         )
-    from controller.devices.ocs.options import read_options
+    # aiohttp loads only when it is used.
     from controller.devices.ocs.polatis import PolatisDriver
 
     return PolatisDriver(read_options(fabric, ocs))

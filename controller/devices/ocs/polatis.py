@@ -15,8 +15,8 @@ from typing import Any
 import aiohttp
 
 from controller.devices.driver import DeviceError
-from controller.devices.ocs.driver import OcsState
 from controller.devices.ocs.options import OcsOptions
+from controller.devices.ocs.state import OcsState
 
 CROSS_CONNECTS = "/api/data/optical-switch:cross-connects"
 PORT_CONFIG = "/api/data/optical-switch:port-config"

@@ -7,9 +7,11 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
+from controller.devices.ocs.mirrors import Mirrors, PortPair
 from controller.devices.twin.counting import Counters, Counts, Growth, no_counts
 from controller.devices.twin.driver import TwinDriver
 from controller.devices.twin.flows import FlowRates, OfferedFlow
@@ -52,7 +54,7 @@ class Twin:
         self._totalled_us = self._changed_us = clock()
         # By switch, with the edition of its rules.
         self._counters: dict[int, tuple[int, Counters]] = {}
-        self.optical = {ocs: TwinOcs(self, ocs, clock) for ocs in fabric.optical_switches.tolist()}
+        self.optical = {ocs: self._make_ocs(ocs) for ocs in fabric.optical_switches.tolist()}
 
     def recable(self, fabric: Fabric) -> None:
         """Takes a later fabric with the same indices. Rules, faults and circuits stay where they can."""
@@ -63,8 +65,7 @@ class Twin:
         for switch in old.keys() & self.drivers.keys():
             self.drivers[switch].take_over_from(old[switch])
         self.optical = {
-            ocs: self.optical.get(ocs) or TwinOcs(self, ocs, self._clock)
-            for ocs in fabric.optical_switches.tolist()
+            ocs: self.optical.get(ocs) or self._make_ocs(ocs) for ocs in fabric.optical_switches.tolist()
         }
         present = fabric.cable_present[fabric.nic_cable]
         self._flows = [
@@ -198,6 +199,19 @@ class Twin:
             far = self.drivers.get(node)
             if far and far.listener and far.rules.get((Table.PORT, in_port)) == PortRule(in_port, None):
                 far.listener.probe_received(node, in_port, payload)
+
+    def _make_ocs(self, ocs: int) -> TwinOcs:
+        return TwinOcs(Mirrors(self.fabric.ocs_timing[ocs], self._clock, partial(self._repatch, ocs)))
+
+    def _repatch(self, ocs: int, darkened: set[PortPair], lit: set[PortPair]) -> None:
+        links = self.fabric.links_from(ocs)
+        fibre_at = dict(zip(self.fabric.link_port[links].tolist(), (links >> 1).tolist(), strict=True))
+        for a, b in darkened:
+            if a in fibre_at and b in fibre_at:
+                self.disconnect(fibre_at[a])
+        for a, b in lit:
+            if a in fibre_at and b in fibre_at:
+                self.connect(fibre_at[a], fibre_at[b])
 
     @property
     def _resolution_us(self) -> int:

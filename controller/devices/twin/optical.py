@@ -2,23 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from controller.devices.driver import DeviceError
-from controller.devices.ocs.driver import OcsState
-from controller.devices.ocs.mirrors import Mirrors, PortPair
-from controller.model.time import Clock
-
-if TYPE_CHECKING:
-    from controller.devices.twin.network import Twin
+from controller.devices.ocs.mirrors import Mirrors
+from controller.devices.ocs.state import OcsState
 
 
 class TwinOcs:
-    def __init__(self, twin: Twin, ocs: int, clock: Clock) -> None:
-        self.mirrors = Mirrors(twin.fabric.ocs_timing[ocs], clock, self._repatch)
+    def __init__(self, mirrors: Mirrors) -> None:
+        self.mirrors = mirrors
         self.answering = True
-        self._twin = twin
-        self._ocs = ocs
 
     async def read(self) -> OcsState:
         self._answer()
@@ -43,13 +35,3 @@ class TwinOcs:
     def _answer(self) -> None:
         if not self.answering:
             raise DeviceError("it does not answer")
-
-    def _repatch(self, darkened: set[PortPair], lit: set[PortPair]) -> None:
-        fabric, links = self._twin.fabric, self._twin.fabric.links_from(self._ocs)
-        fibre_at = dict(zip(fabric.link_port[links].tolist(), (links >> 1).tolist(), strict=True))
-        for a, b in darkened:
-            if a in fibre_at and b in fibre_at:
-                self._twin.disconnect(fibre_at[a])
-        for a, b in lit:
-            if a in fibre_at and b in fibre_at:
-                self._twin.connect(fibre_at[a], fibre_at[b])
