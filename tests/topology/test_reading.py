@@ -43,6 +43,7 @@ def cables(fabric):
     [
         (IB, [("gpu1:1 -> leaf1:1", 200), ("gpu1:2 -> leaf1:2", 400)]),
         (GRAPHML, [("h1:1 -> s1:1", 25)]),
+        (GRAPHML.replace("</graph>", "<hyperedge/></graph>"), [("h1:1 -> s1:1", 25)]),
         (CLAB, [("h1:1 -> s1:7", 1)]),
         ('graph { "s1":"swp3" -- "h1":"eth2" [speed="10G"] }', [("h1:2 -> s1:3", 10)]),
         ("switchname=s1 \\\n nodes=h[1-2] # rack 1", [("h1:1 -> s1:1", 1), ("h2:1 -> s1:2", 1)]),
@@ -82,6 +83,7 @@ def test_each_format_is_told_by_its_content(text, expected):
         ("graph {\n leaf-1 -- s2\n}", 2, "quotes"),
         (GRAPHML.replace('target="s1"', 'target="s2"'), 4, "s2 is not declared"),
         (GRAPHML.replace("</edge>", ""), 5, "not valid XML"),
+        ('<!DOCTYPE graphml [<!ENTITY a "b">]>' + GRAPHML, 1, "entity declarations"),
         (CLAB.replace("s1:eth7", "s1"), 4, "node:interface"),
         ('{"hosts": ["h1"], "switches": ["s1"],\n"links": [["h1", "s9"]]}', 2, "s9 is not declared"),
     ],
@@ -96,6 +98,13 @@ def test_a_broken_file_gets_its_line_and_cause(text, line, cause):
 def test_what_is_no_topology_is_refused(text):
     with pytest.raises(InputError, match=r"^fabric"):
         parse_topology(text, G, file="fabric")
+
+
+def test_graphml_edges_take_ports_in_the_order_of_the_file():
+    nodes = "".join(f'<node id="{name}"/>' for name in "abc")
+    edges = "".join(f'<edge id="e" source="{name}" target="c"/>' for name in "baa")
+    fabric = parse_topology(f"<graphml><graph>{nodes}{edges}</graph></graphml>", G).fabric
+    assert cables(fabric) == [("b:1 -> c:1", 1), ("a:1 -> c:2", 1), ("a:2 -> c:3", 1)]
 
 
 def test_a_reserve_on_a_link_overrides_the_fabrics():

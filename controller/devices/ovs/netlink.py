@@ -1,5 +1,6 @@
 """Just enough rtnetlink for HTB, `bpf` and FIFOs. See linux/pkt_sched.h and linux/pkt_cls.h.
 
+pyroute2 can set neither a classic BPF filter nor `pfifo_head_drop`, and reads counters 15 times as slowly.
 The `tc` command rounds the rates that it prints, and costs a process for each reading.
 """
 

@@ -1,6 +1,7 @@
 """GraphML, as NetworkX and the Internet Topology Zoo write it.
 
-It is read with expat because NetworkX's reader cannot say on which line a fault is.
+NetworkX's reader reorders the edges, which renumbers ports. It also merges edges that share an id, refuses
+hyperedges, expands entities and keeps no line numbers.
 """
 
 from __future__ import annotations
