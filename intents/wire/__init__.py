@@ -1,1 +1,1 @@
-"""To and from the `weft.v1` messages."""
+"""To and from the `weft.v1` messages: use `to_message` and `from_message` in `messages`."""

@@ -14,13 +14,11 @@ from controller.model.records import AuditRecord
 from controller.service.access import tokens
 from controller.service.access.callers import Caller, Role
 from controller.service.admission import quotas
-from intents.access import ROLES
+from intents.access import ROLES, Quota
 from intents.errors import InputError, did_you_mean
 from intents.proto.weft.v1 import access_service_pb2 as pb
 from intents.syntax.units import MAX_DURATION_US, MAX_TIME_US
-from intents.wire.access import quota_from_proto, quota_to_proto
-from intents.wire.intent import duration_from_proto, time_from_proto, time_to_proto
-from intents.wire.mirroring import to_message
+from intents.wire.messages import from_message, read_field, to_message
 
 # gRPC's clients take 4 MiB by default. A page ends with the entry that takes it past this.
 _FULL_PAGE_BYTES = 1 << 20
@@ -34,19 +32,19 @@ class AccessServicer(Servicer):
         if (role := request.role.lower()) not in ROLES:
             cause = f"{role!r} is not one of {', '.join(ROLES)}{did_you_mean(role, ROLES)}"
             raise InputError(cause, field="role")
-        lifetime_us = duration_from_proto(request.lifetime) if request.HasField("lifetime") else None
+        lifetime_us = read_field(request, "lifetime_us")
         if lifetime_us is not None and not 0 < lifetime_us <= MAX_DURATION_US:
             raise InputError("give a span above zero and within 100 years", field="lifetime")
         tenant = request.tenant and caller.acting_for(request.tenant)
         token, secret = await self.controller.transact(
             lambda tx: tokens.issue(tx, caller, request.name, Role[role.upper()], tenant, lifetime_us)
         )
-        return pb.CreateTokenResponse(token=to_message(pb.Token, token), secret=secret)
+        return to_message(pb.CreateTokenResponse, token=token, secret=secret)
 
     @rpc(Role.OPERATOR)
     async def ListTokens(self, request: pb.ListTokensRequest, caller: Caller) -> pb.ListTokensResponse:
         listed = self.controller.tokens.listed()
-        return pb.ListTokensResponse(tokens=[to_message(pb.Token, token) for token in listed])
+        return to_message(pb.ListTokensResponse, tokens=listed)
 
     @rpc(Role.OPERATOR)
     async def RevokeToken(self, request: pb.RevokeTokenRequest, caller: Caller) -> pb.Token:
@@ -55,17 +53,18 @@ class AccessServicer(Servicer):
     @rpc(Role.OPERATOR)
     async def SetQuota(self, request: pb.SetQuotaRequest, caller: Caller) -> pb.Quota:
         caller.acting_for(request.quota.tenant)
-        await self.controller.transact(partial(quotas.put, quota=quota_from_proto(request.quota)))
+        await self.controller.transact(partial(quotas.put, quota=from_message(Quota, request.quota)))
         return request.quota
 
     @rpc(Role.OPERATOR)
     async def DeleteQuota(self, request: pb.DeleteQuotaRequest, caller: Caller) -> pb.Quota:
-        return quota_to_proto(await self.controller.transact(partial(quotas.delete, tenant=request.tenant)))
+        deleted = await self.controller.transact(partial(quotas.delete, tenant=request.tenant))
+        return to_message(pb.Quota, deleted)
 
     @rpc(Role.VIEWER)
     async def ListQuotas(self, request: pb.ListQuotasRequest, caller: Caller) -> pb.ListQuotasResponse:
         listed = self.controller.quotas.listed(caller.scope(request.tenant))
-        return pb.ListQuotasResponse(quotas=map(quota_to_proto, listed))
+        return to_message(pb.ListQuotasResponse, quotas=listed)
 
     @rpc(Role.OPERATOR)
     async def ListAuditEntries(
@@ -76,8 +75,7 @@ class AccessServicer(Servicer):
         if not request.actor.isprintable():
             raise InputError("give a token's name", field="actor")
         size = min(request.page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
-        since_us = time_from_proto(request.since_time) if request.HasField("since_time") else 0
-        since_us = min(max(since_us, 0), MAX_TIME_US)
+        since_us = min(max(read_field(request, "since_us", int), 0), MAX_TIME_US)
         purpose, before = f"audit {since_us} {request.actor}", self.controller.cache.last_audit_sequence + 1
         if request.page_token:
             (before,) = page_tokens.unseal(purpose, request.page_token, "page_token")
@@ -98,9 +96,10 @@ class AccessServicer(Servicer):
 
 
 def _entry(entry: AuditRecord) -> pb.AuditEntry:
-    return pb.AuditEntry(
+    return to_message(
+        pb.AuditEntry,
         sequence=entry.sequence,
-        time=time_to_proto(entry.time_us),
+        time_us=entry.time_us,
         actor=entry.actor,
         role=entry.role,
         peer=entry.peer,

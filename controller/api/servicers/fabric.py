@@ -24,8 +24,8 @@ from controller.service.state import views
 from intents.client.errors import FailedPrecondition
 from intents.errors import InputError, did_you_mean
 from intents.proto.weft.v1 import fabric_service_pb2 as pb
-from intents.wire.answers import booking_to_proto, enforcer_to_proto
-from intents.wire.intent import time_to_proto
+from intents.proto.weft.v1.intent_service_pb2 import Booking
+from intents.wire.messages import to_message
 
 MAX_ROWS = 5000
 MAX_PROBLEMS = 100
@@ -48,10 +48,11 @@ class FabricServicer(Servicer):
             counts = Counter(
                 each.state for each in controller.cache.intents.values() if each.tenant == tenant
             )
-        return pb.ControllerStatus(
+        return to_message(
+            pb.ControllerStatus,
             version=metadata.version("weft-fabric"),
-            enforced_by=enforcer_to_proto(controller.enforced_by),
-            start_time=time_to_proto(controller.started_us),
+            enforced_by=controller.enforced_by,
+            started_us=controller.started_us,
             hosts=len(fabric.hosts),
             switches=len(fabric.switches),
             links=int(fabric.cable_present.sum()),
@@ -75,7 +76,8 @@ class FabricServicer(Servicer):
         def explain() -> pb.Explanation:
             grant = live_grant or controller.store.grant(record.number)
             explanation = _explain(controller.fabric, grant, options) if grant else pb.Explanation()
-            explanation.booking.CopyFrom(booking_to_proto(views.booking_of(record, controller.enforced_by)))
+            booking = views.booking_of(record, controller.enforced_by)
+            explanation.booking.CopyFrom(to_message(Booking, booking))
             return explanation
 
         return await asyncio.to_thread(explain)
@@ -109,12 +111,13 @@ class FabricServicer(Servicer):
             )
             for hop in found.hops
         ]
-        return pb.PacketTrace(
+        return to_message(
+            pb.PacketTrace,
             hops=hops,
             delivered=found.delivered_to is not None,
             drop_reason=found.drop or "",
             intent=claimant,
-            enforced_by=enforcer_to_proto(self.controller.enforced_by),
+            enforced_by=self.controller.enforced_by,
         )
 
     @rpc(Role.OPERATOR)
@@ -126,9 +129,10 @@ class FabricServicer(Servicer):
             raise InputError(f"no switch is named {request.switch!r}{hint}", field="switch")
         async with _reading_switches():
             state = await drivers[switch].read()
-        return pb.ReadRulesResponse(
+        return to_message(
+            pb.ReadRulesResponse,
             rules=sorted((_rule(fabric, switch, rule) for rule in state.values()), key=_rule_order),
-            enforced_by=enforcer_to_proto(self.controller.enforced_by),
+            enforced_by=self.controller.enforced_by,
         )
 
     def _claimant(self, found: PacketTrace, caller: Caller) -> str:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from collections.abc import Callable
 from functools import cached_property
 from typing import TypeVar
 
@@ -21,11 +20,11 @@ from controller.service.state.audit import on_behalf_of
 from controller.service.state.transaction import Transaction
 from controller.topology.reading import parse_draft
 from controller.topology.recable import recable
-from intents.client.healing import Impact
 from intents.errors import InputError
+from intents.model import Intent
 from intents.proto.weft.v1 import healing_service_pb2 as pb
-from intents.wire.answers import decision_to_proto, within_batch
-from intents.wire.intent import duration_from_proto, intent_from_proto, time_from_proto, time_to_proto
+from intents.wire.batches import within_batch
+from intents.wire.messages import from_message, read_field, to_message
 
 T = TypeVar("T")
 
@@ -43,11 +42,12 @@ class HealingServicer(Servicer):
     async def GetHealth(self, request: pb.GetHealthRequest, caller: Caller) -> pb.FabricHealth:
         healing, fabric, cache = self._healing, self.controller.fabric, self.controller.cache
         faults = (
-            pb.Fault(
+            to_message(
+                pb.Fault,
                 reason=reason,
                 message=message,
                 links=[cable_name(fabric, cable) for cable in cables],
-                since=time_to_proto(min(healing.faults.by_cable[cable].since_us for cable in cables)),
+                since_us=min(healing.faults.by_cable[cable].since_us for cable in cables),
             )
             for (reason, message), cables in group_faults(healing.faults.by_cable).items()
         )
@@ -56,23 +56,23 @@ class HealingServicer(Servicer):
             for number, record in cache.intents.items()
             if repair.is_short(record) and caller.sees(record.tenant)
         )
-        return pb.FabricHealth(
+        return to_message(
+            pb.FabricHealth,
             faults=faults,
             drains=[_drain(drain, healing.state_of(drain)) for drain in healing.drains],
             unreachable=[fabric.names[switch] for switch in sorted(healing.ports.lost_us)],
             miswiring=sorted(healing.prober.miswired.values()),
-            hurt=_impacts(hurt),
+            hurt=hurt,
         )
 
     @rpc(Role.OPERATOR)
     async def CreateDrain(self, request: pb.CreateDrainRequest, caller: Caller) -> pb.DrainOutcome:
         if len(request.reason) > MAX_REASON_LENGTH or not request.reason.isprintable():
             raise InputError(f"use at most {MAX_REASON_LENGTH} printable characters", field="reason")
-        has = request.HasField
         window = drain_window(
-            time_from_proto(request.start_time) if has("start_time") else None,
-            time_from_proto(request.end_time) if has("end_time") else None,
-            duration_from_proto(request.duration) if has("duration") else None,
+            read_field(request, "start_us"),
+            read_field(request, "end_us"),
+            read_field(request, "duration_us"),
             self.controller.clock(),
         )
         drain = DrainOrder(
@@ -84,14 +84,14 @@ class HealingServicer(Servicer):
         made = (
             [_drain(drain, self._healing.state_of(drain))] if accepted and not request.validate_only else []
         )
-        return pb.DrainOutcome(accepted=accepted, drains=made, impacts=_impacts(impacts))
+        return to_message(pb.DrainOutcome, accepted=accepted, drains=made, impacts=impacts)
 
     @rpc(Role.OPERATOR)
     async def DeleteDrain(self, request: pb.DeleteDrainRequest, caller: Caller) -> pb.DrainOutcome:
         target = resolve_target(self.controller.fabric, request.target)
         ended, impacts = await self._write(lambda tx: maintenance.undrain(tx, target), request.validate_only)
-        return pb.DrainOutcome(
-            accepted=True, drains=[_drain(each, "ENDED") for each in ended], impacts=_impacts(impacts)
+        return to_message(
+            pb.DrainOutcome, accepted=True, drains=[_drain(each, "ENDED") for each in ended], impacts=impacts
         )
 
     @rpc(Role.OPERATOR)
@@ -99,7 +99,7 @@ class HealingServicer(Servicer):
         tenant, intents = caller.acting_for(request.tenant), []
         for index, intent in enumerate(request.intents):
             with within_batch(index):
-                intents.append(intent_from_proto(intent))
+                intents.append(from_message(Intent, intent))
         trial = await self._write(
             lambda tx: what_if.try_out(
                 self.controller.admission,
@@ -114,11 +114,7 @@ class HealingServicer(Servicer):
             True,
         )
         found = await asyncio.to_thread(what_if.simulate, trial)
-        return pb.WhatIfResponse(
-            impacts=_impacts(found.impacts),
-            decisions=map(decision_to_proto, found.decisions),
-            deliveries=[pb.Delivery(**asdict(each)) for each in found.deliveries],
-        )
+        return to_message(pb.WhatIfResponse, found)
 
     @rpc(Role.OPERATOR)
     async def ApplyTopology(
@@ -137,9 +133,8 @@ class HealingServicer(Servicer):
                 if changes
                 else (True, [])
             )
-            listed = [pb.TopologyChange(**change._asdict()) for change in changes]
-            return pb.ApplyTopologyResponse(
-                accepted=accepted, changes=listed, impacts=_impacts(impacts), notes=notes
+            return to_message(
+                pb.ApplyTopologyResponse, accepted=accepted, changes=changes, impacts=impacts, notes=notes
             )
 
         return await self._write(apply, request.validate_only)
@@ -151,17 +146,14 @@ class HealingServicer(Servicer):
         return await (self.controller.dry_run if validate_only else self.controller.transact)(work)
 
 
-def _impacts(impacts: Iterable[Impact]) -> list[pb.Impact]:
-    return [pb.Impact(**asdict(impact)) for impact in impacts]
-
-
 def _drain(drain: DrainOrder, state: str) -> pb.Drain:
     start_us, end_us = drain.window
-    return pb.Drain(
+    return to_message(
+        pb.Drain,
         target=drain.target.name,
         state=state,
-        start_time=time_to_proto(start_us),
-        end_time=time_to_proto(end_us if end_us < FOREVER_US else None),
+        start_us=start_us,
+        end_us=end_us if end_us < FOREVER_US else None,
         reason=drain.reason,
         author=drain.author,
     )

@@ -9,7 +9,6 @@ from functools import partial
 
 from controller.api import page_tokens
 from controller.api.servicer import Servicer, rpc
-from controller.model.fabric import Fabric
 from controller.model.records import EventRecord, IntentRecord
 from controller.service.access.callers import Caller, Role
 from controller.service.admission.amendment import Amendment
@@ -18,17 +17,10 @@ from controller.service.state.transaction import Transaction
 from intents.answers import Decision
 from intents.client.errors import FailedPrecondition
 from intents.errors import InputError
-from intents.model import BOOKED, MAX, State
+from intents.model import Intent, State
 from intents.proto.weft.v1 import intent_service_pb2 as pb
-from intents.wire.answers import booking_to_proto, decision_to_proto, enforcer_to_proto, within_batch
-from intents.wire.intent import (
-    duration_from_proto,
-    enum_from_proto,
-    enum_to_proto,
-    intent_from_proto,
-    time_from_proto,
-    time_to_proto,
-)
+from intents.wire.batches import within_batch
+from intents.wire.messages import from_message, read_field, to_message
 
 DEFAULT_PAGE_SIZE = 100
 MAX_PAGE_SIZE = 1000
@@ -43,7 +35,9 @@ class IntentServicer(Servicer):
         tenant = caller.acting_for(request.tenant)
 
         def create(tx: Transaction) -> pb.Decision:
-            decision = self.controller.admission.create(tx, caller, tenant, intent_from_proto(request.intent))
+            decision = self.controller.admission.create(
+                tx, caller, tenant, from_message(Intent, request.intent)
+            )
             return _decision(decision, request.validate_only)
 
         return await self.write_once(request, caller, tenant, pb.Decision, create)
@@ -58,7 +52,7 @@ class IntentServicer(Servicer):
             intents = []
             for index, intent in enumerate(request.intents):
                 with within_batch(index):
-                    intents.append(intent_from_proto(intent))
+                    intents.append(from_message(Intent, intent))
             decisions = self.controller.admission.create_batch(
                 tx, caller, tenant, intents, request.allow_partial
             )
@@ -78,7 +72,7 @@ class IntentServicer(Servicer):
             raise InputError("must not be negative", field="page_size")
         size = min(request.page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
         tenant = caller.scope(request.tenant)
-        states = sorted({enum_from_proto(State, state) for state in request.states})
+        states = sorted(set(read_field(request, "states", tuple[State, ...])))
         purpose = f"list {','.join(states)} {tenant or ''}"
         after, sequence = 0, self.controller.journal.last_sequence
         if request.page_token:
@@ -104,7 +98,7 @@ class IntentServicer(Servicer):
             decide = partial(
                 self.controller.admission.amend, tx, caller, tenant, request.name, etag=request.etag
             )
-            decision = decide(amendment := _amendment(request, tx.fabric))
+            decision = decide(amendment := from_message(Amendment, request, fabric=tx.fabric, quota_bps=None))
             if request.max and decision.reason == "RATE_QUOTA" and decision.max_bandwidth_bps:
                 decision = decide(replace(amendment, quota_bps=decision.max_bandwidth_bps))
             return _decision(decision, request.validate_only)
@@ -141,39 +135,23 @@ class IntentServicer(Servicer):
                 yield pb.WatchIntentsResponse(event=self._event(event), resume_token=token)
 
     def _booking(self, record: IntentRecord) -> pb.Booking:
-        return booking_to_proto(views.booking_of(record, self.controller.enforced_by))
+        return to_message(pb.Booking, views.booking_of(record, self.controller.enforced_by))
 
     def _event(self, event: EventRecord) -> pb.Event:
-        return pb.Event(
+        return to_message(
+            pb.Event,
             sequence=event.sequence,
-            time=time_to_proto(event.time_us),
+            time_us=event.time_us,
             kind=event.kind,
             id=event.details.get("id", ""),
             name=event.details.get("name", ""),
             tenant=event.tenant,
-            state=enum_to_proto(event.state),
+            state=event.state,
             reason=event.reason,
             message=event.message,
-            enforced_by=enforcer_to_proto(self.controller.enforced_by),
+            enforced_by=self.controller.enforced_by,
         )
 
 
-def _amendment(request: pb.AmendIntentRequest, fabric: Fabric) -> Amendment:
-    has = request.HasField
-    return Amendment(
-        fabric=fabric,
-        demand=request.demand if has("demand") else None,
-        bandwidth_bps=request.bandwidth_bps if has("bandwidth_bps") else None,
-        percent=request.percent if has("percent") else MAX if request.max else None,
-        limit=request.limit_bps if has("limit_bps") else BOOKED if request.limit_to_booked else None,
-        no_limit=request.no_limit,
-        members=tuple(request.members),
-        groups=dict(request.groups),
-        end_us=time_from_proto(request.end_time) if has("end_time") else None,
-        duration_us=duration_from_proto(request.duration) if has("duration") else None,
-        until_cancelled=request.until_cancelled,
-    )
-
-
 def _decision(decision: Decision, validate_only: bool) -> pb.Decision:
-    return decision_to_proto(replace(decision, booking=None) if validate_only else decision)
+    return to_message(pb.Decision, replace(decision, booking=None) if validate_only else decision)

@@ -15,8 +15,7 @@ from intents.client.errors import FailedPrecondition
 from intents.errors import InputError
 from intents.proto.weft.v1 import lease_service_pb2 as pb
 from intents.proto.weft.v1.intent_service_pb2 import Booking
-from intents.wire.answers import booking_to_proto
-from intents.wire.intent import time_to_proto
+from intents.wire.messages import to_message
 
 
 class LeaseServicer(Servicer):
@@ -28,7 +27,7 @@ class LeaseServicer(Servicer):
 
         def commit(tx: Transaction) -> Booking:
             record = leases.commit(tx, target(tx, caller, tenant, request.name, request.etag))
-            return booking_to_proto(views.booking_of(record, self.controller.enforced_by))
+            return to_message(Booking, views.booking_of(record, self.controller.enforced_by))
 
         return await self.write_once(request, caller, tenant, Booking, commit)
 
@@ -49,7 +48,7 @@ class LeaseServicer(Servicer):
                 expires_us = leases.renew(tx, record)
             except FailedPrecondition as error:
                 return pb.Renewal(name=name, reason=error.reason, message=str(error))
-            return pb.Renewal(name=name, renewed=True, expire_time=time_to_proto(expires_us))
+            return to_message(pb.Renewal, name=name, renewed=True, expires_us=expires_us)
 
         def explain(name: str) -> pb.Renewal:
             record = find_stored(self.controller.store, caller, tenant, name)

@@ -9,8 +9,7 @@ from controller.service.optical.overview import overview
 from intents.errors import InputError
 from intents.optical import PodDemand
 from intents.proto.weft.v1 import optical_service_pb2 as pb
-from intents.wire.intent import duration_from_proto
-from intents.wire.optical import optics_to_proto, plan_to_proto
+from intents.wire.messages import from_message, read_field, to_message
 
 
 class OpticalServicer(Servicer):
@@ -18,18 +17,17 @@ class OpticalServicer(Servicer):
 
     @rpc(Role.VIEWER)
     async def GetOptics(self, request: pb.GetOpticsRequest, caller: Caller) -> pb.Optics:
-        return optics_to_proto(overview(self.controller.writer, self.controller.circuits, caller))
+        return to_message(pb.Optics, overview(self.controller.writer, self.controller.circuits, caller))
 
     @rpc(Role.OPERATOR)
     async def OptimiseMesh(self, request: pb.OptimiseMeshRequest, caller: Caller) -> pb.MeshPlan:
-        history_us = (
-            duration_from_proto(request.history) if request.HasField("history") else DEFAULT_HISTORY_US
-        )
+        if (history_us := read_field(request, "history_us")) is None:
+            history_us = DEFAULT_HISTORY_US
         if history_us <= 0:
             raise InputError("must be longer than zero", field="history")
         if request.spare_ports < 0:
             raise InputError("must not be negative", field="spare_ports")
-        given = [PodDemand(each.source, each.destination, each.bps) for each in request.demands]
+        given = [from_message(PodDemand, each) for each in request.demands]
         controller = self.controller
         history = (
             [given]
@@ -38,7 +36,8 @@ class OpticalServicer(Servicer):
                 controller.fabric, controller.telemetry.archive, controller.clock(), history_us
             )
         )
-        return plan_to_proto(
+        return to_message(
+            pb.MeshPlan,
             await optimise(
                 controller.writer,
                 controller.switches,
@@ -46,5 +45,5 @@ class OpticalServicer(Servicer):
                 history,
                 request.spare_ports,
                 request.apply,
-            )
+            ),
         )

@@ -13,8 +13,7 @@ from intents.client.errors import FailedPrecondition, PermissionDenied
 from intents.errors import InputError
 from intents.proto.weft.v1 import telemetry_service_pb2 as pb
 from intents.telemetry import EcnSetting
-from intents.wire.intent import duration_from_proto
-from intents.wire.mirroring import from_message, to_message
+from intents.wire.messages import from_message, read_field, to_message
 
 MAX_LIMIT = 10_000
 _LONGEST_US = 3650 * 86_400 * 10**6
@@ -66,7 +65,7 @@ class TelemetryServicer(Servicer):
     ) -> pb.ListSeenPathsResponse:
         record = await self._named_or_all(request, caller)
         paths = self._telemetry.paths(record.number if record else None, _limit(request))
-        return pb.ListSeenPathsResponse(paths=[to_message(pb.SeenPath, path) for path in paths])
+        return to_message(pb.ListSeenPathsResponse, paths=paths)
 
     @rpc(Role.VIEWER)
     async def GetTelemetrySettings(
@@ -79,12 +78,12 @@ class TelemetryServicer(Servicer):
         self, request: pb.UpdateTelemetrySettingsRequest, caller: Caller
     ) -> pb.TelemetrySettings:
         settings = await self._telemetry.tuning.update(
-            sample_every=_given(request, "sample_every"),
-            best_effort_sample_every=_given(request, "best_effort_sample_every"),
+            sample_every=read_field(request, "sample_every"),
+            best_effort_sample_every=read_field(request, "best_effort_sample_every"),
             reset_ecn=request.reset_ecn,
             ecn=[from_message(EcnSetting, setting) for setting in request.ecn],
-            retention_s=_given(request, "retention_s"),
-            drain_budget=_given(request, "drain_budget"),
+            retention_s=read_field(request, "retention_s"),
+            drain_budget=read_field(request, "drain_budget"),
         )
         return to_message(pb.TelemetrySettings, settings)
 
@@ -93,13 +92,13 @@ class TelemetryServicer(Servicer):
         self, request: pb.SetIntentSamplingRequest, caller: Caller
     ) -> pb.SetIntentSamplingResponse:
         record = await self.controller.find(caller, request.tenant, request.name)
-        every = await self._telemetry.tuning.sample(record.number, _given(request, "sample_every"))
+        every = await self._telemetry.tuning.sample(record.number, read_field(request, "sample_every"))
         return pb.SetIntentSamplingResponse(sample_every=every)
 
     @rpc(Role.VIEWER)
     async def ListAlerts(self, request: pb.ListAlertsRequest, caller: Caller) -> pb.ListAlertsResponse:
         alerts = self.controller.alerts.listed(caller, cleared=request.include_cleared)
-        return pb.ListAlertsResponse(alerts=[to_message(pb.Alert, alert) for alert in alerts])
+        return to_message(pb.ListAlertsResponse, alerts=alerts)
 
     @rpc(Role.OPERATOR)
     async def ClearAlert(self, request: pb.ClearAlertRequest, caller: Caller) -> pb.Alert:
@@ -117,15 +116,9 @@ def require_whole_fabric(caller: Caller) -> None:
         raise PermissionDenied("WRONG_TENANT", "a tenant's token sees only its own intents; name one of them")
 
 
-def _given(request: Any, field: str) -> int | None:
-    return int(getattr(request, field)) if request.HasField(field) else None
-
-
 def _last_us(request: Any) -> int | None:
-    if not request.HasField("last"):
-        return None
-    last_us = duration_from_proto(request.last)
-    if not 0 < last_us <= _LONGEST_US:
+    last_us: int | None = read_field(request, "last_us")
+    if last_us is not None and not 0 < last_us <= _LONGEST_US:
         raise InputError("give a span above zero and within ten years", field="last")
     return last_us
 
