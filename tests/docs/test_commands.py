@@ -97,7 +97,7 @@ def test_the_offline_examples_run(folder):
         assert ran.status == 0, (words, ran.out, ran.err)
 
 
-@pytest.mark.parametrize("page", ["intents", "cli", "placement", "priority", "failures"])
+@pytest.mark.parametrize("page", ["intents", "cli", "placement", "priority", "failures", "real-jobs"])
 def test_a_page_s_examples_run_in_order_on_the_twin(page, folder, start_weft, examples):
     folder(page)
     weft = start_weft(examples / "leaf-spine.yaml")

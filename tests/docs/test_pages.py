@@ -66,6 +66,16 @@ def test_the_readme_lists_every_page():
     assert {page for page in PAGES if page.startswith("docs/")} <= {path for path, _ in links("README.md")}
 
 
+def test_the_index_lists_every_page():
+    listed = {f"docs/{path}" for path, _ in links("docs/README.md")}
+    assert {page for page in PAGES if page.startswith("docs/")} - listed == {"docs/README.md"}
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.startswith("docs/")])
+def test_a_page_has_an_example_before_its_first_section(page):
+    assert "```" in (ROOT / page).read_text().partition("\n## ")[0]
+
+
 # The Kubernetes page's resource is checked with the schedulers' examples.
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "yaml") and "kubernetes" not in page]
