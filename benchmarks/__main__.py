@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# What docs/performance.md reports. The last needs root and BMv2.
+# "Controller speed" in docs/performance.md. The last needs root and BMv2.
 SPEED = (
     "startup",
     "slurm_prolog",
@@ -52,7 +52,7 @@ def main(arguments: list[str]) -> int:
     if arguments and arguments[0] in summaries:
         return importlib.import_module(f"benchmarks.{arguments[0]}").main(arguments[1:]) or 0
     print("Usage: python -m benchmarks NAME [OPTIONS]\n")
-    speed = "Runs every benchmark that docs/performance.md reports."
+    speed = "Runs every benchmark of the controller's speed."
     for name, summary in {"speed": speed, **summaries}.items():
         print(f"  {name:<14}{summary}")
     return 0 if arguments in ([], ["-h"], ["--help"]) else 2

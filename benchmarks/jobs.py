@@ -1,7 +1,7 @@
 """Times unmodified Open MPI and PyTorch jobs in a lab: alone, flooded, and booked by `weft run`. Needs root.
 
 Four ranks all-reduce across two spines. Every leaf also has a host that floods another leaf's with more than
-its uplinks carry, so the flood crosses every spine link both ways. docs/real-jobs.md has the method.
+its uplinks carry, so the flood crosses every spine link both ways. docs/performance.md has the method.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Replays a trace of GPU jobs on the twin's clock, with and without placement advice.
 
-The trace has arrivals, durations and GPU counts only. docs/placement.md lists what is assumed about the rest.
+The trace has arrivals, durations and GPU counts only. docs/performance.md lists what else is assumed.
 """
 
 from __future__ import annotations

@@ -204,7 +204,7 @@ class Store:
         return {key: answer for key, answer in found.items() if key in wanted}
 
     def documents(self, kind: DocumentKind) -> dict[str, Document]:
-        return {row["key"]: row["body"] for row in self._fetch(_matching(tables.documents, kind=kind.value))}
+        return {row["key"]: row["body"] for row in self._fetch(_matching(tables.documents, kind=str(kind)))}
 
     def _fetch(self, query: sa.Executable) -> Sequence[sa.RowMapping]:
         with transaction(self._engine) as connection:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pytest import approx
 
 from controller.devices.twin.counting import BEST_EFFORT_PACKETS
-from controller.service.telemetry.measurement import sweeps
+from controller.service.telemetry import sweeps
 from controller.store.periods import periods
 from controller.telemetry.history import DAY_US, HOUR_US
 from tests.support.cli import run

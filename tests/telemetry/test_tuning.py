@@ -71,12 +71,13 @@ def test_bad_settings_are_refused_and_change_nothing(weft):
 
 
 @pytest.fixture
-def sampling_weft(start_weft, three_leaves):
+def sampling_weft(start_weft, three_leaves, monkeypatch):
     """A twin that claims INT, which shows what would be written to switches that have it."""
     fabric, clock = fabric_of(three_leaves), ManualClock()
     twin = Twin(fabric, clock)
     for driver in twin.drivers.values():
         driver.capabilities = driver.capabilities._replace(in_band_telemetry=True)
+    monkeypatch.setattr("controller.model.capabilities.TWIN", driver.capabilities)
     return start_weft(fabric, twin=twin, clock=clock, **QUICK)
 
 

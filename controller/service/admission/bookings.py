@@ -26,7 +26,7 @@ from intents.client.errors import Aborted, AlreadyExists, FailedPrecondition
 from intents.errors import InputError
 from intents.model import Intent, State
 from intents.rates import rescale
-from intents.wire.answers import within_batch
+from intents.wire.batches import within_batch
 
 # The answer, and the plan that was carried out, if any.
 Verdict: TypeAlias = tuple[Decision, AdmissionPlan | None]
