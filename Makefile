@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# A command to run the quick tests through. CI gives one that drops root.
+QUICK_RUNNER ?=
 
-.PHONY: demo test test-labs lint install
+.PHONY: demo test test-labs lint install constraints
 
 install: $(VENV)/.installed
 
@@ -16,7 +18,7 @@ demo: install
 
 # Tests on real switches and daemons measure rates and times, so they get the machine to themselves.
 test: install
-	$(BIN)/python -m pytest -q -m 'not lab' --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
+	$(QUICK_RUNNER) $(BIN)/python -m pytest -q -m 'not lab' --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
 	$(BIN)/python -m pytest -q -m lab $(PYTEST_ARGS)
 
 test-labs: install
@@ -27,3 +29,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+constraints: install
+	$(BIN)/python tools/pin_dependencies.py

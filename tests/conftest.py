@@ -6,6 +6,8 @@ from hypothesis import settings
 pytest_plugins = ["tests.support.controller", "tests.support.postgres", "tests.support.processes"]
 
 ROOT = Path(__file__).resolve().parents[1]
+# CI cannot install these, so a test may skip for want of one.
+MAY_BE_MISSING = ("simple_switch_grpc", "BMv2", "p4c", "PyTorch", "public data", "scheduling statistics")
 
 settings.register_profile("weft", derandomize=True, deadline=None, database=None)
 settings.load_profile("weft")
@@ -29,7 +31,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-labs",
         action="store_true",
-        help="fail a lab test that skips, unless it only lacks BMv2, p4c, PyTorch or the public data",
+        help="fail a test that skips, unless it lacks only what CI cannot install, such as BMv2 or p4c",
     )
     parser.addoption("--long", action="store_true", help="also run the tests that are too slow for CI")
 
@@ -43,11 +45,9 @@ def pytest_collection_modifyitems(config, items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and item.get_closest_marker("lab") and item.config.getoption("--require-labs"):
+    if report.skipped and item.config.getoption("--require-labs"):
         reason = report.longrepr[-1]
-        if not any(
-            word in reason for word in ("simple_switch_grpc", "BMv2", "p4c", "PyTorch", "public data")
-        ):
+        if not any(word in reason for word in MAY_BE_MISSING):
             report.outcome = "failed"
             report.longrepr = f"this test must run here, but it would skip: {reason}"
     return report
