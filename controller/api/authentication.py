@@ -11,7 +11,7 @@ from controller.model.time import Clock
 from controller.service.access.callers import ADMIN, Caller, Role
 from controller.service.access.keyring import Key, digest_of, keyring_of
 from controller.store import Store, StoreError
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 from intents.client.errors import PermissionDenied, Unauthenticated
 from intents.syntax.units import format_time
 

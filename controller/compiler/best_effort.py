@@ -19,7 +19,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from controller.compiler.sweep import Sweep, Toward, round_weights
+from controller.compiler.next_hops import Sweep, Toward, round_weights
 from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.arrays import Ints
 from controller.model.classifiers import merge_prefixes

@@ -13,9 +13,9 @@ import numpy as np
 from controller.model.addresses import EVERYWHERE
 from controller.model.arrays import Ints
 from controller.model.classifiers import lane_classifiers, peer_rules
-from controller.model.cover import cover
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes, route_prefix, stream_tag
+from controller.model.prefix_aggregation import cover
 from controller.model.ranks import nics_of_hosts
 from controller.model.rules import (
     Backup,

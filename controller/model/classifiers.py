@@ -11,9 +11,9 @@ import numpy as np
 
 from controller.model.addresses import Prefix
 from controller.model.arrays import Ints
-from controller.model.cover import cover
 from controller.model.fabric import Fabric
 from controller.model.grant import Lane, stream_tag
+from controller.model.prefix_aggregation import cover
 from controller.model.rules import PORT_BANK, ClassifierRule, PeerRule
 from intents.model import Match, PortRange
 

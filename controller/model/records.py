@@ -31,7 +31,7 @@ class IntentRecord:
     revision: int = 1
     created_us: int
     updated_us: int
-    # `controller.store.contents` lists the keys.
+    # `controller.store.data_dictionary` lists the keys.
     details: Document = field(default_factory=dict)
 
     @property

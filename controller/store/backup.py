@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from controller.store import schema, tables
 from controller.store.database import describe, file_of, open_engine, sole_use_of, transaction, url_of
 from controller.store.errors import StoreError
-from controller.store.lease import LeaseTable
+from controller.store.leader_lease import LeaseTable
 from intents.errors import InputError
 
 _ROWS_AT_ONCE = 500

@@ -23,10 +23,10 @@ from controller.model.records import (
     Snapshot,
 )
 from controller.store import codec, rows, schema, tables
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 from controller.store.database import describe, file_of, open_engine, transaction
 from controller.store.errors import FencedError, StoreError
-from controller.store.lease import LeaseRow, LeaseTable
+from controller.store.leader_lease import LeaseRow, LeaseTable
 from intents.model import State
 
 _OWN_ROW = tables.writer.update().where(tables.writer.c.epoch == sa.bindparam("own_epoch"))

@@ -29,7 +29,7 @@ from controller.telemetry.delivery import (
 from controller.telemetry.directions import demand_of
 from controller.telemetry.timeseries import NOTHING, SeriesTable, SlowdownCause
 from controller.telemetry.usage import Usage
-from controller.telemetry.watching import Watchlist
+from controller.telemetry.watchlist import Watchlist
 from intents.model import ANY_ALGORITHM, Collective, Pattern
 
 # A NIC that sends more than this part of what a link carries has the link to itself.

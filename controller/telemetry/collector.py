@@ -19,7 +19,7 @@ from controller.model.grant import STREAM_BITS
 from controller.model.rules import TrafficClass
 from controller.telemetry import latency, timeseries
 from controller.telemetry.grouping import KeyGroups
-from controller.telemetry.reports import HARDWARE_IDS, REPORT_SIZES, SEQUENCE_BITS, Flows, decode
+from controller.telemetry.int_reports import HARDWARE_IDS, REPORT_SIZES, SEQUENCE_BITS, Flows, decode
 from controller.telemetry.timeseries import NOTHING, UNBOOKED, SeriesKind, SeriesTable
 from controller.telemetry.wiring import LinkLookup
 from intents.telemetry import ReportCounts

@@ -15,7 +15,7 @@ from controller.model.time import SECOND_US
 from controller.telemetry import timeseries
 from controller.telemetry.timeseries import NOTHING, UNBOOKED, Period, SeriesTable
 from controller.telemetry.usage import Usage
-from controller.telemetry.watching import Watchlist
+from controller.telemetry.watchlist import Watchlist
 
 # Below the depth of the shortest queue that any driver sets up, and above what a paced flow builds.
 STANDING_PACKETS = 6

@@ -14,10 +14,10 @@ from typing import TypeAlias
 from controller.model.grant import Grant
 from controller.model.time import SECOND_US
 from controller.telemetry import timeseries
+from controller.telemetry.counter_deltas import CounterSweep, Metered
 from controller.telemetry.directions import demand_of
-from controller.telemetry.sampler import CounterSweep, Metered
 from controller.telemetry.timeseries import NOTHING, SeriesTable, SlowdownCause, rate_bps
-from controller.telemetry.watching import Watchlist
+from controller.telemetry.watchlist import Watchlist
 from intents.model import Assurance
 
 # The part of a promise that counts as kept.

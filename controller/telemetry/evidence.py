@@ -15,8 +15,8 @@ from controller.model.grant import Grant, Lane
 from controller.model.time import SECOND_US
 from controller.telemetry import timeseries
 from controller.telemetry.directions import demand_of, directions_of
+from controller.telemetry.int_reports import DROP_REASONS
 from controller.telemetry.latency import percentile_ns
-from controller.telemetry.reports import DROP_REASONS
 from controller.telemetry.timeseries import NOTHING, UNBOOKED, Period, counted, rate_bps
 from controller.telemetry.verdicts import BURST_US, Judgement
 from controller.telemetry.wiring import LinkLookup

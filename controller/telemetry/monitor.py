@@ -16,12 +16,12 @@ from controller.telemetry import causes, timeseries
 from controller.telemetry.causes import Held
 from controller.telemetry.collector import Collector
 from controller.telemetry.congestion import QueueLoad, attribute
+from controller.telemetry.counter_deltas import CounterSweep, Sampler
 from controller.telemetry.delivery import Directions, Judge, directions_in, leaf_pairs
-from controller.telemetry.sampler import CounterSweep, Sampler
 from controller.telemetry.timeseries import NOTHING, Period, SeriesTable
 from controller.telemetry.unbooked import RuleLookup, Unbooked
 from controller.telemetry.usage import Usage
-from controller.telemetry.watching import Watched, Watchlist
+from controller.telemetry.watchlist import Watched, Watchlist
 from controller.telemetry.wiring import LinkLookup
 
 # Reports about an intent that has ended are still on their way for this many periods.

@@ -19,11 +19,11 @@ from controller.model.rules import CONTROL_SHARE, QueueRule, Rule, RuleKey, Traf
 from controller.model.rules import Table as RuleTable
 from controller.telemetry.causes import Held
 from controller.telemetry.congestion import QueueLoad
+from controller.telemetry.counter_deltas import CounterSweep
 from controller.telemetry.delivery import BPS, FILLED
-from controller.telemetry.sampler import CounterSweep
 from controller.telemetry.timeseries import NOTHING, SeriesTable, SlowdownCause
 from controller.telemetry.usage import Usage
-from controller.telemetry.watching import Watchlist
+from controller.telemetry.watchlist import Watchlist
 from controller.telemetry.wiring import LinkLookup
 
 # The rules that a switch should have.

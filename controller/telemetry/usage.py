@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from controller.model.addresses import Prefix
 from controller.model.fabric import Kind
 from controller.telemetry import timeseries
+from controller.telemetry.counter_deltas import CounterSweep
 from controller.telemetry.delivery import Amounts, Directions, DirectionTotals
-from controller.telemetry.sampler import CounterSweep
 from controller.telemetry.timeseries import NOTHING
 from controller.telemetry.wiring import LinkLookup
 

@@ -17,7 +17,7 @@ from controller.api.servicers.fabric import FabricServicer
 from controller.service.access.callers import Caller, Role
 from controller.store import StoreError
 from controller.web import fabric_pages, intent_pages, metrics
-from controller.web.visit import Json, Visit
+from controller.web.request_context import Json, Visit
 from intents.client.errors import ApiError, PermissionDenied, Unavailable
 from intents.errors import InputError, WeftError
 

@@ -12,11 +12,11 @@ from controller.model.arrays import Floats
 from controller.model.fabric import Fabric
 from controller.model.spreadsheet import to_csv
 from controller.model.time import SECOND_US
-from controller.service.healing.causes import group_faults
+from controller.service.healing.outages import group_faults
 from controller.service.telemetry.measurement import LOAD_SPAN_US
 from controller.telemetry import links
 from controller.web.folding import Paint, picture
-from controller.web.visit import Json, Visit, milliseconds
+from controller.web.request_context import Json, Visit, milliseconds
 from intents.syntax import hostlist
 from intents.telemetry import TrafficMatrix
 

@@ -11,7 +11,7 @@ import numpy as np
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import FibrePair
-from controller.web.visit import Json
+from controller.web.request_context import Json
 from intents.syntax import hostlist
 
 # Up to this many switches are each drawn on their own.

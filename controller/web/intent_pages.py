@@ -18,7 +18,7 @@ from controller.service.state import views
 from controller.telemetry import timeseries
 from controller.web.fabric_pages import paint_of
 from controller.web.folding import picture
-from controller.web.visit import Json, Visit, milliseconds
+from controller.web.request_context import Json, Visit, milliseconds
 from intents.client.errors import PermissionDenied
 from intents.syntax.sentences import parse_sentence
 from intents.syntax.units import format_time

@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from controller.service.controller import Controller
 from controller.telemetry.verdicts import FAILING
 from controller.web.fabric_pages import paint_of
-from controller.web.visit import Visit
+from controller.web.request_context import Visit
 from intents.answers import Enforcer
 from intents.model import State
 

@@ -18,7 +18,7 @@ from intents.client import Client
 from intents.client.errors import DeadlineExceeded
 from intents.errors import WeftError
 from intents.kubernetes import api
-from intents.kubernetes.mirror import Mirror
+from intents.kubernetes.informer import Mirror
 from intents.kubernetes.pods import Pod, selects, summarise_pod
 from intents.kubernetes.reconciler import IntentReconciler
 from intents.kubernetes.spec import Rules

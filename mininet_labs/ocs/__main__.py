@@ -11,7 +11,7 @@ from typing import Any
 
 from aiohttp import web
 
-from controller.devices.ocs.mirrors import Mirrors, PortPair
+from controller.devices.ocs.switch_model import Mirrors, PortPair
 from controller.model.fabric import OcsTiming
 from controller.model.time import system_clock
 from mininet_labs import joints

@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from controller.devices.ocs.mirrors import Mirrors
 from controller.devices.ocs.polatis import CROSS_CONNECTS, PORT_CONFIG, YANG_JSON, basic_authorization
+from controller.devices.ocs.switch_model import Mirrors
 
 # The emulator's own. A PUT replaces all the faults.
 FAULTS = "/emulator/faults"

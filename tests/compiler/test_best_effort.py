@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from controller.compiler.desired import DesiredState
-from controller.compiler.sweep import round_weights
+from controller.compiler.next_hops import round_weights
 from controller.devices.reference_switch import Drop, ReferenceSwitch, SwitchPacket
 from controller.devices.trace import trace
 from controller.devices.twin import OfferedFlow

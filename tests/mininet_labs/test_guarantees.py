@@ -109,7 +109,8 @@ def test_a_second_booked_job_cannot_take_from_the_first(lab, case):
     rates = contend(lab, f"a second job sends {case}", JOB, SECOND, second=MISBEHAVIOUR[case])
     assert rates["job"] >= 0.95 * JOB_BPS
     assert rates["second"] > 0.25 * SECOND_BPS
-    assert rates["rival"] > 0
+    # Both jobs' excess competes with it for what is not booked.
+    assert rates["rival"] >= 0.25 * (UPLINKS_BPS - JOB_BPS - SECOND_BPS)
     # So the three really sent at the same time.
     assert sum(rates.values()) < 1.15 * UPLINKS_BPS
 

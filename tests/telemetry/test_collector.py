@@ -13,7 +13,7 @@ from controller.telemetry import collector as collecting
 from controller.telemetry import timeseries
 from controller.telemetry.collector import Collector
 from controller.telemetry.evidence import Evidence
-from controller.telemetry.reports import DROP_REASONS, MAX_LATENCY_US, REPORT_SIZES
+from controller.telemetry.int_reports import DROP_REASONS, MAX_LATENCY_US, REPORT_SIZES
 from controller.telemetry.timeseries import Period
 from controller.telemetry.wiring import LinkLookup
 from intents.telemetry import ReportCounts

@@ -11,10 +11,10 @@ from controller.api.servicer import Servicer, rpc
 from controller.model.time import FOREVER_US
 from controller.service.access.callers import Caller, Role
 from controller.service.healing import maintenance, repair, what_if
-from controller.service.healing.causes import group_faults
 from controller.service.healing.drains import DrainOrder, drain_window, resolve_target
 from controller.service.healing.faults import cable_name
 from controller.service.healing.healer import Healing
+from controller.service.healing.outages import group_faults
 from controller.service.startup import check_drivers
 from controller.service.state.audit import on_behalf_of
 from controller.service.state.transaction import Transaction

@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from controller.devices.ocs.mirrors import Mirrors, PortPair
+from controller.devices.ocs.switch_model import Mirrors, PortPair
 from controller.devices.twin.counting import Counters, Counts, Growth, no_counts
 from controller.devices.twin.driver import TwinDriver
 from controller.devices.twin.flows import FlowRates, OfferedFlow

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from controller.devices.driver import DeviceError
-from controller.devices.ocs.mirrors import Mirrors
 from controller.devices.ocs.state import OcsState
+from controller.devices.ocs.switch_model import Mirrors
 
 
 class TwinOcs:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal, Request
 from controller.model.percentages import with_rates
+from controller.planning.admission.admission_control import AdmissionPlan, admit
 from controller.planning.admission.planner import Planner
-from controller.planning.admission.policy import AdmissionPlan, admit
 from controller.planning.admission.preemption import Holder, cut_short
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.classifiers import classifier_counts
-from controller.model.cover import cover
 from controller.model.fabric import Fabric, TableSpace
 from controller.model.grant import Lane, PinnedPairs, Routes
+from controller.model.prefix_aggregation import cover
 from controller.planning.admission.reservations import TABLES, hosts_in
 from controller.planning.arrays import NO_INTS, distinct, kinds, scramble
 

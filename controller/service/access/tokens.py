@@ -10,7 +10,7 @@ from controller.service.access.callers import ADMIN, Caller, Role
 from controller.service.access.keyring import digest_of, keyring_of
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 from intents.access import Token
 from intents.client.errors import AlreadyExists, FailedPrecondition, NotFound
 from intents.errors import InputError, did_you_mean

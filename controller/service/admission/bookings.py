@@ -12,8 +12,8 @@ from controller.model.grant import Grant, Refusal
 from controller.model.percentages import with_rates
 from controller.model.records import IntentRecord
 from controller.model.resolve import make_request
-from controller.planning.admission import policy
-from controller.planning.admission.policy import AdmissionPlan
+from controller.planning.admission import admission_control
+from controller.planning.admission.admission_control import AdmissionPlan
 from controller.service.access.callers import Caller
 from controller.service.admission import preemption
 from controller.service.admission.amendment import Amendment, amended
@@ -43,7 +43,7 @@ class Admission:
 
     def plan(self, tx: Transaction, caller: Caller | None, record: IntentRecord) -> AdmissionPlan | Refusal:
         """Changes nothing. Only a caller's request may disturb other intents."""
-        return policy.admit(
+        return admission_control.admit(
             tx.planner,
             request_of(record),
             tx.now_us,

@@ -11,7 +11,7 @@ from controller.model.records import IntentRecord
 from controller.model.time import FOREVER_US
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
-from controller.store.contents import Detail
+from controller.store.data_dictionary import Detail
 from intents.client.errors import FailedPrecondition
 from intents.model import State
 from intents.syntax.units import format_duration

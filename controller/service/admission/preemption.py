@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from controller.model.records import IntentRecord
-from controller.planning.admission.policy import AdmissionPlan
+from controller.planning.admission.admission_control import AdmissionPlan
 from controller.planning.admission.preemption import Displacement, Holder, cut_short
 from controller.service.access.callers import Caller
 from controller.service.state import status
 from controller.service.state.status import IntentStatus
 from controller.service.state.transaction import Transaction, request_of
-from controller.store.contents import Detail
+from controller.store.data_dictionary import Detail
 from intents.model import State
 from intents.syntax.units import format_rate, format_time
 

@@ -9,7 +9,7 @@ from controller.model.records import Changes
 from controller.planning.admission.quota import Allowance, QuotaUse, counted_bps
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 from intents.access import ANY_TENANT, Quota
 from intents.client.errors import NotFound
 from intents.errors import InputError, did_you_mean

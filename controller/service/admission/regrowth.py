@@ -16,7 +16,7 @@ from controller.service.admission.bookings import Admission
 from controller.service.admission.preemption import NOTICE
 from controller.service.state.transaction import Transaction, request_of
 from controller.service.state.writer import Writer
-from controller.store.contents import Detail, DocumentKind
+from controller.store.data_dictionary import Detail, DocumentKind
 from intents.syntax.units import format_rate
 
 # Each try is a full admission, so a burst of endings shares one round.

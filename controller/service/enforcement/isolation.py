@@ -5,7 +5,7 @@ from __future__ import annotations
 from controller.model.records import IntentRecord
 from controller.model.traffic import hosts_of
 from controller.service.state.transaction import Transaction
-from controller.store.contents import Detail
+from controller.store.data_dictionary import Detail
 
 
 def note_members(tx: Transaction, record: IntentRecord) -> None:

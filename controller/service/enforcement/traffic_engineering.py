@@ -17,7 +17,7 @@ from controller.service.enforcement.switches import Switches
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
 from controller.service.telemetry.measurement import Telemetry
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 from controller.telemetry import timeseries
 from controller.telemetry.matrix import observed_us
 from controller.telemetry.monitor import Closed

@@ -14,7 +14,7 @@ from controller.model.resolve import START_GRACE_US
 from controller.model.time import FOREVER_US, Window
 from controller.service.healing.faults import cable_name
 from controller.service.state.transaction import Transaction
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 from intents.errors import InputError, did_you_mean
 from intents.syntax import hostlist
 from intents.syntax.units import MAX_TIME_US, format_time

@@ -18,16 +18,16 @@ from controller.model.time import SECOND_US
 from controller.planning.admission.planner import Planner
 from controller.service.enforcement.switches import Switches
 from controller.service.healing import drains, repair
-from controller.service.healing.causes import Findings, Situation, group_faults, in_force, store_findings
 from controller.service.healing.drains import DrainOrder
 from controller.service.healing.faults import FaultTracker
+from controller.service.healing.outages import Findings, Situation, group_faults, in_force, store_findings
 from controller.service.healing.ports import PortWatch
 from controller.service.healing.probes import Prober
 from controller.service.settings import Settings
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
 from controller.service.telemetry.counters import CounterPoller
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 from intents.client.errors import Unavailable
 
 log = logging.getLogger(__name__)

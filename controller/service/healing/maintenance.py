@@ -13,8 +13,8 @@ from controller.model.records import IntentRecord
 from controller.model.traffic import hosts_of
 from controller.service.admission.bookings import Admission
 from controller.service.healing import drains
-from controller.service.healing.causes import OutageCause, Situation, Urgency, cause_of, in_force
 from controller.service.healing.drains import DrainOrder, Target
+from controller.service.healing.outages import OutageCause, Situation, Urgency, cause_of, in_force
 from controller.service.healing.repair import repair, set_outages
 from controller.service.state.transaction import Transaction
 from intents.client.errors import NotFound

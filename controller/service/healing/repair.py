@@ -8,11 +8,11 @@ from controller.model.grant import Grant, Outage
 from controller.model.records import IntentRecord
 from controller.planning.admission.planner import Planner
 from controller.planning.admission.repair import has_lost_a_nic
-from controller.service.healing.causes import OutageCause, Urgency
+from controller.service.healing.outages import OutageCause, Urgency
 from controller.service.state import status
 from controller.service.state.status import Effect
 from controller.service.state.transaction import Transaction, request_of
-from controller.store.contents import Detail
+from controller.store.data_dictionary import Detail
 from intents.client.healing import Impact
 from intents.syntax.units import format_rate
 

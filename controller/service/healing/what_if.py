@@ -11,8 +11,8 @@ from controller.model.time import FOREVER_US, Window
 from controller.service.access.callers import Caller
 from controller.service.admission.bookings import Admission
 from controller.service.enforcement.installer import Installer
-from controller.service.healing.causes import OutageCause, Situation, Urgency
 from controller.service.healing.drains import resolve_target
+from controller.service.healing.outages import OutageCause, Situation, Urgency
 from controller.service.healing.repair import repair
 from controller.service.healing.simulation import RunningGrant, deliveries
 from controller.service.state import status

@@ -18,7 +18,7 @@ from contextlib import asynccontextmanager, suppress
 
 from controller.store import FencedError, Store, StoreError
 from controller.store.errors import SchemaError
-from controller.store.lease import LeaseRow
+from controller.store.leader_lease import LeaseRow
 
 log = logging.getLogger(__name__)
 

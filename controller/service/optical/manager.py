@@ -24,7 +24,7 @@ from controller.service.settings import Settings
 from controller.service.state import status
 from controller.service.state.transaction import Transaction, request_of
 from controller.service.state.writer import Writer
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 from intents.errors import InputError
 from intents.model import State
 

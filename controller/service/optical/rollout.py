@@ -10,7 +10,7 @@ from controller.model.grant import FibrePair
 from controller.model.records import Document
 from controller.planning.calendar.optical_ports import Mesh, MeshStep
 from controller.service.state.transaction import Transaction
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 
 KEY = "rollout"
 

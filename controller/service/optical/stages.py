@@ -17,7 +17,7 @@ from controller.model.records import Document
 from controller.service.state import status
 from controller.service.state.status import Effect
 from controller.service.state.transaction import Transaction
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 
 AWAITING = "AWAITING_CIRCUITS"
 DARK = "CIRCUIT_DARK"

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from controller.model.grant import Grant
 from controller.model.records import IntentRecord
 from controller.store import codec
-from controller.store.contents import Detail
+from controller.store.data_dictionary import Detail
 from intents.model import State
 
 

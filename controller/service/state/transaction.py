@@ -23,7 +23,7 @@ from controller.service.state import status, views
 from controller.service.state.cache import IntentCache
 from controller.service.state.status import Effect, IntentStatus, StoredCondition
 from controller.store import Store
-from controller.store.contents import Detail, DocumentKind
+from controller.store.data_dictionary import Detail, DocumentKind
 from intents.model import Assurance, State
 
 K = TypeVar("K")

@@ -11,7 +11,7 @@ from controller.model.grant import Grant, Refusal
 from controller.model.records import IntentRecord
 from controller.model.time import FOREVER_US
 from controller.service.state import status
-from controller.store.contents import Detail
+from controller.store.data_dictionary import Detail
 from intents.answers import Booking, Circuit, Condition, Decision, Enforcer
 from intents.model import Assurance
 

@@ -20,16 +20,16 @@ from controller.model.time import FOREVER_US, SECOND_US, Window
 from controller.service.access.callers import Caller, Role
 from controller.service.enforcement.switches import Switches
 from controller.service.healing import maintenance
-from controller.service.healing.causes import Situation, in_force
 from controller.service.healing.drains import DrainOrder, Target
+from controller.service.healing.outages import Situation, in_force
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
 from controller.service.telemetry.counters import CounterPoller
 from controller.service.telemetry.measurement import Telemetry
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 from controller.telemetry.detectors import SILENT_LOSS, SLOW_LINK, STRAGGLER, Anomaly
+from controller.telemetry.detectors.drain_safety import why_needed
 from controller.telemetry.detectors.loss import LossDetector
-from controller.telemetry.detectors.safety import why_needed
 from controller.telemetry.detectors.slowness import SlownessDetector
 from controller.telemetry.detectors.stragglers import StragglerDetector
 from controller.telemetry.monitor import Closed

@@ -20,16 +20,16 @@ from controller.service.state import status
 from controller.service.state.writer import Writer
 from controller.service.telemetry.archive import Archive
 from controller.service.telemetry.counters import CounterPoller
-from controller.service.telemetry.endings import Endings
+from controller.service.telemetry.final_counters import Endings
 from controller.service.telemetry.sweeps import Sweeps
 from controller.service.telemetry.tuning import TelemetryTuning
-from controller.telemetry import enough, evidence, links, matrix, summary, verdicts
+from controller.telemetry import evidence, links, matrix, required_rate, summary, verdicts
 from controller.telemetry.collector import SeenFlow
 from controller.telemetry.evidence import Evidence
 from controller.telemetry.monitor import Closed, Monitor
 from controller.telemetry.timeseries import UNBOOKED, Period, SeriesKind, rate_bps
 from controller.telemetry.verdicts import Judgement
-from controller.telemetry.watching import Watched
+from controller.telemetry.watchlist import Watched
 from intents.client.errors import FailedPrecondition, Unavailable
 from intents.model import State
 from intents.telemetry import (
@@ -98,7 +98,7 @@ class Telemetry:
             fabric, intent = writer.fabric, record.intent
             lanes = await asyncio.to_thread(evidence.lanes_by_direction, fabric, intent, grant)
             directions = found.directions(lanes, judgement)
-            demands = enough.demand_rates(fabric, intent, grant, lanes, judgement)
+            demands = required_rate.demand_rates(fabric, intent, grant, lanes, judgement)
         hindrances = summary.hindrances_of(self.monitor.wiring, judgement)
 
         def name_of(number: int) -> str:
@@ -131,7 +131,7 @@ class Telemetry:
             notes=tuple(notes),
             hindrances=hindrances,
             demands=demands,
-            advice=enough.advice(demands, judgement),
+            advice=required_rate.advice(demands, judgement),
         )
 
     async def matrix(self, last_us: int | None = None, record: IntentRecord | None = None) -> TrafficMatrix:

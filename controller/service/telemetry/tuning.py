@@ -15,7 +15,7 @@ from controller.service.enforcement.switches import Switches
 from controller.service.signals import Signal
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
-from controller.store.contents import Detail, DocumentKind
+from controller.store.data_dictionary import Detail, DocumentKind
 from intents.client.errors import FailedPrecondition
 from intents.errors import InputError, did_you_mean
 from intents.syntax import hostlist

@@ -13,7 +13,7 @@ from controller.model.time import SECOND_US
 from controller.telemetry.delivery import ACTIVE, DirectionTotals
 from controller.telemetry.detectors import STRAGGLER, Anomaly
 from controller.telemetry.directions import demand_of, is_collective
-from controller.telemetry.watching import Watchlist
+from controller.telemetry.watchlist import Watchlist
 from controller.telemetry.wiring import LinkLookup
 from intents.syntax.units import format_rate
 

@@ -13,8 +13,8 @@ from aiohttp import web
 
 from controller.devices.driver import DeviceError
 from controller.devices.ocs.driver import make_ocs_driver
-from controller.devices.ocs.mirrors import Mirrors
 from controller.devices.ocs.polatis import CROSS_CONNECTS, basic_authorization
+from controller.devices.ocs.switch_model import Mirrors
 from controller.model.fabric import Endpoint, OcsTiming
 from controller.topology import generate
 from intents.errors import InputError

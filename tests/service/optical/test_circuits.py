@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
-from controller.devices.ocs.mirrors import Mirrors
+from controller.devices.ocs.switch_model import Mirrors
 from controller.model.fabric import Endpoint, OcsTiming
 from controller.model.rules import RouteRule
 from intents import State

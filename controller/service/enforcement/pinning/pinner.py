@@ -26,7 +26,7 @@ from controller.service.state.status import Effect
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
 from controller.service.telemetry.counters import CounterPoller
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 from intents.model import Assurance
 
 REASON = "COLLISIONS"

@@ -9,9 +9,9 @@ from controller.devices.driver import DeviceError
 from controller.model.time import Clock
 from controller.service.enforcement.switches import Switches
 from controller.service.telemetry.archive import Archive
+from controller.telemetry.counter_deltas import Sampler
 from controller.telemetry.monitor import Monitor, Reading
-from controller.telemetry.sampler import Sampler
-from controller.telemetry.watching import Watched
+from controller.telemetry.watchlist import Watched
 
 log = logging.getLogger(__name__)
 

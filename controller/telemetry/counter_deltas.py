@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, StageCount, counted
 from controller.telemetry import timeseries
 from controller.telemetry.timeseries import NOTHING, SeriesKind
-from controller.telemetry.watching import WatchedRule, Watchlist
+from controller.telemetry.watchlist import WatchedRule, Watchlist
 from controller.telemetry.wiring import LinkLookup
 
 _NO_METER = MeterCount(0, 0, 0)

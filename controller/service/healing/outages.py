@@ -23,7 +23,7 @@ from controller.service.healing import drains
 from controller.service.healing.drains import DrainOrder
 from controller.service.healing.faults import CableFault, Reason
 from controller.service.state.transaction import Transaction
-from controller.store.contents import DocumentKind
+from controller.store.data_dictionary import DocumentKind
 
 _KEY = "findings"
 # Traffic starts to leave this long before a drain's window, so that it has gone when the window opens.
