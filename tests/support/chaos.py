@@ -130,6 +130,9 @@ class Chaos:
         )
         port, half = 1000 + self.seen["submit"], len(hosts) // 2
         match, each_bps = Match(17, None, PortRange(port, port)), luck.choice((20, 60, 120, 200)) * GBPS
+        # An elastic one asks for all that its NICs can send, so that a drain or a failure leaves it short.
+        elastic = self.seen["submit"] % 3 == 2
+        each_bps = 400 * GBPS if elastic else each_bps
         demand = Hose(",".join(hosts[:half]), ",".join(hosts[half:]), each_bps * half, match)
         if luck.random() < 0.25:
             demand = Collective(Pattern.RING, ",".join(hosts), each_bps // 2, match)
@@ -142,7 +145,7 @@ class Chaos:
             duration_us=luck.choice((100, 400, 900)) * SECOND_US,
             priority=luck.randint(0, 2),
             protect=luck.random() < 0.3,
-            min_bandwidth_bps=demand.bandwidth_bps // 10 if self.seen["submit"] % 4 == 3 else None,
+            min_bandwidth_bps=5 * GBPS if elastic else None,
             **luck.choice(({}, {"assurance": Assurance.PINNED}, {"balancing": Balancing.PACKET})),
         )
         if self.weft.client.create(intent).admitted:

@@ -90,7 +90,7 @@ def _fate(victim: Displacement) -> str:
 
 
 def _names(located: Sequence[Located]) -> dict[int, str]:
-    """By number. An intent without a name is named as a controller would name it."""
+    """By number. An intent without a name is named after its place in the input."""
     taken = {each.intent.name for each in located}
     names = {}
     for number, each in enumerate(located, 1):

@@ -44,8 +44,8 @@ def admit(
 ) -> AdmissionPlan | Refusal:
     """Changes nothing. Raises InputError for unknown hosts.
 
-    `holders` gives, by number, the running bookings that the asker may disturb. Without it, nobody moves,
-    and a refusal is quick and makes no offer.
+    `holders` gives, by number, the running bookings that the asker may disturb. The controller gives none when
+    it replans an intent: nobody moves, refusals make no offer, and terms once admitted stand.
     """
     # So that a tenant can shrink towards a quota that was lowered.
     shrinks = _asks_no_more(planner, request)
@@ -53,7 +53,7 @@ def admit(
     if refusal := (
         _check_switches(planner, request)
         or (None if shrinks else _check_horizon(request, now_us + horizon_us))
-        or (quota.check_terms(allowance, request) if allowance else None)
+        or (quota.check_terms(allowance, request) if allowance and holders else None)
     ):
         return refusal
     found = planner.decide(request, now_us, offers=holders is not None)

@@ -7,6 +7,7 @@ and one that fell back on its reserve is widened again.
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -44,10 +45,14 @@ class Regrowth:
         while await self._freed.wait():
             self._freed.clear()
             records = [self._writer.cache.intents[number] for number in self._wanting]
+            records.sort(key=lambda each: (-each.intent.priority, each.number))
+            # Reprieves come first, or an intent would in effect preempt another by growing.
+            steps = [(self._reprieve, each) for each in records if Detail.PREEMPTION in each.details]
+            steps += [(self._grow, each) for each in records]
             self._trying = True
             try:
-                for record in sorted(records, key=lambda each: (-each.intent.priority, each.number)):
-                    await self._writer.transact_with_retry(partial(self._try, record.number))
+                for step, record in steps:
+                    await self._writer.transact_with_retry(partial(_try, step, record.number))
             finally:
                 self._trying = False
             await asyncio.sleep(_PAUSE_S if records else 0)
@@ -68,12 +73,6 @@ class Regrowth:
         ):
             self._freed.set()
 
-    def _try(self, number: int, tx: Transaction) -> None:
-        tx.refresh(number)
-        for step in (self._reprieve, self._grow, _widen):
-            if record := tx.live(number):
-                step(tx, record)
-
     def _reprieve(self, tx: Transaction, record: IntentRecord) -> None:
         cut = record.details.get(Detail.PREEMPTION)
         if not cut or tx.live(cut["by"]):
@@ -86,16 +85,21 @@ class Regrowth:
                 tx.book(whole, grant, "PREEMPTION_WITHDRAWN", "REPRIEVED", "what was to displace it has gone")
 
     def _grow(self, tx: Transaction, record: IntentRecord) -> None:
-        if not _is_short(record, old := tx.grant(record.number)):
-            return
-        new = self._admission.replan(tx, record)
+        old = tx.grant(record.number)
+        new = self._admission.replan(tx, record) if _is_short(record, old) else None
         if isinstance(new, Grant) and new.held_bps[0] > old.held_bps[0] and new.circuits == old.circuits:
             tx.replace_grant(record.number, new, "ROOM_FREED", f"now holds {format_rate(new.held_bps[0])}")
+        elif Detail.WAS_WIDE in record.details:
+            _widen(tx, record)
+
+
+def _try(step: Callable[[Transaction, IntentRecord], None], number: int, tx: Transaction) -> None:
+    tx.refresh(number)
+    if record := tx.live(number):
+        step(tx, record)
 
 
 def _widen(tx: Transaction, record: IntentRecord) -> None:
-    if Detail.WAS_WIDE not in record.details:
-        return
     old = tx.grant(record.number)
     (_, new), *others = tx.planner.widen(request_of(record), old, tx.now_us)
     if not others and new.promises_more_than(old):

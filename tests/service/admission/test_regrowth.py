@@ -1,7 +1,9 @@
-"""An elastic intent grows whenever room comes free, whatever had taken it."""
+"""Capacity that comes free goes to those who lack some, whatever had taken it."""
 
 import pytest
 
+from tests.support.cli import run
+from tests.support.controller import intent
 from tests.support.healing import GBPS, cut, mend, rest
 
 ELASTIC = "1.6 Tbps between A and B for 2h, at least 100Gbps"
@@ -30,3 +32,28 @@ def test_an_intent_that_was_booked_while_a_link_was_down_grows_once_it_is_mended
     assert held_gbps(weft) == 1200
     mend(weft, "leaf1 spine1")
     assert held_gbps(weft) == 1600
+
+
+def put_under_notice(weft):
+    weft.book("1.2 Tbps between gpu[01-04] and gpu[09-12] for 2h, notice 10m, priority 1", "victim")
+    end_us = weft.client.get("victim").end_us
+    urgent = intent("1.2 Tbps between gpu[01-04] and gpu[09-12] for 3h, priority 5, preempting", "urgent")
+    assert weft.client.create(urgent).admitted and weft.client.get("victim").end_us < end_us
+    return end_us
+
+
+def test_a_victim_is_reprieved_before_an_intent_of_higher_priority_grows(weft):
+    end_us = put_under_notice(weft)
+    later = "1.6 Tbps between gpu[05-08] and gpu[13-16] for 1h, at least 100Gbps, priority 2"
+    assert weft.client.create(intent(later, start_us=weft.clock() + 1800 * 10**6)).admitted
+    weft.client.cancel("urgent")
+    assert (held_gbps(weft), weft.client.get("victim").end_us) == (400, end_us)
+
+
+@pytest.mark.parametrize("limit", [("--duration", "1h"), ("--priority", "0")])
+def test_a_quota_on_terms_that_was_set_meanwhile_does_not_stop_a_reprieve(weft, limit):
+    end_us = put_under_notice(weft)
+    assert run("quota", "set", "default", *limit, home=weft.home).status == 0
+    weft.client.cancel("urgent")
+    rest(weft)
+    assert weft.client.get("victim").end_us == end_us
