@@ -20,6 +20,7 @@ from intents.telemetry import ReportCounts
 from tests.support.controller import fabric_of
 from tests.support.report_spec import read_report
 from tests.support.reports import TCP, UDP, Reporter, links_through
+from tests.support.telemetry import THREE_LEAVES
 
 JOB = 7
 
@@ -58,8 +59,8 @@ class Rig:
 
 
 @pytest.fixture
-def rig(three_leaves):
-    return Rig(three_leaves)
+def rig():
+    return Rig(THREE_LEAVES)
 
 
 def test_the_batch_decoder_agrees_with_the_one_written_from_the_specification(rig, monkeypatch):
@@ -141,8 +142,8 @@ def test_a_report_that_cannot_be_true_changes_no_figure(rig):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_garbage_and_truncations_among_good_reports_change_nothing(three_leaves, seed):
-    clean, dirty, luck, junk = Rig(three_leaves), Rig(three_leaves), random.Random(seed), 0
+def test_garbage_and_truncations_among_good_reports_change_nothing(seed):
+    clean, dirty, luck, junk = Rig(THREE_LEAVES), Rig(THREE_LEAVES), random.Random(seed), 0
     for _ in range(1500):
         switch, datagram = clean.any_report(luck)
         clean.collector.receive(switch, datagram)

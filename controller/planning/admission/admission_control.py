@@ -44,8 +44,8 @@ def admit(
 ) -> AdmissionPlan | Refusal:
     """Changes nothing. Raises InputError for unknown hosts.
 
-    `holders` gives, by number, the running bookings that the asker may disturb. The controller gives none when
-    it replans an intent: nobody moves, refusals make no offer, and terms once admitted stand.
+    `holders` gives, by number, the running bookings that the asker may disturb. The controller gives none
+    when it replans an intent: nobody moves, refusals make no offer, and terms once admitted stand.
     """
     # So that a tenant can shrink towards a quota that was lowered.
     shrinks = _asks_no_more(planner, request)

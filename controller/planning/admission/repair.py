@@ -61,21 +61,22 @@ def replan(reservations: Reservations, numbers: Iterable[int], now_us: int) -> d
     chosen.sort(key=lambda booking: (-booking.request.intent.priority, booking.grant.number))
     hit = affected(reservations, now_us, [booking.grant for booking in chosen]).keys()
     grants = {}
+
+    def worth(request: Request, grant: Grant) -> tuple[bool, int, bool]:
+        whole = not hides_a_lost_nic(reservations, request, grant, now_us)
+        return whole, grant.held_bps[0], grant.protection is not None
+
     with ExitStack() as undo:
         undo.enter_context(reservations.without(sorted(hit), now_us))
         for request, old in chosen:
             with ExitStack() as aside:
                 aside.enter_context(reservations.without([old.number], now_us))
                 new = _most_for(reservations, request, old, now_us)
-                if old.number in hit or _worth(new) > _worth(old):
+                if old.number in hit or worth(request, new) > worth(request, old):
                     grants[old.number] = new
                     undo.enter_context(aside.pop_all())
                     undo.enter_context(reservations.supposing(Reservation(request, new)))
     return grants
-
-
-def _worth(grant: Grant) -> tuple[int, bool]:
-    return grant.held_bps[0], grant.protection is not None
 
 
 def _most_for(reservations: Reservations, request: Request, old: Grant, now_us: int) -> Grant:
@@ -102,11 +103,21 @@ def _most_for(reservations: Reservations, request: Request, old: Grant, now_us: 
     return replace(grant, requested_bps=asked_bps, held_bps=held_bps)
 
 
-def has_lost_a_nic(reservations: Reservations, request: Request, now_us: int) -> bool:
+def hides_a_lost_nic(reservations: Reservations, request: Request, grant: Grant, now_us: int) -> bool:
+    """Whether an elastic grant leaves out a NIC. Its rate does not show that, as the rest may grow."""
+    if request.intent.min_bandwidth_bps is None:
+        return False
     try:
-        return len(_cut_off(AdmissionTrial.of(reservations, request, now_us))) > 0
+        nics = _nics(AdmissionTrial.of(reservations, request, now_us, grant))
     except InputError:
         return True
+    return not np.isin(reservations.graph.fabric.nic_cable[nics], grant.links >> 1).all()
+
+
+def _nics(trial: AdmissionTrial) -> Ints:
+    return distinct(
+        np.concatenate([NO_INTS, *(e.nic for p in trial.pieces for e in (p.senders, p.receivers))])
+    )
 
 
 def _sent_bps(trial: AdmissionTrial) -> float:
@@ -116,9 +127,7 @@ def _sent_bps(trial: AdmissionTrial) -> float:
 def _cut_off(trial: AdmissionTrial) -> Ints:
     """The NICs whose own cable is out, or every other cable of whose leaf is."""
     fabric = trial.reservations.graph.fabric
-    nics = distinct(
-        np.concatenate([NO_INTS, *(e.nic for p in trial.pieces for e in (p.senders, p.receivers))])
-    )
+    nics = _nics(trial)
     out = trial.reservations.cables_out(trial.window)
     lost = np.isin(fabric.nic_cable[nics], out)
     leaves = distinct(fabric.nic_leaf[nics])

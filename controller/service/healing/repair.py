@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from controller.model.grant import Grant, Outage
 from controller.model.records import IntentRecord
 from controller.planning.admission.planner import Planner
-from controller.planning.admission.repair import has_lost_a_nic
+from controller.planning.admission.repair import hides_a_lost_nic
 from controller.service.healing.outages import OutageCause, Urgency
 from controller.service.state import status
 from controller.service.state.status import Effect
@@ -75,7 +75,8 @@ def shortfall(record: IntentRecord, grant: Grant) -> Impact:
 def forget_if_whole(tx: Transaction, record: IntentRecord, grant: Grant) -> None:
     """Called with every grant, because an amendment can make an intent whole too."""
     if is_short(record) and (
-        record.details[Detail.SHORTFALL]["revision"] != record.revision or _is_whole(record, grant)
+        record.details[Detail.SHORTFALL]["revision"] != record.revision
+        or (_is_whole(record, grant) and not _lacks_a_nic(tx, record, grant))
     ):
         tx.set_detail(record.number, Detail.SHORTFALL, None)
         tx.clear_condition(record.number, CAPACITY_LOST)
@@ -88,7 +89,8 @@ def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequen
     assert record is not None
     before_bps, after_bps = int(old.held_bps[0]), int(grant.held_bps[0])
     cause = _describe(cables, causes) or "the topology has changed"
-    if _is_worse(grant, old):
+    lacks = _lacks_a_nic(tx, record, grant)
+    if _is_worse(grant, old) or (lacks and not is_short(record)):
         known = record.details.get(Detail.SHORTFALL, {})
         lost = sorted({*known.get("cables", ()), *map(int, cables)})
         cause = _describe(lost, causes) or cause
@@ -98,7 +100,7 @@ def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequen
             Detail.SHORTFALL,
             {"owed_bps": owed_bps, "revision": record.revision, "cables": lost, "cause": cause},
         )
-        effect = "REDUCED" if after_bps < before_bps else "UNPROTECTED"
+        effect = "REDUCED" if after_bps < before_bps or lacks else "UNPROTECTED"
         message = (
             f"holds {format_rate(after_bps)}{' without protection' * (effect == 'UNPROTECTED')}: {cause}"
         )
@@ -126,9 +128,7 @@ def _explain(tx: Transaction, record: IntentRecord, causes: Sequence[OutageCause
 def _set_condition(tx: Transaction, record: IntentRecord, grant: Grant, cause: str) -> None:
     """An elastic intent that still has its minimum, and every NIC, has what it was promised."""
     asked_bps, held_bps = record.intent.demands[0].bandwidth_bps, grant.held_bps[0]
-    if held_bps < (record.intent.min_bandwidth_bps or asked_bps) or (
-        held_bps < asked_bps and has_lost_a_nic(tx.planner.reservations, request_of(record), tx.now_us)
-    ):
+    if held_bps < (record.intent.min_bandwidth_bps or asked_bps) or _lacks_a_nic(tx, record, grant):
         message = f"holds {format_rate(held_bps)} of {format_rate(asked_bps)}: {cause}"
         tx.set_condition(record.number, CAPACITY_LOST, message, Effect.DEGRADE)
     else:
@@ -145,6 +145,10 @@ def _describe(cables: Collection[int], causes: Sequence[OutageCause]) -> str:
 def _owed_bps(record: IntentRecord) -> int:
     detail: Mapping[str, int] = record.details[Detail.SHORTFALL]
     return detail["owed_bps"]
+
+
+def _lacks_a_nic(tx: Transaction, record: IntentRecord, grant: Grant) -> bool:
+    return hides_a_lost_nic(tx.planner.reservations, request_of(record), grant, tx.now_us)
 
 
 def _is_whole(record: IntentRecord, grant: Grant) -> bool:

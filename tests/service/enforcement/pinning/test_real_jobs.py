@@ -15,7 +15,7 @@ from intents.syntax import hostlist
 from tests.support.controller import eventually, fabric_of, intent
 from tests.support.pinning import GBPS, QUICK, flood, flows_of, nics, pins, run
 
-DGX = Path(__file__).resolve().parents[4] / "shared" / "data" / "topology" / "dgx-ndr.out"
+DGX = Path(__file__).resolve().parents[5] / "shared" / "data" / "topology" / "dgx-ndr.out"
 
 
 def names(fabric, hosts):
