@@ -1,3 +1,4 @@
+import signal
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,12 @@ def public_data():
 @pytest.fixture(scope="session")
 def examples():
     return ROOT / "examples"
+
+
+def pytest_configure():
+    # A shell's background job ignores SIGINT, and so would each process that a test starts and interrupts.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
