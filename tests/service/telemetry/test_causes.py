@@ -235,7 +235,7 @@ def test_a_pair_that_is_in_none_of_a_jobs_phases_is_followed_off_its_booked_link
     assert run("intent", "submit", path, home=weft.home).status == 0
     weft.client.wait("job")
     # As if its leaves had no room for more pins.
-    weft.controller.installer.learned = lambda _: None
+    weft.controller.installer._learned_pins = lambda _: None
     spine = spine_of(weft, "gpu02", "gpu06")
     report = report_after(weft, [flow(weft, "gpu02", "gpu06", 100), flood(weft, spine, "gpu09", "gpu08")])
     assert "UNBOOKED?" in causes(report)
