@@ -43,7 +43,8 @@ header tcp_t {
     bit<16> destination_port;
     bit<64> sequence_numbers;
     bit<4> words;
-    bit<9> flags;
+    bit<8> flags;
+    bit<1> push;
     bit<3> reset_syn_fin;
     bit<48> rest;
 }

@@ -8,11 +8,15 @@
 const bit<32> BORROWERS = 64;
 // A protected packet makes its port crowded for this long, which spans a job's pauses.
 const bit<48> CROWDED_US = 1500000;
-// A lag of 4 KiB is worth one place, and no more than 32 are earned.
-const bit<8> LAG_SHIFT = 12;
-const bit<64> MOST_LAG_BYTES = 131072;
+// Each KiB of an intent's lag is worth a place. A newcomer starts with the longest lag, and shuts unbooked traffic
+// out until it has caught up, so that lag is short. Unbooked traffic needs 4 KiB, as its places delay jobs.
+const bit<8> INTENT_LAG_SHIFT = 10;
+const bit<8> UNBOOKED_LAG_SHIFT = 12;
+const bit<64> MOST_PLACES_EARNED = 32;
 // On a crowded port, an ECN-capable packet is marked where another is dropped, and dropped this much later.
 const bit<19> WARNING_PACKETS = 24;
+// TCP finds the loss of a message's last segment only by a timeout, which stalls a whole collective.
+const bit<19> MESSAGE_END_PACKETS = 24;
 
 // By port: whose protected packet came last, and until when that counts.
 register<tag_t>(PORTS) booked_intents;
@@ -48,13 +52,15 @@ control Lending(in headers_t hdr, inout metadata_t meta, in standard_metadata_t 
             bit<32> borrower = port * (2 * BORROWERS);
             bit<64> most;
             bit<64> lent;
+            bit<8> lag_shift = UNBOOKED_LAG_SHIFT;
             if (meta.tag != 0) {
                 borrower = borrower + BORROWERS + ((bit<32>) intent & (BORROWERS - 1));
+                lag_shift = INTENT_LAG_SHIFT;
             }
             most_lent_bytes.read(most, port);
             lent_bytes.read(lent, borrower);
-            if (lent + MOST_LAG_BYTES < most) {
-                lent = most - MOST_LAG_BYTES;
+            if (lent + (MOST_PLACES_EARNED << lag_shift) < most) {
+                lent = most - (MOST_PLACES_EARNED << lag_shift);
             }
 
             // A short queue has a place for anyone.
@@ -76,7 +82,10 @@ control Lending(in headers_t hdr, inout metadata_t meta, in standard_metadata_t 
                 if (crowded_us > now_us) {
                     limit = crowded_packets;
                 }
-                limit = limit + (bit<19>) ((most - lent) >> LAG_SHIFT);
+                limit = limit + (bit<19>) ((most - lent) >> lag_shift);
+                if (meta.tag != 0 && hdr.tcp.isValid() && hdr.tcp.push == 1) {
+                    limit = limit + MESSAGE_END_PACKETS;
+                }
                 if (found >= limit) {
                     if (crowded_us <= now_us || hdr.ipv4.ecn == ECN_INCAPABLE) {
                         return;

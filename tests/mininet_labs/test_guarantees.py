@@ -23,6 +23,9 @@ UPLINKS_BPS = 2 * LINK_BPS
 JOB_BPS, SECOND_BPS = 1.6e12, 0.8e12
 JOB = {"name": "job", "between": ["A", "B"], "bandwidth": "1.6Tbps", "duration": "2h"}
 SECOND = {"name": "second", "between": ["C", "D"], "bandwidth": "800Gbps", "duration": "2h"}
+# Long enough that a meter's burst, or data that waited for a retransmission, cannot move a figure by 5%.
+# On BMv2 a new borrower first catches up with the others, which takes seconds at a lab's speed.
+TIMING = {"ovs": {"warm_up": 2, "seconds": 8}, "bmv2": {"warm_up": 5, "seconds": 12}}
 
 JOB_TRAFFIC = [Traffic("gpu01", "gpu07"), Traffic("gpu02", "gpu08")]
 RIVAL_TRAFFIC = [Traffic("gpu05", "gpu10", flows=4, dscp=26), Traffic("gpu06", "gpu11", flows=4, dscp=26)]
@@ -60,8 +63,7 @@ def contend(lab, case, *intents, **others):
     def scenario(timed):
         with lab.booked(*intents) if intents else nullcontext([]) as decisions:
             assert [decision["enforced_by"] for decision in decisions] == ["devices"] * len(intents)
-            # Long enough that a meter's burst, of up to 0.3 s, cannot move a figure by 5%.
-            timed("rates", measure, lab, seconds=8, first="rival" if intents else "", **parties)
+            timed("rates", measure, lab, **TIMING[lab.switch], first="rival" if intents else "", **parties)
 
     rates = least_disturbed(scenario)["rates"]
     figures = ", ".join(f"{party} {bps / 1e9:,.0f} Gbps" for party, bps in rates.items())
