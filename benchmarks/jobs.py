@@ -226,6 +226,8 @@ def describe(name: str, timing: Timing, alone_s: float | None) -> str:
     case = CASES[name]
     if math.isinf(timing.seconds):
         text = f"stopped unfinished after {timing.elapsed_s:.0f} s"
+        if case.percent and timing.output:
+            text += f" (its output ended: {timing.output[-500:]!r})"
     else:
         text = f"{timing.seconds:.3f} s (the run took {timing.elapsed_s:.0f} s)"
         if alone_s and name != "alone":

@@ -6,6 +6,7 @@ import signal
 import zlib
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 
 import pytest
 
@@ -52,15 +53,29 @@ def lab(request, tmp_path_factory, examples):
         yield lab
 
 
-def contend(lab, case, *intents, **others):
-    # Fixed ports make each case hash alike on every run. They differ by case, to try several hashes.
-    ports = itertools.count(10_000 + zlib.crc32(case.encode()) % 200 * 100, 10)
-    parties = {
+@cache
+def blocks_used(lab):
+    return set()
+
+
+def on_fresh_ports(lab, case, parties):
+    """Fixed ports make each case hash alike on every run. They differ by case, to try several hashes.
+
+    A sender cannot bind a port that an earlier measurement's connection is still closing, so none is reused.
+    """
+    used = blocks_used(lab)
+    block = next(each for each in itertools.count(zlib.crc32(case.encode()) % 200) if each not in used)
+    used.add(block)
+    ports = itertools.count(10_000 + block * 100, 10)
+    return {
         party: [replace(each, source_port=(port := next(ports)), port=port + 9) for each in traffic]
-        for party, traffic in {"job": JOB_TRAFFIC, "rival": RIVAL_TRAFFIC, **others}.items()
+        for party, traffic in parties.items()
     }
 
+
+def contend(lab, case, *intents, **others):
     def scenario(timed):
+        parties = on_fresh_ports(lab, case, {"job": JOB_TRAFFIC, "rival": RIVAL_TRAFFIC, **others})
         with lab.booked(*intents) if intents else nullcontext([]) as decisions:
             assert [decision["enforced_by"] for decision in decisions] == ["devices"] * len(intents)
             timed("rates", measure, lab, **TIMING[lab.switch], first="rival" if intents else "", **parties)

@@ -120,9 +120,13 @@ async def test_a_hop_reports_the_queue_that_a_packet_left_and_how_long_it_waited
     await leaf.write([*BASE[1:], SAMPLE_ALL])
     # 50 packets a second.
     await leaf.write([QueueRule(1, 4076 * 10**6)])
+    # The first leaves at once. One that is in ingress just as the queue empties would not be counted.
+    leaf.send(*from_host(2, host(1)))
+    while not leaf.events.reports:  # noqa: ASYNC110
+        await asyncio.sleep(0)
     for _ in range(11):
         leaf.send(*from_host(2, host(1)))
-    hops = [report.hop for report in await reports(leaf, 11)]
+    hops = [report.hop for report in await reports(leaf, 12)]
     assert [hop.occupancy for hop in hops[-6:]] == [5, 4, 3, 2, 1, 0]
     assert 150_000 < hops[-1].latency < 400_000
 
