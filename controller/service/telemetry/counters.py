@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from controller.devices.driver import DeviceError
 from controller.model.counters import CounterSample
+from controller.model.time import SECOND_US
 from controller.service.enforcement.switches import Switches
 from controller.service.settings import Settings
 from controller.service.signals import Signal
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # A round that takes more processor time than this is followed by a longer pause, in proportion.
 _USUAL_ROUND_S = 0.1
+_SLEW_US = 1000
 
 # The switch, the time of the sample, and the sample.
 SampleListener: TypeAlias = Callable[[int, int, CounterSample], object]
@@ -55,10 +57,13 @@ class CounterPoller:
 
     async def _poll(self, switch: int) -> None:
         try:
-            before_us = self._settings.clock()
+            started_s, before_us = time.monotonic(), self._settings.clock()
             sample = await self._switches.drivers[switch].counters()
-            self.read_us[switch] = self._settings.clock() - before_us
-            self._sampled.emit(switch, before_us + self.read_us[switch] // 2, sample)
+            read_us = self._settings.clock() - before_us
+            # If the clock was stepped meanwhile, nobody knows what time the counts are from.
+            if 0 <= read_us <= (time.monotonic() - started_s) * SECOND_US + _SLEW_US:
+                self.read_us[switch] = read_us
+                self._sampled.emit(switch, before_us + read_us // 2, sample)
         except DeviceError as error:
             log.debug("no counters from switch %d: %s", switch, error)
         except Exception:

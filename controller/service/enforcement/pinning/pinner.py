@@ -180,6 +180,8 @@ class Pinner:
             return
         if changed:
             self._install(job)
+            # Collisions on the old pins say nothing against the new ones.
+            job.streak = min(job.streak, 0)
         else:
             job.streak = max(job.streak, 0) + 1 if collision else min(job.streak, 0) - 1
         flagged = _has_condition(self._writer.cache.intents[number])

@@ -79,7 +79,7 @@ def test_each_new_pairing_of_a_full_hose_has_its_rate_within_five_seconds(start_
         flows = flows_of(pairing(luck, nics(fabric, a), nics(fabric, b)))
         assert carry(weft, flows).min() < 0.6 * 400 * GBPS
         assert run(weft, flows, 2).min() >= 0.95 * 400 * GBPS
-    assert weft.client.get("job").state is State.ACTIVE
+    assert (job := weft.client.get("job")).state is State.ACTIVE, job.message
 
 
 @pytest.mark.skipif(not DGX.exists(), reason="the public data is not here")
