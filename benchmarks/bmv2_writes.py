@@ -31,7 +31,6 @@ from controller.devices.bmv2.pipeline import load_pipeline
 from controller.devices.bmv2.session import BATCH, WRITE_METHOD, P4RuntimeSession
 from controller.devices.reconciler import Reconciler
 from controller.model.fabric import Fabric
-from controller.model.grant import stream_tag
 from controller.model.rules import (
     ClassifierRule,
     NextHop,
@@ -42,6 +41,7 @@ from controller.model.rules import (
     SenderRule,
     SwitchState,
 )
+from controller.model.tags import stream_tag
 from controller.service.gc_tuning import keep_pauses_short
 from controller.topology.generate import leaf_spine
 from intents.model import Match, PortRange

@@ -30,6 +30,10 @@ class Quota:
     max_bandwidth_bps: int | None = None
     max_duration_us: int | None = None
     max_priority: int | None = None
+    # Live intents, whatever their windows.
+    max_intents: int | None = None
+    # In any one table of any one switch, at one time.
+    max_table_entries: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

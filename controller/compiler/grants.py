@@ -14,7 +14,7 @@ from controller.model.addresses import EVERYWHERE
 from controller.model.arrays import Ints
 from controller.model.classifiers import lane_classifiers, peer_rules
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes, route_prefix, stream_tag
+from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes, route_prefix
 from controller.model.prefix_aggregation import cover
 from controller.model.ranks import nics_of_hosts
 from controller.model.rules import (
@@ -28,6 +28,7 @@ from controller.model.rules import (
     Rule,
     SenderRule,
 )
+from controller.model.tags import stream_tag
 from intents.model import Assurance, Balancing
 
 

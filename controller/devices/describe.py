@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from ipaddress import IPv4Address
 
 from controller.model.addresses import format_mac
-from controller.model.grant import STREAM_BITS
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
     ClassifierRule,
@@ -26,6 +25,7 @@ from controller.model.rules import (
     SettingsRule,
     TallyRule,
 )
+from controller.model.tags import STREAM_BITS
 from intents.model import Balancing, Match
 from intents.syntax.units import format_rate
 

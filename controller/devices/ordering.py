@@ -23,7 +23,6 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeAlias, cast
 
 from controller.model.addresses import Prefix
-from controller.model.grant import tag_owner
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
     MAX_PINS,
@@ -44,6 +43,7 @@ from controller.model.rules import (
     Table,
     TallyRule,
 )
+from controller.model.tags import tag_owner
 
 INGRESS_TABLES = (Table.SENDER, Table.CLASSIFIER, Table.PIN)
 # An intent's ingress waits for all of its rules but these.

@@ -9,7 +9,6 @@ from math import prod
 from typing import Any, NamedTuple, cast
 
 from controller.model.addresses import GATEWAY_MAC, Prefix
-from controller.model.grant import tag_owner
 from controller.model.hashing import flow_hash
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
@@ -34,6 +33,7 @@ from controller.model.rules import (
     TallyRule,
     TrafficClass,
 )
+from controller.model.tags import tag_owner
 from intents.model import Match
 
 TCP, UDP = 6, 17

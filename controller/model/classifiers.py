@@ -12,9 +12,10 @@ import numpy as np
 from controller.model.addresses import Prefix
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
-from controller.model.grant import Lane, stream_tag
+from controller.model.grant import Lane
 from controller.model.prefix_aggregation import cover
 from controller.model.rules import PORT_BANK, ClassifierRule, PeerRule
+from controller.model.tags import stream_tag
 from intents.model import Match, PortRange
 
 _TRANSPORT_PORTS = 1 << 16

@@ -53,6 +53,13 @@ class OcsTiming(NamedTuple):
     link_up_us: int
 
 
+class Tenancy(NamedTuple):
+    """The hosts that a tenant owns, sorted. If they are fenced, only they and shared hosts reach them."""
+
+    hosts: tuple[int, ...]
+    fenced: bool = False
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fabric:
     # By node.
@@ -92,6 +99,9 @@ class Fabric:
     pod_prefix: Mapping[int, Prefix] = field(default_factory=dict)
     # Group name to host list or label selector.
     groups: Mapping[str, str] = field(default_factory=dict)
+    # By tenant. No host has two owners, or is both owned and shared.
+    tenants: Mapping[str, Tenancy] = field(default_factory=dict)
+    shared_hosts: tuple[int, ...] = ()
     # True where any loop-free path is allowed; otherwise paths go up the tiers and then down.
     direct: bool = False
     # A lab's devices run this many times slower than the speeds here. Only drivers apply it.

@@ -20,20 +20,10 @@ from controller.model.fabric import Fabric
 from controller.model.time import Window
 from intents.model import Assurance, Balancing, Intent, Match
 
-STREAM_BITS = 18
 ANY_LEAF = -1
 # Pod p is written as FIRST_POD - p where a route's leaf would go.
 FIRST_POD = -2
 _MOST_SWAPPED = 4096
-
-
-def stream_tag(number: int, stream: int) -> int:
-    return number << STREAM_BITS | stream
-
-
-def tag_owner(tag: int) -> int:
-    """The number of the intent that a tag belongs to."""
-    return tag >> STREAM_BITS
 
 
 def route_prefix(fabric: Fabric, leaf: int) -> Prefix:
@@ -50,11 +40,15 @@ def route_name(fabric: Fabric, leaf: int) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """An intent put to admission. `number` stands for the intent in grants and tags, and is never reused."""
+    """An intent put to admission. `number` stands for the intent in grants, and is never reused."""
 
     number: int
     intent: Intent
     window: Window
+    # Empty where nobody in particular asks, as in `weft plan`.
+    tenant: str = ""
+    # What it counts as against a quota, if that has been worked out.
+    counted_bps: int | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

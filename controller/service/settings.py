@@ -28,6 +28,8 @@ class Settings:
     install_timeout_s: float = 120.0
     # Zero leaves best effort on ECMP.
     te_interval_s: float = 30.0
+    # How long ended intents, events, answers and audit entries are kept. None is for ever.
+    retention_us: int | None = None
 
     # In real time.
     counter_interval_s: float = 0.5

@@ -59,6 +59,8 @@ class Detail(StrEnum):
     PREEMPTION = "preemption"
     # After an outage: the rate that it is owed, its revision at the time, and the cables that it lost.
     SHORTFALL = "shortfall"
+    # What it counts as against its tenant's quota on rate.
+    COUNTED_BPS = "counted_bps"
     # The hosts that `isolate` fences in.
     ISOLATED_HOSTS = "isolated_hosts"
     # The sampling rate that an operator set for it.

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.model.arrays import Bools, Ints
-from controller.model.grant import STREAM_BITS
 from controller.model.rules import TrafficClass
+from controller.model.tags import STREAM_BITS
 from controller.telemetry import latency, timeseries
 from controller.telemetry.grouping import KeyGroups
 from controller.telemetry.int_reports import HARDWARE_IDS, REPORT_SIZES, SEQUENCE_BITS, Flows, decode

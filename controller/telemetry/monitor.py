@@ -11,7 +11,7 @@ import numpy as np
 
 from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
-from controller.model.grant import tag_owner
+from controller.model.tags import tag_owner
 from controller.telemetry import causes, timeseries
 from controller.telemetry.causes import Held
 from controller.telemetry.collector import Collector

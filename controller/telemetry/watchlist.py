@@ -11,9 +11,10 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import Grant, stream_tag
+from controller.model.grant import Grant
 from controller.model.ranks import nics_of_hosts
 from controller.model.rules import BEST_EFFORT_LABEL
+from controller.model.tags import stream_tag
 from controller.model.traffic import hosts_of
 from controller.telemetry.directions import directions_of
 from controller.telemetry.timeseries import NOTHING

@@ -4,7 +4,6 @@ from ipaddress import IPv4Address, IPv4Network
 
 from controller.devices.reference_switch import TCP, UDP, SwitchPacket
 from controller.model.addresses import EVERYWHERE, GATEWAY_MAC, Prefix
-from controller.model.grant import tag_owner
 from controller.model.rules import (
     LABEL_MAC_BASE,
     TAG_MAC_BASE,
@@ -25,6 +24,7 @@ from controller.model.rules import (
     TallyRule,
     TrafficClass,
 )
+from controller.model.tags import tag_owner
 from intents.model import ANY_TRAFFIC, Balancing, Match, PortRange
 from tests.support.bench import HOST_PORTS, LEAF, SPEED_BPS, UPLINKS
 

@@ -3,7 +3,7 @@
 import struct
 from collections import Counter
 
-from controller.model.grant import stream_tag
+from controller.model.tags import stream_tag
 
 TCP, UDP = 6, 17
 

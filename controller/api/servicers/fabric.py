@@ -16,8 +16,9 @@ from controller.devices.describe import describe_rule
 from controller.devices.driver import DeviceError
 from controller.devices.trace import PacketTrace, SwitchPacket, trace
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import Grant, route_name, tag_owner
+from controller.model.grant import Grant, route_name
 from controller.model.rules import Rule, SenderRule
+from controller.model.tags import tag_owner
 from controller.service.access.callers import Caller, Role
 from controller.service.admission.bookings import HIDDEN_BLOCKER
 from controller.service.state import views

@@ -10,7 +10,7 @@ from typing import TypeVar
 from controller.api.servicer import Servicer, rpc
 from controller.model.time import FOREVER_US
 from controller.service.access.callers import Caller, Role
-from controller.service.healing import maintenance, repair, what_if
+from controller.service.healing import maintenance, recabling, repair, what_if
 from controller.service.healing.drains import DrainOrder, drain_window, resolve_target
 from controller.service.healing.faults import cable_name
 from controller.service.healing.healer import Healing
@@ -129,7 +129,7 @@ class HealingServicer(Servicer):
             # A fabric that no controller could serve must never be stored.
             check_drivers(fabric, self.controller.settings.allow_twin)
             accepted, impacts = (
-                maintenance.recable(tx, self.controller.admission, fabric, force=request.force)
+                recabling.recable(tx, self.controller.admission, fabric, force=request.force)
                 if changes
                 else (True, [])
             )

@@ -17,8 +17,8 @@ from functools import cache
 
 from controller.devices.driver import PROBE_ETHERTYPE
 from controller.model.addresses import GATEWAY_MAC
-from controller.model.grant import STREAM_BITS
 from controller.model.rules import DSCP, TAG_MAC_BASE, TrafficClass
+from controller.model.tags import STREAM_BITS
 
 log = logging.getLogger(__name__)
 

@@ -34,7 +34,6 @@ from controller.devices.ovs.stages import (
 )
 from controller.devices.reference_switch import Drop
 from controller.model.addresses import GATEWAY_MAC, Prefix, format_mac
-from controller.model.grant import stream_tag
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
     DSCP,
@@ -56,6 +55,7 @@ from controller.model.rules import (
     TallyRule,
     TrafficClass,
 )
+from controller.model.tags import stream_tag
 from intents.model import Balancing, PortRange
 
 TRANSPORTS = {6: "tcp", 17: "udp"}

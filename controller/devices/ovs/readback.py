@@ -22,7 +22,6 @@ from controller.devices.ovs.pipeline import NO_IDS, SKELETON, Ids, Meters
 from controller.devices.ovs.routes import read_note
 from controller.devices.ovs.stages import FLOOR_QUEUE, IN_BANK, IN_BIT, NO_PORT, OUT_PORT, Stage
 from controller.model.addresses import EVERYWHERE, Prefix
-from controller.model.grant import tag_owner
 from controller.model.rules import (
     LABEL_MAC_BASE,
     PORT_BANK,
@@ -44,6 +43,7 @@ from controller.model.rules import (
     SettingsRule,
     TallyRule,
 )
+from controller.model.tags import tag_owner
 from intents.model import Match, PortRange
 
 

@@ -10,7 +10,6 @@ from math import gcd
 from controller.model.addresses import Prefix
 from controller.model.classifiers import match_blocks
 from controller.model.fabric import MAX_GROUP_WEIGHT, TableSpace
-from controller.model.grant import STREAM_BITS
 from controller.model.rules import (
     MAX_PINS,
     PORT_BANK,
@@ -30,6 +29,7 @@ from controller.model.rules import (
     SettingsRule,
     TallyRule,
 )
+from controller.model.tags import STREAM_BITS
 
 _FIELD_LIMIT = 1 << 40
 

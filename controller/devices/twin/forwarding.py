@@ -27,7 +27,6 @@ from controller.devices.twin.wiring import Wiring
 from controller.model.addresses import Prefix
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.fabric import Fabric, Kind
-from controller.model.grant import STREAM_BITS
 from controller.model.hashing import flow_hash
 from controller.model.rules import (
     DSCP,
@@ -40,6 +39,7 @@ from controller.model.rules import (
     Table,
     TrafficClass,
 )
+from controller.model.tags import STREAM_BITS
 from intents.model import Balancing
 
 NOWHERE = -1

@@ -1,6 +1,7 @@
 """The admission policy: every check, in order. The controller, its previews and `weft plan` all call `admit`.
 
-1. The switches can enforce what is asked, the calendar reaches that far, and the quota allows its terms.
+1. The hosts are the tenant's to use, the switches can enforce what is asked, the calendar reaches that far,
+   and the quota allows its terms.
 2. The planner looks for room.
 3. If there is none, pinned paths are rearranged, since nobody is displaced if a move will do.
 4. If there is still none, an intent with `preempt` displaces lower priorities.
@@ -16,6 +17,7 @@ from typing import NamedTuple
 from controller.model.grant import Grant, Refusal, Request
 from controller.model.time import FOREVER_US
 from controller.planning.admission import quota
+from controller.planning.admission.ownership import check_hosts
 from controller.planning.admission.planner import Planner
 from controller.planning.admission.preemption import Displacement, Holder, preempt
 from controller.planning.admission.rearranging import rearrange
@@ -51,7 +53,8 @@ def admit(
     shrinks = _asks_no_more(planner, request)
     allowance = None if shrinks else allowance
     if refusal := (
-        _check_switches(planner, request)
+        check_hosts(planner.fabric, request)
+        or _check_switches(planner, request)
         or (None if shrinks else _check_horizon(request, now_us + horizon_us))
         or (quota.check_terms(allowance, request) if allowance and holders else None)
     ):

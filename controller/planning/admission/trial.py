@@ -10,7 +10,8 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import TableSpace
-from controller.model.grant import STREAM_BITS, FibrePair, Grant, Lane, PinnedPairs, Refusal, Request, Routes
+from controller.model.grant import FibrePair, Grant, Lane, PinnedPairs, Refusal, Request, Routes
+from controller.model.tags import STREAM_BITS
 from controller.model.time import Window
 from controller.model.traffic import Breadth, expand, has_any_algorithm
 from controller.planning.admission.reservations import Reservations, hosts_in, table_cells

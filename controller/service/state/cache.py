@@ -6,6 +6,7 @@ from collections import Counter
 
 from controller.model.grant import Grant
 from controller.model.records import Changes, IntentRecord, Snapshot
+from controller.model.tags import slot_of
 from intents.model import State
 
 
@@ -18,6 +19,7 @@ class IntentCache:
         self.number_by_id: dict[str, int] = {}
         # Keyed by (tenant, name).
         self.number_by_name: dict[tuple[str, str], int] = {}
+        self.number_by_slot: dict[int, int] = {}
         self.count_by_state: Counter[State] = Counter()
         self.last_number = snapshot.last_number
         self.last_sequence = snapshot.last_sequence
@@ -29,13 +31,14 @@ class IntentCache:
         for number in changes.intents:
             if old := self.intents.get(number):
                 del self.number_by_id[old.id], self.number_by_name[old.tenant, old.intent.name]
+                del self.number_by_slot[slot_of(number)]
                 self.count_by_state[old.state] -= 1
         self.grants.update(changes.grants)
         for number, record in changes.intents.items():
             self.last_number = max(self.last_number, number)
             if record.live:
                 self.intents[number] = record
-                self.number_by_id[record.id] = number
+                self.number_by_id[record.id] = self.number_by_slot[slot_of(number)] = number
                 self.number_by_name[record.tenant, record.intent.name] = number
                 self.count_by_state[record.state] += 1
             else:

@@ -18,6 +18,7 @@ from controller.model.records import (
     EventRecord,
     IntentRecord,
 )
+from controller.model.tags import slot_of
 from controller.planning.admission.planner import Planner
 from controller.service.state import status, views
 from controller.service.state.cache import IntentCache
@@ -36,7 +37,8 @@ OnGrant: TypeAlias = Callable[["Transaction", IntentRecord, Grant], None]
 
 
 def request_of(record: IntentRecord) -> Request:
-    return Request(record.number, record.intent, record.window)
+    counted_bps = record.details.get(Detail.COUNTED_BPS)
+    return Request(record.number, record.intent, record.window, record.tenant, counted_bps)
 
 
 def _narrowing(old: Grant, new: Grant) -> str:
@@ -109,7 +111,11 @@ class Transaction:
         return self._current(self._new_ids.get(id) or self._cache.number_by_id.get(id))
 
     def next_number(self) -> int:
-        return self._cache.last_number + len(self._new_ids) + 1
+        """Passes over those whose tags would be best effort's, or a live intent's."""
+        number = next(reversed(self._new_ids.values()), self._cache.last_number) + 1
+        while not slot_of(number) or slot_of(number) in self._cache.number_by_slot:
+            number += 1
+        return number
 
     def book(
         self, record: IntentRecord, grant: Grant, kind: str, reason: str = "", message: str = ""
@@ -160,6 +166,14 @@ class Transaction:
         """Moves or resizes an intent on the controller's own account. What was asked, and its etag, stay."""
         if record := self.live(number):
             self.book(record, grant, "REPLANNED", reason, message)
+
+    def restate(self, record: IntentRecord, grant: Grant) -> None:
+        """Changes what is stored and booked for a live intent, where its rules stay the same. No event."""
+        if old := self.live(record.number):
+            self._undo.append(partial(self.planner.book, request_of(old), self.grant(record.number)))
+            self.planner.book(request_of(record), grant)
+            self._put(self.changes.grants, record.number, grant)
+            self._store(record)
 
     def end(self, number: int, state: State, reason: str, message: str = "") -> None:
         if state not in ENDED_STATES:

@@ -21,9 +21,9 @@ from controller.devices.driver import PROBE_ETHERTYPE
 from controller.devices.reference_switch import ROCE_PORT
 from controller.model.addresses import GATEWAY_MAC
 from controller.model.fabric import TableSpace
-from controller.model.grant import STREAM_BITS
 from controller.model.hashing import MULTIPLIER
 from controller.model.rules import MAX_PINS, TrafficClass
+from controller.model.tags import STREAM_BITS
 from intents.errors import InputError
 
 needs_p4c = pytest.mark.skipif(not shutil.which(COMPILER), reason=f"p4c ({COMPILER}) is not installed")

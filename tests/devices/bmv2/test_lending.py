@@ -6,7 +6,6 @@ import pytest
 
 from controller.compiler.base import DEFAULT_ECN
 from controller.devices.reference_switch import TCP
-from controller.model.grant import stream_tag
 from controller.model.rules import (
     CONTROL_SHARE,
     ClassifierRule,
@@ -16,6 +15,7 @@ from controller.model.rules import (
     ReceiverRule,
     SenderRule,
 )
+from controller.model.tags import stream_tag
 from intents.model import ANY_TRAFFIC
 from tests.support.frames import CAPABLE, MARKED, build, dscp_of, ecn_of, roce
 from tests.support.leaf_rules import BASE, GBPS, REMOTE, from_host, from_spine, host

@@ -6,7 +6,6 @@ import pytest
 
 from controller.devices.reference_switch import TCP, UDP
 from controller.model.addresses import EVERYWHERE
-from controller.model.grant import stream_tag
 from controller.model.rules import (
     LABEL_MAC_BASE,
     TAG_MAC_BASE,
@@ -17,6 +16,7 @@ from controller.model.rules import (
     PortRule,
     SettingsRule,
 )
+from controller.model.tags import stream_tag
 from intents.model import Match, PortRange
 from tests.support.bench import LEAF
 from tests.support.leaf_rules import (

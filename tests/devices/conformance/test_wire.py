@@ -9,8 +9,8 @@ import pytest
 
 from controller.devices.driver import PROBE_ETHERTYPE, DeviceError
 from controller.devices.reference_switch import ROCE_PORT
-from controller.model.grant import stream_tag
 from controller.model.rules import CONTROL_SHARE, FloorRule, QueueRule, TallyRule, TrafficClass
+from controller.model.tags import stream_tag
 from tests.support.bench import LINGER_S, SPEED_BPS, eventually
 from tests.support.leaf_rules import (
     BASE,

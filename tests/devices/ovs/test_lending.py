@@ -9,8 +9,8 @@ import pytest
 
 from controller.devices.ovs import filters
 from controller.model.addresses import GATEWAY_MAC
-from controller.model.grant import stream_tag
 from controller.model.rules import FloorRule, PeerRule, QueueRule, ReceiverRule, TrafficClass
+from controller.model.tags import stream_tag
 from tests.support.bench import LINGER_S, eventually
 from tests.support.leaf_rules import (
     BASE,

@@ -9,8 +9,9 @@ import numpy as np
 from controller.compiler.grants import LearnedPins, may_be_pinned_late
 from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Kind
-from controller.model.grant import STREAM_BITS, Grant
+from controller.model.grant import Grant
 from controller.model.records import Document
+from controller.model.tags import STREAM_BITS
 from controller.planning.admission.table_space import space_taken
 from controller.planning.arrays import NO_INTS, look_up, summed
 from controller.planning.routing.graph import Graph

@@ -11,8 +11,8 @@ import numpy as np
 from controller.model.arrays import Floats, Ints
 from controller.model.counters import CounterSample, QueueCount, counted
 from controller.model.fabric import Fabric
-from controller.model.grant import tag_owner
 from controller.model.rules import TrafficClass
+from controller.model.tags import tag_owner
 from controller.model.time import SECOND_US
 
 _NO_QUEUE = QueueCount(0, 0)

@@ -180,11 +180,17 @@ class Quota(_message.Message):
     MAX_BANDWIDTH_BPS_FIELD_NUMBER: _builtins.int
     MAX_DURATION_FIELD_NUMBER: _builtins.int
     MAX_PRIORITY_FIELD_NUMBER: _builtins.int
+    MAX_INTENTS_FIELD_NUMBER: _builtins.int
+    MAX_TABLE_ENTRIES_FIELD_NUMBER: _builtins.int
     tenant: _builtins.str
     """"*" stands for each tenant that has no quota of its own."""
     max_bandwidth_bps: _builtins.int
     """Over all of the tenant's intents, at any one time."""
     max_priority: _builtins.int
+    max_intents: _builtins.int
+    """Live intents, whatever their windows."""
+    max_table_entries: _builtins.int
+    """In any one table of any one switch, at one time."""
     @_builtins.property
     def max_duration(self) -> _duration_pb2.Duration:
         """Of any one intent."""
@@ -196,19 +202,29 @@ class Quota(_message.Message):
         max_bandwidth_bps: _builtins.int | None = ...,
         max_duration: _duration_pb2.Duration | None = ...,
         max_priority: _builtins.int | None = ...,
+        max_intents: _builtins.int | None = ...,
+        max_table_entries: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bandwidth_bps", b"_max_bandwidth_bps", "_max_priority", b"_max_priority", "max_bandwidth_bps", b"max_bandwidth_bps", "max_duration", b"max_duration", "max_priority", b"max_priority"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_bandwidth_bps", b"_max_bandwidth_bps", "_max_intents", b"_max_intents", "_max_priority", b"_max_priority", "_max_table_entries", b"_max_table_entries", "max_bandwidth_bps", b"max_bandwidth_bps", "max_duration", b"max_duration", "max_intents", b"max_intents", "max_priority", b"max_priority", "max_table_entries", b"max_table_entries"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bandwidth_bps", b"_max_bandwidth_bps", "_max_priority", b"_max_priority", "max_bandwidth_bps", b"max_bandwidth_bps", "max_duration", b"max_duration", "max_priority", b"max_priority", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_bandwidth_bps", b"_max_bandwidth_bps", "_max_intents", b"_max_intents", "_max_priority", b"_max_priority", "_max_table_entries", b"_max_table_entries", "max_bandwidth_bps", b"max_bandwidth_bps", "max_duration", b"max_duration", "max_intents", b"max_intents", "max_priority", b"max_priority", "max_table_entries", b"max_table_entries", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__max_bandwidth_bps: _TypeAlias = _typing.Literal["max_bandwidth_bps"]  # noqa: Y015
     _WhichOneofArgType__max_bandwidth_bps: _TypeAlias = _typing.Literal["_max_bandwidth_bps", b"_max_bandwidth_bps"]  # noqa: Y015
+    _WhichOneofReturnType__max_intents: _TypeAlias = _typing.Literal["max_intents"]  # noqa: Y015
+    _WhichOneofArgType__max_intents: _TypeAlias = _typing.Literal["_max_intents", b"_max_intents"]  # noqa: Y015
     _WhichOneofReturnType__max_priority: _TypeAlias = _typing.Literal["max_priority"]  # noqa: Y015
     _WhichOneofArgType__max_priority: _TypeAlias = _typing.Literal["_max_priority", b"_max_priority"]  # noqa: Y015
+    _WhichOneofReturnType__max_table_entries: _TypeAlias = _typing.Literal["max_table_entries"]  # noqa: Y015
+    _WhichOneofArgType__max_table_entries: _TypeAlias = _typing.Literal["_max_table_entries", b"_max_table_entries"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_bandwidth_bps) -> _WhichOneofReturnType__max_bandwidth_bps | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_intents) -> _WhichOneofReturnType__max_intents | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_priority) -> _WhichOneofReturnType__max_priority | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_table_entries) -> _WhichOneofReturnType__max_table_entries | None: ...
 
 Global___Quota: _TypeAlias = Quota  # noqa: Y015
 

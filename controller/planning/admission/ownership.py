@@ -1,0 +1,39 @@
+"""Which hosts a tenant may name."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.fabric import Fabric
+from controller.model.grant import Refusal, Request
+from controller.model.traffic import hosts_of
+from intents.syntax import hostlist
+
+_MOST_NAMED = 8
+
+
+def check_hosts(fabric: Fabric, request: Request) -> Refusal | None:
+    """The message never says whose a host is."""
+    if not request.tenant or not (fabric.tenants or fabric.shared_hosts):
+        return None
+    hosts = hosts_of(fabric, request.intent)
+    if len(foreign := hosts[~np.isin(hosts, usable_hosts(fabric, request.tenant))]):
+        message = f"the tenant {request.tenant!r} may not use {_describe(fabric, foreign)}"
+    elif request.intent.isolate and len(shared := np.intersect1d(hosts, fabric.shared_hosts)):
+        message = f"`isolate` would cut other tenants off from {_describe(fabric, shared)}, which is shared"
+    else:
+        return None
+    return Refusal(reason="NOT_YOUR_HOST", message=message)
+
+
+def usable_hosts(fabric: Fabric, tenant: str) -> Ints:
+    """A tenant that is not listed may use the hosts that nobody owns."""
+    if own := fabric.tenants.get(tenant):
+        return np.array(own.hosts + fabric.shared_hosts, dtype=np.int64)
+    return np.setdiff1d(fabric.hosts, [host for each in fabric.tenants.values() for host in each.hosts])
+
+
+def _describe(fabric: Fabric, hosts: Ints) -> str:
+    shown = hostlist.compress(fabric.names[host] for host in hosts[:_MOST_NAMED].tolist())
+    return shown + f" (and {len(hosts) - _MOST_NAMED:,} more)" * (len(hosts) > _MOST_NAMED)
