@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pool, json_format, message_factory
 
 from controller.api import page_tokens
 from controller.api.servicer import Servicer, rpc
-from controller.api.servicers.intents import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
+from controller.api.servicers.listing import DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE
 from controller.model.records import AuditRecord
 from controller.service.access import tokens
 from controller.service.access.callers import Caller, Role

@@ -1,0 +1,83 @@
+"""Listing intents, and watching them from where a listing left off."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator
+
+from controller.api import page_tokens
+from controller.model.records import EventRecord
+from controller.service.access.callers import Caller
+from controller.service.controller import Controller
+from controller.service.state import views
+from intents.client.errors import FailedPrecondition
+from intents.errors import InputError
+from intents.model import State
+from intents.proto.weft.v1 import intent_service_pb2 as pb
+from intents.wire.messages import read_field, to_message
+
+DEFAULT_PAGE_SIZE = 100
+MAX_PAGE_SIZE = 1000
+_WATCH = "watch"
+
+
+async def list_intents(
+    controller: Controller, request: pb.ListIntentsRequest, caller: Caller
+) -> pb.ListIntentsResponse:
+    if request.page_size < 0:
+        raise InputError("must not be negative", field="page_size")
+    size = min(request.page_size or DEFAULT_PAGE_SIZE, MAX_PAGE_SIZE)
+    tenant = caller.scope(request.tenant)
+    states = sorted(set(read_field(request, "states", tuple[State, ...])))
+    purpose = f"list {','.join(states)} {tenant or ''}"
+    after, sequence = 0, controller.journal.last_sequence
+    if request.page_token:
+        after, sequence = page_tokens.unseal(purpose, request.page_token, "page_token")
+
+    def read() -> pb.ListIntentsResponse:
+        store = controller.store
+        records = store.list_intents(after_number=after, limit=size + 1, tenant=tenant, states=states)
+        more = len(records) > size
+        return pb.ListIntentsResponse(
+            bookings=[
+                to_message(pb.Booking, views.booking_of(r, controller.enforced_by)) for r in records[:size]
+            ],
+            next_page_token=page_tokens.seal(purpose, records[size - 1].number, sequence) if more else "",
+            resume_token=page_tokens.seal(_WATCH, sequence),
+        )
+
+    return await asyncio.to_thread(read)
+
+
+async def watch_intents(
+    controller: Controller, request: pb.WatchIntentsRequest, caller: Caller
+) -> AsyncGenerator[pb.WatchIntentsResponse, None]:
+    tenant, journal = caller.scope(request.tenant), controller.journal
+    after = journal.last_sequence
+    if request.resume_token:
+        (after,) = page_tokens.unseal(_WATCH, request.resume_token, "resume_token")
+    if after > journal.last_sequence:
+        message = "the resume token is from another database, or a later copy of this one; list again"
+        raise FailedPrecondition("RESUME_TOKEN_AHEAD", message)
+    yield pb.WatchIntentsResponse(resume_token=page_tokens.seal(_WATCH, after))
+    async for event in journal.follow(after):
+        names = (event.details.get("id"), event.details.get("name"))
+        if tenant in (None, event.tenant) and (not request.name or request.name in names):
+            token = page_tokens.seal(_WATCH, event.sequence)
+            yield pb.WatchIntentsResponse(event=_event(controller, event), resume_token=token)
+
+
+def _event(controller: Controller, event: EventRecord) -> pb.Event:
+    return to_message(
+        pb.Event,
+        sequence=event.sequence,
+        time_us=event.time_us,
+        kind=event.kind,
+        id=event.details.get("id", ""),
+        name=event.details.get("name", ""),
+        tenant=event.tenant,
+        state=event.state,
+        reason=event.reason,
+        message=event.message,
+        enforced_by=controller.enforced_by,
+    )
