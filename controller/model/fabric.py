@@ -46,6 +46,7 @@ class TableSpace(NamedTuple):
 
 
 MAX_GROUP_WEIGHT = 256
+MAX_TENANT_LENGTH = 253
 
 
 class OcsTiming(NamedTuple):

@@ -12,6 +12,7 @@ from controller.model.addresses import format_mac
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
 from controller.topology import notation
+from controller.topology.ownership import listed
 from intents.syntax import hostlist
 
 Action: TypeAlias = Literal["added", "removed", "changed"]
@@ -22,7 +23,7 @@ _NOUNS = {Kind.HOST: "host", Kind.SWITCH: "switch", Kind.OCS: "ocs"}
 
 class CablingChange(NamedTuple):
     action: Action
-    # host, switch, ocs, link, group or fabric.
+    # host, switch, ocs, link, group, tenant or fabric.
     kind: str
     # A host list, where several nodes change alike.
     name: str
@@ -34,7 +35,12 @@ class CablingChange(NamedTuple):
 
 
 def list_changes(old: Fabric, new: Fabric) -> list[CablingChange]:
-    return [*_fabric_changes(old, new), *_node_changes(old, new), *_link_changes(old, new)]
+    return [
+        *_fabric_changes(old, new),
+        *_owner_changes(old, new),
+        *_node_changes(old, new),
+        *_link_changes(old, new),
+    ]
 
 
 def _differences(
@@ -60,6 +66,30 @@ def _fabric_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
             yield CablingChange("added", "group", name, new.groups[name])
         elif old.groups[name] != new.groups[name]:
             yield CablingChange("changed", "group", name, f"{old.groups[name]} -> {new.groups[name]}")
+
+
+def _owner_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
+    def hosts(fabric: Fabric, members: tuple[int, ...]) -> str:
+        return listed(fabric, members) or "none"
+
+    for name in {**old.tenants, **new.tenants}:
+        before, after = old.tenants.get(name), new.tenants.get(name)
+        if after is None:
+            yield CablingChange("removed", "tenant", name, "its fence is lifted" * old.tenants[name].fenced)
+        elif before is None:
+            yield CablingChange(
+                "added", "tenant", name, f"hosts {hosts(new, after.hosts)}" + ", fenced" * after.fenced
+            )
+        elif before != after:
+            details = []
+            if before.hosts != after.hosts:
+                details.append(f"hosts {hosts(old, before.hosts)} -> {hosts(new, after.hosts)}")
+            if before.fenced != after.fenced:
+                details.append(f"fenced {before.fenced} -> {after.fenced}".lower())
+            yield CablingChange("changed", "tenant", name, ", ".join(details))
+    if old.shared_hosts != new.shared_hosts:
+        detail = f"shared {hosts(old, old.shared_hosts)} -> {hosts(new, new.shared_hosts)}"
+        yield CablingChange("changed", "fabric", "", detail)
 
 
 def _node_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:

@@ -18,6 +18,7 @@ from controller.model.fabric import Endpoint, Fabric, Kind, OcsTiming, TableSpac
 from controller.topology import builder, fields
 from controller.topology.builder import MAX_PORT, Cables, Draft, Nodes
 from controller.topology.errors import CableError, NodeError
+from controller.topology.ownership import with_owners
 from controller.topology.structure import UNSTATED
 from intents.documents import Node, from_data
 from intents.errors import InputError, did_you_mean
@@ -28,7 +29,7 @@ MAX_CABLES = 1 << 23
 MAX_NODES = 1 << 21
 
 SECTIONS = {Kind.HOST: "hosts", Kind.SWITCH: "switches", Kind.OCS: "ocs"}
-_TOP_KEYS = (*SECTIONS.values(), "links", "groups", "reserve", "scale", "direct")
+_TOP_KEYS = (*SECTIONS.values(), "links", "groups", "tenants", "shared", "reserve", "scale", "direct")
 _COMMON_KEYS = ("labels", "index", "absent")
 _NODE_KEYS = {
     Kind.HOST: _COMMON_KEYS,
@@ -73,12 +74,13 @@ def draft_from_document(document: object, default_speed_bps: int | None = None) 
     groups = {name: _joined(members) for name, members in _entries(top, "groups").items()}
     direct = top["direct"].boolean() if "direct" in top else None
     try:
-        return builder.build_draft(nodes, cables, groups=groups, direct=direct, scale=scale)
+        draft = builder.build_draft(nodes, cables, groups=groups, direct=direct, scale=scale)
     except CableError as error:
         raise links[bisect_right(entry_ends.tolist(), error.cable)].error(error.cause) from None
     except NodeError as error:
         entry = next(each.entry for each in declarations if nodes.names[error.node] in each.names)
         raise entry.error(error.cause) from None
+    return draft._replace(fabric=with_owners(draft.fabric, top))
 
 
 def _parsed(given: _Fields, key: str, parse: Callable[[str], _Value], default: _Default) -> _Value | _Default:

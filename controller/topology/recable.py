@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
+from dataclasses import replace
 from ipaddress import IPv4Address
 from typing import NamedTuple, TypeVar
 
@@ -15,7 +16,7 @@ import numpy as np
 
 from controller.model.addresses import Prefix
 from controller.model.arrays import Bools, Ints
-from controller.model.fabric import Fabric
+from controller.model.fabric import Fabric, Tenancy
 from controller.topology.builder import Cables, Draft, Nodes, build_draft
 from controller.topology.changes import CablingChange, list_changes
 from controller.topology.numbering import fill_numbers
@@ -40,6 +41,12 @@ def recable(stored: Fabric, draft: Draft) -> Recabled:
     scale = new.scale if new.endpoints or new.scale != 1 else stored.scale
     cables = _merge_cables(stored, draft, nodes, node_place)
     fabric = build_draft(nodes, cables, groups=dict(new.groups), direct=new.direct, scale=scale).fabric
+
+    def placed(hosts: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(node_place[list(hosts)].tolist()))
+
+    tenants = {name: Tenancy(placed(hosts), fenced) for name, (hosts, fenced) in new.tenants.items()}
+    fabric = replace(fabric, tenants=tenants, shared_hosts=placed(new.shared_hosts))
     return Recabled(fabric, list_changes(stored, fabric))
 
 

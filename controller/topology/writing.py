@@ -20,6 +20,7 @@ from controller.model.fabric import Fabric, Kind
 from controller.topology import notation
 from controller.topology.builder import NIC_MAC_BASE
 from controller.topology.document import SECTIONS
+from controller.topology.ownership import listed
 from controller.topology.shapes import Document
 from intents.syntax import hostlist
 
@@ -41,6 +42,11 @@ def to_document(fabric: Fabric) -> Document:
     document["links"] = [_link_entry(fabric, block) for block in _blocks(fabric)]
     if fabric.groups:
         document["groups"] = dict(fabric.groups)
+    for name, (hosts, fenced) in fabric.tenants.items():
+        owned = {"hosts": listed(fabric, hosts)} if hosts else {}
+        document.setdefault("tenants", {})[name] = owned | {"fenced": fenced}
+    if fabric.shared_hosts:
+        document["shared"] = listed(fabric, fabric.shared_hosts)
     return document
 
 
