@@ -165,6 +165,12 @@ class Grant:
         pair_by_pair = len(np.unique(lane.sender_stream)) == pairs == len(lane.receiver_nic)
         return pair_by_pair and len(np.unique(lane.sender_nic)) < pairs <= _MOST_SWAPPED
 
+    def footprint(self) -> tuple[Ints, Ints]:
+        """Every link, and every switch, in which it has or keeps room."""
+        parts = [each for each in (self, self.reserve) if each]
+        links = np.unique(np.concatenate([each.links for each in parts]))
+        return links, np.unique(np.concatenate([each.switches for each in parts]))
+
     def promises_more_than(self, other: Grant) -> bool:
         """Whether it covers traffic that the other does not, whatever their rates."""
         adapts = self.assurance is not Assurance.STATISTICAL and other.assurance is Assurance.STATISTICAL

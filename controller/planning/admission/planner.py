@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from controller.model.arrays import Bools
 from controller.model.capabilities import switch_kinds
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Outage, Refusal, Request
 from controller.planning.admission import offers as counter_offers
 from controller.planning.admission import refusals, repair
 from controller.planning.admission.circuits import attempt_with_circuits
+from controller.planning.admission.rechecking import fits
 from controller.planning.admission.reservations import Reservation, Reservations
 from controller.planning.admission.trial import AdmissionTrial
 from controller.planning.admission.widening import may_spread, may_widen, put_in_force, reserve_of
@@ -49,6 +51,13 @@ class Planner:
         ):
             return [Reservation(request, reserve)]
         return put_in_force(self._calendar_in_force(), request, reserve, now_us)
+
+    def still_fits(self, number: int, links: Bools, switches: Bools, now_us: int) -> bool:
+        """Whether a booking that was planned on older books has no rival, and overbooks nothing.
+
+        The masks, by link and by node, mark where others have booked since. Room is checked only there.
+        """
+        return all(fits(each, number, links, switches, now_us) for each in self._both_calendars())
 
     def set_outages(self, outages: Sequence[Outage]) -> None:
         """Replaces all earlier ones. Decisions avoid these cables; bookings stay until they are repaired."""

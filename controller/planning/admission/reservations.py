@@ -35,6 +35,10 @@ def hosts_in(fabric: Fabric, nics: Sequence[Ints]) -> Ints:
     return distinct(fabric.nic_host[np.concatenate([NO_INTS, *nics])])
 
 
+def hosts_of(fabric: Fabric, grant: Grant) -> Ints:
+    return hosts_in(fabric, [nics for lane in grant.lanes for nics in (lane.sender_nic, lane.receiver_nic)])
+
+
 class Reservations:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -115,6 +119,16 @@ class Reservations:
             for _, grant in self.bookings.values()
             if grant.window.start_us < end_us and start_us < grant.window.end_us
         )
+
+    def across_isolation(self, hosts: Ints, isolate: bool, window: Window) -> Iterator[Grant]:
+        """The grants that these hosts would share with, across the edge of an isolated cluster."""
+        for grant in self.during(window) if isolate else self.isolated.values():
+            if grant.window.overlaps(window):
+                theirs = hosts_of(self.graph.fabric, grant)
+                shared = len(np.intersect1d(hosts, theirs, assume_unique=True))
+                enters = grant.number in self.isolated and shared < len(hosts)
+                if shared and (enters or (isolate and shared < len(theirs))):
+                    yield grant
 
     def _enter(self, booking: Reservation) -> None:
         request, grant = self.bookings[booking.grant.number] = booking

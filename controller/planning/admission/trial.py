@@ -179,16 +179,9 @@ class AdmissionTrial:
         """The grants that cannot be in force beside this one, however little it asks for, and why."""
         for grant in self.reservations.claims.rivals([piece.claim for piece in self.pieces], window):
             yield "TRAFFIC_OVERLAP", grant
-        isolate, fabric = self.request.intent.isolate, self.reservations.graph.fabric
-        for grant in self.reservations.during(window) if isolate else self.reservations.isolated.values():
-            if grant.window.overlaps(window):
-                theirs = hosts_in(
-                    fabric, [n for lane in grant.lanes for n in (lane.sender_nic, lane.receiver_nic)]
-                )
-                shared = len(np.intersect1d(self._hosts, theirs, assume_unique=True))
-                enters = grant.number in self.reservations.isolated and shared < len(self._hosts)
-                if shared and (enters or (isolate and shared < len(theirs))):
-                    yield "ISOLATED", grant
+        if self.request.intent.isolate or self.reservations.isolated:
+            for grant in self.reservations.across_isolation(self._hosts, self.request.intent.isolate, window):
+                yield "ISOLATED", grant
 
     def has_room_for(self, grant: Grant, same_rules: Grant) -> bool:
         """Whether a grant that was planned for another window fits this one."""
