@@ -37,3 +37,8 @@ class Settings:
     review_s: float = 0.1
     drain_s: float = 0.5
     audit_s: float = 30.0
+
+    # What planning one call may take, and how many long plans may run at once.
+    planning_budget_s: float = 60.0
+    planning_memory_bytes: int = 1 << 30
+    planners: int = 4
