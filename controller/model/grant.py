@@ -9,7 +9,7 @@ its own. Packets carry their stream's tag, so the last leaf meters and counts th
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -117,11 +117,24 @@ class Protection:
     detour_bps: Ints
 
 
+class Leftover(NamedTuple):
+    """What leaves that cannot be reprogrammed may go on sending under an intent's rules."""
+
+    number: int
+    # The version of the intent's grant that has room for all of it, or 0 if none has.
+    version: int
+    # Sorted, with a rate for each.
+    links: tuple[int, ...]
+    bps: tuple[int, ...]
+
+
 class Outage(NamedTuple):
     """Cables that carry nothing for a time. A switch that is out is all of its cables."""
 
     cables: frozenset[int]
     window: Window
+    # In place of cables: room that stays taken, whatever becomes of the booking that it was for.
+    leftover: Leftover | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -155,6 +168,8 @@ class Grant:
     roomy: bool = False
     # A collective was asked for with any algorithm, and only its ring is booked.
     ring_only: bool = False
+    # Of a reserve: the one that a repair took from it. That room is kept while somebody may have to go back.
+    owed: Grant | None = None
 
     @property
     def has_pairs_to_swap(self) -> bool:
@@ -165,9 +180,21 @@ class Grant:
         pair_by_pair = len(np.unique(lane.sender_stream)) == pairs == len(lane.receiver_nic)
         return pair_by_pair and len(np.unique(lane.sender_nic)) < pairs <= _MOST_SWAPPED
 
+    def still_owed(self) -> Grant | None:
+        """What it is owed, within its window as that is now."""
+        if (owed := (self.reserve or self).owed) is None:
+            return None
+        starts, ends = zip(owed.window, self.window, strict=True)
+        return replace(owed, window=Window(max(starts), min(ends))) if max(starts) < min(ends) else None
+
+    def with_owed(self, owed: Grant | None) -> Grant:
+        if self.reserve:
+            return replace(self, reserve=replace(self.reserve, owed=owed))
+        return replace(self, owed=owed)
+
     def footprint(self) -> tuple[Ints, Ints]:
         """Every link, and every switch, in which it has or keeps room."""
-        parts = [each for each in (self, self.reserve) if each]
+        parts = [each for each in (self, self.reserve, (self.reserve or self).owed) if each]
         links = np.unique(np.concatenate([each.links for each in parts]))
         return links, np.unique(np.concatenate([each.switches for each in parts]))
 

@@ -114,7 +114,7 @@ class Choices:
         running = trial.previous is not None and trial.previous.window.start_us <= trial.now_us
         own = [circuit for circuit in self._own if running and circuit not in ports.faults.circuits]
         taken = {fibre for circuit in (*own, *self.existing, *ports.mesh.standing) for fibre in circuit}
-        taken |= ports.faults.fibres | ports.mesh.changing
+        taken |= ports.faults.fibres | ports.mesh.changing | trial.reservations.fibres_owed(trial.window)
         in_service = self._fibres[trial.room().free(2 * self._fibres) > 0].tolist()
         return [
             fibre

@@ -10,9 +10,9 @@ from controller.model.arrays import Ints
 from controller.model.grant import Grant
 from controller.model.time import FOREVER_US, Window
 from controller.planning.admission.circuits import attempt_with_circuits, circuit_starts
-from controller.planning.admission.reservations import table_cells
 from controller.planning.admission.trial import AdmissionTrial, Attempt
 from controller.planning.arrays import NO_INTS, distinct
+from controller.planning.calendar.table_entries import table_cells
 from controller.planning.routing.router import Pinning, whole_bps
 from intents.rates import rescale
 
@@ -73,7 +73,9 @@ def earliest_start(trial: AdmissionTrial, ideal: Grant | None) -> int | None:
         np.concatenate(
             (
                 trial.reservations.links.releases(links, window.start_us),
-                trial.reservations.tables.releases(table_cells(ideal.switches).ravel(), window.start_us),
+                trial.reservations.tables.booked.releases(
+                    table_cells(ideal.switches).ravel(), window.start_us
+                ),
                 np.array([period.end_us for period in taken] + circuit_starts(trial), dtype=np.int64),
             )
         )

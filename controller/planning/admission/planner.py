@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from controller.model.arrays import Bools
 from controller.model.capabilities import switch_kinds
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Outage, Refusal, Request
+from controller.model.time import FOREVER_US, Window
 from controller.planning.admission import offers as counter_offers
-from controller.planning.admission import refusals, repair
+from controller.planning.admission import owed_room, refusals, repair
 from controller.planning.admission.circuits import attempt_with_circuits
 from controller.planning.admission.rechecking import fits
 from controller.planning.admission.reservations import Reservation, Reservations
@@ -80,14 +82,16 @@ class Planner:
     def _wide_affected(self, now_us: int) -> dict[int, frozenset[int]]:
         if not (self._in_force and self._in_force.wide):
             return {}
-        return repair.affected(self._in_force, now_us, [each.grant for each in self._in_force.wide.values()])
+        wide = self._in_force.wide.during(Window(now_us, FOREVER_US))
+        return repair.affected(self._in_force, now_us, [each.grant for each in wide])
 
     def _both_calendars(self) -> list[Reservations]:
         return [self.reservations, self._in_force] if self._in_force else [self.reservations]
 
     def _calendar_in_force(self) -> Reservations:
         if self._in_force is None:
-            self._in_force = Reservations(self.reservations.graph)
+            # A widening gives way to whoever needs the room, so it may use what is only owed.
+            self._in_force = Reservations(self.reservations.graph, keeps_owed=False)
             self._in_force.set_outages(self.reservations.outages)
             for booking in self.reservations.bookings.values():
                 self._in_force.add(booking)
@@ -102,8 +106,8 @@ class Planner:
         trial = AdmissionTrial.of(self.reservations, request, now_us, previous and previous.grant)
         least_bps = request.intent.min_bandwidth_bps
         trial = replace(trial, skip_offers=not offers and least_bps is None)
-        with self.reservations.without([request.number], now_us):
-            if rivals := list(trial.rivals(trial.window)):
+        with self.reservations.replanning(request.number, now_us):
+            if rivals := list(islice(trial.rivals(trial.window), None if offers else 1)):
                 refusal = refusals.rivalry(rivals)
                 return self._with_start(trial, refusal) if offers else refusal
             if previous and (kept := _kept(trial, previous)):
@@ -111,8 +115,16 @@ class Planner:
             attempt = attempt_with_circuits(trial)
             if attempt.grant:
                 return attempt.grant
+            owed = previous and previous.grant.still_owed()
+            if previous and owed and owed_room.asks_no_more(request, previous):
+                # A repair may have put it on room that is owed to others. It goes on as their guest.
+                with self.reservations.as_used():
+                    if grant := attempt_with_circuits(replace(trial, skip_offers=True)).grant:
+                        return replace(grant, owed=owed)
             reduced = None if trial.skip_offers else counter_offers.best_rate(trial, attempt)
             if reduced and least_bps is not None and reduced.held_bps[0] >= least_bps:
+                if previous and owed and _differs_only_in_time(request, previous.request):
+                    reduced = replace(reduced, owed=owed if reduced.held_bps[0] < owed.held_bps[0] else None)
                 return replace(reduced, requested_bps=tuple(d.bandwidth_bps for d in request.intent.demands))
             if not offers:
                 return attempt.obstacle or Refusal(reason="INSUFFICIENT_BANDWIDTH", message="it does not fit")
@@ -136,22 +148,30 @@ class Planner:
         return replace(trial, reservations=Reservations(self.reservations.graph), previous=None)
 
 
-def _kept(trial: AdmissionTrial, previous: Reservation) -> Grant | None:
-    """If only its window changes, a grant keeps its paths where they are still free."""
-    grant, request = previous.grant, trial.request
-    intent = replace(
-        previous.request.intent,
+def _differs_only_in_time(request: Request, previous: Request) -> bool:
+    return request.intent == replace(
+        previous.intent,
         start_us=request.intent.start_us,
         duration_us=request.intent.duration_us,
         end_us=request.intent.end_us,
         until_cancelled=request.intent.until_cancelled,
     )
-    if intent != request.intent or grant.window == request.window or grant.held_bps != grant.requested_bps:
+
+
+def _kept(trial: AdmissionTrial, previous: Reservation) -> Grant | None:
+    """If only its window changes, a grant keeps its paths where they are still free."""
+    old, request = previous.grant, trial.request
+    if old.window == request.window or old.held_bps != old.requested_bps:
         return None
-    shortened = (
-        grant.window.start_us <= request.window.start_us and request.window.end_us <= grant.window.end_us
-    )
-    grant = replace(grant, window=request.window)
-    if shortened or (not grant.circuits and trial.has_room_for(grant, previous.grant)):
-        return grant
-    return None
+    if not _differs_only_in_time(request, previous.request):
+        return None
+    grant = replace(old, window=request.window, owed=old.still_owed())
+    if old.window.start_us <= request.window.start_us:
+        if request.window.end_us <= old.window.end_us:
+            return grant
+        if grant.owed:
+            # Until its old end it may be on room that is owed to others.
+            trial = replace(
+                trial, request=replace(request, window=Window(old.window.end_us, request.window.end_us))
+            )
+    return grant if not grant.circuits and trial.has_room_for(grant) else None

@@ -21,6 +21,7 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal, Request
 from controller.model.time import FOREVER_US, Window
 from controller.planning.admission.planner import Planner
+from controller.planning.arrays import look_up
 from controller.planning.calendar.optical_ports import turnaround_us
 
 # Finding the fewest is NP-hard. Past this many sets, one with no needless victim has to do.
@@ -73,12 +74,15 @@ def preempt(
             )
             and search.earliest_start_us(each) <= latest_us
         ]
-        chosen = search.choose(candidates)
-        if isinstance(chosen, Refusal):
-            return chosen if candidates else None
-        later_us = max(map(search.earliest_start_us, chosen), default=start_us)
-        if later_us <= start_us:
-            return search.carry_out(chosen, own)
+        try:
+            chosen = search.choose(candidates)
+            if isinstance(chosen, Refusal):
+                return chosen if candidates else None
+            later_us = max(map(search.earliest_start_us, chosen), default=start_us)
+            if later_us <= start_us:
+                return search.carry_out(chosen, own)
+        finally:
+            search.cut_only([])
         # A later window meets other bookings, so the victims are chosen again.
         request = replace(request, window=Window(later_us, end_us + (later_us - start_us) * slides))
     return None
@@ -99,6 +103,8 @@ class _Search:
         self._start_us = max(request.window.start_us, now_us)
         self._fabric = fabric
         self._outcomes: dict[frozenset[int], Grant | Refusal] = {}
+        # Those that are cut short in the planner just now. Each trial changes only what it must.
+        self._cut: dict[int, Holder] = {}
 
     def margin_us(self, holder: Holder) -> int:
         """Its circuits must be gone, and the request's be up, by the start."""
@@ -122,7 +128,7 @@ class _Search:
         assert isinstance(grant, Grant)
         shared = {each.request.number: _shared_bps(grant, each.grant) for each in pool}
         pool.sort(key=lambda each: (-shared[each.request.number], _cost([each])))
-        best = self._needed([], pool)
+        best = self._needed(pool, grant)
         near = {each.request.number for each in best} | {number for number, bps in shared.items() if bps}
         return self._fewer([each for each in pool if each.request.number in near], best)
 
@@ -130,7 +136,8 @@ class _Search:
         grant = self._decide_without(chosen)
         assert isinstance(grant, Grant)
         victims = []
-        with self._without(chosen), self._booked(grant, own):
+        self.cut_only(chosen)
+        with self._booked(grant, own):
             for holder in sorted(chosen, key=lambda each: _cost([each]), reverse=True):
                 regrant = self._planner.decide(holder.request, self._now_us, offers=False)
                 # Setting up circuits is no quiet move.
@@ -149,15 +156,24 @@ class _Search:
 
         return up_to(levels[bisect_left(levels, True, key=lambda level: self._fits(up_to(level)))])
 
-    def _needed(self, gone: list[Holder], pool: list[Holder]) -> list[Holder]:
-        """Junker's QuickXplain: with `gone` and all of `pool` it fits, and with `gone` alone it does not."""
-        if len(pool) == 1:
-            return pool
-        first, second = pool[: len(pool) // 2], pool[len(pool) // 2 :]
-        of_second = [] if self._fits(gone + first) else self._needed(gone + first, second)
-        of_first = [] if self._fits(gone + of_second) else self._needed(gone + of_second, first)
-        # Packing is not monotonic: freeing less can, rarely, fit where freeing more did not.
-        return of_first + of_second if self._fits(gone + of_first + of_second) else pool
+    def _needed(self, pool: list[Holder], grant: Grant) -> list[Holder]:
+        """With `grant`, it fits without them all. They are spared from the last, in runs that adapt."""
+        self.cut_only(pool)
+        needed, left, length = [], len(pool), max(len(pool) // 2, 1)
+        while left:
+            run = pool[max(left - length, 0) : left]
+            self._spare(run)
+            outcome = self._planner.decide(self._request, self._now_us, offers=False)
+            if isinstance(outcome, Grant):
+                grant, left, length = outcome, left - len(run), 2 * len(run)
+                continue
+            self._cut_short(run)
+            if len(run) == 1:
+                needed += run
+                left -= 1
+            length = max(len(run) // 2, 1)
+        self._outcomes[frozenset(self._cut)] = grant
+        return needed[::-1]
 
     def _fewer(self, pool: list[Holder], best: list[Holder]) -> list[Holder]:
         budget = _MOST_SETS_TRIED
@@ -175,13 +191,13 @@ class _Search:
     def _decide_without(self, victims: Sequence[Holder]) -> Grant | Refusal:
         key = frozenset(each.request.number for each in victims)
         if key not in self._outcomes:
-            with self._without(victims):
-                self._outcomes[key] = self._planner.decide(self._request, self._now_us, offers=False)
+            self.cut_only(victims)
+            self._outcomes[key] = self._planner.decide(self._request, self._now_us, offers=False)
         return self._outcomes[key]
 
     def _refusal_without(self, victims: Sequence[Holder]) -> Refusal:
-        with self._without(victims):
-            refusal = self._planner.decide(self._request, self._now_us)
+        self.cut_only(victims)
+        refusal = self._planner.decide(self._request, self._now_us)
         assert isinstance(refusal, Refusal)
         return refusal
 
@@ -200,18 +216,23 @@ class _Search:
             else:
                 self._planner.release(grant.number)
 
-    @contextmanager
-    def _without(self, victims: Sequence[Holder]) -> Iterator[None]:
-        try:
-            for each in victims:
-                if (end_us := self._cut_us(each)) is None:
-                    self._planner.release(each.request.number)
-                else:
-                    self._planner.book(*cut_short(each.request, each.grant, end_us))
-            yield
-        finally:
-            for each in victims:
-                self._planner.book(each.request, each.grant)
+    def cut_only(self, victims: Sequence[Holder]) -> None:
+        numbers = {each.request.number for each in victims}
+        self._spare([each for number, each in self._cut.items() if number not in numbers])
+        self._cut_short([each for each in victims if each.request.number not in self._cut])
+
+    def _cut_short(self, victims: Sequence[Holder]) -> None:
+        for each in victims:
+            self._cut[each.request.number] = each
+            if (end_us := self._cut_us(each)) is None:
+                self._planner.release(each.request.number)
+            else:
+                self._planner.book(*cut_short(each.request, each.grant, end_us))
+
+    def _spare(self, holders: Sequence[Holder]) -> None:
+        for each in holders:
+            self._planner.book(each.request, each.grant)
+            del self._cut[each.request.number]
 
 
 def _cost(victims: Sequence[Holder]) -> tuple[list[int], int]:
@@ -221,5 +242,5 @@ def _cost(victims: Sequence[Holder]) -> tuple[list[int], int]:
 
 
 def _shared_bps(wanted: Grant, held: Grant) -> int:
-    _, here, there = np.intersect1d(wanted.links, held.links, return_indices=True)
-    return sum(np.minimum(wanted.link_bps[here], held.link_bps[there]).tolist())
+    parts = [look_up(each.links, each.link_bps, wanted.links) for each in (held, held.still_owed()) if each]
+    return int(np.minimum(wanted.link_bps, np.maximum.reduce(parts)).sum())

@@ -17,8 +17,8 @@ from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Kind
 from controller.model.grant import Grant, Refusal, Request
 from controller.model.time import Window
-from controller.planning.admission.reservations import Reservation, Reservations, table_cells
-from controller.planning.admission.table_space import bookable_space, space_taken
+from controller.planning.admission.reservations import Reservation, Reservations
+from controller.planning.admission.table_space import space_taken
 from controller.planning.admission.trial import AdmissionTrial
 from controller.planning.arrays import NO_INTS, summed, totals
 from controller.planning.routing import labels
@@ -70,7 +70,7 @@ def rearrange(
     if reservations.graph.fabric.direct or intent.protect or intent.assurance not in (None, Assurance.PINNED):
         return refusal
     asked_bps = intent.demands[0].bandwidth_bps
-    with reservations.without([request.number], now_us):
+    with reservations.replanning(request.number, now_us):
         bps = min(
             asked_bps,
             int(asked_bps * _most_that_cuts_allow(AdmissionTrial.of(reservations, request, now_us))),
@@ -250,19 +250,11 @@ def _all_fit(reservations: Reservations, bookings: list[Reservation], now_us: in
         for booking in bookings:
             request, grant = booking
             window = Window(max(grant.window.start_us, now_us), grant.window.end_us)
-            used = reservations.tables.during(window).of(table_cells(grant.switches))
+            room = ResidualCapacity(reservations.graph, reservations.links.during(window))
             if (
                 grant.latency_ns > (request.intent.max_latency_ns or grant.latency_ns)
-                or (
-                    grant.link_bps
-                    > ResidualCapacity(reservations.graph, reservations.links.during(window)).free(
-                        grant.links
-                    )
-                ).any()
-                or (
-                    grant.switch_space
-                    > (bookable_space(reservations.graph.fabric, grant.switches) - used).clip(0)
-                ).any()
+                or (grant.link_bps > room.free(grant.links)).any()
+                or reservations.tables.excess(grant, window, now_us).any()
             ):
                 return False
             undo.enter_context(reservations.supposing(booking))

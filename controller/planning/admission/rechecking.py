@@ -5,8 +5,7 @@ from __future__ import annotations
 from controller.model.arrays import Bools
 from controller.model.grant import Grant
 from controller.model.time import Window
-from controller.planning.admission.reservations import Reservations, hosts_of, table_cells
-from controller.planning.admission.table_space import bookable_space
+from controller.planning.admission.reservations import Reservations, hosts_of
 
 
 def fits(reservations: Reservations, number: int, links: Bools, switches: Bools, now_us: int) -> bool:
@@ -15,12 +14,11 @@ def fits(reservations: Reservations, number: int, links: Bools, switches: Bools,
     start_us, end_us = grant.window
     window = Window(min(max(start_us, now_us), end_us - 1), end_us)
     used = grant.links[links[grant.links]]
-    if (reservations.links.during(window).of(used) > reservations.graph.capacity[used]).any():
+    # One that is owed room can be sent back there, so meanwhile it may use what is owed to others.
+    calendar = reservations.link_calendar.used if number in reservations.owed else reservations.links
+    if (calendar.during(window).of(used) > reservations.graph.capacity[used]).any():
         return False
-    marked = switches[grant.switches]
-    taken = reservations.tables.during(window).of(table_cells(grant.switches[marked]))
-    space = bookable_space(reservations.graph.fabric, grant.switches[marked])
-    if ((taken > space) & (grant.switch_space[marked] > 0)).any():
+    if reservations.tables.overflows(grant, switches[grant.switches], window):
         return False
     rivals = reservations.claims.rivals_of(grant, window)
     if request.intent.isolate or reservations.isolated:

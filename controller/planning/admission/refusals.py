@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
+from heapq import nsmallest
+
 import numpy as np
 
+from controller.model.fabric import TableSpace
 from controller.model.grant import Grant, Refusal
 from controller.planning.admission.circuits import lack_of_path, port_shortage
 from controller.planning.admission.trial import AdmissionTrial, Attempt
@@ -34,7 +39,7 @@ def rivalry(rivals: list[tuple[str, Grant]]) -> Refusal:
 def shortfall(trial: AdmissionTrial, attempt: Attempt, empty: AdmissionTrial, ideal: Attempt) -> Refusal:
     """`empty` is the same trial with nothing booked or out, and `ideal` is how that went."""
     if (obstacle := attempt.obstacle) and not (obstacle.reason == "UNPROTECTABLE" and ideal.routing):
-        return obstacle
+        return _with_table_blockers(trial, obstacle) if obstacle.reason == "TABLE_SPACE" else obstacle
     if shortage := port_shortage(trial, ideal.grant):
         return shortage
     routing = attempt.routing or ideal.routing
@@ -56,6 +61,8 @@ def shortfall(trial: AdmissionTrial, attempt: Attempt, empty: AdmissionTrial, id
         )
         message = f"{name} has {left} free of {whole}, and this needs {need} there"
         message += ", counting its detours" * trial.request.intent.protect
+        if trial.reservations.link_calendar.has_leftover(link, trial.window):
+            message += "; a leaf that is out of reach still enforces an earlier booking there"
     if len(short) > 1:
         message += f" ({len(short) - 1:,} more link{'s are' if len(short) > 2 else ' is'} short too)"
     if trial.pinning is Pinning.PAIRS and attempt.bound >= 1:
@@ -67,14 +74,23 @@ def shortfall(trial: AdmissionTrial, attempt: Attempt, empty: AdmissionTrial, id
         links = ideal.routing.links
         full = links[trial.room(ideal.routing.room.graph.circuits).free(links) <= 0]
         examined = np.concatenate((examined, full[:_LINKS_EXAMINED]))
-    held = [
-        (-bps, grant.number)
-        for grant in trial.reservations.during(trial.window)
-        if (bps := look_up(grant.links, grant.link_bps, examined).sum())
-    ]
-    return Refusal(
-        reason="INSUFFICIENT_BANDWIDTH",
-        message=message,
-        bottleneck=name,
-        blockers=tuple(number for _, number in sorted(held)[:MOST_BLOCKERS]),
-    )
+    held = {}
+    for grant in trial.reservations.during(trial.window):
+        owed = trial.reservations.owed.get(grant.number)
+        parts = (grant, owed) if owed and owed.window.overlaps(trial.window) else (grant,)
+        held[grant.number] = max(look_up(each.links, each.link_bps, examined).sum() for each in parts)
+    return Refusal(reason="INSUFFICIENT_BANDWIDTH", message=message, bottleneck=name, blockers=_largest(held))
+
+
+def _with_table_blockers(trial: AdmissionTrial, refusal: Refusal) -> Refusal:
+    books, (name, noun) = trial.reservations, refusal.bottleneck.rsplit(" ", 1)
+    switch, table = books.graph.fabric.node_by_name[name], TableSpace._fields.index(noun)
+    held = {
+        each.number: books.tables.taken_by(each.number, switch, table) for each in books.during(trial.window)
+    }
+    return replace(refusal, blockers=_largest(held))
+
+
+def _largest(held: Mapping[int, float]) -> tuple[int, ...]:
+    ranked = nsmallest(MOST_BLOCKERS, ((-amount, number) for number, amount in held.items() if amount))
+    return tuple(number for _, number in ranked)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from controller.model.grant import Grant, Request
 from controller.model.time import FOREVER_US, Window
 from controller.planning.admission.circuits import attempt_with_circuits
 from controller.planning.admission.offers import best_rate
-from controller.planning.admission.reservations import TABLES, Reservation, Reservations
+from controller.planning.admission.owed_room import Guests, is_clear, standing
+from controller.planning.admission.reservations import Reservation, Reservations, nics_of
 from controller.planning.admission.trial import AdmissionTrial
 from controller.planning.arrays import NO_INTS, distinct
+from controller.planning.calendar.table_entries import TABLES
 from controller.planning.routing import labels
 from intents.errors import InputError
 
@@ -24,12 +27,12 @@ def affected(
     reservations: Reservations, now_us: int, among: Sequence[Grant] | None = None
 ) -> dict[int, frozenset[int]]:
     capacity, future = reservations.graph.capacity, Window(now_us, FOREVER_US)
-    suspect = capacity == 0
+    calendar, suspect = reservations.link_calendar.used, capacity == 0
     if among is None:
-        suspect[reservations.links.above(capacity, future)] = True
+        suspect[calendar.above(capacity, future)] = True
     else:
         links = distinct(np.concatenate([NO_INTS, *map(_relied_on, among)]))
-        suspect[links] |= reservations.links.during(future).of(links) > capacity[links]
+        suspect[links] |= calendar.during(future).of(links) > capacity[links]
     if not suspect.any():
         return {}
     found = {}
@@ -39,7 +42,7 @@ def affected(
         used = _relied_on(grant)
         used = used[suspect[used]]
         if len(used):
-            peaks = reservations.links.during(Window(max(grant.window.start_us, now_us), grant.window.end_us))
+            peaks = calendar.during(Window(max(grant.window.start_us, now_us), grant.window.end_us))
             if len(hit := used[(peaks.of(used) > capacity[used]) | (capacity[used] == 0)]):
                 found[grant.number] = frozenset((hit >> 1).tolist())
     return found
@@ -55,28 +58,83 @@ def _relied_on(grant: Grant) -> Ints:
 def replan(reservations: Reservations, numbers: Iterable[int], now_us: int) -> dict[int, Grant]:
     """By priority and then age, each gets the most that is left, which may be nothing.
 
-    Those that are hit give up their room first. One that is not hit is moved only if it gains by that.
+    Those that are hit give up their room first. One that is not hit is moved only if it gains by that, or
+    to give back what is owed. If anybody is short, each new grant notes what it is owed.
     """
     chosen = [reservations.bookings[number] for number in set(numbers) if number in reservations.bookings]
-    chosen.sort(key=lambda booking: (-booking.request.intent.priority, booking.grant.number))
+    chosen.sort(key=_rank)
     hit = affected(reservations, now_us, [booking.grant for booking in chosen]).keys()
-    grants = {}
+    owed = {grant.number: grant for _, grant in chosen} | reservations.owed
+    was_owing, grants = bool(reservations.owed), {}
 
     def worth(request: Request, grant: Grant) -> tuple[bool, int, bool]:
-        whole = not hides_a_lost_nic(reservations, request, grant, now_us)
-        return whole, grant.held_bps[0], grant.protection is not None
+        return not hides_a_lost_nic(reservations, request, grant, now_us), *standing(grant)
 
-    with ExitStack() as undo:
+    with reservations.as_used(repairing=True), ExitStack() as undo:
         undo.enter_context(reservations.without(sorted(hit), now_us))
         for request, old in chosen:
             with ExitStack() as aside:
-                aside.enter_context(reservations.without([old.number], now_us))
-                new = _most_for(reservations, request, old, now_us)
+                aside.enter_context(reservations.replanning(old.number, now_us))
+                new = replace(_most_for(reservations, request, old, now_us), version=old.version + 1)
                 if old.number in hit or worth(request, new) > worth(request, old):
                     grants[old.number] = new
                     undo.enter_context(aside.pop_all())
                     undo.enter_context(reservations.supposing(Reservation(request, new)))
+        short = [n for _, old in chosen if _lacks(grants.get(n := old.number, old), owed[n])]
+        guests = Guests(reservations, owed, now_us)
+        for number in short:
+            if number not in guests.seen and is_clear(reservations, owed[number], now_us):
+                grants |= _sent_back(reservations, guests.around(number), owed, now_us, undo)
+    if not (short or was_owing):
+        return grants
+    return {number: replace(grant, owed=replace(owed[number], owed=None)) for number, grant in grants.items()}
+
+
+def _rank(booking: Reservation) -> tuple[int, int]:
+    return -booking.request.intent.priority, booking.grant.number
+
+
+def _lacks(grant: Grant, owed: Grant) -> bool:
+    least = min(owed.held_bps[0], grant.requested_bps[0]), owed.protection is not None
+    return standing(grant) < least or len(nics_of(grant)) < len(nics_of(owed))
+
+
+def _sent_back(
+    reservations: Reservations, numbers: list[int], owed: Mapping[int, Grant], now_us: int, undo: ExitStack
+) -> dict[int, Grant]:
+    """Each takes the grant that it is owed, or else the most that is left. None may lose by that."""
+    members = sorted((reservations.bookings[number] for number in numbers), key=_rank)
+    grants: dict[int, Grant] = {}
+    with ExitStack() as stack:
+        stack.enter_context(reservations.without(numbers, now_us))
+        for afresh, (request, old) in product((False, True), members):
+            if old.number in grants:
+                continue
+            with reservations.replanning(old.number, now_us):
+                back = replace(owed[old.number], window=old.window, owed=None)
+                new = _most_for(reservations, request, old, now_us) if afresh else back
+                if not (afresh or _still_serves(reservations, request, back, now_us)):
+                    continue
+            if _lacks(new, old) and _lacks(new, back):
+                return {}
+            grants[old.number] = replace(new, version=old.version + 1)
+            stack.enter_context(reservations.supposing(Reservation(request, grants[old.number])))
+        if not any(_lacks(old, grants[old.number]) for _, old in members):
+            return {}
+        undo.enter_context(stack.pop_all())
     return grants
+
+
+def _still_serves(reservations: Reservations, request: Request, grant: Grant, now_us: int) -> bool:
+    """Whether an earlier grant fits, and is for what the intent asks now. Circuits are chosen afresh."""
+    if grant.circuits or grant.requested_bps != tuple(each.bandwidth_bps for each in request.intent.demands):
+        return False
+    try:
+        trial = AdmissionTrial.of(reservations, request, now_us)
+    except InputError:
+        return False
+    same_nics = np.array_equal(_nics(trial), nics_of(grant))
+    return same_nics and not any(trial.rivals(trial.window)) and trial.has_room_for(grant)
 
 
 def _most_for(reservations: Reservations, request: Request, old: Grant, now_us: int) -> Grant:
@@ -153,4 +211,5 @@ def _nothing(old: Grant, asked_bps: tuple[int, ...]) -> Grant:
         circuits=(),
         protection=None,
         pins=None,
+        owed=None,
     )

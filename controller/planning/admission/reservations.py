@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 from controller.model.arrays import Ints
-from controller.model.fabric import Fabric, TableSpace
+from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Outage, Request
 from controller.model.time import Window
 from controller.planning.arrays import NO_INTS, distinct
 from controller.planning.calendar.claims import Claims
+from controller.planning.calendar.links import LinkCalendar
 from controller.planning.calendar.optical_ports import PortCalendar
 from controller.planning.calendar.resources import Calendar
+from controller.planning.calendar.tables import TableCalendar
+from controller.planning.calendar.windows import WindowIndex
 from controller.planning.routing.graph import Graph
-
-TABLES = len(TableSpace._fields)
 
 
 class Reservation(NamedTuple):
@@ -26,60 +28,96 @@ class Reservation(NamedTuple):
     grant: Grant
 
 
-def table_cells(switches: Ints) -> Ints:
-    """The calendar's numbers for these switches' tables, a row for each switch."""
-    return switches[:, None] * TABLES + np.arange(TABLES)
-
-
 def hosts_in(fabric: Fabric, nics: Sequence[Ints]) -> Ints:
     return distinct(fabric.nic_host[np.concatenate([NO_INTS, *nics])])
 
 
+def nics_of(grant: Grant) -> Ints:
+    nics = (nics for lane in grant.lanes for nics in (lane.sender_nic, lane.receiver_nic))
+    return distinct(np.concatenate([NO_INTS, *nics]))
+
+
 def hosts_of(fabric: Fabric, grant: Grant) -> Ints:
-    return hosts_in(fabric, [nics for lane in grant.lanes for nics in (lane.sender_nic, lane.receiver_nic)])
+    """Those that it has lost for now are its hosts too."""
+    return hosts_in(fabric, [nics_of(each) for each in (grant, grant.owed) if each])
 
 
 class Reservations:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, *, keeps_owed: bool = True) -> None:
         self.graph = graph
         self.bookings: dict[int, Reservation] = {}
-        # An outage is a booking of more than the whole link.
-        self.links = Calendar()
-        self.tables = Calendar()
-        # By switch, all the table space that is booked, whatever its window.
-        self._tables_at_most = np.zeros((len(graph.fabric.names), TABLES), dtype=np.int64)
+        self.link_calendar = LinkCalendar(graph.capacity)
+        self.tables = TableCalendar(graph.fabric)
         self.claims = Claims(graph.fabric)
         self.ports = PortCalendar(graph.fabric)
-        self.isolated: dict[int, Grant] = {}
+        self.isolated: set[int] = set()
         # Those that hold more than their reserve.
-        self.wide: dict[int, Reservation] = {}
-        self.outages: Sequence[Outage] = ()
+        self.wide: WindowIndex[Reservation] = WindowIndex()
+        # By number, the grants that are owed.
+        self.owed: dict[int, Grant] = {}
+        self._keeps_owed = keeps_owed
+        self._sees_owed = True
+        self._by_time: WindowIndex[Grant] = WindowIndex()
+        # It is kept from the first time that an isolated cluster makes it useful.
+        self._by_host: defaultdict[int, WindowIndex[Grant]] | None = None
+
+    @property
+    def links(self) -> Calendar:
+        return self.link_calendar.claimed if self._sees_owed else self.link_calendar.used
+
+    @property
+    def outages(self) -> Sequence[Outage]:
+        return self.link_calendar.outages
+
+    def set_outages(self, outages: Sequence[Outage]) -> None:
+        self.link_calendar.set_outages(outages)
 
     def add(self, booking: Reservation) -> None:
-        self._enter(booking)
-        self._book_tables(booking.grant, 1)
+        request, grant = self.bookings[booking.grant.number] = booking
+        if owed := grant.still_owed() if self._keeps_owed else None:
+            self.owed[grant.number] = owed
+        self.link_calendar.add(grant, owed)
+        self.tables.add(grant, owed)
+        self.claims.add(grant, owed)
+        self.ports.book(request, grant)
+        self._by_time.add(grant.window, grant.number, grant)
+        if request.intent.isolate:
+            self.isolated.add(grant.number)
+        if grant.reserve:
+            self.wide.add(grant.window, grant.number, booking)
+        self._index_hosts(grant)
 
     def remove(self, number: int) -> None:
-        if booking := self.bookings.get(number):
-            self._withdraw(booking)
-            self._book_tables(booking.grant, -1)
+        if number not in self.bookings:
+            return
+        grant = self.bookings.pop(number).grant
+        self.link_calendar.remove(number)
+        self.tables.remove(number)
+        self.claims.remove(grant, self.owed.pop(number, None))
+        self.ports.release(number)
+        self._by_time.remove(grant.window, number)
+        self.isolated.discard(number)
+        if grant.reserve:
+            self.wide.remove(grant.window, number)
+        if self._by_host is not None:
+            for host in hosts_of(self.graph.fabric, grant).tolist():
+                self._by_host[host].remove(grant.window, number)
 
     @contextmanager
     def without(self, numbers: Sequence[int], now_us: int) -> Iterator[None]:
         """Sets bookings aside. One that has started keeps its rules until its successor's are in place."""
-        aside = [self.bookings[number] for number in numbers if number in self.bookings]
-        waiting = [booking.grant for booking in aside if booking.grant.window.start_us > now_us]
-        for booking in aside:
-            self._withdraw(booking)
-        for grant in waiting:
-            self._book_tables(grant, -1)
-        try:
+        with ExitStack() as undo:
+            for booking in [self.bookings[number] for number in numbers if number in self.bookings]:
+                self.remove(booking.grant.number)
+                undo.callback(self.add, booking)
+                undo.enter_context(self.tables.replacing(booking.grant, now_us))
             yield
-        finally:
-            for grant in waiting:
-                self._book_tables(grant, 1)
-            for booking in aside:
-                self._enter(booking)
+
+    @contextmanager
+    def replanning(self, number: int, now_us: int) -> Iterator[None]:
+        """Sets aside the booking whose next grant is being looked for."""
+        with self.link_calendar.replanning(number), self.without([number], now_us):
+            yield
 
     @contextmanager
     def supposing(self, booking: Reservation) -> Iterator[None]:
@@ -90,13 +128,15 @@ class Reservations:
         finally:
             self.remove(booking.grant.number)
 
-    def tables_hold(self, grant: Grant, space: Ints, window: Window) -> bool:
-        """Whether its rules fit in `space` beside the others. Most tables could hold all windows' at once."""
-        spare = space - grant.switch_space
-        return bool(
-            (self._tables_at_most[grant.switches] <= spare).all()
-            or (self.tables.during(window).of(table_cells(grant.switches)) <= spare).all()
-        )
+    @contextmanager
+    def as_used(self, *, repairing: bool = False) -> Iterator[None]:
+        """Links that are only owed count as free. For a repair, so does the table space kept for it."""
+        before = self._sees_owed, self.tables.repairing
+        self._sees_owed, self.tables.repairing = False, repairing
+        try:
+            yield
+        finally:
+            self._sees_owed, self.tables.repairing = before
 
     def cables_out(self, window: Window) -> Ints:
         cables = {
@@ -104,50 +144,30 @@ class Reservations:
         }
         return np.array(sorted(cables), dtype=np.int64)
 
-    def set_outages(self, outages: Sequence[Outage]) -> None:
-        for sign, each in ((-1, self.outages), (1, outages)):
-            for outage in each:
-                cables = distinct(np.array(list(outage.cables), dtype=np.int64))
-                links = np.concatenate((2 * cables, 2 * cables + 1))
-                self.links.add(links, sign * 2 * self.graph.capacity[links], outage.window)
-        self.outages = tuple(outages)
+    def fibres_owed(self, window: Window) -> set[int]:
+        owed = (each for each in self.owed.values() if self._sees_owed and each.window.overlaps(window))
+        return {fibre for each in owed for circuit in each.circuits for fibre in circuit}
 
     def during(self, window: Window) -> Iterator[Grant]:
-        start_us, end_us = window
-        return (
-            grant
-            for _, grant in self.bookings.values()
-            if grant.window.start_us < end_us and start_us < grant.window.end_us
-        )
+        return self._by_time.during(window)
 
     def across_isolation(self, hosts: Ints, isolate: bool, window: Window) -> Iterator[Grant]:
         """The grants that these hosts would share with, across the edge of an isolated cluster."""
-        for grant in self.during(window) if isolate else self.isolated.values():
-            if grant.window.overlaps(window):
+        if self._by_host is None:
+            self._by_host = defaultdict(WindowIndex)
+            for _, grant in self.bookings.values():
+                self._index_hosts(grant)
+        near = {
+            grant.number: grant for host in hosts.tolist() for grant in self._by_host[host].during(window)
+        }
+        for number, grant in near.items():
+            if isolate or number in self.isolated:
                 theirs = hosts_of(self.graph.fabric, grant)
                 shared = len(np.intersect1d(hosts, theirs, assume_unique=True))
-                enters = grant.number in self.isolated and shared < len(hosts)
-                if shared and (enters or (isolate and shared < len(theirs))):
+                if (number in self.isolated and shared < len(hosts)) or (isolate and shared < len(theirs)):
                     yield grant
 
-    def _enter(self, booking: Reservation) -> None:
-        request, grant = self.bookings[booking.grant.number] = booking
-        self.links.add(grant.links, grant.link_bps, grant.window)
-        self.claims.add(grant)
-        self.ports.book(request, grant)
-        if request.intent.isolate:
-            self.isolated[grant.number] = grant
-        if grant.reserve:
-            self.wide[grant.number] = booking
-
-    def _withdraw(self, booking: Reservation) -> None:
-        grant = self.bookings.pop(booking.grant.number).grant
-        self.links.add(grant.links, -grant.link_bps, grant.window)
-        self.claims.remove(grant)
-        self.ports.release(grant.number)
-        self.isolated.pop(grant.number, None)
-        self.wide.pop(grant.number, None)
-
-    def _book_tables(self, grant: Grant, sign: int) -> None:
-        self._tables_at_most[grant.switches] += sign * grant.switch_space
-        self.tables.add(table_cells(grant.switches).ravel(), sign * grant.switch_space.ravel(), grant.window)
+    def _index_hosts(self, grant: Grant) -> None:
+        if self._by_host is not None:
+            for host in hosts_of(self.graph.fabric, grant).tolist():
+                self._by_host[host].add(grant.window, grant.number, grant)

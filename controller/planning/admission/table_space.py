@@ -1,4 +1,4 @@
-"""The room that a grant takes in switches' tables. A rule that grants share is counted for each of them."""
+"""The room that a grant takes in switches' tables, as if it shared no rule with another."""
 
 from __future__ import annotations
 
@@ -8,40 +8,38 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.classifiers import classifier_counts
-from controller.model.fabric import Fabric, TableSpace
-from controller.model.grant import Lane, PinnedPairs, Routes
+from controller.model.fabric import Fabric
+from controller.model.grant import Lane, PinnedPairs, Protection, Routes
 from controller.model.prefix_aggregation import cover
-from controller.planning.admission.reservations import TABLES, hosts_in
-from controller.planning.arrays import NO_INTS, distinct, kinds, scramble
-
-_CLASSIFIERS, _ROUTES, _GROUPS, _METERS = range(TABLES)
+from controller.planning.admission.reservations import hosts_in
+from controller.planning.arrays import NO_INTS, distinct
+from controller.planning.calendar.table_entries import CLASSIFIERS, METERS, TABLES, route_entries
+from controller.planning.calendar.tables import less_repair_room, usable_space
 
 
 def space_taken(
-    fabric: Fabric, lanes: Sequence[Lane], routes: Routes, pins: PinnedPairs | None = None, *, isolate: bool
+    fabric: Fabric,
+    lanes: Sequence[Lane],
+    routes: Routes,
+    pins: PinnedPairs | None = None,
+    *,
+    isolate: bool,
+    protection: Protection | None = None,
 ) -> tuple[Ints, Ints]:
     """Sorted switches, and a row of `TableSpace` for each."""
     taken: list[tuple[Ints, int, Ints | int]] = [(NO_INTS, 0, 0)]
     for lane in lanes:
         senders = fabric.nic_leaf[lane.sender_nic]
-        taken += [(senders, _METERS, 1), (fabric.nic_leaf[lane.receiver_nic], _METERS, 1)]
+        taken += [(senders, METERS, 1), (fabric.nic_leaf[lane.receiver_nic], METERS, 1)]
         leaves, counts = classifier_counts(fabric, lane)
-        taken.append((leaves, _CLASSIFIERS, counts))
+        taken.append((leaves, CLASSIFIERS, counts))
     if pins:
-        taken.append((fabric.nic_leaf[pins.source_nic], _CLASSIFIERS, 1))
+        taken.append((fabric.nic_leaf[pins.source_nic], CLASSIFIERS, 1))
     if isolate and lanes:
         hosts = hosts_in(fabric, [nics for lane in lanes for nics in (lane.sender_nic, lane.receiver_nic)])
         nics = np.flatnonzero(np.isin(fabric.nic_host, hosts))
-        taken.append((fabric.nic_leaf[nics], _CLASSIFIERS, len(cover(fabric, nics)) + 1))
-
-    switch = fabric.link_source[routes.link]
-    first, rule = kinds(scramble(switch, routes.label, routes.leaf))
-    next_hops = np.zeros(len(first), dtype=np.int64)
-    np.add.at(next_hops, rule, scramble(routes.link, routes.weight))
-    # A route with one next hop needs no group.
-    several = np.bincount(rule, minlength=len(first)) > 1
-    groups = first[several][kinds(next_hops[several])[0]]
-    taken += [(switch[first], _ROUTES, 1), (switch[groups], _GROUPS, 1)]
+        taken.append((fabric.nic_leaf[nics], CLASSIFIERS, len(cover(fabric, nics)) + 1))
+    taken += [(switches, table, 1) for switches, table, _ in route_entries(fabric, routes, protection)]
 
     switches = distinct(np.concatenate([where for where, _, _ in taken]))
     space = np.zeros((len(switches), TABLES), dtype=np.int64)
@@ -51,9 +49,5 @@ def space_taken(
 
 
 def bookable_space(fabric: Fabric, switches: Ints) -> Ints:
-    """Best effort may need a route and a group for each leaf, and is kept up to a quarter of those tables."""
-    space = np.tile(np.array(TableSpace()), (len(switches), 1))
-    if fabric.space_overrides:
-        space[:] = [fabric.space(switch) for switch in switches.tolist()] or 0
-    space[:, [_ROUTES, _GROUPS]] -= np.minimum(space[:, [_ROUTES, _GROUPS]] // 4, len(fabric.leaf_prefix))
-    return space
+    """What admission may use."""
+    return less_repair_room(usable_space(fabric, switches))

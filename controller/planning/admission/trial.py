@@ -14,8 +14,8 @@ from controller.model.grant import FibrePair, Grant, Lane, PinnedPairs, Refusal,
 from controller.model.tags import STREAM_BITS
 from controller.model.time import Window
 from controller.model.traffic import Breadth, expand, has_any_algorithm
-from controller.planning.admission.reservations import Reservations, hosts_in, table_cells
-from controller.planning.admission.table_space import bookable_space, space_taken
+from controller.planning.admission.reservations import Reservations, hosts_in
+from controller.planning.admission.table_space import space_taken
 from controller.planning.routing import labels
 from controller.planning.routing.adaptive import Fit, adapted
 from controller.planning.routing.graph import ResidualCapacity
@@ -183,14 +183,9 @@ class AdmissionTrial:
             for grant in self.reservations.across_isolation(self._hosts, self.request.intent.isolate, window):
                 yield "ISOLATED", grant
 
-    def has_room_for(self, grant: Grant, same_rules: Grant) -> bool:
+    def has_room_for(self, grant: Grant) -> bool:
         """Whether a grant that was planned for another window fits this one."""
-        later = (
-            replace(self, now_us=same_rules.window.end_us)
-            if same_rules.window.start_us <= self.now_us
-            else self
-        )
-        return bool((grant.link_bps <= self.room().free(grant.links)).all()) and not later._lack_of_space(
+        return bool((grant.link_bps <= self.room().free(grant.links)).all()) and not self._lack_of_space(
             grant
         )
 
@@ -236,7 +231,9 @@ class AdmissionTrial:
             parts.append(routes)
         routes = labels.joined(parts)
         pins = labels.joined_pins(pinned) if pinned else None
-        switches, space = space_taken(fabric, lanes, routes, pins, isolate=intent.isolate)
+        switches, space = space_taken(
+            fabric, lanes, routes, pins, isolate=intent.isolate, protection=protection
+        )
 
         flows_per_nic = max((part.flows_per_nic for part in routing.parts if part), default=1)
         assurance = Assurance.PINNED if flows_per_nic == 1 else Assurance.STATISTICAL
@@ -273,29 +270,16 @@ class AdmissionTrial:
         )
 
     def _lack_of_space(self, grant: Grant) -> Refusal | None:
-        fabric = self.reservations.graph.fabric
-        space = bookable_space(fabric, grant.switches)
-        if self.reservations.tables_hold(grant, space, self.window):
+        excess = self.reservations.tables.excess(grant, self.window, self.now_us)
+        if not excess.any():
             return None
-        free = space - self.reservations.tables.during(self.window).of(table_cells(grant.switches))
-        short = np.argwhere((grant.switch_space > free) & (grant.switch_space > 0))
-        if not len(short):
-            return None
-        row, table = short[0]
-        switch, noun = grant.switches[row], TableSpace._fields[table]
-        return Refusal(
-            reason="TABLE_SPACE",
-            message=(
-                f"{fabric.names[switch]} has room for {max(free[row, table], 0):,} more {noun}, "
-                f"and this needs {grant.switch_space[row, table]:,}"
-            ),
-            bottleneck=f"{fabric.names[switch]} {noun}",
-            blockers=tuple(
-                other.number
-                for other in self.reservations.during(self.window)
-                if other.switch_space[other.switches == switch, table].any()
-            ),
+        row, table = np.argwhere(excess)[0]
+        name, noun = self.reservations.graph.fabric.names[grant.switches[row]], TableSpace._fields[table]
+        need = grant.switch_space[row, table]
+        message = (
+            f"{name} has room for {max(need - excess[row, table], 0):,} more {noun}, and this needs {need:,}"
         )
+        return Refusal(reason="TABLE_SPACE", message=message, bottleneck=f"{name} {noun}")
 
 
 def _lane(piece: Piece, first_stream: int, named: Ints) -> Lane:

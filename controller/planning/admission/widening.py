@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -18,10 +19,8 @@ from controller.model.fabric import Kind
 from controller.model.grant import Grant, Request
 from controller.model.traffic import Breadth, has_any_algorithm, has_shared_budget
 from controller.planning.admission.rearranging import fullness, spread_out
-from controller.planning.admission.reservations import Reservation, Reservations, table_cells
-from controller.planning.admission.table_space import bookable_space
+from controller.planning.admission.reservations import Reservation, Reservations
 from controller.planning.admission.trial import AdmissionTrial
-from controller.planning.arrays import NO_INTS
 from controller.planning.routing.adaptive import Fit
 from controller.planning.routing.graph import Graph
 from intents.errors import InputError
@@ -58,7 +57,7 @@ def put_in_force(
     """Its own booking first, and then the others that must change. `books` holds what is in force now."""
     previous = reservations.bookings.get(request.number)
     with ExitStack() as undo:
-        undo.enter_context(reservations.without([request.number], now_us))
+        undo.enter_context(reservations.replanning(request.number, now_us))
         widener, own = _Widener(reservations, now_us, undo), Reservation(request, reserve)
         if previous and (kept := _kept(previous, own)) and not widener.is_blocked(kept):
             return [kept]
@@ -110,7 +109,7 @@ class _Widener:
             grant = replace(grant, link_bps=grant.link_bps + spare_bps * ample) if ample.any() else grant
         if grant is reserve:
             return None
-        spread = Reservation(booking.request, replace(grant, reserve=booking.grant))
+        spread = Reservation(booking.request, replace(grant, reserve=booking.grant, owed=None))
         return None if self.is_blocked(spread) else spread
 
     def moved(self, booking: Reservation) -> Reservation | None:
@@ -127,11 +126,11 @@ class _Widener:
 
     def tightened(self, booking: Reservation) -> list[Reservation]:
         """Widens it, if that becomes possible once its roomy neighbours are compact."""
-        neighbours = [
-            each
-            for each in self._wide_during(booking.grant)
-            if each.grant.roomy and np.isin(each.grant.links, booking.grant.links).any()
-        ]
+        own = np.zeros(len(self._reservations.graph.capacity), dtype=np.bool_)
+        own[booking.grant.links] = True
+        wide = self._reservations.wide.during(booking.grant.window)
+        roomy = (each for each in wide if each.grant.roomy and own[each.grant.links].any())
+        neighbours = sorted(islice(roomy, _MOST_TIGHTENED + 1), key=lambda each: each.grant.number)
         if not 0 < len(neighbours) <= _MOST_TIGHTENED:
             return []
         found = []
@@ -186,14 +185,16 @@ class _Widener:
 
     def _in_the_way(self, booking: Reservation) -> Iterator[Reservation]:
         """The wide grants that have packets, room or table space that this one needs."""
-        grant, wide = booking.grant, list(self._wide_during(booking.grant))
-        if not wide:
+        grant = booking.grant
+        if not self._reservations.wide:
             return
         trial = self._trial(booking)
         rivals = {each.number for each in self._reservations.claims.rivals_of(grant, trial.window)}
         overfull = grant.links[grant.link_bps > trial.room().free(grant.links)]
         crowded = self._crowded(grant)
-        for each in wide:
+        if not (rivals or len(overfull) or len(crowded)):
+            return
+        for each in self._reservations.wide.during(grant.window):
             if (
                 each.grant.number in rivals
                 or np.isin(overfull, each.grant.links).any()
@@ -203,18 +204,11 @@ class _Widener:
 
     def _crowded(self, grant: Grant) -> Ints:
         """The switches whose tables cannot take it."""
-        reservations, window = (
-            self._reservations,
-            grant.window._replace(start_us=max(grant.window.start_us, self._now_us)),
+        window = grant.window._replace(
+            start_us=min(max(grant.window.start_us, self._now_us), grant.window.end_us - 1)
         )
-        space = bookable_space(reservations.graph.fabric, grant.switches)
-        if reservations.tables_hold(grant, space, window):
-            return NO_INTS
-        free = space - reservations.tables.during(window).of(table_cells(grant.switches))
-        return np.asarray(grant.switches[(grant.switch_space > free.clip(0)).any(axis=1)])
-
-    def _wide_during(self, grant: Grant) -> Iterator[Reservation]:
-        return (each for each in self._reservations.wide.values() if each.grant.window.overlaps(grant.window))
+        excess = self._reservations.tables.excess(grant, window, self._now_us)
+        return np.asarray(grant.switches[excess.any(axis=1)])
 
     def _trial(self, booking: Reservation) -> AdmissionTrial:
         return AdmissionTrial(
@@ -231,7 +225,7 @@ class _Widener:
         try:
             trial = AdmissionTrial.of(
                 self._reservations,
-                Request(request.number, intent, reserve.window),
+                replace(request, intent=intent, window=reserve.window),
                 self._now_us,
                 breadth=breadth,
             )

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, insort
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Lane
 from controller.model.time import Window
 from controller.planning.arrays import ranges
+from controller.planning.calendar.windows import WindowIndex
 from intents.model import Match, PortRange
 
 
@@ -44,38 +44,10 @@ def overlap(one: Claim, other: Claim) -> bool:
 
 
 class _Held(NamedTuple):
-    """Its first three fields tell it from any other, and sort it."""
-
-    start_us: int
-    number: int
-    lane: int
+    key: int
     grant: Grant
     claim: Claim
     receiving_leaves: frozenset[int]
-
-
-class _Sending:
-    """The lanes that send from one leaf, by their start."""
-
-    def __init__(self) -> None:
-        self._held: list[_Held] = []
-        self._lengths_us: list[int] = []
-
-    def add(self, held: _Held) -> None:
-        insort(self._held, held)
-        insort(self._lengths_us, held.grant.window.end_us - held.start_us)
-
-    def remove(self, grant: Grant, lane: int) -> None:
-        start_us, end_us = grant.window
-        del self._held[bisect_left(self._held, (start_us, grant.number, lane))]
-        del self._lengths_us[bisect_left(self._lengths_us, end_us - start_us)]
-
-    def around(self, window: Window) -> list[_Held]:
-        """Those that start early enough to meet the window, and late enough if they were the longest."""
-        if not self._held:
-            return []
-        first = bisect_left(self._held, (window.start_us - self._lengths_us[-1],))
-        return self._held[first : bisect_left(self._held, (window.end_us,))]
 
 
 class Claims:
@@ -83,41 +55,42 @@ class Claims:
 
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._by_leaf: defaultdict[int, _Sending] = defaultdict(_Sending)
+        self._by_leaf: defaultdict[int, WindowIndex[_Held]] = defaultdict(WindowIndex)
 
-    def add(self, grant: Grant) -> None:
-        for index, lane in enumerate(grant.lanes):
-            receiving = self._leaves(lane.receiver_nic)
-            held = _Held(grant.window.start_us, grant.number, index, grant, claim_of(lane), receiving)
+    def add(self, grant: Grant, owed: Grant | None = None) -> None:
+        for key, lane, window in _lanes(grant, owed):
+            held = _Held(key, grant, claim_of(lane), self._leaves(lane.receiver_nic))
             for leaf in self._leaves(lane.sender_nic):
-                self._by_leaf[leaf].add(held)
+                self._by_leaf[leaf].add(window, key, held)
 
-    def remove(self, grant: Grant) -> None:
-        for index, lane in enumerate(grant.lanes):
+    def remove(self, grant: Grant, owed: Grant | None = None) -> None:
+        for key, lane, window in _lanes(grant, owed):
             for leaf in self._leaves(lane.sender_nic):
-                self._by_leaf[leaf].remove(grant, index)
+                self._by_leaf[leaf].remove(window, key)
 
-    def rivals(self, claims: Sequence[Claim], window: Window) -> Iterable[Grant]:
+    def rivals(self, claims: Sequence[Claim], window: Window) -> Iterator[Grant]:
         """The grants that cover some of the same packets at some time in the window."""
-        found: dict[int, Grant] = {}
+        found: set[int] = set()
         for claim in claims:
-            receiving = self._leaves(claim.receiver_nic)
-            near = {
-                (held.number, held.lane): held
-                for leaf in self._leaves(claim.sender_nic)
-                for held in self._by_leaf[leaf].around(window)
-                if not receiving.isdisjoint(held.receiving_leaves)
-            }
-            for held in near.values():
-                if held.grant.window.overlaps(window) and overlap(claim, held.claim):
-                    found[held.number] = held.grant
-        return found.values()
+            receiving, seen = self._leaves(claim.receiver_nic), set()
+            for leaf in sorted(self._leaves(claim.sender_nic)):
+                for key, grant, theirs, leaves in self._by_leaf[leaf].during(window):
+                    if key not in seen and grant.number not in found and not receiving.isdisjoint(leaves):
+                        seen.add(key)
+                        if overlap(claim, theirs):
+                            found.add(grant.number)
+                            yield grant
 
     def rivals_of(self, grant: Grant, window: Window) -> list[Grant]:
         return list(self.rivals([claim_of(lane) for lane in grant.lanes], window))
 
     def _leaves(self, nics: Ints) -> frozenset[int]:
         return frozenset(self._fabric.nic_leaf[nics].tolist())
+
+
+def _lanes(grant: Grant, owed: Grant | None) -> list[tuple[int, Lane, Window]]:
+    lanes = [(lane, each.window) for each in (grant, owed) if each for lane in each.lanes]
+    return [(grant.number << 32 | index, lane, window) for index, (lane, window) in enumerate(lanes)]
 
 
 def _matches_meet(one: Match, other: Match) -> bool:

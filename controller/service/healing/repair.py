@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from controller.model.grant import Grant, Outage
 from controller.model.records import IntentRecord
+from controller.planning.admission import owed_room
 from controller.planning.admission.planner import Planner
 from controller.planning.admission.repair import hides_a_lost_nic
 from controller.service.healing.outages import OutageCause, Urgency
@@ -49,8 +50,12 @@ def repair(tx: Transaction, causes: Sequence[OutageCause]) -> list[Impact]:
             break
         optional -= worse
     impacts = [
-        _book(tx, grant, must.get(number) or may.get(number, ()), causes) for number, grant in grants.items()
+        _book(tx, grant, must.get(number) or may.get(number, ()), causes)
+        if number in numbers
+        else _send_back(tx, grant)
+        for number, grant in grants.items()
     ]
+    _release_owed_room(tx)
     for record in list(tx.live_intents()):
         if is_short(record):
             _explain(tx, record, causes)
@@ -112,6 +117,20 @@ def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequen
     return Impact(record.intent.name, record.tenant, effect, before_bps, after_bps)
 
 
+def _send_back(tx: Transaction, grant: Grant) -> Impact:
+    record, before_bps = tx.live(grant.number), int(tx.grant(grant.number).held_bps[0])
+    assert record is not None
+    tx.replace_grant(grant.number, grant, "MOVED", "has moved back, as another intent is owed the room")
+    return Impact(record.intent.name, record.tenant, "MOVED", before_bps, int(grant.held_bps[0]))
+
+
+def _release_owed_room(tx: Transaction) -> None:
+    records = {number: record for number in tx.planner.reservations.owed if (record := tx.live(number))}
+    short = {number for number, record in records.items() if is_short(record)}
+    for number in sorted(owed_room.needless(tx.planner.reservations, short, tx.now_us)):
+        tx.restate(records[number], tx.grant(number).with_owed(None))
+
+
 def _explain(tx: Transaction, record: IntentRecord, causes: Sequence[OutageCause]) -> None:
     """The cause of a shortfall can change while the rate does not."""
     detail = record.details[Detail.SHORTFALL]
@@ -156,7 +175,4 @@ def _is_whole(record: IntentRecord, grant: Grant) -> bool:
 
 
 def _is_worse(grant: Grant, other: Grant) -> bool:
-    return (grant.held_bps[0], grant.protection is not None) < (
-        other.held_bps[0],
-        other.protection is not None,
-    )
+    return owed_room.standing(grant) < owed_room.standing(other)

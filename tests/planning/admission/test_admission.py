@@ -188,11 +188,12 @@ def test_a_full_table_refuses_until_its_holder_ends():
 def test_only_a_route_with_several_next_hops_takes_a_group():
     hosts = [(f"h{n}", f"l{(n - 1) // 2}", 400) for n in range(1, 5)]
     trunks = [(leaf, spine, 100) for leaf in ("l0", "l1") for spine in ("s1", "s2")]
-    switches = {name: {"table_space": {"groups": 1}} for name in ("s1", "s2", "l0")} | {"l1": {}}
+    switches = {name: {"table_space": {"groups": int(name == "l1")}} for name in ("s1", "s2", "l0", "l1")}
     desk = Desk(build(hosts + trunks, switches=switches))
-    desk.book(Transfer("h3", "h1", GBPS))
-    desk.book(Transfer("h4", "h2", GBPS))
-    desk.book(Transfer("h1", "h3", GBPS), balancing=Balancing.PACKET)
+    desk.book(Transfer("h1", "h3", GBPS))
+    # These two share l1's only group.
+    desk.book(Transfer("h3", "h1", GBPS), balancing=Balancing.PACKET)
+    desk.book(Transfer("h4", "h2", GBPS), balancing=Balancing.PACKET)
     refusal = desk.refusal(Transfer("h2", "h4", GBPS), balancing=Balancing.PACKET)
     assert (refusal.reason, refusal.bottleneck) == ("TABLE_SPACE", "l0 groups")
 

@@ -1,0 +1,170 @@
+"""The calendar of switches' tables.
+
+It adds up what each grant takes, which is quick and never too little. Only where that sum overflows a table
+does it look at the entries: those that grants share, and those that a grant keeps from its predecessor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.arrays import Bools, Ints
+from controller.model.fabric import Fabric, TableSpace
+from controller.model.grant import Grant
+from controller.model.time import Window
+from controller.planning.calendar.resources import Calendar
+from controller.planning.calendar.shared_rules import SharedRules
+from controller.planning.calendar.table_entries import GROUPS, ROUTES, TABLES, entries_in_common, table_cells
+
+# One entry in this many is kept for repairs. A repair seldom needs new meters.
+_KEPT_FOR_REPAIR = np.array(TableSpace(classifiers=16, routes=16, groups=16, meters=64))
+_SHAREABLE = np.isin(np.arange(TABLES), (ROUTES, GROUPS))
+
+
+def usable_space(fabric: Fabric, switches: Ints) -> Ints:
+    """Best effort may need a route and a group for each leaf, and is kept up to a quarter of those tables."""
+    space = np.tile(np.array(TableSpace()), (len(switches), 1))
+    if fabric.space_overrides:
+        space[:] = [fabric.space(switch) for switch in switches.tolist()] or 0
+    space[:, _SHAREABLE] -= np.minimum(space[:, _SHAREABLE] // 4, len(fabric.leaf_prefix))
+    return space
+
+
+def less_repair_room(usable: Ints) -> Ints:
+    return usable - usable // _KEPT_FOR_REPAIR
+
+
+class _Part(NamedTuple):
+    """`space` has a row for each of the grant's switches."""
+
+    grant: Grant
+    space: Ints
+
+
+class TableCalendar:
+    def __init__(self, fabric: Fabric) -> None:
+        self.booked = Calendar()
+        self.repairing = False
+        self._fabric = fabric
+        # By switch, all that is booked, whatever its window.
+        self._at_most = np.zeros((len(fabric.names), TABLES), dtype=np.int64)
+        self._parts: dict[int, list[_Part]] = {}
+        self._shared = SharedRules(fabric)
+        self._predecessors: dict[int, Grant] = {}
+        # The predecessors that are running: what stays of each beside its successor, and the sum by switch.
+        self._outgoing: dict[int, _Part] = {}
+        self._leaving = np.zeros_like(self._at_most)
+        # Those that have a successor, and have yet to be compared with it.
+        self._uncompared: set[int] = set()
+
+    def add(self, grant: Grant, owed: Grant | None = None) -> None:
+        parts = self._parts[grant.number] = [_Part(grant, grant.switch_space)]
+        if owed:
+            parts.append(_Part(owed, (owed.switch_space - _space_in(grant, owed.switches)).clip(0)))
+        self._book(parts, 1)
+        if grant.number in self._outgoing:
+            self._uncompared.add(grant.number)
+
+    def remove(self, number: int) -> None:
+        self._book(self._parts.pop(number), -1)
+        self._uncompared.discard(number)
+        if outgoing := self._outgoing.get(number):
+            self._leave(outgoing.grant, outgoing.grant.switch_space)
+
+    @contextmanager
+    def replacing(self, old: Grant, now_us: int) -> Iterator[None]:
+        """For one that has been removed. If it runs, it keeps its rules until its successor's are in."""
+        if old.number in self._predecessors:
+            yield
+            return
+        self._predecessors[old.number] = old
+        if runs := old.window.start_us <= now_us:
+            self._leave(old, old.switch_space)
+            self._shared.add(old, 1)
+        try:
+            yield
+        finally:
+            del self._predecessors[old.number]
+            if runs:
+                self._leaving[old.switches] -= self._outgoing.pop(old.number).space
+                self._uncompared.discard(old.number)
+                self._shared.add(old, -1)
+
+    def excess(self, grant: Grant, window: Window, now_us: int) -> Ints:
+        """For one that is not booked, a row for each of its switches: how many entries would not fit."""
+        switches, need = grant.switches, grant.switch_space
+        usable = usable_space(self._fabric, switches)
+        limit = usable if self.repairing else less_repair_room(usable)
+        if (self._at_most[switches] + self._leaving[switches] + need <= limit).all():
+            return np.zeros_like(need)
+        old = self._predecessors.get(grant.number)
+        if old and old.window.start_us <= window.start_us and window.end_us <= old.window.end_us:
+            # Repairs may have filled a table beyond what admission may, and that must not stop a shrink.
+            limit = np.where(need <= _space_in(old, switches), usable, limit)
+        self.add(grant)
+        try:
+            over = self._over(switches, need > 0, window, limit, 0)
+            if self._outgoing and window.start_us <= now_us and not over.any():
+                over = self._over_in_handover(switches, need > 0, Window(now_us, now_us + 1), usable)
+            return over
+        finally:
+            self.remove(grant.number)
+
+    def overflows(self, grant: Grant, rows: Bools, window: Window) -> bool:
+        """For one that is booked, looking at these of its switches."""
+        switches = grant.switches[rows]
+        limit = less_repair_room(usable_space(self._fabric, switches))
+        return bool(self._over(switches, grant.switch_space[rows] > 0, window, limit, 0).any())
+
+    def are_filling(self, switches: Ints, more: Ints) -> Bools:
+        """Whether each would have a table more than half full, if all its bookings and these ran at once."""
+        filling = 2 * (self._at_most[switches] + more) > usable_space(self._fabric, switches)
+        return np.asarray(filling.any(axis=1))
+
+    def taken_by(self, number: int, switch: int, table: int) -> int:
+        return sum(int(space[grant.switches == switch, table].sum()) for grant, space in self._parts[number])
+
+    def _over_in_handover(self, switches: Ints, needed: Bools, now: Window, limit: Ints) -> Ints:
+        over = self._over(switches, needed, now, limit, self._leaving[switches])
+        if not (over.any() and self._uncompared):
+            return over
+        while self._uncompared:
+            old = self._outgoing[self._uncompared.pop()].grant
+            kept = entries_in_common(self._fabric, old, self._parts[old.number][0].grant)
+            self._leave(old, old.switch_space - kept)
+        return self._over(switches, needed, now, limit, self._leaving[switches])
+
+    def _over(self, switches: Ints, needed: Bools, window: Window, limit: Ints, more: Ints | int) -> Ints:
+        cells = table_cells(switches)
+        over: Ints = (self.booked.during(window).of(cells) + more - limit).clip(0) * needed
+        if (doubtful := (over > 0) & _SHAREABLE).any():
+            self._shared.watch(switches[doubtful.any(axis=1)], self._every_grant())
+            exact = self._shared.most(cells[doubtful], window) - limit[doubtful]
+            over[doubtful] = np.minimum(over[doubtful], exact.clip(0))
+        return over
+
+    def _every_grant(self) -> Iterator[Grant]:
+        yield from (part.grant for parts in self._parts.values() for part in parts)
+        yield from (part.grant for part in self._outgoing.values())
+
+    def _leave(self, old: Grant, space: Ints) -> None:
+        before = self._outgoing.get(old.number)
+        self._leaving[old.switches] += space - before.space if before else space
+        self._outgoing[old.number] = _Part(old, space)
+
+    def _book(self, parts: list[_Part], sign: int) -> None:
+        for grant, space in parts:
+            self._at_most[grant.switches] += sign * space
+            self.booked.add(table_cells(grant.switches).ravel(), sign * space.ravel(), grant.window)
+            self._shared.add(grant, sign)
+
+
+def _space_in(grant: Grant, switches: Ints) -> Ints:
+    space = np.zeros((len(switches), TABLES), dtype=np.int64)
+    _, here, there = np.intersect1d(switches, grant.switches, assume_unique=True, return_indices=True)
+    space[here] = grant.switch_space[there]
+    return space

@@ -1,0 +1,44 @@
+"""Finds the things whose windows meet a given one, without looking at the rest."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+from controller.model.time import Window
+
+T = TypeVar("T")
+
+
+class WindowIndex(Generic[T]):
+    """Windows of about one length are sorted by start, so a long one does not slow the search for others."""
+
+    def __init__(self) -> None:
+        # By the number of bits in the length, rounded up to an even number.
+        self._by_length: dict[int, list[tuple[int, int, int, T]]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._by_length)
+
+    def add(self, window: Window, key: int, item: T) -> None:
+        """No two may have the same key."""
+        insort(self._by_length.setdefault(_bits(window), []), (window.start_us, key, window.end_us, item))
+
+    def remove(self, window: Window, key: int) -> None:
+        entries = self._by_length[bits := _bits(window)]
+        del entries[bisect_left(entries, (window.start_us, key))]
+        if not entries:
+            del self._by_length[bits]
+
+    def during(self, window: Window) -> Iterator[T]:
+        """Their order does not depend on the order in which they were added."""
+        start_us, end_us = window
+        for bits, entries in sorted(self._by_length.items()):
+            for at in range(bisect_left(entries, (start_us - (1 << bits),)), bisect_left(entries, (end_us,))):
+                if entries[at][2] > start_us:
+                    yield entries[at][3]
+
+
+def _bits(window: Window) -> int:
+    return (int(window.end_us - window.start_us).bit_length() + 1) & ~1
