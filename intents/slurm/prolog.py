@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from intents.answers import Booking, Decision
 from intents.client import Client
-from intents.client.errors import AlreadyExists, ApiError, PermissionDenied
+from intents.client.errors import AlreadyExists, ApiError, FailedPrecondition, PermissionDenied
 from intents.errors import InputError, WeftError
 from intents.launch.environment import job_environment
 from intents.launch.percentages import with_booked_rates
@@ -21,12 +21,14 @@ from intents.slurm.records import HookOutcome, Record, Records, booking_name
 from intents.slurm.release import release
 from intents.slurm.request import on_allocation, parse_request
 from intents.slurm.site import Policy, Site
+from intents.slurm.task_order import TaskOrders
 from intents.slurm.task_prolog import job_script
 from intents.syntax import hostlist
 from intents.syntax.units import format_rate, format_time
 
 # For how long a job is booked when Slurm did not say. The sync service corrects it.
 _PROVISIONAL_US = 600_000_000
+_WATCH_AGAIN_S = 0.1
 _OUTCOMES = {
     Policy.REQUEUE: HookOutcome.REQUEUED,
     Policy.HOLD: HookOutcome.HELD,
@@ -35,14 +37,29 @@ _OUTCOMES = {
 
 
 class Allocation(NamedTuple):
+    # Each in the order of its tasks.
     parts: list[list[str]]
     end_us: int | None
+    caveats: tuple[str, ...] = ()
 
 
 def booked_end_us(parts: Iterable[RunningJob], site: Site, now_us: int) -> int | None:
     """A job outlives its limit while Slurm ends it, or if the site lets it, so the end stays ahead of now."""
     ends = [part.end_us for part in parts]
     return None if None in ends else max(now_us, *filter(None, ends)) + site.grace_us
+
+
+def _once_active(weft: Client, booking: Booking, timeout_s: float) -> Booking:
+    deadline = time.monotonic() + timeout_s
+    while True:
+        try:
+            return weft.wait(booking.id, timeout_s=timeout_s, tenant=booking.tenant)
+        except FailedPrecondition as error:
+            # Any other reason is a watch that cannot resume. Waiting again reads the booking afresh.
+            timeout_s = deadline - time.monotonic() - _WATCH_AGAIN_S
+            if error.reason == "INTENT_ENDED" or timeout_s <= 0:
+                raise
+            time.sleep(_WATCH_AGAIN_S)
 
 
 class Prolog:
@@ -126,7 +143,7 @@ class Prolog:
             if answer.booking is None:
                 self._refused(answer)
             else:
-                self._activate(weft, answer.booking, {node for part in allocation.parts for node in part})
+                self._activate(weft, answer.booking, allocation)
 
     def _connect(self) -> Client:
         try:
@@ -150,7 +167,12 @@ class Prolog:
             log(str(error))
             return Allocation([nodes], now_us + _PROVISIONAL_US)
         node_lists = [hostlist.expand(part.node_list) for part in parts] if heterogeneous else [nodes]
-        return Allocation(node_lists, booked_end_us(parts, self._site, now_us))
+        orders = list(map(TaskOrders(self._slurm).of, parts, node_lists))
+        return Allocation(
+            [order.nodes for order in orders],
+            booked_end_us(parts, self._site, now_us),
+            tuple(dict.fromkeys(order.caveat for order in orders if order.caveat)),
+        )
 
     def _adopt(self, weft: Client, intent: Intent) -> Decision:
         """A restarted slurmctld runs an unfinished prolog again."""
@@ -162,20 +184,24 @@ class Prolog:
         weft.cancel(booking.id, tenant=booking.tenant)
         return weft.create(intent, tenant=self._record.tenant)
 
-    def _activate(self, weft: Client, booking: Booking, nodes: set[str]) -> None:
+    def _activate(self, weft: Client, booking: Booking, allocation: Allocation) -> None:
         try:
             # It starts later than now if circuits must be set up, or if its victims have notice.
             timeout_s = (self._site.install_timeout_us + max(booking.start_us - booking.created_us, 0)) / 1e6
-            booking = weft.wait(booking.id, timeout_s=timeout_s, tenant=booking.tenant)
+            booking = _once_active(weft, booking, timeout_s)
             orders = weft.ranks.of(booking.id, tenant=booking.tenant)
         except WeftError:
             with suppress(WeftError):
                 weft.cancel(booking.id, tenant=booking.tenant)
             raise
+        nodes = {node for part in allocation.parts for node in part}
         # The site's shared hosts run none of the job's ranks.
         own = [order for order in orders if any(host.name in nodes for host in order.hosts)]
         with tolerating():
-            self._records.write_environment(self._job, job_script(job_environment(booking, own)))
+            environment = job_environment(booking, own)
+            if environment.ordered:
+                environment = replace(environment, notes=environment.notes + allocation.caveats)
+            self._records.write_environment(self._job, job_script(environment))
         ranks = list(map(asdict, orders))
         message = f"{', '.join(map(format_rate, booking.held_bps))}, {booking.assurance}"
         self._update(
