@@ -30,7 +30,15 @@ spec:
       containers:
         - name: operator
           image: weft
-          command: [weft, kubernetes, operator]
+          command: [weft, kubernetes, operator, "--health-address=:8081"]
+          ports:
+            - {name: health, containerPort: 8081}
+          # It fails once a loop has made no progress for five minutes.
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            initialDelaySeconds: 30
+            periodSeconds: 20
+            timeoutSeconds: 5
           envFrom:
             # Holds WEFT_ADDRESS and WEFT_TOKEN, and any WEFT_TLS_ variables.
             - secretRef: {name: weft}

@@ -35,6 +35,9 @@ spec:
     spec:
       serviceAccountName: train
       restartPolicy: Never
+      # The fabric accepts only the addresses of the node's NICs.
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
       volumes: [{name: weft, emptyDir: {}}]
       initContainers:
         - name: network

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import logging
 import threading
-import time
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any, Generic, TypeVar
 
-from lightkube import ALL_NS, Client
+from lightkube import ALL_NS
 from lightkube.core.resource import NamespacedResource
 
-from intents.kubernetes.api import WATCH_S, KubernetesError
+from intents.kubernetes.api import ApiServer, KubernetesError, is_throttling, retry_after_s
+from intents.kubernetes.liveness import Liveness
 
 Summary = TypeVar("Summary")
 
 _RETRY_S = 2.0
+# In case a proxy ends each watch at once.
+_BETWEEN_WATCHES_S = 0.1
 _PAGE = 500
 _log = logging.getLogger(__name__)
 
@@ -25,16 +28,19 @@ class Mirror(Generic[Summary]):
 
     def __init__(
         self,
-        kubernetes: Client,
+        kubernetes: ApiServer,
+        liveness: Liveness,
         kind: Any,
         summarise: Callable[[Any], Summary],
         changed: Callable[[str, str, list[Summary]], None],
     ) -> None:
-        self._kubernetes, self._kind = kubernetes, kind
+        self._kubernetes, self._liveness, self._kind = kubernetes, liveness, kind
         self._summarise, self._changed = summarise, changed
         self._scope: dict[str, Any] = {"namespace": ALL_NS} if issubclass(kind, NamespacedResource) else {}
         self._by_namespace: dict[str, dict[str, Summary]] = {}
         self._lock = threading.Lock()
+        # Where the next watch starts. Empty if the objects must be listed first.
+        self._version = ""
         self.loaded = threading.Event()
 
     def within(self, namespace: str) -> dict[str, Summary]:
@@ -47,19 +53,32 @@ class Mirror(Generic[Summary]):
 
     def run(self) -> None:
         while True:
-            try:
-                changes = self._kubernetes.watch(
-                    self._kind, resource_version=self._list(), server_timeout=WATCH_S, **self._scope
-                )
-                for change, each in changes:
-                    self._set(_key(each), None if change == "DELETED" else self._summarise(each))
-            except KubernetesError as error:
-                _log.warning("cannot watch each %s: %s", self._kind.__name__, error)
-                time.sleep(_RETRY_S)
+            self._liveness.pause(self.follow())
+
+    def follow(self) -> float:
+        """Follows one watch to its end, and returns how long to pause before the next."""
+        try:
+            self._version = self._version or self._list()
+            with closing(self._kubernetes.changes(self._kind, self._version)) as changes:
+                for version, each, deleted in changes:
+                    self._version = version
+                    self._liveness.beat()
+                    if each is not None:
+                        self._set(_key(each), None if deleted else self._summarise(each))
+        except KubernetesError as error:
+            _log.warning("cannot watch each %s: %s", self._kind.__name__, error)
+            # Listing every pod again would add to the load that the server is shedding.
+            if not is_throttling(error):
+                self._version = ""
+            return max(_RETRY_S, retry_after_s(error))
+        return _BETWEEN_WATCHES_S
 
     def _list(self) -> str:
         listing = self._kubernetes.list(self._kind, chunk_size=_PAGE, **self._scope)
-        found = {_key(each): self._summarise(each) for each in listing}
+        found = {}
+        for each in listing:
+            self._liveness.beat()
+            found[_key(each)] = self._summarise(each)
         # Additions come first, so that a group whose pods were all replaced never looks empty.
         for key in [*found, *(self.names() - found.keys())]:
             self._set(key, found.get(key))

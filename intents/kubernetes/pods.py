@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from intents.kubernetes.addresses import Attachment, attachments_of
+from intents.syntax.counting_order import in_counting_order
 from intents.syntax.selectors import Requirement
 
 
@@ -14,6 +15,8 @@ class Pod(NamedTuple):
     node: str
     terminating: bool
     finished: bool
+    # None while they are not known.
+    attachments: tuple[Attachment, ...] | None = ()
 
 
 class PodPlacement(NamedTuple):
@@ -23,6 +26,8 @@ class PodPlacement(NamedTuple):
     missing: str
     # Whether any of the groups' pods can still send.
     in_use: bool
+    # The pods that count, by name.
+    pods: dict[str, Pod]
 
 
 def summarise_pod(pod: Any) -> Pod:
@@ -31,6 +36,7 @@ def summarise_pod(pod: Any) -> Pod:
         pod.spec.nodeName or "",
         pod.metadata.deletionTimestamp is not None,
         pod.status is not None and pod.status.phase in ("Succeeded", "Failed"),
+        attachments_of(pod),
     )
 
 
@@ -48,16 +54,14 @@ def place(groups: Mapping[str, Any], pods: Mapping[str, Pod], known_nodes: Mappi
     """A pod counts only on a node that exists: its `nodeName` is free text, which could name any group."""
     bound = {name: pod for name, pod in pods.items() if pod.node in known_nodes and not pod.finished}
     nodes, missing, in_use = {}, [], False
+    counted: dict[str, Pod] = {}
     for group, wanted in groups.items():
         members = [name for name, pod in bound.items() if selects(wanted["podSelector"], pod.labels)]
         in_use = in_use or bool(members)
-        staying = sorted((name for name in members if not bound[name].terminating), key=_in_counting_order)
+        # StatefulSets and indexed Jobs put the rank in the name.
+        staying = sorted((name for name in members if not bound[name].terminating), key=in_counting_order)
         nodes[group] = list(dict.fromkeys(bound[name].node for name in staying))
+        counted |= {name: bound[name] for name in staying}
         if len(staying) < wanted["minPods"]:
             missing.append(f"{group} has {len(staying)} of {wanted['minPods']} pods bound")
-    return PodPlacement(nodes, "; ".join(missing), in_use)
-
-
-def _in_counting_order(name: str) -> list[Any]:
-    """StatefulSets and indexed Jobs put the rank in the name, so `w-2` must come before `w-10`."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
+    return PodPlacement(nodes, "; ".join(missing), in_use, counted)

@@ -23,6 +23,7 @@ from intents.client.errors import PermissionDenied
 from intents.errors import InputError, WeftError
 from intents.kubernetes import api
 from intents.kubernetes import status as statuses
+from intents.kubernetes.addresses import nic_networks
 from intents.kubernetes.booking import converge, live_booking, percentages_of, release
 from intents.kubernetes.environment import environment_status
 from intents.kubernetes.pods import Pod, PodPlacement, place
@@ -67,9 +68,17 @@ class IntentReconciler:
                 release(self._weft, booking)
                 booking = None
             finding, booking, refusal = self._book(resource, placement, hosts, booking)
-            status = statuses.status_of(resource, finding, placement, booking, refusal)
-            if booking:
-                status |= self._details(resource, finding, placement, hosts, booking)
+            details = self._percentages(resource, finding, booking) if booking else {}
+            if booking and finding.ready:
+                nodes = {hosts[node]: node for group in placement.nodes.values() for node in group}
+                orders = self._weft.ranks.of(booking.id, tenant=booking.tenant)
+                networks = nic_networks(orders, nodes)
+                finding = (
+                    statuses.address_finding(placement, networks, self._rules.ignored_networks) or finding
+                )
+                if finding.ready:
+                    details["environment"] = environment_status(booking, orders, nodes)
+            status = statuses.status_of(resource, finding, placement, booking, refusal) | details
         except WeftError as error:
             finding = Readiness(None, "Unreachable", str(error), problem=True)
             self._publish(resource, statuses.unknown_status(resource, finding), finding)
@@ -114,28 +123,14 @@ class IntentReconciler:
             finding = Readiness(False, "Invalid", str(error), problem=True)
         return finding, live_booking(self._weft, namespace, self._rules.prefix + name), refusal
 
-    def _details(
-        self,
-        resource: Any,
-        finding: Readiness,
-        placement: PodPlacement,
-        hosts: Mapping[str, str],
-        booking: Booking,
-    ) -> statuses.Status:
-        details: statuses.Status = {}
+    def _percentages(self, resource: Any, finding: Readiness, booking: Booking) -> statuses.Status:
         percentages = _remembered(resource, booking)
         # Any other finding leaves a booking that was made for an earlier spec.
         if finding == statuses.finding_of(booking):
             percentages = percentages_of(
                 intent_of(resource["metadata"]["name"], resource["spec"], self._rules)
             )
-        if percentages and "%" in percentages:
-            details["percentages"] = percentages
-        if finding.ready:
-            nodes = {hosts[node]: node for group in placement.nodes.values() for node in group}
-            orders = self._weft.ranks.of(booking.id, tenant=booking.tenant)
-            details["environment"] = environment_status(booking, orders, nodes)
-        return details
+        return {"percentages": percentages} if percentages and "%" in percentages else {}
 
     def _set_finalizer(self, resource: Any, present: bool) -> Any:
         metadata = resource["metadata"]

@@ -19,6 +19,8 @@ class Rules(NamedTuple):
     cluster: str
     max_priority: int = 0
     shared_groups: frozenset[str] = frozenset()
+    # Pods' networks that do not put the pods' own addresses on the fabric.
+    ignored_networks: frozenset[str] = frozenset()
 
     @property
     def prefix(self) -> str:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from intents.answers import Booking, Decision
+from intents.kubernetes.addresses import STATUS_ANNOTATION, IpNetwork, PodAddress, foreign, on_fabric
 from intents.kubernetes.pods import PodPlacement
 from intents.model import State
 from intents.syntax import hostlist
@@ -15,6 +16,8 @@ from intents.syntax.units import format_rate, format_time
 Status = dict[str, Any]
 
 _UNBOOKED = {"Refused": "REFUSED", "Invalid": "INVALID", "OneNode": "NOT_NEEDED"}
+# Why a booking that is in force for the present spec may still not be Ready.
+_FOREIGN, _UNADDRESSED = "ForeignAddress", "WaitingForAddresses"
 MAX_MESSAGE = 1024
 
 
@@ -32,6 +35,35 @@ def finding_of(booking: Booking) -> Readiness:
         groups = ", ".join(f"{name}={hosts}" for name, hosts in sorted(booking.intent.groups.items()))
         return Readiness(True, "Active", f"{_rates(booking)} for {groups}")
     return Readiness(False, booking.state.title(), booking.message, booking.state is State.DEGRADED)
+
+
+def address_finding(
+    placement: PodPlacement, networks: Mapping[str, Sequence[IpNetwork]], ignored: Collection[str]
+) -> Readiness | None:
+    """None if the leaves accept what every pod sends. `networks` has what each node may send from."""
+    used = [
+        PodAddress(name, pod.node, attachment.network, address)
+        for name, pod in placement.pods.items()
+        for attachment in on_fabric(pod.attachments or (), ignored)
+        for address in attachment.addresses
+    ]
+    if dropped := foreign(used, networks):
+        pod, node, network, address = dropped[0]
+        known = ", ".join(str(each).removesuffix("/32") for each in networks.get(node, ())) or "no address"
+        count = len({each.pod for each in dropped})
+        message = (
+            f"the fabric drops the packets of {count} of {len(placement.pods)} pods: {pod} has {address} on "
+            f"the network {network}, but Weft knows {node} by {known}. Send from the node's addresses, as "
+            f"with hostNetwork. If that network is tunnelled or is not on this fabric, run the operator with "
+            f"--ignore-network {network}"
+        )
+        return Readiness(False, _FOREIGN, message, problem=True)
+    for name, each in placement.pods.items():
+        if each.attachments is None:
+            return Readiness(
+                False, _UNADDRESSED, f"{name} has no readable {STATUS_ANNOTATION} annotation yet"
+            )
+    return None
 
 
 def refusal_finding(refusal: Decision) -> Readiness:
@@ -81,7 +113,7 @@ def confirms(resource: Mapping[str, Any], booking: Booking) -> bool:
     return (
         ready.get("observedGeneration") == resource["metadata"]["generation"]
         and resource["status"].get("id") == booking.id
-        and ready["reason"].upper() in State.__members__
+        and (ready["reason"].upper() in State.__members__ or ready["reason"] in (_FOREIGN, _UNADDRESSED))
     )
 
 

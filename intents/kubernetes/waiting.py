@@ -30,6 +30,7 @@ def wait_until_ready(
     """Returns its status."""
     deadline, pause_s, said = time.monotonic() + timeout_s, _FIRST_PAUSE_S, ""
     while True:
+        asked_s = 0.0
         try:
             resource: Any = api.find(kubernetes, namespace, name)
             obstacle = _obstacle(resource, node)
@@ -37,13 +38,14 @@ def wait_until_ready(
             if isinstance(error, ApiError) and error.status.code == 403:
                 raise WeftError(f"{error}; bind the ClusterRole weft-waiter to this pod's account") from None
             obstacle = f"the API server does not answer: {error}"
+            asked_s = min(api.retry_after_s(error), deadline - time.monotonic())
         if not obstacle:
             return dict(resource["status"])
         if time.monotonic() >= deadline:
             raise WeftError(f"after {timeout_s:g} s, {namespace}/{name} is not ready: {obstacle}")
         if obstacle != said:
             say(f"waiting: {(said := obstacle)}")
-        time.sleep(pause_s)
+        time.sleep(max(pause_s, asked_s))
         pause_s = min(pause_s * 1.3, _LONGEST_PAUSE_S)
 
 

@@ -7,10 +7,9 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-import lightkube
 from lightkube.resources import core_v1
 
 from intents.answers import FINAL_STATES
@@ -19,6 +18,7 @@ from intents.client.errors import DeadlineExceeded
 from intents.errors import WeftError
 from intents.kubernetes import api
 from intents.kubernetes.informer import Mirror
+from intents.kubernetes.liveness import Liveness
 from intents.kubernetes.pods import Pod, selects, summarise_pod
 from intents.kubernetes.reconciler import IntentReconciler
 from intents.kubernetes.spec import Rules
@@ -31,6 +31,7 @@ Key = tuple[str, str]
 _GATHER_S = 0.1
 _RETRY_S = 2.0
 _RESYNC_S = 60.0
+_IDLE_S = 1.0
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _log = logging.getLogger(__name__)
 
@@ -57,49 +58,62 @@ class _Work:
             self._due[key] = min(due, self._due.get(key, due))
             self._changed.notify()
 
-    def take(self) -> Key:
+    def take(self) -> Key | None:
+        """None after a short wait, if nothing is due yet."""
         with self._changed:
-            while True:
-                key = min(self._due, key=self._due.__getitem__, default=None)
-                if key is not None and self._due[key] <= time.monotonic():
-                    del self._due[key]
-                    return key
-                self._changed.wait(None if key is None else self._due[key] - time.monotonic())
+            key = min(self._due, key=self._due.__getitem__, default=None)
+            wait_s = _IDLE_S if key is None else self._due[key] - time.monotonic()
+            if key is None or wait_s > 0:
+                self._changed.wait(min(wait_s, _IDLE_S))
+                return None
+            del self._due[key]
+            return key
 
 
 class Operator:
-    def __init__(self, kubernetes: lightkube.Client, weft: Client, rules: Rules) -> None:
-        self._weft, self._rules = weft, rules
+    def __init__(self, kubernetes: api.ApiServer, weft: Client, rules: Rules, liveness: Liveness) -> None:
+        self._weft, self._rules, self._liveness = weft, rules, liveness
         self._work = _Work()
         self._refused: set[Key] = set()
-        self._wishes = Mirror(kubernetes, api.FabricIntent, _wish_of, self._wish_changed)
-        self._pods = Mirror(kubernetes, core_v1.Pod, summarise_pod, self._pod_changed)
-        self._nodes = Mirror(kubernetes, core_v1.Node, _host_of, self._node_changed)
+        self._wishes = Mirror(kubernetes, liveness, api.FabricIntent, _wish_of, self._wish_changed)
+        self._pods = Mirror(kubernetes, liveness, core_v1.Pod, summarise_pod, self._pod_changed)
+        self._nodes = Mirror(kubernetes, liveness, core_v1.Node, _host_of, self._node_changed)
         self._reconciler = IntentReconciler(
             kubernetes, weft, rules, self._pods.within, lambda: self._nodes.within("")
         )
 
     def run(self) -> None:
         """Runs until the process ends. A fault in any thread is raised here, so that the pod restarts."""
-        fault: Future[None] = Future()
+        faults: SimpleQueue[Exception] = SimpleQueue()
 
-        def guard(task: Callable[[], None]) -> None:
+        def guard(loop: Callable[[], None]) -> None:
             try:
-                task()
+                self._liveness.beat()
+                loop()
             except Exception as error:
-                fault.set_exception(error)
+                faults.put(error)
 
-        for task in (self._wishes.run, self._pods.run, self._nodes.run, self._follow_weft, self._reconcile):
-            threading.Thread(target=guard, args=(task,), daemon=True).start()
-        fault.result()
+        loops = {
+            "watching FabricIntents": self._wishes.run,
+            "watching pods": self._pods.run,
+            "watching nodes": self._nodes.run,
+            "watching Weft": self._follow_weft,
+            "reconciling": self._reconcile,
+        }
+        for name, loop in loops.items():
+            threading.Thread(target=guard, args=(loop,), name=name, daemon=True).start()
+        raise faults.get()
 
     def _reconcile(self) -> None:
         # Before the pods have loaded, every booking would look unused.
         for mirror in (self._wishes, self._pods, self._nodes):
-            mirror.loaded.wait()
+            while not mirror.loaded.wait(_IDLE_S):
+                self._liveness.beat()
         _log.info("reconciling %d FabricIntent(s)", len(self._wishes.names()))
         while True:
-            key = self._work.take()
+            self._liveness.beat()
+            if (key := self._work.take()) is None:
+                continue
             # Counted as refused meanwhile, so that room freed during the attempt is not missed.
             self._refused.add(key)
             try:
@@ -108,9 +122,12 @@ class Operator:
             except (WeftError, api.KubernetesError) as error:
                 _log.warning("%s/%s: will try again: %s", *key, error)
                 self._work.add(key, _RETRY_S)
+                self._liveness.pause(api.retry_after_s(error))
 
     def _follow_weft(self) -> None:
+        """However a watch ends, as when it cannot resume, the next begins by listing the bookings again."""
         while True:
+            self._liveness.beat()
             try:
                 events = self._weft.watch(timeout_s=_RESYNC_S, reconnect_s=0)
                 self._resync()
@@ -123,7 +140,7 @@ class Operator:
                 if not isinstance(error, DeadlineExceeded):
                     _log.warning("cannot watch Weft: %s", error)
                     self._mark_all()
-                    time.sleep(_RETRY_S)
+                    self._liveness.pause(_RETRY_S)
 
     def _resync(self) -> None:
         """Bookings count too: one may have lost its FabricIntent while the operator was down."""

@@ -46,7 +46,22 @@ def command() -> None:
     metavar="NAME",
     help="A topology's group that pods may book to.",
 )
-def operator(kubeconfig: str | None, cluster: str, max_priority: int, shared: tuple[str, ...]) -> None:
+@click.option(
+    "--ignore-network",
+    "ignored",
+    multiple=True,
+    metavar="NAME",
+    help="A pod network that is tunnelled or is not on the fabric: NAMESPACE/NAME, or `default`.",
+)
+@click.option("--health-address", metavar="[HOST]:PORT", help="Answer a liveness probe at /healthz.")
+def operator(
+    kubeconfig: str | None,
+    cluster: str,
+    max_priority: int,
+    shared: tuple[str, ...],
+    ignored: tuple[str, ...],
+    health_address: str | None,
+) -> None:
     """Keep a booking for each FabricIntent, on the nodes of its pods.
 
     \b
@@ -55,15 +70,20 @@ def operator(kubeconfig: str | None, cluster: str, max_priority: int, shared: tu
     """
     if not re.fullmatch(r"[\w.-]{1,40}", cluster):
         raise InputError("use up to 40 letters, digits, dots and hyphens", field="--cluster")
+    probe = None if health_address is None else _host_and_port(health_address)
     _prepare()
     from intents.kubernetes import api
+    from intents.kubernetes.liveness import Liveness, serve_probe
     from intents.kubernetes.spec import Rules
     from intents.kubernetes.watching import Operator
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("intents").setLevel(logging.INFO)
-    rules = Rules(cluster, max_priority, frozenset(shared))
-    Operator(api.connect(kubeconfig), options.connect(timeout_s=30), rules).run()
+    rules = Rules(cluster, max_priority, frozenset(shared), frozenset(ignored))
+    liveness = Liveness()
+    if probe:
+        serve_probe(liveness, *probe)
+    Operator(api.connect(kubeconfig), options.connect(timeout_s=30), rules, liveness).run()
 
 
 @command.command()
@@ -103,6 +123,13 @@ def wait(
             Path(env_file).write_text(pod_script(status, node), encoding="utf-8")
         except OSError as error:
             raise WeftError(f"cannot write {env_file}: {error.strerror}") from None
+
+
+def _host_and_port(address: str) -> tuple[str, int]:
+    match = re.fullmatch(r"(.*):([0-9]{1,5})", address)
+    if not match or not 0 < int(match[2]) < 65536:
+        raise InputError(f"{address!r} is not an address such as :8081", field="--health-address")
+    return match[1].strip("[]"), int(match[2])
 
 
 def _prepare() -> None:

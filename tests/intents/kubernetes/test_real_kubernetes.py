@@ -1,6 +1,7 @@
 """The operator as its own process, with the shipped manifests and RBAC, and a controller on the twin."""
 
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -317,8 +318,40 @@ def test_a_watch_that_stays_silent_is_given_up(world):
     from intents.kubernetes import api
 
     kubernetes = api.connect(str(world.operator_config), silence_s=0.2)
+    listing = kubernetes.list(api.FabricIntent, namespace=world.namespace)
+    assert list(listing) == []
     with pytest.raises(api.KubernetesError, match="timed out"):
-        next(kubernetes.watch(api.FabricIntent, namespace=world.namespace, server_timeout=5))
+        list(kubernetes.changes(api.FabricIntent, listing.resourceVersion))
+
+
+def test_a_pod_is_ready_only_with_an_address_of_its_node(world):
+    def attach(address):
+        status = json.dumps([{"name": "net/roce", "interface": "net1", "ips": [address]}])
+        world.kubectl("annotate", "--overwrite", "pod", "w-1", f"k8s.v1.cni.cncf.io/network-status={status}")
+
+    waiting = pod("w-1", "gpu09")
+    waiting["metadata"]["annotations"] = {"k8s.v1.cni.cncf.io/networks": "net/roce"}
+    world.apply(ring(2, "25%"), pod("w-0", "gpu01"), waiting)
+    first = world.await_status("WaitingForAddresses", state="ACTIVE")["id"]
+    attach("192.0.2.7")
+    status = world.await_status("ForeignAddress", id=first)
+    assert status["ready"]["status"] == "False" and "w-1 has 192.0.2.7" in status["ready"]["message"]
+    (order,) = world.weft.client.ranks.of(first, tenant=world.namespace)
+    attach(order.hosts[1].nics[0].address)
+    world.await_status("Active", id=first)
+
+
+def test_a_v1_plugin_s_token_is_accepted_from_a_second_kubeconfig(world, tmp_path, monkeypatch):
+    from intents.kubernetes import api
+
+    config, version = json.loads(world.operator_config.read_text()), "client.authentication.k8s.io/v1"
+    (user,) = config.pop("users")
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": user["user"]})
+    user["user"] = {"exec": {"apiVersion": version, "command": "echo", "args": [answer]}}
+    (tmp_path / "cluster").write_text(json.dumps(config))
+    (tmp_path / "user").write_text(json.dumps({"users": [user]}))
+    monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/cluster:{tmp_path}/user")
+    assert api.find(api.connect(None), world.namespace, "absent") is None
 
 
 def test_the_schema_rejects_mistakes(world):

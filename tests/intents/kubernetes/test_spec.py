@@ -59,5 +59,6 @@ def test_only_pods_that_stay_on_real_nodes_are_members():
     nodes = {name: name for name in ("n1", "n2", "n3", "n4")}
     pods = {"w-10": pod("n1"), "w-9": pod("n2"), "w-11": pod("n2"), "w-1": pod("storage"), "w-2": pod("")}
     leaving = {"w-3": pod("n3", terminating=True), "w-4": pod("n4", finished=True)}
-    assert place(WORKERS, pods | leaving, nodes) == ({"w": ["n2", "n1"]}, "", True)
-    assert place(WORKERS, leaving, nodes) == ({"w": []}, "w has 0 of 2 pods bound", True)
+    members = {name: pods[name] for name in ("w-9", "w-10", "w-11")}
+    assert place(WORKERS, pods | leaving, nodes) == ({"w": ["n2", "n1"]}, "", True, members)
+    assert place(WORKERS, leaving, nodes) == ({"w": []}, "w has 0 of 2 pods bound", True, {})
