@@ -28,6 +28,7 @@ from controller.planning.admission.planner import Planner
 from controller.service.access.callers import ADMIN
 from controller.service.gc_tuning import keep_pauses_short
 from controller.service.state.cache import IntentCache
+from controller.service.state.holdings import Holdings
 from controller.service.state.transaction import Transaction
 from controller.store import Store
 from intents.client import Client
@@ -74,7 +75,7 @@ def _fill(database: Path, fabric: Fabric, count: int, active: int) -> None:
     database.parent.mkdir(parents=True, exist_ok=True)
     store = Store(database)
     store.take_over()
-    tx = Transaction(fabric, Planner(fabric), IntentCache(store.load()), store, lambda *_: None, now_us)
+    tx = Transaction(Holdings(fabric), IntentCache(), store.documents, lambda *_: None, now_us)
     tx.changes.fabric = fabric
     for request, grant in booked:
         record = IntentRecord(

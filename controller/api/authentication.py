@@ -28,10 +28,10 @@ class Authenticator:
         self._rate = rate
         self._standby_keyring: dict[str, Key] = {}
 
-    def admit(self, authorization: str, needs: Role) -> Caller:
+    def admit(self, authorization: str, needs: Role, request_bytes: int = 0) -> Caller:
         """`authorization` is the header's value, `Bearer TOKEN`. It counts against the token's rate."""
         caller = self.identify(authorization)
-        self._rate.spend(caller)
+        self._rate.spend(caller, request_bytes)
         if caller.role < needs:
             message = (
                 f"this call needs the {needs.name.lower()} role, not the {caller.role.name.lower()} role"

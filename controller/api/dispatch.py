@@ -19,6 +19,7 @@ from controller.api.authentication import Authenticator
 from controller.api.limits import Watchers
 from controller.api.servicer import Servicer
 from controller.service.access.callers import Role
+from controller.service.planners.pool import while_allowed
 from controller.service.state.audit import Call, on_behalf_of
 from controller.service.state.writer import FabricReplaced
 from controller.store import StoreError
@@ -69,9 +70,13 @@ def _method_handler(
 
     async def unary(raw: bytes, context: Context) -> Any:
         try:
-            caller = authenticator.admit(_authorization(context), role)
+            authorization = _authorization(context)
+            caller = authenticator.admit(authorization, role, len(raw))
             request = decode(raw)
-            with on_behalf_of(Call(caller, unquote(context.peer()), method.full_name, raw)):
+            with (
+                on_behalf_of(Call(caller, unquote(context.peer()), method.full_name, raw)),
+                while_allowed(partial(authenticator.identify, authorization)),
+            ):
                 while True:
                     with suppress(FabricReplaced):
                         return await serve(await find_servicer(kind), request, caller)

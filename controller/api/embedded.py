@@ -10,9 +10,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self
 
-from controller.api.server import RunningServer, ServerSettings, serving
+from controller.api.server import RunningServer, ServerSettings, new_nursery, serving
 from controller.model.fabric import Fabric
 from controller.service.controller import Controller
+from controller.service.planners.nursery import Nursery
 from controller.service.settings import Settings
 from intents.client import Client
 from intents.home import Home
@@ -22,8 +23,16 @@ class EmbeddedController:
     """Runs inside a `with` block. Further keywords are the fields of Settings, such as `clock`."""
 
     def __init__(
-        self, fabric: Fabric | None, home: Path | str, *, database: str | None = None, **settings: Any
+        self,
+        fabric: Fabric | None,
+        home: Path | str,
+        *,
+        database: str | None = None,
+        nursery: Nursery | None = None,
+        **settings: Any,
     ) -> None:
+        """A `nursery` that is given is left running, for the next controller."""
+        self._nursery, self._owns_nursery = nursery or new_nursery(), nursery is None
         self.home = Home.locate(home)
         self._fabric = fabric
         self._where = ServerSettings(home=self.home, database=database)
@@ -56,6 +65,8 @@ class EmbeddedController:
             self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
         self._thread = None
+        if self._owns_nursery:
+            self._nursery.close()
         self._ended.result()
 
     def client(self) -> Client:
@@ -80,7 +91,7 @@ class EmbeddedController:
     async def _serve(self, started: Future[RunningServer]) -> None:
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
         try:
-            async with serving(self._fabric, self._where, self._settings) as running:
+            async with serving(self._fabric, self._where, self._settings, self._nursery) as running:
                 await running.until(running.leader.leading)
                 started.set_result(running)
                 await running.until(self._stop)

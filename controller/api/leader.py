@@ -14,6 +14,7 @@ from controller.api.servicers import SERVICERS
 from controller.model.fabric import Fabric
 from controller.service.controller import Controller
 from controller.service.leadership.election import Leadership
+from controller.service.planners.nursery import Nursery
 from controller.service.settings import Settings
 from controller.service.startup import check_drivers
 from controller.service.state.writer import FabricReplaced
@@ -31,7 +32,12 @@ _RETRY_PAUSE_S = 0.5
 
 class Leader:
     def __init__(
-        self, store: Store, leadership: Leadership, topology: Fabric | None, settings: Settings
+        self,
+        store: Store,
+        leadership: Leadership,
+        topology: Fabric | None,
+        settings: Settings,
+        nursery: Nursery,
     ) -> None:
         self.health = health.aio.HealthServicer()
         self.leading = asyncio.Event()
@@ -40,6 +46,7 @@ class Leader:
         self._store = store
         self._leadership = leadership
         self._topology = topology
+        self._nursery = nursery
 
         def may_write() -> bool:
             paused = settings.pause_file is not None and settings.pause_file.exists()
@@ -106,7 +113,7 @@ class Leader:
         settings = self._settings
         try:
             while not self._leadership.is_lost():
-                controller = Controller(self._store, self._topology, settings)
+                controller = Controller(self._store, self._topology, settings, self._nursery)
                 self._appoint(controller)
                 with suppress(FabricReplaced):
                     await self._run_while_leading(controller)

@@ -21,6 +21,7 @@ from controller.api.servicers import SERVICERS
 from controller.api.transport import Transport
 from controller.model.fabric import Fabric
 from controller.service.leadership.election import Leadership
+from controller.service.planners.nursery import Nursery
 from controller.service.settings import Settings
 from controller.store import Store
 from controller.store.database import sole_use_of, url_of
@@ -71,9 +72,13 @@ class RunningServer:
             self.task.result()
 
 
+def new_nursery() -> Nursery:
+    return Nursery(preload=Leader.__module__)
+
+
 @asynccontextmanager
 async def serving(
-    topology: Fabric | None, where: ServerSettings, settings: Settings
+    topology: Fabric | None, where: ServerSettings, settings: Settings, nursery: Nursery
 ) -> AsyncIterator[RunningServer]:
     """Enters once the controller leads or stands by."""
     home, host = where.home, where.transport.host_of(where.listen, "--listen")
@@ -92,7 +97,7 @@ async def serving(
             stack.callback(home.socket.unlink, missing_ok=True)
             _bind(server, socket_address)
         leadership = Leadership(store, f"{socket.gethostname()} ({address})", where.lease_s)
-        leader = Leader(store, leadership, topology, settings)
+        leader = Leader(store, leadership, topology, settings, nursery)
         authenticator = Authenticator(
             home.ensure_token(), leader, settings.clock, RequestRate(where.request_rate)
         )

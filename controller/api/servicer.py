@@ -8,13 +8,17 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
 
+from controller.model.records import IntentRecord
 from controller.service.access.callers import Caller, Role
+from controller.service.admission.bookings import check_etag
 from controller.service.controller import Controller
+from controller.service.planners.pool import turn_of
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import RequestKey
 from intents.errors import InputError
@@ -47,16 +51,46 @@ class Servicer:
         kind: type[Response],
         work: Callable[[Transaction], Response],
     ) -> Response:
-        """Runs `work` in the writer, honouring the request's `request_id` and any `validate_only`."""
-        request_id: str = request.request_id
-        if len(request_id) > MAX_REQUEST_ID_LENGTH or not request_id.isprintable():
-            raise InputError(f"use at most {MAX_REQUEST_ID_LENGTH} printable characters", field="request_id")
-        if getattr(request, "validate_only", False):
-            return await self.controller.dry_run(work)
-        if not request_id:
+        """Runs `work` in the writer, honouring the request's `request_id`."""
+        key = _key_of(request, caller, tenant)
+        if key is None:
             return await self.controller.transact(work)
-        key = RequestKey(tenant, request_id, _fingerprint(request, caller))
-        return kind.FromString(await self.controller.transact(lambda tx: work(tx).SerializeToString(), key))
+        return kind.FromString(await self.controller.transact(partial(_serialised, work), key))
+
+    async def plan_once(
+        self,
+        request: Any,
+        caller: Caller,
+        tenant: str,
+        kind: type[Response],
+        work: Callable[[Transaction], Response],
+        budgets: int = 1,
+    ) -> Response:
+        """As `write_once`, for work that needs a planner. It honours `validate_only` too."""
+        key, planners = _key_of(request, caller, tenant), self.controller.planners
+        turn, serialised = turn_of(caller, tenant, request.ByteSize(), budgets), partial(_serialised, work)
+        if request.validate_only:
+            return kind.FromString(await planners.ask(turn, serialised))
+        return kind.FromString(await planners.transact(turn, serialised, key))
+
+    async def ended(self, request: Any, caller: Caller) -> IntentRecord | None:
+        """After NotLive: the ended intent that the request names, or None if a live one has appeared."""
+        record = await self.controller.find(caller, request.tenant, request.name)
+        if record.live:
+            return None
+        check_etag(record, request.etag)
+        return record
+
+
+def _serialised(work: Callable[[Transaction], Message], tx: Transaction) -> bytes:
+    return work(tx).SerializeToString()
+
+
+def _key_of(request: Any, caller: Caller, tenant: str) -> RequestKey | None:
+    request_id: str = request.request_id
+    if len(request_id) > MAX_REQUEST_ID_LENGTH or not request_id.isprintable():
+        raise InputError(f"use at most {MAX_REQUEST_ID_LENGTH} printable characters", field="request_id")
+    return RequestKey(tenant, request_id, _fingerprint(request, caller)) if request_id else None
 
 
 def _fingerprint(request: Message, caller: Caller) -> bytes:

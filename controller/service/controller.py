@@ -1,6 +1,6 @@
 """The running controller. It builds every part by name, and hands each only what it needs.
 
-calls ─► Admission ─► Writer ─► Store
+calls ─► Planners ──► Writer ─► Store
                         └─► IntentCache ─► Installer ─► desired state ─► Reconciler ─► switches
                               ├─► Timetable, Leases, Regrowth                             │
                               └─► Journal ─► watchers    Healing, Telemetry, Pinner ◄─────┘
@@ -16,26 +16,27 @@ from functools import partial
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant
 from controller.model.records import Changes, IntentRecord
-from controller.planning.admission.planner import Planner
 from controller.service.access.callers import Caller
 from controller.service.access.tokens import Tokens
 from controller.service.admission.bookings import Admission
 from controller.service.admission.leases import Leases
-from controller.service.admission.quotas import Quotas
 from controller.service.admission.regrowth import Regrowth
-from controller.service.enforcement import isolation
 from controller.service.enforcement.drift import DriftReporter
 from controller.service.enforcement.installer import Installer
 from controller.service.enforcement.pausing import audit_after_each_pause
 from controller.service.enforcement.pinning.pinner import Pinner
 from controller.service.enforcement.switches import Switches
 from controller.service.enforcement.traffic_engineering import TrafficEngineering
-from controller.service.healing import repair
+from controller.service.granting import on_grant
 from controller.service.healing.healer import Healing
 from controller.service.optical.manager import CircuitManager
+from controller.service.planners.nursery import Load, Nursery
+from controller.service.planners.pool import Planners
+from controller.service.planners.workers import Workers
 from controller.service.settings import Settings
 from controller.service.startup import fabric_to_serve
 from controller.service.state import queries
+from controller.service.state.holdings import Holdings
 from controller.service.state.journal import Journal, log_events
 from controller.service.state.timetable import Timetable
 from controller.service.state.transaction import Transaction
@@ -55,7 +56,7 @@ _RESTART_PAUSE_S = 1.0
 class Controller:
     """Made and used on one event loop. The store must already have taken over its database."""
 
-    def __init__(self, store: Store, topology: Fabric | None, settings: Settings) -> None:
+    def __init__(self, store: Store, topology: Fabric | None, settings: Settings, nursery: Nursery) -> None:
         self.store = store
         self.settings = settings
         self.clock = settings.clock
@@ -67,8 +68,9 @@ class Controller:
         self.enforced_by = switches.enforced_by
         counters = self.counters = CounterPoller(switches, settings)
 
-        planner = Planner(self.fabric)
-        self.writer = writer = Writer(planner, store, snapshot, self.clock, self._on_grant)
+        holdings = Holdings(self.fabric)
+        planner = holdings.planner
+        self.writer = writer = Writer(holdings, store, snapshot, self.clock, self._on_grant)
         self.cache, self.transact, self.dry_run = writer.cache, writer.transact, writer.dry_run
         self.journal = Journal(store, snapshot.last_sequence)
         # First, so that the other parts see each commit with its rules already asked for.
@@ -77,10 +79,12 @@ class Controller:
         writer.committed.listen(log_events)
 
         self.tokens = Tokens(writer)
-        self.quotas = Quotas(writer)
-        self.admission = Admission(self.quotas, settings.horizon_us, self.enforced_by)
-        self.leases = Leases(writer)
-        self.regrowth = Regrowth(writer, self.admission)
+        load = Load(self.fabric, partial(on_grant, {}), settings.planning_memory_bytes)
+        self._workers = Workers(writer, nursery, load, settings.planners)
+        self.planners = Planners(writer, self._workers, settings)
+        self.admission = Admission(settings.horizon_us, self.enforced_by)
+        self.leases = Leases(writer, settings.steady_clock)
+        self.regrowth = Regrowth(writer, self.planners, self.admission)
 
         self.circuits = CircuitManager(writer, switches, self.admission, settings)
         self.circuits.restore_ports(planner)
@@ -128,12 +132,14 @@ class Controller:
                 raise ours.exceptions[0] from None
             raise
         finally:
+            self._workers.close()
             self.journal.close()
             await self.installer.close()
 
     def _background_tasks(self) -> list[Callable[[], Awaitable[None]]]:
         """Each is started again if it raises."""
         return [
+            self._workers.run,
             self.counters.run,
             self.leases.run,
             self.regrowth.run,
@@ -152,10 +158,7 @@ class Controller:
         ]
 
     def _on_grant(self, tx: Transaction, record: IntentRecord, grant: Grant) -> None:
-        if self.circuits.patchers:
-            self.circuits.withhold_until_lit(tx, record, grant)
-        repair.forget_if_whole(tx, record, grant)
-        isolation.note_members(tx, record)
+        on_grant(self.circuits.trouble_messages(), tx, record, grant)
 
     def _follow(self, changes: Changes) -> None:
         for number in changes.intents:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from controller.devices.twin import Twin
-from controller.model.time import Clock, system_clock
+from controller.model.time import Clock, SteadyClock, system_clock
 from intents.syntax.units import MAX_DURATION_US
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     clock: Clock = system_clock
+    # For leases and holds.
+    steady_clock: Clock = field(default_factory=SteadyClock)
     # Whether switches with no endpoint may run in the twin while others are real.
     allow_twin: bool = False
     # A twin that outlives the controller, as real switches do.

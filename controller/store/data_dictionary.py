@@ -18,6 +18,8 @@ class DocumentKind(StrEnum):
     TOKEN = "token"
     # By tenant.
     QUOTA = "quota"
+    # By tenant: the number in the last name that Weft made up for one of its intents.
+    NAMING = "naming"
     # By target and start.
     DRAIN = "drain"
     # "findings": the faulty cables, and the switches that are out of reach.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import defaultdict
 from dataclasses import asdict, replace
+from functools import partial
 from heapq import nsmallest
 from itertools import pairwise
 
@@ -14,6 +15,7 @@ from controller.model.records import ENDED_STATES, IntentRecord
 from controller.model.spreadsheet import to_csv
 from controller.model.time import FOREVER_US, SECOND_US, Window
 from controller.service.access.callers import Role
+from controller.service.planners.pool import turn_of
 from controller.service.state import views
 from controller.telemetry import timeseries
 from controller.web.fabric_pages import paint_of
@@ -129,9 +131,8 @@ async def preview(visit: Visit) -> Json:
     if caller.role < Role.TENANT:
         raise PermissionDenied("WRONG_ROLE", "previewing an intent needs the tenant role")
     intent = parse_sentence(visit.query.get("sentence", ""))
-    decision = await controller.dry_run(
-        lambda tx: controller.admission.create(tx, caller, caller.tenant, intent)
-    )
+    create = partial(controller.admission.create, caller=caller, tenant=caller.tenant, intent=intent)
+    decision = await controller.planners.ask(turn_of(caller, caller.tenant), create)
     booking = decision.booking
     return {
         **asdict(replace(decision, booking=None)),

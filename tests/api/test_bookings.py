@@ -49,9 +49,18 @@ def test_a_refusal_names_what_is_in_the_way_and_both_its_offers_are_admitted(wef
     weft.book(upper(name="later", start_us=refusal.earliest_start_us))
 
 
-def test_an_intent_with_no_name_is_given_one(weft):
-    weft.book(lower(name="intent-2"))
-    assert weft.client.create(upper(name="")).name == "intent-3"
+def test_an_intent_with_no_name_is_given_one_that_says_nothing_of_other_tenants(weft):
+    def made_up(tenant, host):
+        return weft.client.create(
+            intent(f"1 Gbps between gpu0{host} and gpu09 for 1h", ""), tenant=tenant
+        ).name
+
+    weft.book("1 Gbps between gpu01 and gpu09 for 1h", "intent-2")
+    assert [made_up("acme", host) for host in (2, 3, 4)] == ["intent-1", "intent-2", "intent-3"]
+    assert [made_up("", host) for host in (5, 6)] == ["intent-1", "intent-3"]
+    weft.client.cancel("intent-3")
+    weft.restart()
+    assert made_up("", 7) == "intent-4"
 
 
 def test_a_name_is_unique_among_a_tenants_live_intents(weft):

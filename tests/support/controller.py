@@ -19,13 +19,25 @@ START_US = parse_time_us("2031-03-01T10:00:00Z")
 class ManualClock:
     def __init__(self, now_us=START_US):
         self.now_us = now_us
+        self._stepped_us = 0
 
     def __call__(self):
         return self.now_us
 
     def advance(self, duration):
-        """By microseconds, or by text such as "2h"."""
+        """Time passes: by microseconds, or by text such as "2h"."""
         self.now_us += parse_duration_us(duration) if isinstance(duration, str) else duration
+
+    def step(self, by_us):
+        """The clock is set, forward or back, and no time passes."""
+        self.now_us, self._stepped_us = self.now_us + by_us, self._stepped_us + by_us
+
+    def steady(self):
+        return self.now_us - self._stepped_us
+
+
+# Starting one takes a second, so each test leaves its own for the next.
+_idle_nurseries = []
 
 
 def eventually(probe, what="the condition", timeout_s=30):
@@ -59,6 +71,7 @@ class Weft:
 
     def __init__(self, home, topology=LEAF_SPINE, **settings):
         from controller.api.embedded import EmbeddedController
+        from controller.api.server import new_nursery
         from controller.devices.twin import Twin
 
         self.home = home
@@ -66,10 +79,16 @@ class Weft:
         self.clock = settings.pop("clock", None) or ManualClock()
         self.twin = settings.pop("twin", None) or Twin(self.fabric, self.clock)
         settings.setdefault("review_s", 0.01)
-        self.embedded = EmbeddedController(self.fabric, home, clock=self.clock, twin=self.twin, **settings)
+        settings.setdefault("steady_clock", getattr(self.clock, "steady", self.clock))
+        self.nursery = _idle_nurseries.pop() if _idle_nurseries else new_nursery()
+        self.embedded = EmbeddedController(
+            self.fabric, home, clock=self.clock, twin=self.twin, nursery=self.nursery, **settings
+        )
         self.call = self.embedded.call
 
     def __enter__(self):
+        if self.nursery in _idle_nurseries:
+            _idle_nurseries.remove(self.nursery)
         self.embedded.start()
         self.client = self.embedded.client()
         return self
@@ -77,6 +96,8 @@ class Weft:
     def __exit__(self, *exception):
         self.client.close()
         self.embedded.stop()
+        if self.nursery not in _idle_nurseries:
+            _idle_nurseries.append(self.nursery)
 
     @property
     def controller(self):

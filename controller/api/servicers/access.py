@@ -63,7 +63,7 @@ class AccessServicer(Servicer):
 
     @rpc(Role.VIEWER)
     async def ListQuotas(self, request: pb.ListQuotasRequest, caller: Caller) -> pb.ListQuotasResponse:
-        listed = self.controller.quotas.listed(caller.scope(request.tenant))
+        listed = quotas.listed(self.controller.cache, caller.scope(request.tenant))
         return to_message(pb.ListQuotasResponse, quotas=listed)
 
     @rpc(Role.OPERATOR)

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from controller.api.servicer import Servicer, rpc
 from controller.service.access.callers import Caller, Role
 from controller.service.admission.advice import Adviser
+from controller.service.admission.bookings import Admission
+from controller.service.planners.pool import turn_of
+from controller.service.state.transaction import Transaction
 from intents.advice import Placement
 from intents.errors import InputError
 from intents.model import Intent
@@ -26,13 +30,8 @@ class AdviceServicer(Servicer):
     ) -> pb.AdvisePlacementResponse:
         if bool(request.free_hosts) == bool(request.candidates):
             raise InputError("give either the free hosts or candidates", field="free_hosts")
-
-        def advise(adviser: Adviser, intent: Intent) -> list[Placement]:
-            if request.candidates:
-                return adviser.rank(intent, request.group, request.candidates, request.avoid)
-            return adviser.place(intent, request.group, request.free_hosts, request.host_count, request.avoid)
-
-        return to_message(pb.AdvisePlacementResponse, placements=await self._ask(request, caller, advise))
+        placements = await self._ask(request, caller, partial(_advise, request))
+        return to_message(pb.AdvisePlacementResponse, placements=placements)
 
     @rpc(Role.TENANT)
     async def AdviseWindow(self, request: pb.AdviseWindowRequest, caller: Caller) -> pb.AdviseWindowResponse:
@@ -46,6 +45,24 @@ class AdviceServicer(Servicer):
 
     async def _ask(self, request: Any, caller: Caller, question: Callable[[Adviser, Intent], T]) -> T:
         tenant, admission = caller.acting_for(request.tenant), self.controller.admission
-        return await self.controller.dry_run(
-            lambda tx: question(Adviser(admission, tx, caller, tenant), from_message(Intent, request.intent))
+        return await self.controller.planners.ask(
+            turn_of(caller, tenant, request.ByteSize()),
+            partial(_answer, question, admission, caller, tenant, request),
         )
+
+
+def _answer(
+    question: Callable[[Adviser, Intent], T],
+    admission: Admission,
+    caller: Caller,
+    tenant: str,
+    request: Any,
+    tx: Transaction,
+) -> T:
+    return question(Adviser(admission, tx, caller, tenant), from_message(Intent, request.intent))
+
+
+def _advise(request: pb.AdvisePlacementRequest, adviser: Adviser, intent: Intent) -> list[Placement]:
+    if request.candidates:
+        return adviser.rank(intent, request.group, request.candidates, request.avoid)
+    return adviser.place(intent, request.group, request.free_hosts, request.host_count, request.avoid)

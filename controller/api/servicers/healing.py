@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from controller.api.servicer import Servicer, rpc
 from controller.model.time import FOREVER_US
 from controller.service.access.callers import Caller, Role
+from controller.service.admission.bookings import Admission
 from controller.service.healing import maintenance, recabling, repair, what_if
 from controller.service.healing.drains import DrainOrder, drain_window, resolve_target
 from controller.service.healing.faults import cable_name
 from controller.service.healing.healer import Healing
 from controller.service.healing.outages import group_faults
+from controller.service.planners.pool import turn_of
 from controller.service.startup import check_drivers
 from controller.service.state.audit import on_behalf_of
 from controller.service.state.transaction import Transaction
+from controller.topology.builder import Draft
 from controller.topology.reading import parse_draft
 from controller.topology.recable import recable
 from intents.errors import InputError
@@ -79,7 +82,7 @@ class HealingServicer(Servicer):
             resolve_target(self.controller.fabric, request.target), window, request.reason, caller.name
         )
         accepted, impacts = await self._write(
-            lambda tx: maintenance.drain(tx, drain, force=request.force), request.validate_only
+            caller, partial(maintenance.drain, new=drain, force=request.force), request.validate_only
         )
         made = (
             [_drain(drain, self._healing.state_of(drain))] if accepted and not request.validate_only else []
@@ -89,7 +92,9 @@ class HealingServicer(Servicer):
     @rpc(Role.OPERATOR)
     async def DeleteDrain(self, request: pb.DeleteDrainRequest, caller: Caller) -> pb.DrainOutcome:
         target = resolve_target(self.controller.fabric, request.target)
-        ended, impacts = await self._write(lambda tx: maintenance.undrain(tx, target), request.validate_only)
+        ended, impacts = await self._write(
+            caller, partial(maintenance.undrain, target=target), request.validate_only
+        )
         return to_message(
             pb.DrainOutcome, accepted=True, drains=[_drain(each, "ENDED") for each in ended], impacts=impacts
         )
@@ -100,20 +105,10 @@ class HealingServicer(Servicer):
         for index, intent in enumerate(request.intents):
             with within_batch(index):
                 intents.append(from_message(Intent, intent))
-        trial = await self._write(
-            lambda tx: what_if.try_out(
-                self.controller.admission,
-                self.controller.installer,
-                tx,
-                caller,
-                tenant,
-                request.fail,
-                request.drain,
-                intents,
-            ),
-            True,
-        )
-        found = await asyncio.to_thread(what_if.simulate, trial)
+        controller, failed, drained = self.controller, list(request.fail), list(request.drain)
+        try_out = partial(what_if.try_out, controller.admission, caller, tenant, failed, drained, intents)
+        trial = await self._write(caller, try_out, True)
+        found = await asyncio.to_thread(what_if.simulate, controller.fabric, controller.installer, trial)
         return to_message(pb.WhatIfResponse, found)
 
     @rpc(Role.OPERATOR)
@@ -123,27 +118,29 @@ class HealingServicer(Servicer):
         if request.default_speed_bps < 0:
             raise InputError("must not be negative", field="default_speed_bps")
         draft, notes = await asyncio.to_thread(parse_draft, request.text, request.default_speed_bps or None)
+        controller = self.controller
+        apply = partial(_apply, controller.admission, draft, controller.settings.allow_twin, request.force)
+        response = await self._write(caller, apply, request.validate_only)
+        response.notes.extend(notes)
+        return response
 
-        def apply(tx: Transaction) -> pb.ApplyTopologyResponse:
-            fabric, changes = recable(tx.fabric, draft)
-            # A fabric that no controller could serve must never be stored.
-            check_drivers(fabric, self.controller.settings.allow_twin)
-            accepted, impacts = (
-                recabling.recable(tx, self.controller.admission, fabric, force=request.force)
-                if changes
-                else (True, [])
-            )
-            return to_message(
-                pb.ApplyTopologyResponse, accepted=accepted, changes=changes, impacts=impacts, notes=notes
-            )
-
-        return await self._write(apply, request.validate_only)
-
-    async def _write(self, work: Callable[[Transaction], T], validate_only: bool) -> T:
+    async def _write(self, caller: Caller, work: Callable[[Transaction], T], validate_only: bool) -> T:
         # A repair that is due would otherwise be put down to this call.
         with on_behalf_of(None):
             await self._healing.catch_up()
-        return await (self.controller.dry_run if validate_only else self.controller.transact)(work)
+        if validate_only:
+            return await self.controller.planners.ask(turn_of(caller, caller.tenant), work)
+        return await self.controller.transact(work)
+
+
+def _apply(
+    admission: Admission, draft: Draft, allow_twin: bool, force: bool, tx: Transaction
+) -> pb.ApplyTopologyResponse:
+    fabric, changes = recable(tx.fabric, draft)
+    # A fabric that no controller could serve must never be stored.
+    check_drivers(fabric, allow_twin)
+    accepted, impacts = recabling.recable(tx, admission, fabric, force=force) if changes else (True, [])
+    return to_message(pb.ApplyTopologyResponse, accepted=accepted, changes=changes, impacts=impacts)
 
 
 def _drain(drain: DrainOrder, state: str) -> pb.Drain:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 
 from controller.api.servicer import Servicer, rpc
 from controller.service.access.callers import Caller, Role
-from controller.service.admission.bookings import MAX_BATCH, target
+from controller.service.admission.bookings import MAX_BATCH, NotLive, target
 from controller.service.admission.leases import ended
 from controller.service.state import views
 from controller.service.state.queries import check_name, find_stored
@@ -24,12 +25,17 @@ class LeaseServicer(Servicer):
     @rpc(Role.TENANT)
     async def CommitIntent(self, request: pb.CommitIntentRequest, caller: Caller) -> Booking:
         tenant, leases = caller.acting_for(request.tenant), self.controller.leases
+        arrival = leases.arrive()
 
         def commit(tx: Transaction) -> Booking:
-            record = leases.commit(tx, target(tx, caller, tenant, request.name, request.etag))
+            record = leases.commit(tx, target(tx, caller, tenant, request.name, request.etag), arrival)
             return to_message(Booking, views.booking_of(record, self.controller.enforced_by))
 
-        return await self.write_once(request, caller, tenant, Booking, commit)
+        while True:
+            with suppress(NotLive):
+                return await self.write_once(request, caller, tenant, Booking, commit)
+            if record := await self.ended(request, caller):
+                raise ended(record.intent.name, record.state, record.message)
 
     @rpc(Role.TENANT)
     async def RenewLeases(self, request: pb.RenewLeasesRequest, caller: Caller) -> pb.RenewLeasesResponse:
@@ -37,15 +43,19 @@ class LeaseServicer(Servicer):
         if len(request.names) > MAX_BATCH:
             raise InputError(f"renew at most {MAX_BATCH:,} leases at a time", field="names")
 
-        def renew(tx: Transaction, name: str) -> pb.Renewal | None:
+        for name in (names := list(dict.fromkeys(request.names))):
             check_name(name)
-            record = tx.identified(name)
-            if record is None or not caller.sees(record.tenant):
-                record = tx.named(tenant, name)
-            if record is None:
+        live = {
+            name: record for name in names if (record := self.controller.cache.named(caller, tenant, name))
+        }
+        arrival = leases.arrive(live.values())
+
+        def renew(tx: Transaction, name: str) -> pb.Renewal | None:
+            tx.refresh(live[name].number)
+            if (record := tx.record(live[name].number)) is None:
                 return None
             try:
-                expires_us = leases.renew(tx, record)
+                expires_us = leases.renew(tx, record, arrival)
             except FailedPrecondition as error:
                 return pb.Renewal(name=name, reason=error.reason, message=str(error))
             return to_message(pb.Renewal, name=name, renewed=True, expires_us=expires_us)
@@ -57,7 +67,15 @@ class LeaseServicer(Servicer):
             error = ended(record.intent.name, record.state, record.message)
             return pb.Renewal(name=name, reason=error.reason, message=str(error))
 
-        found = await self.controller.transact(lambda tx: [renew(tx, name) for name in request.names])
+        found = await self.controller.transact(lambda tx: {name: renew(tx, name) for name in live})
+
+        def respond() -> pb.RenewLeasesResponse:
+            renewals = {name: found.get(name) or explain(name) for name in names}
+            return pb.RenewLeasesResponse(renewals=[renewals[name] for name in request.names])
+
         # A name that is not live costs two queries, for which nobody else's change should wait.
-        renewals = (each or explain(name) for each, name in zip(found, request.names, strict=True))
-        return await asyncio.to_thread(pb.RenewLeasesResponse, renewals=renewals)
+        return (
+            respond()
+            if len(found) == len(names) and all(found.values())
+            else await asyncio.to_thread(respond)
+        )

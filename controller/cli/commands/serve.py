@@ -66,12 +66,12 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     """
     import asyncio
     import logging
-    import signal
-    from contextlib import AsyncExitStack
+    from contextlib import AsyncExitStack, closing
 
     from controller.api.configuration import configure
     from controller.api.logs import start_logging
-    from controller.api.server import serving
+    from controller.api.server import new_nursery, serving
+    from controller.api.shutdown import stop_on_signals
     from controller.service.gc_tuning import keep_pauses_short
     from controller.service.startup import warn_if_different
     from controller.topology.reading import parse_draft
@@ -98,12 +98,11 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
 
     async def serve() -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        stop_on_signals(stop)
         settings = replace(chosen.settings(), pause_file=pause_file)
         async with AsyncExitStack() as stack:
             fabric = draft.fabric if draft else None
-            running = await stack.enter_async_context(serving(fabric, where, settings))
+            running = await stack.enter_async_context(serving(fabric, where, settings, nursery))
             if web_host:
                 port = int(chosen.dashboard.rpartition(":")[2])
                 url = await stack.enter_async_context(
@@ -116,4 +115,6 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
             await running.until(stop)
             log.info("stopping; the switches keep their rules")
 
-    asyncio.run(serve())
+    with closing(new_nursery()) as nursery:
+        nursery.start_by_forking()
+        asyncio.run(serve())

@@ -5,7 +5,7 @@
 2. The planner looks for room.
 3. If there is none, pinned paths are rearranged, since nobody is displaced if a move will do.
 4. If there is still none, an intent with `preempt` displaces lower priorities.
-5. The quota allows its rate. This comes last, so that what preemption frees counts as free.
+5. The quota allows its rate and table space. This comes last, so that what preemption frees counts as free.
 """
 
 from __future__ import annotations
@@ -50,13 +50,14 @@ def admit(
     when it replans an intent: nobody moves, refusals make no offer, and terms once admitted stand.
     """
     # So that a tenant can shrink towards a quota that was lowered.
-    shrinks = _asks_no_more(planner, request)
+    shrinks = _asks_no_more(planner, request, allowance)
     allowance = None if shrinks else allowance
+    is_new = request.number not in planner.reservations.bookings
     if refusal := (
         check_hosts(planner.fabric, request)
         or _check_switches(planner, request)
         or (None if shrinks else _check_horizon(request, now_us + horizon_us))
-        or (quota.check_terms(allowance, request) if allowance and holders else None)
+        or (quota.check_terms(allowance, request, is_new) if allowance and holders else None)
     ):
         return refusal
     found = planner.decide(request, now_us, offers=holders is not None)
@@ -66,12 +67,15 @@ def admit(
     if allowance is None:
         return plan
     outcome, displaced = (plan, ()) if isinstance(plan, Refusal) else (plan.grant, plan.displaced)
-    return quota.check_rate(allowance, planner, request, outcome, displaced, now_us) or plan
+    return quota.check_use(allowance, planner, request, outcome, displaced, now_us) or plan
 
 
-def _asks_no_more(planner: Planner, request: Request) -> bool:
+def _asks_no_more(planner: Planner, request: Request, allowance: quota.Allowance | None) -> bool:
     booked = planner.reservations.bookings.get(request.number)
     if booked is None or request.window.end_us > booked.request.window.end_us:
+        return False
+    # The same words may have come to mean more hosts.
+    if allowance and quota.rate_of(planner, request) > allowance.usage.bps_of(request.number):
         return False
     new, old = request.intent, booked.request.intent
     return new.groups == old.groups and all(

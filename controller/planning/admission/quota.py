@@ -1,44 +1,32 @@
-"""What a tenant's quota allows.
-
-An intent counts at the rate that it asked for, since one that holds less may grow back.
-"""
+"""What a tenant's quota allows."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from controller.model.fabric import Fabric
+from controller.model.fabric import TableSpace
 from controller.model.grant import Grant, Refusal, Request
 from controller.model.time import FOREVER_US, Window
-from controller.model.traffic import Budget, OneWayHose, expand
 from controller.planning.admission.planner import Planner
 from controller.planning.admission.preemption import Displacement
+from controller.planning.admission.usage import TenantUsage, counted_bps
 from intents.access import Quota
-from intents.model import Intent
 from intents.syntax.units import format_duration, format_rate
 
 _MOST_STARTS = 20
 
 
-class QuotaUse(NamedTuple):
-    number: int
-    window: Window
-    bps: int
-
-
 class Allowance(NamedTuple):
     tenant: str
     quota: Quota
-    # The tenant's live intents. It is called only under a quota on rate.
-    uses: Callable[[], Iterable[QuotaUse]]
+    usage: TenantUsage
 
 
-def check_terms(allowance: Allowance, request: Request) -> Refusal | None:
+def check_terms(allowance: Allowance, request: Request, is_new: bool) -> Refusal | None:
     quota, whose = allowance.quota, f"the tenant {allowance.tenant!r} may"
     start_us, end_us = request.window
     if quota.max_priority is not None and request.intent.priority > quota.max_priority:
@@ -48,10 +36,13 @@ def check_terms(allowance: Allowance, request: Request) -> Refusal | None:
         asked = format_duration(end_us - start_us) if end_us < FOREVER_US else "until cancelled"
         message = f"{whose} book for at most {format_duration(quota.max_duration_us)}, not {asked}"
         return Refusal(reason="DURATION_QUOTA", message=message)
+    if is_new and quota.max_intents is not None and allowance.usage.intents >= quota.max_intents:
+        message = f"{whose} have {quota.max_intents:,} live intents, and has {allowance.usage.intents:,}"
+        return Refusal(reason="INTENT_QUOTA", message=message)
     return None
 
 
-def check_rate(
+def check_use(
     allowance: Allowance,
     planner: Planner,
     request: Request,
@@ -59,21 +50,66 @@ def check_rate(
     displaced: Sequence[Displacement],
     now_us: int,
 ) -> Refusal | None:
-    """A refusal to give in place of `outcome`, whose offers suit both the quota and the fabric."""
+    """A refusal to give in place of `outcome`, whose offers suit both the quota on rate and the fabric."""
+    start_us, end_us = outcome.window if isinstance(outcome, Grant) else request.window
+    window = Window(max(start_us, now_us), end_us)
+    cuts = {each.number: each.end_us for each in displaced if not each.regrant}
+    with allowance.usage.cut({**cuts, request.number: None}):
+        return _check_rate(allowance, planner, request, outcome, window, now_us) or (
+            _check_tables(allowance, planner, outcome, window) if isinstance(outcome, Grant) else None
+        )
+
+
+def is_within(allowance: Allowance, grant: Grant, now_us: int) -> bool:
+    """Whether a tenant is inside its quota wherever this grant, which is booked, adds to its use."""
+    _, quota, usage = allowance
+    window, reserve = Window(max(grant.window.start_us, now_us), grant.window.end_us), grant.reserve or grant
+    if window.start_us >= window.end_us:
+        return True
+    entries = usage.peak_entries(reserve.switches, window)[reserve.switch_space > 0].max(initial=0)
+    uses = (
+        (usage.intents, quota.max_intents),
+        (usage.peak_bps(window), quota.max_bandwidth_bps),
+        (entries, quota.max_table_entries),
+    )
+    return all(most is None or used <= most for used, most in uses)
+
+
+def rate_of(planner: Planner, request: Request) -> int:
+    return counted_bps(planner.fabric, request.intent) if request.counted_bps is None else request.counted_bps
+
+
+def _check_tables(allowance: Allowance, planner: Planner, grant: Grant, window: Window) -> Refusal | None:
+    if (most := allowance.quota.max_table_entries) is None:
+        return None
+    used = allowance.usage.peak_entries(grant.switches, window)
+    over = np.argwhere((used + grant.switch_space > most) & (grant.switch_space > 0))
+    if not len(over):
+        return None
+    row, table = over[0]
+    switch, noun = planner.fabric.names[grant.switches[row]], TableSpace._fields[table]
+    return Refusal(
+        reason="TABLE_QUOTA",
+        message=f"the tenant {allowance.tenant!r} may hold {most:,} {noun} on a switch; it has "
+        f"{used[row, table]:,} on {switch} then, and this needs {grant.switch_space[row, table]:,}",
+        bottleneck=f"{switch} {noun}",
+    )
+
+
+def _check_rate(
+    allowance: Allowance,
+    planner: Planner,
+    request: Request,
+    outcome: Grant | Refusal,
+    window: Window,
+    now_us: int,
+) -> Refusal | None:
     if (most_bps := allowance.quota.max_bandwidth_bps) is None:
         return None
-    cuts = {each.number: each.end_us for each in displaced if not each.regrant}
-    others = [
-        use._replace(window=use.window._replace(end_us=end_us))
-        for use in allowance.uses()
-        if use.number != request.number and (end_us := cuts.get(use.number, use.window.end_us))
-    ]
-    start_us, end_us = outcome.window if isinstance(outcome, Grant) else request.window
-    window, rate_bps = Window(max(start_us, now_us), end_us), counted_bps(planner.fabric, request.intent)
-    used_bps = _peak(others, window)
+    rate_bps, used_bps = rate_of(planner, request), allowance.usage.peak_bps(window)
 
     def earliest(from_us: int) -> int | None:
-        return _earliest(planner, request, others, most_bps - rate_bps, from_us, now_us)
+        return _earliest(planner, request, allowance.usage, most_bps - rate_bps, from_us, now_us)
 
     if used_bps + rate_bps <= most_bps:
         if isinstance(outcome, Grant) or outcome.earliest_start_us is None:
@@ -94,39 +130,14 @@ def check_rate(
     )
 
 
-def counted_bps(fabric: Fabric, intent: Intent) -> int:
-    """What all of its NICs send, except that the two directions of a hose count once."""
-    total, hoses = 0, set()
-    for piece in expand(fabric, intent):
-        if isinstance(piece, Budget):
-            total += piece.bps * len(piece.nics)
-        elif not isinstance(piece, OneWayHose):
-            # Python's integers, since the sum may not fit NumPy's.
-            total += sum(np.asarray(piece.bps).tolist())
-        elif (ends := (piece.demand, *sorted((piece.senders[0], piece.receivers[0])))) not in hoses:
-            hoses.add(ends)
-            total += piece.bps
-    return total
-
-
-def _peak(uses: Iterable[QuotaUse], window: Window) -> int:
-    steps = sorted(
-        step
-        for _, used, bps in uses
-        if used.overlaps(window)
-        for step in ((used.start_us, bps), (used.end_us, -bps))
-    )
-    return max(accumulate(bps for _, bps in steps), default=0)
-
-
 def _earliest(
-    planner: Planner, request: Request, others: list[QuotaUse], room_bps: int, start_us: int, now_us: int
+    planner: Planner, request: Request, usage: TenantUsage, room_bps: int, start_us: int, now_us: int
 ) -> int | None:
     """The first start from `start_us` at which the others hold at most `room_bps`, and it is admitted."""
     # An amendment cannot move a start.
     if room_bps < 0 or request.number in planner.reservations.bookings:
         return None
-    asked, ends = request.window, sorted({use.window.end_us for use in others} - {FOREVER_US})
+    asked, full = request.window, usage.periods_above(room_bps, start_us)
 
     def window_at(at_us: int) -> Window:
         return Window(
@@ -134,14 +145,17 @@ def _earliest(
         )
 
     for _ in range(_MOST_STARTS):
-        starts = (start_us, *(end_us for end_us in ends if end_us > start_us))
-        fit = next((each for each in starts if _peak(others, window_at(each)) <= room_bps), None)
-        if fit is None:
+        for period in full:
+            if period.overlaps(window_at(start_us)):
+                start_us = period.end_us
+        if start_us >= FOREVER_US:
             return None
-        moved = replace(request, intent=replace(request.intent, start_us=fit), window=window_at(fit))
+        moved = replace(
+            request, intent=replace(request.intent, start_us=start_us), window=window_at(start_us)
+        )
         outcome = planner.decide(moved, now_us)
         if isinstance(outcome, Grant):
-            return fit
+            return start_us
         if outcome.earliest_start_us is None:
             return None
         start_us = outcome.earliest_start_us

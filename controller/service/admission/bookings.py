@@ -14,16 +14,16 @@ from controller.model.records import IntentRecord
 from controller.model.resolve import make_request
 from controller.planning.admission import admission_control
 from controller.planning.admission.admission_control import AdmissionPlan
+from controller.planning.admission.usage import counted_bps
 from controller.service.access.callers import Caller
-from controller.service.admission import preemption
+from controller.service.admission import preemption, quotas
 from controller.service.admission.amendment import Amendment, amended
-from controller.service.admission.quotas import Quotas
-from controller.service.state import views
-from controller.service.state.queries import find_ended
+from controller.service.state import status, views
 from controller.service.state.transaction import Transaction, request_of
+from controller.store.data_dictionary import Detail, DocumentKind
 from intents.answers import Decision, Enforcer
 from intents.client.errors import Aborted, AlreadyExists, FailedPrecondition
-from intents.errors import InputError
+from intents.errors import InputError, WeftError
 from intents.model import Intent, State
 from intents.rates import rescale
 from intents.wire.batches import within_batch
@@ -35,9 +35,14 @@ MAX_BATCH = 10_000
 HIDDEN_BLOCKER = "(another tenant's intent)"
 
 
+class NotLive(WeftError):
+    """No live intent has that name. Only the database knows whether one ever had, and it is slow to ask."""
+
+
 class Admission:
-    def __init__(self, quotas: Quotas, horizon_us: int, enforced_by: Enforcer) -> None:
-        self._quotas = quotas
+    """It has no state, so it can be sent to a planner."""
+
+    def __init__(self, horizon_us: int, enforced_by: Enforcer) -> None:
         self._horizon_us = horizon_us
         self._enforced_by = enforced_by
 
@@ -48,7 +53,7 @@ class Admission:
             request_of(record),
             tx.now_us,
             holders=partial(preemption.holders, tx, caller) if caller else None,
-            allowance=self._quotas.allowance(tx, record.tenant),
+            allowance=quotas.allowance(tx, record.tenant),
             horizon_us=self._horizon_us,
         )
 
@@ -62,7 +67,7 @@ class Admission:
 
     def create_with_plan(self, tx: Transaction, caller: Caller, tenant: str, intent: Intent) -> Verdict:
         number = tx.next_number()
-        intent = replace(intent, name=intent.name or _free_name(tx, tenant, number))
+        intent = replace(intent, name=intent.name or _free_name(tx, tenant))
         request = make_request(number, intent, tx.now_us)
         request = replace(request, intent=with_rates(tx.fabric, intent))
         if (namesake := tx.named(tenant, intent.name)) and namesake.live:
@@ -88,8 +93,7 @@ class Admission:
     def create_batch(
         self, tx: Transaction, caller: Caller, tenant: str, intents: Sequence[Intent], allow_partial: bool
     ) -> list[Decision]:
-        if not 1 <= len(intents) <= MAX_BATCH:
-            raise InputError(f"a batch has from 1 to {MAX_BATCH:,} intents", field="intents")
+        check_batch_size(len(intents))
         mark, names, decisions = tx.mark(), set(), []
         for index, intent in enumerate(intents):
             with within_batch(index):
@@ -108,9 +112,7 @@ class Admission:
     ) -> Decision:
         record = target(tx, caller, tenant, name, etag)
         if not record.live:
-            raise FailedPrecondition(
-                "INTENT_ENDED", f"{record.intent.name} is {record.state}; create another"
-            )
+            raise too_late_to_amend(record)
         return self._admit(tx, caller, amended(record, amendment, tx.now_us), "AMENDED")[0]
 
     def cancel(self, tx: Transaction, caller: Caller, tenant: str, name: str, etag: str = "") -> IntentRecord:
@@ -119,6 +121,7 @@ class Admission:
         return tx.record(record.number) or record
 
     def _admit(self, tx: Transaction, caller: Caller, record: IntentRecord, kind: str) -> Verdict:
+        record = status.with_detail(record, Detail.COUNTED_BPS, counted_bps(tx.fabric, record.intent))
         plan, name = self.plan(tx, caller, record), record.intent.name
         if isinstance(plan, Refusal):
             blockers = [_name_for(caller, record, each) for n in plan.blockers if (each := tx.record(n))]
@@ -134,19 +137,37 @@ class Admission:
         ), plan
 
 
+def check_batch_size(count: int) -> None:
+    if not 1 <= count <= MAX_BATCH:
+        raise InputError(f"a batch has from 1 to {MAX_BATCH:,} intents", field="intents")
+
+
 def target(tx: Transaction, caller: Caller, tenant: str, name: str, etag: str = "") -> IntentRecord:
-    """The intent, live or ended, that a request to change one names by its id or its name."""
+    """The intent that a request to change one names by its id or its name. It may have just ended."""
     record = tx.identified(name)
     if record is None or not caller.sees(record.tenant):
-        record = tx.named(tenant, name) or find_ended(tx.store, caller, tenant, name)
-    if etag and etag != views.etag_of(record):
-        raise Aborted("STALE_ETAG", f"{record.intent.name} has changed since it was read; read it again")
+        record = tx.named(tenant, name)
+    if record is None:
+        raise NotLive
+    check_etag(record, etag)
     return record
 
 
-def _free_name(tx: Transaction, tenant: str, number: int) -> str:
-    while tx.named(tenant, name := f"intent-{number}"):
-        number += 1
+def check_etag(record: IntentRecord, etag: str) -> None:
+    if etag and etag != views.etag_of(record):
+        raise Aborted("STALE_ETAG", f"{record.intent.name} has changed since it was read; read it again")
+
+
+def too_late_to_amend(record: IntentRecord) -> FailedPrecondition:
+    return FailedPrecondition("INTENT_ENDED", f"{record.intent.name} is {record.state}; create another")
+
+
+def _free_name(tx: Transaction, tenant: str) -> str:
+    """Each tenant counts by itself, so that a name says nothing of what others do."""
+    count = (tx.document(DocumentKind.NAMING, tenant) or {}).get("last", 0) + 1
+    while tx.named(tenant, name := f"intent-{count}"):
+        count += 1
+    tx.put_document(DocumentKind.NAMING, tenant, {"last": count})
     return name
 
 

@@ -1,4 +1,8 @@
-"""Holds lapse unless they are committed, and leases unless they are renewed."""
+"""Holds lapse unless they are committed, and leases unless they are renewed.
+
+Both run on the steady clock, which no step moves and which stands still while the controller does. A
+renewal or a commit counts from its arrival, however long the writer then takes.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +11,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
-from controller.model.records import IntentRecord
-from controller.model.time import FOREVER_US
+from controller.model.records import Changes, IntentRecord
+from controller.model.time import FOREVER_US, Clock
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
 from controller.store.data_dictionary import Detail
@@ -19,82 +23,109 @@ from intents.syntax.units import format_duration
 _CHECK_EVERY_S = 0.1
 
 
+class Arrival(NamedTuple):
+    time_us: int
+    steady_us: int
+
+
 class _Lapse(NamedTuple):
-    at_us: int
+    steady_us: int
     reason: str
     message: str
 
 
 class Leases:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, steady_clock: Clock) -> None:
         self._writer = writer
-        self._started_us = writer.clock()
-        self._due_us: dict[int, int] = {}
+        self._steady_clock = steady_clock
+        # By number, on the steady clock.
+        self._holds_us: dict[int, int] = {}
+        self._leases_us: dict[int, int] = {}
         # Never later than the earliest of them, so that most checks look at nothing.
         self._next_us = FOREVER_US
-        self._follow(writer.cache.intents.values())
-        writer.committed.listen(lambda changes: self._follow(changes.intents.values()))
+        self._excused_us = 0
+        self._follow(Changes(intents=writer.cache.intents))
+        # Nobody could renew while no controller was there, but a hold has gone on running.
+        for number in self._holds_us:
+            self._holds_us[number] -= max(writer.clock() - writer.cache.intents[number].created_us, 0)
+            self._next_us = 0
+        writer.committed.listen(self._follow)
 
-    def commit(self, tx: Transaction, record: IntentRecord) -> IntentRecord:
-        self._check_live(tx, record)
+    def arrive(self, renewed: Iterable[IntentRecord] = ()) -> Arrival:
+        """Call it on the event loop, before waiting for anything."""
+        arrival = Arrival(self._writer.clock(), self._steady_clock())
+        for record in renewed:
+            if record.intent.lease_us and not self._has_lapsed(record, arrival.steady_us):
+                self._leases_us[record.number] = arrival.steady_us + record.intent.lease_us
+        return arrival
+
+    def commit(self, tx: Transaction, record: IntentRecord, arrival: Arrival) -> IntentRecord:
+        self._check_live(record, arrival)
         tx.release_hold(record.number)
         return tx.record(record.number) or record
 
-    def renew(self, tx: Transaction, record: IntentRecord) -> int:
+    def renew(self, tx: Transaction, record: IntentRecord, arrival: Arrival) -> int:
         """Returns when the lease now lapses."""
-        self._check_live(tx, record)
+        self._check_live(record, arrival)
         if record.intent.lease_us is None:
             raise FailedPrecondition("NO_LEASE", f"{record.intent.name} was booked without a lease")
-        tx.set_detail(record.number, Detail.RENEWED_US, tx.now_us)
-        return tx.now_us + record.intent.lease_us
-
-    def _check_live(self, tx: Transaction, record: IntentRecord) -> None:
-        state, message = record.state, record.message
-        if (lapse := self._lapse(record)) and lapse.at_us <= tx.now_us:
-            state, message = State.EXPIRED, lapse.message
-        elif record.live:
-            return
-        raise ended(record.intent.name, state, message)
-
-    def _lapse(self, record: IntentRecord) -> _Lapse | None:
-        hold_us, lease_us = record.intent.hold_us, record.intent.lease_us
-        lapses = []
-        if record.state is State.HELD and hold_us:
-            message = f"it was not committed within {format_duration(hold_us)}"
-            lapses.append(_Lapse(record.created_us + hold_us, "HOLD_LAPSED", message))
-        if record.live and lease_us:
-            # Nobody could renew while the controller was down or failing to commit.
-            excused_us = max(self._started_us, self._writer.failed_us)
-            renewed_us = max(record.details.get(Detail.RENEWED_US, record.created_us), excused_us)
-            message = f"its lease was not renewed within {format_duration(lease_us)}"
-            lapses.append(_Lapse(renewed_us + lease_us, "LEASE_LAPSED", message))
-        return min(lapses, default=None)
-
-    def _follow(self, records: Iterable[IntentRecord]) -> None:
-        for record in records:
-            if lapse := self._lapse(record):
-                self._due_us[record.number] = lapse.at_us
-                self._next_us = min(self._next_us, lapse.at_us)
-            else:
-                self._due_us.pop(record.number, None)
+        tx.set_detail(record.number, Detail.RENEWED_US, arrival.time_us)
+        return arrival.time_us + record.intent.lease_us
 
     async def run(self) -> None:
         while True:
-            if (now_us := self._writer.clock()) >= self._next_us:
-                if due := [number for number, at_us in self._due_us.items() if at_us <= now_us]:
-                    await self._writer.transact_with_retry(partial(self._end_lapsed, due))
-                    live = self._writer.cache.intents
-                    self._follow(live[number] for number in due if number in live)
-                self._next_us = min(self._due_us.values(), default=FOREVER_US)
+            now_us = self._steady_clock()
+            if not self._writer.store.lease_holds():
+                # Calls are being turned away.
+                self._excused_us = now_us
+            if now_us >= self._next_us:
+                await self._end_lapsed(now_us)
             await asyncio.sleep(_CHECK_EVERY_S)
 
-    def _end_lapsed(self, numbers: list[int], tx: Transaction) -> None:
-        for number in numbers:
-            record = tx.live(number)
-            if record and (lapse := self._lapse(record)) and lapse.at_us <= tx.now_us:
-                if record.window.end_us <= lapse.at_us:
-                    tx.refresh(number)
-                tx.end(number, State.EXPIRED, lapse.reason, lapse.message)
+    async def _end_lapsed(self, now_us: int) -> None:
+        def deadlines() -> Iterable[tuple[int, int]]:
+            return (*self._holds_us.items(), *self._leases_us.items())
+
+        def end(due: list[int], arrival: Arrival, tx: Transaction) -> None:
+            for record in filter(None, map(tx.live, due)):
+                if lapse := self._has_lapsed(record, arrival.steady_us):
+                    if record.window.end_us <= arrival.time_us - (arrival.steady_us - lapse.steady_us):
+                        tx.refresh(record.number)
+                    tx.end(record.number, State.EXPIRED, lapse.reason, lapse.message)
+
+        if due := sorted({number for number, at_us in deadlines() if at_us <= now_us}):
+            await self._writer.transact_with_retry(partial(end, due, self.arrive()))
+        self._next_us = min((at_us for _, at_us in deadlines()), default=FOREVER_US)
+
+    def _check_live(self, record: IntentRecord, arrival: Arrival) -> None:
+        if not record.live:
+            raise ended(record.intent.name, record.state, record.message)
+        if lapse := self._has_lapsed(record, arrival.steady_us):
+            raise ended(record.intent.name, State.EXPIRED, lapse.message)
+
+    def _has_lapsed(self, record: IntentRecord, now_us: int) -> _Lapse | None:
+        hold_us, lease_us, lapses = record.intent.hold_us, record.intent.lease_us, []
+        if hold_us and record.state is State.HELD:
+            message = f"it was not committed within {format_duration(hold_us)}"
+            lapses.append(_Lapse(self._holds_us.get(record.number, FOREVER_US), "HOLD_LAPSED", message))
+        if lease_us:
+            at_us = self._leases_us.get(record.number, FOREVER_US)
+            at_us = max(at_us, self._excused_us + lease_us) if self._excused_us else at_us
+            message = f"its lease was not renewed within {format_duration(lease_us)}"
+            lapses.append(_Lapse(at_us, "LEASE_LAPSED", message))
+        return min((each for each in lapses if each.steady_us <= now_us), default=None)
+
+    def _follow(self, changes: Changes) -> None:
+        now_us = self._steady_clock()
+        for number, record in changes.intents.items():
+            for deadlines, length_us in (
+                (self._holds_us, record.state is State.HELD and record.intent.hold_us),
+                (self._leases_us, record.live and record.intent.lease_us),
+            ):
+                if length_us:
+                    self._next_us = min(self._next_us, deadlines.setdefault(number, now_us + length_us))
+                else:
+                    deadlines.pop(number, None)
 
 
 def ended(name: str, state: State, message: str) -> FailedPrecondition:

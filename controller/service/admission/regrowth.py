@@ -7,96 +7,170 @@ and one that fell back on its reserve is widened again.
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 from controller.model.grant import Grant
 from controller.model.records import Changes, IntentRecord
+from controller.planning.admission.freed_room import FreedRoom, has_room_at_its_nics
 from controller.service.admission.bookings import Admission
-from controller.service.admission.preemption import NOTICE
-from controller.service.state.transaction import Transaction, request_of
+from controller.service.admission.preemption import MADE_ROOM
+from controller.service.planners.pool import OverBudget, Planners, Turn
+from controller.service.state import status
+from controller.service.state.transaction import NARROWED, Transaction, request_of
 from controller.service.state.writer import Writer
 from controller.store.data_dictionary import Detail, DocumentKind
+from intents.client.errors import Unavailable
 from intents.syntax.units import format_rate
+
+log = logging.getLogger(__name__)
 
 # Each try is a full admission, so a burst of endings shares one round.
 _PAUSE_S = 0.2
-_CAPACITY = (DocumentKind.HEALTH, DocumentKind.DRAIN, DocumentKind.MESH)
+_CAPACITY = (DocumentKind.HEALTH, DocumentKind.DRAIN, DocumentKind.MESH, DocumentKind.QUOTA)
+_FREES_NOTHING = (NARROWED, MADE_ROOM, "WIDENED", "ROOM_FREED")
+_TURN = Turn("regrowth")
+
+_Step: TypeAlias = Callable[[Admission, Transaction, IntentRecord], None]
 
 
 class Regrowth:
-    def __init__(self, writer: Writer, admission: Admission) -> None:
+    def __init__(self, writer: Writer, planners: Planners, admission: Admission) -> None:
+        # How many times it has planned an intent again.
+        self.tries = 0
         self._writer = writer
+        self._planners = planners
         self._admission = admission
+        self._grants: dict[int, Grant] = {}
         self._wanting: set[int] = set()
-        self._freed = asyncio.Event()
+        self._due: set[int] = set()
+        # Room may have come free just before a restart.
+        self._freed = FreedRoom(writer.fabric, everywhere=True)
+        self._wake = asyncio.Event()
+        self._wake.set()
         self._trying = False
         self._follow(Changes(intents=writer.cache.intents))
-        # Room may have come free just before a restart.
-        self._freed.set()
         writer.committed.listen(self._follow)
+        planners.may_have_missed_room.listen(self._look_again)
 
     @property
     def busy(self) -> bool:
-        return self._trying or bool(self._wanting and self._freed.is_set())
+        return self._trying or bool(self._wanting and self._wake.is_set())
 
     async def run(self) -> None:
-        while await self._freed.wait():
-            self._freed.clear()
-            records = [self._writer.cache.intents[number] for number in self._wanting]
-            records.sort(key=lambda each: (-each.intent.priority, each.number))
-            # Reprieves come first, or an intent would in effect preempt another by growing.
-            steps = [(self._reprieve, each) for each in records if Detail.PREEMPTION in each.details]
-            steps += [(self._grow, each) for each in records]
+        while await self._wake.wait():
+            self._wake.clear()
+            freed, self._freed = self._freed, FreedRoom(self._writer.fabric)
             self._trying = True
             try:
-                for step, record in steps:
-                    await self._writer.transact_with_retry(partial(_try, step, record.number))
+                await self._round(freed)
+            except Unavailable:
+                self._freed.everywhere = True
+                self._wake.set()
             finally:
                 self._trying = False
-            await asyncio.sleep(_PAUSE_S if records else 0)
+            await asyncio.sleep(_PAUSE_S if self._wanting else 0)
+
+    async def _round(self, freed: FreedRoom) -> None:
+        cache, due, self._due = self._writer.cache, self._due, set()
+        records = [cache.intents[number] for number in self._wanting]
+        records.sort(key=lambda each: (-each.intent.priority, each.number))
+        near = [
+            each.number for each in records if each.number in due or freed.may_help(cache.grants[each.number])
+        ]
+        # Reprieves come first, or an intent would in effect preempt another by growing.
+        for record in records:
+            if (cut := record.details.get(Detail.PREEMPTION)) and cut["by"] not in cache.intents:
+                await self._try(_reprieve, record.number)
+                await self._writer.transact(partial(_close_notice, record.number))
+        for number in await self._planners.ask(_TURN, partial(_promising, near)) if near else ():
+            await self._try(_grow, number)
+
+    async def _try(self, step: _Step, number: int) -> None:
+        self.tries += 1
+        try:
+            await self._planners.transact(_TURN, partial(_take, step, self._admission, number))
+        except OverBudget as error:
+            log.warning("intent %d stays as it is: %s", number, error)
+
+    def _look_again(self, number: int) -> None:
+        if number in self._wanting:
+            self._due.add(number)
+            self._wake.set()
 
     def _follow(self, changes: Changes) -> None:
+        no_smaller = {event.number for event in changes.events if event.reason in _FREES_NOTHING}
+        given_up = []
         for number, record in changes.intents.items():
-            if record.live and (
-                _is_short(record, self._writer.cache.grants[number])
+            old, new = self._grants.pop(number, None), self._writer.cache.grants.get(number)
+            if old and old is not new and not (new and number in no_smaller):
+                given_up.append(old)
+            if new:
+                self._grants[number] = new
+            if new and (
+                _is_short(record, new)
                 or not record.details.keys().isdisjoint((Detail.WAS_WIDE, Detail.PREEMPTION))
             ):
                 self._wanting.add(number)
             else:
                 self._wanting.discard(number)
-        if (
-            not all(record.live for record in changes.intents.values())
-            or any(event.kind in ("AMENDED", NOTICE) for event in changes.events)
-            or any(kind in _CAPACITY for kind, _ in changes.documents)
-        ):
-            self._freed.set()
-
-    def _reprieve(self, tx: Transaction, record: IntentRecord) -> None:
-        cut = record.details.get(Detail.PREEMPTION)
-        if not cut or tx.live(cut["by"]):
-            return
-        tx.set_detail(record.number, Detail.PREEMPTION, None)
-        if (current := tx.live(record.number)) and current.window.end_us == cut["at_us"]:
-            whole = replace(current, window=current.window._replace(end_us=cut["end_us"]))
-            grant = self._admission.replan(tx, whole)
-            if isinstance(grant, Grant) and set(grant.circuits) <= set(tx.grant(record.number).circuits):
-                tx.book(whole, grant, "PREEMPTION_WITHDRAWN", "REPRIEVED", "what was to displace it has gone")
-
-    def _grow(self, tx: Transaction, record: IntentRecord) -> None:
-        old = tx.grant(record.number)
-        new = self._admission.replan(tx, record) if _is_short(record, old) else None
-        if isinstance(new, Grant) and new.held_bps[0] > old.held_bps[0] and new.circuits == old.circuits:
-            tx.replace_grant(record.number, new, "ROOM_FREED", f"now holds {format_rate(new.held_bps[0])}")
-        elif Detail.WAS_WIDE in record.details:
-            _widen(tx, record)
+        for grant in given_up if self._wanting else ():
+            self._freed.add(grant)
+            self._wake.set()
+        if any(kind in _CAPACITY for kind, _ in changes.documents):
+            self._freed.everywhere = True
+            self._wake.set()
 
 
-def _try(step: Callable[[Transaction, IntentRecord], None], number: int, tx: Transaction) -> None:
+def _take(step: _Step, admission: Admission, number: int, tx: Transaction) -> None:
     tx.refresh(number)
     if record := tx.live(number):
-        step(tx, record)
+        step(admission, tx, record)
+
+
+def _promising(numbers: list[int], tx: Transaction) -> list[int]:
+    records = filter(None, map(tx.live, numbers))
+    return [each.number for each in records if Detail.WAS_WIDE in each.details or _may_grow(tx, each)]
+
+
+def _may_grow(tx: Transaction, record: IntentRecord) -> bool:
+    """One that has lost a NIC may grow though its other NICs are full."""
+    return _is_short(record, tx.grant(record.number)) and (
+        Detail.SHORTFALL in record.details
+        or has_room_at_its_nics(tx.planner.reservations, record.number, tx.now_us)
+    )
+
+
+def _reprieve(admission: Admission, tx: Transaction, record: IntentRecord) -> None:
+    cut = record.details.get(Detail.PREEMPTION)
+    if cut and not tx.live(cut["by"]) and record.window.end_us == cut["at_us"]:
+        whole = replace(record, window=record.window._replace(end_us=cut["end_us"]))
+        whole = status.with_detail(whole, Detail.PREEMPTION, None)
+        grant = admission.replan(tx, whole)
+        if isinstance(grant, Grant) and set(grant.circuits) <= set(tx.grant(record.number).circuits):
+            tx.book(whole, grant, "PREEMPTION_WITHDRAWN", "REPRIEVED", "what was to displace it has gone")
+
+
+def _close_notice(number: int, tx: Transaction) -> None:
+    """An intent gets one try at a reprieve."""
+    if (
+        (record := tx.live(number))
+        and (cut := record.details.get(Detail.PREEMPTION))
+        and not tx.live(cut["by"])
+    ):
+        tx.set_detail(number, Detail.PREEMPTION, None)
+
+
+def _grow(admission: Admission, tx: Transaction, record: IntentRecord) -> None:
+    old = tx.grant(record.number)
+    new = admission.replan(tx, record) if _may_grow(tx, record) else None
+    if isinstance(new, Grant) and new.held_bps[0] > old.held_bps[0] and new.circuits == old.circuits:
+        tx.replace_grant(record.number, new, "ROOM_FREED", f"now holds {format_rate(new.held_bps[0])}")
+    elif Detail.WAS_WIDE in record.details:
+        _widen(tx, record)
 
 
 def _widen(tx: Transaction, record: IntentRecord) -> None:

@@ -1,12 +1,14 @@
-"""What-if, inside a transaction that is then undone."""
+"""What-if, tried out in a planner and then sent through a twin."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from controller.model.fabric import Fabric
+from controller.model.grant import Grant
+from controller.model.records import IntentRecord
 from controller.model.time import FOREVER_US, Window
 from controller.service.access.callers import Caller
 from controller.service.admission.bookings import Admission
@@ -21,29 +23,28 @@ from intents.answers import Decision
 from intents.client.healing import Delivery, Forecast, Impact
 from intents.model import Intent
 
+_Running: TypeAlias = dict[int, tuple[IntentRecord, Grant]]
+
 
 class WhatIfPlan(NamedTuple):
-    """The planner's part. Grants never change, so the twin can take its time over them on another thread."""
+    """The planner's part."""
 
-    fabric: Fabric
     impacts: list[Impact]
     decisions: list[Decision]
     cables_down: set[int]
-    # The running intents by number, before and after, and the tenant and name of each.
-    before: dict[int, RunningGrant]
-    after: dict[int, RunningGrant]
-    names: dict[int, tuple[str, str]]
+    # The running intents, by number.
+    before: _Running
+    after: _Running
 
 
 def try_out(
     admission: Admission,
-    installer: Installer,
-    tx: Transaction,
     caller: Caller,
     tenant: str,
     failed: Sequence[str],
     drained: Sequence[str],
     intents: Sequence[Intent],
+    tx: Transaction,
 ) -> WhatIfPlan:
     situation = Situation.load(tx.documents)
     causes, cables_down = situation.causes(tx.fabric, tx.now_us), set(situation.findings.faults)
@@ -54,32 +55,32 @@ def try_out(
                 OutageCause(cables, Window(0, FOREVER_US), Urgency.NOW, f"{target.name} is {state}")
             )
             cables_down.update(cables.tolist() if texts is failed else ())
-    names = {}
 
-    def running() -> dict[int, RunningGrant]:
-        records = [record for record in tx.live_intents() if status.is_running(record, tx.now_us)]
-        names.update({record.number: (record.tenant, record.intent.name) for record in records})
-        return {
-            each.number: RunningGrant(tx.grant(each.number), installer.options_of(each)) for each in records
-        }
+    def running() -> _Running:
+        records = (record for record in tx.live_intents() if status.is_running(record, tx.now_us))
+        return {each.number: (each, tx.grant(each.number)) for each in records}
 
     before = running()
     impacts = repair(tx, causes)
     decisions = admission.create_batch(tx, caller, tenant, intents, True) if intents else []
     decisions = [replace(decision, booking=None) for decision in decisions]
-    return WhatIfPlan(tx.fabric, impacts, decisions, cables_down, before, running(), names)
+    return WhatIfPlan(impacts, decisions, cables_down, before, running())
 
 
-def simulate(trial: WhatIfPlan) -> Forecast:
+def simulate(fabric: Fabric, installer: Installer, trial: WhatIfPlan) -> Forecast:
     before, after = (
-        deliveries(trial.fabric, list(running.values()), trial.cables_down)
+        deliveries(
+            fabric,
+            [RunningGrant(grant, installer.options_of(record)) for record, grant in running.values()],
+            trial.cables_down,
+        )
         for running in (trial.before, trial.after)
     )
     rows = []
-    for number, (tenant, name) in sorted(trial.names.items()):
+    for number, (record, _) in sorted((trial.before | trial.after).items()):
         arrives = after.get(number, 0.0)
         if number in before and number in after:
-            held, holds = (sum(running[number].grant.held_bps) for running in (trial.before, trial.after))
+            held, holds = (sum(running[number][1].held_bps) for running in (trial.before, trial.after))
             arrives *= min(holds / held, 1) if held else holds > 0
-        rows.append(Delivery(name, tenant, before.get(number), round(arrives, 4)))
+        rows.append(Delivery(record.intent.name, record.tenant, before.get(number), round(arrives, 4)))
     return Forecast(tuple(trial.impacts), tuple(trial.decisions), tuple(rows))

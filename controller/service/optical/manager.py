@@ -10,7 +10,7 @@ from functools import partial
 
 from controller.devices.ocs.driver import OcsDriver, make_ocs_driver
 from controller.model.grant import FibrePair, Grant
-from controller.model.records import Changes, IntentRecord
+from controller.model.records import Changes
 from controller.model.time import SECOND_US
 from controller.planning.admission.planner import Planner
 from controller.planning.calendar.optical_ports import OpticalFaults, PortCalendar
@@ -110,10 +110,6 @@ class CircuitManager:
     def restore_ports(self, planner: Planner) -> None:
         planner.ports.mesh, planner.ports.faults = self.calendar.mesh, self.calendar.faults
 
-    def withhold_until_lit(self, tx: Transaction, record: IntentRecord, grant: Grant) -> None:
-        known = stages.stages_in(tx.documents(DocumentKind.CIRCUIT)) if grant.circuits else {}
-        stages.gate(tx, record.number, known, self._messages())
-
     def _committed(self, changes: Changes) -> None:
         cache, calendar, affected = self._writer.cache, self.calendar, False
         for number, record in changes.intents.items():
@@ -206,7 +202,7 @@ class CircuitManager:
                 )
             }
             await self._writer.transact_with_retry(
-                partial(_replan, self._admission, faults, to_leave, hopeless, self._messages())
+                partial(_replan, self._admission, faults, to_leave, hopeless, self.trouble_messages())
             )
 
     def _faults(self) -> OpticalFaults:
@@ -229,7 +225,7 @@ class CircuitManager:
     def _bad_fibres(self) -> set[int]:
         return {fibre for patcher in self.patchers for fibre in patcher.bad_fibres}
 
-    def _messages(self) -> dict[FibrePair, str]:
+    def trouble_messages(self) -> dict[FibrePair, str]:
         return {circuit: trouble.message for circuit, trouble in self.troubles.items()}
 
     async def _move_mesh_on(self) -> None:

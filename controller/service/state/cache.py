@@ -3,17 +3,34 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
+from typing import TypeAlias
 
 from controller.model.grant import Grant
-from controller.model.records import Changes, IntentRecord, Snapshot
+from controller.model.records import Changes, Document, IntentRecord, Snapshot
 from controller.model.tags import slot_of
+from controller.service.access.callers import Caller
+from controller.store.data_dictionary import DocumentKind
 from intents.model import State
+
+# Reads those of one kind from the database.
+Documents: TypeAlias = Callable[[DocumentKind], dict[str, Document]]
+
+
+# The documents that planning reads or writes.
+PLANNING_DOCUMENTS = (
+    DocumentKind.QUOTA,
+    DocumentKind.NAMING,
+    DocumentKind.DRAIN,
+    DocumentKind.HEALTH,
+    DocumentKind.CIRCUIT,
+)
 
 
 class IntentCache:
     """Changes only on the event loop, and only between the writer's groups, so both can read it unlocked."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self) -> None:
         self.intents: dict[int, IntentRecord] = {}
         self.grants: dict[int, Grant] = {}
         self.number_by_id: dict[str, int] = {}
@@ -21,10 +38,29 @@ class IntentCache:
         self.number_by_name: dict[tuple[str, str], int] = {}
         self.number_by_slot: dict[int, int] = {}
         self.count_by_state: Counter[State] = Counter()
-        self.last_number = snapshot.last_number
-        self.last_sequence = snapshot.last_sequence
-        self.last_audit_sequence = snapshot.last_audit_sequence
-        self.apply(Changes(intents=snapshot.intents, grants=snapshot.grants))
+        self.documents: dict[str, dict[str, Document]] = {kind: {} for kind in PLANNING_DOCUMENTS}
+        self.last_number = self.last_sequence = self.last_audit_sequence = 0
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, documents: Documents) -> IntentCache:
+        cache = cls()
+        cache.apply(Changes(intents=snapshot.intents, grants=snapshot.grants))
+        cache.documents = {kind: documents(kind) for kind in PLANNING_DOCUMENTS}
+        cache.last_number, cache.last_sequence = snapshot.last_number, snapshot.last_sequence
+        cache.last_audit_sequence = snapshot.last_audit_sequence
+        return cache
+
+    def named(self, caller: Caller, tenant: str, name: str) -> IntentRecord | None:
+        """By id or by name."""
+        for number in (self.number_by_id.get(name), self.number_by_name.get((tenant, name))):
+            if number is not None and caller.sees(self.intents[number].tenant):
+                return self.intents[number]
+        return None
+
+    def everything(self) -> Changes:
+        """What would fill an empty cache."""
+        documents = {(kind, key): body for kind, kept in self.documents.items() for key, body in kept.items()}
+        return Changes(intents=dict(self.intents), grants=dict(self.grants), documents={**documents})
 
     def apply(self, changes: Changes) -> None:
         # Names are freed first: one group may end an intent and give its name to another.
@@ -44,6 +80,11 @@ class IntentCache:
             else:
                 self.intents.pop(number, None)
                 self.grants.pop(number, None)
+        for (kind, key), body in changes.documents.items():
+            if kind in self.documents:
+                self.documents[kind].pop(key, None)
+                if body is not None:
+                    self.documents[kind][key] = body
         self.last_audit_sequence += len(changes.audit)
         if changes.events:
             self.last_sequence = changes.events[-1].sequence

@@ -52,7 +52,10 @@ class Timetable:
 
     async def _keep_time(self) -> None:
         while True:
-            now_us = self._clock()
+            latest_us, now_us = self._writer.latest_us, self._clock()
+            if now_us < latest_us:
+                # The clock has stepped back, which the writer deals with before any work.
+                self._refresh_wanted.set()
             while self._heap and self._heap[0][0] <= now_us:
                 due_us, number = heapq.heappop(self._heap)
                 if self._due_us.get(number) == due_us:

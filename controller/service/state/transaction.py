@@ -1,14 +1,14 @@
-"""The only way to change intents. It runs on the writer's thread, and whatever it does can be undone."""
+"""The only way to change intents. It runs on the writer's thread or in a planner, and can be undone."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from controller.model.fabric import Fabric
-from controller.model.grant import Grant, Request
+from controller.model.grant import Grant
 from controller.model.records import (
     ENDED_STATES,
     Answer,
@@ -21,14 +21,16 @@ from controller.model.records import (
 from controller.model.tags import slot_of
 from controller.planning.admission.planner import Planner
 from controller.service.state import status, views
-from controller.service.state.cache import IntentCache
+from controller.service.state.cache import Documents, IntentCache
+from controller.service.state.holdings import Holdings, request_of
 from controller.service.state.status import Effect, IntentStatus, StoredCondition
-from controller.store import Store
 from controller.store.data_dictionary import Detail, DocumentKind
 from intents.model import Assurance, State
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+__all__ = ["NARROWED", "Booked", "Ended", "OnGrant", "Transaction", "request_of"]
 
 NARROWED = "NARROWED"
 
@@ -36,9 +38,24 @@ NARROWED = "NARROWED"
 OnGrant: TypeAlias = Callable[["Transaction", IntentRecord, Grant], None]
 
 
-def request_of(record: IntentRecord) -> Request:
-    counted_bps = record.details.get(Detail.COUNTED_BPS)
-    return Request(record.number, record.intent, record.window, record.tenant, counted_bps)
+class Booked(NamedTuple):
+    """A step that gave an intent a grant. `before` is None for a new intent."""
+
+    before: IntentRecord | None
+    record: IntentRecord
+    grant: Grant
+    kind: str
+    reason: str
+    message: str
+
+
+class Ended(NamedTuple):
+    """A step that ended an intent before its time."""
+
+    before: IntentRecord
+    state: State
+    reason: str
+    message: str
 
 
 def _narrowing(old: Grant, new: Grant) -> str:
@@ -57,25 +74,28 @@ class Transaction:
     """
 
     def __init__(
-        self,
-        fabric: Fabric,
-        planner: Planner,
-        cache: IntentCache,
-        store: Store,
-        on_grant: OnGrant,
-        now_us: int,
+        self, holdings: Holdings, cache: IntentCache, stored: Documents, on_grant: OnGrant, now_us: int
     ) -> None:
-        self.fabric = fabric
-        self.planner = planner
-        self.store = store
+        self.holdings = holdings
         self.now_us = now_us
         self.changes = Changes()
+        # What a planner hands to the writer.
+        self.steps: list[Booked | Ended] = []
+        self._stored = stored
         self._cache = cache
         self._on_grant = on_grant
         self._booking: int | None = None
         self._new_names: dict[tuple[str, str], int] = {}
         self._new_ids: dict[str, int] = {}
         self._undo: list[Callable[[], object]] = []
+
+    @property
+    def planner(self) -> Planner:
+        return self.holdings.planner
+
+    @property
+    def fabric(self) -> Fabric:
+        return self.holdings.planner.fabric
 
     def mark(self) -> int:
         return len(self._undo)
@@ -124,16 +144,17 @@ class Transaction:
         own, *others = self.planner.widen(request_of(record), grant, self.now_us)
         for _, other in others:
             if neighbour := self.live(other.number):
-                self._book_as_it_is(
+                self.book_as_it_is(
                     neighbour, other, "REPLANNED", NARROWED, _narrowing(self.grant(other.number), other)
                 )
-        self._book_as_it_is(record, own.grant, kind, reason, message)
+        self.book_as_it_is(record, own.grant, kind, reason, message)
 
-    def _book_as_it_is(
-        self, record: IntentRecord, grant: Grant, kind: str, reason: str, message: str
-    ) -> None:
+    def book_as_it_is(self, record: IntentRecord, grant: Grant, kind: str, reason: str, message: str) -> None:
+        """As `book`, for a grant that has been widened, with its neighbours narrowed."""
         number = record.number
-        if old := self.live(number):
+        old = self.live(number)
+        self._note(Booked(old, record, grant, kind, reason, message))
+        if old:
             old_grant = self.grant(number)
             grant = replace(grant, version=old_grant.version + 1)
             is_narrow = grant.ring_only or grant.assurance is Assurance.STATISTICAL or not grant.lanes
@@ -143,12 +164,12 @@ class Transaction:
                 or (old_grant.reserve and not grant.lanes)
             )
             record = status.with_detail(record, Detail.WAS_WIDE, True if is_narrow and was_wide else None)
-            undo: Callable[[], object] = partial(self.planner.book, request_of(old), old_grant)
+            undo: Callable[[], object] = partial(self.holdings.book, old, old_grant)
         else:
             self._put(self._new_ids, record.id, number)
             self._put(self._new_names, (record.tenant, record.intent.name), number)
-            undo = partial(self.planner.release, number)
-        self.planner.book(request_of(record), grant)
+            undo = partial(self.holdings.release, number)
+        self.holdings.book(record, grant)
         self._undo.append(undo)
         self._put(self.changes.grants, number, grant)
         record = self._store(views.with_grant_summary(record, self.fabric, grant))
@@ -170,8 +191,8 @@ class Transaction:
     def restate(self, record: IntentRecord, grant: Grant) -> None:
         """Changes what is stored and booked for a live intent, where its rules stay the same. No event."""
         if old := self.live(record.number):
-            self._undo.append(partial(self.planner.book, request_of(old), self.grant(record.number)))
-            self.planner.book(request_of(record), grant)
+            self._undo.append(partial(self.holdings.book, old, self.grant(record.number)))
+            self.holdings.book(record, grant)
             self._put(self.changes.grants, record.number, grant)
             self._store(record)
 
@@ -179,12 +200,14 @@ class Transaction:
         if state not in ENDED_STATES:
             raise ValueError(f"{state} does not end an intent")
         if record := self.live(number):
-            self.planner.release(number)
-            self._undo.append(partial(self.planner.book, request_of(record), self.grant(number)))
-            self._store(
-                status.with_conditions(replace(record, state=state, reason=reason, message=message), ())
-            )
-            self.emit("STATE_CHANGED", number)
+            self._note(Ended(record, state, reason, message))
+            self._end(record, state, reason, message)
+
+    def _end(self, record: IntentRecord, state: State, reason: str, message: str) -> None:
+        self.holdings.release(record.number)
+        self._undo.append(partial(self.holdings.book, record, self.grant(record.number)))
+        self._store(status.with_conditions(replace(record, state=state, reason=reason, message=message), ()))
+        self.emit("STATE_CHANGED", record.number)
 
     def release_hold(self, number: int) -> None:
         """Lets an intent that was booked as HELD run."""
@@ -227,7 +250,7 @@ class Transaction:
             self._store(status.with_conditions(record, kept))
         state, reason, message = status.status_at(record, self.grant(number).version, self.now_us)
         if state in ENDED_STATES:
-            self.end(number, state, reason, message)
+            self._end(record, state, reason, message)
         elif self._settle(number):
             self.emit("STATE_CHANGED", number)
 
@@ -264,7 +287,12 @@ class Transaction:
 
     def documents(self, kind: DocumentKind) -> dict[str, Document]:
         pending = {key: body for (each, key), body in self.changes.documents.items() if each == kind}
-        return {key: body for key, body in (self.store.documents(kind) | pending).items() if body is not None}
+        stored = self._cache.documents[kind] if kind in self._cache.documents else self._stored(kind)
+        return {key: body for key, body in (stored | pending).items() if body is not None}
+
+    def document(self, kind: DocumentKind, key: str) -> Document | None:
+        """Of a kind that the cache holds."""
+        return self.changes.documents.get((kind, key), self._cache.documents[kind].get(key))
 
     def put_document(self, kind: DocumentKind, key: str, body: Document | None) -> None:
         """None deletes it."""
@@ -272,12 +300,12 @@ class Transaction:
 
     def set_fabric(self, fabric: Fabric) -> None:
         """Recables. Once this is committed, a new Controller takes this one's place."""
-        planner = Planner(fabric)
+        holdings, ports = Holdings(fabric), self.planner.ports
         for record in self.live_intents():
-            planner.book(request_of(record), self.grant(record.number))
-        planner.ports.mesh, planner.ports.faults = self.planner.ports.mesh, self.planner.ports.faults
-        self._undo.append(partial(self._use, self.fabric, self.planner, self.changes.fabric))
-        self._use(fabric, planner, fabric)
+            holdings.book(record, self.grant(record.number))
+        holdings.planner.ports.mesh, holdings.planner.ports.faults = ports.mesh, ports.faults
+        self._undo.append(partial(self._use, self.holdings, self.changes.fabric))
+        self._use(holdings, fabric)
 
     def remember(self, answer: Answer) -> None:
         self.changes.answers.append(answer)
@@ -294,8 +322,12 @@ class Transaction:
         if (record := self.live(number)) and status.has_effect(record, Effect.WITHHOLD):
             self._store(status.with_outgoing_grant(record, outgoing))
 
-    def _use(self, fabric: Fabric, planner: Planner, to_store: Fabric | None) -> None:
-        self.fabric, self.planner, self.changes.fabric = fabric, planner, to_store
+    def _use(self, holdings: Holdings, to_store: Fabric | None) -> None:
+        self.holdings, self.changes.fabric = holdings, to_store
+
+    def _note(self, step: Booked | Ended) -> None:
+        self.steps.append(step)
+        self._undo.append(self.steps.pop)
 
     def _current(self, number: int | None) -> IntentRecord | None:
         if number is None:

@@ -1,9 +1,10 @@
 """The one writer. Work that arrives during a commit shares the next one.
 
-    event loop:  queue ─► take a group ───────────────────────► update the cache ────► listeners ─► replies
-    its thread:                └─► plan each job ─► one commit ─┘
+    event loop:  queue ─► take a group ──────────────────────► update the cache ────► listeners ─► replies
+    its thread:                └─► run each job ─► one commit ─┘
 
-So a reply follows its commit, readers see only what is committed, and planning never holds up the loop.
+So a reply follows its commit, and readers see only what is committed. Everyone waits for each job, so a
+caller's request is planned elsewhere (see `planners`).
 """
 
 from __future__ import annotations
@@ -20,12 +21,14 @@ from typing import Any, NamedTuple, TypeVar
 from controller.model.fabric import Fabric
 from controller.model.records import Answer, Changes, Snapshot
 from controller.model.time import Clock
-from controller.planning.admission.planner import Planner
 from controller.service.signals import Signal
 from controller.service.state.audit import audited
 from controller.service.state.cache import IntentCache
-from controller.service.state.transaction import OnGrant, Transaction, request_of
+from controller.service.state.holdings import Holdings
+from controller.service.state.rewinding import rewind
+from controller.service.state.transaction import OnGrant, Transaction
 from controller.store import FencedError, Store, StoreError
+from controller.store.data_dictionary import Detail
 from intents.client.errors import AlreadyExists, Unavailable
 
 log = logging.getLogger(__name__)
@@ -64,21 +67,24 @@ class Writer:
     """Each part of the controller reads `cache`, follows `committed`, and changes things by `transact`."""
 
     def __init__(
-        self, planner: Planner, store: Store, snapshot: Snapshot, clock: Clock, on_grant: OnGrant
+        self, holdings: Holdings, store: Store, snapshot: Snapshot, clock: Clock, on_grant: OnGrant
     ) -> None:
-        self.fabric = planner.fabric
+        self.fabric = holdings.planner.fabric
         self.store = store
         self.clock = clock
-        self.cache = IntentCache(snapshot)
+        self.cache = IntentCache.of(snapshot, store.documents)
         self.committed: Signal[[Changes]] = Signal()
         # The fabric that has been committed in place of this writer's, which then takes no more work.
         self.recabled: Fabric | None = None
-        # When a commit last failed.
-        self.failed_us = 0
-        self._planner = planner
+        self._holdings = holdings
         self._on_grant = on_grant
         for number, record in snapshot.intents.items():
-            self._planner.book(request_of(record), snapshot.grants[number])
+            holdings.book(record, snapshot.grants[number])
+        # As of the cache. The holdings themselves belong to the writer's thread.
+        self.edition, self.surroundings = holdings.edition, holdings.surroundings
+        # The latest time that the intents have been brought up to.
+        started = (each for each in snapshot.intents.values() if Detail.STARTED in each.details)
+        self.latest_us = max((each.window.start_us for each in started), default=0)
         self._epoch = store.epoch
         self._serial = snapshot.serial
         self._jobs: deque[_Job] = deque()
@@ -94,7 +100,7 @@ class Writer:
         With a `key`, it must return bytes, which are stored and returned to every repeat of the request.
         """
         if self._closed:
-            raise self._why_closed()
+            raise self.why_closed()
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.append(_Job(audited(work), key, reply))
         self._arrived.set()
@@ -121,6 +127,7 @@ class Writer:
     async def run(self) -> None:
         """Raises FencedError if another controller takes over, and FabricReplaced after a new fabric."""
         group: list[_Job] = []
+        self._note_holdings()
         thread = ThreadPoolExecutor(1, "weft-writer")
         try:
             while self.recabled is None:
@@ -129,11 +136,15 @@ class Writer:
             raise FabricReplaced
         finally:
             self._closed = True
-            _fail([*group, *self._jobs], self._why_closed())
+            _fail([*group, *self._jobs], self.why_closed())
             # The commit that is under way may be waiting for a database that hangs.
             await asyncio.to_thread(thread.shutdown)
 
-    def _why_closed(self) -> Unavailable:
+    def _note_holdings(self) -> None:
+        """Only while the writer's thread is idle."""
+        self.edition, self.surroundings = self._holdings.edition, self._holdings.surroundings
+
+    def why_closed(self) -> Unavailable:
         return FabricReplaced() if self.recabled else Unavailable("STOPPING", "the controller is stopping")
 
     async def _next_group(self) -> list[_Job]:
@@ -158,7 +169,7 @@ class Writer:
         except Exception as error:
             if not self._failing:
                 log.error("a commit failed: %s", error, exc_info=not isinstance(error, StoreError))
-            self._failing, self.failed_us = True, self.clock()
+            self._failing = True
             _fail(group, Unavailable("STORE_FAILED", str(error)))
             return
         if self._failing and changes:
@@ -172,6 +183,7 @@ class Writer:
                 job.reply.set_result(job.result)
 
     def _publish(self, changes: Changes) -> None:
+        self._note_holdings()
         if changes.fabric:
             self.recabled = changes.fabric
         elif changes:
@@ -179,12 +191,15 @@ class Writer:
             self.committed.emit(changes)
 
     def _commit(self, group: list[_Job]) -> Changes:
-        tx = Transaction(self.fabric, self._planner, self.cache, self.store, self._on_grant, self.clock())
+        tx = Transaction(self._holdings, self.cache, self.store.documents, self._on_grant, self.latest_us)
         answers = self.store.answers([(job.key.tenant, job.key.request_id) for job in group if job.key])
         for job in group:
             if tx.changes.fabric:
                 break
-            mark, tx.now_us, job.ran = tx.mark(), self.clock(), True
+            before_us, tx.now_us = tx.now_us, self.clock()
+            if tx.now_us < before_us:
+                rewind(tx, before_us)
+            mark, job.ran = tx.mark(), True
             try:
                 job.result = _answer_once(tx, job.work, job.key, answers) if job.key else job.work(tx)
             except Exception as error:
@@ -197,12 +212,13 @@ class Writer:
             self._in_doubt = tx
             self.store.commit(tx.changes, self._serial + 1)
             self._serial, self._in_doubt = self._serial + 1, None
+        self.latest_us = tx.now_us
         return tx.changes
 
     def _resolve(self, tx: Transaction) -> Changes:
         """What a failed commit turns out to have stored: all of its changes, or none."""
         if self.store.serial() == self._serial + 1:
-            self._serial += 1
+            self._serial, self.latest_us = self._serial + 1, tx.now_us
         else:
             tx.roll_back()
         self._in_doubt = None

@@ -67,7 +67,7 @@ def test_what_fell_due_while_the_controller_was_away_is_done_when_it_returns(wef
 def test_a_clock_that_steps_back_does_not_stop_a_running_job(weft):
     weft.book()
     rules = weft.rules()
-    weft.clock.advance(-HOUR_US)
+    weft.clock.step(-HOUR_US)
     weft.restart()
     assert (weft.rules(), weft.client.get("job").state) == (rules, State.ACTIVE)
 

@@ -61,15 +61,15 @@ def test_jobs_end_on_time_while_commits_fail(weft, monkeypatch):
     weft.client.wait("job", [State.EXPIRED])
 
 
-def test_reads_go_on_during_planning_and_what_queued_shares_one_commit(weft):
+def test_reads_go_on_during_a_commit_and_what_queued_shares_the_next(weft, monkeypatch):
     weft.book(start_us=LATER_US)
-    planning, go_on, commits = threading.Event(), threading.Event(), []
+    committing, go_on, commits = threading.Event(), threading.Event(), []
 
-    def slow_quota(tx, tenant):
-        planning.set()
+    def slow(*_):
+        committing.set()
         go_on.wait(30)
 
-    weft.controller.quotas.allowance = slow_quota
+    monkeypatch.setattr("controller.service.enforcement.isolation.note_members", slow)
     weft.controller.writer.committed.listen(lambda changes: commits.append(len(changes.intents)))
 
     def ask(k):
@@ -78,7 +78,7 @@ def test_reads_go_on_during_planning_and_what_queued_shares_one_commit(weft):
 
     with ThreadPoolExecutor(6) as pool:
         answers = [pool.submit(ask, 0)]
-        assert planning.wait(30)
+        assert committing.wait(30)
         answers += [pool.submit(ask, k) for k in range(1, 6)]
         eventually(lambda: len(weft.controller.writer._jobs) == 5)
         assert [booking.name for booking in weft.client.bookings()] == [weft.client.get("job").name]
@@ -100,12 +100,12 @@ def test_a_new_fabric_is_served_without_failing_a_call_or_rewriting_a_rule(weft)
 
 
 @pytest.mark.lab
-def test_a_plan_that_outlasts_its_term_is_not_committed_behind_the_next_one(start_weft, postgres):
+def test_a_plan_that_outlasts_its_term_is_not_committed_behind_the_next_one(start_weft, postgres, monkeypatch):
     url = postgres.new_database()
     weft = start_weft(database=url)
     old, planning, go_on, threads = weft.controller, threading.Event(), threading.Event(), []
 
-    def slow_quota(tx, tenant):
+    def slow(*_):
         threads.append(threading.current_thread())
         planning.set()
         go_on.wait(60)
@@ -114,7 +114,7 @@ def test_a_plan_that_outlasts_its_term_is_not_committed_behind_the_next_one(star
         with suppress(Unavailable):
             return weft.controller is not old and weft.client.fabric.status()
 
-    old.quotas.allowance = slow_quota
+    monkeypatch.setattr("controller.service.enforcement.isolation.note_members", slow)
     with ThreadPoolExecutor(1) as pool:
         asked = pool.submit(weft.client.create, intent(), request_id="r")
         try:
