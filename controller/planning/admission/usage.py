@@ -17,8 +17,8 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Request
 from controller.model.time import Window
 from controller.model.traffic import Budget, OneWayHose, expand
-from controller.planning.admission.reservations import table_cells
 from controller.planning.calendar.resources import Calendar
+from controller.planning.calendar.table_entries import table_cells
 from intents.errors import InputError
 from intents.model import Intent
 

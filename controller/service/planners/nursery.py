@@ -158,7 +158,8 @@ def _follow(connection: Connection, order: Order, load: Load, planners: set[int]
                     _run_and_exit(lambda: _plan(theirs, replica, load.memory_bytes))
             planners.add(pid)
         connection.send(pid)
-        if (order := connection.recv()).load:
+        order = connection.recv()
+        if order.load:
             return order
 
 

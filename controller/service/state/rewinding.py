@@ -20,4 +20,6 @@ def rewind(tx: Transaction, latest_us: int) -> None:
     for record in list(tx.live_intents()):
         if record.window.start_us > now_us and status.is_running(record, now_us):
             window, grant = record.window._replace(start_us=now_us), tx.grant(record.number)
+            if owed := grant.still_owed():
+                grant = grant.with_owed(replace(owed, window=owed.window._replace(start_us=now_us)))
             tx.restate(replace(record, window=window), replace(grant, window=window))
