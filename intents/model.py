@@ -268,6 +268,8 @@ class Intent:
     sample_every: int | None = None
     # A ceiling on the first demand's rate, or BOOKED for the rate held. The others keep in proportion.
     limit: int | Literal["booked"] | None = None
+    # Whether, once it has started, its members still change with the topology's groups and labels.
+    follow_groups: bool = False
 
     def __post_init__(self) -> None:
         # Beside a fixed rate, MAX stays as it is for `validate` to refuse.

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
 
+from intents import sizes
 from intents.errors import InputError
 from intents.model import (
     BOOKED,
@@ -46,11 +47,13 @@ def validate(intent: Intent) -> None:
     _check_name(intent.name)
     if not 1 <= len(intent.demands) <= MAX_DEMANDS:
         raise InputError(f"an intent has from 1 to {MAX_DEMANDS} demands", field="demands")
+    _check_size(intent)
+    checker = _GroupChecker(intent.groups)
     for name, expression in intent.groups.items():
-        _check_group(expression, intent.groups, f"groups.{name}")
+        checker.check(expression, f"groups.{name}")
     for index, demand in enumerate(intent.demands):
         try:
-            _check_demand(demand, intent.groups)
+            _check_demand(demand, checker)
         except InputError as error:
             raise InputError(error.cause, field=demand_field(intent, index, error.field)) from None
     _check_window(intent)
@@ -89,24 +92,58 @@ def _check_name(name: str) -> None:
         raise InputError(f"{name!r} holds a control character", field="name")
 
 
-def _check_group(expression: str, groups: Mapping[str, str], field: str) -> None:
-    if expression in groups:
-        return
-    try:
-        parse_selector(expression) if is_selector(expression) else hostlist.count(expression)
-    except InputError as error:
-        raise InputError(error.cause, field=field) from None
+def _check_size(intent: Intent) -> None:
+    if len(intent.groups) > sizes.MAX_GROUPS:
+        raise InputError(f"an intent has at most {sizes.MAX_GROUPS:,} groups", field="groups")
+    for name in intent.groups:
+        sizes.check_word(name, "a group's name", "groups")
+    sizes.check_bytes(_texts(intent))
 
 
-def _check_demand(demand: Demand, groups: Mapping[str, str]) -> None:
+def _texts(intent: Intent) -> Iterator[str]:
+    yield from (*intent.groups, *intent.groups.values())
+    for demand in intent.demands:
+        yield from (text for _, text in groups_of(demand))
+        if isinstance(demand, Job | Collective) and isinstance(demand.scale_up_domain, str):
+            yield demand.scale_up_domain
+
+
+class _GroupChecker:
+    """Parses each of an intent's expressions once, and keeps count of their requirements."""
+
+    def __init__(self, groups: Mapping[str, str]) -> None:
+        self._valid = set(groups)
+        self._requirements = 0
+
+    def check(self, expression: str, field: str) -> None:
+        if expression in self._valid:
+            return
+        try:
+            self._check_selector(expression) if is_selector(expression) else hostlist.count(expression)
+        except InputError as error:
+            raise InputError(error.cause, field=field) from None
+        self._valid.add(expression)
+
+    def _check_selector(self, expression: str) -> None:
+        requirements = parse_selector(expression)
+        self._requirements += len(requirements)
+        sizes.check_requirements(self._requirements)
+        for key, values, _ in requirements:
+            for word in (key, *(values or ())):
+                sizes.check_word(word, "a label")
+
+
+def _check_demand(demand: Demand, checker: _GroupChecker) -> None:
     for field, expression in groups_of(demand):
-        _check_group(expression, groups, field)
+        checker.check(expression, field)
     _check_match(demand.match)
     if isinstance(demand, Job | Collective):
         if isinstance(demand.scale_up_domain, int):
             _check_range(demand.scale_up_domain, 1, MAX_GPUS, "scale_up_domain")
         elif demand.scale_up_domain == "":
             raise InputError("is empty; give a number of GPUs or a label", field="scale_up_domain")
+        elif demand.scale_up_domain:
+            sizes.check_word(demand.scale_up_domain, "the label", "scale_up_domain")
     if isinstance(demand, Job):
         _check_job(demand)
     if asks_for_max(demand) or demand.percent is not None:

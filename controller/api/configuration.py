@@ -47,6 +47,11 @@ class Configuration:
     counter_interval: float = Settings.counter_interval_s
     drain_time: float = Settings.drain_s
     te_interval: float = Settings.te_interval_s
+    retention: float | None = None
+    planning_budget: float = Settings.planning_budget_s
+    # In MiB.
+    planning_memory: int = Settings.planning_memory_bytes >> 20
+    planners: int = Settings.planners
 
     def server_settings(self, home: Home) -> ServerSettings:
         transport = Transport(
@@ -71,6 +76,10 @@ class Configuration:
             counter_interval_s=self.counter_interval,
             drain_s=self.drain_time,
             te_interval_s=self.te_interval,
+            retention_us=None if self.retention is None else round(self.retention * SECOND_US),
+            planning_budget_s=self.planning_budget,
+            planning_memory_bytes=self.planning_memory << 20,
+            planners=self.planners,
         )
 
 
@@ -106,6 +115,10 @@ def _read(path: Path) -> Configuration:
         "te_interval": _seconds_or_off,
         "counter_interval": partial(_seconds, SECOND_US // 10),
         "drain_time": partial(_seconds, SECOND_US // 1000),
+        "retention": _retention,
+        "planning_budget": partial(_seconds, SECOND_US),
+        "planning_memory": partial(Node.integer, minimum=128),
+        "planners": partial(Node.integer, minimum=1),
     }
     text = read_text(path)
     if all(line.strip()[:1] in ("", "#") for line in text.splitlines()):
@@ -134,6 +147,11 @@ def _choice(choices: tuple[str, ...], node: Node) -> str:
 
 def _seconds_or_off(node: Node) -> float:
     return 0.0 if node.text().casefold() in ("off", "false") else _seconds(SECOND_US, node)
+
+
+def _retention(node: Node) -> float | None:
+    # An hour at least, so that `1m` meant as a month is an error, and a retry still finds its answer.
+    return None if node.text().casefold() in ("off", "false") else _seconds(3600 * SECOND_US, node)
 
 
 def _seconds(least_us: int, node: Node) -> float:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
+from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
+from controller.model.members import members_of
 from controller.model.ranks import Rails
-from controller.model.resolve import resolve_group
 from intents.errors import InputError
-from intents.model import Demand, Hose, Inference, Intent, Job, Transfer
+from intents.model import Demand, Hose, Inference, Intent, Job, Pairs, Transfer
 from intents.validation import demand_field, groups_of, validate
 
 
@@ -18,9 +20,9 @@ def with_rates(fabric: Fabric, intent: Intent) -> Intent:
     if all(demand.percent is None for demand in intent.demands):
         return intent
     demands = []
-    for index, demand in enumerate(intent.demands):
+    for index, members in enumerate(members_of(fabric, intent)):
         try:
-            demands.append(_with_rate(fabric, demand, intent.groups))
+            demands.append(_with_rate(fabric, intent.demands[index], members))
         except InputError as error:
             raise InputError(error.cause, field=demand_field(intent, index, error.field)) from None
     intent = replace(intent, demands=tuple(demands))
@@ -28,16 +30,16 @@ def with_rates(fabric: Fabric, intent: Intent) -> Intent:
     return intent
 
 
-def _with_rate(fabric: Fabric, demand: Demand, groups: Mapping[str, str]) -> Demand:
+def _with_rate(fabric: Fabric, demand: Demand, members: list[Ints]) -> Demand:
     if demand.percent is None:
         return demand
-    speeds = []
-    for field, expression in groups_of(demand):
-        try:
-            nics = Rails(fabric, resolve_group(fabric, expression, groups), field).nic
-        except InputError as error:
-            raise InputError(error.cause, field=field) from None
-        speeds.append(fabric.bookable_bps[fabric.nic_cable[nics]])
+    if isinstance(demand, Pairs):
+        sides = [("pairs", np.concatenate(members))]
+    else:
+        sides = [(field, hosts) for (field, _), hosts in zip(groups_of(demand), members, strict=True)]
+    speeds = [
+        fabric.bookable_bps[fabric.nic_cable[Rails(fabric, hosts, field).nic]] for field, hosts in sides
+    ]
     if isinstance(demand, Hose | Transfer | Inference):
         whole_bps = min(int(side.sum()) for side in speeds[:2])
     else:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from controller.model import patterns
+from controller.model import kept, patterns
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.groups import RankGroups, groups_of_job
@@ -18,6 +18,8 @@ from intents.model import ANY_ALGORITHM, Collective, Framework, Job, Parallelism
 # Any rate will do for a phase that is scaled afterwards, if it is large enough to divide finely.
 _UNIT_BPS = 10**9
 _MOST_NAMED_PAIRS = 1 << 18
+# More jobs than this, in one intent, share what this many may name.
+_FULL_JOBS = 8
 
 
 class Rails:
@@ -34,6 +36,12 @@ class Rails:
         self.port: Ints = fabric.port_a[fabric.nic_cable[self.nic]]
 
 
+def nic_counts(fabric: Fabric, hosts: Ints) -> Ints:
+    starts = _nics_by_host(fabric)[1]
+    counts: Ints = starts[hosts + 1] - starts[hosts]
+    return counts
+
+
 def nics_of_hosts(fabric: Fabric, hosts: Ints) -> Ints:
     nics, starts = _nics_by_host(fabric)
     counts = starts[hosts + 1] - starts[hosts]
@@ -48,14 +56,16 @@ def _nics_by_host(fabric: Fabric) -> tuple[Ints, Ints]:
     return nics, np.searchsorted(fabric.nic_host[nics], np.arange(len(fabric.names) + 1))
 
 
-def collective_traffic(fabric: Fabric, hosts: Ints, demand: Collective) -> tuple[list[Edges], list[Exchange]]:
-    """The pattern runs on each rail, over the hosts that have a NIC there."""
+def collective_traffic(
+    fabric: Fabric, hosts: Ints, demand: Collective, named: Mapping[str, str]
+) -> tuple[list[Edges], list[Exchange]]:
+    """The pattern runs on each rail, over the hosts that have a NIC there. `named` is the intent's groups."""
     if len(hosts) < 2:
         raise InputError("a collective needs at least two hosts", field="hosts")
     rails = Rails(fabric, hosts, "hosts")
     if (apart := np.setdiff1d(rails.rank, rails.rank[patterns.sizes(rails.port) > 1])).size:
         raise InputError(f"{fabric.names[hosts[apart[0]]]} shares no rail with the others", field="hosts")
-    domain = _domains(fabric, hosts, int(rails.counts.max()), demand.scale_up_domain)[rails.rank]
+    domain = _domains(fabric, hosts, int(rails.counts.max()), demand.scale_up_domain, named)[rails.rank]
     if demand.pattern is Pattern.ALL_TO_ALL:
         bps = patterns.share_outside_domain(rails.port, domain, demand.bandwidth_bps)
         return [], _exchanges(rails.port, rails.nic, bps, domain)
@@ -70,9 +80,11 @@ def library_phases(rails: Rails, bps: int) -> Iterator[Edges]:
         yield Edges(rails.nic[source], rails.nic[destination], np.full_like(source, bps))
 
 
-def job_traffic(fabric: Fabric, hosts: Ints, job: Job) -> tuple[list[Edges], list[Exchange]]:
+def job_traffic(
+    fabric: Fabric, hosts: Ints, job: Job, named: Mapping[str, str]
+) -> tuple[list[Edges], list[Exchange]]:
     """For dimensions that have rates of their own, and so may all send at once."""
-    layout = _Layout(fabric, hosts, job)
+    layout = _Layout(fabric, hosts, job, named)
     rates = {dimension.parallelism: dimension.bandwidth_bps for dimension in job.dimensions}
     edges: list[Edges] = []
     exchanges: list[Exchange] = []
@@ -87,16 +99,18 @@ def job_traffic(fabric: Fabric, hosts: Ints, job: Job) -> tuple[list[Edges], lis
     return edges, exchanges
 
 
-def job_phases(fabric: Fabric, hosts: Ints, job: Job) -> list[Edges] | None:
+def job_phases(
+    fabric: Fabric, hosts: Ints, job: Job, named: Mapping[str, str], jobs: int
+) -> list[Edges] | None:
     """For dimensions that take turns. In each phase the busiest NIC has the whole budget.
 
-    None if they come to too many pairs to name.
+    None if they come to too many pairs to name, in an intent with this many jobs.
     """
-    layout, phases = _Layout(fabric, hosts, job), []
+    layout, phases = _Layout(fabric, hosts, job, named), []
     for groups in sorted(layout.groups, key=lambda each: each.parallelism is Parallelism.EXPERT):
         if groups.parallelism is Parallelism.EXPERT:
             exchanges = layout.exchanges(groups, _UNIT_BPS)
-            if sum(len(each.nics) ** 2 for each in exchanges) > _MOST_NAMED_PAIRS:
+            if sum(len(each.nics) ** 2 for each in exchanges) > _MOST_NAMED_PAIRS * min(_FULL_JOBS / jobs, 1):
                 return None
             phases.append([patterns.exchange_edges(each) for each in exchanges])
         elif groups.parallelism is Parallelism.PIPELINE:
@@ -114,7 +128,7 @@ def job_phases(fabric: Fabric, hosts: Ints, job: Job) -> list[Edges] | None:
 class _Layout:
     """A job's GPUs, in rank order, on their hosts' NICs."""
 
-    def __init__(self, fabric: Fabric, hosts: Ints, job: Job) -> None:
+    def __init__(self, fabric: Fabric, hosts: Ints, job: Job, named: Mapping[str, str]) -> None:
         rails = Rails(fabric, hosts, "hosts")
         fewest, most = int(rails.counts.min()), int(rails.counts.max())
         if job.gpus_per_host is None and fewest != most:
@@ -122,7 +136,7 @@ class _Layout:
             raise InputError(cause, field="gpus_per_host")
         per_host = job.gpus_per_host or most
         host, local = np.divmod(np.arange(len(hosts) * per_host), per_host)
-        self._host, self._domain = host, _domains(fabric, hosts, per_host, job.scale_up_domain)[host]
+        self._host, self._domain = host, _domains(fabric, hosts, per_host, job.scale_up_domain, named)[host]
         # Interleaved schedules and tied embeddings join Megatron's last stage to its first.
         self._pipeline_wraps = job.framework is Framework.MEGATRON
         # GPUs divide their host's NICs in order. Where each has several, its traffic is split over planes.
@@ -167,7 +181,9 @@ class _Layout:
         return [Edges(nics[source], nics[destination], bps) for nics in self.plane_nics]
 
 
-def _domains(fabric: Fabric, hosts: Ints, gpus_per_host: int, scale_up: ScaleUpDomain) -> Ints:
+def _domains(
+    fabric: Fabric, hosts: Ints, gpus_per_host: int, scale_up: ScaleUpDomain, named: Mapping[str, str]
+) -> Ints:
     """Each host's scale-up domain."""
     place = np.arange(len(hosts))
     if scale_up is None:
@@ -177,14 +193,21 @@ def _domains(fabric: Fabric, hosts: Ints, gpus_per_host: int, scale_up: ScaleUpD
             cause = f"{scale_up} GPUs is not a whole number of hosts of {gpus_per_host}"
             raise InputError(cause, field="scale_up_domain")
         return place // (scale_up // gpus_per_host)
-    values = []
+    keys = domain_keys(fabric, hosts, scale_up, named)
+    number = {key: index for index, key in enumerate(sorted(set(keys)))}
+    return np.array([number[key] for key in keys], dtype=np.int64)
+
+
+def domain_keys(fabric: Fabric, hosts: Ints, label: str, named: Mapping[str, str]) -> list[str]:
+    """For each host, what stands for its value of the label, or for the value that the intent keeps."""
+    kept_keys, key_of, keys = kept.label_keys(named, label), cache(partial(kept.label_key, label)), []
     for host in hosts.tolist():
-        labels = fabric.labels.get(host, {})
-        if scale_up not in labels:
-            cause = f"{fabric.names[host]} has no label {scale_up!r}{did_you_mean(scale_up, labels)}"
+        name, labels = fabric.names[host], fabric.labels.get(host, {})
+        if name not in kept_keys and label not in labels:
+            cause = f"{name} has no label {label!r}{did_you_mean(label, labels)}"
             raise InputError(cause, field="scale_up_domain")
-        values.append(labels[scale_up])
-    return np.unique(values, return_inverse=True)[1]
+        keys.append(kept_keys.get(name) or key_of(labels[label]))
+    return keys
 
 
 def _between_domains(edges: Edges, domain: Ints) -> Edges:

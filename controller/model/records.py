@@ -9,11 +9,14 @@ from typing import Any, TypeAlias
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant
 from controller.model.time import Window
+from intents.errors import shortened
 from intents.model import Intent, State
 
 Document: TypeAlias = Mapping[str, Any]
 
 ENDED_STATES = frozenset({State.PREEMPTED, State.FAILED, State.EXPIRED, State.CANCELLED})
+# A message may quote what a user wrote.
+MAX_MESSAGE_LENGTH = 2000
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,6 +37,9 @@ class IntentRecord:
     # `controller.store.data_dictionary` lists the keys.
     details: Document = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        _shorten_message(self)
+
     @property
     def live(self) -> bool:
         return self.state not in ENDED_STATES
@@ -52,6 +58,14 @@ class EventRecord:
     reason: str = ""
     message: str = ""
     details: Document = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _shorten_message(self)
+
+
+def _shorten_message(record: IntentRecord | EventRecord) -> None:
+    if len(record.message) > MAX_MESSAGE_LENGTH:
+        object.__setattr__(record, "message", shortened(record.message, MAX_MESSAGE_LENGTH))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -80,6 +94,20 @@ class AuditRecord:
     effects: Sequence[Document]
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Deletion:
+    """The keys of rows that are past their retention. An intent's grant goes with it."""
+
+    intents: Sequence[int] = ()
+    events: Sequence[int] = ()
+    audit: Sequence[int] = ()
+    # By (tenant, request id).
+    answers: Sequence[tuple[str, str]] = ()
+
+    def __bool__(self) -> bool:
+        return any((self.intents, self.events, self.audit, self.answers))
+
+
 @dataclass(slots=True)
 class Changes:
     """One transaction."""
@@ -93,9 +121,10 @@ class Changes:
     audit: list[AuditRecord] = field(default_factory=list)
     # By (kind, key). None deletes.
     documents: dict[tuple[str, str], Document | None] = field(default_factory=dict)
+    deletions: list[Deletion] = field(default_factory=list)
 
     def __bool__(self) -> bool:
-        return any(
+        return bool(self.deletions) or any(
             (self.fabric, self.intents, self.grants, self.events, self.answers, self.audit, self.documents)
         )
 

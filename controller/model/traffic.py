@@ -6,7 +6,7 @@ intent of the demand that a piece came from. Pieces add up, even where they cove
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
@@ -18,15 +18,15 @@ import numpy as np
 from controller.model import patterns
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
+from controller.model.members import members_of
 from controller.model.patterns import Edges, Exchange
 from controller.model.ranks import Rails, collective_traffic, job_phases, job_traffic, library_phases
-from controller.model.resolve import resolve_group, resolve_ranks
+from controller.model.resolve import Resolver
 from intents.errors import InputError
 from intents.model import (
     ANY_ALGORITHM,
     Among,
     Collective,
-    Demand,
     Hose,
     Inference,
     Intent,
@@ -106,9 +106,9 @@ Traffic: TypeAlias = OneWayHose | Budget | PairList | AllToAll
 def expand(fabric: Fabric, intent: Intent, breadth: Breadth = Breadth.LEAST) -> list[Traffic]:
     """The traffic of a valid intent, in the order of its demands."""
     traffic: list[Traffic] = []
-    for index, demand in enumerate(intent.demands):
+    for index, members in enumerate(members_of(fabric, intent)):
         try:
-            traffic += _expand_demand(fabric, index, demand, intent.groups, breadth)
+            traffic += _expand_demand(fabric, intent, index, members, breadth)
         except InputError as error:
             raise InputError(error.cause, field=demand_field(intent, index, error.field)) from None
     return traffic
@@ -125,21 +125,13 @@ def has_shared_budget(intent: Intent) -> bool:
 def hosts_of(fabric: Fabric, intent: Intent) -> Ints:
     """Every host that an intent names, sorted, whether or not its traffic crosses the fabric."""
     expressions = {expression for demand in intent.demands for _, expression in groups_of(demand)}
-    return np.unique(np.concatenate([resolve_group(fabric, text, intent.groups) for text in expressions]))
+    return np.unique(np.concatenate(list(map(Resolver(fabric, intent.groups).ranks, expressions))))
 
 
 def _expand_demand(
-    fabric: Fabric, index: int, demand: Demand, groups: Mapping[str, str], breadth: Breadth
+    fabric: Fabric, intent: Intent, index: int, members: list[Ints], breadth: Breadth
 ) -> Iterator[Traffic]:
-    resolve = resolve_group if isinstance(demand, Hose | Transfer | Among | Inference) else resolve_ranks
-    named = list(groups_of(demand))
-    members = []
-    for field, expression in named:
-        try:
-            members.append(resolve(fabric, expression, groups))
-        except InputError as error:
-            raise InputError(error.cause, field=field) from None
-
+    demand, groups = intent.demands[index], intent.groups
     edges: list[Edges]
     exchanges: list[Exchange] = []
     budget = partial(Budget, demand=index, match=demand.match, bps=demand.bandwidth_bps)
@@ -152,7 +144,7 @@ def _expand_demand(
     if isinstance(demand, Pairs):
         edges = [_pair_edges(fabric, members, demand.bandwidth_bps)]
     elif isinstance(demand, Collective):
-        edges, exchanges = collective_traffic(fabric, _each_once(fabric, members[0]), demand)
+        edges, exchanges = collective_traffic(fabric, _each_once(fabric, members[0]), demand, groups)
         if demand.pattern in ANY_ALGORITHM and breadth is not Breadth.LEAST and len(edges[0].source):
             rails = Rails(fabric, members[0], "hosts")
             rail = rails.port * (breadth is Breadth.RAILS)
@@ -162,7 +154,8 @@ def _expand_demand(
                 )
             return
     elif isinstance(demand, Job) and demand.budget_bps:
-        phases = job_phases(fabric, _each_once(fabric, members[0]), demand)
+        jobs = sum(isinstance(each, Job) for each in intent.demands)
+        phases = job_phases(fabric, _each_once(fabric, members[0]), demand, groups, jobs)
         if phases != []:
             only = phases is not None and breadth is Breadth.LEAST
             yield budget(
@@ -170,8 +163,9 @@ def _expand_demand(
             )
         return
     elif isinstance(demand, Job):
-        edges, exchanges = job_traffic(fabric, _each_once(fabric, members[0]), demand)
+        edges, exchanges = job_traffic(fabric, _each_once(fabric, members[0]), demand, groups)
     else:
+        named = list(groups_of(demand))
         _check_disjoint(fabric, named, members)
         nics = [Rails(fabric, hosts, field).nic for (field, _), hosts in zip(named, members, strict=True)]
         for a, b, bps in _directions(demand):

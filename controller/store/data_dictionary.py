@@ -36,6 +36,9 @@ class DocumentKind(StrEnum):
     CIRCUIT = "circuit"
     # "rollout": the standing circuits, and the steps of a change to them.
     MESH = "mesh"
+    # "deleted": the highest intent number, event sequence and audit sequence that retention has deleted.
+    # "clock": the time that it last went by, and its setting then.
+    RETENTION = "retention"
 
 
 class Detail(StrEnum):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -22,12 +22,15 @@ from controller.model.records import (
     IntentRecord,
     Snapshot,
 )
-from controller.store import codec, rows, schema, tables
+from controller.store import codec, pages, pruning, rows, schema, tables
 from controller.store.data_dictionary import DocumentKind
 from controller.store.database import describe, file_of, open_engine, transaction
 from controller.store.errors import FencedError, StoreError
 from controller.store.leader_lease import LeaseRow, LeaseTable
+from controller.store.pages import RecordPage
 from intents.model import State
+
+T = TypeVar("T")
 
 _OWN_ROW = tables.writer.update().where(tables.writer.c.epoch == sa.bindparam("own_epoch"))
 _CHECK_EPOCH = _OWN_ROW.values(epoch=tables.writer.c.epoch)
@@ -117,6 +120,8 @@ class Store:
                     connection.execute(tables.documents.delete().filter_by(kind=kind, key=key))
                 else:
                     _upsert(connection, tables.documents, [{"kind": kind, "key": key, "body": body}])
+            for deletion in changes.deletions:
+                pruning.delete(connection, deletion)
 
     def fabric(self) -> Fabric | None:
         found = self._fetch(tables.fabrics.select().order_by(tables.fabrics.c.version.desc()).limit(1))
@@ -132,14 +137,15 @@ class Store:
             last_number = connection.scalar(sa.func.max(tables.intents.c.number)) or 0
             last_sequence = connection.scalar(sa.func.max(tables.events.c.sequence)) or 0
             last_audit_sequence = connection.scalar(sa.func.max(tables.audit.c.sequence)) or 0
+            deleted = pruning.highest_deleted(connection)
             serial = connection.execute(sa.select(tables.writer.c.serial)).scalar_one()
         return Snapshot(
             fabric=self.fabric(),
             intents={row["number"]: rows.intent_record(row) for row in intents},
             grants={row.number: codec.decode(Grant, row.data) for row in grants},
-            last_number=last_number,
-            last_sequence=last_sequence,
-            last_audit_sequence=last_audit_sequence,
+            last_number=max(last_number, deleted.number),
+            last_sequence=max(last_sequence, deleted.sequence),
+            last_audit_sequence=max(last_audit_sequence, deleted.audit_sequence),
             serial=serial,
         )
 
@@ -159,12 +165,17 @@ class Store:
 
     def list_intents(
         self, *, after_number: int = 0, limit: int, tenant: str | None = None, states: Collection[State] = ()
-    ) -> list[IntentRecord]:
+    ) -> RecordPage[IntentRecord]:
+        """Like `events` and `audit`, it gives fewer than `limit` if they are large."""
         columns = tables.intents.c
         query = _matching(tables.intents, tenant=tenant).where(columns.number > after_number)
         if states:
             query = query.where(columns.state.in_([state.value for state in states]))
-        return [rows.intent_record(row) for row in self._fetch(query.order_by(columns.number).limit(limit))]
+        return self._page(tables.intents, query.order_by(columns.number), limit, rows.intent_record)
+
+    def live_names(self, tenant: str, limit: int) -> list[str]:
+        query = sa.select(tables.intents.c.name).filter_by(tenant=tenant, live=True)
+        return [row["name"] for row in self._fetch(query.limit(limit))]
 
     def grant(self, number: int) -> Grant | None:
         """An intent's last grant, which is kept after it ends."""
@@ -173,22 +184,27 @@ class Store:
 
     def events(
         self, *, after_sequence: int = 0, limit: int, tenant: str | None = None, number: int | None = None
-    ) -> list[EventRecord]:
+    ) -> RecordPage[EventRecord]:
         sequence = tables.events.c.sequence
         query = _matching(tables.events, tenant=tenant, number=number).where(sequence > after_sequence)
-        return [rows.event_record(row) for row in self._fetch(query.order_by(sequence).limit(limit))]
+        return self._page(tables.events, query.order_by(sequence), limit, rows.event_record)
+
+    def last_deleted_sequence(self) -> int:
+        """Every event after this one is still stored."""
+        with self.reading() as connection:
+            return pruning.highest_deleted(connection).sequence
 
     def audit(
         self, *, before_sequence: int, limit: int, actor: str | None = None, since_us: int = 0
-    ) -> list[AuditRecord]:
+    ) -> RecordPage[AuditRecord]:
         """The newest first."""
         columns = tables.audit.c
         query = _matching(tables.audit, actor=actor).where(
             columns.sequence < before_sequence, columns.time_us >= since_us
         )
-        return [
-            AuditRecord(**row) for row in self._fetch(query.order_by(columns.sequence.desc()).limit(limit))
-        ]
+        return self._page(
+            tables.audit, query.order_by(columns.sequence.desc()), limit, lambda row: AuditRecord(**row)
+        )
 
     def answers(self, keys: Collection[tuple[str, str]]) -> dict[tuple[str, str], Answer]:
         """The answers that are stored for any of these (tenant, request id) pairs."""
@@ -205,6 +221,13 @@ class Store:
 
     def documents(self, kind: DocumentKind) -> dict[str, Document]:
         return {row["key"]: row["body"] for row in self._fetch(_matching(tables.documents, kind=str(kind)))}
+
+    def _page(
+        self, table: sa.Table, query: sa.Select[Any], limit: int, convert: Callable[[sa.RowMapping], T]
+    ) -> RecordPage[T]:
+        with self.reading() as connection:
+            found = pages.read(connection, table, query, limit)
+        return RecordPage(map(convert, found), more=found.more)
 
     def _fetch(self, query: sa.Executable) -> Sequence[sa.RowMapping]:
         with transaction(self._engine) as connection:

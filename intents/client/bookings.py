@@ -146,6 +146,7 @@ class BookingClient:
         """The events after `resume_token`, or after this call, each once and in order.
 
         It rides out a controller's absence for `reconnect_s`, and raises DeadlineExceeded after `timeout_s`.
+        It raises FailedPrecondition if events that it has yet to give have been deleted.
         """
         request = to_message(pb.WatchIntentsRequest, name=name, resume_token=resume_token, tenant=tenant)
         if not resume_token:

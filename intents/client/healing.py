@@ -21,7 +21,7 @@ HURTFUL_EFFECTS = frozenset({"REDUCED", "UNPROTECTED", "FAILED"})
 
 @dataclass(frozen=True, slots=True)
 class Impact:
-    """`effect` is MOVED, REDUCED, UNPROTECTED, RECOVERED or FAILED. Rates are the first demand's."""
+    """`effect` is MOVED, KEPT, REDUCED, UNPROTECTED, RECOVERED or FAILED. Rates are the first demand's."""
 
     name: str
     tenant: str

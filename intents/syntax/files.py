@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from intents import sizes
 from intents.documents import Node
 from intents.errors import InputError
 from intents.model import (
@@ -112,9 +113,15 @@ def _used_groups(intent: Intent, shared: Mapping[str, str]) -> dict[str, str]:
     if not shared:
         return used
     pending = [*used.values(), *(text for demand in intent.demands for _, text in groups_of(demand))]
+    seen, named = set(), 0
     while pending:
-        text = pending.pop()
-        for name in [text] if text in shared or is_selector(text) else hostlist.expand(text):
+        if (text := pending.pop()) in seen:
+            continue
+        seen.add(text)
+        is_list = text not in shared and not is_selector(text)
+        named += hostlist.count(text) if is_list else 0
+        sizes.check_named_hosts(named)
+        for name in hostlist.names(text) if is_list else [text]:
             if name in shared and name not in used:
                 used[name] = shared[name]
                 pending.append(shared[name])
@@ -314,6 +321,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[Node], Any]]] = {
     "min_bandwidth": ("min_bandwidth_bps", _parsed(parse_rate)),
     "limit": ("limit", _parsed(parse_limit)),
     "isolate": ("isolate", Node.boolean),
+    "follow_groups": ("follow_groups", Node.boolean),
     "circuits": ("circuits", _member(Circuits)),
     "hold": ("hold_us", _parsed(parse_duration_us)),
     "lease": ("lease_us", _parsed(parse_duration_us)),

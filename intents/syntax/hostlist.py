@@ -9,15 +9,15 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from intents.errors import InputError
+from intents.errors import InputError, quoted
 
 MAX_HOSTS = 2**20
 MAX_NAME_LENGTH = 255
 
-_TERM = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
+_TERM = re.compile(r"(?:[^\s,\[\]]+|\[[^\[\]]*\])+")
 _BRACKET = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"\s*([0-9]{1,18})\s*(?:[-–]\s*([0-9]{1,18})\s*)?")
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})")
@@ -38,8 +38,12 @@ class _Term(NamedTuple):
 
 def expand(expression: str) -> list[str]:
     """The names, in Slurm's order. The limit is checked before any is built."""
-    terms, _ = _parse(expression)
-    return [name for term in terms for name in _names(term)]
+    return list(names(expression))
+
+
+def names(expression: str) -> Iterator[str]:
+    """As `expand`, but each name is built only when it is needed."""
+    return itertools.chain.from_iterable(map(_names, _parse(expression)[0]))
 
 
 def count(expression: str) -> int:
@@ -98,20 +102,32 @@ def _parse(expression: str) -> tuple[list[_Term], int]:
 def _range(text: str, shown: str) -> _Range:
     match = _RANGE.fullmatch(text)
     if not match:
-        raise InputError(f"{text!r} in host list {shown} is not a number or a range such as 01-08")
+        raise InputError(f"{quoted(text)} in host list {shown} is not a number or a range such as 01-08")
     first, last = int(match[1]), int(match[2] or match[1])
     if last < first:
-        raise InputError(f"the range {text} in host list {shown} runs backwards")
+        raise InputError(f"the range {text.strip()} in host list {shown} runs backwards")
     return _Range(first, last, len(match[1]))
 
 
-def _names(term: _Term) -> list[str]:
+def _names(term: _Term) -> Iterator[str]:
     if not term.brackets:
-        return term.literals
-    *leading, final = (
-        [before + str(n).zfill(r.width) for r in ranges for n in range(r.first, r.last + 1)]
-        for before, ranges in zip(term.literals, term.brackets, strict=False)
-    )
-    # In Slurm the last bracket varies fastest, then the first, then the second.
-    stems = ("".join(reversed(parts)) for parts in itertools.product(*reversed(leading)))
-    return [stem + tail + term.literals[-1] for stem in stems for tail in final]
+        yield term.literals[0]
+        return
+    *leading, final = term.brackets
+    before, after = term.literals[-2:]
+    for stem in _stems(term.literals, leading):
+        yield from (f"{stem}{before}{number}{after}" for number in _numbers(final))
+
+
+def _stems(literals: list[str], brackets: list[list[_Range]]) -> Iterator[str]:
+    """In Slurm the last bracket varies fastest, then the first, then the second."""
+    if not brackets:
+        yield ""
+        return
+    for number in _numbers(brackets[-1]):
+        for stem in _stems(literals, brackets[:-1]):
+            yield stem + literals[len(brackets) - 1] + number
+
+
+def _numbers(ranges: list[_Range]) -> Iterator[str]:
+    return (str(number).zfill(width) for first, last, width in ranges for number in range(first, last + 1))

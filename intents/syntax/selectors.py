@@ -10,10 +10,10 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from intents.errors import InputError
+from intents.errors import InputError, quoted
 
 _WORD = r"[^\s,=!()]+"
-_EQUALITY = re.compile(rf"({_WORD})\s*(==?|!=)\s*([^,=!()]*)")
+_EQUALITY = re.compile(rf"({_WORD})\s*(==?|!=)([^,=!()]*)")
 _MEMBERSHIP = re.compile(rf"({_WORD})\s+(in|notin|not\s+in)\s*\(([^()]+)\)", re.IGNORECASE)
 _EXISTENCE = re.compile(rf"(!?)\s*({_WORD})")
 
@@ -34,7 +34,7 @@ def is_selector(expression: str) -> bool:
 
 
 def parse_selector(expression: str) -> tuple[Requirement, ...]:
-    parts = re.findall(r"(?:\([^()]*\)|[^,])+", expression)
+    parts = re.findall(r"(?:\([^()]*\)|[^,(]+|\()+", expression)
     return tuple(_requirement(part.strip()) for part in parts if part.strip())
 
 
@@ -45,7 +45,9 @@ def _requirement(text: str) -> Requirement:
         return Requirement(match[1], frozenset(map(_value, match[3].split(","))), match[2].lower() != "in")
     if match := _EXISTENCE.fullmatch(text):
         return Requirement(match[2], None, bool(match[1]))
-    raise InputError(f"{text!r} is not a label requirement such as rack=r1, rack!=r2 or rack in (r1, r2)")
+    raise InputError(
+        f"{quoted(text)} is not a label requirement such as rack=r1, rack!=r2 or rack in (r1, r2)"
+    )
 
 
 def _value(text: str) -> str:

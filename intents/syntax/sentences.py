@@ -244,6 +244,7 @@ _CLAUSES = (
     _Clause("priority", "priority", "priority", _integer),
     _Clause("protected", "protect", "protect", True),
     _Clause("isolated", "isolate", "isolate", True),
+    _Clause("following (?:its |the )?groups?", "follow_groups", "follow_groups", True),
     _Clause("pinned", "assurance", "assurance", Assurance.PINNED),
     _Clause("sprayed", "assurance", "assurance", Assurance.SPRAYED),
     _Clause("(?<!group )adaptive", "assurance", "assurance", Assurance.ADAPTIVE),
@@ -256,5 +257,5 @@ _CLAUSES = (
 )
 _SUGGESTED = (
     *("between", "for", "from", "until", "cancelled", "starting", "named", "priority", "protected"),
-    *("isolated", "pinned", "sprayed", "preempting", "among", "limit", "adaptive", *PATTERNS),
+    *("isolated", "pinned", "sprayed", "preempting", "among", "limit", "adaptive", "following", *PATTERNS),
 )

@@ -54,6 +54,7 @@ def to_document(intent: Intent) -> dict[str, Any]:
         assurance=intent.assurance and intent.assurance.lower(),
         balancing=None if intent.balancing is Balancing.FLOW else intent.balancing.value,
         isolate=intent.isolate or None,
+        follow_groups=intent.follow_groups or None,
         circuits=None if intent.circuits is Circuits.AUTO else intent.circuits.value,
         hold=_format(format_duration, intent.hold_us),
         lease=_format(format_duration, intent.lease_us),

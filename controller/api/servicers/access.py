@@ -14,14 +14,12 @@ from controller.model.records import AuditRecord
 from controller.service.access import tokens
 from controller.service.access.callers import Caller, Role
 from controller.service.admission import quotas
+from controller.store.pages import PAGE_BYTES
 from intents.access import ROLES, Quota
 from intents.errors import InputError, did_you_mean
 from intents.proto.weft.v1 import access_service_pb2 as pb
 from intents.syntax.units import MAX_DURATION_US, MAX_TIME_US
 from intents.wire.messages import from_message, read_field, to_message
-
-# gRPC's clients take 4 MiB by default. A page ends with the entry that takes it past this.
-_FULL_PAGE_BYTES = 1 << 20
 
 
 class AccessServicer(Servicer):
@@ -82,14 +80,17 @@ class AccessServicer(Servicer):
 
         def read() -> pb.ListAuditEntriesResponse:
             page, page_bytes = pb.ListAuditEntriesResponse(), 0
-            for entry in self.controller.store.audit(
-                before_sequence=before, limit=size + 1, actor=request.actor or None, since_us=since_us
-            ):
-                if len(page.entries) == size or page_bytes > _FULL_PAGE_BYTES:
-                    page.next_page_token = page_tokens.seal(purpose, page.entries[-1].sequence)
+            entries = self.controller.store.audit(
+                before_sequence=before, limit=size, actor=request.actor or None, since_us=since_us
+            )
+            # As JSON, a request is several times its stored size.
+            for entry in entries:
+                if page_bytes > PAGE_BYTES:
                     break
                 page.entries.append(_entry(entry))
                 page_bytes += page.entries[-1].ByteSize()
+            if page.entries and (entries.more or len(page.entries) < len(entries)):
+                page.next_page_token = page_tokens.seal(purpose, page.entries[-1].sequence)
             return page
 
         return await asyncio.to_thread(read)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from controller.api import page_tokens
 from controller.model.records import EventRecord
@@ -36,13 +37,10 @@ async def list_intents(
 
     def read() -> pb.ListIntentsResponse:
         store = controller.store
-        records = store.list_intents(after_number=after, limit=size + 1, tenant=tenant, states=states)
-        more = len(records) > size
+        records = store.list_intents(after_number=after, limit=size, tenant=tenant, states=states)
         return pb.ListIntentsResponse(
-            bookings=[
-                to_message(pb.Booking, views.booking_of(r, controller.enforced_by)) for r in records[:size]
-            ],
-            next_page_token=page_tokens.seal(purpose, records[size - 1].number, sequence) if more else "",
+            bookings=[to_message(pb.Booking, views.booking_of(r, controller.enforced_by)) for r in records],
+            next_page_token=page_tokens.seal(purpose, records[-1].number, sequence) if records.more else "",
             resume_token=page_tokens.seal(_WATCH, sequence),
         )
 
@@ -59,12 +57,20 @@ async def watch_intents(
     if after > journal.last_sequence:
         message = "the resume token is from another database, or a later copy of this one; list again"
         raise FailedPrecondition("RESUME_TOKEN_AHEAD", message)
+    journal.check_kept(after)
     yield pb.WatchIntentsResponse(resume_token=page_tokens.seal(_WATCH, after))
-    async for event in journal.follow(after):
-        names = (event.details.get("id"), event.details.get("name"))
-        if tenant in (None, event.tenant) and (not request.name or request.name in names):
-            token = page_tokens.seal(_WATCH, event.sequence)
-            yield pb.WatchIntentsResponse(event=_event(controller, event), resume_token=token)
+    told = after
+    async with aclosing(journal.follow(after)) as news:
+        async for each in news:
+            if isinstance(each, EventRecord):
+                after, names = each.sequence, (each.details.get("id"), each.details.get("name"))
+                if tenant in (None, each.tenant) and (not request.name or request.name in names):
+                    told, token = after, page_tokens.seal(_WATCH, after)
+                    yield pb.WatchIntentsResponse(event=_event(controller, each), resume_token=token)
+            elif told < min(after, journal.last_deleted_sequence):
+                # Only events that it did not want are gone, but its token would no longer resume.
+                told = after
+                yield pb.WatchIntentsResponse(resume_token=page_tokens.seal(_WATCH, after))
 
 
 def _event(controller: Controller, event: EventRecord) -> pb.Event:

@@ -32,9 +32,17 @@ def command() -> None:
 @click.option("--bandwidth", metavar="RATE", help="Over all of its intents, at any one time.")
 @click.option("--duration", metavar="DURATION", help="Of any one intent.")
 @click.option("--priority", metavar="NUMBER", help="The highest that it may use.")
+@click.option("--intents", metavar="NUMBER", help="How many it may have that have not ended.")
+@click.option("--table-entries", metavar="NUMBER", help="In any one table of any one switch, at one time.")
 @json_option
 def set_quota(
-    tenant: str, bandwidth: str | None, duration: str | None, priority: str | None, as_json: bool
+    tenant: str,
+    bandwidth: str | None,
+    duration: str | None,
+    priority: str | None,
+    intents: str | None,
+    table_entries: str | None,
+    as_json: bool,
 ) -> None:
     """Change the limits given, and keep the others. Any may be `unlimited`.
 
@@ -48,11 +56,13 @@ def set_quota(
             ("max_bandwidth_bps", "--bandwidth", bandwidth, _rate),
             ("max_duration_us", "--duration", duration, parse_duration_us),
             ("max_priority", "--priority", priority, _whole_number),
+            ("max_intents", "--intents", intents, _whole_number),
+            ("max_table_entries", "--table-entries", table_entries, _whole_number),
         )
         if text is not None
     }
     if not given:
-        raise InputError("give --bandwidth, --duration or --priority")
+        raise InputError("give --bandwidth, --duration, --priority, --intents or --table-entries")
     access = options.connect().access
     # A tenant's first quota starts from that of '*', so that raising one limit does not lift the others.
     old = next(iter(access.quotas(tenant)), Quota(tenant=tenant))
@@ -106,7 +116,9 @@ def _show(quotas: Sequence[Quota], as_json: bool) -> None:
     if as_json:
         print_json({"quotas": list(map(_document, quotas))})
     elif quotas:
-        print_table(("Tenant", "Bandwidth", "Duration", "Priority"), map(_row, quotas))
+        print_table(
+            ("Tenant", "Bandwidth", "Duration", "Priority", "Intents", "Table entries"), map(_row, quotas)
+        )
     else:
         click.echo("No quotas.")
 
@@ -116,7 +128,10 @@ def _row(quota: Quota) -> tuple[object, ...]:
         quota.tenant,
         _UNLIMITED if quota.max_bandwidth_bps is None else format_rate(quota.max_bandwidth_bps),
         _UNLIMITED if quota.max_duration_us is None else format_duration(quota.max_duration_us),
-        _UNLIMITED if quota.max_priority is None else quota.max_priority,
+        *(
+            _UNLIMITED if most is None else most
+            for most in (quota.max_priority, quota.max_intents, quota.max_table_entries)
+        ),
     )
 
 
@@ -126,4 +141,6 @@ def _document(quota: Quota) -> dict[str, object]:
         "max_bandwidth_bps": quota.max_bandwidth_bps,
         "max_duration_s": quota.max_duration_us and quota.max_duration_us / 10**6,
         "max_priority": quota.max_priority,
+        "max_intents": quota.max_intents,
+        "max_table_entries": quota.max_table_entries,
     }

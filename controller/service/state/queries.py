@@ -10,7 +10,7 @@ from controller.service.state.cache import IntentCache
 from controller.store import Store
 from intents.client.errors import NotFound
 from intents.errors import InputError, did_you_mean
-from intents.model import State
+from intents.validation import MAX_NAME_LENGTH
 
 _MOST_COMPARED = 1000
 
@@ -40,11 +40,11 @@ def find_stored(store: Store, caller: Caller, tenant: str, name: str) -> IntentR
 def check_name(name: str) -> None:
     if not name or "\0" in name:
         raise InputError("give an intent's name or id", field="name")
+    if len(name) > MAX_NAME_LENGTH:
+        raise InputError(f"is longer than {MAX_NAME_LENGTH} characters", field="name")
 
 
 def _hint(store: Store, caller: Caller, tenant: str, name: str) -> str:
     if (elsewhere := store.find_intent(name=name)) and caller.sees(elsewhere.tenant):
         return f" in the tenant {tenant!r}; the tenant {elsewhere.tenant!r} has one, with id {elsewhere.id}"
-    live = (State.HELD, State.SCHEDULED, State.INSTALLING, State.ACTIVE, State.DEGRADED)
-    records = store.list_intents(limit=_MOST_COMPARED, tenant=tenant, states=live)
-    return did_you_mean(name, (record.intent.name for record in records))
+    return did_you_mean(name, store.live_names(tenant, _MOST_COMPARED))

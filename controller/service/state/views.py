@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from dataclasses import astuple
 
 from controller.model import grant as grants
+from controller.model import kept
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal
-from controller.model.records import IntentRecord
+from controller.model.records import MAX_MESSAGE_LENGTH, IntentRecord
 from controller.model.time import FOREVER_US
 from controller.service.state import status
 from controller.store.data_dictionary import Detail
 from intents.answers import Booking, Circuit, Condition, Decision, Enforcer
+from intents.errors import shortened
 from intents.model import Assurance
 
 
@@ -30,7 +32,7 @@ def decision_of(
             admitted=False,
             enforced_by=enforced_by,
             reason=outcome.reason,
-            message=outcome.message,
+            message=shortened(outcome.message, MAX_MESSAGE_LENGTH),
             bottleneck=outcome.bottleneck,
             blockers=tuple(blockers),
             max_bandwidth_bps=int(outcome.max_bandwidth_bps),
@@ -80,7 +82,7 @@ def booking_of(record: IntentRecord, enforced_by: Enforcer) -> Booking:
         name=record.intent.name,
         tenant=record.tenant,
         etag=etag_of(record),
-        intent=record.intent,
+        intent=kept.as_asked(record.intent),
         state=record.state,
         reason=record.reason,
         message=record.message,

@@ -8,8 +8,11 @@ from controller.cli import options
 from controller.cli.bookings import booking_document
 from controller.cli.output import json_option, print_json, print_table, say, to_the_second
 from intents.answers import FINAL_STATES, Booking
+from intents.errors import shortened
 from intents.model import State
 from intents.syntax.writing import describe, describe_rates
+
+_WIDEST = 400
 
 
 @click.command("list")
@@ -52,8 +55,9 @@ def _row(booking: Booking) -> tuple[str, ...]:
         booking.tenant,
         booking.name,
         booking.state,
-        describe(booking.intent),
-        describe_rates(booking.intent, booking.held_bps) + " (ring only)" * booking.ring_only,
+        shortened(describe(booking.intent), _WIDEST),
+        shortened(describe_rates(booking.intent, booking.held_bps), _WIDEST)
+        + " (ring only)" * booking.ring_only,
         to_the_second(booking.start_us),
         "when cancelled" if booking.end_us is None else to_the_second(booking.end_us),
     )
