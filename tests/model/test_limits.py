@@ -131,8 +131,10 @@ def test_a_candidate_for_placement_cannot_be_far_larger_than_the_fabric():
         resolve_ranks(SMALL, "g2", NESTED)
 
 
-def test_reading_a_file_checks_the_total_before_it_looks_through_a_list(monkeypatch):
+def test_reading_a_file_checks_the_total_before_it_looks_through_a_list(monkeypatch, tmp_path):
     monkeypatch.setattr(hostlist, "names", lambda text: iter(()))
     demands = ", ".join(f'{{among: "n{k}-[1-1000000]", bandwidth: 1G}}' for k in range(3))
+    file = tmp_path / "job.yaml"
+    file.write_text(f"groups: {{A: gpu01}}\nintents:\n- {{duration: 1h, demands: [{demands}]}}")
     with pytest.raises(InputError, match="limit of 2,097,152 hosts"):
-        read_intents(f"groups: {{A: gpu01}}\nintents:\n- {{duration: 1h, demands: [{demands}]}}")
+        read_intents(file)

@@ -71,7 +71,6 @@ def test_kept_members_outlive_repairs_amendments_topologies_and_restarts(start_w
     mend(weft, "leaf1 spine1")
     assert weft.client.amend("job", bandwidth_bps=150 * GBPS, duration_us=10**10).admitted
     apply(weft, topology(""))
-    weft.embedded.topology = None
     weft.restart()
     weft.client.wait("job")
     assert order(weft) == RING and around(weft, RING, 150) == 600
@@ -135,6 +134,7 @@ def test_taking_a_running_rings_host_needs_force_and_ends_it(start_weft, new, re
     assert weft.client.get("job").reason == reason and delivered_gbps(weft, [("gpu01", "gpu09")], 100) == 0
 
 
-def test_following_is_written_and_read_in_files():
-    (read,) = read_intents("{among: A, bandwidth: 1G, duration: 1h, follow_groups: true}")
+def test_following_is_written_and_read_in_files(tmp_path):
+    (file := tmp_path / "job.yaml").write_text("{among: A, bandwidth: 1G, duration: 1h, follow_groups: true}")
+    (read,) = read_intents(file)
     assert read.follow_groups and to_document(read)["follow_groups"] is True

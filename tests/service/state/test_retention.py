@@ -15,6 +15,7 @@ from controller.store import FencedError, Store, pruning, tables
 from intents import InputError
 from intents.client.errors import FailedPrecondition, NotFound
 from intents.home import Home
+from intents.proto.weft.v1.intent_service_pb2 import WatchIntentsRequest
 from tests.support.cli import run
 from tests.support.controller import START_US, intent
 
@@ -103,8 +104,6 @@ def test_a_slow_watcher_fails_rather_than_skip(start_weft, monkeypatch):
 
 
 def test_an_open_watch_gets_a_token_that_outlives_others_events(weft):
-    from intents.proto.weft.v1.intent_service_pb2 import WatchIntentsRequest
-
     responses = weft.client._stub.WatchIntents(WatchIntentsRequest(name="mine"), timeout=30)
     next(responses)
     come_and_go(weft, "a")
