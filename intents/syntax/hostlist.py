@@ -113,9 +113,16 @@ def _names(term: _Term) -> Iterator[str]:
     if not term.brackets:
         yield term.literals[0]
         return
-    *leading, final = term.brackets
-    before, after = term.literals[-2:]
-    for stem in _stems(term.literals, leading):
+    # A leading bracket with one number is only text. Then the limit on hosts leaves few to recurse over.
+    literals, leading = term.literals[:1], []
+    for ranges, following in zip(term.brackets[:-1], term.literals[1:-1], strict=True):
+        if len(ranges) == 1 and ranges[0].first == ranges[0].last:
+            literals[-1] += next(_numbers(ranges)) + following
+        else:
+            leading.append(ranges)
+            literals.append(following)
+    before, final, after = literals[-1], term.brackets[-1], term.literals[-1]
+    for stem in _stems(literals, leading):
         yield from (f"{stem}{before}{number}{after}" for number in _numbers(final))
 
 

@@ -138,3 +138,12 @@ def test_reading_a_file_checks_the_total_before_it_looks_through_a_list(monkeypa
     file.write_text(f"groups: {{A: gpu01}}\nintents:\n- {{duration: 1h, demands: [{demands}]}}")
     with pytest.raises(InputError, match="limit of 2,097,152 hosts"):
         read_intents(file)
+
+
+@pytest.mark.parametrize("brackets", [20, 200])
+def test_brackets_with_one_number_cost_nothing_for_each_name(monkeypatch, brackets):
+    calls, numbers = [], hostlist._numbers
+    monkeypatch.setattr(hostlist, "_numbers", lambda ranges: calls.append(ranges) or numbers(ranges))
+    names = hostlist.expand("n" + "[1]" * brackets + "-[1-2]-[001-500]-[7]")
+    assert [name[brackets + 1 :] for name in names[:3]] == ["-1-001-7", "-2-001-7", "-1-002-7"]
+    assert len(calls) < brackets + 2 * len(names)
