@@ -18,6 +18,7 @@ from controller.compiler.best_effort import Frozen, Weights, best_effort_routes
 from controller.compiler.grants import PLAIN, GrantOptions, floors, grant_rules
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
+from controller.model.fences import standing_fences
 from controller.model.grant import FibrePair, Grant
 from controller.model.rules import (
     EcnCurve,
@@ -29,6 +30,7 @@ from controller.model.rules import (
     Table,
     TrafficClass,
 )
+from controller.model.tags import slot_of
 
 __all__ = ["Changes", "DesiredState", "GrantOptions"]
 
@@ -43,6 +45,8 @@ class _Footprint(NamedTuple):
 
 
 _NOTHING = _Footprint({}, np.zeros((0, 3), np.int64))
+# Standing fences claim their keys under a number below every grant's, and never give them up.
+_STANDING = -1
 
 
 class DesiredState:
@@ -51,9 +55,14 @@ class DesiredState:
         self._states = base_rules(fabric)
         self._best_effort: dict[int, SwitchState] = {}
         self._footprints: dict[int, _Footprint] = {}
-        # By switch and key, what each grant wants there. Grants that share a route or a fence agree on it.
+        self._number_by_slot: dict[int, int] = {}
+        # By switch and key, what each grant wants there. Grants that share a route agree on it.
         # Two can want one classifier while one hands over to the other, and then the higher number wins.
         self._claims: defaultdict[int, dict[RuleKey, dict[int, Rule]]] = defaultdict(dict)
+        fences: defaultdict[int, SwitchState] = defaultdict(dict)
+        for leaf, fence in standing_fences(fabric):
+            fences[leaf][fence.key] = fence
+        self._replace(_STANDING, _NOTHING, _NOTHING._replace(rules=fences))
         self.route_best_effort()
 
     def state(self, switch: int) -> Mapping[RuleKey, Rule]:
@@ -61,8 +70,12 @@ class DesiredState:
         return self._states[switch]
 
     def keys_of(self, number: int) -> dict[int, list[RuleKey]]:
-        """By switch, all that an installed grant relies on, queues included. Empty for any other number."""
-        footprint = self._footprints.get(number, _NOTHING)
+        """By switch, all that an installed grant relies on, queues included.
+
+        The grant's slot does as well as its number. A slot that is free gives nothing.
+        """
+        holder = self._number_by_slot.get(slot_of(number))
+        footprint = _NOTHING if holder is None else self._footprints[holder]
         # A leaf that serves only the control share of its hosts' other NICs must not hold it up.
         keys = {
             switch: list(rules)
@@ -81,9 +94,12 @@ class DesiredState:
         }
         old = self._footprints.get(grant.number, _NOTHING)
         new = self._footprints[grant.number] = _Footprint(rules, floors(self._fabric, grant))
+        self._number_by_slot[slot_of(grant.number)] = grant.number
         return self._replace(grant.number, old, new)
 
     def remove(self, number: int) -> Changes:
+        if self._number_by_slot.get(slot_of(number)) == number:
+            del self._number_by_slot[slot_of(number)]
         return self._replace(number, self._footprints.pop(number, _NOTHING), _NOTHING)
 
     def set_ecn(self, switch: int, port: int, ecn: tuple[tuple[TrafficClass, EcnCurve], ...]) -> Changes:

@@ -10,16 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.model.addresses import EVERYWHERE
 from controller.model.arrays import Ints
 from controller.model.classifiers import lane_classifiers, peer_rules
 from controller.model.fabric import Fabric, Kind
+from controller.model.fences import isolating_fences
 from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes, route_prefix
-from controller.model.prefix_aggregation import cover
 from controller.model.ranks import nics_of_hosts
 from controller.model.rules import (
     Backup,
-    FenceRule,
     FloorRule,
     NextHop,
     PinRule,
@@ -28,7 +26,7 @@ from controller.model.rules import (
     Rule,
     SenderRule,
 )
-from controller.model.tags import stream_tag
+from controller.model.tags import slot_of, stream_tag
 from intents.model import Assurance, Balancing
 
 
@@ -71,11 +69,11 @@ def grant_rules(fabric: Fabric, grant: Grant, options: GrantOptions = PLAIN) -> 
         for leaf, pin in _pins(fabric, grant.number, pins):
             rules[leaf].append(pin)
     for switch, port, rate_bps in floors(fabric, grant).tolist():
-        rules[switch].append(FloorRule(grant.number, port, rate_bps))
+        rules[switch].append(FloorRule(slot_of(grant.number), port, rate_bps))
     if len(nics := _member_nics(fabric, grant, options.members)):
         for leaf, peers in peer_rules(fabric, nics).items():
             rules[leaf] += peers
-        for leaf, fence in _fences(fabric, nics) if options.isolate else ():
+        for leaf, fence in isolating_fences(fabric, nics) if options.isolate else ():
             rules[leaf].append(fence)
     return dict(rules)
 
@@ -161,12 +159,3 @@ def _member_nics(fabric: Fabric, grant: Grant, others: tuple[int, ...]) -> Ints:
     hosts = [fabric.nic_host[nics] for lane in grant.lanes for nics in (lane.sender_nic, lane.receiver_nic)]
     hosts.append(np.array(others, dtype=np.int64))
     return nics_of_hosts(fabric, np.unique(np.concatenate(hosts)))
-
-
-def _fences(fabric: Fabric, nics: Ints) -> Iterator[tuple[int, FenceRule]]:
-    sources = cover(fabric, nics)
-    for leaf, port in zip(fabric.nic_leaf[nics].tolist(), fabric.nic_leaf_port[nics].tolist(), strict=True):
-        if EVERYWHERE not in sources:
-            yield leaf, FenceRule(port, EVERYWHERE, allow=False)
-        for source in sources:
-            yield leaf, FenceRule(port, source, allow=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from ipaddress import IPv4Address
 
 from controller.model.addresses import format_mac
@@ -30,12 +30,16 @@ from intents.model import Balancing, Match
 from intents.syntax.units import format_rate
 
 
-def describe_rule(rule: Rule) -> str:
-    """Starts with the table's name. A tag reads as the intent's number, a dot and the stream."""
-    return f"{rule.key[0]} {_details(rule)}"
+def describe_rule(rule: Rule, intent_in: Callable[[int], object] = str) -> str:
+    """Starts with the table's name. A tag reads as what `intent_in` calls its slot, a dot and the stream."""
+    return f"{rule.key[0]} {_details(rule, intent_in)}"
 
 
-def _details(rule: Rule) -> str:
+def _details(rule: Rule, intent_in: Callable[[int], object]) -> str:
+    def tag(value: int) -> str:
+        slot, stream = divmod(value, 1 << STREAM_BITS)
+        return f"tag {intent_in(slot)}.{stream}"
+
     match rule:
         case SettingsRule():
             return f"node {rule.node}, hash seed {rule.hash_seed:#x}" + f", local {rule.local}" * bool(
@@ -47,15 +51,15 @@ def _details(rule: Rule) -> str:
         case TallyRule():
             return f"to {rule.destination}"
         case ClassifierRule():
-            return f"{_ports(rule.ports)} to {rule.destination}{_match(rule.match)} -> {_tag(rule.tag)}"
+            return f"{_ports(rule.ports)} to {rule.destination}{_match(rule.match)} -> {tag(rule.tag)}"
         case SenderRule():
             notes = f", balanced by {rule.balancing}" * (rule.balancing != Balancing.FLOW)
             notes += f", sampling 1 in {rule.sample_every}" * bool(rule.sample_every)
             notes += ", counting pairs" * rule.counts_pairs
-            return f"{_meter(rule)}, {_label(rule.label)}{notes}"
+            return f"{tag(rule.tag)} {_meter(rule)}, {_label(rule.label)}{notes}"
         case PinRule():
             return (
-                f"{_tag(rule.tag)} on port {rule.port} to {IPv4Address(rule.address)} -> {_label(rule.label)}"
+                f"{tag(rule.tag)} on port {rule.port} to {IPv4Address(rule.address)} -> {_label(rule.label)}"
             )
         case PeerRule():
             return f"{_ports(rule.ports)} to {rule.destination} -> the control share"
@@ -70,9 +74,9 @@ def _details(rule: Rule) -> str:
         case FenceRule():
             return f"port {rule.port} {'allows' if rule.allow else 'denies'} {rule.source}"
         case ReceiverRule():
-            return _meter(rule)
+            return f"{tag(rule.tag)} {_meter(rule)}"
         case FloorRule():
-            return f"intent {rule.number} on port {rule.port} -> {format_rate(rule.rate_bps)}"
+            return f"intent {intent_in(rule.slot)} on port {rule.port} -> {format_rate(rule.rate_bps)}"
         case QueueRule():
             return f"port {rule.port}: {format_rate(rule.booked_bps)} of {format_rate(rule.speed_bps)} booked"
         case ForeignRule():
@@ -81,16 +85,11 @@ def _details(rule: Rule) -> str:
 
 def _meter(rule: SenderRule | ReceiverRule) -> str:
     limit = f", at most {format_rate(rule.limit_bps)}" if rule.limit_bps else ""
-    return f"{_tag(rule.tag)} on port {rule.port} -> {format_rate(rule.rate_bps)}{limit}"
+    return f"on port {rule.port} -> {format_rate(rule.rate_bps)}{limit}"
 
 
 def _ports(ports: Iterable[int]) -> str:
     return "ports " + ",".join(map(str, ports))
-
-
-def _tag(tag: int) -> str:
-    number, stream = divmod(tag, 1 << STREAM_BITS)
-    return f"tag {number}.{stream}"
 
 
 def _label(label: int) -> str:

@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias, cast
 
-from controller.model.addresses import Prefix
+from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
     MAX_PINS,
@@ -48,18 +48,18 @@ from controller.model.tags import tag_owner
 INGRESS_TABLES = (Table.SENDER, Table.CLASSIFIER, Table.PIN)
 # An intent's ingress waits for all of its rules but these.
 OFF_PATH_TABLES = (*INGRESS_TABLES, Table.PEER)
-# A port opens last, when its packets have somewhere to go.
+# A port opens last, when its packets have somewhere to go. A fence outlasts the delivery that it guards.
 _PUT_ORDER: dict[type, int] = {
     kind: rank
     for rank, kind in enumerate(
         (
-            *(SettingsRule, QueueRule, FloorRule, DeliveryRule, RouteRule, ReceiverRule),
-            *(FenceRule, TallyRule, PeerRule, PortRule, PinRule),
+            *(SettingsRule, QueueRule, FloorRule, FenceRule, DeliveryRule, RouteRule),
+            *(ReceiverRule, TallyRule, PeerRule, PortRule, PinRule),
         )
     )
 }
 
-# What an outdated rule may still send packets into: (ROUTE, label), or (FLOOR, intent number) for
+# What an outdated rule may still send packets into: (ROUTE, label), or (FLOOR, slot) for
 # that intent's floors and receivers.
 Hold: TypeAlias = tuple[Table, int]
 BEST_EFFORT: Hold = (Table.ROUTE, BEST_EFFORT_LABEL)
@@ -159,7 +159,7 @@ def next_batch(
     is_drained: Callable[[Iterable[Hold]], bool],
     may_reroute: Callable[[], bool],
 ) -> Batch:
-    """`path_is_ready` and `may_pin` take an intent's number."""
+    """`path_is_ready` and `may_pin` take an intent's slot."""
     batch = Batch()
     ingress: dict[int, list[tuple[int, Rule, Rule | None]]] = {}
     pins: dict[int, Batch] = {}
@@ -185,6 +185,9 @@ def next_batch(
             assert old is not None
             if not isinstance(old, RouteRule | ReceiverRule | FloorRule) or is_drained([_hold_on(old)]):
                 batch.delete.append(old)
+        elif isinstance(new, DeliveryRule):
+            if _is_guarded(new.port, installed, desired):
+                batch.put.append(new)
         elif old is None or _raised(old, expected) == expected:
             batch.put.append(new)
         else:
@@ -195,25 +198,31 @@ def next_batch(
             elif not provides(old, expected):
                 batch.put.append(_raised(old, new))
 
-    for number, changes in ingress.items():
+    for slot, changes in ingress.items():
         first = min(step for step, _, _ in changes)
-        ready = path_is_ready(number)
+        ready = path_is_ready(slot)
         if ready and first == 0 and (misled := _misled(changes, desired)):
             batch.delete += misled
             continue
         for step, rule, old in changes:
             if step == first and (ready or _asks_no_more(old, rule)):
                 (batch.put if step < 2 else batch.delete).append(rule)
-    for number, own in pins.items():
-        if may_pin(number):
+    for slot, own in pins.items():
+        if may_pin(slot):
             batch.put += own.put
-            if all(step == 3 for step, _, _ in ingress.get(number, ())):
+            if all(step == 3 for step, _, _ in ingress.get(slot, ())):
                 batch.delete += own.delete
     if in_the_way := _pins_in_the_way(batch, [pin for own in pins.values() for pin in own.delete], installed):
         return Batch(delete=in_the_way)
     batch.put.sort(key=_put_rank)
     batch.delete.sort(key=_put_rank, reverse=True)
     return batch
+
+
+def _is_guarded(port: int, installed: Mapping[RuleKey, Rule], desired: Mapping[RuleKey, Rule]) -> bool:
+    """Whether the port has any fence that it is meant to have. One that is refused leaves its NIC cut off."""
+    key: RuleKey = Table.FENCE, port, EVERYWHERE
+    return key not in desired or installed.get(key) == desired[key]
 
 
 def _pins_in_the_way(batch: Batch, outdated: list[Rule], installed: Mapping[RuleKey, Rule]) -> list[Rule]:
@@ -291,7 +300,7 @@ def _wider_route(prefix: Prefix, rules: Mapping[RuleKey, Rule]) -> RouteRule | N
 def _hold_on(rule: RouteRule | ReceiverRule | FloorRule) -> Hold:
     if isinstance(rule, RouteRule):
         return Table.ROUTE, rule.label
-    return Table.FLOOR, rule.number if isinstance(rule, FloorRule) else tag_owner(rule.tag)
+    return Table.FLOOR, rule.slot if isinstance(rule, FloorRule) else tag_owner(rule.tag)
 
 
 def _shrinking_floors(differences: Iterable[Difference]) -> dict[int, list[Hold]]:

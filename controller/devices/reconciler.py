@@ -38,7 +38,8 @@ class Desired(Protocol):
     def state(self, switch: int) -> Mapping[RuleKey, Rule]:
         """A live view."""
 
-    def keys_of(self, number: int) -> Mapping[int, Collection[RuleKey]]: ...
+    def keys_of(self, slot: int, /) -> Mapping[int, Collection[RuleKey]]:
+        """By switch, all that the intent in this slot relies on."""
 
 
 class Listener:
@@ -104,7 +105,7 @@ class Reconciler:
         self._unread = {switch for switch, session in self._sessions.items() if is_leaf(session.desired)}
         self._holders: Counter[Hold] = Counter()
         self._hold_waiters: defaultdict[Hold, set[Session]] = defaultdict(set)
-        # By intent, the rest of its path: what was still unacknowledged when last looked at.
+        # By slot, the rest of its path: what was still unacknowledged when last looked at.
         self._unready: dict[int, list[tuple[Session, list[RuleKey]]]] = {}
         self._waiting: set[Session] = set()
         self._extending: set[Session] = set()
@@ -334,14 +335,14 @@ class Reconciler:
 
         session.retry = session.retry or asyncio.get_running_loop().call_later(self._retry_s, retry)
 
-    def _path_is_ready(self, asker: Session, number: int) -> bool:
-        if number not in self._unready:
-            self._unready[number] = [
+    def _path_is_ready(self, asker: Session, slot: int) -> bool:
+        if slot not in self._unready:
+            self._unready[slot] = [
                 (self._sessions[switch], path)
-                for switch, keys in sorted(self._desired.keys_of(number).items())
+                for switch, keys in sorted(self._desired.keys_of(slot).items())
                 if (path := [key for key in keys if key[0] not in OFF_PATH_TABLES])
             ]
-        unready = self._unready[number]
+        unready = self._unready[slot]
         while unready:
             session, keys = unready[-1]
             if not (session.synced and session.has(keys)):
@@ -351,11 +352,11 @@ class Reconciler:
             unready.pop()
         return True
 
-    def _may_pin(self, asker: Session, number: int) -> bool:
+    def _may_pin(self, asker: Session, slot: int) -> bool:
         """A switch that is out of reach holds up a running job's pins only if it lacks some of its rules."""
-        if self._path_is_ready(asker, number):
+        if self._path_is_ready(asker, slot):
             return True
-        lacking = next((session for session, keys in self._unready[number] if not session.has(keys)), None)
+        lacking = next((session for session, keys in self._unready[slot] if not session.has(keys)), None)
         if lacking:
             lacking.waiters.add(asker)
         return lacking is None

@@ -139,8 +139,8 @@ class ReferenceSwitch:
                 return rule
         return None
 
-    def floor(self, number: int, port: int) -> FloorRule | None:
-        return cast(FloorRule | None, self._state.get((Table.FLOOR, number, port)))
+    def floor(self, slot: int, port: int) -> FloorRule | None:
+        return cast(FloorRule | None, self._state.get((Table.FLOOR, slot, port)))
 
     def lookup(self, label: int, destination: int) -> DeliveryRule | RouteRule | None:
         if delivery := self._state.get((Table.DELIVERY, destination)):

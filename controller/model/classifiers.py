@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
 
-from controller.model.addresses import Prefix
+from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Lane
 from controller.model.prefix_aggregation import cover
+from controller.model.ranks import nics_of_hosts
 from controller.model.rules import PORT_BANK, ClassifierRule, PeerRule
 from controller.model.tags import stream_tag
 from intents.model import Match, PortRange
 
 _TRANSPORT_PORTS = 1 << 16
 _MOST_PEER_PREFIXES = 16
+# Where other tenants' hosts lie between, and prefixes cannot be widened.
+_MOST_NARROW_PEER_PREFIXES = 64
 
 
 def lane_classifiers(fabric: Fabric, lane: Lane, number: int = 0) -> dict[int, list[ClassifierRule]]:
@@ -61,11 +64,8 @@ def classifier_counts(fabric: Fabric, lane: Lane) -> tuple[Ints, Ints]:
 
 
 def peer_rules(fabric: Fabric, nics: Ints) -> dict[int, list[PeerRule]]:
-    """By leaf, from these NICs to each other. Scattered ones get wider prefixes, which take in others."""
-    prefixes = cover(fabric, nics)
-    while len(prefixes) > _MOST_PEER_PREFIXES:
-        limit = max(prefix.length for prefix in prefixes) - 1
-        prefixes = sorted({Prefix.holding(address, min(length, limit)) for address, length in prefixes})
+    """By leaf, from these NICs to each other."""
+    prefixes = _peer_prefixes(fabric, nics)
     banks: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
     for leaf, port in zip(fabric.nic_leaf[nics].tolist(), fabric.nic_leaf_port[nics].tolist(), strict=True):
         banks[leaf, port // PORT_BANK].append(port)
@@ -90,6 +90,34 @@ def merge_prefixes(prefixes: Iterable[Prefix]) -> list[Prefix]:
             address, length = merged.pop().address, length - 1
         merged.append(Prefix(address, length))
     return merged
+
+
+def _peer_prefixes(fabric: Fabric, nics: Ints) -> list[Prefix]:
+    """Scattered NICs get wider prefixes, which take in other hosts, but never another tenant's."""
+    prefixes = cover(fabric, nics)
+    if len(prefixes) <= _MOST_PEER_PREFIXES:
+        return prefixes
+    bounds = cover(fabric, _nics_with_the_same_owners(fabric, nics)) if fabric.tenants else [EVERYWHERE]
+    # By a prefix and the least length that it may have, how many of the exact prefixes it holds.
+    held = Counter((each, bounds[bisect_right(bounds, (each.address, 32)) - 1].length) for each in prefixes)
+    for limit in reversed(range(32)):
+        narrower, held = held, Counter()
+        for ((address, length), least), count in narrower.items():
+            held[Prefix.holding(address, min(length, max(limit, least))), least] += count
+        if len(held) <= _MOST_PEER_PREFIXES:
+            break
+    return sorted(prefix for (prefix, _), _ in held.most_common(_MOST_NARROW_PEER_PREFIXES))
+
+
+def _nics_with_the_same_owners(fabric: Fabric, nics: Ints) -> Ints:
+    """The shared hosts count as one owner's, and those that nobody owns as another's."""
+    owner = np.zeros(len(fabric.names), np.int64)
+    for index, hosts in enumerate(
+        (fabric.shared_hosts, *(each.hosts for each in fabric.tenants.values())), 1
+    ):
+        owner[list(hosts)] = index
+    alike = fabric.hosts[np.isin(owner[fabric.hosts], owner[fabric.nic_host[nics]])]
+    return np.union1d(nics, nics_of_hosts(fabric, alike))
 
 
 def _destinations(fabric: Fabric, nics: Ints | list[int]) -> list[Prefix]:

@@ -244,19 +244,19 @@ class ReceiverRule(NamedTuple):
 
 
 class FloorRule(NamedTuple):
-    """What a port owes the BOOKED packets whose tags belong to one intent.
+    """What a port owes the BOOKED packets whose tags have one intent's slot.
 
     Those above it go on as best effort, and so do all at a port that has no floor for them. So however a job
     aims its traffic, it cannot take another's floor.
     """
 
-    number: int
+    slot: int
     port: int
     rate_bps: int
 
     @property
     def key(self) -> RuleKey:
-        return (Table.FLOOR, self.number, self.port)
+        return (Table.FLOOR, self.slot, self.port)
 
 
 class EcnCurve(NamedTuple):

@@ -12,9 +12,9 @@ def slot_of(number: int) -> int:
 
 
 def stream_tag(number: int, stream: int) -> int:
-    return number << STREAM_BITS | stream
+    return slot_of(number) << STREAM_BITS | stream
 
 
 def tag_owner(tag: int) -> int:
-    """The number of the intent that a tag belongs to."""
+    """The slot of the intent that a tag belongs to."""
     return tag >> STREAM_BITS

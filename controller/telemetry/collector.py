@@ -8,7 +8,7 @@ bounded whatever arrives: a full batch is decoded at once, and what is kept by f
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from io import BytesIO
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ import numpy as np
 
 from controller.model.arrays import Bools, Ints
 from controller.model.rules import TrafficClass
-from controller.model.tags import STREAM_BITS
+from controller.model.tags import STREAM_BITS, slot_of
 from controller.telemetry import latency, timeseries
 from controller.telemetry.grouping import KeyGroups
 from controller.telemetry.int_reports import HARDWARE_IDS, REPORT_SIZES, SEQUENCE_BITS, Flows, decode
@@ -105,25 +105,37 @@ class Collector:
         self._received += BATCH_REPORTS - self._room
         self._room = BATCH_REPORTS
         numbered: list[tuple[Ints, Ints]] = []
+        number_by_slot = self._number_by_slot()
         for size, records in self._waiting.items():
             if filled := records.tell():
                 # Fresh memory is slow, so a buffer is used again, but shrinks when it is used less.
                 records.seek(0)
-                numbered += map(self._absorb, decode(records.getbuffer()[:filled], size))
+                numbered += (
+                    self._absorb(each, number_by_slot) for each in decode(records.getbuffer()[:filled], size)
+                )
             records.truncate(2 * filled)
         if numbered:
             self._count_gaps(*map(np.concatenate, zip(*numbered, strict=True)))
 
-    def _absorb(self, flows: Flows) -> tuple[Ints, Ints]:
+    def _number_by_slot(self) -> dict[int, int]:
+        """While reports may be about an intent that has ended or the next in its slot, neither gets them."""
+        numbers: dict[int, int] = {}
+        for number in self.sample_every:
+            slot = slot_of(number)
+            numbers[slot] = NOTHING if slot in numbers else number
+        return numbers
+
+    def _absorb(self, flows: Flows, number_by_slot: Mapping[int, int]) -> tuple[Ints, Ints]:
         """Returns the sequence that each believable report belongs to, and its number in it."""
         wiring = self._wiring
         arriving = wiring.links_at(flows.node, flows.in_port)
         leaving = wiring.links_at(flows.node, flows.out_port)
-        number = flows.tag >> STREAM_BITS
-        owners = KeyGroups(number)
-        numbers, owner = number[owners.first], owners.group
+        slot = flows.tag >> STREAM_BITS
+        owners = KeyGroups(slot)
+        numbers = np.array([number_by_slot.get(each, NOTHING) for each in slot[owners.first].tolist()])
         rates = np.array([self.sample_every.get(each, NOTHING) for each in numbers.tolist()])
-        known, every = rates != NOTHING, rates[owner]
+        owner = owners.group
+        known, every, number = rates != NOTHING, rates[owner], numbers[owner]
 
         possible = np.where(flows.drop_reason > 0, arriving[-1], leaving[-1]) != NOTHING
         possible &= ~flows.delivered | self._is_path(flows, arriving, leaving)
@@ -136,7 +148,7 @@ class Collector:
         if (kept := good & flows.burst).any():
             columns = (leaving[-1], flows.reports, flows.burst_peak, flows.burst_duration_us)
             self._add(timeseries.BURSTS, kept, *columns)
-        if (kept := good & (flows.drop_reason > 0)).any():
+        if (kept := good & (flows.drop_reason > 0) & (every != NOTHING)).any():
             self._add(
                 timeseries.CASUALTIES,
                 kept,

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, StageCount, counted
+from controller.model.tags import slot_of, tag_owner
 from controller.telemetry import timeseries
 from controller.telemetry.timeseries import NOTHING, SeriesKind
 from controller.telemetry.watchlist import WatchedRule, Watchlist
@@ -66,6 +67,8 @@ class Sampler:
         self._sweep = CounterSweep()
         # By (leaf, port): how many bytes its count is behind those of its meters.
         self._lag: dict[tuple[int, int], int] = {}
+        # By leaf and slot, an intent that has ended, and whose meters may still be there.
+        self._vacated: dict[int, dict[int, int]] = {}
 
     def take(self) -> CounterSweep:
         sweep, self._sweep = self._sweep, CounterSweep()
@@ -78,6 +81,11 @@ class Sampler:
         fork._lag = dict(self._lag)
         return fork
 
+    def vacate(self, number: int) -> None:
+        """Call this while it is still watched. The next intent in its slot gets none of its counts."""
+        for leaf in set().union(*self._watchlist.leaves[number].values()):
+            self._vacated.setdefault(leaf, {})[slot_of(number)] = number
+
     def add(self, switch: int, now_us: int, sample: CounterSample, read_us: int = 0) -> None:
         """At most once for each switch in a sweep. `read_us` is how long the reading took."""
         before_us, before = self._previous.get(switch, (None, None))
@@ -85,6 +93,7 @@ class Sampler:
             return
         used = _without_zeros(sample)
         self._previous[switch] = now_us, used
+        heirs = self._take_heirs(switch, sample)
         if before_us is None or before is None or before_us > now_us or _has_restarted(used, before):
             return
         sweep = self._sweep
@@ -101,8 +110,20 @@ class Sampler:
             if packets := _growth(total, before.drops.get(reason, 0)):
                 sweep.drops[switch, reason] += packets
         self._add_queues(switch, used, before)
-        self._add_meters(switch, used, before)
+        self._add_meters(switch, used, before, heirs)
         self._add_hosts(switch, used, before, read_us)
+
+    def _take_heirs(self, leaf: int, sample: CounterSample) -> Collection[int]:
+        """The intents that took over meters since the last reading. They count from this one."""
+        if not (vacated := self._vacated.pop(leaf, None)):
+            return ()
+        sides = self._watchlist.senders, self._watchlist.receivers
+        watched = {meter.number for side in sides for meter in side.get(leaf, {}).values()}
+        left = {tag_owner(tag) for tag, _ in (*sample.senders, *sample.receivers)} - set(
+            map(slot_of, watched)
+        )
+        self._vacated[leaf] = {slot: vacated[slot] for slot in left & vacated.keys()}
+        return {number for number in watched if vacated.get(slot_of(number), number) != number}
 
     def _add_queues(self, switch: int, now: CounterSample, before: CounterSample) -> None:
         links = self._wiring.links_by_port(switch)
@@ -114,19 +135,25 @@ class Sampler:
                     (links[port], queue, *grown, count.depth_packets or 0)
                 )
 
-    def _add_meters(self, leaf: int, now: CounterSample, before: CounterSample) -> None:
+    def _add_meters(
+        self, leaf: int, now: CounterSample, before: CounterSample, heirs: Collection[int]
+    ) -> None:
         for key, meter in self._watchlist.senders.get(leaf, {}).items():
-            grown = map(_growth, now.senders.get(key, _NO_METER), before.senders.get(key, _NO_METER))
+            since = now if meter.number in heirs else before
+            grown = map(_growth, now.senders.get(key, _NO_METER), since.senders.get(key, _NO_METER))
             self._sweep.senders.append(Metered(meter, leaf, *grown))
         for pair, total in now.pairs.items():
             sender = self._watchlist.senders.get(leaf, {}).get(pair[:2])
-            if sender and sender.roams and total != (old := before.pairs.get(pair, 0)):
+            if sender is None or sender.number in heirs:
+                continue
+            if sender.roams and total != (old := before.pairs.get(pair, 0)):
                 # A switch that forgot a pair has counted it from zero.
                 octets = total - old if total > old else total
                 self._sweep.roaming.append(Roaming(sender, pair, octets / self._sweep.observed_us[leaf]))
         receivers = self._watchlist.receivers.get(leaf, {})
         for key in now.receivers.keys() & receivers.keys():
-            grown = map(_growth, now.receivers[key], before.receivers.get(key, _NO_METER))
+            since = now if receivers[key].number in heirs else before
+            grown = map(_growth, now.receivers[key], since.receivers.get(key, _NO_METER))
             self._sweep.receivers.append(Metered(receivers[key], leaf, *grown))
 
     def _add_hosts(self, leaf: int, now: CounterSample, before: CounterSample, read_us: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
-from controller.model.tags import tag_owner
+from controller.model.tags import slot_of, tag_owner
 from controller.telemetry import causes, timeseries
 from controller.telemetry.causes import Held
 from controller.telemetry.collector import Collector
@@ -65,6 +65,7 @@ class Monitor:
             self.collector.sample_every[number] = watched.sample_every
         elif number in self.watchlist.intents:
             self._ended[-1].add(number)
+            self.sampler.vacate(number)
         if watched != self.watchlist.intents.get(number):
             self.watchlist.put(number, watched)
 
@@ -86,20 +87,29 @@ class Monitor:
         self, watched: Watched, sampler: Sampler, readings: Iterable[Reading], end_us: int
     ) -> Period:
         """What an intent that has ended did since the last period. `sampler` was forked as it ended."""
-        number = watched.grant.number
+        number, slot = watched.grant.number, slot_of(watched.grant.number)
+        successors = {
+            n: each for n, each in self.watchlist.intents.items() if n != number and slot_of(n) == slot
+        }
+        was_watched = number in self.watchlist.intents
         self.watchlist.put(number, watched)
         self.collector.sample_every.setdefault(number, 0)
         try:
             for reading in readings:
                 keys = self.watchlist.senders.get(reading.switch, {})
                 # A switch that has already removed the rules has lost their counts.
-                if all(key in reading.sample.senders for key in keys if tag_owner(key[0]) == number):
+                if all(key in reading.sample.senders for key in keys if tag_owner(key[0]) == slot):
                     sampler.add(*reading)
             sweep = sampler.take()
             period = Period(end_us - min(sweep.observed_us.values(), default=0), end_us)
             self._examine(period, sweep, Judge(self.watchlist))
         finally:
+            if was_watched:
+                self.sampler.vacate(number)
+            self._ended[-1].add(number)
             self.watchlist.put(number, None)
+            for successor in successors.items():
+                self.watchlist.put(*successor)
         return period.narrowed(timeseries.INTENT_KINDS, number)
 
     def _examine(self, period: Period, sweep: CounterSweep, judge: Judge) -> Closed:

@@ -63,7 +63,7 @@ class Watchlist:
         # By leaf, then (tag, port).
         self.senders: defaultdict[int, dict[tuple[int, int], WatchedRule]] = defaultdict(dict)
         self.receivers: defaultdict[int, dict[tuple[int, int], WatchedRule]] = defaultdict(dict)
-        # By leaf, then (intent, port): the NIC.
+        # By leaf, then (intent, port): the NIC. Not those of shared hosts, whose ports count all tenants.
         self.members: defaultdict[int, dict[tuple[int, int], int]] = defaultdict(dict)
         self._fabric = fabric
 
@@ -71,8 +71,10 @@ class Watchlist:
         fabric = self._fabric
         if old := self.intents.pop(number, None):
             for side, leaf, key, _ in self._meters(old):
-                side[leaf].pop(key, None)
-            for leaf, port, _ in self._places(self.nics[number]):
+                # The next intent in its slot may have the key by now.
+                if key in side[leaf] and side[leaf][key].number == number:
+                    del side[leaf][key]
+            for leaf, port, _ in self._unshared_places(self.nics[number]):
                 del self.members[leaf][number, port]
             del self.links[number], self.floors[number], self.nics[number], self.leaves[number]
         if watched:
@@ -81,7 +83,7 @@ class Watchlist:
             rows = rows[fabric.kind[fabric.link_source[grant.links[rows]]] == Kind.SWITCH]
             self.links[number], self.floors[number] = grant.links[rows], grant.link_bps[rows]
             self.nics[number] = nics_of_hosts(fabric, self._hosts(watched))
-            for leaf, port, nic in self._places(self.nics[number]):
+            for leaf, port, nic in self._unshared_places(self.nics[number]):
                 self.members[leaf][number, port] = nic
             leaves = self.leaves[number] = {}
             for side, leaf, key, meter in self._meters(watched):
@@ -96,8 +98,10 @@ class Watchlist:
             nics = [each for lane in watched.grant.lanes for each in (lane.sender_nic, lane.receiver_nic)]
             return np.unique(self._fabric.nic_host[np.concatenate([np.zeros(0, np.int64), *nics])])
 
-    def _places(self, nics: Ints) -> list[list[int]]:
+    def _unshared_places(self, nics: Ints) -> list[list[int]]:
         fabric = self._fabric
+        if fabric.shared_hosts:
+            nics = nics[~np.isin(fabric.nic_host[nics], fabric.shared_hosts)]
         rows: list[list[int]] = np.column_stack(
             (fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], nics)
         ).tolist()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from importlib import metadata
 from itertools import islice
@@ -17,12 +17,14 @@ from controller.devices.driver import DeviceError
 from controller.devices.trace import PacketTrace, SwitchPacket, trace
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Grant, route_name
+from controller.model.records import IntentRecord
 from controller.model.rules import Rule, SenderRule
 from controller.model.tags import tag_owner
+from controller.planning.admission.ownership import usable_hosts
 from controller.service.access.callers import Caller, Role
 from controller.service.admission.bookings import HIDDEN_BLOCKER
 from controller.service.state import views
-from intents.client.errors import FailedPrecondition
+from intents.client.errors import FailedPrecondition, PermissionDenied
 from intents.errors import InputError, did_you_mean
 from intents.proto.weft.v1 import fabric_service_pb2 as pb
 from intents.proto.weft.v1.intent_service_pb2 import Booking
@@ -61,7 +63,7 @@ class FabricServicer(Servicer):
             switches_in_sync=len(switches.drivers) - len(problems),
             problems=problems[:MAX_PROBLEMS],
             intents={state.value: count for state, count in counts.items() if count},
-            rules_written=switches.reconciler.writes,
+            rules_written=0 if self._is_confined(caller) else switches.reconciler.writes,
             drift_repaired=switches.drift_repaired,
         )
 
@@ -74,9 +76,11 @@ class FabricServicer(Servicer):
             controller.cache.grants.get(record.number),
         )
 
+        called = record.intent.name if self._is_confined(caller) else record.number
+
         def explain() -> pb.Explanation:
             grant = live_grant or controller.store.grant(record.number)
-            explanation = _explain(controller.fabric, grant, options) if grant else pb.Explanation()
+            explanation = _explain(controller.fabric, grant, options, called) if grant else pb.Explanation()
             booking = views.booking_of(record, controller.enforced_by)
             explanation.booking.CopyFrom(to_message(Booking, booking))
             return explanation
@@ -89,6 +93,8 @@ class FabricServicer(Servicer):
         source, destination, protocol, source_port, destination_port, dscp = headers_of(
             fabric, request.packet
         )
+        if self._is_confined(caller):
+            _check_ends(fabric, caller.tenant, source, destination)
         addresses = int(fabric.nic_address[source]), int(fabric.nic_address[destination])
         packet = SwitchPacket(*addresses, protocol, source_port, destination_port, dscp=dscp)
         async with _reading_switches():
@@ -100,7 +106,7 @@ class FabricServicer(Servicer):
                 cables_down=switches.cables_down,
                 circuits=switches.circuits,
             )
-        claimant = self._claimant(found, caller)
+        claimant, intent_in = self._claimant(found, caller), self._slot_names(caller)
         hops = [
             pb.TraceHop(
                 switch=fabric.names[hop.switch],
@@ -108,7 +114,11 @@ class FabricServicer(Servicer):
                 out_port=hop.out_port or 0,
                 queue=hop.traffic_class.name.lower().replace("_", " "),
                 # Another tenant's rules would give away its hosts and its rates.
-                rules=[_rule(fabric, hop.switch, rule) for rule in hop.rules if claimant != HIDDEN_BLOCKER],
+                rules=[
+                    _rule(fabric, hop.switch, rule, intent_in)
+                    for rule in hop.rules
+                    if claimant != HIDDEN_BLOCKER
+                ],
             )
             for hop in found.hops
         ]
@@ -130,20 +140,52 @@ class FabricServicer(Servicer):
             raise InputError(f"no switch is named {request.switch!r}{hint}", field="switch")
         async with _reading_switches():
             state = await drivers[switch].read()
+        intent_in = self._slot_names(caller)
         return to_message(
             pb.ReadRulesResponse,
-            rules=sorted((_rule(fabric, switch, rule) for rule in state.values()), key=_rule_order),
+            rules=sorted(
+                (_rule(fabric, switch, rule, intent_in) for rule in state.values()), key=_rule_order
+            ),
             enforced_by=self.controller.enforced_by,
         )
+
+    def _is_confined(self, caller: Caller) -> bool:
+        """Where tenants own hosts, a tenant sees no running total, as it would show how busy others are."""
+        return caller.role is Role.TENANT and bool(self.controller.fabric.tenants)
+
+    def _intent_in(self, slot: int) -> IntentRecord | None:
+        cache = self.controller.cache
+        return cache.intents.get(cache.number_by_slot.get(slot, 0))
+
+    def _slot_names(self, caller: Caller) -> Callable[[int], object]:
+        def name(slot: int) -> object:
+            record = self._intent_in(slot)
+            if self._is_confined(caller):
+                return record.intent.name if record and caller.sees(record.tenant) else "?"
+            return record.number if record else slot
+
+        return name
 
     def _claimant(self, found: PacketTrace, caller: Caller) -> str:
         for rule in found.hops[0].rules if found.hops else ():
             if isinstance(rule, SenderRule):
-                record = self.controller.cache.intents.get(tag_owner(rule.tag))
+                record = self._intent_in(tag_owner(rule.tag))
                 if record is None:
                     return "(an intent that has ended)"
                 return record.intent.name if caller.sees(record.tenant) else HIDDEN_BLOCKER
         return ""
+
+
+def _check_ends(fabric: Fabric, tenant: str, *nics: int) -> None:
+    """A trace between others' hosts would show what they have booked and isolated."""
+    hosts = set(fabric.nic_host[list(nics)].tolist())
+    if foreign := hosts.difference(usable_hosts(fabric, tenant).tolist()):
+        message = f"the tenant {tenant!r} may not use {fabric.names[min(foreign)]}"
+    elif hosts.issubset(fabric.shared_hosts):
+        message = "both ends are shared hosts; trace to or from one of your own"
+    else:
+        return
+    raise PermissionDenied("NOT_YOUR_HOST", message)
 
 
 @asynccontextmanager
@@ -156,9 +198,9 @@ async def _reading_switches() -> AsyncIterator[None]:
         raise FailedPrecondition("SWITCH_UNREACHABLE", cause) from None
 
 
-def _explain(fabric: Fabric, grant: Grant, options: GrantOptions) -> pb.Explanation:
+def _explain(fabric: Fabric, grant: Grant, options: GrantOptions, called: object) -> pb.Explanation:
     by_switch = sorted(grant_rules(fabric, grant, options).items())
-    rules = (_rule(fabric, switch, rule) for switch, listed in by_switch for rule in listed)
+    rules = (_rule(fabric, switch, rule, lambda _: called) for switch, listed in by_switch for rule in listed)
     queued = fabric.kind[fabric.link_source[grant.links]] == Kind.SWITCH
     queues = (
         pb.QueueShare(
@@ -189,8 +231,8 @@ def _path_hops(fabric: Fabric, grant: Grant) -> Iterator[pb.PathHop]:
         )
 
 
-def _rule(fabric: Fabric, switch: int, rule: Rule) -> pb.SwitchRule:
-    table, _, text = describe_rule(rule).partition(" ")
+def _rule(fabric: Fabric, switch: int, rule: Rule, intent_in: Callable[[int], object]) -> pb.SwitchRule:
+    table, _, text = describe_rule(rule, intent_in).partition(" ")
     return pb.SwitchRule(switch=fabric.names[switch], table=table, text=text)
 
 

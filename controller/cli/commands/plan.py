@@ -30,9 +30,12 @@ if TYPE_CHECKING:
     metavar="FILE",
     help="The fabric, in any format that Weft reads.",
 )
+@click.option("--tenant", default="", metavar="NAME", help="Refuse hosts that this tenant may not use.")
 @options.default_speed_option
 @json_option
-def command(sources: tuple[str, ...], topology: str, default_speed: int | None, as_json: bool) -> None:
+def command(
+    sources: tuple[str, ...], topology: str, tenant: str, default_speed: int | None, as_json: bool
+) -> None:
     """Decide intents offline, in order, from an empty calendar. Exits 3 if any is refused.
 
     INTENTS is a YAML or JSON file, - for standard input, or a sentence.
@@ -51,12 +54,14 @@ def command(sources: tuple[str, ...], topology: str, default_speed: int | None, 
     for note in notes:
         say(note)
     with working("Deciding", len(located)) as advance:
-        outcomes = _decide(fabric, located, advance)
+        outcomes = _decide(fabric, located, tenant, advance)
     report(outcomes, as_json)
     exit_if_refused(outcomes)
 
 
-def _decide(fabric: Fabric, located: Sequence[Located], advance: Callable[[], None]) -> list[Decided]:
+def _decide(
+    fabric: Fabric, located: Sequence[Located], tenant: str, advance: Callable[[], None]
+) -> list[Decided]:
     from controller.model.grant import Refusal
     from controller.model.resolve import make_request
     from controller.model.time import FOREVER_US, SECOND_US, system_clock
@@ -69,7 +74,7 @@ def _decide(fabric: Fabric, located: Sequence[Located], advance: Callable[[], No
     for number, each in enumerate(located, 1):
         intent = replace(each.intent, name=names[number])
         with each.blame():
-            outcome = plan.submit(make_request(number, intent, now_us))
+            outcome = plan.submit(replace(make_request(number, intent, now_us), tenant=tenant))
         advance()
         if isinstance(outcome, Refusal):
             blockers = [names[blocker] for blocker in outcome.blockers]

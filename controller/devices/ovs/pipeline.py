@@ -215,9 +215,9 @@ def flows_of(rule: Rule, ids: Ids = NO_IDS) -> tuple[FlowEntry, ...]:
             return (by_prefix(Stage.FENCE, "ipv4_src", source, {OUT_PORT: port}, steps),)
         case ReceiverRule():
             return _receiver(rule, ids)
-        case FloorRule(number, port, rate_bps):
+        case FloorRule(slot, port, rate_bps):
             # Whatever their class, so that those which another switch demoted do not change queue.
-            owned = {"eth_src": (format_mac(TAG_MAC_BASE | stream_tag(number, 0)), _NUMBER_MASK)}
+            owned = {"eth_src": (format_mac(TAG_MAC_BASE | stream_tag(slot, 0)), _NUMBER_MASK)}
             steps = [apply(*set_fields(**{FLOOR_QUEUE: ids.queue})), goto(Stage.OUTPUT)]
             return (make_flow(Stage.FLOOR, 2, owned | {OUT_PORT: port}, steps, rate_bps),)
     raise TypeError(f"{rule} is not made of flows")

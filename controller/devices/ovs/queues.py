@@ -154,7 +154,7 @@ class Queues:
 
     def _floors(self, rules: Mapping[int, FloorRule]) -> frozenset[HtbFloor]:
         return frozenset(
-            HtbFloor(queue, rule.number, htb.rate_of(rule.rate_bps, self._scale))
+            HtbFloor(queue, rule.slot, htb.rate_of(rule.rate_bps, self._scale))
             for queue, rule in rules.items()
         )
 

@@ -188,8 +188,8 @@ def _guess(
         case Stage.RECEIVER:
             return ReceiverRule(_mac(match["eth_src"]) ^ TAG_MAC_BASE, match[OUT_PORT], rate_bps, limit_bps)
         case Stage.FLOOR:
-            number = tag_owner(_mac(match["eth_src"][0]) ^ TAG_MAC_BASE)
-            return FloorRule(number, match[OUT_PORT], flow.cookie)
+            slot = tag_owner(_mac(match["eth_src"][0]) ^ TAG_MAC_BASE)
+            return FloorRule(slot, match[OUT_PORT], flow.cookie)
         case Stage.ROUTE:
             label = _mac(match["eth_dst"]) ^ LABEL_MAC_BASE
             if note := steps.get(parser.NXActionNote):

@@ -29,7 +29,7 @@ from controller.model.rules import (
     SettingsRule,
     TallyRule,
 )
-from controller.model.tags import STREAM_BITS
+from controller.model.tags import SLOTS
 
 _FIELD_LIMIT = 1 << 40
 
@@ -61,8 +61,8 @@ def fault_in(rule: Rule, ports: Container[int]) -> str:
                 return "its address does not fit 32 bits"
             return _marks_fault(rule.tag, rule.label) or _unknown(ports, rule.port)
         case FloorRule():
-            if not 0 <= rule.number < _FIELD_LIMIT >> STREAM_BITS:
-                return "its intent's number does not fit a tag"
+            if not 0 <= rule.slot < SLOTS:
+                return "its intent's slot does not fit a tag"
             return "its rate is negative" if rule.rate_bps < 0 else _unknown(ports, rule.port)
         case FenceRule():
             return _prefix_fault(rule.source) or _unknown(ports, rule.port)

@@ -141,9 +141,9 @@ class Ways:
             for node, port in places
         ]
 
-    def floor_bps(self, links: Ints, numbers: Ints) -> list[int]:
+    def floor_bps(self, links: Ints, slots: Ints) -> list[int]:
         """What each of these links, which leave switches, owes an intent."""
-        columns = self._fabric.link_source[links], numbers, self._fabric.link_port[links]
+        columns = self._fabric.link_source[links], slots, self._fabric.link_port[links]
         return [
             floor.rate_bps if (floor := self._switches[node].pipeline.floor(number, port)) else 0
             for node, number, port in zip(*(column.tolist() for column in columns), strict=True)
@@ -153,7 +153,7 @@ class Ways:
         """The intents that may send over any of these links, which leave hosts."""
         leaves, ports = self._fabric.link_target[links].tolist(), self._fabric.link_port[links ^ 1].tolist()
         places = zip(leaves, ports, strict=True)
-        return {number for leaf, port in places for number in self._switches[leaf].pipeline.owners(port)}
+        return {slot for leaf, port in places for slot in self._switches[leaf].pipeline.owners(port)}
 
     def _follow(self, link: Ints) -> None:
         flow = start = np.arange(len(link))

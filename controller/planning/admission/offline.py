@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from controller.model.fabric import Fabric
+from controller.model.fences import check_fences_fit
 from controller.model.grant import Grant, Refusal, Request
 from controller.model.percentages import with_rates
 from controller.planning.admission.admission_control import AdmissionPlan, admit
@@ -14,6 +15,7 @@ from controller.planning.admission.preemption import Holder, cut_short
 
 class OfflinePlan:
     def __init__(self, fabric: Fabric, now_us: int) -> None:
+        check_fences_fit(fabric)
         self._planner = Planner(fabric)
         self._now_us = now_us
         self._holders: dict[int, Holder] = {}

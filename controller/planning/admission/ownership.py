@@ -7,8 +7,11 @@ import numpy as np
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Refusal, Request
+from controller.model.resolve import resolve_group
 from controller.model.traffic import hosts_of
+from intents.model import Hose, Intent, Pairs, Transfer
 from intents.syntax import hostlist
+from intents.validation import groups_of
 
 _MOST_NAMED = 8
 
@@ -22,6 +25,8 @@ def check_hosts(fabric: Fabric, request: Request) -> Refusal | None:
         message = f"the tenant {request.tenant!r} may not use {_describe(fabric, foreign)}"
     elif request.intent.isolate and len(shared := np.intersect1d(hosts, fabric.shared_hosts)):
         message = f"`isolate` would cut other tenants off from {_describe(fabric, shared)}, which is shared"
+    elif request.intent.limit is not None and len(shared := _shared_talkers(fabric, request.intent)):
+        message = f"`limit` would drop traffic among {_describe(fabric, shared)}, which are shared"
     else:
         return None
     return Refusal(reason="NOT_YOUR_HOST", message=message)
@@ -32,6 +37,22 @@ def usable_hosts(fabric: Fabric, tenant: str) -> Ints:
     if own := fabric.tenants.get(tenant):
         return np.array(own.hosts + fabric.shared_hosts, dtype=np.int64)
     return np.setdiff1d(fabric.hosts, [host for each in fabric.tenants.values() for host in each.hosts])
+
+
+def _shared_talkers(fabric: Fabric, intent: Intent) -> Ints:
+    """Some shared hosts whose traffic to each other the intent may cover, if there are any."""
+    shared = np.array(fabric.shared_hosts, dtype=np.int64)
+    for demand in intent.demands if len(shared) > 1 else ():
+        ends = [
+            np.intersect1d(resolve_group(fabric, text, intent.groups), shared)
+            for _, text in groups_of(demand)
+        ]
+        if not isinstance(demand, Hose | Transfer | Pairs):
+            ends = [np.concatenate(ends)] * 2
+        for one, other in zip(ends[::2], ends[1::2], strict=True):
+            if len(one) and len(other) and len(talkers := np.union1d(one, other)) > 1:
+                return talkers
+    return shared[:0]
 
 
 def _describe(fabric: Fabric, hosts: Ints) -> str:

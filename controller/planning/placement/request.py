@@ -11,6 +11,7 @@ import numpy as np
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.resolve import resolve_group
+from controller.planning.admission.ownership import usable_hosts
 from controller.planning.placement.proposals import PlacementRequest
 from intents.errors import InputError, did_you_mean
 from intents.model import Intent, Job, Parallelism
@@ -63,11 +64,13 @@ def avoided_hosts(fabric: Fabric, selectors: Sequence[str]) -> Ints:
 
 
 def vacancy_of(
-    fabric: Fabric, intent: Intent, group: str, free: str, size: int, avoided: Ints
+    fabric: Fabric, intent: Intent, group: str, free: str, size: int, avoided: Ints, tenant: str = ""
 ) -> PlacementRequest:
-    """A `size` of 0 is taken from the job's degrees."""
+    """A `size` of 0 is taken from the job's degrees. Hosts that the tenant may not use are passed over."""
     with blame("free_hosts"):
         hosts = resolve_group(fabric, free, intent.groups)
+    usable = np.isin(hosts, usable_hosts(fabric, tenant)) if tenant else np.ones(len(hosts), np.bool_)
+    hosts = hosts[usable]
     others = [resolve_group(fabric, text, intent.groups) for text in _expressions(intent) if text != group]
     anchors = np.concatenate([*others, np.zeros(0, dtype=np.int64)])
     linked = fabric.nic_host[fabric.cable_present[fabric.nic_cable]]
@@ -77,6 +80,7 @@ def vacancy_of(
         raise InputError("say how many hosts the job needs", field="host_count")
     if size > len(hosts):
         cause = f"the job needs {size:,} hosts, but only {len(hosts):,} are free and cabled"
+        cause += f", of those that the tenant {tenant!r} may use" * (not usable.all())
         raise InputError(cause, field="free_hosts")
     return PlacementRequest(intent, group, size, hosts, avoided, anchors)
 

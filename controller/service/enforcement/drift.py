@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
+from collections.abc import Mapping
 from functools import partial
 from itertools import islice
 
@@ -34,13 +35,15 @@ class DriftReporter:
 
     def _note(self, switch: int, drift: Drift) -> None:
         name = self._writer.fabric.names[switch]
-        self._waiting.append((name, f"{name} had drifted, and is being put right: {_describe(drift)}"))
+        found = _describe(drift, self._writer.cache.number_by_slot)
+        self._waiting.append((name, f"{name} had drifted, and is being put right: {found}"))
         self._drifted.set()
 
 
-def _describe(drift: Drift) -> str:
+def _describe(drift: Drift, number_by_slot: Mapping[int, int]) -> str:
+    describe = partial(describe_rule, intent_in=lambda slot: number_by_slot.get(slot, slot))
     return "; ".join(
-        f"{len(rules)} {kind} ({'; '.join(map(describe_rule, islice(rules, _RULES_QUOTED)))}"
+        f"{len(rules)} {kind} ({'; '.join(map(describe, islice(rules, _RULES_QUOTED)))}"
         f"{'; ...' * (len(rules) > _RULES_QUOTED)})"
         for kind, rules in drift._asdict().items()
         if rules

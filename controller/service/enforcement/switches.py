@@ -13,6 +13,7 @@ from controller.devices.driver import SwitchDriver
 from controller.devices.reconciler import Drift, Listener, Reconciler
 from controller.devices.twin import Twin
 from controller.model.fabric import Fabric
+from controller.model.fences import check_fences_fit
 from controller.model.grant import FibrePair
 from controller.service.settings import Settings
 from controller.service.signals import Signal
@@ -136,7 +137,8 @@ class Switches(Listener):
 
 
 def modelled_switches(fabric: Fabric, allow_twin: bool) -> set[int]:
-    """The switches that have no endpoint, and so run in the twin."""
+    """The switches that have no endpoint, and so run in the twin. Raises InputError if they cannot serve."""
+    check_fences_fit(fabric)
     modelled = set(fabric.switches.tolist()) - fabric.endpoints.keys()
     if 0 < len(modelled) < len(fabric.switches) and not allow_twin:
         names = hostlist.compress(fabric.names[switch] for switch in sorted(modelled))

@@ -11,7 +11,7 @@ from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Kind
 from controller.model.grant import Grant
 from controller.model.records import Document
-from controller.model.tags import STREAM_BITS
+from controller.model.tags import SLOTS, STREAM_BITS, slot_of
 from controller.planning.admission.table_space import space_taken
 from controller.planning.arrays import NO_INTS, look_up, summed
 from controller.planning.routing.graph import Graph
@@ -70,11 +70,13 @@ class PinnedJob:
         self.suspect = False
         # Readings in a row: above zero with collisions, and below it without.
         self.streak = 0
+        # Whether the next reading may hold the traffic of an earlier intent in its slot.
+        self.may_inherit = grant.number >= SLOTS
 
     def reading(self, intervals: dict[int, Interval], finder: NicFinder) -> PairRates:
-        number, rows = self.grant.number, []
+        slot, rows = slot_of(self.grant.number), []
         for leaf in self.leaves:
-            for tag, port, address, bps in intervals[leaf].pairs.get(number, ()):
+            for tag, port, address, bps in intervals[leaf].pairs.get(slot, ()):
                 if (destination := finder.at_address.get(address)) is not None:
                     pair = finder.at_port[leaf, port], destination
                     self._streams[pair] = tag % (1 << STREAM_BITS)
@@ -82,15 +84,15 @@ class PinnedJob:
         keys, rates = summed(
             [(np.array([key for key, _ in rows], dtype=np.int64), np.array([bps for _, bps in rows]))]
         )
-        received = finder.rates((leaf, intervals[leaf].received.get(number, [])) for leaf in self.leaves)
+        received = finder.rates((leaf, intervals[leaf].received.get(slot, [])) for leaf in self.leaves)
         return PairRates(keys >> 32, keys & 0xFFFF_FFFF, rates, received)
 
     def collision(self, intervals: dict[int, Interval], finder: NicFinder, reading: PairRates) -> str:
         """Says so if NICs that are in use are short while the job fills its floor on a full link."""
         if self.grant.assurance is Assurance.PINNED:
             return ""
-        fabric, number = self._graph.fabric, self.grant.number
-        sent = finder.rates((leaf, intervals[leaf].sent.get(number, [])) for leaf in self.leaves)
+        fabric, slot = self._graph.fabric, slot_of(self.grant.number)
+        sent = finder.rates((leaf, intervals[leaf].sent.get(slot, [])) for leaf in self.leaves)
         # Senders that ignore loss are never short, so what they sent is judged by what arrived.
         arrived = min(reading.received[1].sum() / max(sent[1].sum(), 1), 1)
         sending = sent[1] * arrived / look_up(*self._shares[0], sent[0]).clip(1)

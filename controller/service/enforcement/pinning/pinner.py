@@ -167,6 +167,9 @@ class Pinner:
     async def _look_at(self, job: PinnedJob) -> None:
         self._intervals.update((leaf, Interval()) for leaf in job.unread)
         number, job.unread = job.grant.number, set(job.leaves)
+        if job.may_inherit:
+            job.may_inherit = states.acknowledged_version(self._writer.cache.intents[number]) is None
+            return
         reading = job.reading(self._intervals, self._finder)
         collision, changed = job.collision(self._intervals, self._finder, reading), False
         if job.pinner:

@@ -20,7 +20,7 @@ _NO_QUEUE = QueueCount(0, 0)
 
 @dataclass(slots=True)
 class Interval:
-    """Rates at one switch. The first three are by intent."""
+    """Rates at one switch. The first three are by an intent's slot."""
 
     # (tag, port, destination address, rate)
     pairs: defaultdict[int, list[tuple[int, int, int, float]]] = field(
