@@ -15,11 +15,13 @@ from controller.model.fabric import Kind
 from controller.model.records import Changes
 from controller.model.rules import BEST_EFFORT_LABEL, RouteRule
 from controller.model.time import SECOND_US
+from controller.planning.admission.gainers import Succession, gainers
 from controller.planning.admission.planner import Planner
 from controller.service.enforcement.switches import Switches
 from controller.service.healing import drains, repair
 from controller.service.healing.drains import DrainOrder
 from controller.service.healing.faults import FaultTracker
+from controller.service.healing.leftovers import LeftoverWatch
 from controller.service.healing.outages import Findings, Situation, group_faults, in_force, store_findings
 from controller.service.healing.ports import PortWatch
 from controller.service.healing.probes import Prober
@@ -62,14 +64,19 @@ class Healing:
             switch: routes for switch, routes in stored.findings.frozen.items() if switch in drivers
         }
         self._short = {number for number, record in writer.cache.intents.items() if repair.is_short(record)}
+        # The grants as last committed, and those that have since made way, which may help one that is short.
+        self._grants = dict(writer.cache.grants)
+        self._freed: list[Succession] = []
 
         present = self._fabric.cable_present
         remembered = {cable: fault for cable, fault in stored.findings.faults.items() if present[cable]}
         self.faults = FaultTracker(self._fabric, writer.clock, remembered, self._is_ready, self._wake.set)
         self.ports = PortWatch(writer, switches, counters, self.faults)
+        self._leftovers = LeftoverWatch(writer, switches, self.ports, stored.findings.stale)
         self.prober = Prober(self._fabric, switches, settings.may_write, self.faults)
         self._reroute()
         writer.committed.listen(self._committed)
+        switches.on_disconnected.listen(lambda *_: self._wake.set())
 
     def restore_outages(self, planner: Planner) -> None:
         stored = Situation.load(self._writer.store.documents)
@@ -123,6 +130,7 @@ class Healing:
         self.ports.find_dead_switches()
         self.faults.release_quiet()
         self._freeze()
+        self._leftovers.review()
         self._reroute()
         if self._repaired_for != (self._findings(), self._drain_phases()):
             self._repair_wanted.set()
@@ -132,11 +140,16 @@ class Healing:
             if not self._repair_wanted.is_set():
                 return
             self._repair_wanted.clear()
-            findings = self._findings()
-            self._repaired_for = findings, self._drain_phases()
+            findings, freed, before = self._findings(), self._freed, self._repaired_for
+            self._repaired_for, self._freed = (findings, self._drain_phases()), []
+            if self._repaired_for == before:
+                work = partial(_offer_freed_room, frozenset(self._short), freed)
+            else:
+                work = partial(_record_and_repair, findings)
             try:
-                await self._writer.transact(partial(_record_and_repair, findings))
+                await self._writer.transact(work)
             except Exception:
+                self._repaired_for = None
                 self._repair_wanted.set()
                 raise
 
@@ -144,7 +157,7 @@ class Healing:
         now_us, leaves = self._writer.clock(), self._fabric.leaf_prefix
         lost = (switch for switch, since_us in self.ports.lost_us.items() if now_us - since_us >= PATIENCE_US)
         unreachable = frozenset(switch for switch in lost if switch not in leaves)
-        return Findings(dict(self.faults.by_cable), unreachable, self._frozen)
+        return Findings(dict(self.faults.by_cable), unreachable, self._frozen, self._leftovers.found)
 
     def _drain_phases(self) -> dict[str, bool]:
         now_us = self._writer.clock()
@@ -197,11 +210,19 @@ class Healing:
                 self._reroute()
         for number, record in changes.intents.items():
             (self._short.add if record.live and repair.is_short(record) else self._short.discard)(number)
-        # Whatever ends or changes may leave room for an intent that is short.
-        if self._short and any(
-            not record.live or (number in changes.grants and changes.grants[number].version > 1)
-            for number, record in changes.intents.items()
-        ):
+        for number in changes.intents:
+            self._follow_grant(number)
+
+    def _follow_grant(self, number: int) -> None:
+        old, new = self._grants.pop(number, None), self._writer.cache.grants.get(number)
+        if new:
+            self._grants[number] = new
+        replaced = old if old and not (new and new.version == old.version) else None
+        self._leftovers.note(number, replaced)
+        if replaced and self._leftovers.found:
+            self._wake.set()
+        if replaced and (self._short or replaced.still_owed()):
+            self._freed.append(Succession(replaced, new))
             self._repair_wanted.set()
 
     def _is_ready(self, node: int) -> bool:
@@ -236,6 +257,13 @@ def _record_and_repair(findings: Findings, tx: Transaction) -> None:
             drains.remove_drain(tx, drain)
             tx.emit("DRAIN_ENDED", message=f"the drain of {drain.target.name} is over")
     repair.repair(tx, Situation(findings, stored.drains).causes(tx.fabric, tx.now_us))
+
+
+def _offer_freed_room(short: frozenset[int], freed: list[Succession], tx: Transaction) -> None:
+    if numbers := gainers(tx.planner.reservations, short, freed, tx.now_us):
+        repair.repair(tx, Situation.load(tx.documents).causes(tx.fabric, tx.now_us), numbers)
+    elif any(old.still_owed() for old, _ in freed):
+        repair.release_owed_room(tx)
 
 
 def _announce(tx: Transaction, before: Findings, after: Findings) -> None:

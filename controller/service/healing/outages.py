@@ -17,6 +17,7 @@ from controller.compiler.best_effort import Frozen
 from controller.model.addresses import Prefix
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
+from controller.model.grant import Leftover
 from controller.model.records import Document
 from controller.model.time import FOREVER_US, SECOND_US, Window
 from controller.service.healing import drains
@@ -24,6 +25,7 @@ from controller.service.healing.drains import DrainOrder
 from controller.service.healing.faults import CableFault, Reason
 from controller.service.state.transaction import Transaction
 from controller.store.data_dictionary import DocumentKind
+from intents.syntax import hostlist
 
 _KEY = "findings"
 # Traffic starts to leave this long before a drain's window, so that it has gone when the window opens.
@@ -44,6 +46,16 @@ class OutageCause(NamedTuple):
     window: Window
     urgency: Urgency
     message: str
+    # If it is set, the cables are not out, and only this much of them is taken.
+    leftover: Leftover | None = None
+
+
+class StaleRules(NamedTuple):
+    """What these leaves still enforce of one intent, or would if it ended or changed."""
+
+    leftover: Leftover
+    leaves: tuple[int, ...]
+    until_us: int
 
 
 @dataclass(frozen=True)
@@ -51,6 +63,8 @@ class Findings:
     faults: Mapping[int, CableFault] = field(default_factory=dict)
     unreachable: frozenset[int] = frozenset()
     frozen: Frozen = field(default_factory=dict)
+    # By intent number.
+    stale: Mapping[int, StaleRules] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -68,12 +82,18 @@ class Situation:
                 switch: {Prefix(address, length): frozenset(ports) for address, length, ports in routes}
                 for switch, routes in body.get("frozen", ())
             },
+            {
+                number: StaleRules(
+                    Leftover(number, version, tuple(links), tuple(bps)), tuple(leaves), until_us
+                )
+                for (number, version, links, bps), leaves, until_us in body.get("stale", ())
+            },
         )
         listed = map(drains.drain_from_document, documents(DocumentKind.DRAIN).values())
         return cls(findings, sorted(listed, key=lambda drain: (drain.window, drain.target.name)))
 
     def causes(self, fabric: Fabric, now_us: int) -> list[OutageCause]:
-        return [cause for cause in self._causes(fabric, now_us) if len(cause.cables)]
+        return [cause for cause in self._causes(fabric, now_us) if len(cause.cables) or cause.leftover]
 
     def _causes(self, fabric: Fabric, now_us: int) -> Iterator[OutageCause]:
         always = Window(0, FOREVER_US)
@@ -85,6 +105,13 @@ class Situation:
         for switch in sorted(self.findings.unreachable):
             message = f"{fabric.names[switch]} is out of reach"
             yield OutageCause(fabric.links_from(switch) >> 1, always, Urgency.NO_NEW_PATHS, message)
+        for _, (leftover, leaves, until_us) in sorted(self.findings.stale.items()):
+            names = hostlist.compress(fabric.names[leaf] for leaf in leaves)
+            message = f"an earlier booking cannot be taken off {names}"
+            # One that its booking still covers is the cause of nothing.
+            links = leftover.links if not leftover.version or until_us == FOREVER_US else ()
+            cables = np.array(links, dtype=np.int64) >> 1
+            yield OutageCause(cables, Window(0, until_us), Urgency.NOW, message, leftover)
 
 
 def cause_of(drain: DrainOrder, fabric: Fabric, urgency: Urgency) -> OutageCause:
@@ -112,6 +139,10 @@ def store_findings(tx: Transaction, findings: Findings) -> None:
         "frozen": [
             [switch, [[*prefix, sorted(ports)] for prefix, ports in routes.items()]]
             for switch, routes in findings.frozen.items()
+        ],
+        "stale": [
+            [[number, version, list(links), list(bps)], list(leaves), until_us]
+            for (number, version, links, bps), leaves, until_us in findings.stale.values()
         ],
     }
     tx.put_document(DocumentKind.HEALTH, _KEY, body)

@@ -21,8 +21,11 @@ CAPACITY_LOST = "CAPACITY_LOST"
 _CAUSES_NAMED = 3
 
 
-def repair(tx: Transaction, causes: Sequence[OutageCause]) -> list[Impact]:
-    """Makes `causes` the planner's outages, and books the new grants."""
+def repair(tx: Transaction, causes: Sequence[OutageCause], short: set[int] | None = None) -> list[Impact]:
+    """Makes `causes` the planner's outages, and books the new grants.
+
+    It tries again for all the intents that are short, or only for those in `short`.
+    """
     planner, outages = tx.planner, list(tx.planner.reservations.outages)
     tx.on_roll_back(lambda: planner.set_outages(outages))
     for over in [each.number for each in tx.live_intents() if each.window.end_us <= tx.now_us]:
@@ -40,8 +43,9 @@ def repair(tx: Transaction, causes: Sequence[OutageCause]) -> list[Impact]:
             (may if status.acknowledged_version(record) is None else must).setdefault(number, cables)
     set_outages(planner, causes)
 
-    short = {record.number for record in tx.live_intents() if is_short(record)}
-    optional = may.keys() - must.keys() - short
+    all_short = {record.number for record in tx.live_intents() if is_short(record)}
+    optional = may.keys() - must.keys() - all_short
+    short = all_short if short is None else all_short & short
     while True:
         numbers = {*must, *short, *optional}
         grants = planner.repair(numbers, tx.now_us) if numbers else {}
@@ -55,7 +59,7 @@ def repair(tx: Transaction, causes: Sequence[OutageCause]) -> list[Impact]:
         else _send_back(tx, grant)
         for number, grant in grants.items()
     ]
-    _release_owed_room(tx)
+    release_owed_room(tx)
     for record in list(tx.live_intents()):
         if is_short(record):
             _explain(tx, record, causes)
@@ -63,7 +67,12 @@ def repair(tx: Transaction, causes: Sequence[OutageCause]) -> list[Impact]:
 
 
 def set_outages(planner: Planner, causes: Sequence[OutageCause]) -> None:
-    planner.set_outages([Outage(frozenset(cause.cables.tolist()), cause.window) for cause in causes])
+    planner.set_outages(
+        [
+            Outage(frozenset(() if each.leftover else each.cables.tolist()), each.window, each.leftover)
+            for each in causes
+        ]
+    )
 
 
 def is_short(record: IntentRecord) -> bool:
@@ -124,7 +133,8 @@ def _send_back(tx: Transaction, grant: Grant) -> Impact:
     return Impact(record.intent.name, record.tenant, "MOVED", before_bps, int(grant.held_bps[0]))
 
 
-def _release_owed_room(tx: Transaction) -> None:
+def release_owed_room(tx: Transaction) -> None:
+    """Of those on whom no short intent depends."""
     records = {number: record for number in tx.planner.reservations.owed if (record := tx.live(number))}
     short = {number for number, record in records.items() if is_short(record)}
     for number in sorted(owed_room.needless(tx.planner.reservations, short, tx.now_us)):
@@ -156,7 +166,9 @@ def _set_condition(tx: Transaction, record: IntentRecord, grant: Grant, cause: s
 
 def _describe(cables: Collection[int], causes: Sequence[OutageCause]) -> str:
     lost = set(cables)
-    messages = [cause.message for cause in causes if not lost.isdisjoint(cause.cables.tolist())]
+    messages = list(
+        dict.fromkeys(each.message for each in causes if not lost.isdisjoint(each.cables.tolist()))
+    )
     more = len(messages) - _CAUSES_NAMED
     return "; ".join(messages[:_CAUSES_NAMED]) + f"; and {more} more" * (more > 0)
 
