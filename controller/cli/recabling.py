@@ -11,7 +11,6 @@ from controller.cli import options
 from controller.cli.impacts import exit_unless_accepted, force_option, print_impacts
 from controller.cli.output import json_option, print_json, say
 from intents.errors import InputError
-from intents.text import read_text
 
 if TYPE_CHECKING:
     from intents.client.healing import Recabling
@@ -51,11 +50,10 @@ def apply(file: str, default_speed: int | None, force: bool, as_json: bool) -> N
 
 
 def _send(file: str, default_speed: int | None, *, force: bool, validate_only: bool) -> Recabling:
-    from controller.topology.reading import parse_draft
+    from controller.topology.reading import bundle
 
     # Read here too, because only here can an error name the file and the line.
-    text = read_text(file)
-    parse_draft(text, default_speed, file=file)
+    text = bundle(file, default_speed)
     healing = options.connect(_CALL_TIMEOUT_S).healing
     try:
         return healing.apply_topology(

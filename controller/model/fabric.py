@@ -9,7 +9,7 @@ is the reverse of `link`. A host is always end a, and an optical switch always e
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -19,6 +19,7 @@ import numpy as np
 
 from controller.model.addresses import Prefix
 from controller.model.arrays import Bools, Ints
+from intents.syntax.hostlist import MAX_NAME_LENGTH
 
 
 class Kind(IntEnum):
@@ -61,6 +62,20 @@ class Tenancy(NamedTuple):
     fenced: bool = False
 
 
+def name_index(
+    names: Sequence[str], kind: Ints, present: Bools, aliases: Mapping[str, int]
+) -> dict[str, int]:
+    """Each present node by its name and its aliases, and each host by its short name if that is unique."""
+    named = {names[node]: node for node in np.flatnonzero(present).tolist()}
+    named |= {alias: node for alias, node in aliases.items() if present[node] and alias not in named}
+    short: dict[str, int] = {}
+    for name, node in named.items():
+        stem, dot, _ = name.partition(".")
+        if dot and stem and not stem.isdigit() and stem not in named and kind[node] == Kind.HOST:
+            short[stem] = node if short.get(stem, node) == node else -1
+    return named | {stem: node for stem, node in short.items() if node >= 0}
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fabric:
     # By node.
@@ -97,6 +112,11 @@ class Fabric:
     space_overrides: Mapping[int, TableSpace] = field(default_factory=dict)
     ocs_timing: Mapping[int, OcsTiming] = field(default_factory=dict)
 
+    # The site's name for the port by which a link leaves, where that is not just its number.
+    port_names: Mapping[int, str] = field(default_factory=dict)
+    # Further names of nodes.
+    aliases: Mapping[str, int] = field(default_factory=dict)
+
     pod_prefix: Mapping[int, Prefix] = field(default_factory=dict)
     # Group name to host list or label selector.
     groups: Mapping[str, str] = field(default_factory=dict)
@@ -110,7 +130,7 @@ class Fabric:
 
     @cached_property
     def node_by_name(self) -> Mapping[str, int]:
-        return {self.names[node]: node for node in np.flatnonzero(self.node_present).tolist()}
+        return name_index(self.names, self.kind, self.node_present, self.aliases)
 
     @cached_property
     def hosts(self) -> Ints:
@@ -162,9 +182,34 @@ class Fabric:
     def space(self, switch: int) -> TableSpace:
         return self.space_overrides.get(switch, TableSpace())
 
+    def port_name(self, link: int) -> str:
+        """The port by which a link leaves, as the site calls it."""
+        return self.port_names.get(link) or str(self.link_port[link])
+
+    def describe_port(self, link: int) -> str:
+        return f"{self.names[self.link_source[link]]}:{self.port_name(link)}"
+
     def describe_link(self, link: int) -> str:
-        source, target = self.names[self.link_source[link]], self.names[self.link_target[link]]
-        return f"{source}:{self.link_port[link]} -> {target}:{self.link_port[link ^ 1]}"
+        return f"{self.describe_port(link)} -> {self.describe_port(link ^ 1)}"
+
+    def link_at(self, node: int, port: str) -> int | None:
+        """The link that leaves a node by the port of this name or, failing that, of this number."""
+        links: list[int] = self.links_from(node).tolist()
+        for link in links:
+            if self.port_name(link) == port:
+                return link
+        for link in links:
+            # Where the site's own name is a number, such as 0, another number would be a different port.
+            if str(self.link_port[link]) == port.lstrip("0") and not self.port_names.get(link, "").isdigit():
+                return link
+        return None
+
+    def split_port(self, text: str) -> tuple[int, str] | None:
+        """The node and the port in `NODE:PORT`. Either may have colons of its own, as `et-0/0/1:2` does."""
+        for place in reversed(range(min(len(text), MAX_NAME_LENGTH + 1))):
+            if text[place] == ":" and (node := self.node_by_name.get(text[:place])) is not None:
+                return node, text[place + 1 :]
+        return None
 
     def _nodes_of(self, kind: Kind) -> Ints:
         return np.flatnonzero((self.kind == kind) & self.node_present)

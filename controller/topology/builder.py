@@ -2,80 +2,68 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from controller.model.addresses import Prefix
-from controller.model.arrays import Bools, Ints
-from controller.model.fabric import Endpoint, Fabric, Kind, OcsTiming, TableSpace
+from controller.model.arrays import Bools
+from controller.model.fabric import Fabric, Kind
 from controller.topology.addressing import Nics, plan_addresses, pod_prefixes
-from controller.topology.errors import CableError
-from controller.topology.numbering import fill_numbers, first_repeat
+from controller.topology.errors import CableError, NodeError
+from controller.topology.outline import Cables, Nodes, Outline
+from controller.topology.ownership import with_owners
+from controller.topology.ports import Ends, number_ports
 from controller.topology.structure import derive_structure
 
-MAX_PORT = 65_279
-DEFAULT_CABLE_LATENCY_NS = 100
-DEFAULT_SWITCH_LATENCY_NS = 500
-DEFAULT_OCS_TIMING = OcsTiming(switching_us=200_000, link_up_us=2_000_000)
 # A NIC's MAC is this, locally administered, followed by its IPv4 address.
 NIC_MAC_BASE = 0x02_00 << 32
-
-
-@dataclass(kw_only=True)
-class Nodes:
-    names: list[str]
-    kind: Ints
-    present: Bools
-    # UNSTATED where they are to be derived.
-    tier: Ints
-    pod: Ints
-    latency_ns: Ints
-    prefixes: dict[int, Prefix] = field(default_factory=dict)
-    labels: dict[int, dict[str, str]] = field(default_factory=dict)
-    endpoints: dict[int, Endpoint] = field(default_factory=dict)
-    space: dict[int, TableSpace] = field(default_factory=dict)
-    ocs_timing: dict[int, OcsTiming] = field(default_factory=dict)
-
-
-@dataclass(kw_only=True)
-class Cables:
-    end_a: Ints
-    end_b: Ints
-    present: Bools
-    speed_bps: Ints
-    bookable_bps: Ints
-    latency_ns: Ints
-    # 0 where they are to be derived.
-    port_a: Ints
-    port_b: Ints
-    address: Ints
-    mac: Ints
 
 
 class Draft(NamedTuple):
     """A fabric, and which of its numbers the file stated. Recabling keeps the stored ones for the rest."""
 
     fabric: Fabric
-    # By directed link, by cable and by cable.
+    # By directed link. A derived port has its number from its name, or from the cabling if it is a NIC.
     states_port: Bools
+    derives_port: Bools
+    # By cable.
     states_address: Bools
     states_mac: Bools
     prefixes: dict[int, Prefix]
 
 
-def build_draft(
-    nodes: Nodes, cables: Cables, *, groups: dict[str, str], direct: bool | None, scale: float
-) -> Draft:
+def build_draft(outline: Outline) -> Draft:
+    """Adds to the outline's notes."""
+    try:
+        return _build(outline)
+    except CableError as error:
+        raise outline.blame_cable(error.cause, error.cable) from None
+    except NodeError as error:
+        raise outline.blame_node(error.cause, error.node) from None
+
+
+def _build(outline: Outline) -> Draft:
+    nodes, cables = outline.nodes, outline.cables
     _check_ends(nodes, cables)
+    _check_aliases(nodes)
+    bookable = cables.bookable_bps()
+    for cable in np.flatnonzero(bookable < 0)[:1]:
+        raise CableError("the reserve is more than the link's speed", cable)
     # Kinds are numbered so that a host comes out as end a, and an optical switch as end b.
     flip = nodes.kind[cables.end_a] > nodes.kind[cables.end_b]
     end_a, end_b = np.where(flip, (cables.end_b, cables.end_a), (cables.end_a, cables.end_b))
-    given_ports = np.where(flip, (cables.port_b, cables.port_a), (cables.port_a, cables.port_b))
-    port_a, port_b = _number_ports(nodes, np.column_stack((end_a, end_b)), given_ports.T, cables.present)
-    live = cables.present
-    tier, pod, direct = derive_structure(nodes.kind, end_a[live], end_b[live], nodes.tier, nodes.pod, direct)
+    ends = Ends(
+        node=np.column_stack((end_a, end_b)).ravel(),
+        present=np.repeat(cables.present, 2),
+        number=np.where(flip, (cables.port_b, cables.port_a), (cables.port_a, cables.port_b)).T.ravel(),
+        name={link ^ flip.item(link >> 1): name for link, name in cables.port_names.items()},
+    )
+    ports = number_ports(
+        nodes.names, nodes.kind, ends, derive_rails=outline.derive_rails, dense_rails=outline.dense_rails
+    )
+    outline.notes += ports.notes
+    tier, pod, direct = derive_structure(nodes, end_a[cables.present], end_b[cables.present], outline.direct)
 
     nic_cable = np.flatnonzero(nodes.kind[end_a] == Kind.HOST)
     nics = Nics(nic_cable, end_b[nic_cable], cables.address[nic_cable])
@@ -89,11 +77,11 @@ def build_draft(
         node_latency_ns=nodes.latency_ns,
         end_a=end_a,
         end_b=end_b,
-        port_a=port_a,
-        port_b=port_b,
+        port_a=ports.number[0::2].copy(),
+        port_b=ports.number[1::2].copy(),
         cable_present=cables.present,
         speed_bps=cables.speed_bps,
-        bookable_bps=cables.bookable_bps,
+        bookable_bps=bookable,
         cable_latency_ns=cables.latency_ns,
         nic_cable=nic_cable,
         nic_address=address,
@@ -103,12 +91,16 @@ def build_draft(
         endpoints=nodes.endpoints,
         space_overrides=nodes.space,
         ocs_timing=nodes.ocs_timing,
+        port_names=ports.name,
+        aliases=nodes.aliases,
         pod_prefix=pod_prefixes(pod, leaf_prefix),
-        groups=groups,
+        groups=outline.groups,
         direct=direct,
-        scale=scale,
+        scale=outline.scale,
     )
-    return Draft(fabric, given_ports.T.ravel() > 0, cables.address > 0, cables.mac > 0, nodes.prefixes)
+    for top in outline.ownership:
+        fabric = with_owners(fabric, top, outline.notes if outline.lacking_hosts else None)
+    return Draft(fabric, ports.stated, ports.derived, cables.address > 0, cables.mac > 0, nodes.prefixes)
 
 
 def _check_ends(nodes: Nodes, cables: Cables) -> None:
@@ -128,10 +120,7 @@ def _check_ends(nodes: Nodes, cables: Cables) -> None:
             raise CableError(cause.format(a=nodes.names[a[cable]], b=nodes.names[b[cable]]), cable)
 
 
-def _number_ports(nodes: Nodes, ends: Ints, given: Ints, present: Bools) -> tuple[Ints, Ints]:
-    ports = fill_numbers(ends.ravel(), given.ravel())
-    links = np.flatnonzero(np.repeat(present, 2))
-    if given.any() and (repeat := first_repeat((ends.ravel() << 32 | ports)[links])) is not None:
-        link = links[repeat]
-        raise CableError(f"port {ports[link]} of {nodes.names[ends.flat[link]]} has two cables", link >> 1)
-    return ports[0::2].copy(), ports[1::2].copy()
+def _check_aliases(nodes: Nodes) -> None:
+    for name, is_present in zip(nodes.names, nodes.present.tolist(), strict=True) if nodes.aliases else ():
+        if is_present and (node := nodes.aliases.get(name)) is not None:
+            raise NodeError(f"{name} is a node's name, so it cannot be an alias of {nodes.names[node]}", node)

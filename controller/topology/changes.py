@@ -94,13 +94,22 @@ def _owner_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
 
 def _node_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
     was = np.pad(old.node_present, (0, len(new.names) - len(old.names)))
+    aliases: dict[Fabric, defaultdict[int, list[str]]] = {old: defaultdict(list), new: defaultdict(list)}
+    for fabric, by_node in aliases.items():
+        for alias, node in sorted(fabric.aliases.items()):
+            by_node[node].append(alias)
+
+    def facts(fabric: Fabric, node: int) -> dict[str, object]:
+        known_as = aliases[fabric].get(node)
+        return _node_facts(fabric, node) | ({"aliases": ",".join(known_as)} if known_as else {})
+
     alike: defaultdict[tuple[Action, int, str], list[str]] = defaultdict(list)
     for node in np.flatnonzero(was & ~new.node_present).tolist():
         alike["removed", old.kind.item(node), ""].append(old.names[node])
     for node in np.flatnonzero(~was & new.node_present).tolist():
         alike["added", new.kind.item(node), ""].append(new.names[node])
     for node in np.flatnonzero(was & new.node_present).tolist():
-        if detail := _differences(_node_facts, old, new, node):
+        if detail := _differences(facts, old, new, node):
             alike["changed", new.kind.item(node), detail].append(new.names[node])
     for (action, kind, detail), names in alike.items():
         yield CablingChange(action, _NOUNS[Kind(kind)], hostlist.compress(names), detail)
@@ -129,19 +138,34 @@ def _link_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
     for cable in np.flatnonzero(~was & new.cable_present).tolist():
         yield CablingChange("added", "link", _ends(new, cable), notation.rate(new.speed_bps.item(cable)))
     before, after = _cable_table(old), _cable_table(new)
+    stayed = np.flatnonzero(was & new.cable_present)
+    links = (
+        np.flatnonzero(np.repeat(was & new.cable_present, 2)).tolist()
+        if old.port_names != new.port_names
+        else []
+    )
+    differing = [link for link in links if old.port_names.get(link) != new.port_names.get(link)]
+    renamed = {link >> 1 for link in differing if link in old.port_names}
+    if first_named := sum(link not in old.port_names for link in differing):
+        yield CablingChange(
+            "changed", "fabric", "", f"names for {notation.counted(first_named, 'interface')}"
+        )
+
+    def names(fabric: Fabric, cable: int) -> tuple[str, str]:
+        return fabric.port_name(2 * cable), fabric.port_name(2 * cable + 1)
 
     def facts(fabric: Fabric, cable: int) -> dict[str, object]:
         port_a, port_b, speed, bookable, latency, mac = (before if fabric is old else after)[cable].tolist()
         return {
             "ports": f"{port_a} and {port_b}",
+            "interfaces": " and ".join(names(fabric, cable)) if cable in renamed else "",
             "speed": notation.rate(speed),
             "reserve": notation.rate(speed - bookable),
             "latency": notation.time(latency),
             "mac": format_mac(mac),
         }
 
-    stayed = np.flatnonzero(was & new.cable_present)
-    for cable in stayed[(before[stayed] != after[stayed]).any(axis=1)].tolist():
+    for cable in sorted(renamed.union(stayed[(before[stayed] != after[stayed]).any(axis=1)].tolist())):
         yield CablingChange("changed", "link", _ends(old, cable), _differences(facts, old, new, cable))
 
 

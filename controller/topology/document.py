@@ -1,25 +1,26 @@
 """Weft's own topology format, from parsed YAML or JSON to a fabric.
 
 An entry of `links` lays its cables in this order: for each name in a, for each name in b, `count` times. A
-port, address or MAC in the entry is the first one, and the rest count up from it.
+port, address or MAC in the entry is the first one, and the rest count up from it. Interfaces may be listed.
 """
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
+from itertools import cycle
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from controller.model.arrays import Ints
-from controller.model.fabric import Endpoint, Fabric, Kind, OcsTiming, TableSpace
-from controller.topology import builder, fields
-from controller.topology.builder import MAX_PORT, Cables, Draft, Nodes
-from controller.topology.errors import CableError, NodeError
-from controller.topology.ownership import with_owners
-from controller.topology.structure import UNSTATED
+from controller.model.fabric import Endpoint, Fabric, Kind, TableSpace
+from controller.topology import fields, outline
+from controller.topology.builder import Draft, build_draft
+from controller.topology.outline import UNSTATED, Cables, Nodes, Outline
+from controller.topology.ports import MAX_PORT
 from intents.documents import Node, from_data
 from intents.errors import InputError, did_you_mean
 from intents.syntax import hostlist
@@ -29,14 +30,26 @@ MAX_CABLES = 1 << 23
 MAX_NODES = 1 << 21
 
 SECTIONS = {Kind.HOST: "hosts", Kind.SWITCH: "switches", Kind.OCS: "ocs"}
-_TOP_KEYS = (*SECTIONS.values(), "links", "groups", "tenants", "shared", "reserve", "scale", "direct")
-_COMMON_KEYS = ("labels", "index", "absent")
+TOP_KEYS = (*SECTIONS.values(), "links", "groups", "tenants", "shared", "reserve", "scale", "direct")
+_COMMON_KEYS = ("labels", "aliases", "index", "absent")
 _NODE_KEYS = {
     Kind.HOST: _COMMON_KEYS,
     Kind.SWITCH: ("tier", "pod", "latency", "prefix", "endpoint", "table_space", *_COMMON_KEYS),
     Kind.OCS: ("switching_time", "link_up_time", "latency", "endpoint", *_COMMON_KEYS),
 }
-_LINK_KEYS = ("speed", "count", "latency", "reserve", "port_a", "port_b", "address", "mac", "absent")
+_LINK_KEYS = (
+    "speed",
+    "count",
+    "latency",
+    "reserve",
+    "port_a",
+    "port_b",
+    "interface_a",
+    "interface_b",
+    "address",
+    "mac",
+    "absent",
+)
 
 _Value = TypeVar("_Value")
 _Default = TypeVar("_Default")
@@ -61,26 +74,39 @@ def fabric_from_document(document: object, default_speed_bps: int | None = None)
 def draft_from_document(document: object, default_speed_bps: int | None = None) -> Draft:
     """`document` is plain data, or a `Node` if errors are to have lines."""
     root = document if isinstance(document, Node) else from_data(document)
-    top = root.fields(optional=_TOP_KEYS)
+    return build_draft(outline_from_document(root, default_speed_bps))
+
+
+def outline_from_document(root: Node, default_speed_bps: int | None) -> Outline:
+    top = root.fields(optional=TOP_KEYS)
     declarations = list(_declarations(top))
     if not any(declaration.kind == Kind.SWITCH for declaration in declarations):
         raise root.error("a topology needs at least one entry under `switches`")
     nodes = _read_nodes(declarations)
     links = top["links"].items() if "links" in top else []
     cables, entry_ends = _read_links(links, top, nodes.names, default_speed_bps)
-    scale = top["scale"].number() if "scale" in top else 1.0
-    if scale <= 0:
-        raise top["scale"].error("must be above 0")
-    groups = {name: _joined(members) for name, members in _entries(top, "groups").items()}
-    direct = top["direct"].boolean() if "direct" in top else None
-    try:
-        draft = builder.build_draft(nodes, cables, groups=groups, direct=direct, scale=scale)
-    except CableError as error:
-        raise links[bisect_right(entry_ends.tolist(), error.cable)].error(error.cause) from None
-    except NodeError as error:
-        entry = next(each.entry for each in declarations if nodes.names[error.node] in each.names)
-        raise entry.error(error.cause) from None
-    return draft._replace(fabric=with_owners(draft.fabric, top))
+
+    def blame_cable(cause: str, cable: int) -> InputError:
+        return links[bisect_right(entry_ends.tolist(), cable)].error(cause)
+
+    def blame_node(cause: str, node: int) -> InputError:
+        return next(each.entry for each in declarations if nodes.names[node] in each.names).error(cause)
+
+    found = Outline(nodes=nodes, cables=cables, blame_cable=blame_cable, blame_node=blame_node)
+    read_settings(found, top)
+    return found
+
+
+def read_settings(found: Outline, top: _Fields) -> None:
+    """The keys that are about the whole fabric."""
+    if "scale" in top:
+        found.scale = top["scale"].number()
+        if found.scale <= 0:
+            raise top["scale"].error("must be above 0")
+    if "direct" in top:
+        found.direct = top["direct"].boolean()
+    found.groups |= {name: joined(members) for name, members in _entries(top, "groups").items()}
+    found.ownership.append(top)
 
 
 def _parsed(given: _Fields, key: str, parse: Callable[[str], _Value], default: _Default) -> _Value | _Default:
@@ -103,9 +129,18 @@ def _is_absent(given: _Fields) -> bool:
     return "absent" in given and given["absent"].boolean()
 
 
-def _joined(node: Node) -> str:
+def joined(node: Node) -> str:
     """A host list, which may be written as a list of them."""
     return ",".join(item.text() for item in node.items()) if node.is_list else node.text()
+
+
+def node_entries(section: Node, kind: Kind) -> list[tuple[str, Node, _Fields]]:
+    """Each entry's host list, its place in the file and its details."""
+    if section.is_mapping:
+        return [
+            (names, entry, entry.fields((), _NODE_KEYS[kind])) for names, entry in section.entries().items()
+        ]
+    return [(item.text(), item, {}) for item in (section.items() if section.is_list else [section])]
 
 
 def _declarations(top: _Fields) -> Iterator[_Declaration]:
@@ -113,15 +148,7 @@ def _declarations(top: _Fields) -> Iterator[_Declaration]:
     for kind, key in SECTIONS.items():
         if key not in top:
             continue
-        section = top[key]
-        if section.is_mapping:
-            listed = [
-                (names, entry, entry.fields((), _NODE_KEYS[kind]))
-                for names, entry in section.entries().items()
-            ]
-        else:
-            listed = [(item.text(), item, {}) for item in (section.items() if section.is_list else [section])]
-        for expression, entry, details in listed:
+        for expression, entry, details in node_entries(top[key], kind):
             with entry.blame():
                 names = hostlist.expand(expression)
             for name in names:
@@ -150,26 +177,34 @@ def _read_nodes(declarations: list[_Declaration]) -> Nodes:
         if stop > count or any(nodes.names[start:stop]):
             raise entry.error("the indices of these nodes are taken or out of range")
         nodes.names[start:stop] = names
-        _describe_nodes(nodes, slice(start, stop), kind, details)
+        nodes.kind[start:stop] = kind
+        nodes.present[start:stop] = not _is_absent(details)
+        if kind == Kind.SWITCH:
+            nodes.latency_ns[start:stop] = outline.DEFAULT_SWITCH_LATENCY_NS
+        if kind == Kind.OCS:
+            nodes.ocs_timing |= dict.fromkeys(range(start, stop), outline.DEFAULT_OCS_TIMING)
+        describe_nodes(nodes, range(start, stop), details)
+        if "aliases" in details:
+            read_aliases(nodes, range(start, stop), details["aliases"])
     return nodes
 
 
-def _describe_nodes(nodes: Nodes, span: slice, kind: Kind, details: _Fields) -> None:
-    members = range(span.start, span.stop)
-    usual_latency = builder.DEFAULT_SWITCH_LATENCY_NS if kind == Kind.SWITCH else 0
-    nodes.kind[span] = kind
-    nodes.latency_ns[span] = _parsed(details, "latency", _latency_ns, usual_latency)
-    nodes.present[span] = not _is_absent(details)
-    nodes.tier[span] = _integer(details, "tier", 1, 64, UNSTATED)
-    nodes.pod[span] = _integer(details, "pod", -1, MAX_NODES, UNSTATED)
-    if kind == Kind.OCS:
-        timing = OcsTiming(
-            _parsed(details, "switching_time", parse_duration_us, builder.DEFAULT_OCS_TIMING.switching_us),
-            _parsed(details, "link_up_time", parse_duration_us, builder.DEFAULT_OCS_TIMING.link_up_us),
-        )
-        nodes.ocs_timing |= dict.fromkeys(members, timing)
+def describe_nodes(nodes: Nodes, members: Sequence[int], details: _Fields) -> None:
+    """Changes only what `details` has, and leaves its aliases to `read_aliases`."""
+    if "latency" in details:
+        nodes.latency_ns[members] = details["latency"].parse(_latency_ns)
+    if "tier" in details:
+        nodes.tier[members] = details["tier"].integer(1, 64)
+    if "pod" in details:
+        nodes.pod[members] = details["pod"].integer(-1, MAX_NODES)
+    for key, part in (("switching_time", "switching_us"), ("link_up_time", "link_up_us")):
+        if key in details:
+            time = {part: details[key].parse(parse_duration_us)}
+            nodes.ocs_timing |= {node: nodes.ocs_timing[node]._replace(**time) for node in members}
     if labels := _texts(details, "labels"):
-        nodes.labels |= dict.fromkeys(members, labels)
+        nodes.labels |= {
+            node: nodes.labels[node] | labels if node in nodes.labels else labels for node in members
+        }
     if "table_space" in details:
         sizes = details["table_space"].fields(optional=TableSpace._fields)
         space = TableSpace(**{table: size.integer(0, 1 << 31) for table, size in sizes.items()})
@@ -178,49 +213,98 @@ def _describe_nodes(nodes: Nodes, span: slice, kind: Kind, details: _Fields) -> 
         if key in details and len(members) > 1:
             raise details[key].error(f"devices cannot share one {key}; list them one by one")
     if "prefix" in details:
-        nodes.prefixes[span.start] = details["prefix"].parse(fields.prefix)
+        nodes.prefixes[members[0]] = details["prefix"].parse(fields.prefix)
     if "endpoint" in details:
         given = details["endpoint"].fields(("driver", "address"), ("options",))
         endpoint = Endpoint(given["driver"].text(), given["address"].text(), _texts(given, "options"))
-        nodes.endpoints[span.start] = endpoint
+        nodes.endpoints[members[0]] = endpoint
+
+
+def read_aliases(nodes: Nodes, members: Sequence[int | None], given: Node) -> None:
+    """Each host list has one alias for each member, or any number for a single one. None is skipped."""
+    for item in given.items() if given.is_list else [given]:
+        aliases = item.parse(hostlist.expand)
+        if len(members) > 1 and len(aliases) != len(members):
+            raise item.error(
+                f"has {len(aliases):,} names for {len(members):,} nodes; give one for each, in order"
+            )
+        for alias, node in zip(aliases, cycle(members)):
+            if node is None or alias == nodes.names[node]:
+                continue
+            if nodes.aliases.setdefault(alias, node) != node:
+                raise item.error(f"{alias} is an alias of {nodes.names[nodes.aliases[alias]]} already")
+        if len(nodes.aliases) > MAX_NODES:
+            raise item.error(f"a fabric has at most {MAX_NODES:,} aliases")
 
 
 def _read_links(
     links: list[Node], top: _Fields, names: list[str], default_speed_bps: int | None
 ) -> tuple[Cables, Ints]:
     resolve = _resolver(names)
-    usual_reserve = _parsed(top, "reserve", fields.reserve, lambda speed: 0)
+    reserves: list[Callable[[int], int]] = [_parsed(top, "reserve", fields.reserve, lambda speed: 0)]
+    reserve_places: dict[str | None, int] = {None: 0}
     a_nodes: list[int] = []
     b_nodes: list[int] = []
     rows = []
+    port_names: dict[int, str] = {}
     total = 0
     for link in links:
         given = link.fields(("a", "b"), _LINK_KEYS)
         a, b, count = resolve(given["a"]), resolve(given["b"]), _integer(given, "count", 1, MAX_PORT, 1)
+        first_cable = total
         total += len(a) * len(b) * count
         if total > MAX_CABLES:
             raise link.error(f"a fabric has at most {MAX_CABLES:,} links")
         speed = _parsed(given, "speed", _rate, default_speed_bps)
         if speed is None:
             raise link.error("has no speed; give it one, or pass --default-speed")
-        bookable = speed - _parsed(given, "reserve", fields.reserve, usual_reserve)(speed)
-        if bookable < 0:
-            raise link.error("the reserve is more than the link's speed")
+        reserve = given["reserve"].text() if "reserve" in given else None
+        if reserve not in reserve_places:
+            reserve_places[reserve] = len(reserves)
+            reserves.append(given["reserve"].parse(fields.reserve))
+        port_a, names_a = _ports(given, "a", len(b) * count)
+        port_b, names_b = _ports(given, "b", len(a) * count)
+        for place in range(total - first_cable) if names_a or names_b else ():
+            in_a, at_a = divmod(place, len(b) * count)
+            if names_a:
+                port_names[2 * (first_cable + place)] = names_a[at_a]
+            if names_b:
+                port_names[2 * (first_cable + place) + 1] = names_b[in_a * count + at_a % count]
         rows.append((
-            len(a_nodes), len(a), len(b_nodes), len(b), count, speed, bookable,
-            _parsed(given, "latency", _latency_ns, builder.DEFAULT_CABLE_LATENCY_NS), _is_absent(given),
-            _integer(given, "port_a", 1, MAX_PORT, 0), _integer(given, "port_b", 1, MAX_PORT, 0),
+            len(a_nodes), len(a), len(b_nodes), len(b), count, speed, reserve_places[reserve],
+            _parsed(given, "latency", _latency_ns, outline.DEFAULT_CABLE_LATENCY_NS), _is_absent(given),
+            port_a, port_b,
             _parsed(given, "address", fields.address, 0), _parsed(given, "mac", fields.mac, 0),
         ))  # fmt: skip
         a_nodes += a
         b_nodes += b
     table = np.array(rows, dtype=np.int64).reshape(-1, 13)
-    return _lay_cables(table, np.array(a_nodes, dtype=np.int64), np.array(b_nodes, dtype=np.int64))
+    cables, entry_ends = _lay_cables(
+        table, np.array(a_nodes, dtype=np.int64), np.array(b_nodes, dtype=np.int64)
+    )
+    cables.port_names, cables.reserves = port_names, reserves
+    return cables, entry_ends
+
+
+def _ports(given: _Fields, end: str, count: int) -> tuple[int, list[str]]:
+    """The number of each node's first port at this end, or 0, and the names of its `count` ports, if any."""
+    port, interface = given.get(f"port_{end}"), given.get(f"interface_{end}")
+    number = 0
+    if port and not port.is_list and re.fullmatch(r"[-+]?\d+(\.\d+)?", port.text()):
+        number = port.integer(1 if interface else 0, MAX_PORT)
+        # Ports count from 1, so 0 can only be a name.
+        port = None if number else port
+    if port and interface:
+        raise port.error(f"must be a number, because interface_{end} gives the name")
+    if not (named := port or interface):
+        return number, []
+    with named.blame():
+        return number, fields.interfaces(joined(named), count)
 
 
 def _lay_cables(table: Ints, a_nodes: Ints, b_nodes: Ints) -> tuple[Cables, Ints]:
     """Expands all the entries at once. Also returns the index after each entry's last cable."""
-    a_start, a_size, b_start, b_size, count, speed, bookable, latency, absent, *firsts = table.T
+    a_start, a_size, b_start, b_size, count, speed, reserve, latency, absent, *firsts = table.T
     port_a, port_b, address, mac = firsts
     sizes = a_size * b_size * count
     entry = np.repeat(np.arange(len(table)), sizes)
@@ -236,7 +320,8 @@ def _lay_cables(table: Ints, a_nodes: Ints, b_nodes: Ints) -> tuple[Cables, Ints
         end_b=b_nodes[b_start[entry] + in_b],
         present=(absent == 0)[entry],
         speed_bps=speed[entry],
-        bookable_bps=bookable[entry],
+        reserve=reserve[entry],
+        reserves=[],
         latency_ns=latency[entry],
         port_a=counted_up(port_a, at_a),
         port_b=counted_up(port_b, in_a * count[entry] + parallel),
@@ -260,6 +345,6 @@ def _resolver(names: list[str]) -> Callable[[Node], list[int]]:
 
     def resolve_node(node: Node) -> list[int]:
         with node.blame():
-            return resolve(_joined(node))
+            return resolve(joined(node))
 
     return resolve_node

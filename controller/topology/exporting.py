@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,7 +16,8 @@ def to_slurm(fabric: Fabric) -> tuple[str, list[str]]:
     """The file, and notes on what its hierarchy could not express."""
 
     def listed(nodes: Iterable[int]) -> str:
-        return hostlist.compress(fabric.names[node] for node in nodes)
+        # In Slurm's files, a bare # starts a comment.
+        return re.sub(r"[#\\]", r"\\\g<0>", hostlist.compress(fabric.names[node] for node in nodes))
 
     lines, notes = [], []
     written = np.zeros(len(fabric.names), dtype=np.bool_)
@@ -24,13 +26,13 @@ def to_slurm(fabric: Fabric) -> tuple[str, list[str]]:
         hosts = peers[fabric.kind[peers] == Kind.HOST]
         children = peers[written[peers] & (fabric.tier[peers] < fabric.tier[switch])]
         if len(children):
-            lines.append(f"SwitchName={fabric.names[switch]} Switches={listed(children)}")
+            lines.append(f"SwitchName={listed([switch])} Switches={listed(children)}")
             if len(hosts):
                 notes.append(
                     f"Left out the hosts of {fabric.names[switch]}, which also has switches below it."
                 )
         elif len(hosts):
-            lines.append(f"SwitchName={fabric.names[switch]} Nodes={listed(hosts)}")
+            lines.append(f"SwitchName={listed([switch])} Nodes={listed(hosts)}")
         written[switch] = bool(len(children) or len(hosts))
     if left_out := int((~written[fabric.switches]).sum()):
         notes.append(f"Left out the switches with no host below them: {left_out}.")
@@ -50,7 +52,7 @@ def to_slurm(fabric: Fabric) -> tuple[str, list[str]]:
 
 def to_dot(fabric: Fabric) -> str:
     """A cabling plan, which reads back with the same nodes, ports, speeds and link latencies."""
-    names = ['"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"' for name in fabric.names]
+    names = [_quoted(name) for name in fabric.names]
     lines = ["graph fabric {", "  rankdir=BT"]
     for function, shape, nodes in (
         ("host", "ellipse", fabric.hosts),
@@ -58,16 +60,20 @@ def to_dot(fabric: Fabric) -> str:
         ("ocs", "diamond", fabric.optical_switches),
     ):
         lines += [f"  {names[node]} [function={function} shape={shape}]" for node in nodes.tolist()]
-    columns = (
-        fabric.end_a,
-        fabric.port_a,
-        fabric.end_b,
-        fabric.port_b,
-        fabric.speed_bps,
-        fabric.cable_latency_ns,
-    )
-    for a, port_a, b, port_b, speed, latency in np.column_stack(columns)[fabric.cable_present].tolist():
-        known_speed = f'speed="{notation.rate(speed)}" ' if speed else ""
-        attributes = f'{known_speed}latency="{notation.time(latency)}"'
-        lines.append(f"  {names[a]}:{port_a} -- {names[b]}:{port_b} [{attributes}]")
+    for cable in np.flatnonzero(fabric.cable_present).tolist():
+        speed, latency = fabric.speed_bps.item(cable), fabric.cable_latency_ns.item(cable)
+        attributes = [f'speed="{notation.rate(speed)}"'] if speed else []
+        attributes.append(f'latency="{notation.time(latency)}"')
+        ends = []
+        for side, link in (("left", 2 * cable), ("right", 2 * cable + 1)):
+            port = str(fabric.link_port[link])
+            if link in fabric.port_names:
+                attributes.append(f"{side}_number={port}")
+                port = _quoted(fabric.port_names[link])
+            ends.append(f"{names[fabric.link_source[link]]}:{port}")
+        lines.append(f"  {' -- '.join(ends)} [{' '.join(attributes)}]")
     return "\n".join(lines) + "\n}\n"
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'

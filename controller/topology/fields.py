@@ -9,6 +9,7 @@ from ipaddress import IPv4Address, IPv4Network
 
 from controller.model.addresses import Prefix
 from intents.errors import InputError
+from intents.syntax import hostlist
 from intents.syntax.units import parse_rate
 
 
@@ -18,14 +19,17 @@ def reserve(value: str) -> Callable[[int], int]:
     if not match:
         if not value[-1:].isalpha():
             raise InputError(f"expected a percentage from 0% to 100%, not {value!r}")
-        rate = parse_rate(value)
-        return lambda speed: rate
+        return fixed_reserve(parse_rate(value))
     percent = Fraction(match[1].replace(",", "."))
     if percent > 100:
         raise InputError(f"expected a percentage from 0% to 100%, not {value!r}")
     if 0 < percent < 1 and not match[2]:
         raise InputError(f"{value} is ambiguous; write {value}% or {float(percent * 100):g}%")
     return lambda speed: speed * percent // 100
+
+
+def fixed_reserve(rate_bps: int) -> Callable[[int], int]:
+    return lambda speed: rate_bps
 
 
 def address(value: str) -> int:
@@ -50,3 +54,18 @@ def mac(value: str) -> int:
     if not re.fullmatch(r"[0-9a-f][02468ace]([:-][0-9a-f]{2}){5}", value.lower()):
         raise InputError(f"expected a unicast MAC address such as 02:00:00:00:00:01, not {value!r}")
     return int(re.sub("[:-]", "", value), 16)
+
+
+def interfaces(value: str, count: int) -> list[str]:
+    """The names of `count` ports: a list of them all, or the first, from which the rest count up."""
+    listed = hostlist.count(value)
+    if not value.isprintable():
+        raise InputError(f"{value[:60]!r} cannot name an interface")
+    if listed == count:
+        return hostlist.expand(value)
+    if listed == 1 and (match := re.fullmatch(r"(.*?)([0-9]{1,9})", hostlist.expand(value)[0])):
+        stem, first = match.groups()
+        return [stem + str(int(first) + step).zfill(len(first)) for step in range(count)]
+    raise InputError(
+        f"each node at this end has {count:,} of these cables, so name that many interfaces, not {listed:,}"
+    )

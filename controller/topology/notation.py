@@ -1,8 +1,8 @@
-"""Writes values the way a topology file spells them, losing nothing."""
+"""Writes values the way a topology file spells them, losing nothing, and counts and lists for notes."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 
 def _in_largest_unit(amount: int, units: Mapping[str, int]) -> str:
@@ -16,3 +16,12 @@ def rate(bps: int) -> str:
 
 def time(ns: int) -> str:
     return _in_largest_unit(ns, {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1})
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def some(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    return ", ".join(distinct[:3]) + (", ..." if len(distinct) > 3 else "")

@@ -1,6 +1,8 @@
-"""Counting within groups, which gives ports and addresses their numbers."""
+"""Ordering, grouping and counting, which give ports, pods and addresses their numbers."""
 
 from __future__ import annotations
+
+import re
 
 import numpy as np
 
@@ -36,3 +38,20 @@ def first_repeat(keys: Ints) -> int | None:
     if np.diff(np.sort(keys)).all():
         return None
     return int(np.flatnonzero(ordinals(keys))[0])
+
+
+def components(node_count: int, a: Ints, b: Ints) -> Ints:
+    """Labels each node with the lowest node that it is connected to."""
+    label = np.arange(node_count)
+    while len(a):
+        np.minimum.at(label, np.maximum(a, b), np.minimum(a, b))
+        while not np.array_equal(jumped := label[label], label):
+            label = jumped
+        a, b = label[a], label[b]
+        a, b = a[a != b], b[a != b]
+    return label
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key that puts `mlx5_2` before `mlx5_10`."""
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]{1,18})", name))]

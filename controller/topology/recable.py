@@ -17,9 +17,11 @@ import numpy as np
 from controller.model.addresses import Prefix
 from controller.model.arrays import Bools, Ints
 from controller.model.fabric import Fabric, Tenancy
-from controller.topology.builder import Cables, Draft, Nodes, build_draft
+from controller.topology import fields
+from controller.topology.builder import Draft, build_draft
 from controller.topology.changes import CablingChange, list_changes
-from controller.topology.numbering import fill_numbers
+from controller.topology.outline import Cables, Nodes, Outline
+from controller.topology.port_merging import merge_ports
 from intents.errors import InputError
 
 _Value = TypeVar("_Value")
@@ -40,7 +42,8 @@ def recable(stored: Fabric, draft: Draft) -> Recabled:
         nodes.endpoints = {node: at for node, at in stored.endpoints.items() if nodes.present[node]}
     scale = new.scale if new.endpoints or new.scale != 1 else stored.scale
     cables = _merge_cables(stored, draft, nodes, node_place)
-    fabric = build_draft(nodes, cables, groups=dict(new.groups), direct=new.direct, scale=scale).fabric
+    outline = Outline(nodes=nodes, cables=cables, groups=dict(new.groups), direct=new.direct, scale=scale)
+    fabric = build_draft(outline).fabric
 
     def placed(hosts: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(sorted(node_place[list(hosts)].tolist()))
@@ -55,7 +58,8 @@ def _place_nodes(stored: Fabric, new: Fabric) -> tuple[list[str], Ints]:
     names = list(stored.names)
     known = {name: node for node, name in enumerate(names)}
     place = np.full(len(new.names), -1)
-    for name, node in new.node_by_name.items():
+    for node in np.flatnonzero(new.node_present).tolist():
+        name = new.names[node]
         old = known.get(name)
         if old is not None and stored.kind[old] != new.kind[node]:
             # A name is unique even among absent nodes, so the one that had it gives it up.
@@ -99,6 +103,7 @@ def _merge_nodes(stored: Fabric, draft: Draft, names: list[str], place: Ints) ->
         endpoints=moved(new.endpoints),
         space=moved(new.space_overrides),
         ocs_timing={**stored.ocs_timing, **moved(new.ocs_timing)},
+        aliases={alias: place.item(node) for alias, node in new.aliases.items() if place[node] >= 0},
     )
 
 
@@ -116,8 +121,14 @@ def _merge_cables(stored: Fabric, draft: Draft, nodes: Nodes, node_place: Ints) 
     new = draft.fabric
     live = np.flatnonzero(new.cable_present)
     ends = node_place[new.link_source].reshape(-1, 2)[live]
-    ports = np.where(draft.states_port, new.link_port, 0).reshape(-1, 2)[live]
-    place = _match_cables(stored, ends, ports, new.speed_bps[live])
+    ports = np.where(draft.states_port | draft.derives_port, new.link_port, 0).reshape(-1, 2)[live]
+    old_names, new_names = _name_codes(stored, new)
+    old = _identities(
+        stored.link_source.reshape(-1, 2), stored.link_port.reshape(-1, 2), stored.speed_bps, old_names
+    )
+    place = _match_cables(
+        old, _identities(ends, ports, new.speed_bps[live], new_names[live]), stored.cable_present
+    )
     is_new = place < 0
     size = len(stored.end_a) + int(is_new.sum())
     place[is_new] = np.arange(len(stored.end_a), size)
@@ -127,9 +138,10 @@ def _merge_cables(stored: Fabric, draft: Draft, nodes: Nodes, node_place: Ints) 
     # A known cable keeps its direction, because link indices depend on it.
     end_a = _overlaid(stored.end_a, size, place[is_new], ends[is_new, 0])
     end_b = _overlaid(stored.end_b, size, place[is_new], ends[is_new, 1])
-    stated_ports = np.zeros((size, 2), dtype=np.int64)
-    stated_ports[place] = np.where((end_a[place] == ends[:, 0])[:, None], ports, ports[:, ::-1])
-    port_a, port_b = _number_ports(stored, np.column_stack((end_a, end_b)), stated_ports, present).T
+    # For each link, the file's link that it is, or -1.
+    origin = np.full((size, 2), -1)
+    origin[place] = 2 * live[:, None] + ((end_a[place] != ends[:, 0])[:, None] ^ np.array([False, True]))
+    numbers, port_names = merge_ports(stored, draft, np.column_stack((end_a, end_b)).ravel(), origin.ravel())
 
     address = _by_cable(stored, stored.nic_address, size)
     stated_address = (_by_cable(new, new.nic_address, len(new.end_a)) * draft.states_address)[live]
@@ -147,17 +159,23 @@ def _merge_cables(stored: Fabric, draft: Draft, nodes: Nodes, node_place: Ints) 
     address[place[is_new]] = stated_address[is_new]
     mac, states_mac = _by_cable(stored, stored.nic_mac, size), draft.states_mac[live]
     mac[place[states_mac]] = _by_cable(new, new.nic_mac, len(new.end_a))[live[states_mac]]
+    held = _overlaid(
+        stored.speed_bps - stored.bookable_bps, size, place, (new.speed_bps - new.bookable_bps)[live]
+    )
+    held, reserve = np.unique(held, return_inverse=True)
     return Cables(
         end_a=end_a,
         end_b=end_b,
         present=present,
         speed_bps=_overlaid(stored.speed_bps, size, place, new.speed_bps[live]),
-        bookable_bps=_overlaid(stored.bookable_bps, size, place, new.bookable_bps[live]),
+        reserve=reserve,
+        reserves=[fields.fixed_reserve(rate) for rate in held.tolist()],
         latency_ns=_overlaid(stored.cable_latency_ns, size, place, new.cable_latency_ns[live]),
-        port_a=port_a,
-        port_b=port_b,
+        port_a=numbers[0::2],
+        port_b=numbers[1::2],
         address=address,
         mac=mac,
+        port_names=port_names,
     )
 
 
@@ -167,16 +185,24 @@ def _by_cable(fabric: Fabric, by_nic: Ints, size: int) -> Ints:
     return values
 
 
-def _match_cables(stored: Fabric, ends: Ints, ports: Ints, speed: Ints) -> Ints:
+def _name_codes(*fabrics: Fabric) -> list[Ints]:
+    """For each fabric, a row for each cable with a number for each of its ports' names, or 0."""
+    codes: dict[str, int] = {}
+    tables = [np.zeros(len(fabric.link_port), dtype=np.int64) for fabric in fabrics]
+    for fabric, table in zip(fabrics, tables, strict=True):
+        for link, name in fabric.port_names.items():
+            table[link] = codes.setdefault(name, len(codes) + 1)
+    return [table.reshape(-1, 2) for table in tables]
+
+
+def _match_cables(old: Ints, new: Ints, old_present: Bools) -> Ints:
     """For each cable of the file, the stored cable that it is, or -1.
 
-    Parallel cables are told apart by both ports, then by one, then by speed, and last by their order.
+    Parallel cables are told apart by their interfaces' names, their ports, their speed and last their order.
     """
-    old = _identities(stored.link_source.reshape(-1, 2), stored.link_port.reshape(-1, 2), stored.speed_bps)
-    new = _identities(ends, ports, speed)
-    match = np.full(len(ends), -1)
-    free = np.argsort(~stored.cable_present, kind="stable")
-    for columns in ([0, 1, 2], [0, 1], [0, 2], [0, 3], [0]):
+    match = np.full(len(new), -1)
+    free = np.argsort(~old_present, kind="stable")
+    for columns in ([0, 4, 5], [0, 4], [0, 5], [0, 1, 2], [0, 1], [0, 2], [0, 3], [0]):
         # An unstated port is 0, which tells nothing.
         seeking = np.flatnonzero((match < 0) & new[:, columns].all(axis=1))
         candidates = free[np.isin(old[free, 0], new[seeking, 0])]
@@ -190,21 +216,8 @@ def _match_cables(stored: Fabric, ends: Ints, ports: Ints, speed: Ints) -> Ints:
     return match
 
 
-def _identities(ends: Ints, ports: Ints, speed: Ints) -> Ints:
-    """A row for each cable, whichever way round it is: its two ends as one number, its ports, its speed."""
-    ordered = np.where((ends[:, 0] < ends[:, 1])[:, None], ports, ports[:, ::-1])
-    return np.column_stack((ends.min(axis=1) << 32 | ends.max(axis=1), ordered, speed))
-
-
-def _number_ports(stored: Fabric, ends: Ints, stated: Ints, present: Bools) -> Ints:
-    """Stated ports come first, then those in use, then those of returning cables, then the lowest free."""
-    node, ports, live = ends.ravel(), stated.ravel().copy(), np.repeat(present, 2)
-    old = np.pad(stored.link_port, (0, len(node) - len(stored.link_port)))
-    was_live = np.pad(np.repeat(stored.cable_present, 2), (0, len(node) - len(stored.link_port)))
-    for claimants in (was_live, ~was_live):
-        free = ~np.isin(node << 32 | old, node << 32 | ports)
-        links = np.flatnonzero(live & claimants & (ports == 0) & (old > 0) & free)
-        first = links[np.unique(node[links] << 32 | old[links], return_index=True)[1]]
-        ports[first] = old[first]
-    ports[live] = fill_numbers(node[live], ports[live])
-    return np.where(live, ports, old).reshape(-1, 2)
+def _identities(ends: Ints, ports: Ints, speed: Ints, names: Ints) -> Ints:
+    """A row for each cable, whichever way round it is: its ends as one number, its ports, speed and names."""
+    forward = (ends[:, 0] < ends[:, 1])[:, None]
+    ports, names = (np.where(forward, pairs, pairs[:, ::-1]) for pairs in (ports, names))
+    return np.column_stack((ends.min(axis=1) << 32 | ends.max(axis=1), ports, speed, names))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from ipaddress import IPv4Address
-from itertools import groupby
+from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
@@ -34,12 +34,15 @@ def to_document(fabric: Fabric) -> Document:
     if fabric.scale != 1:
         document["scale"] = fabric.scale
     stop = 0
+    aliases: dict[int, list[str]] = {}
+    for alias, node in fabric.aliases.items():
+        aliases.setdefault(node, []).append(alias)
     for kind, section in SECTIONS.items():
-        for run, details in _node_runs(fabric, kind):
+        for run, details in _node_runs(fabric, kind, aliases):
             names = hostlist.compress(fabric.names[node] for node in run)
             document.setdefault(section, {})[names] = details | ({} if run[0] == stop else {"index": run[0]})
             stop = run[-1] + 1
-    document["links"] = [_link_entry(fabric, block) for block in _blocks(fabric)]
+    document["links"] = [entry for block in _blocks(fabric) for entry in _link_entries(fabric, block)]
     if fabric.groups:
         document["groups"] = dict(fabric.groups)
     for name, (hosts, fenced) in fabric.tenants.items():
@@ -82,15 +85,22 @@ def _is_plain(word: str) -> bool:
     return word.replace("-", "_").isidentifier() or (word.isalnum() and word.endswith("s"))
 
 
-def _node_runs(fabric: Fabric, kind: Kind) -> Iterator[tuple[list[int], Document]]:
+def _node_runs(
+    fabric: Fabric, kind: Kind, aliases: dict[int, list[str]]
+) -> Iterator[tuple[list[int], Document]]:
     nodes = np.flatnonzero(fabric.kind == kind).tolist()
 
-    def likeness(item: tuple[int, int]) -> tuple[int, int, Document]:
+    def likeness(item: tuple[int, int]) -> tuple[int, int, int, Document]:
         position, node = item
-        return node - position, position // _NAMES_PER_LIST, _node_details(fabric, node, kind)
+        details = _node_details(fabric, node, kind)
+        return node - position, position // _NAMES_PER_LIST, len(aliases.get(node, ())), details
 
-    for (_, _, details), run in groupby(enumerate(nodes), likeness):
-        yield [node for _, node in run], details
+    for (_, _, has_aliases, details), members in groupby(enumerate(nodes), likeness):
+        run = [node for _, node in members]
+        if has_aliases:
+            columns = zip(*(aliases[node] for node in run), strict=True)
+            details["aliases"] = [hostlist.compress(column) for column in columns]
+        yield run, details
 
 
 def _node_details(fabric: Fabric, node: int, kind: Kind) -> Document:
@@ -170,6 +180,28 @@ def _blocks(fabric: Fabric) -> Iterator[_Block]:
 
 def _steps(values: Ints) -> Ints:
     return np.diff(values, prepend=values[0])
+
+
+def _link_entries(fabric: Fabric, block: _Block) -> Iterator[Document]:
+    """One entry, unless the nodes at one end name their ports differently."""
+    size = len(block.a) * len(block.b) * block.parallel
+    links = range(2 * block.cable, 2 * (block.cable + size))
+    if not fabric.port_names or fabric.port_names.keys().isdisjoint(links):
+        yield _link_entry(fabric, block)
+        return
+    names = np.array([fabric.port_name(link) for link in links], dtype=object)
+    at_a, at_b = names.reshape(len(block.a), len(block.b), block.parallel, 2).transpose(3, 0, 1, 2)
+    if (at_a == at_a[:1]).all() and (at_b == at_b[:, :1]).all():
+        entry = _link_entry(fabric, block)
+        for end, first, own in (("a", 0, at_a[0]), ("b", 1, at_b[:, 0])):
+            if not fabric.port_names.keys().isdisjoint(links[first::2]):
+                entry[f"interface_{end}"] = hostlist.compress(own.ravel())
+        yield entry
+        return
+    for place, (a, b) in enumerate(product(block.a, block.b)):
+        step = place * block.parallel
+        address, mac = (first and first + step for first in (block.address, block.mac))
+        yield from _link_entries(fabric, _Block(block.cable + step, [a], [b], block.parallel, address, mac))
 
 
 def _link_entry(fabric: Fabric, block: _Block) -> Document:

@@ -56,6 +56,11 @@ def test_the_dgx_fabric_has_its_rails(public_data):
     sizes = Counter(len(fabric.nics_of(host)) for host in fabric.hosts)
     assert sizes[1] >= 69
     assert sizes[4] > 100
+    named = np.flatnonzero([not fabric.names[host].startswith("H-") for host in fabric.nic_host])
+    served = set(zip(fabric.nic_leaf[named], fabric.port_a[fabric.nic_cable[named]], strict=True))
+    assert {(int(fabric.names[leaf].split("-")[3]), rail) for leaf, rail in served} == {
+        (n, n) for n in range(1, 5)
+    }
     unit = [fabric.node_by_name[f"a08-p1-dgx-04-c{n:02}"] for n in range(1, 18)]
     nics = np.concatenate([fabric.nics_of(host) for host in unit])
     assert len(set(zip(fabric.port_a[fabric.nic_cable[nics]], fabric.nic_leaf[nics], strict=True))) == 4

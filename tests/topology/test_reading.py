@@ -41,11 +41,11 @@ def cables(fabric):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        (IB, [("gpu1:1 -> leaf1:1", 200), ("gpu1:2 -> leaf1:2", 400)]),
+        (IB, [("gpu1:mlx5_0 -> leaf1:1", 200), ("gpu1:mlx5_1 -> leaf1:2", 400)]),
         (GRAPHML, [("h1:1 -> s1:1", 25)]),
         (GRAPHML.replace("</graph>", "<hyperedge/></graph>"), [("h1:1 -> s1:1", 25)]),
-        (CLAB, [("h1:1 -> s1:7", 1)]),
-        ('graph { "s1":"swp3" -- "h1":"eth2" [speed="10G"] }', [("h1:2 -> s1:3", 10)]),
+        (CLAB, [("h1:eth1 -> s1:eth7", 1)]),
+        ('graph { "s1":"swp3" -- "h1":"eth2" [speed="10G"] }', [("h1:eth2 -> s1:swp3", 10)]),
         ("switchname=s1 \\\n nodes=h[1-2] # rack 1", [("h1:1 -> s1:1", 1), ("h2:1 -> s1:2", 1)]),
         (
             '{"hosts": ["h1"], "switches": {"s1": {}}, "links": [["h1", "s1-p4", 0, 2000]]}',

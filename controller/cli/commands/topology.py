@@ -60,8 +60,8 @@ command.add_command(recabling.apply)
 def show(file: str, default_speed: int | None, as_json: bool) -> None:
     """Summarise a topology, and say what was assumed or left out.
 
-    FILE is Weft's YAML or JSON, ibnetdiscover output, Slurm's topology.conf or `scontrol show topology`,
-    containerlab, Graphviz, P4 tutorial JSON or GraphML.
+    FILE is Weft's YAML or JSON, an overlay, ibnetdiscover output, a Slurm topology, NetBox's cables,
+    containerlab, Graphviz, P4 tutorial or p4-utils JSON, or GraphML.
 
     \b
       weft topology show examples/leaf-spine.yaml
@@ -69,7 +69,7 @@ def show(file: str, default_speed: int | None, as_json: bool) -> None:
     """
     from controller.topology.summary import summarise
 
-    fabric, notes = _read(file, default_speed, need_speeds=False)
+    fabric, notes = _read(file, default_speed, need_speeds=False, need_switches=False)
     summary = summarise(fabric)
     if as_json:
         print_json(summary | {"notes": list(notes)})
@@ -128,7 +128,8 @@ def export(file: str, form: str | None, default_speed: int | None, output: Path 
         raise InputError("its suffix names no format; pass --format", file=str(output))
     if output and output.exists() and Path(file).exists() and output.samefile(file):
         raise InputError("is the file being read; name another output", file=str(output))
-    fabric, _ = _read(file, default_speed, need_speeds=form in ("yaml", "json"))
+    whole = form in ("yaml", "json")
+    fabric, _ = _read(file, default_speed, need_speeds=whole, need_switches=not whole)
     if form == "slurm":
         text, notes = exporting.to_slurm(fabric)
         for note in notes:
@@ -191,10 +192,12 @@ for _shape in shapes.SHAPES:
     _add_shape(_shape)
 
 
-def _read(file: str, default_speed: int | None, *, need_speeds: bool) -> tuple[Fabric, tuple[str, ...]]:
+def _read(
+    file: str, default_speed: int | None, *, need_speeds: bool, need_switches: bool
+) -> tuple[Fabric, tuple[str, ...]]:
     from controller.topology.reading import read_topology
 
-    imported = read_topology(file, default_speed, need_speeds=need_speeds)
+    imported = read_topology(file, default_speed, need_speeds=need_speeds, need_switches=need_switches)
     for note in imported.notes:
         say(note)
     return imported

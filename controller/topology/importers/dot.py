@@ -11,7 +11,11 @@ from collections.abc import Iterator
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from controller.topology.importers.sketch import Link, Sketch, counted, kind_of_role, some
+from controller.model.fabric import Kind
+from controller.topology.importers import roles
+from controller.topology.importers.sketch import Link, Sketch, pair_opposites
+from controller.topology.notation import counted, some
+from controller.topology.ports import MAX_PORT
 from intents.errors import InputError
 from intents.syntax.units import parse_latency_ns, parse_rate
 
@@ -23,7 +27,7 @@ _TOKEN = re.compile(
 )
 _OPENING = re.compile(rf"(?:{_BLANK})*+(strict\s+)?(di)?graph\b(?!\s*:)", re.IGNORECASE | re.DOTALL)
 _COMPASS_POINTS = ("n", "ne", "e", "se", "s", "sw", "w", "nw", "c", "_")
-_HOST_NAME = re.compile(r"(h|host|server|srv|client|gpu|dgx)[-_]?\d", re.IGNORECASE)
+_STAND_INS = ("fake", "dummy", "stub", "placeholder")
 _MAX_DEPTH = 64
 
 _Attributes = dict[str, str]
@@ -44,25 +48,30 @@ def recognises(text: str) -> bool:
 def read(text: str) -> Sketch:
     graph = _Parser(text)
     graph.parse()
-    sketch = Sketch()
-    roles = {name: values.get("function") or values.get("role", "") for name, values in graph.nodes.items()}
-    if not any(roles.values()):
-        roles = {name: "host" if _HOST_NAME.match(name) else "" for name in roles}
-        hosts = [name for name, role in roles.items() if role]
+    sketch = Sketch(may_have_management=True, switch_hint="mark them with function=switch")
+    sketch.links = graph.links
+    by_interfaces = roles.kinds_by_interfaces(graph.links)
+    guessed = []
+    for name, values in graph.nodes.items():
+        role = sketch.roles[name] = values.get("function") or values.get("role", "")
+        kind = roles.kind_of_role(role)
+        if role.lower() in _STAND_INS or values.get("style") == "invis":
+            sketch.stand_ins.add(name)
+        elif kind is None:
+            guessed.append(name)
+        system, named = roles.kind_of_system(values.get("os", "")), roles.kind_of_name(name)
+        # Routers run on ordinary Linux too, so only a network OS outweighs a name.
+        clues = (kind, system if system == Kind.SWITCH else None, named, system, by_interfaces.get(name))
+        sketch.add_node(name, roles.first_known(*clues, otherwise=Kind.SWITCH), None)
+    if guessed:
+        hosts = [name for name in guessed if sketch.kinds[name] == Kind.HOST]
         sketch.notes.append(
-            f"No node has a `function`, so took {counted(len(hosts), 'host')} by name "
-            f"({some(hosts) or 'none'}) and the rest as switches. Mark hosts with function=host."
+            f"Of {counted(len(guessed), 'node')} with no known `function`, took "
+            f"{counted(len(hosts), 'host')} by name, `os` or interfaces ({some(hosts) or 'none'}) "
+            "and the rest as switches. Mark hosts with function=host."
         )
-    management = [name for name, role in roles.items() if role.lower().startswith("oob-")]
-    for name, role in roles.items():
-        if name not in management:
-            sketch.add_node(name, kind_of_role(role), None)
-    sketch.links = [link for link in graph.links if link.a not in management and link.b not in management]
-    if management:
-        sketch.notes.append(
-            f"Dropped the management network: {counted(len(management), 'node')} ({some(management)}) "
-            f"and {counted(len(graph.links) - len(sketch.links), 'link')}."
-        )
+    if graph.invisible:
+        sketch.notes.append(f"Left out {counted(graph.invisible, 'invisible edge')}.")
     return sketch
 
 
@@ -86,12 +95,13 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.nodes: dict[str, _Attributes] = {}
         self.links: list[Link] = []
+        self.invisible = 0
         self._tokens = _tokens(text)
         self._next = next(self._tokens)
 
     def parse(self) -> None:
         strict = self._take("strict")
-        self._name()
+        directed = self._name().lower() == "digraph"
         if not self._at("{"):
             self._name()
         self._block({}, {}, 0)
@@ -100,6 +110,8 @@ class _Parser:
         if strict:
             ends = {frozenset({(each.a, each.port_a), (each.b, each.port_b)}): each for each in self.links}
             self.links = list(ends.values())
+        elif directed:
+            self.links = pair_opposites(self.links)
 
     def _at(self, *words: str) -> bool:
         return self._next.kind in ("sign", "bare") and self._next.text.lower() in words
@@ -162,7 +174,10 @@ class _Parser:
             for name, _ in chain[0]:
                 self.nodes[name] = self.nodes[name] | attributes
         for near, far in pairwise(chain):
-            self.links += [_link(a, b, for_edges | attributes, line) for a, b in product(near, far)]
+            if (for_edges | attributes).get("style") == "invis":
+                self.invisible += len(near) * len(far)
+            else:
+                self.links += [_link(a, b, for_edges | attributes, line) for a, b in product(near, far)]
         return [end for ends in chain for end in ends]
 
     def _attributes(self) -> _Attributes:
@@ -181,6 +196,15 @@ def _link(a: _End, b: _End, attributes: _Attributes, line: int) -> Link:
     speed, latency = attributes.get("speed") or attributes.get("bandwidth"), attributes.get("latency")
     try:
         speed_bps = parse_rate(speed) if speed else None
-        return Link(a[0], b[0], line, a[1], b[1], speed_bps, parse_latency_ns(latency) if latency else None)
+        latency_ns = parse_latency_ns(latency) if latency else None
+        numbers = (_port_number(attributes, f"{side}_number") for side in ("left", "right"))
+        return Link(a[0], b[0], line, a[1], b[1], speed_bps, latency_ns, *numbers)
     except InputError as error:
         raise InputError(error.cause, line=line) from None
+
+
+def _port_number(attributes: _Attributes, key: str) -> int:
+    text = attributes.get(key, "0")
+    if not re.fullmatch(r"[0-9]{1,5}", text) or int(text) > MAX_PORT:
+        raise InputError(f"{key} must be a port number, not {text[:60]!r}")
+    return int(text)

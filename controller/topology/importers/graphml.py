@@ -12,7 +12,10 @@ from collections import Counter
 from typing import NamedTuple
 from xml.parsers import expat
 
-from controller.topology.importers.sketch import Link, Sketch, counted, kind_of_role
+from controller.model.fabric import Kind
+from controller.topology.importers.roles import first_known, kind_of_role
+from controller.topology.importers.sketch import Link, Sketch, pair_opposites
+from controller.topology.notation import counted
 from controller.topology.shapes import FIBRE_NS_PER_KM
 from intents.errors import InputError
 from intents.syntax.units import parse_latency_ns, parse_rate
@@ -53,19 +56,25 @@ def read(text: str) -> Sketch:
             raise InputError("nested graphs cannot be read; flatten the file", line=node.line)
         values = _values(node, keys)
         role = _first(values, "kind", "role", "function", "type")
-        sketch.add_node(node.require("id"), kind_of_role(role), node.line, _first(values, "label", "name"))
+        sketch.roles[node.require("id")] = role
+        sketch.add_node(
+            node.require("id"),
+            first_known(kind_of_role(role), otherwise=Kind.SWITCH),
+            node.line,
+            _first(values, "label", "name"),
+        )
         if values.get("latitude") and values.get("longitude"):
             places[node.require("id")] = _place(values, node.line)
     measured = 0
-    arcs: Counter[tuple[str, str]] = Counter()
     directed = graphs[0].attributes.get("edgedefault") == "directed"
-    for edge in graphs[0].find("edge"):
-        a, b = edge.require("source"), edge.require("target")
-        if directed and arcs[b, a]:
-            arcs[b, a] -= 1
-            continue
-        arcs[a, b] += 1
-        link = _link(a, b, _values(edge, keys), edge.line)
+    edges = [_link(edge, _values(edge, keys)) for edge in graphs[0].find("edge")]
+    links = pair_opposites(edges) if directed else edges
+    # A port that several edges share is a place in a drawing, not an interface.
+    uses = Counter(end for link in links for end in link.ends)
+    for link in links:
+        a, b = link.a, link.b
+        port_a, port_b = (port if uses[node, port] == 1 else "" for node, port in link.ends)
+        link = link._replace(port_a=port_a, port_b=port_b)
         if link.latency_ns is None and a in places and b in places:
             link = link._replace(
                 latency_ns=round(_distance_km(places[a], places[b]) * FIBRE_NS_PER_KM) or None
@@ -131,7 +140,8 @@ def _first(values: dict[str, str], *names: str) -> str:
     return next((values[name] for name in names if values.get(name)), "")
 
 
-def _link(a: str, b: str, values: dict[str, str], line: int) -> Link:
+def _link(edge: _Element, values: dict[str, str]) -> Link:
+    a, b, line = edge.require("source"), edge.require("target"), edge.line
     raw, speed = _first(values, "linkspeedraw", "speed_bps"), _first(values, "speed", "bandwidth", "capacity")
     latency = _first(values, "latency", "delay")
     try:
@@ -139,7 +149,8 @@ def _link(a: str, b: str, values: dict[str, str], line: int) -> Link:
         latency_ns = parse_latency_ns(latency) if _has_unit(latency) else None
     except InputError as error:
         raise InputError(error.cause, line=line) from None
-    return Link(a, b, line, speed_bps=speed_bps, latency_ns=latency_ns)
+    port_a, port_b = (edge.attributes.get(key, "") for key in ("sourceport", "targetport"))
+    return Link(a, b, line, port_a, port_b, speed_bps, latency_ns)
 
 
 def _has_unit(value: str) -> bool:

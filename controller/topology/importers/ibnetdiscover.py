@@ -1,4 +1,4 @@
-"""The output of `ibnetdiscover`: a record for each device, with a line for each cabled port.
+"""A fabric from the output of `ibnetdiscover`.
 
 It knows adapters, not hosts. Adapters are joined into hosts by their descriptions, which the usual drivers
 set to "hostname device".
@@ -8,202 +8,162 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from controller.model.fabric import Kind
-from controller.topology.importers.sketch import Link, Sketch, counted, natural_order, some
+from controller.topology.importers import ib_records
+from controller.topology.importers.ib_records import IbDevice, recognises
+from controller.topology.importers.sketch import Link, Sketch
+from controller.topology.notation import counted, some
+from controller.topology.numbering import natural_order
 from intents.errors import InputError
 
-_DEVICE = re.compile(r'^[ \t]*(Switch|Ca|Rt)[ \t]+\d+[ \t]+"([^"]+)"(?:[ \t]*#[ \t]*"(.*)")?', re.MULTILINE)
-_PORT = re.compile(r'\[(\d{1,3})\](?:\[ext \d+\])?(?:\(\w+\))?\s*"([^"]+)"\s*\[(\d{1,3})\](.*)')
-_OTHER = re.compile(r"$|#|\w+=|Chassis\b|Non-Chassis|Hostname:|ibwarn:")
-_WIDTH_AND_SPEED = re.compile(r"\b(\d{1,2})x([A-Z]DR(?:10)?)\b")
-# What a lane carries after line coding.
-_LANE_MBPS = {
-    "SDR": 2_000, "DDR": 4_000, "QDR": 8_000, "FDR10": 10_000, "FDR": 13_636,
-    "EDR": 25_000, "HDR": 50_000, "NDR": 100_000, "XDR": 200_000,
-}  # fmt: skip
-_HOST_AND_DEVICE = re.compile(r"(\S+)(?:\s+(\S*\d))?")
+__all__ = ["read", "read_node_name_map", "recognises"]
+
+_DEVICE_NAME = re.compile(
+    r"HCA-\d+|(mlx\d|hfi\d|bnxt_re|irdma|qib|mthca|ib|ibp\w+|ibs\w+)_?\d+", re.IGNORECASE
+)
 _DEFAULT_HOST_NAMES = frozenset({"localhost", "ubuntu", "debian", "linux", "(none)", "unknown"})
 
 
-class _IbPort(NamedTuple):
-    peer: str
-    peer_port: int
-    speed_bps: int | None
-    line: int
-
-
-@dataclass
-class _Device:
-    kind: str
-    description: str
-    line: int
-    ports: dict[int, _IbPort] = field(default_factory=dict)
-
-
-class _Nic(NamedTuple):
+class _Adapter(NamedTuple):
     host: str
-    number: int
+    device: str
 
 
-def recognises(text: str) -> bool:
-    return bool(_DEVICE.search(text) or re.search(r"(?m)^vendid=0x", text))
+def read_node_name_map(text: str) -> dict[int, str]:
+    """The file that the InfiniBand tools take with --node-name-map: a GUID and a quoted name on each line."""
+    names = {}
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if match := re.fullmatch(r'0[xX]([0-9a-fA-F]{1,16})\s+(?:"([^"]+)"|([^"#]+))\s*(?:#.*)?', line):
+            names[int(match[1], 16)] = (match[2] or match[3]).strip()
+        elif line and not line.startswith("#"):
+            raise InputError(f'expected 0xGUID "name", found {line[:60]!r}', line=number)
+    return names
 
 
-def read(text: str) -> Sketch:
-    devices = _parse(text)
-    _check_both_ends(devices)
-    sketch = Sketch()
-    names = {guid: _switch_name(guid, each) for guid, each in devices.items() if each.kind == "Switch"}
+def read(text: str, node_names: Mapping[int, str]) -> Sketch:
+    sketch = Sketch(dense_rails=True)
+    devices = ib_records.parse(text, sketch.notes)
+    mapped = {
+        key: name
+        for key, each in devices.items()
+        for guid in each.guids[::-1]
+        if (name := node_names.get(guid))
+    }
+    names = {
+        key: _switch_name(key, mapped.get(key, each.description))
+        for key, each in devices.items()
+        if each.kind == "Switch"
+    }
     # Sorted, so that the result does not depend on where the discovery started.
-    switches = sorted(names, key=lambda guid: (natural_order(names[guid]), guid))
-    for guid in switches:
-        sketch.add_node(guid, Kind.SWITCH, devices[guid].line, names[guid])
-    nics = _find_nics(devices, sketch)
-    for (guid, number), nic in sorted(nics.items(), key=lambda item: (natural_order(item[1].host), item[1])):
-        port = devices[guid].ports[number]
-        if nic.host not in sketch.kinds:
-            sketch.add_node(nic.host, Kind.HOST, devices[guid].line)
-        if port.peer in names:
-            sketch.links.append(_link(nic.host, nic.number, port))
-    place = {guid: position for position, guid in enumerate(switches)}
-    for guid in switches:
-        for number, port in sorted(devices[guid].ports.items()):
-            if (place[guid], number) < (place.get(port.peer, -1), port.peer_port):
-                sketch.links.append(_link(guid, number, port))
+    switches = sorted(names, key=lambda key: (natural_order(names[key]), key))
+    for key in switches:
+        sketch.add_node(key, Kind.SWITCH, devices[key].line, names[key])
+    sketch.aliases |= {key: key for key in switches if key in mapped}
+    _add_hosts(sketch, devices, mapped)
+    place = {key: position for position, key in enumerate(switches)}
+    for key in switches:
+        for number, port in sorted(devices[key].ports.items()):
+            if (place[key], number) < (place.get(port.peer, -1), port.peer_port):
+                sketch.links.append(
+                    Link(key, port.peer, port.line, str(number), str(port.peer_port), port.speed_bps)
+                )
     return sketch
 
 
-def _link(near: str, number: int, port: _IbPort) -> Link:
-    return Link(near, port.peer, port.line, str(number), str(port.peer_port), port.speed_bps)
-
-
-def _parse(text: str) -> dict[str, _Device]:
-    devices: dict[str, _Device] = {}
-    device = None
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if match := _DEVICE.match(line):
-            if match[2] in devices:
-                raise InputError(
-                    f"{match[2]} has a record already, on line {devices[match[2]].line}", line=number
-                )
-            device = devices[match[2]] = _Device(match[1], (match[3] or "").strip(), number)
-        elif device and (match := _PORT.match(line)):
-            if int(match[1]) in device.ports:
-                raise InputError(f"port {match[1]} is listed twice", line=number)
-            rate = _WIDTH_AND_SPEED.search(match[4].rpartition('"')[2])
-            speed = int(rate[1]) * _LANE_MBPS.get(rate[2], 0) * 10**6 if rate else 0
-            device.ports[int(match[1])] = _IbPort(match[2], int(match[3]), speed or None, number)
-        elif not _OTHER.match(line):
-            raise InputError(f"expected a device or one of its ports, found {line[:60]!r}", line=number)
-    return devices
-
-
-def _check_both_ends(devices: dict[str, _Device]) -> None:
-    for guid, device in devices.items():
-        for number, port in device.ports.items():
-            if port.peer not in devices:
-                raise InputError(f"{port.peer} has no record; is the file cut short?", line=port.line)
-            back = devices[port.peer].ports.get(port.peer_port)
-            if back is None or (back.peer, back.peer_port) != (guid, number):
-                cause = (
-                    f"the record of {port.peer}, on line {devices[port.peer].line}, does not have this link"
-                )
-                raise InputError(cause, line=port.line)
-
-
-def _switch_name(guid: str, device: _Device) -> str:
+def _switch_name(key: str, description: str) -> str:
     """A managed switch describes itself as `MF0;name:model/U1`, and an unmanaged one by its maker."""
-    if match := re.match(r"MF\d+;([^:]+):", device.description):
+    if match := re.match(r"MF\d+;([^:]+):", description):
         return match[1]
-    return guid if not device.description or "Technologies" in device.description else device.description
+    return key if not description or "Technologies" in description else description
 
 
-def _find_nics(devices: dict[str, _Device], sketch: Sketch) -> dict[tuple[str, int], _Nic]:
-    """The host and the NIC number for each port of each adapter."""
-    adapters = {guid: device for guid, device in devices.items() if device.kind == "Ca"}
-    aggregators = [guid for guid, each in adapters.items() if "aggregation node" in each.description.lower()]
-    for guid in aggregators:
-        del adapters[guid]
+def _add_hosts(sketch: Sketch, devices: dict[str, IbDevice], mapped: dict[str, str]) -> None:
+    adapters = {key: device for key, device in devices.items() if device.kind == "Ca"}
+    aggregators = [key for key, each in adapters.items() if "aggregation node" in each.description.lower()]
+    for key in aggregators:
+        del adapters[key]
     if aggregators:
         sketch.notes.append(f"Left out {counted(len(aggregators), 'aggregation node')}: they are not hosts.")
     if routers := sum(device.kind == "Rt" for device in devices.values()):
         sketch.notes.append(f"Left out {counted(routers, 'router')}.")
 
-    named = _named_adapters(adapters)
-    if unnamed := [guid for guid in adapters if guid not in named]:
-        descriptions = some(repr(" ".join(adapters[guid].description.split())) for guid in unnamed)
+    named = _named_adapters(adapters, mapped, sketch.aliases)
+    if unnamed := [key for key in adapters if key not in named]:
+        descriptions = some(repr(" ".join(adapters[key].description.split())) for key in unnamed)
         sketch.notes.append(
-            f"Made a host, named by its GUID, of each of {counted(len(unnamed), 'adapter')} with a default "
-            f"or repeated description ({descriptions})."
+            f"Made a host, named by its GUID, of each of {counted(len(unnamed), 'adapter')} whose "
+            f"description names no host, or is repeated ({descriptions}). "
+            "An overlay's `node_name_map` can name them."
         )
-    nics = {(guid, number): _Nic(guid, number) for guid in unnamed for number in adapters[guid].ports}
-    rails = _number_rails(adapters, named)
-    _note_crossed_rails(adapters, rails, sketch)
-    nics |= rails
-    if stray := [
-        nic.host
-        for (guid, port), nic in nics.items()
-        if devices[adapters[guid].ports[port].peer].kind != "Switch"
-    ]:
+    owners = {key: named.get(key, _Adapter(key, "")) for key in adapters}
+    stray = []
+    for key in sorted(
+        owners, key=lambda key: (natural_order(owners[key].host), natural_order(owners[key].device))
+    ):
+        host, device = owners[key]
+        for place, (number, port) in enumerate(sorted(adapters[key].ports.items()), 1):
+            if host not in sketch.kinds:
+                sketch.add_node(host, Kind.HOST, adapters[key].line)
+            if devices[port.peer].kind != "Switch":
+                stray.append(host)
+                continue
+            # Nothing says which of its host's adapters an unnamed one is, so it has no rail to keep.
+            rail = 0 if key in named else place
+            if device:
+                interface = device if number == 1 else f"{device}/{number}"
+            else:
+                interface = "" if number == place else f"port{number}"
+            link = Link(host, port.peer, port.line, interface, str(port.peer_port), port.speed_bps)
+            sketch.links.append(link._replace(number_a=rail))
+    if stray:
         sketch.notes.append(
             f"Dropped {counted(len(stray), 'NIC')} with no switch at the far end ({some(stray)})."
         )
-    return nics
 
 
-def _named_adapters(adapters: dict[str, _Device]) -> dict[str, tuple[str, str]]:
-    """The host and device names. Two adapters that claim the same pair show that the host name is shared."""
-    claims = {
-        guid: (match[1], match[2] or "")
-        for guid, adapter in adapters.items()
-        if (match := _HOST_AND_DEVICE.fullmatch(adapter.description))
-        and match[1].lower().partition(".")[0] not in _DEFAULT_HOST_NAMES
-    }
-    shared = {host for (host, _), uses in Counter(claims.values()).items() if uses > 1}
-    return {guid: claim for guid, claim in claims.items() if claim[0] not in shared}
+def _claim(description: str) -> _Adapter | None:
+    host, *rest = description.split() or [""]
+    if not host or "Technologies" in rest or host.lower().partition(".")[0] in _DEFAULT_HOST_NAMES:
+        return None
+    if not rest or (len(rest) == 1 and rest[0][-1].isdigit()):
+        return _Adapter(host, "".join(rest))
+    return next((_Adapter(host, word) for word in rest if _DEVICE_NAME.fullmatch(word)), None)
 
 
-def _number_rails(
-    adapters: dict[str, _Device], named: dict[str, tuple[str, str]]
-) -> dict[tuple[str, int], _Nic]:
-    """Ranks each device among all of its family in the fabric, so a host that lacks one skips its number.
+def _named_adapters(
+    adapters: dict[str, IbDevice], mapped: dict[str, str], aliases: dict[str, str]
+) -> dict[str, _Adapter]:
+    """Two adapters that claim the same host and device show that the host name is shared."""
+    claims = {}
+    uses = Counter(mapped.values())
+    for key, adapter in adapters.items():
+        claim = _claim(adapter.description)
+        if key in mapped:
+            given = _claim(mapped[key]) or _Adapter(mapped[key], "")
+            own = [word for word in adapter.description.split() if _DEVICE_NAME.fullmatch(word)]
+            claim = _Adapter(given.host, given.device or "".join(own[:1]) or key * (uses[mapped[key]] > 1))
+        if claim:
+            claims[key] = claim
+    short = _short_names(set(claims.values()))
+    claims = {key: _Adapter(short.get(host, host), device) for key, (host, device) in claims.items()}
+    shared = {host for (host, _), count in Counter(claims.values()).items() if count > 1}
+    claims = {key: claim for key, claim in claims.items() if claim.host not in shared}
+    aliases |= short | {key: claim.host for key, claim in claims.items() if key in mapped}
+    return claims
 
-    So mlx5_0, mlx5_1, mlx5_4 are NICs 1, 2, 3, as are HCA-1, HCA-2, HCA-5 on other hosts.
-    """
-    stems: defaultdict[str, set[str]] = defaultdict(set)
-    for host, device in named.values():
-        stems[host].add(device.rstrip("0123456789"))
-    families: defaultdict[frozenset[str], set[tuple[str, int]]] = defaultdict(set)
-    for guid, (host, device) in named.items():
-        families[frozenset(stems[host])] |= {(device, port) for port in adapters[guid].ports}
-    ranks = {
-        (family, member): rank
-        for family, members in families.items()
-        for rank, member in enumerate(sorted(members, key=lambda each: (natural_order(each[0]), each)), 1)
-    }
+
+def _short_names(claims: set[_Adapter]) -> dict[str, str]:
+    """For each long name whose host also goes by its short name, on other devices."""
+    devices: defaultdict[str, set[str]] = defaultdict(set)
+    for host, device in claims:
+        devices[host].add(device)
+    stems = {host: host.partition(".")[0] for host in sorted(devices) if "." in host}
+    uses = Counter(stems.values())
     return {
-        (guid, port): _Nic(host, ranks[frozenset(stems[host]), (device, port)])
-        for guid, (host, device) in named.items()
-        for port in adapters[guid].ports
+        host: stem
+        for host, stem in stems.items()
+        if stem in devices and uses[stem] == 1 and devices[host].isdisjoint(devices[stem])
     }
-
-
-def _note_crossed_rails(
-    adapters: dict[str, _Device], nics: dict[tuple[str, int], _Nic], sketch: Sketch
-) -> None:
-    by_leaf: defaultdict[str, list[_Nic]] = defaultdict(list)
-    for (guid, port), nic in nics.items():
-        by_leaf[adapters[guid].ports[port].peer].append(nic)
-    crossed: list[str] = []
-    for members in by_leaf.values():
-        [(rail, count)] = Counter(nic.number for nic in members).most_common(1)
-        if count >= 0.75 * len(members):
-            crossed += [nic.host for nic in members if nic.number != rail]
-    if crossed:
-        sketch.notes.append(
-            f"Found {counted(len(crossed), 'NIC')} on a leaf that otherwise serves another rail "
-            f"({some(sorted(crossed))}). Kept as cabled."
-        )

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import Kind
-from controller.topology import builder
-from controller.topology.errors import CableError
-from controller.topology.structure import UNSTATED
+from controller.topology.notation import counted, some
+from controller.topology.outline import (
+    DEFAULT_CABLE_LATENCY_NS,
+    DEFAULT_OCS_TIMING,
+    DEFAULT_SWITCH_LATENCY_NS,
+    UNSTATED,
+    Cables,
+    Nodes,
+    Outline,
+)
 from intents.errors import InputError, did_you_mean
 from intents.syntax.hostlist import MAX_NAME_LENGTH
-from intents.syntax.units import format_rate
-
-_ROLES = dict.fromkeys(("host", "server", "client", "compute", "gpu"), Kind.HOST) | {"ocs": Kind.OCS}
 
 
 class Link(NamedTuple):
@@ -30,92 +35,156 @@ class Link(NamedTuple):
     port_b: str = ""
     speed_bps: int | None = None
     latency_ns: int | None = None
+    # Port numbers, where the file has them beside the names.
+    number_a: int = 0
+    number_b: int = 0
+
+    @property
+    def ends(self) -> tuple[tuple[str, str], tuple[str, str]]:
+        return (self.a, self.port_a), (self.b, self.port_b)
 
 
-def kind_of_role(role: str) -> Kind:
-    return _ROLES.get(role.lower(), Kind.SWITCH)
+@dataclass
+class Choice:
+    """Nodes, and single interfaces of nodes."""
+
+    nodes: set[str] = field(default_factory=set)
+    ports: set[tuple[str, str]] = field(default_factory=set)
 
 
-def natural_order(name: str) -> list[str | int]:
-    """A sort key that puts `mlx5_2` before `mlx5_10`."""
-    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]{1,18})", name))]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
-
-
-def some(names: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:3]) + (", ..." if len(distinct) > 3 else "")
-
-
+@dataclass(kw_only=True)
 class Sketch:
-    """Links name their ends by the file's own keys, which need not be the names that the nodes get."""
+    """Everything names a node by the file's own key, which need not be the name that the node gets."""
 
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-        self.kinds: dict[str, Kind] = {}
-        self.links: list[Link] = []
-        self._names: dict[str, str] = {}
+    # How the user can mark a switch in this format.
+    switch_hint: str = ""
+    # Whether the format lists every cable of a site, and not just those of one fabric.
+    may_have_management: bool = False
+    dense_rails: bool = False
+
+    notes: list[str] = field(default_factory=list)
+    kinds: dict[str, Kind] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)
+    links: list[Link] = field(default_factory=list)
+    roles: dict[str, str] = field(default_factory=dict)
+    tiers: dict[str, int] = field(default_factory=dict)
+    # By alias.
+    aliases: dict[str, str] = field(default_factory=dict)
+    # Each host's Slurm block, by its name.
+    blocks: dict[str, str] = field(default_factory=dict)
+    # Nodes that the file says are not real.
+    stand_ins: set[str] = field(default_factory=set)
+    # What an overlay chose.
+    left_out: Choice = field(default_factory=Choice)
+    kept: Choice = field(default_factory=Choice)
 
     def add_node(self, key: str, kind: Kind, line: int | None, name: str = "") -> None:
         if key in self.kinds:
             raise InputError(f"{key} is declared twice", line=line)
         self.kinds[key] = kind
-        self._names[key] = name or key
+        self.names[key] = name or key
 
-    def build(self, default_speed_bps: int | None) -> builder.Draft:
-        if Kind.SWITCH not in self.kinds.values():
-            raise InputError("has no switches")
+    def check(self) -> None:
+        """Also joins the two listings of a cable that the file has from both of its ends."""
+        links: dict[object, Link] = {}
+        for place, link in enumerate(self.links):
+            for end in (link.a, link.b):
+                if end not in self.kinds:
+                    raise InputError(f"{end} is not declared{did_you_mean(end, self.kinds)}", line=link.line)
+            identity = frozenset(link.ends) if link.port_a and link.port_b else place
+            links[identity] = slower(links[identity], link) if identity in links else link
+        if repeats := len(self.links) - len(links):
+            self.notes.append(f"Ignored {counted(repeats, 'repeated listing')} of a cable.")
+        self.links = list(links.values())
+
+    def outline(self) -> Outline:
+        if Kind.SWITCH not in self.kinds.values() and not self.blocks:
+            raise InputError("has no switches" + (f"; {self.switch_hint}" if self.switch_hint else ""))
         links = self._usable_links()
         keys = sorted(self.kinds, key=self.kinds.__getitem__)
         index = {key: node for node, key in enumerate(keys)}
-        kind = _ints(self.kinds[key] for key in keys)
-        nodes = builder.Nodes(
-            names=self._legal_names(keys),
-            kind=kind,
-            present=np.ones(len(keys), dtype=np.bool_),
-            tier=np.full(len(keys), UNSTATED),
-            pod=np.full(len(keys), UNSTATED),
-            latency_ns=np.where(kind == Kind.SWITCH, builder.DEFAULT_SWITCH_LATENCY_NS, 0),
-            ocs_timing=dict.fromkeys(np.flatnonzero(kind == Kind.OCS).tolist(), builder.DEFAULT_OCS_TIMING),
-        )
-        speed = self._speeds(links, default_speed_bps)
-        ports = self._port_numbers(links)
-        usual_latency = builder.DEFAULT_CABLE_LATENCY_NS
-        cables = builder.Cables(
+        speed = _ints(link.speed_bps or 0 for link in links)
+        usual_latency = DEFAULT_CABLE_LATENCY_NS
+        ports = (port for link in links for port in (link.port_a, link.port_b))
+        cables = Cables(
             end_a=_ints(index[link.a] for link in links),
             end_b=_ints(index[link.b] for link in links),
             present=np.ones(len(links), dtype=np.bool_),
             speed_bps=speed,
-            bookable_bps=speed,
+            reserve=np.zeros_like(speed),
+            reserves=[lambda speed: 0],
             latency_ns=_ints(usual_latency if link.latency_ns is None else link.latency_ns for link in links),
-            port_a=_ints(ports.get((link.a, link.port_a), 0) for link in links),
-            port_b=_ints(ports.get((link.b, link.port_b), 0) for link in links),
+            port_a=_ints(link.number_a for link in links),
+            port_b=_ints(link.number_b for link in links),
             address=np.zeros_like(speed),
             mac=np.zeros_like(speed),
+            port_names={end: _legal_port(port) for end, port in enumerate(ports) if port.strip()},
         )
+        nodes = self._nodes(index)
         if untimed := sum(link.latency_ns is None for link in links):
             self.notes.append(
                 f"Assumed a latency of {usual_latency}ns for {counted(untimed, 'link')}, "
-                f"and {builder.DEFAULT_SWITCH_LATENCY_NS}ns for each switch."
+                f"and {DEFAULT_SWITCH_LATENCY_NS}ns for each switch."
             )
-        try:
-            return builder.build_draft(nodes, cables, groups={}, direct=None, scale=1.0)
-        except CableError as error:
-            raise InputError(error.cause, line=links[error.cable].line) from None
+        return Outline(
+            nodes=nodes,
+            cables=cables,
+            derive_rails=True,
+            dense_rails=self.dense_rails,
+            blame_cable=lambda cause, cable: InputError(cause, line=links[cable].line),
+            notes=self.notes,
+        )
+
+    def legal_names(self) -> dict[str, str]:
+        """By key. Names must be unique, and fit to stand in a host list."""
+
+        def tidied(text: str) -> str:
+            return re.sub(r"[\s,\[\]=\x00-\x1f]+", "-", text.strip())[: MAX_NAME_LENGTH // 2 - 8] or "node"
+
+        wanted = {key: tidied(name) for key, name in self.names.items()}
+        uses = Counter(wanted.values())
+        taken = set(uses)
+        for key, name in wanted.items():
+            if uses[name] > 1:
+                name = f"{name}-{tidied(key)}"
+                while name in taken:
+                    name += "_"
+                taken.add(name)
+                wanted[key] = name
+        return wanted
+
+    def _nodes(self, index: dict[str, int]) -> Nodes:
+        legal = self.legal_names()
+        if renamed := [legal[key] for key in index if legal[key] != self.names[key]]:
+            self.notes.append(
+                f"Renamed {counted(len(renamed), 'node')}, as names must be unique and fit in a host list "
+                f"({some(renamed)})."
+            )
+        kind = _ints(self.kinds[key] for key in index)
+        taken = set(legal.values())
+        return Nodes(
+            names=[legal[key] for key in index],
+            kind=kind,
+            present=np.ones(len(index), dtype=np.bool_),
+            tier=_ints(self.tiers.get(key, UNSTATED) for key in index),
+            pod=np.full(len(index), UNSTATED),
+            latency_ns=np.where(kind == Kind.SWITCH, DEFAULT_SWITCH_LATENCY_NS, 0),
+            ocs_timing=dict.fromkeys(np.flatnonzero(kind == Kind.OCS).tolist(), DEFAULT_OCS_TIMING),
+            aliases={
+                alias: index[key]
+                for alias, key in self.aliases.items()
+                if key in index and alias not in taken and alias == _legal_port(alias)
+            },
+            roles={index[key]: role for key, role in self.roles.items() if key in index},
+        )
 
     def _usable_links(self) -> list[Link]:
         usable, loops, switchless = [], [], []
         for link in self.links:
-            for end in (link.a, link.b):
-                if end not in self.kinds:
-                    raise InputError(f"{end} is not declared{did_you_mean(end, self.kinds)}", line=link.line)
             if link.a == link.b:
-                loops.append(self._names[link.a])
+                loops.append(self.names[link.a])
             elif Kind.SWITCH not in (self.kinds[link.a], self.kinds[link.b]):
-                switchless.append(f"{self._names[link.a]} to {self._names[link.b]}")
+                switchless.append(f"{self.names[link.a]} to {self.names[link.b]}")
             else:
                 usable.append(link)
         if loops:
@@ -125,66 +194,30 @@ class Sketch:
             self.notes.append(f"Dropped {dropped} with no switch at either end ({some(switchless)}).")
         return usable
 
-    def _legal_names(self, keys: Sequence[str]) -> list[str]:
-        """Names must be unique, and fit to stand in a host list."""
 
-        def tidied(text: str) -> str:
-            return re.sub(r"[\s,\[\]=\x00-\x1f]+", "-", text.strip())[: MAX_NAME_LENGTH // 2 - 8] or "node"
+def slower(link: Link, again: Link) -> Link:
+    """One cable from two listings of it."""
+    return link._replace(speed_bps=min(filter(None, (link.speed_bps, again.speed_bps)), default=None))
 
-        wanted = [tidied(self._names[key]) for key in keys]
-        uses = Counter(wanted)
-        taken = set(wanted)
-        names = []
-        for key, name in zip(keys, wanted, strict=True):
-            if uses[name] > 1:
-                name = f"{name}-{tidied(key)}"
-                while name in taken:
-                    name += "_"
-                taken.add(name)
-            names.append(name)
-        renamed = [name for key, name in zip(keys, names, strict=True) if name != self._names[key]]
-        if renamed:
-            self.notes.append(
-                f"Renamed {counted(len(renamed), 'node')}, as names must be unique and fit in a host list "
-                f"({some(renamed)})."
-            )
-        return names
 
-    def _speeds(self, links: Sequence[Link], default_bps: int | None) -> Ints:
-        if missing := [link for link in links if link.speed_bps is None]:
-            share = f"{len(missing):,} of {counted(len(links), 'link')}"
-            if default_bps is None:
-                cause = f"no speed is given for {share}; pass --default-speed, such as 400Gbps"
-                raise InputError(cause, line=missing[0].line)
-            self.notes.append(
-                f"Assumed {format_rate(default_bps)} for {share}, which have no speed."
-                if default_bps
-                else f"No speed is given for {share}. To book on this fabric, pass --default-speed."
-            )
-        return _ints(link.speed_bps or default_bps or 0 for link in links)
+def pair_opposites(arcs: Iterable[Link]) -> list[Link]:
+    """In a directed graph, an edge and one that runs back are the two directions of one cable."""
+    links: list[Link] = []
+    waiting: dict[object, list[int]] = {}
+    for arc in arcs:
+        if opposite := waiting.get(arc.ends[::-1]):
+            place = opposite.pop()
+            links[place] = slower(links[place], arc)
+        else:
+            waiting.setdefault(arc.ends, []).append(len(links))
+            links.append(arc)
+    return links
 
-    def _port_numbers(self, links: Sequence[Link]) -> dict[tuple[str, str], int]:
-        """An interface keeps the number that its name ends in, if that works for all of its node's."""
-        interfaces: defaultdict[str, set[str]] = defaultdict(set)
-        for link in links:
-            for key, interface in ((link.a, link.port_a), (link.b, link.port_b)):
-                if interface:
-                    interfaces[key].add(interface)
-        ports: dict[tuple[str, str], int] = {}
-        renumbered = []
-        for key, unordered in interfaces.items():
-            names = sorted(unordered, key=natural_order)
-            numbers = [int(match[0]) for name in names if (match := re.search(r"[0-9]{1,9}$", name))]
-            if len({number for number in numbers if 0 < number <= builder.MAX_PORT}) < len(names):
-                numbers = list(range(1, len(names) + 1))
-                renumbered.append(self._names[key])
-            ports |= {(key, name): number for name, number in zip(names, numbers, strict=True)}
-        if renumbered:
-            self.notes.append(
-                f"Numbered the ports of {counted(len(renumbered), 'node')} from 1, in the order of their "
-                f"interface names ({some(renumbered)})."
-            )
-        return ports
+
+def _legal_port(name: str) -> str:
+    """An interface's name must be one word, and fit to stand in a list."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in name)
+    return re.sub(r"[\s,\[\]]+", "_", printable.strip())[: MAX_NAME_LENGTH // 2]
 
 
 def _ints(values: Iterable[int]) -> Ints:
