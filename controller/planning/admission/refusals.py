@@ -62,7 +62,7 @@ def shortfall(trial: AdmissionTrial, attempt: Attempt, empty: AdmissionTrial, id
         message = f"{name} has {left} free of {whole}, and this needs {need} there"
         message += ", counting its detours" * trial.request.intent.protect
         if trial.reservations.link_calendar.has_leftover(link, trial.window):
-            message += "; a leaf that is out of reach still enforces an earlier booking there"
+            message += "; a leaf that cannot be reprogrammed still enforces an earlier booking there"
     if len(short) > 1:
         message += f" ({len(short) - 1:,} more link{'s are' if len(short) > 2 else ' is'} short too)"
     if trial.pinning is Pinning.PAIRS and attempt.bound >= 1:

@@ -35,7 +35,7 @@ def usable_space(fabric: Fabric, switches: Ints) -> Ints:
 
 
 def less_repair_room(usable: Ints) -> Ints:
-    return usable - usable // _KEPT_FOR_REPAIR
+    return np.asarray(usable - usable // _KEPT_FOR_REPAIR)
 
 
 class _Part(NamedTuple):

@@ -99,6 +99,7 @@ class LeftoverWatch:
             leaves = {
                 leaf for lane in grant.lanes for leaf in self._fabric.nic_leaf[lane.sender_nic].tolist()
             }
+            behind |= {leaf for leaf in leaves if self._is_failing(leaf)}
             loads.append(self._load(grant, leaves if is_held_up else leaves & (behind | self._lost), behind))
             # A leaf that is in reach may yet be lost before it lets go.
             if loads[-1].leaves or any(self._stale_senders(grant, leaves, leaves)):
@@ -149,6 +150,9 @@ class LeftoverWatch:
                     follows = isinstance(wanted, SenderRule) and wanted.label == label
                     if not synced or not follows or (leaf in behind and rule != wanted):
                         yield stream, nic, min(rule.rate_bps, bps)
+
+    def _is_failing(self, leaf: int) -> bool:
+        return not self._is_gone(leaf) and bool(self._switches.reconciler.status(leaf).error)
 
     def _is_gone(self, leaf: int) -> bool:
         return leaf in self._ports.dead or leaf not in self._switches.drivers

@@ -110,8 +110,8 @@ class Situation:
             message = f"an earlier booking cannot be taken off {names}"
             # One that its booking still covers is the cause of nothing.
             links = leftover.links if not leftover.version or until_us == FOREVER_US else ()
-            cables = np.array(links, dtype=np.int64) >> 1
-            yield OutageCause(cables, Window(0, until_us), Urgency.NOW, message, leftover)
+            taken = np.array(links, dtype=np.int64) >> 1
+            yield OutageCause(taken, Window(0, until_us), Urgency.NOW, message, leftover)
 
 
 def cause_of(drain: DrainOrder, fabric: Fabric, urgency: Urgency) -> OutageCause:

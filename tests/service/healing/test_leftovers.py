@@ -5,8 +5,9 @@ h1 to h3 are on leaf1 to leaf3, and h4 and h5 on leaf4, whose one link from the 
 
 import pytest
 
+from controller.devices.driver import DeviceError
 from intents import State
-from tests.support.controller import intent
+from tests.support.controller import eventually, intent
 from tests.support.fabrics import build
 from tests.support.healing import GBPS, delivered_gbps, rest, standing
 
@@ -52,7 +53,7 @@ def test_the_room_stays_taken_until_the_leaf_has_acknowledged(weft, how, restart
         rest(weft)
     assert delivered_gbps(weft, [("h1", "h4")], 300) == 300
     assert most_gbps(weft) == 100
-    assert "out of reach" in weft.client.create(intent(RIVAL, "rival")).message
+    assert "still enforces" in weft.client.create(intent(RIVAL, "rival")).message
     assert most_gbps(weft, "400 Gbps from h5 to h2 for 1h") == 400
     weft.book("100 Gbps from h2 to h5 for 1h", "beside")
     rest(weft)
@@ -93,6 +94,17 @@ def test_a_leaf_that_was_lost_while_no_controller_ran_is_taken_to_have_its_rules
     weft.__enter__()
     rest(weft)
     assert weft.client.get("job").state is State.EXPIRED and most_gbps(weft) == 100
+
+
+def test_a_leaf_that_refuses_every_write_holds_its_room_too(weft, monkeypatch):
+    async def refuse(*_):
+        raise DeviceError("it is busy")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(weft.twin.drivers[weft.node("leaf1")], "write", refuse)
+        weft.client.cancel("job")
+        eventually(lambda: most_gbps(weft) == 100)
+    eventually(lambda: most_gbps(weft) == 400)
 
 
 def test_a_dead_leaf_holds_nothing(weft):
