@@ -97,7 +97,7 @@ def _listed_pairs(
 
 
 def _square_header(lines: list[str]) -> tuple[int, str, list[str]] | None:
-    """A header that names the nodes, the first of the rows below it being one of them."""
+    """A header that names the nodes, after an empty corner or above a row of one of them."""
     for (index, line), delimiter in product(enumerate(lines[:_TITLE_LINES]), ",;\t"):
         names = _cells(line, delimiter)
         while names and not names[-1]:
@@ -105,7 +105,7 @@ def _square_header(lines: list[str]) -> tuple[int, str, list[str]] | None:
         if len(names) > 2 and all(names[1:]) and not line.startswith("#"):
             below = (_cells(each, delimiter) for each in lines[index + 1 : index + _TITLE_LINES])
             first = next((cells[0] for cells in below if any(cells) and not cells[0].startswith("#")), "")
-            if first in names[1:]:
+            if first in names[1:] or (first and not names[0]):
                 return index, delimiter, names[1:]
     return None
 

@@ -100,8 +100,8 @@ class TierFinder:
             leaves = {other for other in near & bearers if self._height[other] < 2}
             if leaves and named:
                 found.append(switch)
-            elif len(leaves) > 2:
-                fewer = nics[switch] < median(nics[leaf] for leaf in leaves)
+            elif len(leaves) > 1 and len(bearers) > 3:
+                fewer = len(leaves) > 2 and nics[switch] < median(nics[leaf] for leaf in leaves)
                 if fewer or set.intersection(*(self._neighbours[leaf] for leaf in leaves)) - bearers:
                     found.append(switch)
             elif not leaves and len(near) > 1 and (named or nics[switch] < usual):

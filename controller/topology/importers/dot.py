@@ -7,6 +7,7 @@ pydot takes 27 times as long, and twice as long again for each nested subgraph. 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise, product
 from typing import NamedTuple
@@ -62,7 +63,14 @@ def read(text: str) -> Sketch:
         system, named = roles.kind_of_system(values.get("os", "")), roles.kind_of_name(name)
         # Routers run on ordinary Linux too, so only a network OS outweighs a name.
         clues = (kind, system if system == Kind.SWITCH else None, named, system, by_interfaces.get(name))
-        sketch.add_node(name, roles.first_known(*clues, otherwise=Kind.SWITCH), None)
+        otherwise = Kind.HOST if roles.begins_as_host(name) else Kind.SWITCH
+        sketch.add_node(name, roles.first_known(*clues, otherwise=otherwise), None)
+    # A node that hosts hang from is a switch, even if it is called `storage`.
+    pairs = {pair for link in graph.links for pair in ((link.a, link.b), (link.b, link.a))}
+    hosts_near = Counter(near for near, far in pairs if sketch.kinds[far] == Kind.HOST)
+    for name in guessed:
+        if hosts_near[name] > 1 and not roles.begins_as_host(name):
+            sketch.kinds[name] = Kind.SWITCH
     if guessed:
         hosts = [name for name in guessed if sketch.kinds[name] == Kind.HOST]
         sketch.notes.append(

@@ -12,8 +12,8 @@ from controller.topology.importers.sketch import Link
 _HOST_WORDS = "host|server|srv|client|compute|gpu|dgx|hgx|worker|storage|login"
 _SWITCH_WORDS = "leaf|spine|superspine|switch|sw|tor|exit|border|core|agg|router|rtr"
 _SWITCH_ROLE = re.compile(rf"(?<![a-z])({_SWITCH_WORDS}|fabric|access|distribution|pe|p)(e?s)?(?![a-z])")
-_HOST_ROLE = re.compile(rf"(?<![a-z])({_HOST_WORDS}|endpoint|workload|hypervisor|vm|pc)s?(?![a-z])")
-_HOST_NAME = re.compile(rf"(h|{_HOST_WORDS})[-_]?\d")
+_HOST_ROLE = re.compile(rf"(?<![a-z])({_HOST_WORDS}|endpoint|workload|hypervisor|vm|pc|netq)s?(?![a-z])")
+_HOST_NAME = re.compile(r"(h|host|server|srv|client|gpu|dgx)[-_]?\d")
 _SWITCH_NAME = re.compile(rf"[sr]\d+$|.*(leaf|spine|switch|(?<![a-z])({_SWITCH_WORDS})(?![a-z]))")
 _NETWORK_SYSTEM = re.compile(
     "frr|bmv2|cumulus|sonic|openvswitch|stratum|vyos|quagga|openwrt|routeros|freertr|srlinux|networkop/cx"
@@ -34,10 +34,15 @@ def kind_of_role(role: str) -> Kind | None:
 
 
 def kind_of_name(name: str) -> Kind | None:
+    """`h1-leaf2` could be either."""
     name = name.lower()
     if _SWITCH_NAME.match(name):
-        return Kind.SWITCH
-    return Kind.HOST if _HOST_NAME.match(name) or _HOST_ROLE.search(name) else None
+        return None if begins_as_host(name) else Kind.SWITCH
+    return Kind.HOST if begins_as_host(name) or _HOST_ROLE.search(name) else None
+
+
+def begins_as_host(name: str) -> bool:
+    return bool(_HOST_NAME.match(name.lower()))
 
 
 def kind_of_system(system: str) -> Kind | None:

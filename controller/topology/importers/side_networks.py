@@ -57,7 +57,8 @@ def _drop(
         del sketch.kinds[key]
     nics = [port for link in going for key, port in link.ends if port and sketch.kinds.get(key) == Kind.HOST]
     parts = [f"{counted(len(gone), 'node')} ({some(sketch.names[key] for key in gone)})"] if gone else []
-    parts.append(counted(len(going), "link") + (f", with the hosts' {some(nics)}" if nics else ""))
+    if going:
+        parts.append(counted(len(going), "link") + (f", with the hosts' {some(nics)}" if nics else ""))
     sketch.notes.append(f"Left out {what}: {' and '.join(parts)}.{advice}")
 
 

@@ -199,5 +199,5 @@ def _values(statement: str) -> dict[str, str]:
         if re.search(r"[^,\s]\s+[^,\s]", re.sub(r"\[.*?\]", "[]", value)) and '"' not in value:
             raise InputError(f"{key}={value.strip()[:60]} has a space in it; separate names with commas")
     if not any(map(values.get, ("SwitchName", "BlockName", "BlockSizes", "AggregatedBlock"))):
-        raise InputError("SwitchName is missing")
+        raise InputError(f"{'BlockName' if 'BlockName' in values else 'SwitchName'} is missing")
     return values
