@@ -24,11 +24,17 @@ def sample_pairs(fabric: Fabric) -> Iterator[tuple[int, int]]:
     hosts, leaves = fabric.nic_host.tolist(), fabric.nic_leaf.tolist()
     nics = [nic for host in fabric.hosts.tolist() for nic in fabric.nics_of(host).tolist()]
     nics = [nic for nic in nics if leaves[nic] in above]
+    fence_of = {host: name for name, owned in fabric.tenants.items() if owned.fenced for host in owned.hosts}
+    shared = set(fabric.shared_hosts)
+
+    def may_talk(a: int, b: int) -> bool:
+        return a != b and (fence_of.get(a) == fence_of.get(b) or a in shared or b in shared)
+
     for index, nic in enumerate(nics):
         partners = [
             other
             for other in nics[index:] + nics[:index]
-            if hosts[other] != hosts[nic] and above[leaves[other]] & above[leaves[nic]]
+            if may_talk(hosts[nic], hosts[other]) and above[leaves[other]] & above[leaves[nic]]
         ]
         if partners:
             yield nic, next((other for other in partners if leaves[other] != leaves[nic]), partners[0])

@@ -38,6 +38,7 @@ from controller.service.startup import fabric_to_serve
 from controller.service.state import queries
 from controller.service.state.holdings import Holdings
 from controller.service.state.journal import Journal, log_events
+from controller.service.state.retention import Retention
 from controller.service.state.timetable import Timetable
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
@@ -97,6 +98,7 @@ class Controller:
         tuning.resampled.listen(self.installer.update)
         self.pinner.repinned.listen(self.installer.update)
         self._timetable = Timetable(writer, self.installer, self.clock)
+        self.retention = Retention(writer, settings)
         self._drift = DriftReporter(writer, switches)
 
         self.telemetry = Telemetry(writer, switches, counters, self.installer, tuning)
@@ -151,6 +153,7 @@ class Controller:
             self.pinner.learn,
             self.pinner.save,
             self._drift.run,
+            self.retention.run,
             partial(audit_after_each_pause, self.settings.pause_file, self.switches.reconciler),
             self.telemetry.run,
             self.alerts.run,

@@ -168,6 +168,7 @@ spec:
                 preemptionNotice: {type: string, description: The warning wanted before being displaced.}
                 protect: {type: boolean, description: Holds through any single failure beyond a node's leaf.}
                 isolate: {type: boolean, description: Other hosts cannot reach these nodes.}
+                followGroups: {type: boolean, description: Its shared groups follow the topology while it runs.}
                 assurance: {type: string, enum: [pinned, adaptive, sprayed, statistical]}
                 balancing: {type: string, enum: [flow, flowlet, packet]}
                 circuits: {type: string, enum: [auto, never, dedicated]}

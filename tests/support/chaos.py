@@ -1,7 +1,8 @@
-"""Seeded random failures, drains, restarts and bookings against a whole controller, checked from outside."""
+"""Seeded failures, drains, restarts, clock steps and bookings against a controller, checked from outside."""
 
 import random
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import permutations
 
@@ -15,10 +16,13 @@ from controller.model.grant import Grant
 from controller.service.healing.faults import LONGEST_HOLD_US
 from controller.topology import generate
 from intents import Among, Assurance, Balancing, Collective, Hose, Intent, Match, Pattern, PortRange, State
+from intents.client import Client
 from intents.client.errors import FailedPrecondition, NotFound
 from intents.rates import rescale
 from tests.support import audit
+from tests.support.access import secret_for
 from tests.support.healing import GBPS, at_rest, rest
+from tests.support.planners import kill
 
 SECOND_US = 10**6
 FABRICS = {
@@ -42,6 +46,9 @@ _ODDS = {
     "cancel": 5,
     "wait": 17,
     "restart": 1,
+    "step_clock": 3,
+    "kill_planners": 1,
+    "submit_together": 3,
 }
 
 
@@ -58,6 +65,7 @@ class Chaos:
         self.names = []
         self.seen = Counter()
         self._needs = {}
+        self._secrets = [secret_for(weft, "scheduler") for _ in range(3)]
 
     def run(self, steps):
         empty = self.weft.rules()
@@ -124,21 +132,42 @@ class Chaos:
                 self.weft.client.healing.undrain(target)
 
     def submit(self):
-        luck, name = self.luck, f"job{self.seen['submit']}"
+        self._note(self.weft.client.create(self._new_intent()))
+
+    def submit_together(self):
+        """Each token has its own turn, so these are planned at the same time."""
+        intents = [self._new_intent() for _ in self._secrets]
+
+        def create(secret, intent):
+            with Client(home=self.weft.home, token=secret) as client:
+                return client.create(intent)
+
+        with ThreadPoolExecutor(len(intents)) as threads:
+            for decision in threads.map(create, self._secrets, intents):
+                self._note(decision)
+
+    def _note(self, decision):
+        if decision.admitted:
+            self.names.append(decision.name)
+            self.seen["admitted"] += 1
+
+    def _new_intent(self):
+        self.seen["intents"] += 1
+        luck, name = self.luck, f"job{self.seen['intents']}"
         hosts = luck.sample(
             [self.fabric.names[host] for host in self.fabric.hosts], luck.choice((2, 4, 4, 6))
         )
-        port, half = 1000 + self.seen["submit"], len(hosts) // 2
+        port, half = 1000 + self.seen["intents"], len(hosts) // 2
         match, each_bps = Match(17, None, PortRange(port, port)), luck.choice((20, 60, 120, 200)) * GBPS
         # An elastic one asks for all that its NICs can send, so that a drain or a failure leaves it short.
-        elastic = self.seen["submit"] % 3 == 2
+        elastic = self.seen["intents"] % 3 == 2
         each_bps = 400 * GBPS if elastic else each_bps
         demand = Hose(",".join(hosts[:half]), ",".join(hosts[half:]), each_bps * half, match)
         if luck.random() < 0.25:
             demand = Collective(Pattern.RING, ",".join(hosts), each_bps // 2, match)
         elif luck.random() < 0.25:
             demand = Among(",".join(hosts), each_bps // 2, match)
-        intent = Intent(
+        return Intent(
             name=name,
             demands=(demand,),
             start_us=self.weft.clock() + luck.choice((0, 0, 0, 60)) * SECOND_US,
@@ -148,9 +177,6 @@ class Chaos:
             min_bandwidth_bps=5 * GBPS if elastic else None,
             **luck.choice(({}, {"assurance": Assurance.PINNED}, {"balancing": Balancing.PACKET})),
         )
-        if self.weft.client.create(intent).admitted:
-            self.names.append(name)
-            self.seen["admitted"] += 1
 
     def amend(self):
         if self.names:
@@ -165,6 +191,16 @@ class Chaos:
 
     def wait(self):
         self.weft.clock.advance(self.luck.choice((1, 1, 2, 10, 40)) * SECOND_US)
+
+    def step_clock(self):
+        # A drain that is over stays over.
+        rest(self.weft)
+        now_us = self.weft.clock()
+        self.drains = {target: drain for target, drain in self.drains.items() if drain[2] > now_us}
+        self.weft.clock.step(self.luck.choice((-600, -30, -1, 30)) * SECOND_US)
+
+    def kill_planners(self):
+        self.weft.call(lambda controller: list(map(kill, controller.planners.workers.pids)))
 
     def restart(self):
         self.weft.restart()

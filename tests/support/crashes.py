@@ -1,5 +1,7 @@
 """Kills controllers under racing clients, and checks the record against what the clients were told.
 
+Between kills, planner processes are killed too, and the controllers' clocks step forward and back.
+
 The fabric is examples/leaf-spine.yaml. Client k books between host k of each rack, so all compete for the
 1.6 Tbps between the racks, and the check for overselling is a sum that owes nothing to the planner.
 """
@@ -13,6 +15,7 @@ from itertools import islice
 
 from intents import State
 from tests.support.controller import eventually, intent
+from tests.support.planners import children_of, kill
 from tests.support.processes import client_of, leader_of
 
 CLIENTS = 8
@@ -20,7 +23,10 @@ BETWEEN_RACKS_BPS = 1600 * 10**9
 
 
 class Racer:
-    """Its intents have no name, so only the client's request ids keep a retry from booking twice."""
+    """Its intents have no name, so only the client's request ids keep a retry from booking twice.
+
+    It is a tenant of its own, so that its plans are made at the same time as the others'.
+    """
 
     def __init__(self, client, host, seed):
         # By intent id, the rate of each version that was acknowledged.
@@ -28,7 +34,7 @@ class Racer:
         self.cancelled = set()
         self.counts = Counter()
         self._client, self._host, self._luck = client, host, random.Random(f"{seed} {host}")
-        self._held = None
+        self._held, self._tenant = None, f"tenant{host}"
 
     def race(self, stop, kills):
         while not stop.is_set():
@@ -43,10 +49,13 @@ class Racer:
             self._held = None
             return "cancelled"
         if self._held:
-            outcome, decision = "amended", self._client.amend(self._held, bandwidth_bps=gbps * 10**9)
+            outcome, decision = (
+                "amended",
+                self._client.amend(self._held, bandwidth_bps=gbps * 10**9, tenant=self._tenant),
+            )
         else:
             text = f"{gbps} Gbps between gpu{self._host:02} and gpu{self._host + 8:02} for 24h"
-            outcome, decision = "admitted", self._client.create(intent(text, name=""))
+            outcome, decision = "admitted", self._client.create(intent(text, name=""), tenant=self._tenant)
         if not decision.admitted:
             return "refused"
         self._held = decision.booking.id
@@ -57,6 +66,7 @@ class Racer:
 def kill_under_load(served, kills, seed, progress=lambda done: None):
     """Kills the leader among `served` that many times, and returns counts of what happened."""
     luck, stop, killed = random.Random(seed), threading.Event(), []
+    faults = Counter()
     with client_of(*served, retry_s=120, timeout_s=120) as client, ThreadPoolExecutor(CLIENTS) as pool:
         beginning = client.page().resume_token
         racers = [Racer(client, host, seed) for host in range(1, CLIENTS + 1)]
@@ -76,6 +86,8 @@ def kill_under_load(served, kills, seed, progress=lambda done: None):
             while len(killed) < kills and not any(race.done() for race in races):
                 await_answers()
                 leader = leader_of(*served)
+                disturb(leader, served, luck, faults)
+                await_answers()
                 time.sleep(luck.uniform(0, 0.15))
                 leader.kill()
                 killed.append(leader)
@@ -97,7 +109,17 @@ def kill_under_load(served, kills, seed, progress=lambda done: None):
         for race in races:
             race.result()
         check_record(client, racers, beginning)
-    return sum((racer.counts for racer in racers), Counter(kills=len(killed)))
+    return sum((racer.counts for racer in racers), faults + Counter(kills=len(killed)))
+
+
+def disturb(leader, served, luck, faults):
+    for nursery in children_of(leader.pid):
+        for pid in children_of(nursery) + [nursery] * (luck.random() < 0.1):
+            kill(pid)
+            faults["planners killed"] += 1
+    for each in served:
+        each.clock_offset_ns.value = luck.randint(-600, 600) * 10**9
+        faults["clock steps"] += 1
 
 
 def _calls(racers):

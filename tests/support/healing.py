@@ -33,6 +33,7 @@ async def at_rest(controller):
             while controller.healing.reviews == reviews:  # noqa: ASYNC110
                 await asyncio.sleep(0.001)
             due = any(is_due(*each) for each in controller.cache.intents.items())
+            due |= controller.writer.latest_us > controller.clock()
             if not (due or controller.healing.busy or controller.regrowth.busy) and progress() == before:
                 return
 

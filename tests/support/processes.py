@@ -31,6 +31,8 @@ class Served:
             self.home.configuration.write_text(configuration)
         self.address = f"unix:{self.home.socket}"
         self.flags = [str(flag) for flag in flags]
+        # Added to the time of day that it reads.
+        self.clock_offset_ns = _forks.RawValue("q")
         self._process = None
 
     @property
@@ -46,7 +48,7 @@ class Served:
 
         self.home.address_file.unlink(missing_ok=True)
         arguments = (["serve", *self.flags], str(self.home.path), str(self.home.path / "log"))
-        self._process = _forks.Process(target=run_weft, args=arguments, daemon=True)
+        self._process = _forks.Process(target=run_weft, args=(*arguments, self.clock_offset_ns), daemon=True)
         self._process.start()
 
     def start(self):

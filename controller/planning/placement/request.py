@@ -10,9 +10,10 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
-from controller.model.resolve import resolve_group
+from controller.model.resolve import Resolver
 from controller.planning.admission.ownership import usable_hosts
 from controller.planning.placement.proposals import PlacementRequest
+from intents import sizes
 from intents.errors import InputError, did_you_mean
 from intents.model import Intent, Job, Parallelism
 from intents.syntax import hostlist
@@ -53,6 +54,7 @@ def avoided_hosts(fabric: Fabric, selectors: Sequence[str]) -> Ints:
     """A selector that matches nobody is no error: there may be no unhealthy host today."""
     with blame("avoid"):
         parsed = [parse_selector(selector) for selector in selectors]
+        sizes.check_requirements(sum(map(len, parsed)))
         if not all(parsed):
             raise InputError("a selector is empty")
     hosts = [
@@ -67,11 +69,12 @@ def vacancy_of(
     fabric: Fabric, intent: Intent, group: str, free: str, size: int, avoided: Ints, tenant: str = ""
 ) -> PlacementRequest:
     """A `size` of 0 is taken from the job's degrees. Hosts that the tenant may not use are passed over."""
+    resolver = Resolver(fabric, intent.groups)
     with blame("free_hosts"):
-        hosts = resolve_group(fabric, free, intent.groups)
+        hosts = resolver.group(free)
     usable = np.isin(hosts, usable_hosts(fabric, tenant)) if tenant else np.ones(len(hosts), np.bool_)
     hosts = hosts[usable]
-    others = [resolve_group(fabric, text, intent.groups) for text in _expressions(intent) if text != group]
+    others = [resolver.group(text) for text in _expressions(intent) if text != group]
     anchors = np.concatenate([*others, np.zeros(0, dtype=np.int64)])
     linked = fabric.nic_host[fabric.cable_present[fabric.nic_cable]]
     hosts = hosts[np.isin(hosts, linked) & ~np.isin(hosts, anchors)]

@@ -38,7 +38,7 @@ class Adviser:
         tx = self.tx
         window = make_request(0, intent, tx.now_us).window
         group, avoided = open_group(tx.fabric, intent, group), avoided_hosts(tx.fabric, avoid)
-        vacancy = vacancy_of(tx.fabric, intent, group, free, size, avoided)
+        vacancy = vacancy_of(tx.fabric, intent, group, free, size, avoided, self.tenant)
         grants = [tx.grant(each.number) for each in tx.live_intents() if each.window.overlaps(window)]
         proposed = proposals.propose(tx.fabric, vacancy, grants)
         return sorted((self._judge(intent, group, hosts, avoided) for hosts in proposed), key=_merit)

@@ -1,8 +1,9 @@
 """Takes work to a planner, in turn and within a budget, and takes its plan to the writer.
 
 Each queue, which is usually a tenant, has one piece of work at a planner at a time. Work starts in a quick
-lane. If it is not done in a moment it moves to a slow lane, and if those are full it is stopped and waits for
-one. So long plans wait for each other, and short ones for nothing but other tenants' moments.
+lane. If it is not done in a moment it moves to a slow lane. While those are full it may stay, but only until
+its lane is wanted: then it is stopped, and starts again in a slow lane. So long plans wait for each other, and
+short ones for nothing but other tenants' moments.
 """
 
 from __future__ import annotations
@@ -95,6 +96,7 @@ class Planners:
         self._settings = settings
         self._queues: dict[Hashable, _Queue] = {}
         self._quick, self._slow = asyncio.Semaphore(settings.planners), asyncio.Semaphore(settings.planners)
+        self._wanting_quick = 0
 
     async def ask(self, turn: Turn, work: Callable[[Transaction], T]) -> T:
         """What `work` returns. Nothing that it does is kept. Raises OverBudget."""
@@ -180,28 +182,45 @@ class Planners:
     ) -> Outcome[Any]:
         start = partial(self.workers.working_on, work, wants_plan, budget.left_s)
 
-        async def answers_within(seconds: float) -> bool:
+        async def answers_in_a_moment() -> bool:
             started_s = time.monotonic()
-            answered = await worker.answers_within(min(seconds, budget.left_s))
+            answered = await worker.answers_within(min(QUICK_S, budget.left_s))
             budget.spent_s += time.monotonic() - started_s
-            if not answered and budget.left_s <= 0:
-                raise self._over(f"{budget.whole_s:g} s")
+            if not answered:
+                _check_caller.get()()
+                if budget.left_s <= 0:
+                    raise self._over(f"{budget.whole_s:g} s")
+                worker.give_way()
             return answered
 
         async with AsyncExitStack() as held:
-            async with self._quick:
+            async with self._quick_lane():
                 worker = await held.enter_async_context(start())
-                if await answers_within(QUICK_S):
+                while not await answers_in_a_moment():
+                    if self._wanting_quick or not self._slow.locked():
+                        break
+                else:
                     return worker.outcome()
             if must_wait := self._slow.locked():
                 await held.aclose()
             await held.enter_async_context(self._slow)
             if must_wait:
                 worker = await held.enter_async_context(start())
-            worker.give_way()
-            while not await answers_within(QUICK_S):
-                _check_caller.get()()
+            while not await answers_in_a_moment():
+                pass
             return worker.outcome()
+
+    @asynccontextmanager
+    async def _quick_lane(self) -> AsyncIterator[None]:
+        self._wanting_quick += 1
+        try:
+            await self._quick.acquire()
+        finally:
+            self._wanting_quick -= 1
+        try:
+            yield
+        finally:
+            self._quick.release()
 
     @staticmethod
     def _over(limit: str) -> OverBudget:

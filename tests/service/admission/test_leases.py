@@ -1,4 +1,6 @@
+import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,7 +9,8 @@ from controller.store import StoreError
 from intents import State
 from intents.client.errors import FailedPrecondition, Unavailable
 from tests.support.cli import run
-from tests.support.controller import intent
+from tests.support.controller import eventually, intent
+from tests.support.planners import on_one_snapshot
 
 MINUTE = 60 * 10**6
 
@@ -112,3 +115,39 @@ def test_a_lost_lease_does_not_stop_the_others(weft):
         (True, ""),
     ]
     assert result.status == 1
+
+
+def test_a_renewal_and_a_commit_count_from_their_arrival(weft):
+    weft.book("1 Gbps between gpu01 and gpu09 for 1h", lease_us=MINUTE)
+    weft.book("1 Gbps between gpu02 and gpu10 for 1h", "held", hold_us=MINUTE)
+    weft.clock.advance("50s")
+    with on_one_snapshot(weft) as queue:
+        renewed, committed = queue(weft.client.leases.renew, "job"), queue(weft.client.leases.commit, "held")
+        weft.clock.advance("50s")
+    assert renewed.result()[0].expires_us == weft.clock() + 10 * 10**6
+    assert committed.result().state is State.INSTALLING
+    assert weft.client.wait("held").state is weft.client.get("job").state is State.ACTIVE
+    weft.clock.advance("10s")
+    assert expired(weft).reason == "LEASE_LAPSED"
+
+
+@pytest.mark.parametrize("step_us", [10 * MINUTE, -10 * MINUTE])
+def test_a_step_of_the_clock_neither_shortens_a_lease_nor_lengthens_it(weft, step_us):
+    weft.book("1 Gbps between gpu01 and gpu09 for 1h", lease_us=MINUTE)
+    weft.book("1 Gbps between gpu02 and gpu10 for 1h", "dead", lease_us=MINUTE)
+    weft.clock.step(step_us)
+    weft.clock.advance("59s")
+    assert weft.client.leases.renew("job")[0].renewed
+    weft.clock.advance("1s")
+    assert expired(weft, "dead").reason == "LEASE_LAPSED"
+
+
+def test_a_paused_controller_costs_nobody_a_lease(serve):
+    served = serve().start()
+    with served.client() as client:
+        client.create(intent("1 Gbps between gpu01 and gpu09 for 1h", lease_us=3 * 10**6))
+        served.signal(signal.SIGSTOP)
+        paused_s = time.monotonic()
+        eventually(lambda: time.monotonic() > paused_s + 3.2)
+        served.signal(signal.SIGCONT)
+        assert client.leases.renew("job")[0].renewed

@@ -1,11 +1,15 @@
 import random
 from dataclasses import replace
+from functools import partial
 
-from intents import Collective, Intent, Pattern, State
+from controller.model.rules import Table
+from controller.service.planners.pool import Turn
+from intents import Collective, Hose, Intent, Match, Pattern, PortRange, State
 from intents.access import Quota
 from tests.support.access import client_as
 from tests.support.cli import run
 from tests.support.controller import START_US, eventually, intent
+from tests.support.planners import fill_and_refuse
 
 G, HOUR_US = 10**9, 3600 * 10**6
 
@@ -117,7 +121,16 @@ def test_the_commands_and_the_quota_for_everyone_else(weft):
     quota("set", "*", "--bandwidth", "100Gbps", "--priority", "0", "--duration", "1d")
     assert quota("set", "vision", "--bandwidth", "unlimited", "--priority", "-1", "--json").json[
         "quotas"
-    ] == [{"tenant": "vision", "max_bandwidth_bps": None, "max_duration_s": 86400, "max_priority": -1}]
+    ] == [
+        {
+            "tenant": "vision",
+            "max_bandwidth_bps": None,
+            "max_duration_s": 86400,
+            "max_priority": -1,
+            "max_intents": None,
+            "max_table_entries": None,
+        }
+    ]
     assert weft.client.create(job(1, 200), tenant="anyone").reason == "RATE_QUOTA"
     assert weft.client.create(job(1, 200, priority=-1), tenant="vision").admitted
     assert "100 Gbps" in quota("list").out
@@ -143,3 +156,39 @@ def test_a_reprieve_does_not_take_a_tenant_over_its_quota(weft):
     weft.client.cancel("urgent", tenant="other")
     eventually(lambda: weft.client.get("job2").end_us == START_US + 4 * HOUR_US, "the reprieve that fits")
     assert weft.client.get("job1").end_us == START_US + HOUR_US
+
+
+def test_a_quota_on_intents_counts_the_live_ones_and_stops_no_amendment(weft):
+    limit(weft, max_intents=2)
+    weft.book(job(1, 1))
+    weft.book(job(2, 1, start_us=START_US + 5 * HOUR_US))
+    assert weft.client.create(job(3, 1)).reason == "INTENT_QUOTA"
+    assert weft.client.amend("job1", bandwidth_bps=2 * G).admitted
+    weft.client.cancel("job2")
+    assert weft.client.create(job(3, 1)).admitted
+
+
+def test_a_quota_on_table_entries_leaves_the_rest_of_each_table_to_others(weft):
+    limit(weft, "greedy", max_table_entries=1024)
+
+    def ranges(k):
+        ports = Match(17, PortRange(1, 65534), PortRange(1000 * k + 1, 1000 * k + 2))
+        return Intent(name=f"job{k}", demands=(Hose("A", "B", 1, ports),), duration_us=HOUR_US)
+
+    decisions = weft.client.create_batch([ranges(k) for k in range(64)], tenant="greedy", allow_partial=True)
+    assert {each.reason for each in decisions} == {"", "TABLE_QUOTA"}
+    held = [sum(key[0] is Table.CLASSIFIER for key in rules) for rules in weft.rules().values()]
+    assert 900 < max(held) <= 1024
+    assert weft.book(job(1, 100, 1, start_us=START_US + HOUR_US)).name == "job1"
+    later = replace(ranges(63), start_us=START_US + HOUR_US, demands=(Hose("gpu02", "gpu10", 1),))
+    assert weft.client.create(later, tenant="greedy").admitted
+
+
+def test_work_under_a_quota_grows_in_proportion(weft):
+    limit(weft, max_bandwidth_bps=G)
+
+    def calls(count):
+        return weft.call(lambda c: c.planners.ask(Turn("a"), partial(fill_and_refuse, c.admission, count)))
+
+    (admitting, refusing), (admitting_more, refusing_more) = calls(30), calls(300)
+    assert admitting_more < 11 * admitting and refusing_more < 10 * refusing

@@ -2,6 +2,7 @@
 
 import pytest
 
+from controller.topology import generate
 from tests.support.cli import run
 from tests.support.controller import intent
 from tests.support.healing import GBPS, cut, mend, rest
@@ -57,3 +58,26 @@ def test_a_quota_on_terms_that_was_set_meanwhile_does_not_stop_a_reprieve(weft, 
     weft.client.cancel("urgent")
     rest(weft)
     assert weft.client.get("victim").end_us == end_us
+
+
+@pytest.mark.parametrize("count", [5, 50])
+def test_room_that_an_intent_could_not_use_does_not_replan_it(start_weft, count):
+    weft, hour_us = start_weft(generate.leaf_spine(4, 2, 8)), 3600 * 10**6
+    start_us = weft.clock() + hour_us
+    weft.book(f"300 Gbps from gpu01 to gpu10 for {count}h", "in-the-way", start_us=start_us)
+    elastic = "400 Gbps from gpu01 to gpu09 for 1h, at least 1Gbps"
+    weft.client.create_batch(
+        [intent(elastic, f"e{k}", start_us=start_us + k * hour_us) for k in range(count)]
+    )
+    for text, from_us in (
+        (f"100 Gbps from gpu17 to gpu25 for {count}h", start_us),
+        (f"100 Gbps from gpu02 to gpu11 for {count}h", start_us),
+        ("100 Gbps from gpu01 to gpu09 for 1h", None),
+    ):
+        weft.client.cancel(weft.book(text, "unrelated", start_us=from_us).name)
+        rest(weft)
+    assert weft.controller.regrowth.tries == 0
+    weft.client.cancel("in-the-way")
+    rest(weft)
+    assert weft.controller.regrowth.tries == count
+    assert {each.held_bps for each in weft.client.bookings() if each.name[0] == "e"} == {(400 * GBPS,)}

@@ -3,11 +3,12 @@
 import asyncio
 import os
 import signal
+import sqlite3
 import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import grpc
@@ -16,7 +17,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from intents import State
 from intents.client import Client
-from intents.client.errors import Unavailable
+from intents.client.errors import DeadlineExceeded, Unavailable
 from intents.client.fabric import Packet
 from intents.client.twin import Flow
 from intents.proto.weft.v1 import intent_service_pb2 as pb
@@ -24,6 +25,7 @@ from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
 from intents.wire.messages import to_message
 from tests.support.controller import eventually, intent
 from tests.support.crashes import kill_under_load
+from tests.support.planners import children_of, is_alive
 from tests.support.postgres import Postgres, require_postgres
 from tests.support.processes import TOKEN, client_of
 
@@ -41,7 +43,8 @@ def is_healthy(served):
 def test_kills_under_racing_clients_lose_and_double_nothing(serve):
     counts = kill_under_load([serve().start()], kills=6, seed=1)
     assert counts["kills"] == 6
-    assert min(counts[key] for key in ("admitted", "refused", "cancelled", "calls in flight at a kill")) > 0
+    seen = ("admitted", "refused", "cancelled", "calls in flight at a kill", "planners killed", "clock steps")
+    assert min(counts[key] for key in seen) > 0
 
 
 @pytest.mark.lab
@@ -228,3 +231,22 @@ def test_a_database_that_hangs_does_not_hang_the_controller(serve, postgres):
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGCONT)
         assert client.wait(client.create(small(2)).name)
+
+
+def test_sigterm_ends_a_controller_and_its_planners_while_the_database_hangs(serve):
+    served = serve().start()
+    with served.client() as client, ThreadPoolExecutor(1) as pool:
+        client.wait(client.create(small(1)).name)
+        (nursery,) = children_of(served.pid)
+        family = [nursery, *children_of(nursery)]
+        with closing(sqlite3.connect(served.home.database, isolation_level=None)) as rival:
+            rival.execute("BEGIN IMMEDIATE")
+            with served.client(timeout_s=0.3) as hasty, pytest.raises(DeadlineExceeded):
+                hasty.cancel("job1")
+            served.signal(signal.SIGTERM)
+            # The lock is still held, and SQLite would wait 30 s for it.
+            assert pool.submit(served.wait).result(20) == 0
+    assert "without waiting any longer" in served.log()
+    eventually(lambda: not any(map(is_alive, family)), "the planners to end")
+    with served.start().client() as client:
+        assert client.get("job1").state is State.ACTIVE

@@ -100,7 +100,9 @@ def test_a_new_fabric_is_served_without_failing_a_call_or_rewriting_a_rule(weft)
 
 
 @pytest.mark.lab
-def test_a_plan_that_outlasts_its_term_is_not_committed_behind_the_next_one(start_weft, postgres, monkeypatch):
+def test_a_plan_that_outlasts_its_term_is_not_committed_behind_the_next_one(
+    start_weft, postgres, monkeypatch
+):
     url = postgres.new_database()
     weft = start_weft(database=url)
     old, planning, go_on, threads = weft.controller, threading.Event(), threading.Event(), []
