@@ -70,7 +70,7 @@ class Sweep:
         words = np.random.default_rng(0).integers(1 << 62, size=len(kinds))
         self._word = np.add.reduceat(words[kind], first)
 
-        tier = fabric.tier[self.switches]
+        self._tier = tier = fabric.tier[self.switches]
         source_tier, target_tier = tier[self._source], tier[self._target]
         self._rises = target_tier > source_tier
         tiers = np.unique(tier)
@@ -120,7 +120,9 @@ class Sweep:
         for bundles in self._down:
             self._relax(leading_on(bundles), distance, capacity, result.group)
         result.group[distance == 1] = 0
-        distance[leaf_row] = _UNREACHED
+        # A spine with hosts has no siblings, and the switches below it must still find it.
+        if self._tier[leaf_row] == 1:
+            distance[leaf_row] = _UNREACHED
         result.upward[:] = distance == _UNREACHED
         for bundles in self._up:
             bundles = bundles[result.upward[self._source[bundles]]]

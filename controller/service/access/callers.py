@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import IntEnum
 
+from controller.model.fabric import MAX_TENANT_LENGTH
 from intents.client.errors import PermissionDenied
 from intents.errors import InputError
 
 DEFAULT_TENANT = "default"
-MAX_TENANT_LENGTH = 253
 
 
 class Role(IntEnum):

@@ -2,8 +2,8 @@
 
 Each queue, which is usually a tenant, has one piece of work at a planner at a time. Work starts in a quick
 lane. If it is not done in a moment it moves to a slow lane. While those are full it may stay, but only until
-its lane is wanted: then it is stopped, and starts again in a slow lane. So long plans wait for each other, and
-short ones for nothing but other tenants' moments.
+its lane is wanted: then it is stopped, and starts again in a slow lane. So long plans wait for each other,
+and short ones for nothing but other tenants' moments.
 """
 
 from __future__ import annotations

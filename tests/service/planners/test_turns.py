@@ -66,7 +66,7 @@ def test_beyond_the_budget_the_answer_is_a_refusal(start_weft, torus):
     decision = weft.client.create(ENDLESS, request_id="r")
     assert (decision.admitted, decision.reason, decision.name) == (False, "PLANNING_BUDGET", "endless")
     assert "more than the 0.3 s" in decision.message
-    with pytest.raises(ResourceExhausted, match="more than the 0.3 s"):
+    with pytest.raises(ResourceExhausted, match=r"more than the 0\.3 s"):
         weft.client.advice.window(ENDLESS)
 
 
