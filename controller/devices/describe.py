@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from ipaddress import IPv4Address
 
-from controller.model.addresses import format_mac
+from controller.model.addresses import Prefix, format_mac
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
     ClassifierRule,
@@ -42,12 +42,11 @@ def _details(rule: Rule, intent_in: Callable[[int], object]) -> str:
 
     match rule:
         case SettingsRule():
-            return f"node {rule.node}, hash seed {rule.hash_seed:#x}" + f", local {rule.local}" * bool(
-                rule.local
-            )
+            local = f", local {rule.local}{_further(rule.further_local)}" * bool(rule.local)
+            return f"node {rule.node}, hash seed {rule.hash_seed:#x}{local}"
         case PortRule():
             peer = "a switch" if rule.host_address is None else IPv4Address(rule.host_address)
-            return f"{rule.port} faces {peer}"
+            return f"{rule.port} faces {peer}{_further(rule.sources)}"
         case TallyRule():
             return f"to {rule.destination}"
         case ClassifierRule():
@@ -59,7 +58,7 @@ def _details(rule: Rule, intent_in: Callable[[int], object]) -> str:
             return f"{tag(rule.tag)} {_meter(rule)}, {_label(rule.label)}{notes}"
         case PinRule():
             return (
-                f"{tag(rule.tag)} on port {rule.port} to {IPv4Address(rule.address)} -> {_label(rule.label)}"
+                f"{tag(rule.tag)} on port {rule.port} to {_place(rule.destination)} -> {_label(rule.label)}"
             )
         case PeerRule():
             return f"{_ports(rule.ports)} to {rule.destination} -> the control share"
@@ -70,7 +69,7 @@ def _details(rule: Rule, intent_in: Callable[[int], object]) -> str:
             )
             return f"{_label(rule.label)} to {rule.destination} -> {_hops(rule.next_hops)}{backups}"
         case DeliveryRule():
-            return f"{IPv4Address(rule.address)} -> port {rule.port}, {format_mac(rule.mac)}"
+            return f"{_place(rule.destination)} -> port {rule.port}, {format_mac(rule.mac)}"
         case FenceRule():
             return f"port {rule.port} {'allows' if rule.allow else 'denies'} {rule.source}"
         case ReceiverRule():
@@ -81,6 +80,14 @@ def _details(rule: Rule, intent_in: Callable[[int], object]) -> str:
             return f"port {rule.port}: {format_rate(rule.booked_bps)} of {format_rate(rule.speed_bps)} booked"
         case ForeignRule():
             return rule.description
+
+
+def _place(prefix: Prefix) -> str:
+    return str(prefix).removesuffix("/32")
+
+
+def _further(prefixes: Iterable[Prefix]) -> str:
+    return "".join(f" and {_place(prefix)}" for prefix in prefixes)
 
 
 def _meter(rule: SenderRule | ReceiverRule) -> str:

@@ -91,6 +91,8 @@ class ReferenceSwitch:
     def __init__(self, state: Mapping[RuleKey, Rule]) -> None:
         self._state = state
         self.settings = cast(SettingsRule, state.get((Table.SETTINGS,), SettingsRule(0, 0)))
+        self._further_local = frozenset(self.settings.further_local)
+        self._local_lengths = {prefix.length for prefix in self._further_local}
         self._classifiers: defaultdict[int, list[ClassifierRule]] = defaultdict(list)
         self._peers: defaultdict[int, list[PeerRule]] = defaultdict(list)
         lengths: defaultdict[tuple[object, ...], set[int]] = defaultdict(set)
@@ -131,7 +133,8 @@ class ReferenceSwitch:
         return cast(SenderRule | None, self._state.get((Table.SENDER, tag, port)))
 
     def pin(self, tag: int, port: int, destination: int) -> PinRule | None:
-        return cast(PinRule | None, self._state.get((Table.PIN, tag, port, destination)))
+        exact = self._state.get((Table.PIN, tag, port, destination))
+        return cast(PinRule | None, exact or self._longest((Table.PIN, tag, port), destination))
 
     def peer(self, port: int, destination: int) -> PeerRule | None:
         for rule in self._peers.get(port, ()):
@@ -143,10 +146,14 @@ class ReferenceSwitch:
         return cast(FloorRule | None, self._state.get((Table.FLOOR, slot, port)))
 
     def lookup(self, label: int, destination: int) -> DeliveryRule | RouteRule | None:
-        if delivery := self._state.get((Table.DELIVERY, destination)):
+        exact = self._state.get((Table.DELIVERY, destination))
+        if delivery := exact or self._longest((Table.DELIVERY,), destination):
             return cast(DeliveryRule, delivery)
         if self.settings.local and self.settings.local.contains(destination):
             return None
+        for length in self._local_lengths:
+            if Prefix.holding(destination, length) in self._further_local:
+                return None
         return cast(RouteRule | None, self._longest((Table.ROUTE, label), destination))
 
     def fence(self, port: int, source: int) -> FenceRule | None:
@@ -166,7 +173,7 @@ class ReferenceSwitch:
             return SwitchStep(tuple(rule for rule in rules if rule), packet, port, drop)
 
         if entry.host_address is not None:
-            if packet.source != entry.host_address:
+            if not may_send(entry, packet.source):
                 return step(drop=Drop.FALSE_SOURCE)
             classifier = self.classifier(in_port, packet)
             sender = self.sender(classifier.tag, in_port) if classifier else None
@@ -213,13 +220,17 @@ class ReferenceSwitch:
         rules.append(self._state.get((Table.QUEUE, port)))
         return step(port, Drop.LINK_DOWN if port in ports_down else None)
 
-    def _longest(self, scope: tuple[Table] | tuple[Table, int], address: int) -> Rule | None:
+    def _longest(self, scope: tuple[Table, *tuple[int, ...]], address: int) -> Rule | None:
         for length in self._lengths.get(scope, ()):
             # A plain tuple finds the Prefix that it equals, and is quicker to make.
             key: Any = (*scope, (address >> 32 - length << 32 - length, length))
             if rule := self._state.get(key):
                 return rule
         return None
+
+
+def may_send(port: PortRule, source: int) -> bool:
+    return source == port.host_address or any(prefix.contains(source) for prefix in port.sources)
 
 
 def member_ports(next_hops: tuple[NextHop, ...]) -> list[int]:

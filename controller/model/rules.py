@@ -37,6 +37,8 @@ CONTROL_SHARE = 0.05
 LEAST_CONTROL_SHARE = 0.005
 # How many pin rules a leaf holds.
 MAX_PINS = 4096
+# How many prefixes one rule's `sources` or `further_local` holds.
+MAX_FURTHER_PREFIXES = 4096
 
 
 class Table(StrEnum):
@@ -79,13 +81,18 @@ RuleKey: TypeAlias = tuple[Table, *tuple[Hashable, ...]]
 
 
 class SettingsRule(NamedTuple):
-    """A packet to `local`, a leaf's own prefix, is delivered or dropped: routing it would make it loop."""
+    """A packet to one of a leaf's own prefixes is delivered or dropped: routing it would make it loop.
+
+    `local` is one of them, and is what marks a switch as a leaf. `further_local` holds the rest, sorted and
+    distinct. They beat every route, however long, so none may hold an address that is on another leaf.
+    """
 
     node: int
     hash_seed: int
     local: Prefix | None = None
     # As in SenderRule, for the packets that no sender claims.
     sample_every: int = 0
+    further_local: tuple[Prefix, ...] = ()
 
     @property
     def key(self) -> RuleKey:
@@ -93,10 +100,16 @@ class SettingsRule(NamedTuple):
 
 
 class PortRule(NamedTuple):
-    """Opens a port. `host_address` is the NIC behind it, or None where it faces another switch."""
+    """Opens a port. `host_address` is the NIC behind it, or None where it faces another switch.
+
+    The NIC may also send from `sources`, its further addresses and pod ranges, which are sorted and distinct.
+    Classifiers, senders and peers go by the port, so they treat all its sources alike. Fences go by the
+    address, so one that allows or denies a NIC needs a rule for each of these too.
+    """
 
     port: int
     host_address: int | None
+    sources: tuple[Prefix, ...] = ()
 
     @property
     def key(self) -> RuleKey:
@@ -145,7 +158,7 @@ class SenderRule(NamedTuple):
     sample_every: int = 0
     # What exceeds this is dropped; 0 for no ceiling.
     limit_bps: int = 0
-    # Whether its bytes are also counted by destination, in `CounterSample.pairs`.
+    # Whether its bytes are also counted by destination address, in `CounterSample.pairs`.
     counts_pairs: bool = False
 
     @property
@@ -154,16 +167,25 @@ class SenderRule(NamedTuple):
 
 
 class PinRule(NamedTuple):
-    """Gives a sender's packets to one NIC a label of their own. They still use the sender's share."""
+    """Gives a sender's packets to one NIC a label of their own. They still use the sender's share.
+
+    With a `length`, it is for a prefix behind the NIC, which the label's routes must serve. The longest
+    match wins, and a packet that matches no pin keeps its sender's label.
+    """
 
     tag: int
     port: int
     address: int
     label: int
+    length: int = 32
+
+    @property
+    def destination(self) -> Prefix:
+        return Prefix(self.address, self.length)
 
     @property
     def key(self) -> RuleKey:
-        return (Table.PIN, self.tag, self.port, self.address)
+        return (Table.PIN, self.tag, self.port, self.address if self.length == 32 else self.destination)
 
 
 class PeerRule(NamedTuple):
@@ -208,13 +230,25 @@ class RouteRule(NamedTuple):
 
 
 class DeliveryRule(NamedTuple):
+    """Sends packets for `address`, or for the prefix of that `length` (1 to 32), to a NIC.
+
+    The longest match wins, and any delivery beats every route and local prefix. `mac` is the NIC's own, also
+    for its further addresses and pod ranges: the host is their next hop, and routes a pod's packets onward.
+    Only an address on a virtual function or a macvlan, which has a MAC of its own, needs that MAC instead.
+    """
+
     address: int
     port: int
     mac: int
+    length: int = 32
+
+    @property
+    def destination(self) -> Prefix:
+        return Prefix(self.address, self.length)
 
     @property
     def key(self) -> RuleKey:
-        return (Table.DELIVERY, self.address)
+        return (Table.DELIVERY, self.address if self.length == 32 else self.destination)
 
 
 class FenceRule(NamedTuple):

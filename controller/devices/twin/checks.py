@@ -11,6 +11,7 @@ from controller.model.addresses import Prefix
 from controller.model.classifiers import match_blocks
 from controller.model.fabric import MAX_GROUP_WEIGHT, TableSpace
 from controller.model.rules import (
+    MAX_FURTHER_PREFIXES,
     MAX_PINS,
     PORT_BANK,
     ClassifierRule,
@@ -37,8 +38,14 @@ _FIELD_LIMIT = 1 << 40
 def fault_in(rule: Rule, ports: Container[int]) -> str:
     """Why a switch with these ports cannot hold the rule, or nothing."""
     match rule:
-        case PortRule() | DeliveryRule():
-            return _unknown(ports, rule.port)
+        case PortRule():
+            if rule.sources and rule.host_address is None:
+                return "it has sources but faces a switch"
+            return _unknown(ports, rule.port) or _further_fault(rule.sources)
+        case DeliveryRule():
+            if not rule.length:
+                return "it delivers every address"
+            return _unknown(ports, rule.port) or _prefix_fault(rule.destination)
         case QueueRule():
             return _unknown(ports, rule.port) or _queue_fault(rule)
         case TallyRule():
@@ -59,7 +66,11 @@ def fault_in(rule: Rule, ports: Container[int]) -> str:
         case PinRule():
             if not 0 <= rule.address < 1 << 32:
                 return "its address does not fit 32 bits"
-            return _marks_fault(rule.tag, rule.label) or _unknown(ports, rule.port)
+            return (
+                _prefix_fault(rule.destination)
+                or _marks_fault(rule.tag, rule.label)
+                or _unknown(ports, rule.port)
+            )
         case FloorRule():
             if not 0 <= rule.slot < SLOTS:
                 return "its intent's slot does not fit a tag"
@@ -67,7 +78,11 @@ def fault_in(rule: Rule, ports: Container[int]) -> str:
         case FenceRule():
             return _prefix_fault(rule.source) or _unknown(ports, rule.port)
         case SettingsRule():
-            return "" if 0 <= rule.hash_seed < 1 << 32 else "its seed does not fit 32 bits"
+            if not 0 <= rule.hash_seed < 1 << 32:
+                return "its seed does not fit 32 bits"
+            if rule.further_local and rule.local in (None, *rule.further_local):
+                return "its further prefixes need a `local` that is not among them"
+            return _further_fault(rule.further_local)
     return "it is not one of Weft's rules"
 
 
@@ -128,6 +143,14 @@ def _bank_fault(used: tuple[int, ...], ports: Container[int]) -> str:
 def _prefix_fault(prefix: Prefix) -> str:
     valid = 0 <= prefix.length <= 32 and prefix.contains(prefix.address)
     return "" if valid else "its prefix has bits outside its length"
+
+
+def _further_fault(prefixes: tuple[Prefix, ...]) -> str:
+    if len(prefixes) > MAX_FURTHER_PREFIXES:
+        return f"it has more than {MAX_FURTHER_PREFIXES} further prefixes"
+    if list(prefixes) != sorted(set(prefixes)):
+        return "its prefixes are not sorted and distinct"
+    return next(filter(None, map(_prefix_fault, prefixes)), "")
 
 
 def _queue_fault(rule: QueueRule) -> str:

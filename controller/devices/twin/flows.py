@@ -26,6 +26,9 @@ class OfferedFlow(NamedTuple):
     destination_port: int = 5201
     queue_pair: int = 0
     dscp: int = 0
+    # A further address or a pod's, behind the NIC; 0 for the NIC's own.
+    source_address: int = 0
+    destination_address: int = 0
 
 
 class FlowRates(NamedTuple):

@@ -19,6 +19,7 @@ from controller.devices.reference_switch import (
     UDP,
     Drop,
     SwitchPacket,
+    may_send,
     member_ports,
 )
 from controller.devices.twin.driver import TwinDriver
@@ -119,9 +120,10 @@ class Ways:
 
         nics = np.array([flow[:2] for flow in flows], dtype=np.int64).reshape(count, 2)
         self._destination_link = 2 * fabric.nic_cable[nics[:, 1]] + 1
-        rest = np.array([flow[4:] for flow in flows], dtype=np.int64).reshape(count, 5)
+        rest = np.array([flow[4:] for flow in flows], dtype=np.int64).reshape(count, 7)
+        addresses = np.where(rest[:, 5:], rest[:, 5:], fabric.nic_address[nics])
         # A row for each of Packet's first seven fields.
-        self._headers = np.hstack((fabric.nic_address[nics], rest)).T
+        self._headers = np.hstack((addresses, rest[:, :5])).T
         self.destination: Ints = self._headers[1]
         # As in Packet.hashed_fields.
         self._fields = self._headers[:6].copy()
@@ -212,7 +214,7 @@ class Ways:
         if entry.host_address is None:
             # The port is taken for a switch's, so what the host wrote is believed.
             return _Admitted(traffic_class=_PROTECTED_BY_DSCP.get(packet.dscp, TrafficClass.BEST_EFFORT))
-        if entry.host_address != packet.source:
+        if not may_send(entry, packet.source):
             return _Admitted(label=NOWHERE)
         rule = pipeline.tally(packet.destination)
         tally = (leaf, rule.destination) if rule else None

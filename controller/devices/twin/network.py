@@ -34,6 +34,7 @@ _RESOLUTION_US_PER_FLOW = 200
 # In those units.
 _LONGEST_BURST = 20
 _FIELD_BITS = {"protocol": 8, "source_port": 16, "destination_port": 16, "queue_pair": 24, "dscp": 6}
+_FIELD_BITS |= {"source_address": 32, "destination_address": 32}
 
 
 class Twin:
