@@ -14,7 +14,7 @@ from controller.planning.admission.planner import Planner
 from intents import Balancing, Hose, Intent, Match, PortRange, State
 from intents.errors import InputError
 from tests.support.fabrics import HOUR_US, build, random_intent
-from tests.support.healing import GBPS, cut, delivered_gbps, mend, rest, standing
+from tests.support.healing import GBPS, cut, mend, standing
 
 
 def small_tables(leaves=2, **space):
@@ -23,8 +23,8 @@ def small_tables(leaves=2, **space):
     return build(hosts + trunks, switches={b: {"table_space": space} for _, b, _ in hosts + trunks})
 
 
-def on_ports(first, last, name="", peer="h4", **fields):
-    demand = Hose("h2", peer, 1, Match(17, None, PortRange(first, last)))
+def on_ports(first, last, name="", source="h2", **fields):
+    demand = Hose(source, "h4", 1, Match(17, None, PortRange(first, last)))
     return Intent(name=name, demands=(demand,), duration_us=HOUR_US, **fields)
 
 
@@ -61,16 +61,18 @@ def test_others_can_shrink_and_be_repaired_while_one_tenant_fills_the_tables(sta
 
 
 def test_a_repair_has_room_that_admission_may_not_use(start_weft):
-    weft = start_weft(small_tables(classifiers=32))
-    weft.book("400 Gbps between h[1-2] and h[3-4] for 1h", balancing=Balancing.PACKET)
+    """With a sender gone, the job's classifier names other ports, and goes in beside the old one."""
+    weft = start_weft(small_tables(classifiers=16))
+    match = Match(6, None, None)
+    weft.book(Intent(name="job", demands=(Hose("h[1-2]", "h3", 200 * GBPS, match),), duration_us=HOUR_US))
     port = 0
-    while weft.client.create(on_ports(port, port, peer="h1")).admitted:
+    while weft.client.create(on_ports(port, port, source="h1")).admitted:
         port += 1
-    cut(weft, "h4 leaf2")
-    assert standing(weft) == (State.DEGRADED, 200) and delivered_gbps(weft, [("h1", "h3")], 100) == 100
-    mend(weft, "h4 leaf2")
-    rest(weft)
-    assert standing(weft) == (State.ACTIVE, 400)
+    assert port == 14
+    cut(weft, "h2 leaf1")
+    assert weft.client.get("job").grant_version == 2 and standing(weft)[1] > 0
+    mend(weft, "h2 leaf1")
+    assert standing(weft) == (State.ACTIVE, 200)
 
 
 @pytest.mark.parametrize("seed", range(3))

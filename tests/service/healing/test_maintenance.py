@@ -239,6 +239,15 @@ def test_a_drain_and_a_fault_outlive_a_recabling(cli, weft, tmp_path):
     assert weft.client.create(intent()).max_bandwidth_bps == 1200 * GBPS
 
 
+def test_room_on_cables_that_are_removed_is_owed_no_longer(cli, weft, tmp_path):
+    weft.book("400 Gbps between gpu01 and gpu09 for 2h", **SPRAYED)
+    assert cli("drain", "spine[1-4]", "--force").status == 0
+    assert weft.call(lambda controller: controller.cache.grants[1].still_owed())
+    assert cli("topology", "apply", edited(tmp_path, ("spine[1-4]", "spine[1-3]"))).status == 0
+    assert not weft.call(lambda controller: controller.cache.grants[1].still_owed())
+    assert weft.client.create(intent("400 Gbps between gpu01 and gpu02 for 1h", "other")).admitted
+
+
 def test_removing_what_is_drained_moves_nothing_and_ends_the_drain(cli, weft, tmp_path):
     weft.book(HALF, **SPRAYED)
     assert cli("drain", "spine4", "--wait").status == 0
