@@ -77,6 +77,15 @@ PIN_LABEL = 0xFE_DCBA_9876
 PIN_ROUTE = route(PIN_LABEL, REMOTE, {6: 1})
 PIN = PinRule(TAG, 1, FAR_HOST, PIN_LABEL)
 PEER = PeerRule((1, 2), REMOTE)
+# The NIC on port 1 has a pod range and a second address. The leaf has two further prefixes, which best
+# effort's route also covers.
+PODS, SECOND = prefix("10.0.64.0/26"), prefix("10.0.9.7/32")
+FURTHER = [
+    SettingsRule(LEAF, 0x1234_5678, LOCAL, further_local=(prefix("10.0.9.6/31"), prefix("10.0.64.0/24"))),
+    PortRule(1, host(1), (SECOND, PODS)),
+    DeliveryRule(PODS.address, 1, mac(1), PODS.length),
+    DeliveryRule(SECOND.address, 1, mac(1)),
+]
 
 
 def from_host(port, destination=FAR_HOST, **fields):

@@ -52,9 +52,9 @@ class MessageBatch:
         if isinstance(rule, FloorRule):
             ids = Ids(queue=self._set_floor(rule, ids.queue))
 
-        new = pipeline.flows_of(rule, ids)
+        new, there = pipeline.flows_of(rule, ids), set(old.flows)
         for flow in new:
-            if afresh or flow not in old.flows:
+            if afresh or flow not in there:
                 self.bundle.append((rule, flows.add_flow(flow, reset_counts=afresh)))
                 # A foreign flow with this id is overwritten, and deleting it later would delete the rule.
                 self._inventory.strays.pop(handle_of(flow.id), None)

@@ -92,11 +92,12 @@ async def read_counters(
             case TallyRule(destination):
                 tallies[destination] = round(counted(flows[0]).bytes * scale)
             case PortRule(port, host_address=int()):
-                from_hosts[port] = round(counted(flows[0]).bytes * scale)
+                admitting = (flows[0], *flows[3:])
+                from_hosts[port] = round(sum(counted(flow).bytes for flow in admitting) * scale)
                 drops[Drop.FALSE_SOURCE] += counted(flows[1]).packets
                 drops["NOT_IPV4"] += counted(flows[2]).packets
             case SettingsRule(local=local) if local:
-                drops[Drop.NO_ROUTE] += counted(flows[1]).packets
+                drops[Drop.NO_ROUTE] += sum(counted(flow).packets for flow in flows[1:])
             case FenceRule(allow=False):
                 drops[Drop.FENCED] += counted(flows[0]).packets
     return CounterSample(

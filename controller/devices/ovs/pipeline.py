@@ -33,7 +33,7 @@ from controller.devices.ovs.stages import (
     set_fields,
 )
 from controller.devices.reference_switch import Drop
-from controller.model.addresses import GATEWAY_MAC, Prefix, format_mac
+from controller.model.addresses import GATEWAY_MAC, format_mac
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
     DSCP,
@@ -61,6 +61,8 @@ from intents.model import Balancing, PortRange
 TRANSPORTS = {6: "tcp", 17: "udp"}
 # How the flow in HASH records the leaf's own prefix.
 LOCAL_NOTE = struct.Struct("!IH")
+# Of the flows for a leaf's own prefixes, which lie below every delivery, and for a port's further sources.
+LOCAL_PRIORITY, SOURCE_PRIORITY = 1, 5
 
 # A limit drops, and TCP answers a run of drops by pausing for 200 ms. The bucket has to hold what accrues in
 # such a pause, or the sender never gets it back.
@@ -186,7 +188,7 @@ def as_installed(rule: Rule, scale: float) -> Rule:
 
 
 def flows_of(rule: Rule, ids: Ids = NO_IDS) -> tuple[FlowEntry, ...]:
-    """The first flow says all that there is to know about the rule, but for its meters' rates."""
+    """The first flow says everything about the rule but its meters' rates and further prefixes."""
     match rule:
         case SettingsRule():
             return _settings(rule)
@@ -198,18 +200,18 @@ def flows_of(rule: Rule, ids: Ids = NO_IDS) -> tuple[FlowEntry, ...]:
             return (_classifier(rule),)
         case SenderRule():
             return _sender(rule, ids)
-        case PinRule(tag, port, address, label):
+        case PinRule(tag, port, label=label):
             steps = [apply(*set_fields(eth_dst=format_mac(LABEL_MAC_BASE | label)))]
             sender = {"in_port": port, "metadata": tag}
-            return (by_prefix(Stage.PIN, "ipv4_dst", Prefix(address, 32), sender, steps),)
+            return (by_prefix(Stage.PIN, "ipv4_dst", rule.destination, sender, steps),)
         case PeerRule(ports, destination):
             steps = [apply(*set_fields(ip_dscp=DSCP[TrafficClass.SECONDARY]))]
             return (by_prefix(Stage.PEER, "ipv4_dst", destination, _from_ports(ports), steps),)
         case RouteRule():
             return route_flows(rule)
-        case DeliveryRule(address, port, mac):
+        case DeliveryRule(port=port, mac=mac):
             steps = [apply(*set_fields(**{OUT_PORT: port}, eth_dst=format_mac(mac))), goto(Stage.FENCE)]
-            return (by_prefix(Stage.DELIVERY, "ipv4_dst", Prefix(address, 32), {}, steps),)
+            return (by_prefix(Stage.DELIVERY, "ipv4_dst", rule.destination, {}, steps),)
         case FenceRule(port, source, allow):
             steps = [goto(Stage.RECEIVER)] if allow else []
             return (by_prefix(Stage.FENCE, "ipv4_src", source, {OUT_PORT: port}, steps),)
@@ -236,10 +238,12 @@ def _settings(rule: SettingsRule) -> tuple[FlowEntry, ...]:
     if rule.local is None:
         return (make_flow(Stage.HASH, 1, {}, [apply(digest)], cookie),)
     note = parser.NXActionNote(list(LOCAL_NOTE.pack(*rule.local)))
-    unassigned = by_prefix(Stage.DELIVERY, "ipv4_dst", rule.local, {}, [])
+    unassigned = (
+        by_prefix(Stage.DELIVERY, "ipv4_dst", prefix, {}, []) for prefix in (rule.local, *rule.further_local)
+    )
     return (
         make_flow(Stage.HASH, 1, {}, [apply(digest, note)], cookie),
-        _at_priority(unassigned, 1),
+        *(_at_priority(flow, LOCAL_PRIORITY) for flow in unassigned),
     )
 
 
@@ -255,10 +259,13 @@ def _port(rule: PortRule) -> tuple[FlowEntry, ...]:
         ip_dscp=DSCP[TrafficClass.BEST_EFFORT],
     )
     honest = arrival | IPV4 | {"ipv4_src": str(IPv4Address(rule.host_address))}
+    admit = make_flow(Stage.PORT, 4, honest, [apply(*distrust), goto(Stage.TALLY)])
+    further = (by_prefix(Stage.PORT, "ipv4_src", prefix, arrival, []).id for prefix in rule.sources)
     return (
-        make_flow(Stage.PORT, 4, honest, [apply(*distrust), goto(Stage.TALLY)]),
+        admit,
         make_flow(Stage.PORT, 3, arrival | IPV4),
         make_flow(Stage.PORT, 2, arrival | {"eth_type": PROBE_ETHERTYPE}),
+        *(_at_priority(admit._replace(id=each), SOURCE_PRIORITY) for each in further),
     )
 
 

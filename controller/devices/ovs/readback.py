@@ -6,8 +6,8 @@ that are there. So an edit of any kind, even one that this module has never hear
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from controller.devices.ovs import pipeline
 from controller.devices.ovs.flows import DropMeter, FlowEntry, FlowId, match_of, steps_of
 from controller.devices.ovs.htb import FLOOR_QUEUES
 from controller.devices.ovs.pairs import pair_of
-from controller.devices.ovs.pipeline import NO_IDS, SKELETON, Ids, Meters
+from controller.devices.ovs.pipeline import LOCAL_PRIORITY, NO_IDS, SKELETON, SOURCE_PRIORITY, Ids, Meters
 from controller.devices.ovs.routes import read_note
 from controller.devices.ovs.stages import FLOOR_QUEUE, IN_BANK, IN_BIT, NO_PORT, OUT_PORT, Stage
 from controller.model.addresses import EVERYWHERE, Prefix
@@ -69,6 +69,8 @@ class BrokenSkeleton(NamedTuple):
 
 
 Stray = FlowId | StrayMeter | StrayGroup | BrokenSkeleton
+# Each port's further sources, and under None the leaf's own prefixes.
+FurtherPrefixes = Mapping[int | None, tuple[Prefix, ...]]
 
 
 @dataclass
@@ -107,8 +109,9 @@ def take_inventory(
     unclaimed = {flow_id: flow for flow_id, flow in flows.items() if pair_of(flow) is None}
     free_meters = dict(meters)
     strays: list[Stray] = [BrokenSkeleton(flow) for flow in SKELETON if unclaimed.pop(flow.id, None) != flow]
+    further = _further_prefixes(unclaimed)
     for flow in list(unclaimed.values()):
-        found = _recognise(flow, free_meters, scale)
+        found = _recognise(flow, further, free_meters, scale)
         if not found or any(unclaimed.get(part.id) != part for part in found.flows):
             continue
         rule, parts, _, ids = found
@@ -134,7 +137,21 @@ def _describe(flow_id: FlowId) -> str:
     return f"flow in table {flow_id.table}, priority {flow_id.priority}{fields}"
 
 
-def _recognise(flow: FlowEntry, meters: Mapping[int, DropMeter | None], scale: float) -> Installed | None:
+def _further_prefixes(flow_ids: Iterable[FlowId]) -> FurtherPrefixes:
+    found: defaultdict[int | None, set[Prefix]] = defaultdict(set)
+    for flow_id in flow_ids:
+        if flow_id[:2] == (Stage.DELIVERY, LOCAL_PRIORITY):
+            found[None].add(_prefix(match_of(flow_id).get("ipv4_dst")))
+        elif flow_id[:2] == (Stage.PORT, SOURCE_PRIORITY) and "in_port" in (match := match_of(flow_id)):
+            found[match["in_port"]].add(_prefix(match.get("ipv4_src")))
+    return {owner: tuple(sorted(prefixes)) for owner, prefixes in found.items()}
+
+
+def _recognise(
+    flow: FlowEntry, further: FurtherPrefixes, meters: Mapping[int, DropMeter | None], scale: float
+) -> Installed | None:
+    if flow.id[:2] == (Stage.PORT, SOURCE_PRIORITY):
+        return None
     try:
         steps = {type(step): step for step in steps_of(flow)}
         sets = {step.key: step.value for step in steps_of(flow) if isinstance(step, parser.OFPActionSetField)}
@@ -142,7 +159,7 @@ def _recognise(flow: FlowEntry, meters: Mapping[int, DropMeter | None], scale: f
         if flow.id.table in (Stage.SENDER, Stage.RECEIVER):
             ids = Ids(flow.cookie, getattr(steps.get(parser.OFPInstructionMeter), "meter_id", 0))
             found = Meters(meters[ids.share], meters[ids.limit] if ids.limit else None)
-        rule = _guess(flow, steps, sets, *(pipeline.rate_of(meter, scale) for meter in found))
+        rule = _guess(flow, further, steps, sets, *(pipeline.rate_of(meter, scale) for meter in found))
         if rule is None or pipeline.meters_of(rule, scale) != found or (ids.limit and not found.limit):
             return None
         return Installed(rule, pipeline.flows_of(rule, ids), found, ids)
@@ -152,7 +169,12 @@ def _recognise(flow: FlowEntry, meters: Mapping[int, DropMeter | None], scale: f
 
 
 def _guess(
-    flow: FlowEntry, steps: Mapping[type, Any], sets: Mapping[str, Any], rate_bps: int, limit_bps: int
+    flow: FlowEntry,
+    further: FurtherPrefixes,
+    steps: Mapping[type, Any],
+    sets: Mapping[str, Any],
+    rate_bps: int,
+    limit_bps: int,
 ) -> Rule | None:
     match = match_of(flow.id)
     destination = _prefix(match.get("ipv4_dst"))
@@ -160,9 +182,13 @@ def _guess(
         case Stage.HASH:
             note = steps.get(parser.NXActionNote)
             local = Prefix(*pipeline.LOCAL_NOTE.unpack(bytes(note.note))) if note else None
-            return SettingsRule(*divmod(flow.cookie, 2**32), local)
+            others = tuple(prefix for prefix in further.get(None, ()) if local and prefix != local)
+            return SettingsRule(*divmod(flow.cookie, 2**32), local, further_local=others)
         case Stage.PORT if steps:
-            return PortRule(match["in_port"], _prefix(match["ipv4_src"]).address if sets else None)
+            port = match["in_port"]
+            if not sets:
+                return PortRule(port, None)
+            return PortRule(port, _prefix(match["ipv4_src"]).address, further.get(port, ()))
         case Stage.TALLY:
             return TallyRule(destination)
         case Stage.CLASSIFIER:
@@ -178,11 +204,15 @@ def _guess(
             return sender._replace(limit_bps=limit_bps, counts_pairs=counts_pairs)
         case Stage.PIN:
             label = _mac(sets["eth_dst"]) ^ LABEL_MAC_BASE
-            return PinRule(match["metadata"], match["in_port"], destination.address, label)
+            return PinRule(
+                match["metadata"], match["in_port"], destination.address, label, destination.length
+            )
         case Stage.PEER:
             return PeerRule(_ports(match), destination)
         case Stage.DELIVERY:
-            return DeliveryRule(destination.address, sets[OUT_PORT], _mac(sets["eth_dst"]))
+            return DeliveryRule(
+                destination.address, sets[OUT_PORT], _mac(sets["eth_dst"]), destination.length
+            )
         case Stage.FENCE:
             return FenceRule(match[OUT_PORT], _prefix(match.get("ipv4_src")), allow=bool(steps))
         case Stage.RECEIVER:

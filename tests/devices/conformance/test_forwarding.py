@@ -10,6 +10,7 @@ from controller.model.rules import (
     LABEL_MAC_BASE,
     TAG_MAC_BASE,
     ClassifierRule,
+    DeliveryRule,
     FenceRule,
     FloorRule,
     PeerRule,
@@ -24,6 +25,7 @@ from tests.support.leaf_rules import (
     BOOKING,
     CLASSIFIER,
     FAR_HOST,
+    FURTHER,
     GBPS,
     LABEL,
     LOCAL,
@@ -32,8 +34,10 @@ from tests.support.leaf_rules import (
     PIN,
     PIN_LABEL,
     PIN_ROUTE,
+    PODS,
     REMOTE,
     ROUTE,
+    SECOND,
     SENDER,
     TAG,
     delivered,
@@ -41,6 +45,7 @@ from tests.support.leaf_rules import (
     from_spine,
     host,
     ip,
+    mac,
     prefix,
     route,
     routed,
@@ -91,6 +96,58 @@ async def test_what_has_no_business_here_is_dropped(bench):
         (from_spine(host(1), ttl=1), None),
         (from_spine(FAR_HOST, label=LABEL), None),
         best_effort(from_host(1, ttl=2)),
+    )
+
+
+async def test_a_port_sends_from_its_further_sources_and_no_other_port_does(bench):
+    await bench.write(BASE + BOOKING)
+    await bench.write(FURTHER)
+    pod, second = from_host(1, source=PODS.address + 63), from_host(1, source=SECOND.address)
+    await check(
+        bench,
+        booked(from_host(1)),
+        booked(pod),
+        booked(second),
+        best_effort(from_host(1, ip("10.0.3.1"), source=PODS.address, dscp=26)),
+        (from_host(1, source=PODS.address + 64), None),
+        (from_host(1, source=SECOND.address - 1), None),
+        (from_host(1, source=PODS.address, ttl=1), None),
+        (from_host(2, source=PODS.address), None),
+    )
+    await bench.write([PortRule(1, host(1), (SECOND,))])
+    await check(bench, (pod, None), booked(second), booked(from_host(1)))
+
+
+async def test_the_longest_delivery_wins_and_the_rest_of_a_local_prefix_is_dropped(bench):
+    await bench.write(BASE)
+    within = [DeliveryRule(PODS.address + 32, 2, mac(2), 27), DeliveryRule(PODS.address + 33, 3, mac(3))]
+    await bench.write([*FURTHER, *within, route(0, prefix("10.0.64.0/28"), {5: 1})])
+    low, high, single, unassigned = (from_spine(PODS.address + last) for last in (1, 32, 33, 64))
+    across = from_host(2, SECOND.address)
+    await check(
+        bench,
+        (low, delivered(low, 1)),
+        (high, delivered(high, 2)),
+        (single, delivered(single, 3)),
+        (across, delivered(across, 1)),
+        (unassigned, None),
+        (from_host(2, SECOND.address - 1), None),
+        (from_host(2, host(99)), None),
+        best_effort(from_host(2, SECOND.address + 1)),
+    )
+    await bench.write(BASE[:1], within)
+    await check(bench, (single, delivered(single, 1)), best_effort(unassigned))
+
+
+async def test_a_fence_guards_every_prefix_of_its_port(bench):
+    await bench.write(BASE)
+    await bench.write([*FURTHER, FenceRule(1, REMOTE, allow=False), FenceRule(2, PODS, allow=False)])
+    own = from_host(1, host(2))
+    await check(
+        bench,
+        (from_spine(PODS.address), None),
+        (from_host(1, host(2), source=PODS.address), None),
+        (own, delivered(own, 2)),
     )
 
 
@@ -188,6 +245,23 @@ async def test_a_pin_steers_one_senders_packets_to_one_address(bench, counts_pai
     await check(bench, (pinned, routed(pinned, 4, 0, TAG, dscp=26)))
     await bench.write(delete=[PIN._replace(label=0)])
     await check(bench, booked(pinned))
+
+
+async def test_of_pins_for_prefixes_the_longest_wins(bench):
+    pins = [
+        PIN._replace(address=REMOTE.address, length=25),
+        PIN._replace(address=REMOTE.address, length=30, label=0),
+        PIN,
+    ]
+    await bench.write([*BASE, *BOOKING, PIN_ROUTE, *pins])
+    exact, narrow, wide, outside = (from_host(1, REMOTE.address + last) for last in (1, 2, 127, 128))
+    await check(
+        bench,
+        (exact, routed(exact, 6, PIN_LABEL, TAG, dscp=26)),
+        (narrow, routed(narrow, 4, 0, TAG, dscp=26)),
+        (wide, routed(wide, 6, PIN_LABEL, TAG, dscp=26)),
+        booked(outside),
+    )
 
 
 async def test_a_pin_does_nothing_without_its_sender(bench):

@@ -5,19 +5,31 @@ from random import Random
 import pytest
 
 from controller.devices.driver import DeviceError
-from controller.model.rules import FloorRule, ForeignRule, QueueRule, ReceiverRule, SenderRule
+from controller.model.addresses import Prefix
+from controller.model.rules import (
+    FloorRule,
+    ForeignRule,
+    PortRule,
+    QueueRule,
+    ReceiverRule,
+    SenderRule,
+)
 from tests.support.bench import SPEED_BPS
 from tests.support.leaf_rules import (
     BASE,
     BOOKING,
+    FURTHER,
     GBPS,
     NUMBER,
     PEER,
     PIN,
     PIN_ROUTE,
+    REMOTE,
     ROUTE,
     SENDER,
     TAG,
+    host,
+    ip,
     random_rule,
     route,
 )
@@ -82,6 +94,23 @@ async def test_pins_peers_floors_and_limits_are_found_by_a_new_controller(bench)
     assert (state[PIN.key], state[PEER.key], state[sender.key].counts_pairs) == (PIN, PEER, True)
     await bench.write([SENDER], [PIN, PEER])
     assert await bench.driver.read() == bench.installed([*BASE, PIN_ROUTE, SENDER, rules[-1]])
+
+
+async def test_further_prefixes_are_found_by_a_new_controller(bench):
+    many = tuple(Prefix(ip("10.8.0.0") + 4 * each, 31) for each in range(64))
+    rules = [
+        FURTHER[0]._replace(further_local=many),
+        *FURTHER[1:],
+        PortRule(2, host(2), many),
+        PortRule(3, host(3), (Prefix(host(3), 32),)),
+        PIN._replace(address=REMOTE.address, length=25),
+    ]
+    await bench.write(rules)
+    await bench.stop()
+    await bench.start()
+    assert await bench.driver.read() == bench.installed(rules)
+    await bench.write(BASE, rules[2:4] + rules[-1:])
+    assert await bench.driver.read() == bench.installed(BASE)
 
 
 async def test_writing_twice_changes_nothing(bench):

@@ -17,12 +17,14 @@ from tests.support.leaf_rules import (
     BOOKING,
     CLASSIFIER,
     FAR_HOST,
+    FURTHER,
     GBPS,
     LABEL,
     NUMBER,
     PEER,
     PIN,
     PIN_ROUTE,
+    PODS,
     RECEIVER,
     REMOTE,
     ROUTE,
@@ -298,6 +300,30 @@ async def test_drops_are_counted_by_reason(wired):
         return +Counter(grown) == {"FALSE_SOURCE": 1, "TTL_EXPIRED": 2, "NO_ROUTE": 3}
 
     await eventually(counted, "the drops")
+
+
+async def test_further_prefixes_are_counted_like_the_first(wired):
+    await wired.write(BASE)
+    await wired.write(FURTHER)
+    before = await wired.driver.counters()
+    sent = [from_host(1), *[from_host(1, source=PODS.address)] * 2]
+    await wired.forward([*sent, from_spine(PODS.address + 64), from_host(2, source=PODS.address)], 3)
+
+    async def counted():
+        after = await wired.driver.counters()
+        received = after.ports[1].received_bytes - before.ports[1].received_bytes
+        drops = Counter(after.drops) - Counter(before.drops)
+        return (received, drops) == (3 * FRAME_BYTES * wired.scale, {"NO_ROUTE": 1, "FALSE_SOURCE": 1})
+
+    await eventually(counted, "the counts")
+
+
+async def test_changing_further_prefixes_loses_no_packet(wired):
+    await wired.write(BASE + BOOKING)
+    async with losing_nothing(wired):
+        for _ in range(4):
+            await wired.driver.write(FURTHER)
+            await wired.driver.write(BASE[:2], FURTHER[2:])
 
 
 async def test_a_probe_crosses_a_link_but_no_host_can_send_one(wired):
