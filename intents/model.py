@@ -11,10 +11,10 @@ Intent keeps as 100 percent with the least `min_bandwidth_bps`.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Final, Literal, NamedTuple, TypeAlias
+from typing import Any, Final, Literal, NamedTuple, Self, TypeAlias
 
 
 class State(StrEnum):
@@ -89,12 +89,44 @@ class PortRange(NamedTuple):
     last: int
 
 
-class Match(NamedTuple):
-    """The packets that a demand covers. None is any; ports need TCP or UDP."""
-
+class _MatchFields(NamedTuple):
     protocol: int | None = None
     source_ports: PortRange | None = None
     destination_ports: PortRange | None = None
+    dscp: int | None = None
+
+
+class Match(_MatchFields):
+    """The packets that a demand covers. None is any; ports need TCP or UDP.
+
+    `dscp` is what the host writes, which only the first leaf sees. A match without one is a tuple of three,
+    since programs unpack it as such.
+    """
+
+    __slots__ = ()
+
+    def __new__(
+        cls,
+        protocol: int | None = None,
+        source_ports: PortRange | None = None,
+        destination_ports: PortRange | None = None,
+        dscp: int | None = None,
+    ) -> Self:
+        return tuple.__new__(cls, (protocol, source_ports, destination_ports, dscp)[: 3 + (dscp is not None)])
+
+    @property
+    def dscp(self) -> int | None:  # type: ignore[override]
+        return self[3] if len(self) > 3 else None
+
+    @classmethod
+    def _make(cls, iterable: Iterable[Any]) -> Self:  # type: ignore[override]
+        return cls(*iterable)
+
+    def _replace(self, /, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | changes)
+
+    def __repr__(self) -> str:
+        return f"Match({', '.join(f'{name}={value!r}' for name, value in self._asdict().items())})"
 
 
 ANY_TRAFFIC = Match()

@@ -40,6 +40,7 @@ MAX_GPUS_PER_HOST = 128
 MAX_GPUS = 2**24
 MAX_SAMPLE_EVERY = 65_535
 TCP, UDP = 6, 17
+MAX_DSCP = 63
 
 
 def validate(intent: Intent) -> None:
@@ -208,6 +209,11 @@ def _check_job(job: Job) -> None:
 def _check_match(match: Match) -> None:
     if match.protocol is not None:
         _check_range(match.protocol, 0, 255, "match.protocol")
+    if match.dscp is not None:
+        if isinstance(match.dscp, int) and MAX_DSCP < match.dscp <= 255:
+            cause = f"must be at most {MAX_DSCP}; traffic class {match.dscp} is DSCP {match.dscp >> 2}"
+            raise InputError(cause, field="match.dscp")
+        _check_range(match.dscp, 0, MAX_DSCP, "match.dscp")
     for field, ports in (
         ("match.source_ports", match.source_ports),
         ("match.destination_ports", match.destination_ports),

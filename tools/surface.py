@@ -56,6 +56,7 @@ def python_promises(name: str, thing: object) -> Iterator[str]:
     elif inspect.isclass(thing):
         if dataclasses.is_dataclass(thing):
             yield from (f"{name}.{field.name}" for field in dataclasses.fields(thing))
+        yield from (f"{name}.{field}" for field in getattr(thing, "_fields", ()))
         for attribute, member in vars(thing).items():
             if attribute == "__init__" and not name.startswith("Client."):
                 yield from call_promises(name, member)

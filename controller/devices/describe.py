@@ -118,4 +118,4 @@ def _match(match: Match) -> str:
     for word, ports in (("from", match.source_ports), ("to", match.destination_ports)):
         if ports:
             text += f" {word} port {ports.first}" + f"-{ports.last}" * (ports.last > ports.first)
-    return text
+    return text if match.dscp is None else f"{text} dscp {match.dscp}"

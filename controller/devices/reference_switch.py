@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from enum import StrEnum
-from math import prod
 from typing import Any, NamedTuple, cast
 
 from controller.model.addresses import GATEWAY_MAC, Prefix
+from controller.model.classifiers import narrowness
 from controller.model.hashing import flow_hash
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
@@ -123,7 +123,7 @@ class ReferenceSwitch:
 
     def matches_ports(self, port: int) -> bool:
         """Whether a classifier on this port looks at TCP or UDP ports."""
-        return any(any(rule.match[1:]) for rule in self._classifiers.get(port, ()))
+        return any(any(rule.match[1:3]) for rule in self._classifiers.get(port, ()))
 
     def owners(self, port: int) -> set[int]:
         """The intents that claim some of what enters by this port."""
@@ -243,15 +243,14 @@ def _choose(next_hops: tuple[NextHop, ...], hashed: int) -> int:
 
 
 def _precedence(rule: ClassifierRule) -> tuple[int, ...]:
-    protocol, *ranges = rule.match
-    widths = (1 << 16 if ports is None else ports.last - ports.first + 1 for ports in ranges)
-    return -rule.destination.length, protocol is None, prod(widths), len(rule.ports)
+    return -rule.destination.length, -narrowness(rule.match), len(rule.ports)
 
 
 def _matches(match: Match, packet: SwitchPacket) -> bool:
     sources, destinations = match.source_ports, match.destination_ports
     return (
         match.protocol in (None, packet.protocol)
+        and match.dscp in (None, packet.dscp)
         and (sources is None or sources.first <= packet.source_port <= sources.last)
         and (destinations is None or destinations.first <= packet.destination_port <= destinations.last)
     )

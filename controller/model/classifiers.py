@@ -19,6 +19,8 @@ from controller.model.rules import PORT_BANK, ClassifierRule, PeerRule
 from controller.model.tags import stream_tag
 from intents.model import Match, PortRange
 
+# A protocol and both ports. Open vSwitch's priorities are laid out for this many.
+MAX_NARROWNESS = 33
 _TRANSPORT_PORTS = 1 << 16
 _MOST_PEER_PREFIXES = 16
 # Where other tenants' hosts lie between, and prefixes cannot be widened.
@@ -79,7 +81,14 @@ def peer_rules(fabric: Fabric, nics: Ints) -> dict[int, list[PeerRule]]:
 def match_blocks(match: Match) -> list[Match]:
     """Disjoint matches that add up to this one, each of which a device holds as one value and mask."""
     blocks = product(_port_blocks(match.source_ports), _port_blocks(match.destination_ports))
-    return [Match(match.protocol, sources, destinations) for sources, destinations in blocks]
+    return [Match(match.protocol, sources, destinations, match.dscp) for sources, destinations in blocks]
+
+
+def narrowness(block: Match) -> int:
+    """Ranks one of `match_blocks` among overlapping ones: 1 for a protocol, a DSCP and each bit of a port."""
+    ranges = filter(None, (block.source_ports, block.destination_ports))
+    port_bits = sum(16 - (ports.last - ports.first).bit_length() for ports in ranges)
+    return min((block.protocol is not None) + (block.dscp is not None) + port_bits, MAX_NARROWNESS)
 
 
 def merge_prefixes(prefixes: Iterable[Prefix]) -> list[Prefix]:

@@ -130,6 +130,7 @@ class ClassifierRule(NamedTuple):
     """Gives a tag to packets from a set of ports, which is sorted. Classifiers overlap only in a handover.
 
     There, the longest destination wins, then the narrowest match, then the fewest ports.
+    A DSCP in `match` is the one that the host wrote.
     Each port range in `match` is an aligned power-of-two block, so that a rule is one entry on any device.
     """
 

@@ -135,6 +135,11 @@ spec:
                     protocol: {x-kubernetes-int-or-string: true}
                     sourcePorts: {x-kubernetes-int-or-string: true}
                     destinationPorts: {x-kubernetes-int-or-string: true}
+                    dscp:
+                      description: The DSCP that the pods write. It tells two RoCE jobs apart, which ports cannot.
+                      type: integer
+                      minimum: 0
+                      maximum: 63
                 demands:
                   description: Several demands, booked together or not at all.
                   type: array

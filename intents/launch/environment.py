@@ -2,7 +2,7 @@
 
 A setting is here only if the booking assumes it and an unmodified job still runs with it. That rules out
 Open MPI's `btl_tcp_if_include`, which is an error beside a site's `btl_tcp_if_exclude`, and torchrun's
-`PET_NNODES`, which hangs `--standalone`. No traffic class is needed, since the first leaf sets it.
+`PET_NNODES`, which hangs `--standalone`.
 
 Open MPI's ring is only advised. Once chosen it is used for every MPI_Op, and gives wrong results for one that
 does not commute. Its all-gathers are left alone too: the switch that they need would also wake any
@@ -44,6 +44,9 @@ _LONGEST_VALUE = 100_000
 _MOST_QUEUE_PAIRS = 16
 # Below Linux's ephemeral ports.
 _MASTER_PORTS = range(20_000, 30_000)
+# A traffic class is the DSCP and then two bits for ECN. These say that the sender heeds marks, as in UCX's
+# own default.
+_ECN_CAPABLE = 2
 _OPEN_MPI_SWITCH = "coll_tuned_use_dynamic_rules"
 _OPEN_MPI_RING = {
     f"OMPI_MCA_{_OPEN_MPI_SWITCH}": "1",
@@ -160,13 +163,16 @@ def job_environment(
     patterns = {_pattern(demand, booking.ring_only) for demand in ranked.values()}
     port = _MASTER_PORTS[zlib.crc32(booking.id.encode()) % len(_MASTER_PORTS)]
     master = own[0].hosts[0]
+    matches = {demand.match for demand in chosen.values()}
+    marking, notes = _traffic_class(matches)
     settings = [
         Setting("WEFT_INTENT", booking.name),
         Setting("WEFT_HOST_COUNT", str(len(slots))),
         Setting("MASTER_ADDR", master.nics[0].address if by_address and master.nics else master.name),
         Setting("MASTER_PORT", str(port)),
         *_algorithm(patterns),
-        *_transport({demand.match for demand in chosen.values()}, max(slots.values())),
+        *_transport(matches, max(slots.values())),
+        *marking,
         *_megatron(demands),
     ]
     several_rails = any(len(host.nics) > 1 for order in own for host in order.hosts)
@@ -175,7 +181,6 @@ def job_environment(
     if several_rails and ordered and len(ordered) == len(ranked):
         settings.append(Setting("NCCL_CROSS_NIC", "0", "the booking assumes that pairs share a rail"))
 
-    notes = []
     if booking.assurance is Assurance.STATISTICAL and booking.flows_per_nic > 1:
         peers = max(len(slots) - 1, 1) if patterns == {Pattern.ALL_TO_ALL} else 1
         needed = -(-booking.flows_per_nic // peers)
@@ -237,7 +242,7 @@ def _algorithm(patterns: set[Pattern | None]) -> Iterator[Setting]:
 def _transport(matches: set[Match], ranks_per_host: int) -> Iterator[Setting]:
     if len(matches) > 1:
         return
-    protocol, sources, destinations = next(iter(matches))
+    protocol, sources, destinations = next(iter(matches))[:3]
     if protocol == UDP and destinations == PortRange(ROCE_PORT, ROCE_PORT):
         yield Setting("NCCL_IB_DISABLE", "0", "only RoCE is booked")
     # Each rank listens on a port of its own, and fails if none is left.
@@ -249,6 +254,33 @@ def _transport(matches: set[Match], ranks_per_host: int) -> Iterator[Setting]:
         because = f"only TCP ports {ports.first}-{ports.last} are booked"
         yield Setting("OMPI_MCA_btl_tcp_port_min_v4", str(ports.first), because)
         yield Setting("OMPI_MCA_btl_tcp_port_range_v4", str(ports.last - ports.first + 1), because)
+
+
+def _traffic_class(matches: set[Match]) -> tuple[list[Setting], list[str]]:
+    """The settings that make RoCE carry the booked DSCP, and notes on what the job must mark by itself."""
+    roce = {match.dscp for match in matches if match.dscp is not None and _covers_roce(match)}
+    marked = roce if len(roce) == 1 else set()
+    unmarked = {match.dscp for match in matches if not (match.dscp in marked and _covers_roce(match))}
+    notes = [
+        f"a demand covers only packets with DSCP {dscp}, which the job must write itself"
+        for dscp in sorted(filter(None, unmarked))
+    ]
+    settings = [
+        Setting(
+            name,
+            str(dscp << 2 | _ECN_CAPABLE),
+            f"only packets with DSCP {dscp} are booked",
+            tuple(str(dscp << 2 | ecn) for ecn in range(4)),
+        )
+        for dscp in marked
+        for name in ("NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS")
+    ]
+    return settings, notes
+
+
+def _covers_roce(match: Match) -> bool:
+    ports = match.destination_ports
+    return match.protocol in (None, UDP) and (ports is None or ports.first <= ROCE_PORT <= ports.last)
 
 
 def _megatron(demands: Sequence[Demand]) -> Iterator[Setting]:

@@ -251,19 +251,19 @@ def _inference(fields: Fields, bps: int, match: Match) -> Demand:
 
 
 def _match(node: Node) -> Match:
-    fields = node.fields(optional=("protocol", "source_ports", "destination_ports"))
+    fields = node.fields(optional=("protocol", "source_ports", "destination_ports", "dscp"))
     source, destination = (
         _optional(fields, key, _parsed(parse_ports)) for key in ("source_ports", "destination_ports")
     )
-    protocol = fields.get("protocol")
+    protocol, dscp = fields.get("protocol"), _optional(fields, "dscp", Node.integer)
     if protocol is None or protocol.text().isdecimal():
-        return Match(protocol.integer() if protocol else None, source, destination)
+        return Match(protocol.integer() if protocol else None, source, destination, dscp)
     number = protocol.parse(partial(parse_choice, choices={**PROTOCOLS, "roce": None, "rocev2": None}))
     if number is not None:
-        return Match(number, source, destination)
+        return Match(number, source, destination, dscp)
     if destination is not None:
         raise fields["destination_ports"].error(f"does not go with roce, which is UDP to port {ROCE_PORT}")
-    return Match(UDP, source, PortRange(ROCE_PORT, ROCE_PORT))
+    return Match(UDP, source, PortRange(ROCE_PORT, ROCE_PORT), dscp)
 
 
 def _optional(fields: Fields, key: str, read: Callable[[Node], T]) -> T | None:

@@ -144,7 +144,7 @@ def _demand(head: str, values: dict[str, Any], default_hosts: str) -> Demand:
     except InputError as error:
         raise InputError(error.cause, field="bandwidth") from None
 
-    match = values.pop("match", ANY_TRAFFIC)
+    match = values.pop("match", ANY_TRAFFIC)._replace(dscp=values.pop("dscp", None))
     who = {key: values.pop(key) for key in ("between", "from", "to", "hosts", "among") if key in values}
     if named:
         hosts = who.pop("hosts" if "hosts" in who else "among", default_hosts)
@@ -220,6 +220,8 @@ _CLAUSES = (
     _Clause(f"{_USING}tcp", "match", "match", partial(_transport, TCP)),
     _Clause(f"{_USING}udp", "match", "match", partial(_transport, UDP)),
     _Clause(f"{_USING}roce(?:v2)?", "match", "match", Match(UDP, None, PortRange(ROCE_PORT, ROCE_PORT))),
+    # The number tells it from a group of that name.
+    _Clause(rf"{_USING}dscp(?=:? [-+]?\d)", "match.dscp", "dscp", _integer),
     _Clause("(?:(?:over|on) )?dedicated circuits?", "circuits", "circuits", Circuits.DEDICATED),
     _Clause("(?:without|no) circuits?", "circuits", "circuits", Circuits.NEVER),
     _Clause(f"starting(?: at| on| from)?|(?:at|from){_DATE}", "start", "start_us", _start),

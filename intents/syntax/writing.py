@@ -188,6 +188,7 @@ def _match(match: Match) -> dict[str, Any] | None:
         protocol=None if match.protocol is None else names.get(match.protocol, match.protocol),
         source_ports=_format(_ports, match.source_ports),
         destination_ports=_format(_ports, match.destination_ports),
+        dscp=match.dscp,
     )
     return fields or None
 

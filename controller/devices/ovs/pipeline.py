@@ -34,6 +34,7 @@ from controller.devices.ovs.stages import (
 )
 from controller.devices.reference_switch import Drop
 from controller.model.addresses import GATEWAY_MAC, format_mac
+from controller.model.classifiers import MAX_NARROWNESS, narrowness
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
     DSCP,
@@ -130,6 +131,8 @@ SKELETON = (
     make_flow(Stage.TALLY, 0, {}, [goto(Stage.CLASSIFIER)]),
     make_flow(Stage.CLASSIFIER, 0, {}, [*_UNCLAIMED, goto(Stage.DELIVERY)]),
     make_flow(Stage.SENDER, 0, {}, [*_UNCLAIMED, goto(Stage.DELIVERY)]),
+    # A host's DSCP lasts until the classifier has read it. Then a sender, a peer or this overwrites it.
+    make_flow(Stage.PEER, 0, IPV4, [apply(*set_fields(ip_dscp=DSCP[TrafficClass.BEST_EFFORT]))]),
     LEARNER,
     make_flow(Stage.DELIVERY, 0, {}, [goto(Stage.ROUTE)]),
     make_flow(Stage.FENCE, 0, {}, [goto(Stage.RECEIVER)]),
@@ -256,7 +259,6 @@ def _port(rule: PortRule) -> tuple[FlowEntry, ...]:
         **{IN_BANK: bank, IN_BIT: 1 << bit},
         eth_dst=format_mac(LABEL_MAC_BASE | BEST_EFFORT_LABEL),
         eth_src=format_mac(TAG_MAC_BASE),
-        ip_dscp=DSCP[TrafficClass.BEST_EFFORT],
     )
     honest = arrival | IPV4 | {"ipv4_src": str(IPv4Address(rule.host_address))}
     admit = make_flow(Stage.PORT, 4, honest, [apply(*distrust), goto(Stage.TALLY)])
@@ -277,22 +279,23 @@ def _from_ports(ports: tuple[int, ...]) -> dict[str, Any]:
 
 def _classifier(rule: ClassifierRule) -> FlowEntry:
     match = _from_ports(rule.ports)
-    protocol, *ranges = rule.match
+    protocol, *ranges = rule.match[:3]
     if protocol is not None:
         match["ip_proto"] = protocol
-    matched_bits = int(protocol is not None)
+    if rule.match.dscp is not None:
+        match["ip_dscp"] = rule.match.dscp
     for end, ports in zip(("src", "dst"), ranges, strict=True):
         if isinstance(ports, PortRange):
             mask = 0xFFFF ^ (ports.last - ports.first)
-            matched_bits += mask.bit_count()
             match[f"{TRANSPORTS[protocol or 0]}_{end}"] = (
                 ports.first if mask == 0xFFFF else (ports.first, mask)
             )
     steps = [parser.OFPInstructionWriteMetadata(rule.tag, _ALL_METADATA), goto(Stage.SENDER)]
     flow = by_prefix(Stage.CLASSIFIER, "ipv4_dst", rule.destination, match, steps)
-    # The longest destination wins, then the narrowest match (of 0 to 33 bits), then the fewest ports.
+    # The longest destination wins, then the narrowest match, then the fewest ports.
     others = PORT_BANK - len(rule.ports)
-    return _at_priority(flow, (flow.id.priority * 34 + matched_bits) * PORT_BANK + others)
+    rank = flow.id.priority * (MAX_NARROWNESS + 1) + narrowness(rule.match)
+    return _at_priority(flow, rank * PORT_BANK + others)
 
 
 def _sender(rule: SenderRule, ids: Ids) -> tuple[FlowEntry, ...]:

@@ -245,7 +245,7 @@ def _traffic(match: Mapping[str, Any]) -> Match:
         first, mask = value if isinstance(value, tuple) else (value, 0xFFFF)
         return PortRange(first, first | 0xFFFF ^ mask)
 
-    return Match(protocol, ports("src"), ports("dst"))
+    return Match(protocol, ports("src"), ports("dst"), match.get("ip_dscp"))
 
 
 def _prefix(value: str | tuple[str, str] | None) -> Prefix:

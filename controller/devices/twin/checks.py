@@ -188,4 +188,6 @@ def _classifier_fault(rule: ClassifierRule) -> str:
         return "its port range is not one aligned block"
     if rule.match.protocol not in (6, 17) and (rule.match.source_ports or rule.match.destination_ports):
         return "it matches ports without TCP or UDP"
+    if not 0 <= (rule.match.dscp or 0) < 1 << 6:
+        return "its DSCP does not fit 6 bits"
     return "" if 0 < rule.tag < _FIELD_LIMIT else "its tag does not fit 40 bits"

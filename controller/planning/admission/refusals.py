@@ -24,7 +24,7 @@ _LINKS_EXAMINED = 64
 _RIVALRY = {
     "TRAFFIC_OVERLAP": (
         "another intent covers some of the same NIC pairs at the same time; "
-        "amend that one, or tell their packets apart with `match`"
+        "amend that one, or tell their packets apart with `match`, such as by giving each its own `dscp`"
     ),
     "ISOLATED": "its hosts and another intent's would cross the edge of an isolated cluster at the same time",
 }

@@ -99,6 +99,7 @@ def _matches_meet(one: Match, other: Match) -> bool:
 
     return (
         (one.protocol is None or other.protocol is None or one.protocol == other.protocol)
+        and (one.dscp is None or other.dscp is None or one.dscp == other.dscp)
         and ports_meet(one.source_ports, other.source_ports)
         and ports_meet(one.destination_ports, other.destination_ports)
     )

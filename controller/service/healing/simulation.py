@@ -82,11 +82,12 @@ def _learned(graph: Graph, grant: Grant, flows: Sequence[OfferedFlow]) -> Learne
 def _lane_flows(
     lane: Lane, pins: PinnedPairs | None, pairings: int, luck: random.Random
 ) -> Iterator[OfferedFlow]:
-    protocol, sources, destinations = lane.match
+    protocol, sources, destinations = lane.match[:3]
+    dscp = lane.match.dscp or 0
 
     def flow(source: int, destination: int, rate_bps: float) -> OfferedFlow:
         ports = (luck.randint(*(allowed or (32768, 60999))) for allowed in (sources, destinations))
-        return OfferedFlow(source, destination, rate_bps, False, protocol or TCP, *ports)
+        return OfferedFlow(source, destination, rate_bps, False, protocol or TCP, *ports)._replace(dscp=dscp)
 
     if pins and (lane.sender_label == BEST_EFFORT_LABEL).all():
         # Only a job's phases are booked. They take turns, so here they all run at a part of the rate.

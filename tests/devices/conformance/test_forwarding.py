@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from controller.devices.reference_switch import TCP, UDP
+from controller.devices.reference_switch import ROCE_PORT, TCP, UDP
 from controller.model.addresses import EVERYWHERE
 from controller.model.rules import (
     LABEL_MAC_BASE,
@@ -187,6 +187,23 @@ async def test_a_match_tells_protocols_and_ports_apart(bench):
     )
 
 
+async def test_a_match_reads_the_dscp_that_the_host_wrote(bench):
+    roce, tags = Match(UDP, None, PortRange(ROCE_PORT, ROCE_PORT)), {24: TAG, 27: TAG + 1, 0: TAG + 2}
+    classifiers = [CLASSIFIER._replace(match=roce._replace(dscp=dscp), tag=tag) for dscp, tag in tags.items()]
+    rules = [*BASE, ROUTE, *(SENDER._replace(tag=tag) for tag in tags.values()), *classifiers]
+    await bench.write(rules)
+    assert await bench.driver.read() == bench.installed(rules)
+    sent = {dscp: from_host(1, destination_port=ROCE_PORT, dscp=dscp) for dscp in (*tags, 26)}
+    await check(
+        bench,
+        *((sent[dscp], routed(sent[dscp], 5, LABEL, tag, dscp=26)) for dscp, tag in tags.items()),
+        best_effort(sent[26]),
+        best_effort(from_host(1, dscp=24)),
+        # Port 2 is classified but has no sender.
+        best_effort(from_host(2, destination_port=ROCE_PORT, dscp=24)),
+    )
+
+
 async def test_of_overlapping_classifiers_the_most_specific_wins(bench):
     await bench.write([*BASE, ROUTE])
     arrival = from_host(1)
@@ -194,11 +211,12 @@ async def test_of_overlapping_classifiers_the_most_specific_wins(bench):
         ClassifierRule((1,), EVERYWHERE, Match(UDP, PortRange(1000, 1000), PortRange(2000, 2000)), TAG + 1),
         ClassifierRule((1,), REMOTE, Match(), TAG + 2),
         ClassifierRule((1,), REMOTE, Match(UDP), TAG + 3),
+        ClassifierRule((1, 2), REMOTE, Match(UDP, dscp=0), TAG + 6),
         ClassifierRule((1, 2, 3), REMOTE, Match(UDP, None, PortRange(0, 2047)), TAG + 4),
         ClassifierRule((1, 2), REMOTE, Match(UDP, None, PortRange(0, 2047)), TAG + 5),
     ]
     await bench.write([SENDER._replace(tag=rule.tag) for rule in in_rising_order])
-    await bench.write([in_rising_order[index] for index in (2, 4, 0, 3, 1)])
+    await bench.write([in_rising_order[index] for index in (2, 4, 0, 5, 3, 1)])
     for rule in reversed(in_rising_order):
         await check(bench, (arrival, routed(arrival, 5, LABEL, rule.tag, dscp=26)))
         await bench.write(delete=[rule])

@@ -9,8 +9,9 @@ import pytest
 
 from controller.devices.driver import PROBE_ETHERTYPE, DeviceError
 from controller.devices.reference_switch import ROCE_PORT
-from controller.model.rules import CONTROL_SHARE, FloorRule, QueueRule, TallyRule, TrafficClass
+from controller.model.rules import CONTROL_SHARE, TAG_MAC_BASE, FloorRule, QueueRule, TallyRule, TrafficClass
 from controller.model.tags import stream_tag
+from intents.model import Match
 from tests.support.bench import LINGER_S, SPEED_BPS, eventually
 from tests.support.leaf_rules import (
     BASE,
@@ -201,6 +202,22 @@ async def test_booked_packets_pass_a_queue_that_best_effort_overflows(wired):
     left, sent = await flood(wired, [from_host(1), from_host(2), from_host(3)], 28 * GBPS, 2)
     assert len(sent_by(left, host(1))) >= 0.98 * sent
     assert 36 * GBPS < rate_of(wired, left, 2) < 46 * GBPS
+
+
+async def test_two_roce_jobs_on_one_nic_each_get_their_own_floor(wired):
+    """One sends within its floor. The other, and best effort, overflow the port."""
+    tags = {24: TAG, 27: stream_tag(NUMBER + 1, 0)}
+    classifiers = [CLASSIFIER._replace(match=Match(dscp=dscp), tag=tag) for dscp, tag in tags.items()]
+    senders = [SENDER._replace(rate_bps=25 * GBPS), SENDER._replace(tag=tags[27], rate_bps=10 * GBPS)]
+    await wired.write([*BASE, *senders, *classifiers])
+    await wired.write(narrow_port(25 * GBPS, 10 * GBPS))
+    modest, greedy = (from_host(1, destination_port=ROCE_PORT, dscp=dscp) for dscp in tags)
+    left, sent = await flood(wired, [modest, greedy, greedy, from_host(3)], 23 * GBPS, 2)
+    first, second = (
+        [each for each in left if each.source_mac == TAG_MAC_BASE | tag] for tag in tags.values()
+    )
+    assert len(first) >= 0.98 * sent
+    assert 9.5 * GBPS < rate_of(wired, second, 2) < 23 * GBPS
 
 
 @pytest.mark.parametrize("port", [1, 3], ids=["excess", "best effort"])

@@ -3,7 +3,7 @@ import re
 import pytest
 import yaml
 
-from intents import InputError
+from intents import InputError, Match
 from intents.kubernetes.pods import Pod, place, selects
 from intents.kubernetes.spec import Rules, intent_of
 from intents.syntax import files
@@ -18,6 +18,16 @@ def test_the_schema_has_every_key_of_an_intents_file_that_pods_do_not_decide(exa
     keys = {re.sub("[A-Z]", r"_\g<0>", key).lower() for key in spec}
     lifetime = {"name", "start", "duration", "end", "until_cancelled", "hold", "lease"}
     assert keys == {*files._OPTIONS, *files._DEMAND_KEYS, "demands"} - lifetime
+
+
+def test_the_schema_keeps_every_field_of_a_match(examples):
+    crd = yaml.safe_load((examples.parent / "deploy/kubernetes/crd.yaml").read_text())
+    spec = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+    for demand in (spec, spec["demands"]["items"]["properties"]):
+        keys = {re.sub("[A-Z]", r"_\g<0>", key).lower() for key in demand["match"]["properties"]}
+        assert keys == set(Match._fields)
+    asked = {"groups": WORKERS, "among": "w", "bandwidth": "1G", "match": {"dscp": 24}}
+    assert intent_of("job", asked, RULES).demands[0].match == Match(dscp=24)
 
 
 def test_nested_keys_are_in_camel_case():

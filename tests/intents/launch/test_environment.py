@@ -68,6 +68,33 @@ def test_a_library_is_confined_only_to_what_is_booked(text, ring_only, algorithm
     assert (given["WEFT_GLOO_HOSTS"] != given["WEFT_HOSTS"]) == text.startswith(("ring", "all-reduce"))
 
 
+@pytest.mark.parametrize(
+    ("clause", "traffic_class"),
+    [("over roce dscp 26", "106"), ("dscp 0", "2"), ("over roce", None), ("over tcp dscp 26", None)],
+)
+def test_roce_is_told_the_booked_dscp(clause, traffic_class):
+    given = environment(f"{RING} {clause}")
+    assert [given.variables({}).get(name) for name in ("NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS")] == [
+        traffic_class
+    ] * 2
+    assert ["must write itself" in note for note in given.warnings({})] == [True] * ("tcp" in clause)
+
+
+def test_only_a_traffic_class_with_another_dscp_is_warned_of():
+    given = environment(f"{RING} over roce dscp 24")
+    assert given.warnings({"NCCL_IB_TC": "96"}) == []
+    assert given.warnings({"NCCL_IB_TC": "106"}) == [
+        "NCCL_IB_TC stays '106', but only packets with DSCP 24 are booked, which needs '98'"
+    ]
+
+
+def test_one_traffic_class_cannot_serve_two_dscps():
+    demands = (f"{{among: 'n[1-2]', bandwidth: 1G, match: {{dscp: {dscp}}}}}" for dscp in (24, 25))
+    given = environment(f"{{duration: 1h, demands: [{', '.join(demands)}]}}")
+    assert "NCCL_IB_TC" not in given.variables({})
+    assert len(given.warnings({})) == 2
+
+
 def test_storage_runs_no_rank_and_leaves_the_ring_alone():
     given = environment(
         "{duration: 1h, demands: [{from: disk, to: n1, bandwidth: 1G}, "

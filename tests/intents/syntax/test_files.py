@@ -25,7 +25,7 @@ intents:
 EVERYTHING = """\
 name: all
 demands:
-  - {between: [A, B], bandwidth: 1000000001bps, match: {protocol: roce}}
+  - {between: [A, B], bandwidth: 1000000001bps, match: {protocol: roce, dscp: 0}}
   - {from: A, to: B, bytes: 1GB, deadline: 1s, match: {protocol: 6, source_ports: 1-9}}
   - {collective: all-reduce, hosts: A, bandwidth: 1G, scale_up_domain: nvl}
   - {pairs: [[a, b], [b, c]], bandwidth: 1G}
@@ -162,7 +162,7 @@ def test_unreadable_files(tmp_path):
 
 def test_every_field_survives_a_file_and_the_wire():
     (intent,) = read(EVERYTHING)
-    assert intent.demands[0].match == Match(17, None, PortRange(4791, 4791))
+    assert intent.demands[0].match == Match(17, None, PortRange(4791, 4791), 0)
     assert intent.demands[1].bandwidth_bps == 8 * 10**9
     assert intent.demands[4].dimensions[:2] == (
         Dimension(Parallelism.TENSOR, 8),

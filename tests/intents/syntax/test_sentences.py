@@ -32,6 +32,12 @@ TEN, NOON = "2031-03-01T10:00:00Z", "2031-03-01T12:00:00Z"
         ),
         (f"1.6T between A and B for 2h starting at {TEN}", HOSE | {"start": TEN}),
         ("1.6T between A and B for 2h starting now", HOSE),
+        ("1.6T between A and B with DSCP 0 for 2h", HOSE | {"match": {"dscp": 0}}),
+        (
+            "1.6T between A and B for 2h over roce dscp 24",
+            HOSE | {"match": {"protocol": "udp", "destination_ports": "4791", "dscp": 24}},
+        ),
+        ("1.6T between A and group dscp for 2h", HOSE | {"between": ["A", "dscp"]}),
         (
             "1.6T between A and B for 2h over tcp port 5201 named train-1",
             HOSE | {"name": "train-1", "match": {"protocol": "tcp", "destination_ports": "5201"}},
@@ -59,6 +65,8 @@ def test_reads(sentence, document):
         ("1T between A and B for 10:30", "duration: .* ambiguous"),
         ("1T between A and B for 2h at 10:30", "start: .* not a date"),
         ("1T between A and B for 2h over quic", "'quic' is not understood"),
+        ("1T between A and B for 2h dscp 106", "match.dscp: .* traffic class 106 is DSCP 26"),
+        ("1T between A and B for 2h dscp -1", "match.dscp: .* from 0 to 63"),
         ("1T between A and B", "say how long"),
         ("1T between A and B for 0s", "empty"),
         ("1T between A and B for 2h for 3h", "given twice"),

@@ -756,8 +756,11 @@ class Match(_message.Message):
     PROTOCOL_FIELD_NUMBER: _builtins.int
     SOURCE_PORTS_FIELD_NUMBER: _builtins.int
     DESTINATION_PORTS_FIELD_NUMBER: _builtins.int
+    DSCP_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """The IP protocol number."""
+    dscp: _builtins.int
+    """From 0 to 63, as the host writes it. The first leaf reads it, and then overwrites it."""
     @_builtins.property
     def source_ports(self) -> Global___PortRange: ...
     @_builtins.property
@@ -768,13 +771,19 @@ class Match(_message.Message):
         protocol: _builtins.int | None = ...,
         source_ports: Global___PortRange | None = ...,
         destination_ports: Global___PortRange | None = ...,
+        dscp: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_protocol", b"_protocol", "destination_ports", b"destination_ports", "protocol", b"protocol", "source_ports", b"source_ports"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_dscp", b"_dscp", "_protocol", b"_protocol", "destination_ports", b"destination_ports", "dscp", b"dscp", "protocol", b"protocol", "source_ports", b"source_ports"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_protocol", b"_protocol", "destination_ports", b"destination_ports", "protocol", b"protocol", "source_ports", b"source_ports"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_dscp", b"_dscp", "_protocol", b"_protocol", "destination_ports", b"destination_ports", "dscp", b"dscp", "protocol", b"protocol", "source_ports", b"source_ports"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__dscp: _TypeAlias = _typing.Literal["dscp"]  # noqa: Y015
+    _WhichOneofArgType__dscp: _TypeAlias = _typing.Literal["_dscp", b"_dscp"]  # noqa: Y015
     _WhichOneofReturnType__protocol: _TypeAlias = _typing.Literal["protocol"]  # noqa: Y015
     _WhichOneofArgType__protocol: _TypeAlias = _typing.Literal["_protocol", b"_protocol"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__dscp) -> _WhichOneofReturnType__dscp | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__protocol) -> _WhichOneofReturnType__protocol | None: ...
 
 Global___Match: _TypeAlias = Match  # noqa: Y015
