@@ -18,7 +18,12 @@ from intents.validation import validate
 from intents.wire.batches import within_batch
 from intents.wire.messages import from_message, to_message
 
+_RECONNECT_S = 30.0
 _RECONNECT_PAUSE_S = 0.2
+
+
+def _standing(booking: Booking) -> str:
+    return f"{booking.name} is {booking.state}" + (booking.message and f": {booking.message}")
 
 
 class BookingClient:
@@ -141,7 +146,7 @@ class BookingClient:
         resume_token: str = "",
         tenant: str = "",
         timeout_s: float | None = None,
-        reconnect_s: float = 30.0,
+        reconnect_s: float = _RECONNECT_S,
     ) -> Generator[Event, None, None]:
         """The events after `resume_token`, or after this call, each once and in order.
 
@@ -163,20 +168,42 @@ class BookingClient:
         timeout_s: float = 60.0,
         tenant: str = "",
     ) -> Booking:
-        """Returns once the intent is in one of `states`. Raises FailedPrecondition if it ends otherwise."""
+        """Returns once the intent is in one of `states`. Raises FailedPrecondition if it ends otherwise.
+
+        Once it has found the intent, it rides out a controller's absence as `watch` does.
+        """
+        deadline, lost_at = time.monotonic() + timeout_s, None
         booking = self.get(name, tenant=tenant)
-        if booking.state in states:
-            return booking
-        with closing(self.watch(booking.id, tenant=booking.tenant, timeout_s=timeout_s)) as events:
-            while (booking := self.get(booking.id, tenant=booking.tenant)).state not in states:
-                standing = f"{booking.name} is {booking.state}" + (booking.message and f": {booking.message}")
-                if booking.state in FINAL_STATES:
-                    raise FailedPrecondition("INTENT_ENDED", standing)
-                try:
-                    next(events)
-                except DeadlineExceeded:
-                    raise DeadlineExceeded("WAIT_TIMED_OUT", f"after {timeout_s:g} s, {standing}") from None
+        while booking.state not in states:
+            if booking.state in FINAL_STATES:
+                raise FailedPrecondition("INTENT_ENDED", _standing(booking))
+            try:
+                with closing(self._readings(booking, deadline)) as readings:
+                    while booking.state not in states and booking.state not in FINAL_STATES:
+                        booking, lost_at = next(readings), None
+            except DeadlineExceeded:
+                if time.monotonic() < deadline - _RECONNECT_PAUSE_S:
+                    raise
+                raise DeadlineExceeded(
+                    "WAIT_TIMED_OUT", f"after {timeout_s:g} s, {_standing(booking)}"
+                ) from None
+            # The latter is a watch that cannot resume. A new one reads the booking afresh.
+            except (Unavailable, FailedPrecondition):
+                lost_at = lost_at or time.monotonic()
+                if time.monotonic() + _RECONNECT_PAUSE_S >= min(deadline, lost_at + _RECONNECT_S):
+                    raise
+                time.sleep(_RECONNECT_PAUSE_S)
         return booking
+
+    def _readings(self, booking: Booking, deadline: float) -> Generator[Booking, None, None]:
+        """The booking now, and again after each of its events."""
+        left_s = max(deadline - time.monotonic(), 0.001)
+        with closing(
+            self.watch(booking.id, tenant=booking.tenant, timeout_s=left_s, reconnect_s=0)
+        ) as events:
+            while True:
+                yield self.get(booking.id, tenant=booking.tenant)
+                next(events)
 
     def _follow(
         self, request: pb.WatchIntentsRequest, deadline: float | None, reconnect_s: float

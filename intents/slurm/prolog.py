@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from intents.answers import Booking, Decision
 from intents.client import Client
-from intents.client.errors import AlreadyExists, ApiError, FailedPrecondition, PermissionDenied
+from intents.client.errors import AlreadyExists, ApiError, PermissionDenied
 from intents.errors import InputError, WeftError
 from intents.launch.environment import job_environment
 from intents.launch.percentages import with_booked_rates
@@ -28,7 +28,6 @@ from intents.syntax.units import format_rate, format_time
 
 # For how long a job is booked when Slurm did not say. The sync service corrects it.
 _PROVISIONAL_US = 600_000_000
-_WATCH_AGAIN_S = 0.1
 _OUTCOMES = {
     Policy.REQUEUE: HookOutcome.REQUEUED,
     Policy.HOLD: HookOutcome.HELD,
@@ -47,19 +46,6 @@ def booked_end_us(parts: Iterable[RunningJob], site: Site, now_us: int) -> int |
     """A job outlives its limit while Slurm ends it, or if the site lets it, so the end stays ahead of now."""
     ends = [part.end_us for part in parts]
     return None if None in ends else max(now_us, *filter(None, ends)) + site.grace_us
-
-
-def _once_active(weft: Client, booking: Booking, timeout_s: float) -> Booking:
-    deadline = time.monotonic() + timeout_s
-    while True:
-        try:
-            return weft.wait(booking.id, timeout_s=timeout_s, tenant=booking.tenant)
-        except FailedPrecondition as error:
-            # Any other reason is a watch that cannot resume. Waiting again reads the booking afresh.
-            timeout_s = deadline - time.monotonic() - _WATCH_AGAIN_S
-            if error.reason == "INTENT_ENDED" or timeout_s <= 0:
-                raise
-            time.sleep(_WATCH_AGAIN_S)
 
 
 class Prolog:
@@ -188,7 +174,7 @@ class Prolog:
         try:
             # It starts later than now if circuits must be set up, or if its victims have notice.
             timeout_s = (self._site.install_timeout_us + max(booking.start_us - booking.created_us, 0)) / 1e6
-            booking = _once_active(weft, booking, timeout_s)
+            booking = weft.wait(booking.id, timeout_s=timeout_s, tenant=booking.tenant)
             orders = weft.ranks.of(booking.id, tenant=booking.tenant)
         except WeftError:
             with suppress(WeftError):
