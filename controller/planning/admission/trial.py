@@ -155,11 +155,11 @@ class AdmissionTrial:
         insists = self.fit is not None or intent.assurance is Assurance.ADAPTIVE
         adapts = self._may_adapt and (insists or any(piece.phases for piece in self.pieces))
         try:
+            if intent.protect:
+                yield from self._protected_routings(router)
+                return
             for routing in router.routings(self.pinning, only_if_possible=self.skip_offers):
-                if intent.protect:
-                    if routing.scale >= 1 or not self.skip_offers:
-                        yield protected(routing, self.pieces)
-                elif not (adapts and any(part and part.flows_per_nic > 1 for part in routing.parts)):
+                if not (adapts and any(part and part.flows_per_nic > 1 for part in routing.parts)):
                     yield routing
                 else:
                     if not routing.room.graph.circuits and (
@@ -174,6 +174,25 @@ class AdmissionTrial:
                         yield routing
         except Obstacle as obstacle:
             yield Refusal(reason=obstacle.args[0], message=obstacle.args[1])
+
+    def _protected_routings(self, router: Router) -> Iterator[Routing]:
+        """A detour adds to the way already gone, so if any is too slow the quickest paths are tried alone."""
+        limit_ns = self.request.intent.max_latency_ns
+
+        def with_detours(each: Router) -> Iterator[Routing]:
+            for routing in each.routings(self.pinning, only_if_possible=self.skip_offers):
+                if routing.scale >= 1 or not self.skip_offers:
+                    yield protected(routing, self.pieces, limit_ns)
+
+        too_slow = None
+        for routing in with_detours(router):
+            too_slow = routing if limit_ns is not None and routing.latency_ns > limit_ns else too_slow
+            yield routing
+        if too_slow and (quickest := self._quickest(too_slow.room)):
+            yield from with_detours(Router(too_slow.room, self.pieces, quickest.latency_ns))
+
+    def _quickest(self, room: ResidualCapacity) -> Routing | None:
+        return next(Router(room, self.pieces, 0).routings(Pinning.NOTHING), None)
 
     def rivals(self, window: Window) -> Iterator[tuple[str, Grant]]:
         """The grants that cannot be in force beside this one, however little it asks for, and why."""
@@ -194,13 +213,24 @@ class AdmissionTrial:
         limit_ns = self.request.intent.max_latency_ns
         if limit_ns is None:
             return None
-        quickest = next(Router(self.room(circuits), self.pieces, 0).routings(Pinning.NOTHING), None)
-        if quickest is None or quickest.latency_ns <= limit_ns:
+        quickest = self._quickest(self.room(circuits))
+        if quickest is None:
             return None
-        message = (
-            f"the quickest paths take up to {format_latency(quickest.latency_ns)}, "
-            f"and `max_latency` is {format_latency(limit_ns)}"
-        )
+        usual, limit = format_latency(quickest.latency_ns), format_latency(limit_ns)
+        message = f"the quickest paths take up to {usual}, and `max_latency` is {limit}"
+        if quickest.latency_ns <= limit_ns:
+            if not self.request.intent.protect:
+                return None
+            try:
+                backup_ns = protected(quickest, self.pieces, limit_ns).latency_ns
+            except Obstacle as obstacle:
+                return Refusal(reason=obstacle.args[0], message=obstacle.args[1])
+            if backup_ns <= limit_ns:
+                return None
+            message = (
+                f"the backup paths are too slow: they take up to {format_latency(backup_ns)}, and "
+                f"`max_latency` is {limit}; without `protect`, the quickest paths take up to {usual}"
+            )
         return Refusal(reason="LATENCY_UNREACHABLE", message=message)
 
     @cached_property

@@ -14,13 +14,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from controller.model.arrays import Floats, Ints
+from controller.model.arrays import Bools, Floats, Ints
 from controller.model.grant import Protection, Routes
 from controller.planning.arrays import NO_INTS, distinct, look_up, scramble, summed
 from controller.planning.routing import labels
 from controller.planning.routing.detours import Detours
 from controller.planning.routing.pieces import Piece
 from controller.planning.routing.router import Obstacle, Routed, Routing, whole_bps
+from controller.planning.routing.splitting import quickest
 from controller.planning.routing.strands import Strands, strands_of
 
 # Hops that need a detour, times the links that detours may use.
@@ -42,8 +43,8 @@ class _Detour(NamedTuple):
     weight: Floats
 
 
-def protected(routing: Routing, pieces: Sequence[Piece]) -> Routing:
-    """Raises Obstacle if some failure leaves no way round."""
+def protected(routing: Routing, pieces: Sequence[Piece], max_latency_ns: int | None) -> Routing:
+    """Raises Obstacle if some failure leaves no way round. Even the quickest detours may exceed the bound."""
     fabric = routing.room.graph.fabric
     nics = [ends.nic for piece in pieces for ends in (piece.senders, piece.receivers)]
     if not any(routing.parts):
@@ -51,9 +52,8 @@ def protected(routing: Routing, pieces: Sequence[Piece]) -> Routing:
             **dict.fromkeys(_COLUMNS, NO_INTS), **_rates(routing, routing.links, NO_INTS, np.empty(0))
         )
         return replace(routing, detours=lambda: (labels.joined([]), nothing))
-    return _Protector(
-        routing, pieces, Detours(routing.room, distinct(fabric.nic_leaf[np.concatenate(nics)]))
-    ).run()
+    detours = Detours(routing.room, distinct(fabric.nic_leaf[np.concatenate(nics)]))
+    return _Protector(routing, pieces, detours, max_latency_ns).run()
 
 
 _COLUMNS = ("label", "leaf", "link", "detour_label", "detour_link", "weight")
@@ -67,7 +67,10 @@ def _rates(routing: Routing, links: Ints, detour_links: Ints, detour_bps: Floats
 
 
 class _Protector:
-    def __init__(self, routing: Routing, pieces: Sequence[Piece], detours: Detours) -> None:
+    def __init__(
+        self, routing: Routing, pieces: Sequence[Piece], detours: Detours, max_latency_ns: int | None
+    ) -> None:
+        self._max_latency_ns = max_latency_ns
         self._routing = routing
         self._pieces = pieces
         self._detours = detours
@@ -128,6 +131,13 @@ class _Protector:
         ways, start = detours.ways(edge[0], groups), region.tail[edge]
         if not (way_out := region.leaving(np.logical_or, ways)[row, start]).all():
             raise self._unprotectable(edge[way_out.argmin()])
+
+        def latency_ns(used: Bools) -> float:
+            onward_ns = region.longest_delays_ns(used, groups)[row, start]
+            return float((strands.since_ns[strand, start] + onward_ns).max() + ends_ns)
+
+        if self._max_latency_ns is not None and latency_ns(ways) > self._max_latency_ns:
+            ways = quickest(region, ways, groups)
         if strands.pinned:
             busiest = np.max(
                 [self._added[each] - self._lifted.get(each, 0) for each in self._failures(edge[0])], 0
@@ -140,10 +150,7 @@ class _Protector:
             weights = detours.spread_over(ways, starts)
         toward, way = np.nonzero(weights)
         self._found.append(_Detour(index, strand, edge, groups, toward, way, weights[toward, way]))
-        delays_ns = (
-            strands.since_ns[strand, start] + region.longest_delays_ns(weights > 0, groups)[row, start]
-        )
-        self._latency_ns = max(self._latency_ns, delays_ns.max() + ends_ns)
+        self._latency_ns = max(self._latency_ns, latency_ns(weights > 0))
         return region.flows(region.shares(weights)[row], (start[:, None] == np.arange(region.size)) * 1.0)
 
     def _count(self, strands: Strands, strand: Ints, edge: Ints, fractions: Floats, own_bps: Floats) -> None:

@@ -102,9 +102,14 @@ def _timely(spread: LinkLoad, edges: Bools, max_latency_ns: int | None) -> Bools
     region = spread.region
     if region.graph.fabric.direct:
         edges = np.broadcast_to(region.usable, edges.shape)
+    return quickest(region, edges)
+
+
+def quickest(region: Region, edges: Bools, groups: Ints | slice = EVERY) -> Bools:
+    """By destination, those of the edges that lie on its quickest paths."""
     # Each hop costs a little, so that links without delay cannot form a loop.
     delays = np.where(edges, region.delay_ns + 2.0**-12, np.inf)
-    soonest = region.distances(delays)
+    soonest = region.distances(delays, groups)
     onward = delays + soonest[:, region.head]
     return np.asarray(np.isfinite(onward) & (onward <= soonest[:, region.tail]))
 

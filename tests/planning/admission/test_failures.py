@@ -1,9 +1,13 @@
+import re
+
+import pytest
+
 from controller.model.grant import Outage
 from controller.model.time import FOREVER_US, Window
 from controller.topology import generate
-from intents.model import Assurance, Hose
+from intents.model import Assurance, Balancing, Hose
 from tests.support.desk import Desk, two_leaves
-from tests.support.fabrics import GBPS, HOUR_US
+from tests.support.fabrics import GBPS, HOUR_US, build
 
 A, B, C, D = "h[1-4]", "h[9-12]", "h[5-8]", "h[13-16]"
 FROM_NOW = Window(0, FOREVER_US)
@@ -47,6 +51,27 @@ def test_protection_holds_across_pods():
 def test_a_single_spine_cannot_be_protected():
     refusal = Desk(two_leaves(spines=1)).refusal(Hose(A, B, GBPS), protect=True)
     assert (refusal.reason, refusal.max_bandwidth_bps) == ("UNPROTECTABLE", 0) and "spine1" in refusal.message
+
+
+def near_and_far(**spines):
+    links = [
+        (leaf, spine, 100, {"latency": delay}) for leaf in ("l1", "l2") for spine, delay in spines.items()
+    ]
+    return Desk(build([("h1", "l1", 100), ("h2", "l2", 100), *links]))
+
+
+@pytest.mark.parametrize("assurance", [None, Assurance.SPRAYED])
+def test_a_backup_keeps_to_max_latency_or_is_said_to_be_too_slow(assurance):
+    demand, asked = Hose("h1", "h2", GBPS), {"protect": True, "max_latency_ns": 5_000_000}
+    asked |= {"assurance": assurance, "balancing": Balancing.PACKET} if assurance else {}
+    refusal = near_and_far(near="1500us", far="3500us").refusal(demand, **asked)
+    assert refusal.reason == "LATENCY_UNREACHABLE"
+    # A packet that finds the last link down goes back from `near`, and round by `far`.
+    assert re.match(r"the backup paths are too slow: .* 10\.0\d*ms.* 5ms.* 3\.0\d*ms", refusal.message)
+    # The first is too slow for any path. The second is too slow only to turn back from.
+    for far in ("3500us", "2200us"):
+        grant = near_and_far(far=far, near="500us", middling="1ms").book(demand, **asked)
+        assert grant.protection and 3_000_000 < grant.latency_ns <= 5_000_000
 
 
 def test_maintenance_is_a_window_like_any_other():
