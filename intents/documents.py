@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from intents.errors import InputError, did_you_mean
-from intents.text import read_text, tidy
+from intents.text import read_text, refuse_fences, tidy, unfenced
 
 T = TypeVar("T")
 
@@ -164,6 +164,7 @@ def parse_documents(text: str, *, file: str = "") -> list[Node]:
     """Each document of a YAML stream that is not empty. There is at least one."""
     import yaml
 
+    text = unfenced(text)
     try:
         documents = _compose(text, file)
     except yaml.YAMLError as error:
@@ -171,6 +172,7 @@ def parse_documents(text: str, *, file: str = "") -> list[Node]:
         try:
             return [from_data(json.loads(text, object_pairs_hook=_unique_keys), file=file)]
         except (ValueError, RecursionError):
+            refuse_fences(text, file)
             raise _syntax_error(error, text, file) from None
     nodes = [Node(placed, file) for placed in documents if placed[0] is not None]
     if not nodes:

@@ -119,7 +119,7 @@ class Match(_MatchFields):
         return self[3] if len(self) > 3 else None
 
     @classmethod
-    def _make(cls, iterable: Iterable[Any]) -> Self:  # type: ignore[override]
+    def _make(cls, iterable: Iterable[Any]) -> Self:
         return cls(*iterable)
 
     def _replace(self, /, **changes: Any) -> Self:

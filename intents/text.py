@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import sys
 import unicodedata
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 from intents.errors import InputError
 
 STANDARD_INPUT = "-"
+_FENCE = re.compile(r"^[ \t]*(?:`{3,}|~{3,})[ \t]*[\w.+-]*[ \t]*$", re.MULTILINE)
 
 
 def read_text(path: str | os.PathLike[str]) -> str:
@@ -39,6 +41,22 @@ def decode(data: bytes, *, file: str) -> str:
     if "\0" in text:
         raise InputError("is not a text file", file=file)
     return text
+
+
+def unfenced(text: str) -> str:
+    """Blanks the Markdown fence around a text that was copied from a page. Lines keep their numbers."""
+    opening = _FENCE.match(text, text.rfind("\n", 0, len(text) - len(text.lstrip())) + 1)
+    if opening is None:
+        return text
+    closing = _FENCE.match(text, max(text.rstrip().rfind("\n") + 1, opening.end()))
+    return text[: opening.start()] + text[opening.end() : closing.start() if closing else None]
+
+
+def refuse_fences(text: str, file: str) -> None:
+    """For a fence with something outside it, which may be prose or may be meant."""
+    if fence := _FENCE.search(text):
+        cause = f"{fence[0].strip()} is a Markdown fence; keep only what is inside the fences"
+        raise InputError(cause, file=file, line=text.count("\n", 0, fence.start()) + 1)
 
 
 def tidy(text: str) -> str:

@@ -15,7 +15,7 @@ from controller.cli.output import say
 from controller.model.spreadsheet import from_cell
 from intents.errors import InputError
 from intents.syntax.units import parse_rate
-from intents.text import read_text
+from intents.text import read_text, unfenced
 
 COLUMNS = ("source", "destination", "bps")
 _TIME_COLUMNS = ("time", "timestamp", "datetime", "date", "ts", "t", "epoch", "interval", "step")
@@ -32,7 +32,7 @@ class MatrixRow(NamedTuple):
 
 def read_matrix(path: str | Path) -> list[MatrixRow]:
     """Takes commas, semicolons or tabs. It ignores a title, further columns, blank lines and `#` comments."""
-    file, lines = os.fspath(path), read_text(path).split("\n")
+    file, lines = os.fspath(path), unfenced(read_text(path)).split("\n")
     headers = (
         (index, delimiter, names)
         for index, line in enumerate(lines)

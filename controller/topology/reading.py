@@ -32,7 +32,7 @@ from controller.topology.sources import Source, Sources
 from intents.documents import Node, parse_document
 from intents.errors import InputError
 from intents.syntax.units import format_rate
-from intents.text import read_text
+from intents.text import read_text, refuse_fences, unfenced
 
 __all__ = ["Imported", "bundle", "fabric_from_document", "parse_draft", "parse_topology", "read_topology"]
 
@@ -112,6 +112,7 @@ def _draft(
 
 
 def _parse(source: Source, sources: Sources, node_names: dict[int, str]) -> Sketch | Node:
+    source = source._replace(text=unfenced(source.text))
     text = source.text
     for importer in (graphml, dot):
         if importer.recognises(text):
@@ -127,6 +128,7 @@ def _parse(source: Source, sources: Sources, node_names: dict[int, str]) -> Sket
     if slurm_yaml.recognises(root):
         return slurm_yaml.read(root)
     if not root.is_mapping:
+        refuse_fences(text, source.file)
         raise root.error(
             "is not a topology that Weft knows: its own YAML or JSON, ibnetdiscover, Slurm, NetBox's cables, "
             "containerlab, Graphviz, P4 tutorial or p4-utils JSON, or GraphML"

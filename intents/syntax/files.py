@@ -60,6 +60,7 @@ T = TypeVar("T")
 Fields = dict[str, Node]
 
 _RATE_KEYS = ("bandwidth", "bytes", "deadline")
+_END_KEYS = ("duration", "end", "until_cancelled")
 _DEFAULT_ORDER = tuple(Parallelism)
 
 
@@ -132,6 +133,8 @@ def _from_mapping(node: Node) -> Intent:
     fields = node.fields(optional=(*_OPTIONS, "demands", *_DEMAND_KEYS))
     own = {key: value for key, value in fields.items() if key in _DEMAND_KEYS}
     if "demands" not in fields:
+        if not own:
+            _refuse_empty(node, "demands")
         demands: tuple[Demand, ...] = (_demand(node, own),)
     elif own:
         raise next(iter(own.values())).error("belongs inside an item of demands")
@@ -139,6 +142,8 @@ def _from_mapping(node: Node) -> Intent:
         demands = tuple(
             _demand(item, item.fields(optional=_DEMAND_KEYS)) for item in fields["demands"].items()
         )
+    if not fields.keys() & set(_END_KEYS):
+        _refuse_empty(node, *_END_KEYS)
     options = {name: read(fields[key]) for key, (name, read) in _OPTIONS.items() if key in fields}
     return Intent(demands=demands, **options)
 
@@ -146,6 +151,7 @@ def _from_mapping(node: Node) -> Intent:
 def _demand(node: Node, fields: Fields) -> Demand:
     kinds = [key for key in _KINDS if key in fields]
     if not kinds:
+        _refuse_empty(node, *_KINDS)
         raise node.error(f"say who talks, with one of {', '.join(_KINDS)}")
     kind = _KINDS[kinds[0]]
     for key, value in fields.items():
@@ -153,21 +159,32 @@ def _demand(node: Node, fields: Fields) -> Demand:
             raise value.error(f"does not go with {kinds[0]}")
     for key in kind.required:
         if key not in fields:
+            _refuse_empty(node, key)
             raise node.error(f"{key!r} is missing")
     if "parallelism" not in fields and not any(key in fields for key in _RATE_KEYS):
+        _refuse_empty(node, *_RATE_KEYS)
         raise node.error("'bandwidth' is missing")
-    bps, percent = _bandwidth(fields)
+    bps, percent = _bandwidth(node, fields)
     demand = kind.read(fields, bps, _match(fields["match"]) if "match" in fields else ANY_TRAFFIC)
     return demand if percent is None else replace(demand, percent=percent)
 
 
-def _bandwidth(fields: Fields) -> Bandwidth:
+def _refuse_empty(node: Node, *keys: str) -> None:
+    """An empty value counts as none, but whoever wrote the key must not be told that it is missing."""
+    for key, entry in node.entries().items():
+        if key in keys and entry.is_null:
+            raise InputError(f"{key} is empty", field=node.field, file=node.file, line=entry.line)
+
+
+def _bandwidth(node: Node, fields: Fields) -> Bandwidth:
     """Zero if none is given."""
     size, deadline = fields.get("bytes"), fields.get("deadline")
     either = size or deadline
     if either is None:
         return _optional(fields, "bandwidth", _parsed(parse_bandwidth)) or Bandwidth()
     if "bandwidth" in fields or size is None or deadline is None:
+        if "bandwidth" not in fields:
+            _refuse_empty(node, "bytes", "deadline")
         raise either.error("give either bandwidth, or both bytes and deadline")
     size_bytes = size.integer(1) if size.text().isdecimal() else size.parse(parse_size_bytes)
     with deadline.blame():
@@ -228,7 +245,7 @@ def _dimension(parallelism: Parallelism, node: Node) -> Dimension:
     if not node.is_mapping:
         return Dimension(parallelism, node.integer(1))
     fields = node.fields(optional=("degree", *_RATE_KEYS))
-    bps, percent = _bandwidth(fields)
+    bps, percent = _bandwidth(node, fields)
     if percent is not None:
         raise fields["bandwidth"].error("a percentage or max is for the whole job; put it beside parallelism")
     return Dimension(parallelism, _optional(fields, "degree", Node.integer), bps)
@@ -256,6 +273,8 @@ def _match(node: Node) -> Match:
         _optional(fields, key, _parsed(parse_ports)) for key in ("source_ports", "destination_ports")
     )
     protocol, dscp = fields.get("protocol"), _optional(fields, "dscp", Node.integer)
+    if protocol is None and (source or destination):
+        _refuse_empty(node, "protocol")
     if protocol is None or protocol.text().isdecimal():
         return Match(protocol.integer() if protocol else None, source, destination, dscp)
     number = protocol.parse(partial(parse_choice, choices={**PROTOCOLS, "roce": None, "rocev2": None}))

@@ -13,7 +13,7 @@ from intents.errors import InputError
 from intents.model import Intent
 from intents.syntax.files import groups_from_node, intent_from_node, place
 from intents.syntax.sentences import parse_sentence
-from intents.text import read_text
+from intents.text import read_text, refuse_fences, unfenced
 
 
 class Located(NamedTuple):
@@ -50,7 +50,7 @@ def parse_intents(text: str, *, file: str = "") -> list[Located]:
     """Each document is a mapping with `intents`, a list of intents, one intent, or a sentence a line."""
     nodes: list[Node] = []
     groups: dict[str, str] = {}
-    for document in _documents(text, file):
+    for document in _documents(unfenced(text), file):
         keys = document.entries().keys() if document.is_mapping else set()
         if {"switches", "links"} & keys:
             raise document.error("this is a topology, not a file of intents")
@@ -79,6 +79,7 @@ def _documents(text: str, file: str) -> list[Node]:
     if len(documents) > 1 or documents[0].is_list or documents[0].is_mapping:
         return documents
     # YAML folds lines of sentences into one.
+    refuse_fences(text, file)
     lines = (line.partition(" #")[0].strip() for line in text.split("\n"))
     return [
         Node((line, n), file) for n, line in enumerate(lines, 1) if line and not line.startswith(("#", "---"))

@@ -28,7 +28,11 @@ def test_each_job_gets_its_own_rate_also_after_a_restart(weft):
     for _ in range(2):
         delivered = weft.client.twin.offer([Flow(roce(dscp), 400 * G) for dscp in (24, 26)])
         assert delivered == pytest.approx([100 * G, 250 * G], rel=0.01)
-        assert [weft.client.fabric.trace(roce(dscp)).intent for dscp in (24, 26, 25)] == ["first", "second", ""]
+        assert [weft.client.fabric.trace(roce(dscp)).intent for dscp in (24, 26, 25)] == [
+            "first",
+            "second",
+            "",
+        ]
         weft.restart()
         weft.settle()
     assert weft.client.get("first").intent.demands[0].match == Match(17, None, PortRange(4791, 4791), 24)

@@ -203,3 +203,55 @@ def test_rescale_keeps_proportions_and_rounds_down():
     ]
     assert offer.demands[5].tools_bandwidth_bps == 499_999_999
     assert offer.min_bandwidth_bps == 500_000_000
+
+
+SENTENCE = "1 Gbps between h1 and h2 for 1h"
+
+
+@pytest.mark.parametrize(
+    "body", [f"intents:\n  - {SENTENCE}", SENTENCE, f"- {SENTENCE}", json.dumps({"intents": [SENTENCE]})]
+)
+@pytest.mark.parametrize(
+    "fenced", ["```yaml\n{}\n```\n", "\n  ``` json \n{}\n  ```\n\n", "~~~~\n{}\n~~~~", "```\n{}\n"]
+)
+def test_a_markdown_fence_around_a_file_is_skipped(body, fenced):
+    assert read(fenced.format(body)) == read(SENTENCE)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"Here it is:\n\n```yaml\nintents:\n  - {SENTENCE}\n```\n", "f.yaml:3: ```yaml is a Markdown fence"),
+        (f"```\n- {SENTENCE}\n```\nThat books it.\n", "f.yaml:3: ``` is a Markdown fence"),
+        (f"{SENTENCE}\n```\n", "f.yaml:2: ``` is a Markdown fence"),
+        ("```yaml\n```\n", "is empty"),
+        ("```yaml\nnmae: x\n```\n", "f.yaml:2: nmae"),
+    ],
+)
+def test_any_other_fence_is_named_and_lines_keep_their_numbers(text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "collective: ring\nhosts: h[1-2]\nbandwidth: 1Gbps\nduration: 1h\n",
+        "from: a\nto: b\nbytes: 1GB\ndeadline: 1s\nuntil_cancelled: true\n",
+        "between: [a, b]\nbandwidth: 1G\nend: 2031-03-01T12:00:00Z\n",
+        "demands: [{among: a, bandwidth: 1G}]\nduration: 1h\n",
+    ],
+)
+def test_a_needed_key_with_no_value_is_said_to_be_empty(text):
+    lines = text.splitlines()
+    assert read(text)
+    for index, line in enumerate(lines):
+        key = line.partition(":")[0]
+        with pytest.raises(InputError, match=f"^f.yaml:{index + 1}: {key} is empty$"):
+            read("\n".join([*lines[:index], f"{key}:", *lines[index + 1 :]]))
+
+
+def test_an_empty_protocol_is_named_only_if_ports_need_it():
+    assert read("{among: a, bandwidth: 1G, duration: 1h, end: , match: {protocol: }}")
+    with pytest.raises(InputError, match="match: protocol is empty"):
+        read("{among: a, bandwidth: 1G, duration: 1h, match: {protocol: , source_ports: 1}}")
