@@ -115,11 +115,11 @@ class Match(_MatchFields):
         return tuple.__new__(cls, (protocol, source_ports, destination_ports, dscp)[: 3 + (dscp is not None)])
 
     @property
-    def dscp(self) -> int | None:  # type: ignore[override]
+    def dscp(self) -> int | None:
         return self[3] if len(self) > 3 else None
 
     @classmethod
-    def _make(cls, iterable: Iterable[Any]) -> Self:
+    def _make(cls, iterable: Iterable[Any]) -> Self:  # type: ignore[override]
         return cls(*iterable)
 
     def _replace(self, /, **changes: Any) -> Self:
