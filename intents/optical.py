@@ -38,9 +38,14 @@ class CircuitStatus:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Fibre:
+    """`port` and `interface` are on the optical switch. `end` is the far end, as the site calls it."""
+
     port: int
     end: str
     problem: str
+    interface: str = ""
+    switch: str = ""
+    switch_port: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -236,7 +236,10 @@ class PathLoad:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class EcnSetting:
-    """An empty `switches` or `queue`, or a `port` of 0, is all of them."""
+    """An empty `switches` or `queue`, or a `port` of 0, is all of them.
+
+    `interface` is a port as the site calls it. If given, it counts instead of `port`.
+    """
 
     switches: str = ""
     port: int = 0
@@ -245,6 +248,7 @@ class EcnSetting:
     kmax_packets: int = 0
     pmax_percent: int = 0
     off: bool = False
+    interface: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -39,13 +39,13 @@ def configure_host(fabric: Fabric, host: int, enter: Sequence[str]) -> None:
 
 
 def hosts_file(fabric: Fabric) -> str:
-    """NAME is a host's first NIC, and NAME-ethK its NIC K."""
+    """NAME or an alias is a host's first NIC, and NAME-ethK its NIC K."""
     lines = ["127.0.0.1 localhost"]
     for host in fabric.hosts.tolist():
         # Spaces and # have a meaning in this file.
-        name = re.sub(r"[\s#]", "-", fabric.names[host])
+        name, *aliases = (re.sub(r"[\s#]", "-", each) for each in fabric.names_of(host))
         for index, nic in enumerate(fabric.nics_of(host).tolist()):
-            names = [name] * (index == 0) + [f"{name}-eth{nic_port(fabric, nic)}"]
+            names = [name, *aliases] * (index == 0) + [f"{name}-eth{nic_port(fabric, nic)}"]
             spellings = dict.fromkeys(spelling for name in names for spelling in _spellings(name))
             lines.append(" ".join([nic_address(fabric, nic), *spellings]))
     return "\n".join(lines) + "\n"

@@ -28,6 +28,7 @@ _MAX_PORT = {"bmv2": MAX_PORT, "ovs": 0xFEFF}
 def fit(fabric: Fabric, switch_kind: str, scale: float | None = None) -> Fabric:
     """The fabric at the scale given here, or else in its file, or else at one that suits it."""
     _check_size(fabric, switch_kind)
+    fabric = _fit_ports(fabric, switch_kind)
     if scale is None:
         scale = fabric.scale if fabric.scale != 1 else choose_scale(fabric, switch_kind)
     _check_scale(fabric, scale)
@@ -51,11 +52,18 @@ def _check_size(fabric: Fabric, switch_kind: str) -> None:
             f"too large for a lab on {switch_kind}: it has {' and '.join(excesses)}; "
             "`weft serve` runs a fabric of any size on the twin"
         )
+
+
+def _fit_ports(fabric: Fabric, switch_kind: str) -> Fabric:
+    """A named port whose number is too high, such as `Ethernet504`, takes a free one and keeps its name."""
+    ports, highest = fabric.link_port.copy(), _MAX_PORT[switch_kind]
     on_switch = np.repeat(fabric.cable_present, 2) & (fabric.kind[fabric.link_source] == Kind.SWITCH)
-    for link in np.flatnonzero(on_switch & (fabric.link_port > _MAX_PORT[switch_kind])).tolist():
-        raise InputError(
-            f"{fabric.describe_link(link)}: ports on {switch_kind} end at {_MAX_PORT[switch_kind]}"
-        )
+    for link in np.flatnonzero(on_switch & (ports > highest)).tolist():
+        free = np.setdiff1d(np.arange(1, highest + 1), ports[fabric.links_from(fabric.link_source[link])])
+        if link not in fabric.port_names or not len(free):
+            raise InputError(f"{fabric.describe_link(link)}: ports on {switch_kind} end at {highest}")
+        ports[link] = free[0]
+    return dataclasses.replace(fabric, port_a=ports[0::2].copy(), port_b=ports[1::2].copy())
 
 
 def choose_scale(fabric: Fabric, switch_kind: str) -> float:

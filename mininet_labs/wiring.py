@@ -54,25 +54,41 @@ def links_between(fabric: Fabric, a: str, b: str) -> list[int]:
 
 
 def find_port(fabric: Fabric, port: str) -> int:
-    """The link that leaves by `node:number`, by `node:neighbour`, or by a node's only port."""
-    name, _, neighbour = port.rpartition(":")
-    if port in fabric.node_by_name or not name or neighbour.isdecimal():
-        name, links = port if port in fabric.node_by_name else name, _links_from(fabric, port)
-    else:
-        far = find_node(fabric, neighbour)
-        links = [link for link in _links_from(fabric, name) if fabric.link_target[link] == far]
-    node = find_node(fabric, name)
+    """The link that leaves by `node:interface`, `node:number`, `node:neighbour`, or a node's only port."""
+    node, own = _node_and_port(fabric, port)
+    links = _links_from(fabric, port)
+    if not links and own in fabric.node_by_name:
+        far = fabric.node_by_name[own]
+        links = [link for link in fabric.links_from(node).tolist() if fabric.link_target[link] == far]
     if fabric.kind[node] == Kind.OCS:
-        raise InputError(f"{name} carries only light; name the switch at the end of the fibre")
+        raise InputError(f"{fabric.names[node]} carries only light; name the switch at the end of the fibre")
     if len(links) != 1:
         choices = ", ".join(map(fabric.describe_link, links or fabric.links_from(node).tolist()))
         raise InputError(f"{port} names {'several ports' if links else 'no port'}; choose among {choices}")
     return links[0]
 
 
+def find_fibre(fabric: Fabric, ocs: int, port: str) -> int:
+    """The link that leaves an optical switch by a port of its own, or toward a `switch:port`."""
+    if (link := fabric.link_at(ocs, port)) is not None:
+        return link
+    far = fabric.split_port(port)
+    if far and (back := fabric.link_at(*far)) is not None and fabric.link_target[back] == ocs:
+        return back ^ 1
+    links = fabric.links_from(ocs).tolist()
+    choices = ", ".join(f"{fabric.port_name(each)}, {fabric.describe_port(each ^ 1)}" for each in links)
+    raise InputError(f"{fabric.names[ocs]} has no fibre at {port!r}; it has {choices}")
+
+
+def _node_and_port(fabric: Fabric, end: str) -> tuple[int, str | None]:
+    if end in fabric.node_by_name:
+        return fabric.node_by_name[end], None
+    return fabric.split_port(end) or (find_node(fabric, end.rpartition(":")[0] or end), None)
+
+
 def _links_from(fabric: Fabric, end: str) -> list[int]:
-    name, colon, port = end.rpartition(":")
-    if end in fabric.node_by_name or not (colon and port.isdecimal()):
-        return list(fabric.links_from(find_node(fabric, end)).tolist())
-    links = fabric.links_from(find_node(fabric, name))
-    return list(links[fabric.link_port[links] == int(port)].tolist())
+    node, port = _node_and_port(fabric, end)
+    if port is None:
+        return list(fabric.links_from(node).tolist())
+    link = fabric.link_at(node, port)
+    return [] if link is None else [link]

@@ -10,6 +10,7 @@ from controller.model.fabric import Fabric
 from controller.model.resolve import resolve_group
 from intents.errors import InputError
 from intents.proto.weft.v1 import fabric_service_pb2 as pb
+from intents.syntax.selectors import is_selector
 
 _FIELD_BITS = {"protocol": 8, "source_port": 16, "destination_port": 16, "dscp": 6}
 
@@ -42,18 +43,25 @@ def headers_of(fabric: Fabric, packet: pb.Packet, prefix: str = "") -> Headers:
 
 @lru_cache(maxsize=65536)
 def _nic_named(fabric: Fabric, text: str) -> int:
-    name, _, port = text.rpartition(":")
-    if text in fabric.node_by_name or not (name and port.isdecimal() and len(port) < 10):
-        name, port = text, ""
+    name, port = _host_and_port(fabric, text)
     if not name.strip():
         raise InputError("give a host's name, or name:k for its NIC k")
     hosts = resolve_group(fabric, name)
     if len(hosts) != 1:
         raise InputError(f"{name!r} is {len(hosts)} hosts; name one")
-    nics = fabric.nics_of(int(hosts[0])).tolist()
-    by_port: dict[int, int] = {int(fabric.port_a[fabric.nic_cable[nic]]): nic for nic in nics}
-    if not by_port:
+    host = hosts.item(0)
+    if not (links := fabric.links_from(host).tolist()):
         raise InputError(f"{name} has no link")
-    if port and int(port) not in by_port:
-        raise InputError(f"{name} has no NIC {port}; it has {', '.join(map(str, by_port))}")
-    return by_port[int(port) if port else min(by_port)]
+    if (link := fabric.link_at(host, port) if port else links[0]) is None:
+        raise InputError(f"{name} has no NIC {port}; it has {', '.join(map(fabric.port_name, links))}")
+    return int(fabric.nics_of(host)[links.index(link)])
+
+
+def _host_and_port(fabric: Fabric, text: str) -> tuple[str, str]:
+    """A group or a selector may stand for the host."""
+    name, _, port = text.rpartition(":")
+    if text in fabric.node_by_name or text in fabric.groups or not (name and port):
+        return text, ""
+    if found := fabric.split_port(text):
+        return text.removesuffix(f":{found[1]}"), found[1]
+    return (text, "") if is_selector(text) and not port.isdecimal() else (name, port)

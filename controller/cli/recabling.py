@@ -15,7 +15,7 @@ from intents.errors import InputError
 if TYPE_CHECKING:
     from intents.client.healing import Recabling
 
-_CALL_TIMEOUT_S = 600.0
+CALL_TIMEOUT_S = 600.0
 
 
 @click.command()
@@ -54,7 +54,7 @@ def _send(file: str, default_speed: int | None, *, force: bool, validate_only: b
 
     # Read here too, because only here can an error name the file and the line.
     text = bundle(file, default_speed)
-    healing = options.connect(_CALL_TIMEOUT_S).healing
+    healing = options.connect(CALL_TIMEOUT_S).healing
     try:
         return healing.apply_topology(
             text, default_speed_bps=default_speed, force=force, validate_only=validate_only

@@ -132,6 +132,18 @@ class Fabric:
     def node_by_name(self) -> Mapping[str, int]:
         return name_index(self.names, self.kind, self.node_present, self.aliases)
 
+    def names_of(self, node: int) -> tuple[str, ...]:
+        """Every name that a node answers to, its own first."""
+        return self.names[node], *self._other_names.get(node, ())
+
+    @cached_property
+    def _other_names(self) -> Mapping[int, list[str]]:
+        others: dict[int, list[str]] = {}
+        for name, node in self.node_by_name.items():
+            if name != self.names[node]:
+                others.setdefault(node, []).append(name)
+        return others
+
     @cached_property
     def hosts(self) -> Ints:
         return self._nodes_of(Kind.HOST)
@@ -204,6 +216,10 @@ class Fabric:
                 return link
         return None
 
+    def name_of_port(self, node: int, number: int) -> str:
+        """As `port_name`, for a number that a switch or a rule gives. It need have no cable."""
+        return self._named_ports.get((node, number)) or str(number)
+
     def split_port(self, text: str) -> tuple[int, str] | None:
         """The node and the port in `NODE:PORT`. Either may have colons of its own, as `et-0/0/1:2` does."""
         for place in reversed(range(min(len(text), MAX_NAME_LENGTH + 1))):
@@ -219,6 +235,14 @@ class Fabric:
         links = np.flatnonzero(np.repeat(self.cable_present, 2))
         links = links[np.lexsort((self.link_port[links], self.link_source[links]))]
         return links, np.searchsorted(self.link_source[links], np.arange(len(self.names) + 1))
+
+    @cached_property
+    def _named_ports(self) -> Mapping[tuple[int, int], str]:
+        return {
+            (self.link_source.item(link), self.link_port.item(link)): name
+            for link, name in self.port_names.items()
+            if self.cable_present[link >> 1]
+        }
 
     @cached_property
     def _cable_nic(self) -> Ints:

@@ -1,4 +1,7 @@
-"""Lays collectives and jobs onto NICs. A NIC's rail is its port on its host."""
+"""Lays collectives and jobs onto NICs.
+
+A NIC's rail is its port on its host. Hosts that all have one NIC are one rail, whatever their ports.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +37,7 @@ class Rails:
         self.rank: Ints = np.repeat(np.arange(len(hosts)), self.counts)
         self.nic: Ints = nics[(starts[hosts] - self.first)[self.rank] + np.arange(len(self.rank))]
         self.port: Ints = fabric.port_a[fabric.nic_cable[self.nic]]
+        self.rail: Ints = np.ones_like(self.port) if len(self.nic) == len(hosts) else self.port
 
 
 def nic_counts(fabric: Fabric, hosts: Ints) -> Ints:
@@ -63,20 +67,20 @@ def collective_traffic(
     if len(hosts) < 2:
         raise InputError("a collective needs at least two hosts", field="hosts")
     rails = Rails(fabric, hosts, "hosts")
-    if (apart := np.setdiff1d(rails.rank, rails.rank[patterns.sizes(rails.port) > 1])).size:
+    if (apart := np.setdiff1d(rails.rank, rails.rank[patterns.sizes(rails.rail) > 1])).size:
         raise InputError(f"{fabric.names[hosts[apart[0]]]} shares no rail with the others", field="hosts")
     domain = _domains(fabric, hosts, int(rails.counts.max()), demand.scale_up_domain, named)[rails.rank]
     if demand.pattern is Pattern.ALL_TO_ALL:
-        bps = patterns.share_outside_domain(rails.port, domain, demand.bandwidth_bps)
-        return [], _exchanges(rails.port, rails.nic, bps, domain)
+        bps = patterns.share_outside_domain(rails.rail, domain, demand.bandwidth_bps)
+        return [], _exchanges(rails.rail, rails.nic, bps, domain)
     pattern = Pattern.RING if demand.pattern in ANY_ALGORITHM else demand.pattern
-    edges = _between_domains(patterns.edges(pattern, rails.port, demand.bandwidth_bps), domain)
+    edges = _between_domains(patterns.edges(pattern, rails.rail, demand.bandwidth_bps), domain)
     return [Edges(rails.nic[edges.source], rails.nic[edges.destination], edges.bps)], []
 
 
 def library_phases(rails: Rails, bps: int) -> Iterator[Edges]:
     """The pairings that collective libraries use on each rail, the likeliest first."""
-    for source, destination in patterns.usual_pairings(rails.port):
+    for source, destination in patterns.usual_pairings(rails.rail):
         yield Edges(rails.nic[source], rails.nic[destination], np.full_like(source, bps))
 
 

@@ -147,7 +147,7 @@ def _expand_demand(
         edges, exchanges = collective_traffic(fabric, _each_once(fabric, members[0]), demand, groups)
         if demand.pattern in ANY_ALGORITHM and breadth is not Breadth.LEAST and len(edges[0].source):
             rails = Rails(fabric, members[0], "hosts")
-            rail = rails.port * (breadth is Breadth.RAILS)
+            rail = rails.rail * (breadth is Breadth.RAILS)
             for each in np.flatnonzero(np.bincount(rail) > 1).tolist():
                 yield budget(
                     nics=rails.nic[rail == each], phases=partial(library_phases, rails, demand.bandwidth_bps)
@@ -199,9 +199,10 @@ def _pair_edges(fabric: Fabric, ends: list[Ints], bps: int) -> Edges:
     sources, destinations = np.concatenate(ends[0::2]), np.concatenate(ends[1::2])
     out, back = Rails(fabric, sources, "pairs"), Rails(fabric, destinations, "pairs")
     ports = max(out.port.max(), back.port.max()) + 1
-    _, sending, receiving = np.intersect1d(
-        out.rank * ports + out.port, back.rank * ports + back.port, assume_unique=True, return_indices=True
-    )
+    # Two hosts with one NIC each are one rail.
+    has_choice = (out.counts > 1) | (back.counts > 1)
+    ours, theirs = (side.rank * ports + side.port * has_choice[side.rank] for side in (out, back))
+    _, sending, receiving = np.intersect1d(ours, theirs, assume_unique=True, return_indices=True)
     if (apart := np.setdiff1d(np.arange(len(sources)), out.rank[sending])).size:
         a, b = fabric.names[sources[apart[0]]], fabric.names[destinations[apart[0]]]
         raise InputError(f"{a} and {b} have no rail in common", field="pairs")

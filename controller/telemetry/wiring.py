@@ -79,8 +79,9 @@ class LinkLookup:
         return self._above[switch]
 
     def nic_name(self, nic: int) -> str:
-        """The host's name, with the NIC's number if it has several."""
+        """The host's name, with the NIC's interface if it has several."""
         fabric = self.fabric
         host = int(fabric.nic_host[nic])
-        name = fabric.names[host]
-        return name if len(fabric.links_from(host)) == 1 else f"{name}:{fabric.port_a[fabric.nic_cable[nic]]}"
+        if len(fabric.links_from(host)) == 1:
+            return fabric.names[host]
+        return fabric.describe_port(2 * fabric.nic_cable.item(nic))

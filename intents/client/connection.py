@@ -68,7 +68,7 @@ class Connection:
         tls: Tls | bool | None = None,
     ) -> None:
         self._resources = ExitStack()
-        self._timeout_s = timeout_s
+        self.timeout_s = timeout_s
         folder = Home.locate(home)
         if home is None:
             address = (os.environ.get("WEFT_ADDRESS") or None) if address is None else address
@@ -105,7 +105,7 @@ class Connection:
             retries = bool(self._retry_s) or len(self._peers) > 1
             if has_id := "request_id" in request.DESCRIPTOR.fields_by_name:
                 request.request_id = request.request_id or (str(uuid.uuid4()) if retries else "")
-            return self._on_leader(send, timeout or self._timeout_s, has_id or _is_idempotent(method))[1]
+            return self._on_leader(send, timeout or self.timeout_s, has_id or _is_idempotent(method))[1]
 
         return call
 

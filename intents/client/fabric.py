@@ -47,6 +47,7 @@ class PathHop:
     port: int
     next_switch: str
     weight: int
+    interface: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +68,7 @@ class Explanation:
 
 @dataclass(frozen=True, slots=True)
 class Packet:
-    """Each end is a host's name, or `name:k` for its NIC k."""
+    """Each end is a host's name, or `name:k` for the NIC with that interface name or number."""
 
     source: str
     destination: str
@@ -84,6 +85,8 @@ class TraceHop:
     out_port: int
     queue: str
     rules: tuple[SwitchRule, ...]
+    in_interface: str = ""
+    out_interface: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +103,7 @@ class Trace:
 class FabricClient:
     def __init__(self, connection: Connection) -> None:
         self._stub = connection.stub(FabricServiceStub)
+        self._timeout_s = connection.timeout_s
 
     def status(self) -> Status:
         reply = self._stub.GetStatus(pb.GetStatusRequest())
@@ -116,3 +120,8 @@ class FabricClient:
         """Read from the switch itself, in a stable order."""
         reply = self._stub.ReadRules(to_message(pb.ReadRulesRequest, switch=switch))
         return tuple(from_message(SwitchRule, rule) for rule in reply.rules)
+
+    def export_topology(self) -> str:
+        """A YAML topology file, which `healing.apply_topology` takes back as no change."""
+        parts = self._stub.ExportTopology(pb.ExportTopologyRequest(), timeout=self._timeout_s)
+        return "".join(part.text for part in parts)

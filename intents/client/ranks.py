@@ -14,12 +14,16 @@ from intents.wire.messages import from_message, to_message
 class RailNic:
     rail: int
     address: str
+    interface: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class RankedHost:
+    """`name` is as the intent spells it, or else as the topology does."""
+
     name: str
     nics: tuple[RailNic, ...]
+    aliases: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

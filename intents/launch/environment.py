@@ -140,6 +140,11 @@ class Environment:
         return host
 
 
+def name_in(orders: Sequence[RankOrder], host: str) -> str:
+    """What the orders call a host, given any of its names."""
+    return next((each.name for order in orders for each in order.hosts if host in each.aliases), host)
+
+
 def job_environment(
     booking: Booking, orders: Sequence[RankOrder], *, by_address: bool = False
 ) -> Environment:

@@ -46,7 +46,7 @@ class LabOptics:
         self.daemon.wait_for(lambda: listens(DEFAULT_PORT + len(self.endpoints) - 1))
 
     def set_faults(self, name: str, api: str, dark: list[str], failed: list[str]) -> None:
-        """Replaces a switch's faults. A port is its number there, or the `switch:port` cabled to it."""
+        """Replaces a switch's faults. A port is its name or number, or the `switch:port` cabled to it."""
         from controller.devices.ocs.polatis import basic_authorization
         from mininet_labs.ocs.restconf import FAULTS
 
@@ -67,12 +67,4 @@ class LabOptics:
             raise LabError(f"the emulator did not take the faults of {name}: {error}") from None
 
     def _ports(self, ocs: int, names: list[str]) -> list[int]:
-        fabric, port_of = self._fabric, {}
-        for link in fabric.links_from(ocs).tolist():
-            port = int(fabric.link_port[link])
-            port_of[str(port)] = port
-            port_of[f"{fabric.names[fabric.link_target[link]]}:{fabric.link_port[link ^ 1]}"] = port
-        for name in names:
-            if name not in port_of:
-                raise InputError(f"{fabric.names[ocs]} has no fibre at {name!r}; it has {', '.join(port_of)}")
-        return [port_of[name] for name in names]
+        return [self._fabric.link_port.item(wiring.find_fibre(self._fabric, ocs, name)) for name in names]

@@ -101,6 +101,26 @@ def test_a_port_is_named_by_number_by_neighbour_or_by_its_only_node():
             wiring.find_port(fabric, port)
 
 
+def test_ports_and_fibres_are_found_by_their_names():
+    topology = document(hosts=1, count=2, port_a="et-0/0/1:0", port_b=0) | {"ocs": {"mirrors": {}}}
+    topology["links"].append({"a": "leaf", "b": "mirrors", "speed": "1G", "port_a": "xe9", "port_b": "N7"})
+    fabric = fabric_from_document(topology)
+    assert wiring.links_between(fabric, "leaf:et-0/0/1:1", "spine") == [4]
+    assert [wiring.find_port(fabric, port) for port in ("leaf:et-0/0/1:0", "spine:0", "spine:1")] == [2, 3, 5]
+    mirrors = fabric.node_by_name["mirrors"]
+    assert {wiring.find_fibre(fabric, mirrors, port) for port in ("N7", "7", "leaf:xe9")} == {7}
+    with pytest.raises(InputError, match="it has N7, leaf:xe9"):
+        wiring.find_fibre(fabric, mirrors, "spine:0")
+
+
+def test_a_named_port_beyond_the_switchs_last_takes_a_free_number():
+    fabric = fabric_from_document(document(hosts=2, count=2, port_b="Ethernet[8,504]"))
+    for switch, expected in (("bmv2", [8, 1]), ("ovs", [8, 504])):
+        fitted = sizing.fit(fabric, switch)
+        links = [wiring.find_port(fitted, f"spine:Ethernet{n}") for n in (8, 504)]
+        assert fitted.link_port[links].tolist() == expected
+
+
 @pytest.mark.parametrize("loss", ["", "5", "0.01", "101%", "nan%", "some"])
 def test_a_loss_must_be_a_percentage(weft, loss):
     result = weft("lab", "link", "lose", "a", "b", *loss.split())

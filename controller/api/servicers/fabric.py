@@ -12,7 +12,6 @@ from itertools import islice
 from controller.api.packets import headers_of
 from controller.api.servicer import Servicer, rpc
 from controller.compiler.grants import GrantOptions, grant_rules
-from controller.devices.describe import describe_rule
 from controller.devices.driver import DeviceError
 from controller.devices.trace import PacketTrace, SwitchPacket, trace
 from controller.model.fabric import Fabric, Kind
@@ -23,7 +22,9 @@ from controller.model.tags import tag_owner
 from controller.planning.admission.ownership import usable_hosts
 from controller.service.access.callers import Caller, Role
 from controller.service.admission.bookings import HIDDEN_BLOCKER
+from controller.service.enforcement.rule_text import describe_on
 from controller.service.state import views
+from controller.topology.writing import to_document, to_yaml
 from intents.client.errors import FailedPrecondition, PermissionDenied
 from intents.errors import InputError, did_you_mean
 from intents.proto.weft.v1 import fabric_service_pb2 as pb
@@ -33,6 +34,8 @@ from intents.wire.messages import to_message
 MAX_ROWS = 5000
 MAX_PROBLEMS = 100
 _READ_TIMEOUT_S = 20.0
+# A character takes up to four bytes, and most gRPC clients refuse a message of more than 4 MiB.
+PART_CHARACTERS = 1 << 19
 
 
 class FabricServicer(Servicer):
@@ -112,6 +115,8 @@ class FabricServicer(Servicer):
                 switch=fabric.names[hop.switch],
                 in_port=hop.in_port,
                 out_port=hop.out_port or 0,
+                in_interface=fabric.name_of_port(hop.switch, hop.in_port),
+                out_interface=fabric.name_of_port(hop.switch, hop.out_port) if hop.out_port else "",
                 queue=hop.traffic_class.name.lower().replace("_", " "),
                 # Another tenant's rules would give away its hosts and its rates.
                 rules=[
@@ -148,6 +153,16 @@ class FabricServicer(Servicer):
             ),
             enforced_by=self.controller.enforced_by,
         )
+
+    # The file has the switches' control addresses, and every tenant's hosts.
+    @rpc(Role.OPERATOR)
+    async def ExportTopology(
+        self, request: pb.ExportTopologyRequest, caller: Caller
+    ) -> AsyncIterator[pb.TopologyPart]:
+        fabric = self.controller.fabric
+        text = await asyncio.to_thread(lambda: to_yaml(to_document(fabric)))
+        for start in range(0, len(text), PART_CHARACTERS):
+            yield pb.TopologyPart(text=text[start : start + PART_CHARACTERS])
 
     def _is_confined(self, caller: Caller) -> bool:
         """Where tenants own hosts, a tenant sees no running total, as it would show how busy others are."""
@@ -228,11 +243,12 @@ def _path_hops(fabric: Fabric, grant: Grant) -> Iterator[pb.PathHop]:
             port=int(fabric.link_port[link]),
             next_switch=fabric.names[fabric.link_target[link]],
             weight=weight,
+            interface=fabric.port_name(link),
         )
 
 
 def _rule(fabric: Fabric, switch: int, rule: Rule, intent_in: Callable[[int], object]) -> pb.SwitchRule:
-    table, _, text = describe_rule(rule, intent_in).partition(" ")
+    table, _, text = describe_on(fabric, switch, rule, intent_in).partition(" ")
     return pb.SwitchRule(switch=fabric.names[switch], table=table, text=text)
 
 

@@ -54,6 +54,7 @@ def command(
     """Move traffic off a link, switch or optical switch. Exits 3 if that would hurt an intent.
 
     TARGET is a switch or a list of them, SWITCH:PORT for one link, or the two ends of a link.
+    PORT is an interface's name or a number.
 
     \b
     Examples:

@@ -23,12 +23,13 @@ from controller.cli.running import tell
 from controller.cli.running.relay import Interrupted, Relay, exit_as
 from intents.answers import Booking
 from intents.errors import InputError, WeftError
-from intents.launch.environment import ADVICE, Environment, for_mpirun, job_environment
+from intents.launch.environment import ADVICE, Environment, for_mpirun, job_environment, name_in
 from intents.syntax.reading import Located
 from intents.syntax.sentences import parse_sentence
 
 if TYPE_CHECKING:
     from intents.client import Client
+    from intents.client.ranks import RankOrder
 
 # As shells have them.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
@@ -122,19 +123,20 @@ def _run(relay: Relay, located: list[Located], words: list[str], timeout_s: floa
 
 
 def _environment(weft: Client, booking: Booking, words: list[str]) -> Environment:
-    environment = job_environment(booking, weft.ranks.of(booking.id, tenant=booking.tenant))
+    orders = weft.ranks.of(booking.id, tenant=booking.tenant)
+    environment = job_environment(booking, orders)
     for warning in environment.warnings(os.environ):
         tell(warning)
     if advised := environment.advised((*os.environ, *words)):
         tell(f"{ADVICE}: {' '.join(f'{name}={value}' for name, value in advised.items())}")
     if Path(words[0]).name.startswith(("mpirun", "mpiexec")):
-        _warn_of_open_mpi(environment)
+        _warn_of_open_mpi(environment, orders)
     return environment
 
 
-def _warn_of_open_mpi(environment: Environment) -> None:
+def _warn_of_open_mpi(environment: Environment, orders: list[RankOrder]) -> None:
     first, *others = environment.slots
-    here = socket.gethostname().partition(".")[0]
+    here = name_in(orders, socket.gethostname().partition(".")[0])
     if environment.ordered and here in others:
         tell(f"Open MPI gives rank 0 to the host that starts it; start it on {first}, not on {here}")
 

@@ -82,6 +82,7 @@ def _print_document(fabric: Fabric, outcome: EngineeredMatrix) -> None:
             "next_hops": [
                 {
                     "port": int(fabric.link_port[link]),
+                    "interface": fabric.port_name(link),
                     "to": fabric.names[fabric.link_target[link]],
                     "share": weight / sum(weights.values()),
                 }

@@ -99,7 +99,7 @@ def _parse_percent(text: str) -> int:
 @click.option("--off", is_flag=True, help="Mark nothing in these queues.")
 @click.option("--reset", is_flag=True, help="Put every queue back to the default curve.")
 @click.option("--switch", "switches", default="", metavar="NAMES", help="A host list.  [default: all]")
-@click.option("--port", type=click.IntRange(1), metavar="NUMBER", help="[default: all]")
+@click.option("--port", metavar="PORT", help="An interface's name, or a number.  [default: all]")
 @click.option("--queue", type=click.Choice(("booked", "best-effort", "secondary")), help="[default: all]")
 @json_option
 def ecn(
@@ -109,7 +109,7 @@ def ecn(
     off: bool,
     reset: bool,
     switches: str,
-    port: int | None,
+    port: str | None,
     queue: str | None,
     as_json: bool,
 ) -> None:
@@ -122,11 +122,14 @@ def ecn(
     given = sum(value is not None for value in (kmin, kmax, pmax))
     if (given, off + reset) not in ((3, 0), (0, 1)):
         raise InputError("give all of --kmin, --kmax and --pmax, or --off, or --reset")
+    if port is not None and not (port := port.strip()):
+        raise InputError("is empty; leave it out for every port", field="--port")
     if reset and (switches or port or queue):
         raise InputError("--reset is for every queue; leave out --switch, --port and --queue")
     setting = EcnSetting(
         switches=switches,
-        port=port or 0,
+        port=int(port) if port and port.isdecimal() and len(port) < 10 else 0,
+        interface=port or "",
         queue=queue or "",
         kmin_packets=kmin or 0,
         kmax_packets=kmax or 0,
@@ -223,7 +226,7 @@ def _print_settings(settings: TelemetrySettings, as_json: bool) -> None:
             ("Switches", "Port", "Queue", "Kmin", "Kmax", "Pmax"),
             (
                 (
-                    *(each.switches or "all", each.port or "all", each.queue or "all"),
+                    *(each.switches or "all", each.interface or each.port or "all", each.queue or "all"),
                     *(
                         ("off", "", "")
                         if each.off

@@ -104,7 +104,7 @@ def _tier_row(tier: dict[str, Any]) -> list[object]:
 
 
 @command.command()
-@click.argument("file", type=options.FILE)
+@click.argument("file", type=options.FILE, required=False)
 @click.option(
     "--format",
     "form",
@@ -113,23 +113,35 @@ def _tier_row(tier: dict[str, Any]) -> list[object]:
 )
 @options.default_speed_option
 @_output_option
-def export(file: str, form: str | None, default_speed: int | None, output: Path | None) -> None:
+def export(file: str | None, form: str | None, default_speed: int | None, output: Path | None) -> None:
     """Convert a topology to Weft's format, Slurm's topology.conf, DOT or SVG.
 
+    Without FILE, it is the running controller's topology, which needs an operator's token.
+
     \b
+      weft topology export -o running.yaml
       weft topology export fabric.ibnetdiscover -o fabric.yaml
       weft topology export fabric.yaml --format slurm > topology.conf
       weft topology export fabric.yaml -o fabric.svg
     """
-    from controller.topology import drawing, exporting, writing
+    from controller.topology import drawing, exporting, reading, writing
 
     form = form or (_FORMATS.get(output.suffix.lower()) if output else "yaml")
     if form is None:
         raise InputError("its suffix names no format; pass --format", file=str(output))
-    if output and output.exists() and Path(file).exists() and output.samefile(file):
+    if file and output and output.exists() and Path(file).exists() and output.samefile(file):
         raise InputError("is the file being read; name another output", file=str(output))
     whole = form in ("yaml", "json")
-    fabric, _ = _read(file, default_speed, need_speeds=whole, need_switches=not whole)
+    if file is not None:
+        fabric, _ = _read(file, default_speed, need_speeds=whole, need_switches=not whole)
+    elif default_speed is not None:
+        raise click.UsageError("--default-speed needs FILE; the controller's links all have speeds")
+    else:
+        text = options.connect(recabling.CALL_TIMEOUT_S).fabric.export_topology()
+        if form == "yaml":
+            _write(text, output)
+            return
+        fabric = reading.parse_topology(text).fabric
     if form == "slurm":
         text, notes = exporting.to_slurm(fabric)
         for note in notes:

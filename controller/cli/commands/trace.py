@@ -37,7 +37,7 @@ def command(
 ) -> None:
     """Follow one packet through the rules on the switches. Exits 1 if it is dropped.
 
-    SRC and DST are hosts, or HOST:K for NIC K of a host.
+    SRC and DST are hosts, or HOST:NIC, with the NIC's interface name or its number.
 
     \b
     Examples:
@@ -55,8 +55,9 @@ def command(
         print_json(asdict(trace))
     else:
         for hop in trace.hops:
-            way_out = f"out by port {hop.out_port} in the {hop.queue} queue" if hop.out_port else "no further"
-            click.echo(f"{hop.switch}: in by port {hop.in_port}, {way_out}")
+            way_in = f"in by port {hop.in_interface or hop.in_port}"
+            way_out = f"out by port {hop.out_interface or hop.out_port} in the {hop.queue} queue"
+            click.echo(f"{hop.switch}: {way_in}, {way_out if hop.out_port else 'no further'}")
             click.echo("".join(f"    {rule.table:<10} {rule.text}\n" for rule in hop.rules), nl=False)
         claim = f"under the intent {trace.intent}" if trace.intent else "as best effort"
         end = f"Delivered to {destination} {claim}" if trace.delivered else f"Dropped: {trace.drop_reason}"

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from functools import partial
 from itertools import islice
 
-from controller.devices.describe import describe_rule
 from controller.devices.reconciler import Drift
+from controller.model.fabric import Fabric
+from controller.service.enforcement.rule_text import describe_on
 from controller.service.enforcement.switches import Switches
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
@@ -35,13 +36,13 @@ class DriftReporter:
 
     def _note(self, switch: int, drift: Drift) -> None:
         name = self._writer.fabric.names[switch]
-        found = _describe(drift, self._writer.cache.number_by_slot)
+        found = _describe(self._writer.fabric, switch, drift, self._writer.cache.number_by_slot)
         self._waiting.append((name, f"{name} had drifted, and is being put right: {found}"))
         self._drifted.set()
 
 
-def _describe(drift: Drift, number_by_slot: Mapping[int, int]) -> str:
-    describe = partial(describe_rule, intent_in=lambda slot: number_by_slot.get(slot, slot))
+def _describe(fabric: Fabric, switch: int, drift: Drift, number_by_slot: Mapping[int, int]) -> str:
+    describe = partial(describe_on, fabric, switch, intent_in=lambda slot: number_by_slot.get(slot, slot))
     return "; ".join(
         f"{len(rules)} {kind} ({'; '.join(map(describe, islice(rules, _RULES_QUOTED)))}"
         f"{'; ...' * (len(rules) > _RULES_QUOTED)})"

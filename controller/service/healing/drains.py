@@ -66,7 +66,7 @@ class DrainOrder:
 
 
 def resolve_target(fabric: Fabric, text: str) -> Target:
-    """`spine1` or `spine[1-2]`; `leaf1:10` for the link on a port; `leaf1 spine1` for the links between."""
+    """`spine1` or `spine[1-2]`; `leaf1:swp10` or `leaf1:10` for one link; `leaf1 spine1` for all between."""
     text = tidy(text).strip()
     words = [text] if text in fabric.node_by_name else [word for word in text.split() if word != "--"]
     if not 1 <= len(words) <= 2:
@@ -77,8 +77,10 @@ def resolve_target(fabric: Fabric, text: str) -> Target:
         if not len(links):
             raise InputError(f"no link joins {words[0]} and {words[1]}", field="target")
     elif nodes:
-        if hosts := [fabric.names[node] for node in nodes if fabric.kind[node] == Kind.HOST]:
-            raise InputError(f"{hosts[0]} is a host; name one of its links, as {hosts[0]}:1", field="target")
+        if hosts := [node for node in nodes if fabric.kind[node] == Kind.HOST]:
+            name, own = fabric.names[hosts[0]], fabric.links_from(hosts[0])
+            example = fabric.describe_port(own.item(0)) if len(own) else f"{name}:1"
+            raise InputError(f"{name} is a host; name one of its links, as {example}", field="target")
         return Target.of_nodes(fabric, nodes)
     return Target.of_cables(fabric, (links >> 1).tolist())
 
@@ -86,12 +88,14 @@ def resolve_target(fabric: Fabric, text: str) -> Target:
 def _end(fabric: Fabric, word: str) -> tuple[tuple[int, ...], Ints]:
     """The nodes that a word names, unless it names a port, and the links that leave by it."""
     name, _, port = word.rpartition(":")
-    if word not in fabric.node_by_name and name and port.isascii() and port.isdigit():
-        links = fabric.links_from(_node(fabric, name))
-        links = links[fabric.link_port[links] == int(port[:9])]
-        if not len(links):
-            raise InputError(f"{name} has no cable on port {port}", field="target")
-        return (), links
+    # No interface's name has a comma or a bracket, so such a word is a list of names with colons in them.
+    if word not in fabric.node_by_name and name and port and not set(",[") & set(word):
+        node, port = fabric.split_port(word) or (_node(fabric, name), port)
+        if (link := fabric.link_at(node, port)) is None:
+            known = (fabric.port_names.get(each, "") for each in fabric.links_from(node).tolist())
+            cause = f"{fabric.names[node]} has no cable on port {port}{did_you_mean(port, known)}"
+            raise InputError(cause, field="target")
+        return (), np.array([link])
     names = [word] if word in fabric.node_by_name else hostlist.expand(word)
     nodes = tuple(sorted({_node(fabric, name) for name in names}))
     return nodes, np.concatenate([fabric.links_from(node) for node in nodes])

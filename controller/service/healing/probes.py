@@ -128,10 +128,8 @@ class Prober:
         self._missed.pop(link, None)
         self.miswired.pop(link, None)
         if back != link ^ 1:
-            source, target = (
-                f"{fabric.names[fabric.link_source[end]]}:{fabric.link_port[end]}" for end in (link, link ^ 1)
-            )
-            self.miswired[link] = f"{source} is cabled to {fabric.names[switch]}:{port}, not to {target}"
+            source, found, target = map(fabric.describe_port, (link, back, link ^ 1))
+            self.miswired[link] = f"{source} is cabled to {found}, not to {target}"
         # Two cables that are crossed between the same two switches still lead where the routes expect.
         if switch == fabric.link_target[link]:
             self._faults.clear(link >> 1, ("probe", link))

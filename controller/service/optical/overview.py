@@ -79,7 +79,14 @@ def _switch(fabric: Fabric, manager: CircuitManager, patcher: Patcher) -> Optica
         dark_time_us=dark_us,
         turnaround_us=dark_us + HANDLING_US,
         fibres=tuple(
-            Fibre(port=port, end=describe_fibre(fabric, fibre), problem=problem(fibre))
+            Fibre(
+                port=port,
+                end=describe_fibre(fabric, fibre),
+                problem=problem(fibre),
+                interface=fabric.port_name(2 * fibre + 1),
+                switch=fabric.names[fabric.end_a[fibre]],
+                switch_port=fabric.port_a.item(fibre),
+            )
             for port, fibre in patcher.fibre_at.items()
         ),
         foreign=tuple(CrossConnect(*pair) for pair in sorted(patcher.foreign().items())),

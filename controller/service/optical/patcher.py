@@ -232,7 +232,7 @@ class Patcher:
         }
         causes |= dict.fromkeys(self.state.bad_ports, "is failed or disabled")
         self.bad_fibres = {
-            self.fibre_at[port]: f"port {port} of {self.name} {cause}"
+            self.fibre_at[port]: f"port {self._fabric.name_of_port(self.ocs, port)} of {self.name} {cause}"
             for port, cause in causes.items()
             if port in self.fibre_at
         }

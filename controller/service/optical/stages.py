@@ -73,7 +73,7 @@ def gate(
 
 
 def describe_fibre(fabric: Fabric, fibre: int) -> str:
-    return f"{fabric.names[fabric.end_a[fibre]]}:{fabric.port_a[fibre]}"
+    return fabric.describe_port(2 * fibre)
 
 
 def describe(fabric: Fabric, circuit: FibrePair) -> str:

@@ -104,5 +104,5 @@ def booking_of(record: IntentRecord, enforced_by: Enforcer) -> Booking:
 
 
 def _circuit_of(fabric: Fabric, circuit: grants.FibrePair) -> Circuit:
-    a, b = (f"{fabric.names[fabric.end_a[fibre]]}:{fabric.port_a[fibre]}" for fibre in circuit)
+    a, b = (fabric.describe_port(2 * fibre) for fibre in circuit)
     return Circuit(fabric.names[fabric.end_b[circuit.fibre_a]], a, b)

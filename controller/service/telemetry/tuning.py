@@ -173,25 +173,41 @@ def _places(fabric: Fabric, setting: EcnSetting) -> list[tuple[int, int]]:
         (switch, port)
         for switch in (fabric.switches.tolist() if named is None else named)
         if switch is not None and fabric.kind[switch] == Kind.SWITCH
-        for port in fabric.link_port[fabric.links_from(switch)].tolist()
-        if setting.port in (0, port)
+        for port in _ports(fabric, switch, setting)
     ]
 
 
+def _ports(fabric: Fabric, switch: int, setting: EcnSetting) -> list[int]:
+    if setting.interface:
+        link = fabric.link_at(switch, setting.interface)
+        return [] if link is None else [fabric.link_port.item(link)]
+    ports: list[int] = fabric.link_port[fabric.links_from(switch)].tolist()
+    return [port for port in ports if setting.port in (0, port)]
+
+
+def _port_of(setting: EcnSetting) -> str:
+    """Empty for all."""
+    return setting.interface or str(setting.port or "")
+
+
 def _covers(new: EcnSetting, old: EcnSetting) -> bool:
-    return new.switches in ("", old.switches) and new.port in (0, old.port) and new.queue in ("", old.queue)
+    return (
+        new.switches in ("", old.switches)
+        and _port_of(new) in ("", _port_of(old))
+        and new.queue in ("", old.queue)
+    )
 
 
 def _check_ecn(fabric: Fabric, setting: EcnSetting) -> None:
     if setting.queue and setting.queue not in QUEUES:
         cause = f"{setting.queue!r} is not one of {', '.join(QUEUES)}{did_you_mean(setting.queue, QUEUES)}"
         raise InputError(cause, field="queue")
-    known = {fabric.names[switch] for switch in fabric.switches.tolist()}
+    known = {name for switch in fabric.switches.tolist() for name in fabric.names_of(switch)}
     for name in hostlist.expand(setting.switches) if setting.switches else ():
         if name not in known:
             raise InputError(f"no switch is named {name!r}{did_you_mean(name, known)}", field="switches")
     if not _places(fabric, setting):
-        raise InputError(f"none of those switches has a port {setting.port}", field="port")
+        raise InputError(f"none of those switches has a port {_port_of(setting)}", field="port")
     if setting.off:
         return
     if not 0 <= setting.kmin_packets <= setting.kmax_packets <= _MAX_DEPTH_PACKETS:

@@ -10,7 +10,7 @@ from controller.cli import options
 from controller.cli.output import print_json, say
 from intents.answers import FINAL_STATES
 from intents.errors import WeftError
-from intents.launch.environment import for_mpirun, job_environment
+from intents.launch.environment import for_mpirun, job_environment, name_in
 from intents.launch.shell import advice, exports
 
 
@@ -36,11 +36,12 @@ def command(name: str, host: str, hostfile: bool, tenant: str, as_json: bool) ->
     booking = weft.get(name, tenant=tenant)
     if booking.state in FINAL_STATES:
         raise WeftError(f"{booking.name} is {booking.state}, so nothing is booked for it")
-    environment = job_environment(booking, weft.ranks.of(booking.id, tenant=booking.tenant))
+    orders = weft.ranks.of(booking.id, tenant=booking.tenant)
+    environment = job_environment(booking, orders)
     if hostfile:
         click.echo(environment.host_file(), nl=False)
         return
-    variables = for_mpirun(environment.variables(os.environ, host), os.environ)
+    variables = for_mpirun(environment.variables(os.environ, name_in(orders, host)), os.environ)
     warnings = environment.warnings(os.environ)
     for warning in warnings:
         say(f"weft: {warning}")

@@ -65,7 +65,8 @@ def _paths(hops: Iterable[PathHop]) -> Iterator[tuple[str, ...]]:
     for (label, toward, switch), choices in routes.items():
         total = sum(hop.weight for hop in choices)
         described = (
-            f"{hop.next_switch} by port {hop.port}" + f" ({hop.weight / total:.0%})" * (len(choices) > 1)
+            f"{hop.next_switch} by port {hop.interface or hop.port}"
+            + f" ({hop.weight / total:.0%})" * (len(choices) > 1)
             for hop in choices
         )
         yield f"{label:#x}", toward or "any leaf", switch, ", ".join(described)

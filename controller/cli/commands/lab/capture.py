@@ -13,7 +13,7 @@ from controller.cli.commands.lab import current_lab
 def command(port: str, words: tuple[str, ...]) -> None:
     """Run tcpdump on a port, until Ctrl-C.
 
-    PORT is NODE:NUMBER, NODE:NEIGHBOUR, or a host with one NIC.
+    PORT is NODE:INTERFACE, NODE:NUMBER, NODE:NEIGHBOUR, or a host with one NIC.
 
     \b
     Examples:

@@ -21,7 +21,7 @@ from controller.cli.output import say
 def command(name: str, api: str, dark: tuple[str, ...], failed: tuple[str, ...]) -> None:
     """Replace the faults of an optical switch; with no option, clear them.
 
-    PORT is its port number, or the switch:port that is cabled to it.
+    PORT is its port's name or number, or the switch:port that is cabled to it.
 
     \b
     Examples:

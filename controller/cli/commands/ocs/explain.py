@@ -30,6 +30,12 @@ def command(name: str | None, as_json: bool) -> None:
       weft ocs explain leaf1:13
     """
     optics = options.connect().optical.get()
+    interfaces = {
+        (switch.name, fibre.port): fibre.interface
+        for switch in optics.switches
+        for fibre in switch.fibres
+        if fibre.interface
+    }
     if name is not None:
         optics = _narrowed(optics, name)
     if as_json:
@@ -45,13 +51,12 @@ def command(name: str | None, as_json: bool) -> None:
         if switch.problem:
             click.echo(f"  {switch.problem}")
         for pair in switch.foreign:
-            click.echo(
-                f"  Port {pair.input_port} leads to port {pair.output_port}, which Weft did not arrange."
-            )
+            a, b = (interfaces.get((switch.name, port), port) for port in (pair.input_port, pair.output_port))
+            click.echo(f"  Port {a} leads to port {b}, which Weft did not arrange.")
         for fibre in switch.fibres:
             lines = list(_schedule(switch, fibre, optics.circuits))
             remark = fibre.problem or ("" if lines else "free")
-            click.echo(f"  {fibre.end} (port {fibre.port}){remark and ': '}{remark}")
+            click.echo(f"  {fibre.end} (port {fibre.interface or fibre.port}){remark and ': '}{remark}")
             for line in lines:
                 click.echo(f"    {line}")
 
@@ -66,7 +71,10 @@ def _narrowed(optics: Optics, name: str) -> Optics:
                 )
 
     def names(switch: OpticalSwitch, fibre: Fibre) -> set[str]:
-        return {switch.name, fibre.end, fibre.end.rpartition(":")[0], *owners.get(fibre.end, ())}
+        far = fibre.switch or fibre.end.rpartition(":")[0]
+        # Where the site's own name is a number, another number would be a different port.
+        by_number = fibre.end if fibre.end[len(far) + 1 :].isdigit() else f"{far}:{fibre.switch_port}"
+        return {switch.name, fibre.end, by_number, far, *owners.get(fibre.end, ())}
 
     switches = tuple(
         replace(switch, fibres=fibres)

@@ -211,6 +211,7 @@ class PathHop(_message.Message):
     PORT_FIELD_NUMBER: _builtins.int
     NEXT_SWITCH_FIELD_NUMBER: _builtins.int
     WEIGHT_FIELD_NUMBER: _builtins.int
+    INTERFACE_FIELD_NUMBER: _builtins.int
     label: _builtins.int
     toward: _builtins.str
     """A leaf, or empty for every other leaf."""
@@ -218,6 +219,8 @@ class PathHop(_message.Message):
     port: _builtins.int
     next_switch: _builtins.str
     weight: _builtins.int
+    interface: _builtins.str
+    """The port as the site calls it: its name, or else its number."""
     def __init__(
         self,
         *,
@@ -227,10 +230,11 @@ class PathHop(_message.Message):
         port: _builtins.int = ...,
         next_switch: _builtins.str = ...,
         weight: _builtins.int = ...,
+        interface: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["label", b"label", "next_switch", b"next_switch", "port", b"port", "switch", b"switch", "toward", b"toward", "weight", b"weight"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["interface", b"interface", "label", b"label", "next_switch", b"next_switch", "port", b"port", "switch", b"switch", "toward", b"toward", "weight", b"weight"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -302,7 +306,7 @@ class Packet(_message.Message):
     DESTINATION_PORT_FIELD_NUMBER: _builtins.int
     DSCP_FIELD_NUMBER: _builtins.int
     source: _builtins.str
-    """A host's name, or `name:k` for its NIC k, counting from 1."""
+    """A host's name, or `name:k` for one of its NICs, by its interface's name or counting from 1."""
     destination: _builtins.str
     protocol: _builtins.int
     """The IP protocol's number. The default is TCP."""
@@ -393,11 +397,16 @@ class TraceHop(_message.Message):
     OUT_PORT_FIELD_NUMBER: _builtins.int
     QUEUE_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    IN_INTERFACE_FIELD_NUMBER: _builtins.int
+    OUT_INTERFACE_FIELD_NUMBER: _builtins.int
     switch: _builtins.str
     in_port: _builtins.int
     out_port: _builtins.int
     """0 if the packet goes no further."""
     queue: _builtins.str
+    in_interface: _builtins.str
+    """The two ports as the site calls them: their names, or else their numbers."""
+    out_interface: _builtins.str
     @_builtins.property
     def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___SwitchRule]:
         """The rules that it met, in order."""
@@ -410,10 +419,12 @@ class TraceHop(_message.Message):
         out_port: _builtins.int = ...,
         queue: _builtins.str = ...,
         rules: _abc.Iterable[Global___SwitchRule] | None = ...,
+        in_interface: _builtins.str = ...,
+        out_interface: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_port", b"in_port", "out_port", b"out_port", "queue", b"queue", "rules", b"rules", "switch", b"switch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["in_interface", b"in_interface", "in_port", b"in_port", "out_interface", b"out_interface", "out_port", b"out_port", "queue", b"queue", "rules", b"rules", "switch", b"switch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -460,3 +471,39 @@ class ReadRulesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReadRulesResponse: _TypeAlias = ReadRulesResponse  # noqa: Y015
+
+@_typing.final
+class ExportTopologyRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportTopologyRequest: _TypeAlias = ExportTopologyRequest  # noqa: Y015
+
+@_typing.final
+class TopologyPart(_message.Message):
+    """The parts, joined in order, are the file. Each is well within gRPC's usual limit of 4 MiB."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    def __init__(
+        self,
+        *,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TopologyPart: _TypeAlias = TopologyPart  # noqa: Y015

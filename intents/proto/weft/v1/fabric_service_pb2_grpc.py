@@ -54,6 +54,11 @@ class FabricServiceStub:
                 request_serializer=weft_dot_v1_dot_fabric__service__pb2.ReadRulesRequest.SerializeToString,
                 response_deserializer=weft_dot_v1_dot_fabric__service__pb2.ReadRulesResponse.FromString,
                 _registered_method=True)
+        self.ExportTopology = channel.unary_stream(
+                '/weft.v1.FabricService/ExportTopology',
+                request_serializer=weft_dot_v1_dot_fabric__service__pb2.ExportTopologyRequest.SerializeToString,
+                response_deserializer=weft_dot_v1_dot_fabric__service__pb2.TopologyPart.FromString,
+                _registered_method=True)
 
 
 class FabricServiceServicer:
@@ -86,6 +91,13 @@ class FabricServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ExportTopology(self, request, context):
+        """The topology that the controller holds, as a YAML file that applies back as no change.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FabricServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -108,6 +120,11 @@ def add_FabricServiceServicer_to_server(servicer, server):
                     servicer.ReadRules,
                     request_deserializer=weft_dot_v1_dot_fabric__service__pb2.ReadRulesRequest.FromString,
                     response_serializer=weft_dot_v1_dot_fabric__service__pb2.ReadRulesResponse.SerializeToString,
+            ),
+            'ExportTopology': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportTopology,
+                    request_deserializer=weft_dot_v1_dot_fabric__service__pb2.ExportTopologyRequest.FromString,
+                    response_serializer=weft_dot_v1_dot_fabric__service__pb2.TopologyPart.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -218,6 +235,33 @@ class FabricService:
             '/weft.v1.FabricService/ReadRules',
             weft_dot_v1_dot_fabric__service__pb2.ReadRulesRequest.SerializeToString,
             weft_dot_v1_dot_fabric__service__pb2.ReadRulesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportTopology(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/weft.v1.FabricService/ExportTopology',
+            weft_dot_v1_dot_fabric__service__pb2.ExportTopologyRequest.SerializeToString,
+            weft_dot_v1_dot_fabric__service__pb2.TopologyPart.FromString,
             options,
             channel_credentials,
             insecure,

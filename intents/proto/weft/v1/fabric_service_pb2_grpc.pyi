@@ -38,6 +38,8 @@ class FabricServiceStub:
     """Follows one packet through the rules that are installed."""
     ReadRules: _grpc.UnaryUnaryMultiCallable[_fabric_service_pb2.ReadRulesRequest, _fabric_service_pb2.ReadRulesResponse]
     """Reads a switch's rules from the switch itself."""
+    ExportTopology: _grpc.UnaryStreamMultiCallable[_fabric_service_pb2.ExportTopologyRequest, _fabric_service_pb2.TopologyPart]
+    """The topology that the controller holds, as a YAML file that applies back as no change."""
 
 @_typing.type_check_only
 class FabricServiceAsyncStub(FabricServiceStub):
@@ -49,6 +51,8 @@ class FabricServiceAsyncStub(FabricServiceStub):
     """Follows one packet through the rules that are installed."""
     ReadRules: _aio.UnaryUnaryMultiCallable[_fabric_service_pb2.ReadRulesRequest, _fabric_service_pb2.ReadRulesResponse]  # type: ignore[assignment]
     """Reads a switch's rules from the switch itself."""
+    ExportTopology: _aio.UnaryStreamMultiCallable[_fabric_service_pb2.ExportTopologyRequest, _fabric_service_pb2.TopologyPart]  # type: ignore[assignment]
+    """The topology that the controller holds, as a YAML file that applies back as no change."""
 
 class FabricServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -81,5 +85,13 @@ class FabricServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fabric_service_pb2.ReadRulesResponse, _abc.Awaitable[_fabric_service_pb2.ReadRulesResponse]]:
         """Reads a switch's rules from the switch itself."""
+
+    @_abc_1.abstractmethod
+    def ExportTopology(
+        self,
+        request: _fabric_service_pb2.ExportTopologyRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_fabric_service_pb2.TopologyPart], _abc.AsyncIterator[_fabric_service_pb2.TopologyPart]]:
+        """The topology that the controller holds, as a YAML file that applies back as no change."""
 
 def add_FabricServiceServicer_to_server(servicer: FabricServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from intents.proto.weft.v1 import intent_service_pb2 as weft_dot_v1_dot_intent__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dweft/v1/optical_service.proto\x12\x07weft.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cweft/v1/intent_service.proto\"\x12\n\x10GetOpticsRequest\"\x8c\x01\n\x06Optics\x12(\n\x08switches\x18\x01 \x03(\x0b\x32\x16.weft.v1.OpticalSwitch\x12(\n\x08\x63ircuits\x18\x02 \x03(\x0b\x32\x16.weft.v1.CircuitStatus\x12\x18\n\x10mesh_stages_left\x18\x03 \x01(\x05\x12\x14\n\x0cmesh_failure\x18\x04 \x01(\t\"\xd3\x01\n\rOpticalSwitch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12,\n\tdark_time\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nturnaround\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x06\x66ibres\x18\x05 \x03(\x0b\x32\x0e.weft.v1.Fibre\x12&\n\x07\x66oreign\x18\x06 \x03(\x0b\x32\x15.weft.v1.CrossConnect\"3\n\x05\x46ibre\x12\x0c\n\x04port\x18\x01 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\"7\n\x0c\x43rossConnect\x12\x12\n\ninput_port\x18\x01 \x01(\x05\x12\x13\n\x0boutput_port\x18\x02 \x01(\x05\"\xb1\x01\n\rCircuitStatus\x12!\n\x07\x63ircuit\x18\x01 \x01(\x0b\x32\x10.weft.v1.Circuit\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.weft.v1.CircuitState\x12\x11\n\tspeed_bps\x18\x03 \x01(\x03\x12\x10\n\x08standing\x18\x04 \x01(\x08\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12!\n\x04uses\x18\x06 \x03(\x0b\x32\x13.weft.v1.CircuitUse\"\xaf\x01\n\nCircuitUse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nbooked_bps\x18\x05 \x01(\x03\x12\x11\n\tdedicated\x18\x06 \x01(\x08\"\x8a\x01\n\x13OptimiseMeshRequest\x12#\n\x07\x64\x65mands\x18\x01 \x03(\x0b\x32\x12.weft.v1.PodDemand\x12*\n\x07history\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0bspare_ports\x18\x03 \x01(\x05\x12\r\n\x05\x61pply\x18\x04 \x01(\x08\"=\n\tPodDemand\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65stination\x18\x02 \x01(\t\x12\x0b\n\x03\x62ps\x18\x03 \x01(\x03\"\xea\x01\n\x08MeshPlan\x12 \n\x05pairs\x18\x01 \x03(\x0b\x32\x11.weft.v1.MeshPair\x12\"\n\x06stages\x18\x02 \x03(\x0b\x32\x12.weft.v1.MeshStage\x12\x1f\n\x12utilisation_before\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1e\n\x11utilisation_after\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x19\n\x11utilisation_bound\x18\x05 \x01(\x01\x12\x0f\n\x07\x61pplied\x18\x06 \x01(\x08\x42\x15\n\x13_utilisation_beforeB\x14\n\x12_utilisation_after\"~\n\x08MeshPair\x12\t\n\x01\x61\x18\x01 \x01(\t\x12\t\n\x01\x62\x18\x02 \x01(\t\x12\x12\n\ndemand_bps\x18\x03 \x01(\x03\x12\x17\n\x0f\x63ircuits_before\x18\x04 \x01(\x05\x12\x16\n\x0e\x63ircuits_after\x18\x05 \x01(\x05\x12\x17\n\x0f\x63ircuits_booked\x18\x06 \x01(\x05\"T\n\tMeshStage\x12$\n\ndisconnect\x18\x01 \x03(\x0b\x32\x10.weft.v1.Circuit\x12!\n\x07\x63onnect\x18\x02 \x03(\x0b\x32\x10.weft.v1.Circuit*\xba\x01\n\x0c\x43ircuitState\x12\x1d\n\x19\x43IRCUIT_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x43IRCUIT_STATE_PLANNED\x10\x01\x12\x1c\n\x18\x43IRCUIT_STATE_CONNECTING\x10\x02\x12\x15\n\x11\x43IRCUIT_STATE_LIT\x10\x03\x12\x1a\n\x16\x43IRCUIT_STATE_DRAINING\x10\x04\x12\x1f\n\x1b\x43IRCUIT_STATE_DISCONNECTING\x10\x05\x32\x8f\x01\n\x0eOpticalService\x12<\n\tGetOptics\x12\x19.weft.v1.GetOpticsRequest\x1a\x0f.weft.v1.Optics\"\x03\x90\x02\x01\x12?\n\x0cOptimiseMesh\x12\x1c.weft.v1.OptimiseMeshRequest\x1a\x11.weft.v1.MeshPlanb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dweft/v1/optical_service.proto\x12\x07weft.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cweft/v1/intent_service.proto\"\x12\n\x10GetOpticsRequest\"\x8c\x01\n\x06Optics\x12(\n\x08switches\x18\x01 \x03(\x0b\x32\x16.weft.v1.OpticalSwitch\x12(\n\x08\x63ircuits\x18\x02 \x03(\x0b\x32\x16.weft.v1.CircuitStatus\x12\x18\n\x10mesh_stages_left\x18\x03 \x01(\x05\x12\x14\n\x0cmesh_failure\x18\x04 \x01(\t\"\xd3\x01\n\rOpticalSwitch\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07problem\x18\x02 \x01(\t\x12,\n\tdark_time\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12-\n\nturnaround\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1e\n\x06\x66ibres\x18\x05 \x03(\x0b\x32\x0e.weft.v1.Fibre\x12&\n\x07\x66oreign\x18\x06 \x03(\x0b\x32\x15.weft.v1.CrossConnect\"k\n\x05\x46ibre\x12\x0c\n\x04port\x18\x01 \x01(\x05\x12\x0b\n\x03\x65nd\x18\x02 \x01(\t\x12\x0f\n\x07problem\x18\x03 \x01(\t\x12\x11\n\tinterface\x18\x04 \x01(\t\x12\x0e\n\x06switch\x18\x05 \x01(\t\x12\x13\n\x0bswitch_port\x18\x06 \x01(\x05\"7\n\x0c\x43rossConnect\x12\x12\n\ninput_port\x18\x01 \x01(\x05\x12\x13\n\x0boutput_port\x18\x02 \x01(\x05\"\xb1\x01\n\rCircuitStatus\x12!\n\x07\x63ircuit\x18\x01 \x01(\x0b\x32\x10.weft.v1.Circuit\x12$\n\x05state\x18\x02 \x01(\x0e\x32\x15.weft.v1.CircuitState\x12\x11\n\tspeed_bps\x18\x03 \x01(\x03\x12\x10\n\x08standing\x18\x04 \x01(\x08\x12\x0f\n\x07problem\x18\x05 \x01(\t\x12!\n\x04uses\x18\x06 \x03(\x0b\x32\x13.weft.v1.CircuitUse\"\xaf\x01\n\nCircuitUse\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nbooked_bps\x18\x05 \x01(\x03\x12\x11\n\tdedicated\x18\x06 \x01(\x08\"\x8a\x01\n\x13OptimiseMeshRequest\x12#\n\x07\x64\x65mands\x18\x01 \x03(\x0b\x32\x12.weft.v1.PodDemand\x12*\n\x07history\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x13\n\x0bspare_ports\x18\x03 \x01(\x05\x12\r\n\x05\x61pply\x18\x04 \x01(\x08\"=\n\tPodDemand\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65stination\x18\x02 \x01(\t\x12\x0b\n\x03\x62ps\x18\x03 \x01(\x03\"\xea\x01\n\x08MeshPlan\x12 \n\x05pairs\x18\x01 \x03(\x0b\x32\x11.weft.v1.MeshPair\x12\"\n\x06stages\x18\x02 \x03(\x0b\x32\x12.weft.v1.MeshStage\x12\x1f\n\x12utilisation_before\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x1e\n\x11utilisation_after\x18\x04 \x01(\x01H\x01\x88\x01\x01\x12\x19\n\x11utilisation_bound\x18\x05 \x01(\x01\x12\x0f\n\x07\x61pplied\x18\x06 \x01(\x08\x42\x15\n\x13_utilisation_beforeB\x14\n\x12_utilisation_after\"~\n\x08MeshPair\x12\t\n\x01\x61\x18\x01 \x01(\t\x12\t\n\x01\x62\x18\x02 \x01(\t\x12\x12\n\ndemand_bps\x18\x03 \x01(\x03\x12\x17\n\x0f\x63ircuits_before\x18\x04 \x01(\x05\x12\x16\n\x0e\x63ircuits_after\x18\x05 \x01(\x05\x12\x17\n\x0f\x63ircuits_booked\x18\x06 \x01(\x05\"T\n\tMeshStage\x12$\n\ndisconnect\x18\x01 \x03(\x0b\x32\x10.weft.v1.Circuit\x12!\n\x07\x63onnect\x18\x02 \x03(\x0b\x32\x10.weft.v1.Circuit*\xba\x01\n\x0c\x43ircuitState\x12\x1d\n\x19\x43IRCUIT_STATE_UNSPECIFIED\x10\x00\x12\x19\n\x15\x43IRCUIT_STATE_PLANNED\x10\x01\x12\x1c\n\x18\x43IRCUIT_STATE_CONNECTING\x10\x02\x12\x15\n\x11\x43IRCUIT_STATE_LIT\x10\x03\x12\x1a\n\x16\x43IRCUIT_STATE_DRAINING\x10\x04\x12\x1f\n\x1b\x43IRCUIT_STATE_DISCONNECTING\x10\x05\x32\x8f\x01\n\x0eOpticalService\x12<\n\tGetOptics\x12\x19.weft.v1.GetOpticsRequest\x1a\x0f.weft.v1.Optics\"\x03\x90\x02\x01\x12?\n\x0cOptimiseMesh\x12\x1c.weft.v1.OptimiseMeshRequest\x1a\x11.weft.v1.MeshPlanb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,8 +36,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_OPTICALSERVICE'].methods_by_name['GetOptics']._loaded_options = None
   _globals['_OPTICALSERVICE'].methods_by_name['GetOptics']._serialized_options = b'\220\002\001'
-  _globals['_CIRCUITSTATE']._serialized_start=1638
-  _globals['_CIRCUITSTATE']._serialized_end=1824
+  _globals['_CIRCUITSTATE']._serialized_start=1694
+  _globals['_CIRCUITSTATE']._serialized_end=1880
   _globals['_GETOPTICSREQUEST']._serialized_start=137
   _globals['_GETOPTICSREQUEST']._serialized_end=155
   _globals['_OPTICS']._serialized_start=158
@@ -45,23 +45,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OPTICALSWITCH']._serialized_start=301
   _globals['_OPTICALSWITCH']._serialized_end=512
   _globals['_FIBRE']._serialized_start=514
-  _globals['_FIBRE']._serialized_end=565
-  _globals['_CROSSCONNECT']._serialized_start=567
-  _globals['_CROSSCONNECT']._serialized_end=622
-  _globals['_CIRCUITSTATUS']._serialized_start=625
-  _globals['_CIRCUITSTATUS']._serialized_end=802
-  _globals['_CIRCUITUSE']._serialized_start=805
-  _globals['_CIRCUITUSE']._serialized_end=980
-  _globals['_OPTIMISEMESHREQUEST']._serialized_start=983
-  _globals['_OPTIMISEMESHREQUEST']._serialized_end=1121
-  _globals['_PODDEMAND']._serialized_start=1123
-  _globals['_PODDEMAND']._serialized_end=1184
-  _globals['_MESHPLAN']._serialized_start=1187
-  _globals['_MESHPLAN']._serialized_end=1421
-  _globals['_MESHPAIR']._serialized_start=1423
-  _globals['_MESHPAIR']._serialized_end=1549
-  _globals['_MESHSTAGE']._serialized_start=1551
-  _globals['_MESHSTAGE']._serialized_end=1635
-  _globals['_OPTICALSERVICE']._serialized_start=1827
-  _globals['_OPTICALSERVICE']._serialized_end=1970
+  _globals['_FIBRE']._serialized_end=621
+  _globals['_CROSSCONNECT']._serialized_start=623
+  _globals['_CROSSCONNECT']._serialized_end=678
+  _globals['_CIRCUITSTATUS']._serialized_start=681
+  _globals['_CIRCUITSTATUS']._serialized_end=858
+  _globals['_CIRCUITUSE']._serialized_start=861
+  _globals['_CIRCUITUSE']._serialized_end=1036
+  _globals['_OPTIMISEMESHREQUEST']._serialized_start=1039
+  _globals['_OPTIMISEMESHREQUEST']._serialized_end=1177
+  _globals['_PODDEMAND']._serialized_start=1179
+  _globals['_PODDEMAND']._serialized_end=1240
+  _globals['_MESHPLAN']._serialized_start=1243
+  _globals['_MESHPLAN']._serialized_end=1477
+  _globals['_MESHPAIR']._serialized_start=1479
+  _globals['_MESHPAIR']._serialized_end=1605
+  _globals['_MESHSTAGE']._serialized_start=1607
+  _globals['_MESHSTAGE']._serialized_end=1691
+  _globals['_OPTICALSERVICE']._serialized_start=1883
+  _globals['_OPTICALSERVICE']._serialized_end=2026
 # @@protoc_insertion_point(module_scope)

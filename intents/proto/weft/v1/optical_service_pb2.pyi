@@ -148,21 +148,32 @@ class Fibre(_message.Message):
     PORT_FIELD_NUMBER: _builtins.int
     END_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    INTERFACE_FIELD_NUMBER: _builtins.int
+    SWITCH_FIELD_NUMBER: _builtins.int
+    SWITCH_PORT_FIELD_NUMBER: _builtins.int
     port: _builtins.int
     """On the optical switch."""
     end: _builtins.str
     """The other end, as `switch:port`."""
     problem: _builtins.str
+    interface: _builtins.str
+    """`port` as the site calls it: its name, or else its number."""
+    switch: _builtins.str
+    """The switch at the other end, and the number of its port, for which `end` may have a name."""
+    switch_port: _builtins.int
     def __init__(
         self,
         *,
         port: _builtins.int = ...,
         end: _builtins.str = ...,
         problem: _builtins.str = ...,
+        interface: _builtins.str = ...,
+        switch: _builtins.str = ...,
+        switch_port: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "port", b"port", "problem", b"problem"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "interface", b"interface", "port", b"port", "problem", b"problem", "switch", b"switch", "switch_port", b"switch_port"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

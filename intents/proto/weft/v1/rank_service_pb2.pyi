@@ -97,20 +97,27 @@ class RankedHost(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     NICS_FIELD_NUMBER: _builtins.int
+    ALIASES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """As the intent spells it, or else as the topology does."""
     @_builtins.property
     def nics(self) -> _containers.RepeatedCompositeFieldContainer[Global___RailNic]:
-        """In a collective, NICs on the same rail talk to each other."""
+        """In a collective, NICs on the same rail talk to each other. So do those of hosts that all have only one."""
+
+    @_builtins.property
+    def aliases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Its other names."""
 
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         nics: _abc.Iterable[Global___RailNic] | None = ...,
+        aliases: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "nics", b"nics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aliases", b"aliases", "name", b"name", "nics", b"nics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -122,18 +129,22 @@ class RailNic(_message.Message):
 
     RAIL_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
+    INTERFACE_FIELD_NUMBER: _builtins.int
     rail: _builtins.int
     """The NIC's port on its host, counted from 1."""
     address: _builtins.str
+    interface: _builtins.str
+    """The NIC as the site calls it: its name, or else its port's number."""
     def __init__(
         self,
         *,
         rail: _builtins.int = ...,
         address: _builtins.str = ...,
+        interface: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "rail", b"rail"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "interface", b"interface", "rail", b"rail"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1146,6 +1146,7 @@ class EcnSetting(_message.Message):
     KMAX_PACKETS_FIELD_NUMBER: _builtins.int
     PMAX_PERCENT_FIELD_NUMBER: _builtins.int
     OFF_FIELD_NUMBER: _builtins.int
+    INTERFACE_FIELD_NUMBER: _builtins.int
     switches: _builtins.str
     """A host list of switches. Empty for all."""
     port: _builtins.int
@@ -1157,6 +1158,8 @@ class EcnSetting(_message.Message):
     pmax_percent: _builtins.int
     off: _builtins.bool
     """These queues mark nothing for their depth."""
+    interface: _builtins.str
+    """A port as the site calls it. If given, it counts instead of `port`."""
     def __init__(
         self,
         *,
@@ -1167,10 +1170,11 @@ class EcnSetting(_message.Message):
         kmax_packets: _builtins.int = ...,
         pmax_percent: _builtins.int = ...,
         off: _builtins.bool = ...,
+        interface: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kmax_packets", b"kmax_packets", "kmin_packets", b"kmin_packets", "off", b"off", "pmax_percent", b"pmax_percent", "port", b"port", "queue", b"queue", "switches", b"switches"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["interface", b"interface", "kmax_packets", b"kmax_packets", "kmin_packets", b"kmin_packets", "off", b"off", "pmax_percent", b"pmax_percent", "port", b"port", "queue", b"queue", "switches", b"switches"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
