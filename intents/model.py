@@ -190,7 +190,7 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Pairs:
-    """One-way traffic at this rate for each pair of hosts, on each rail that both have, or on their only NICs."""
+    """One-way traffic at this rate for each pair of hosts, on each rail that both have."""
 
     pairs: tuple[Pair, ...]
     bandwidth_bps: int

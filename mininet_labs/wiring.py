@@ -57,7 +57,7 @@ def find_port(fabric: Fabric, port: str) -> int:
     """The link that leaves by `node:interface`, `node:number`, `node:neighbour`, or a node's only port."""
     node, own = _node_and_port(fabric, port)
     links = _links_from(fabric, port)
-    if not links and own in fabric.node_by_name:
+    if not links and own and own in fabric.node_by_name:
         far = fabric.node_by_name[own]
         links = [link for link in fabric.links_from(node).tolist() if fabric.link_target[link] == far]
     if fabric.kind[node] == Kind.OCS:

@@ -35,7 +35,13 @@ def surface_promises() -> set[str]:
 
 
 def command_promises(name: str, command: click.Command) -> Iterator[str]:
-    yield f"{name}: {_needs([each.human_readable_name for each in command.params if each.required])}"
+    needed = [each.human_readable_name for each in command.params if each.required]
+    yield f"{name}: {_needs(needed)}"
+    # An argument may become optional, as long as it is still taken.
+    for parameter in command.params:
+        if isinstance(parameter, click.Argument) and not parameter.required:
+            needed.append(parameter.human_readable_name)
+            yield f"{name}: {_needs(needed)}"
     for parameter in command.params:
         if isinstance(parameter, click.Option):
             value = "" if parameter.is_flag else " VALUE"

@@ -51,7 +51,7 @@ def test_a_large_topology_comes_in_parts(start_weft, monkeypatch):
 @pytest.mark.parametrize("role", ["viewer", "tenant", "scheduler"])
 def test_only_an_operator_may_have_it(start_weft, role):
     weft = start_weft(SITE)
-    _, secret = weft.client.access.create_token("ana", role, tenant="acme")
+    _, secret = weft.client.access.create_token("ana", role, tenant="acme" * (role == "tenant"))
     with Client(home=weft.home, token=secret) as client, pytest.raises(PermissionDenied):
         client.fabric.export_topology()
 
