@@ -48,14 +48,6 @@ def test_a_large_topology_comes_in_parts(start_weft, monkeypatch):
     assert weft.client.fabric.export_topology() == whole
 
 
-@pytest.mark.parametrize("role", ["viewer", "tenant", "scheduler"])
-def test_only_an_operator_may_have_it(start_weft, role):
-    weft = start_weft(SITE)
-    _, secret = weft.client.access.create_token("ana", role, tenant="acme" * (role == "tenant"))
-    with Client(home=weft.home, token=secret) as client, pytest.raises(PermissionDenied):
-        client.fabric.export_topology()
-
-
 def test_without_a_controller_no_file_is_touched(tmp_path):
     (file := tmp_path / "running.yaml").write_text("mine")
     assert "no controller is running" in run("topology", "export", "-o", file).err

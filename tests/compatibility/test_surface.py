@@ -41,3 +41,11 @@ def test_a_changed_function_is_a_break_unless_old_calls_still_fit(changed, break
 def test_a_changed_command_is_a_break_unless_old_lines_still_fit(options, breaks):
     old = set(command_promises("get", click.Command("get", params=[click.Option(["--wait"], is_flag=True)])))
     assert bool(old - set(command_promises("get", click.Command("get", params=options)))) == breaks
+
+
+def test_an_argument_may_become_optional_but_may_not_go_or_become_required():
+    required, optional, gone = (
+        set(command_promises("get", click.Command("get", params=params)))
+        for params in ([click.Argument(["file"])], [click.Argument(["file"], required=False)], [])
+    )
+    assert required <= optional and required - gone and optional - required
