@@ -13,7 +13,7 @@ from controller.topology.addressing import Nics, plan_addresses, pod_prefixes
 from controller.topology.errors import CableError, NodeError
 from controller.topology.outline import Cables, Nodes, Outline
 from controller.topology.ownership import with_owners
-from controller.topology.ports import Ends, number_ports
+from controller.topology.ports import PortEnds, number_ports
 from controller.topology.structure import derive_structure
 
 # A NIC's MAC is this, locally administered, followed by its IPv4 address.
@@ -53,7 +53,7 @@ def _build(outline: Outline) -> Draft:
     # Kinds are numbered so that a host comes out as end a, and an optical switch as end b.
     flip = nodes.kind[cables.end_a] > nodes.kind[cables.end_b]
     end_a, end_b = np.where(flip, (cables.end_b, cables.end_a), (cables.end_a, cables.end_b))
-    ends = Ends(
+    ends = PortEnds(
         node=np.column_stack((end_a, end_b)).ravel(),
         present=np.repeat(cables.present, 2),
         number=np.where(flip, (cables.port_b, cables.port_a), (cables.port_a, cables.port_b)).T.ravel(),

@@ -19,7 +19,7 @@ from controller.topology.rails import CabledNic, FoundRails, LeafPlace, find_rai
 MAX_PORT = 65_279
 
 
-class Ends(NamedTuple):
+class PortEnds(NamedTuple):
     """By directed link: the node that it leaves, and what the file says of its port there."""
 
     node: Ints
@@ -41,7 +41,7 @@ class NumberedPorts(NamedTuple):
 
 
 def number_ports(
-    node_names: Sequence[str], kind: Ints, ends: Ends, *, derive_rails: bool, dense_rails: bool
+    node_names: Sequence[str], kind: Ints, ends: PortEnds, *, derive_rails: bool, dense_rails: bool
 ) -> NumberedPorts:
     """Hosts with named NICs always get their rails from the cabling; with `derive_rails`, the others do too.
 
@@ -82,7 +82,7 @@ def number_ports(
     return NumberedPorts(number, name, stated, derived, notes)
 
 
-def _check_names(node_names: Sequence[str], ends: Ends, name: Mapping[int, str]) -> None:
+def _check_names(node_names: Sequence[str], ends: PortEnds, name: Mapping[int, str]) -> None:
     seen = set()
     for link in sorted(name):
         if ends.present[link]:
@@ -91,14 +91,14 @@ def _check_names(node_names: Sequence[str], ends: Ends, name: Mapping[int, str])
             seen.add(place)
 
 
-def _check_numbers(node_names: Sequence[str], ends: Ends, number: Ints) -> None:
+def _check_numbers(node_names: Sequence[str], ends: PortEnds, number: Ints) -> None:
     links = np.flatnonzero(ends.present)
     if ends.number.any() and (repeat := first_repeat((ends.node << 32 | number)[links])) is not None:
         link = links[repeat]
         raise CableError(f"port {number[link]} of {node_names[ends.node[link]]} has two cables", link >> 1)
 
 
-def _number_by_name(ends: Ends, name: Mapping[int, str], number: Ints) -> list[int]:
+def _number_by_name(ends: PortEnds, name: Mapping[int, str], number: Ints) -> list[int]:
     """An interface gets the number that its name ends in, if that works for all of its node's.
 
     Returns the other nodes, whose interfaces get the free numbers in order.
@@ -122,7 +122,9 @@ def _number_by_name(ends: Ends, name: Mapping[int, str], number: Ints) -> list[i
     return renumbered
 
 
-def _number_rails(node_names: Sequence[str], kind: Ints, ends: Ends, nics: Bools, dense: bool) -> list[str]:
+def _number_rails(
+    node_names: Sequence[str], kind: Ints, ends: PortEnds, nics: Bools, dense: bool
+) -> list[str]:
     links = np.flatnonzero(nics)
     hosts: defaultdict[int, list[CabledNic]] = defaultdict(list)
     for link in links[np.lexsort((ends.number[links], ends.node[links]))].tolist():
@@ -140,7 +142,7 @@ def _number_rails(node_names: Sequence[str], kind: Ints, ends: Ends, nics: Bools
 
 
 def _rail_notes(
-    node_names: Sequence[str], ends: Ends, hosts: Mapping[int, list[CabledNic]], found: FoundRails
+    node_names: Sequence[str], ends: PortEnds, hosts: Mapping[int, list[CabledNic]], found: FoundRails
 ) -> list[str]:
     rail, strays = found
     notes = []
@@ -172,7 +174,7 @@ def _rail_notes(
     return notes
 
 
-def _leaf_places(node_names: Sequence[str], kind: Ints, ends: Ends) -> dict[int, LeafPlace]:
+def _leaf_places(node_names: Sequence[str], kind: Ints, ends: PortEnds) -> dict[int, LeafPlace]:
     """Leaves are closest if spines join them, and next if anything does."""
     a, b = ends.node[ends.present].reshape(-1, 2).T
     is_leaf = np.zeros(len(kind), dtype=np.bool_)

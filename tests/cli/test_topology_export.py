@@ -3,8 +3,6 @@
 import pytest
 
 from controller.api.servicers import fabric as servicer
-from intents.client import Client
-from intents.client.errors import PermissionDenied
 from tests.support.cli import run
 from tests.support.topologies import load
 
