@@ -1,4 +1,4 @@
-"""`Client.twin`: traffic in the controller's model of the fabric."""
+"""`Client.twin`: traffic and faults in the controller's model of the fabric."""
 
 from __future__ import annotations
 
@@ -28,3 +28,10 @@ class TwinClient:
     def offer(self, flows: Iterable[Flow]) -> list[int]:
         """Replaces the twin's traffic, and returns the rate that each flow delivers."""
         return list(self._stub.OfferFlows(to_message(pb.OfferFlowsRequest, flows=flows)).delivered_bps)
+
+    def fail(self, target: str) -> str:
+        """Powers switches off, or cuts links. Takes a drain's target, and returns its full name."""
+        return self._stub.SetEquipment(to_message(pb.SetEquipmentRequest, target=target, up=False)).target
+
+    def restore(self, target: str) -> str:
+        return self._stub.SetEquipment(to_message(pb.SetEquipmentRequest, target=target, up=True)).target

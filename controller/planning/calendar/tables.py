@@ -14,11 +14,19 @@ import numpy as np
 
 from controller.model.arrays import Bools, Ints
 from controller.model.fabric import Fabric, TableSpace
+from controller.model.fences import fence_entries
 from controller.model.grant import Grant
 from controller.model.time import Window
 from controller.planning.calendar.resources import Calendar
 from controller.planning.calendar.shared_rules import SharedRules
-from controller.planning.calendar.table_entries import GROUPS, ROUTES, TABLES, entries_in_common, table_cells
+from controller.planning.calendar.table_entries import (
+    CLASSIFIERS,
+    GROUPS,
+    ROUTES,
+    TABLES,
+    entries_in_common,
+    table_cells,
+)
 
 # One entry in this many is kept for repairs. A repair seldom needs new meters.
 _KEPT_FOR_REPAIR = np.array(TableSpace(classifiers=16, routes=16, groups=16, meters=64))
@@ -31,6 +39,8 @@ def usable_space(fabric: Fabric, switches: Ints) -> Ints:
     if fabric.space_overrides:
         space[:] = [fabric.space(switch) for switch in switches.tolist()] or 0
     space[:, _SHAREABLE] -= np.minimum(space[:, _SHAREABLE] // 4, len(fabric.leaf_prefix))
+    if fabric.tenants:
+        space[:, CLASSIFIERS] -= fence_entries(fabric)[switches]
     return space
 
 

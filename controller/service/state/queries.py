@@ -17,10 +17,8 @@ _MOST_COMPARED = 1000
 
 async def find(cache: IntentCache, store: Store, caller: Caller, tenant: str, name: str) -> IntentRecord:
     """By id or by name: the live intent, or else the last one with that name."""
-    for number in (cache.number_by_id.get(name), cache.number_by_name.get((tenant, name))):
-        if number is not None and caller.sees(cache.intents[number].tenant):
-            return cache.intents[number]
-    return await asyncio.to_thread(find_ended, store, caller, tenant, name)
+    live = cache.named(caller, tenant, name)
+    return live or await asyncio.to_thread(find_ended, store, caller, tenant, name)
 
 
 def find_ended(store: Store, caller: Caller, tenant: str, name: str) -> IntentRecord:

@@ -15,6 +15,7 @@ from intents import Balancing, Hose, Intent, Match, PortRange, State
 from intents.errors import InputError
 from tests.support.fabrics import HOUR_US, build, random_intent
 from tests.support.healing import GBPS, cut, mend, standing
+from tests.support.tenants import CABLING, topology
 
 
 def small_tables(leaves=2, **space):
@@ -42,6 +43,19 @@ def test_a_refusal_names_the_twenty_that_take_most(start_weft):
     decision = client.create(on_ports(99, 99))
     assert (decision.reason, decision.bottleneck) == ("TABLE_SPACE", "leaf1 classifiers")
     assert len(decision.blockers) == 20 and decision.blockers[0] == "large"
+
+
+def test_bookings_get_only_the_entries_that_standing_fences_leave(start_weft):
+    cabling = CABLING.replace('"leaf[1-2]": {}', '"leaf[1-2]": {table_space: {classifiers: 96}}')
+    weft, admitted = start_weft(topology(cabling=cabling)), 0
+    while True:
+        demand = Hose("gpu01", "gpu07", 1, Match(17, None, PortRange(admitted, admitted)))
+        decision = weft.client.create(Intent(demands=(demand,), duration_us=HOUR_US), tenant="acme")
+        if not decision.admitted:
+            break
+        admitted += 1
+        weft.client.wait(decision.name, tenant="acme", timeout_s=20)
+    assert decision.reason == "TABLE_SPACE" and admitted > 10
 
 
 def test_others_can_shrink_and_be_repaired_while_one_tenant_fills_the_tables(start_weft):

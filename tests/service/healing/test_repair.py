@@ -179,3 +179,12 @@ def test_an_elastic_intent_that_loses_a_nic_is_degraded_though_it_has_its_minimu
     assert standing(weft)[0] is State.DEGRADED and standing(weft)[1] > 100
     mend(weft, "gpu01 leaf1")
     assert standing(weft) == (State.ACTIVE, 800)
+
+
+@pytest.mark.parametrize("target", ["spine[1-3]", "leaf1 spine[1-3]"])
+def test_a_client_can_break_and_mend_the_twin(weft, target):
+    weft.book()
+    weft.client.twin.fail(target)
+    eventually(lambda: standing(weft)[0] is State.DEGRADED)
+    weft.client.twin.restore(target)
+    eventually(lambda: weft.clock.advance("1s") or standing(weft) == (State.ACTIVE, 1600))
