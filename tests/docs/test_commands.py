@@ -10,7 +10,10 @@ from intents import parse_sentence
 from tests.support.cli import run
 from tests.support.manual import PAGES, every_command, help_examples, prose, resolve, shell_examples
 
-OFFLINE = re.compile(r"(plan|te|topology (show|generate|export)|slurm setup|lab (list|copy|export))( |$)")
+# Without a file, `topology export` asks a controller.
+OFFLINE = re.compile(
+    r"(plan|te|topology (show|generate|export(?= [^-]))|slurm setup|lab (list|copy|export))( |$)"
+)
 # These read what only the reader has.
 ELSEWHERE = {"-", "fabric.ibnetdiscover", "~/course"}
 
