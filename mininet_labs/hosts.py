@@ -8,8 +8,9 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Address
 
-from controller.model.addresses import GATEWAY_MAC, format_mac
+from controller.model.addresses import GATEWAY_MAC, POINT_TO_POINT, format_mac
 from controller.model.fabric import Fabric
+from controller.model.prefix_aggregation import nic_prefixes
 from mininet_labs.system import batch, run
 
 HOST_MTU = 1500
@@ -66,18 +67,35 @@ def _line_rate(fabric: Fabric, nic: int) -> str:
     return f"qdisc add dev eth{nic_port(fabric, nic)} root tbf rate {bps}bit burst {burst} limit {limit}"
 
 
+def _gateway(fabric: Fabric, nic: int) -> tuple[str, int]:
+    """With the length of the NIC's address. In a wider subnet, hosts would ARP for each other."""
+    if (length := fabric.subnet_length.get(nic, 32)) not in POINT_TO_POINT:
+        return _GATEWAY, 32
+    # The other address of a /31, or the other usable one of a /30.
+    return str(IPv4Address(fabric.nic_address.item(nic) ^ (1 << 32 - length) - 1)), length
+
+
 def _addresses_and_routes(fabric: Fabric, nics: list[int]) -> Iterator[str]:
     for index, nic in enumerate(nics):
         port, address = nic_port(fabric, nic), nic_address(fabric, nic)
         device, mac = f"dev eth{port}", format_mac(int(fabric.nic_mac[nic]))
-        way_out = f"via {_GATEWAY} {device} onlink src {address}"
+        gateway, length = _gateway(fabric, nic)
+        way_out = f"via {gateway} {device} onlink src {address}"
         yield f"link set {device} address {mac} mtu {HOST_MTU} gso_max_segs 1 up"
-        yield f"address add {address}/32 {device}"
-        yield f"neighbour add {_GATEWAY} lladdr {format_mac(GATEWAY_MAC)} {device} nud permanent"
+        yield f"address add {address}/{length} {device}"
+        yield f"neighbour add {gateway} lladdr {format_mac(GATEWAY_MAC)} {device} nud permanent"
+        further = fabric.further_addresses.get(nic, ())
+        for place, (prefix, own_mac) in enumerate(further):
+            # Programs can bind to any address of a local route, as pods would have them.
+            yield f"route add local {prefix} dev lo"
+            if own_mac and own_mac not in (each.mac for each in further[:place]):
+                name = f"eth{port}v{place}"
+                yield f"link add link eth{port} name {name} address {format_mac(own_mac)} up type macvlan"
         if len(nics) > 1:
             # A leaf drops a source address that is not its NIC's, so the source decides the way out.
             yield f"route add default {way_out} table {_FIRST_TABLE + index}"
-            yield f"rule add from {address} table {_FIRST_TABLE + index}"
+            for source in (address, *(each.prefix for each in further)):
+                yield f"rule add from {source} table {_FIRST_TABLE + index}"
         # The later NICs' defaults serve programs that bind to a device.
         yield f"route add default {way_out} metric {index}"
         if index == 0:
@@ -89,4 +107,5 @@ def _addresses_and_routes(fabric: Fabric, nics: list[int]) -> Iterator[str]:
                 and fabric.cable_present[fabric.nic_cable[peer]]
                 and nic_port(fabric, peer) == port
             ):
-                yield f"route add {nic_address(fabric, peer)} {way_out}"
+                for prefix in nic_prefixes(fabric, peer):
+                    yield f"route add {prefix} {way_out}"

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import lru_cache
+from ipaddress import AddressValueError, IPv4Address
 from typing import NamedTuple
 
 from controller.devices.reference_switch import TCP
 from controller.model.fabric import Fabric
+from controller.model.prefix_aggregation import nic_at
 from controller.model.resolve import resolve_group
 from intents.errors import InputError
 from intents.proto.weft.v1 import fabric_service_pb2 as pb
@@ -22,6 +25,8 @@ class Headers(NamedTuple):
     source_port: int
     destination_port: int
     dscp: int
+    source_address: int
+    destination_address: int
 
 
 def headers_of(fabric: Fabric, packet: pb.Packet, prefix: str = "") -> Headers:
@@ -29,19 +34,31 @@ def headers_of(fabric: Fabric, packet: pb.Packet, prefix: str = "") -> Headers:
     for name, bits in _FIELD_BITS.items():
         if not 0 <= getattr(packet, name) < 1 << bits:
             raise InputError(f"must be from 0 to {(1 << bits) - 1}", field=prefix + name)
-    nics = []
+    ends = []
     for name in ("source", "destination"):
         try:
-            nics.append(_nic_named(fabric, getattr(packet, name)))
+            ends.append(_nic_and_address(fabric, getattr(packet, name)))
         except InputError as error:
             raise InputError(error.cause, field=prefix + name) from None
+    nics, addresses = zip(*ends, strict=True)
     if nics[0] == nics[1]:
         raise InputError("is the source itself", field=f"{prefix}destination")
     protocol = packet.protocol if packet.HasField("protocol") else TCP
-    return Headers(nics[0], nics[1], protocol, packet.source_port, packet.destination_port, packet.dscp)
+    ports = packet.source_port, packet.destination_port
+    return Headers(nics[0], nics[1], protocol, *ports, packet.dscp, addresses[0], addresses[1])
 
 
 @lru_cache(maxsize=65536)
+def _nic_and_address(fabric: Fabric, text: str) -> tuple[int, int]:
+    if text not in fabric.node_by_name and text not in fabric.groups:
+        with suppress(AddressValueError):
+            if (nic := nic_at(fabric, address := int(IPv4Address(text)))) is None:
+                raise InputError(f"no NIC has the address {text}")
+            return nic, address
+    nic = _nic_named(fabric, text)
+    return nic, fabric.nic_address.item(nic)
+
+
 def _nic_named(fabric: Fabric, text: str) -> int:
     name, port = _host_and_port(fabric, text)
     if not name.strip():

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 
-from controller.model.addresses import Prefix
+from controller.model.addresses import Prefix, outermost
 from controller.model.fabric import Fabric
 from controller.model.hashing import mix
 from controller.model.rules import (
@@ -46,11 +47,13 @@ def base_rules(fabric: Fabric) -> dict[int, SwitchState]:
     for switch in fabric.switches.tolist():
         links = fabric.links_from(switch)
         ports = fabric.link_port[links].tolist()
-        settings = SettingsRule(switch, mix(switch + 1, (0, 0, 0)), fabric.leaf_prefix.get(switch))
+        prefixes = fabric.prefixes_of(switch)
+        local = prefixes[0] if prefixes else None
+        settings = SettingsRule(switch, mix(switch + 1, (0, 0, 0)), local, further_local=prefixes[1:])
         state = states[switch] = {settings.key: settings}
         state.update(map(fabric_port, ports))
         state.update(map(queue, ports, fabric.speed_bps[links >> 1].tolist()))
-        if switch in fabric.leaf_prefix:
+        if local:
             state.update(tallies)
 
     nics = np.flatnonzero(fabric.cable_present[fabric.nic_cable])
@@ -58,15 +61,24 @@ def base_rules(fabric: Fabric) -> dict[int, SwitchState]:
     for leaf, port, address, mac in zip(*(column[nics].tolist() for column in columns), strict=True):
         for rule in (PortRule(port, address), DeliveryRule(address, port, mac)):
             states[leaf][rule.key] = rule
+    for nic in fabric.further_addresses:
+        states[fabric.nic_leaf.item(nic)].update((rule.key, rule) for rule in _further_rules(fabric, nic))
     return states
 
 
+def _further_rules(fabric: Fabric, nic: int) -> Iterator[Rule]:
+    port, further = fabric.nic_leaf_port.item(nic), fabric.further_addresses[nic]
+    yield PortRule(port, fabric.nic_address.item(nic), tuple(outermost(each.prefix for each in further)))
+    for (address, length), mac in further:
+        yield DeliveryRule(address, port, mac or fabric.nic_mac.item(nic), length)
+
+
 def _tallies(fabric: Fabric) -> SwitchState:
-    """One for each leaf. Where those are too many, one for each pod, and failing that for wider prefixes."""
-    leaves = [leaf for leaf in fabric.leaf_prefix if fabric.node_present[leaf]]
-    kept = {fabric.leaf_prefix[leaf] for leaf in leaves}
+    """One for each leaf's prefix. Where those are too many, one for each pod, or else for wider prefixes."""
+    leaves = fabric.leaf_by_prefix
+    kept = set(leaves)
     if len(kept) > MAX_TALLIES:
-        kept = {fabric.pod_prefix.get(int(fabric.pod[leaf]), fabric.leaf_prefix[leaf]) for leaf in leaves}
+        kept = {fabric.pod_prefix.get(int(fabric.pod[leaf]), prefix) for prefix, leaf in leaves.items()}
     while len(kept) > MAX_TALLIES:
         limit = max(prefix.length for prefix in kept) - 1
         kept = {Prefix.holding(prefix.address, min(prefix.length, limit)) for prefix in kept}

@@ -22,10 +22,11 @@ import numpy as np
 from controller.compiler.next_hops import Sweep, Toward, round_weights
 from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.arrays import Ints
-from controller.model.classifiers import merge_prefixes
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import FibrePair
+from controller.model.prefix_aggregation import merge_prefixes
 from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState, Table
+from intents.errors import InputError
 
 # (switch, destination leaf) to the weight of each link that leaves the switch.
 Weights: TypeAlias = Mapping[tuple[int, int], Mapping[int, float]]
@@ -45,7 +46,7 @@ def best_effort_routes(
     links, targets, speeds = _usable_links(fabric, cables_down, switches_down, circuits)
     sweep = Sweep(fabric, links, targets, speeds)
     nodes: list[int] = sweep.switches.tolist()
-    prefixes = {row: fabric.leaf_prefix[node] for row, node in enumerate(nodes) if node in fabric.leaf_prefix}
+    prefixes = {row: fabric.prefixes_of(node) for row, node in enumerate(nodes) if node in fabric.leaf_prefix}
     families = _families(fabric, sweep, list(prefixes))
 
     children: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
@@ -56,8 +57,8 @@ def best_effort_routes(
 
     def misleads(row: int, leaf_row: int, toward: Toward) -> bool:
         right = sweep.groups[dict(children[row]).get(leaf_row, toward.group.item(row))]
-        ports = _longest_match(held[row], prefixes[leaf_row])
-        return not ports <= {hop.port for hop in right} or bool(right and not ports)
+        ways = (_longest_match(held[row], prefix) for prefix in prefixes[leaf_row])
+        return any(not ports <= {hop.port for hop in right} or (right and not ports) for ports in ways)
 
     # A choice is a group's index, doubled, plus one if it leads upward.
     choices = np.zeros((len(nodes), len(families)), dtype=np.int32)
@@ -74,7 +75,9 @@ def best_effort_routes(
 
     @cache
     def merged(columns: tuple[int, ...]) -> list[Prefix]:
-        return merge_prefixes(prefixes[row] for column in columns for row in families[column])
+        return merge_prefixes(
+            each for column in columns for row in families[column] for each in prefixes[row]
+        )
 
     @cache
     def table(packed_choices: bytes, below: tuple[tuple[int, int], ...]) -> SwitchState:
@@ -84,7 +87,7 @@ def best_effort_routes(
                 columns[choice].append(column)
         upward = (choice for choice in columns if choice & 1 and with_defaults)
         default = max(upward, key=lambda choice: len(columns[choice]), default=None)
-        routes = [(prefixes[leaf_row], group) for leaf_row, group in below]
+        routes = [(prefix, group) for leaf_row, group in below for prefix in prefixes[leaf_row]]
         for choice, served in columns.items():
             destinations = [EVERYWHERE] if choice == default else merged(tuple(served))
             routes += [(prefix, choice >> 1) for prefix in destinations]
@@ -95,6 +98,17 @@ def best_effort_routes(
     if weights:
         _apply_weights(fabric, tables, weights, dict(zip(links.tolist(), targets.tolist(), strict=True)))
     return tables
+
+
+def check_routes_fit(fabric: Fabric) -> None:
+    """Raises InputError if scattered addresses need more routes than a switch holds."""
+    for switch, routes in best_effort_routes(fabric).items() if fabric.routed_prefixes else ():
+        if len(routes) > (room := fabric.space(switch).routes):
+            cause = (
+                f"{fabric.names[switch]} needs {len(routes):,} routes to reach every address, and holds "
+                f"{room:,}; give each leaf's NICs addresses side by side, or raise its `table_space`"
+            )
+            raise InputError(cause, field="switches")
 
 
 def joined_pairs(fabric: Fabric, cables_down: Collection[int], circuits: Collection[FibrePair]) -> int:
@@ -148,8 +162,9 @@ def _apply_weights(
 
     @cache
     def reaches(switch: int, leaf: int) -> bool:
-        prefix = fabric.leaf_prefix[leaf]
-        keys = ((Table.ROUTE, BEST_EFFORT_LABEL, Prefix.holding(prefix.address, n)) for n in range(33))
+        # All of a leaf's prefixes are routed alike.
+        wider = (Prefix.holding(each.address, n) for each in fabric.prefixes_of(leaf)[:1] for n in range(33))
+        keys = ((Table.ROUTE, BEST_EFFORT_LABEL, prefix) for prefix in wider)
         return switch == leaf or any(key in tables[switch] for key in keys)
 
     overrides: defaultdict[int, SwitchState] = defaultdict(dict)
@@ -166,7 +181,8 @@ def _apply_weights(
             hops = round_weights(
                 fabric.link_port[list(kept)], np.array(list(kept.values()), dtype=np.float64)
             )
-            rule = RouteRule(BEST_EFFORT_LABEL, fabric.leaf_prefix[leaf], hops)
-            overrides[switch][rule.key] = rule
+            for prefix in fabric.prefixes_of(leaf):
+                rule = RouteRule(BEST_EFFORT_LABEL, prefix, hops)
+                overrides[switch][rule.key] = rule
     for switch, rules in overrides.items():
         tables[switch] = tables[switch] | rules

@@ -12,9 +12,11 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.classifiers import lane_classifiers, peer_rules
+from controller.model.destinations import route_prefixes
 from controller.model.fabric import Fabric, Kind
 from controller.model.fences import isolating_fences
-from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes, route_prefix
+from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes
+from controller.model.prefix_aggregation import nic_prefixes
 from controller.model.ranks import nics_of_hosts
 from controller.model.rules import (
     Backup,
@@ -109,10 +111,10 @@ def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: GrantOptions) -> 
 
 def _pins(fabric: Fabric, number: int, pins: PinnedPairs) -> Iterator[tuple[int, PinRule]]:
     source = pins.source_nic
-    addresses = fabric.nic_address[pins.destination_nic]
-    columns = fabric.nic_leaf[source], pins.stream, fabric.nic_leaf_port[source], addresses, pins.label
-    for leaf, stream, port, address, label in np.column_stack(columns).tolist():
-        yield leaf, PinRule(stream_tag(number, stream), port, address, label)
+    columns = fabric.nic_leaf[source], pins.stream, fabric.nic_leaf_port[source], pins.destination_nic
+    for leaf, stream, port, destination, label in np.column_stack((*columns, pins.label)).tolist():
+        for address, length in nic_prefixes(fabric, destination):
+            yield leaf, PinRule(stream_tag(number, stream), port, address, label, length)
 
 
 def _routes(
@@ -131,8 +133,8 @@ def _routes(
             backups[tuple(route)].append(Backup(port, label, hops))
     places = fabric.link_source[routes.link], routes.label, routes.leaf
     for (switch, label, leaf), hops in _groups(places, fabric.link_port[routes.link], routes.weight):
-        destination = route_prefix(fabric, leaf)
-        yield switch, RouteRule(label, destination, hops, tuple(backups.get((switch, label, leaf), ())))
+        for destination in route_prefixes(fabric, leaf):
+            yield switch, RouteRule(label, destination, hops, tuple(backups.get((switch, label, leaf), ())))
 
 
 def _groups(

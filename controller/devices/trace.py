@@ -9,6 +9,7 @@ from controller.devices.driver import SwitchDriver
 from controller.devices.reference_switch import Drop, ReferenceSwitch, SwitchPacket
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import FibrePair
+from controller.model.prefix_aggregation import nic_at
 from controller.model.rules import DSCP, NextHop, RouteRule, Rule, TrafficClass
 
 __all__ = ["Drop", "Hop", "PacketTrace", "SwitchPacket", "trace"]
@@ -65,7 +66,7 @@ async def trace(
         node, in_port = int(fabric.link_source[back]), int(fabric.link_port[back])
         if fabric.kind[node] == Kind.HOST:
             nic = int((fabric.nic_cable == back >> 1).argmax())
-            arrived = fabric.nic_address[nic] == packet.destination
+            arrived = nic_at(fabric, packet.destination) == nic
             return PacketTrace(tuple(hops), nic if arrived else None, None if arrived else Drop.WRONG_HOST)
         if node not in pipelines:
             pipelines[node] = ReferenceSwitch(await drivers[node].read())

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
@@ -13,7 +12,7 @@ from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Lane
-from controller.model.prefix_aggregation import cover
+from controller.model.prefix_aggregation import cover, merge_prefixes, prefix_counts
 from controller.model.ranks import nics_of_hosts
 from controller.model.rules import PORT_BANK, ClassifierRule, PeerRule
 from controller.model.tags import stream_tag
@@ -60,7 +59,10 @@ def classifier_counts(fabric: Fabric, lane: Lane) -> tuple[Ints, Ints]:
         (lane.sender_stream * len(fabric.names) + leaf) * (bank.max() + 1) + bank, return_index=True
     )
     prefixes = np.bincount(lane.receiver_stream, minlength=lane.sender_stream.max() + 1)
-    for stream in np.flatnonzero(prefixes > 1).tolist():
+    several = prefixes > 1
+    if fabric.further_addresses:
+        prefixes[lane.receiver_stream] = prefix_counts(fabric, lane.receiver_nic)
+    for stream in np.flatnonzero(several).tolist():
         prefixes[stream] = len(_destinations(fabric, lane.receiver_nic[lane.receiver_stream == stream]))
     return leaf[first], prefixes[lane.sender_stream[first]] * len(match_blocks(lane.match))
 
@@ -89,16 +91,6 @@ def narrowness(block: Match) -> int:
     ranges = filter(None, (block.source_ports, block.destination_ports))
     port_bits = sum(16 - (ports.last - ports.first).bit_length() for ports in ranges)
     return min((block.protocol is not None) + (block.dscp is not None) + port_bits, MAX_NARROWNESS)
-
-
-def merge_prefixes(prefixes: Iterable[Prefix]) -> list[Prefix]:
-    """Joins disjoint prefixes, in address order, without taking in any other address."""
-    merged: list[Prefix] = []
-    for address, length in sorted(prefixes):
-        while merged and merged[-1] == (address ^ 1 << 32 - length, length):
-            address, length = merged.pop().address, length - 1
-        merged.append(Prefix(address, length))
-    return merged
 
 
 def _peer_prefixes(fabric: Fabric, nics: Ints) -> list[Prefix]:
@@ -132,13 +124,13 @@ def _nics_with_the_same_owners(fabric: Fabric, nics: Ints) -> Ints:
 def _destinations(fabric: Fabric, nics: Ints | list[int]) -> list[Prefix]:
     """The receivers' cover, clipped to their leaves: a label's routes could loop on any other address."""
     prefixes = cover(fabric, nics)
-    if len(prefixes) == len(nics):
+    if len(nics) == 1 or all(prefix.length == 32 for prefix in prefixes):
         return prefixes
-    leaves = merge_prefixes(fabric.leaf_prefix[leaf] for leaf in set(fabric.nic_leaf[nics].tolist()))
+    reached = set(fabric.nic_leaf[nics].tolist())
+    leaves = merge_prefixes(prefix for leaf in reached for prefix in fabric.prefixes_of(leaf))
     clipped: list[Prefix] = []
     for prefix in prefixes:
-        last = prefix.address | ~prefix.mask & 0xFFFF_FFFF
-        clipped += leaves[bisect_left(leaves, prefix) : bisect_right(leaves, (last, 32))] or [prefix]
+        clipped += leaves[bisect_left(leaves, prefix) : bisect_right(leaves, (prefix.last, 32))] or [prefix]
     return clipped
 
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.model.addresses import Prefix
+from controller.model.addresses import FurtherAddress, Prefix
 from controller.model.arrays import Bools, Ints
 from intents.syntax.hostlist import MAX_NAME_LENGTH
 
@@ -101,12 +101,18 @@ class Fabric:
 
     # By NIC.
     nic_cable: Ints
+    # An absent NIC keeps its address until another wants it, and then has 0.
     nic_address: Ints
     nic_mac: Ints
+    # For the NICs that have them: the length of the subnet, and further addresses in order.
+    subnet_length: Mapping[int, int] = field(default_factory=dict)
+    further_addresses: Mapping[int, tuple[FurtherAddress, ...]] = field(default_factory=dict)
 
     # Keyed by node, for the nodes that have one.
-    # An absent leaf keeps its prefix, and an absent NIC its address.
+    # The subnet of each leaf's NICs, which other leaves may share. Routes go by `prefixes_of`.
     leaf_prefix: Mapping[int, Prefix]
+    # For the leaves that are routed anything but just their subnet.
+    routed_prefixes: Mapping[int, tuple[Prefix, ...]] = field(default_factory=dict)
     labels: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
     endpoints: Mapping[int, Endpoint] = field(default_factory=dict)
     space_overrides: Mapping[int, TableSpace] = field(default_factory=dict)
@@ -190,6 +196,18 @@ class Fabric:
         """A host's NICs, in port order."""
         nics: Ints = self._cable_nic[self.links_from(host) >> 1]
         return nics
+
+    def prefixes_of(self, node: int) -> tuple[Prefix, ...]:
+        """What is routed to a leaf. It holds all its NICs' addresses, and overlaps no other leaf's."""
+        if node in self.routed_prefixes:
+            return self.routed_prefixes[node]
+        return (self.leaf_prefix[node],) if node in self.leaf_prefix else ()
+
+    @cached_property
+    def leaf_by_prefix(self) -> Mapping[Prefix, int]:
+        """For the leaves that are present."""
+        leaves = (leaf for leaf in self.leaf_prefix if self.node_present[leaf])
+        return {prefix: leaf for leaf in leaves for prefix in self.prefixes_of(leaf)}
 
     def space(self, switch: int) -> TableSpace:
         return self.space_overrides.get(switch, TableSpace())

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.time import Window
@@ -24,12 +23,6 @@ ANY_LEAF = -1
 # Pod p is written as FIRST_POD - p where a route's leaf would go.
 FIRST_POD = -2
 _MOST_SWAPPED = 4096
-
-
-def route_prefix(fabric: Fabric, leaf: int) -> Prefix:
-    if leaf == ANY_LEAF:
-        return EVERYWHERE
-    return fabric.leaf_prefix[leaf] if leaf >= 0 else fabric.pod_prefix[FIRST_POD - leaf]
 
 
 def route_name(fabric: Fabric, leaf: int) -> str:

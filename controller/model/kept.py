@@ -21,6 +21,11 @@ def term_key(term: str) -> str:
     return f"{PREFIX} {_short(term)}"
 
 
+def host_key(name: str) -> str:
+    """For the host that had this name, and has been given another."""
+    return f"{PREFIX}= {_short(name)}"
+
+
 def label_key(label: str, value: str) -> str:
     """For hosts whose scale-up domain used to be this value of the label."""
     return f"{PREFIX}{_digest(label)} {_short(value)}"
@@ -41,6 +46,13 @@ def as_asked(intent: Intent) -> Intent:
     if not keeps_any(intent.groups):
         return intent
     return replace(intent, groups={k: v for k, v in intent.groups.items() if not k.startswith(PREFIX)})
+
+
+def following(intent: Intent) -> Intent:
+    """Without what it keeps, but still knowing its renamed hosts."""
+    renamed = {key: name for key, name in intent.groups.items() if key.startswith(host_key(""))}
+    asked = as_asked(intent)
+    return replace(asked, groups={**asked.groups, **renamed}) if renamed else asked
 
 
 def _short(text: str) -> str:

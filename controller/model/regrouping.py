@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import TypeAlias
 
 from controller.model import kept
@@ -36,29 +37,51 @@ def lineup_of(fabric: Fabric, intent: Intent) -> Lineup | None:
     return lineup
 
 
+def knowing_new_names(old: Fabric, new: Fabric, intent: Intent) -> Intent:
+    """The intent in which the names that its hosts have lost still mean those hosts."""
+    if not (lost := _lost_names(old, new)):
+        return intent
+    entries = {}
+    for key, name in intent.groups.items():
+        if key.startswith(kept.host_key("")) and name in old.node_by_name:
+            entries[key] = new.names[old.node_by_name[name]]
+    for host in lost.keys() & hosts_of(old, intent).tolist():
+        entries = dict.fromkeys(map(kept.host_key, lost[host]), new.names[host]) | entries
+    return replace(intent, groups={**intent.groups, **entries})
+
+
+@lru_cache(maxsize=1)
+def _lost_names(old: Fabric, new: Fabric) -> dict[int, list[str]]:
+    lost: dict[int, list[str]] = {}
+    for name in sorted(old.node_by_name.keys() - new.node_by_name.keys()):
+        if new.node_present[node := old.node_by_name[name]]:
+            lost.setdefault(node, []).append(name)
+    return lost
+
+
 def keeping_members(old: Fabric, new: Fabric, intent: Intent) -> Intent:
     """The intent that has on `new` the lineup that this has on `old`.
 
     A host that has left the topology drops out of its groups and selectors, unless ranks depend on it.
     """
-    asked, before = kept.as_asked(intent), Resolver(old, intent.groups)
+    asked, before = kept.following(knowing_new_names(old, new, intent)), Resolver(old, intent.groups)
     for expression in {text for demand in intent.demands for _, text in groups_of(demand)}:
         before.ranks(expression)
     ranked, entries = any(isinstance(each, Collective | Job | Pairs) for each in intent.demands), {}
     for term, hosts in before.terms.items():
         left = hosts[new.node_present[hosts]]
         entries[kept.term_key(term)] = hostlist.compress(
-            _names(old, hosts if ranked or not len(left) else left)
+            _names(new, hosts if ranked or not len(left) else left)
         )
     # A new group would hide the host whose name it takes.
     for name in new.groups.keys() & set(_names(old, hosts_of(old, intent))) - before.terms.keys():
-        entries[kept.term_key(name)] = name
+        entries[kept.term_key(name)] = new.names[old.node_by_name[name]]
     domains: defaultdict[str, dict[str, None]] = defaultdict(dict)
     for label, hosts in _labelled_domains(intent, members_of(old, intent)):
         for host, key in zip(hosts.tolist(), domain_keys(old, hosts, label, intent.groups), strict=True):
             value = new.labels.get(host, {}).get(label)
             if value is None or kept.label_key(label, value) != key:
-                domains[key][old.names[host]] = None
+                domains[key][new.names[host]] = None
     entries |= {key: hostlist.compress(names) for key, names in domains.items()}
     return replace(asked, groups={**asked.groups, **entries})
 

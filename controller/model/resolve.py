@@ -146,6 +146,8 @@ class Resolver:
         # Inside its own definition, a group's name means the host.
         if self._is_group(name) and not (name in self._open and name in self._fabric.node_by_name):
             return self._group(name)
+        if self._keeps:
+            name = self._own.get(kept.host_key(name), name)
         return np.array([self._host(name)], dtype=np.int64)
 
     def _host(self, name: str) -> int:

@@ -172,9 +172,7 @@ class Collector:
         # Circuits change under packets in flight, so any two fibres of one optical switch may be joined.
         optical_switch = wiring.optical_switch[leaving[:-1]]
         lit = (optical_switch == wiring.optical_switch[arriving[1:]]) & (optical_switch != NOTHING)
-        ends = (wiring.address[arriving[0]] == flows.source) & (
-            wiring.address[leaving[-1]] == flows.destination
-        )
+        ends = wiring.leads_to(arriving[0], flows.source) & wiring.leads_to(leaving[-1], flows.destination)
         is_path: Bools = (
             ends & ((cabled | lit).all(axis=0)) & (flows.queue <= TrafficClass.CONTROL).all(axis=0)
         )

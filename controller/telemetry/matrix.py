@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import cache
 
 import numpy as np
@@ -26,26 +27,30 @@ def observed_us(fabric: Fabric, period: Period) -> Floats:
 
 
 def fabric_matrix(fabric: Fabric, period: Period) -> TrafficMatrix:
-    leaves = {prefix: leaf for leaf, prefix in fabric.leaf_prefix.items() if fabric.node_present[leaf]}
+    leaves = fabric.leaf_by_prefix
 
     @cache
     def name(prefix: Prefix) -> str:
         if prefix in leaves:
             return fabric.names[leaves[prefix]]
-        within = (fabric.names[leaf] for own, leaf in leaves.items() if prefix.contains(own.address))
-        return hostlist.compress(within) or str(prefix)
+        within = sorted({leaf for own, leaf in leaves.items() if prefix.contains(own.address)})
+        return hostlist.compress(fabric.names[leaf] for leaf in within) or str(prefix)
 
     observed = observed_us(fabric, period)
+    # A leaf may have several prefixes.
+    sent: defaultdict[tuple[int, str], float] = defaultdict(float)
+    for row in period[timeseries.TALLIES].rows():
+        sent[row["leaf"], name(Prefix(row["address"], row["length"]))] += row["bytes"]
     cells = tuple(
         MatrixCell(
-            source=fabric.names[row["leaf"]],
-            destination=name(Prefix(row["address"], row["length"])),
-            bps=rate_bps(row["bytes"], observed[row["leaf"]]),
-            bytes=round(row["bytes"]),
+            source=fabric.names[leaf],
+            destination=destination,
+            bps=rate_bps(octets, observed[leaf]),
+            bytes=round(octets),
         )
-        for row in period[timeseries.TALLIES].rows()
+        for (leaf, destination), octets in sent.items()
     )
-    unread = tuple(fabric.names[leaf] for leaf in leaves.values() if not observed[leaf])
+    unread = tuple(fabric.names[leaf] for leaf in dict.fromkeys(leaves.values()) if not observed[leaf])
     return TrafficMatrix(start_us=period.start_us, end_us=period.end_us, cells=cells, unread=unread)
 
 

@@ -15,7 +15,8 @@ from typing import TypeAlias
 import numpy as np
 
 from controller.model.fabric import Kind
-from controller.model.rules import CONTROL_SHARE, QueueRule, Rule, RuleKey, TrafficClass
+from controller.model.prefix_aggregation import nic_prefixes
+from controller.model.rules import CONTROL_SHARE, PinRule, QueueRule, Rule, RuleKey, TrafficClass
 from controller.model.rules import Table as RuleTable
 from controller.telemetry.causes import Held
 from controller.telemetry.congestion import QueueLoad
@@ -71,8 +72,12 @@ class Unbooked:
         rates: defaultdict[tuple[int, int, int], dict[int, float]] = defaultdict(dict)
         for meter, key, rate in self._sweep.roaming:
             leaf = self._fabric.nic_leaf.item(meter.nic)
-            far = self._wiring.leaf_by_address.get(key[2], leaf)
-            if far != leaf and (RuleTable.PIN, *key) not in self._rules_of(leaf):
+            if (nic := self._wiring.nic_with(key[2])) is None:
+                continue
+            # A NIC's prefixes are all pinned, or none is.
+            far, first = self._fabric.nic_leaf.item(nic), nic_prefixes(self._fabric, nic)[0]
+            pin = PinRule(key[0], key[1], first.address, 0, first.length)
+            if far != leaf and pin.key not in self._rules_of(leaf):
                 rates[meter.number, leaf, far][meter.nic] = rate
         met: dict[int, set[int]] = {}
         for (number, leaf, far), by_nic in rates.items():

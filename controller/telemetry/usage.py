@@ -45,7 +45,7 @@ class Usage:
         self._toward: Amounts = defaultdict(float)
         for leaf, address, length, octets in sweep.rows.get(timeseries.TALLIES, ()):
             source, rate = int(leaf), octets / sweep.observed_us[int(leaf)]
-            destination = wiring.leaf_by_prefix.get(Prefix(int(address), int(length)), NOTHING)
+            destination = fabric.leaf_by_prefix.get(Prefix(int(address), int(length)), NOTHING)
             self.between[source][destination] += rate
             self._from[source] += rate
             self._toward[destination] += rate

@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from controller.model.arrays import Ints
+from controller.model.arrays import Bools, Ints
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import FibrePair
+from controller.model.prefix_aggregation import nic_at, nics_at
 from controller.telemetry.timeseries import NOTHING
 
 
@@ -33,7 +34,7 @@ class LinkLookup:
         # The NIC that a link leads down to, and its address.
         self.nic = np.full(count + 1, NOTHING)
         self.nic[2 * fabric.nic_cable + 1] = np.arange(len(fabric.nic_cable))
-        self.address = np.append(fabric.nic_address, NOTHING)[self.nic]
+        self._address = np.append(fabric.nic_address, NOTHING)[self.nic]
         target_kind = fabric.kind[fabric.link_target]
         self.optical_switch = np.append(
             np.where(target_kind == Kind.OCS, fabric.link_target, NOTHING), NOTHING
@@ -41,9 +42,6 @@ class LinkLookup:
         self._cabled_back = np.append(
             np.where(target_kind == Kind.SWITCH, np.arange(count) ^ 1, NOTHING), NOTHING
         )
-        self.leaf_by_prefix = {
-            prefix: leaf for leaf, prefix in fabric.leaf_prefix.items() if fabric.node_present[leaf]
-        }
         self._above: dict[int, frozenset[int]] = {}
         self.join(())
 
@@ -65,9 +63,20 @@ class LinkLookup:
         links: list[int] = self._link_by_slot[first : first + self._port_count[switch]].tolist()
         return links
 
+    def leads_to(self, links: Ints, addresses: Ints) -> Bools:
+        """Whether each link leads down to the NIC that has the address."""
+        leads: Bools = self._address[links] == addresses
+        if self.fabric.further_addresses:
+            leads |= (self.nic[links] != NOTHING) & (self.nic[links] == nics_at(self.fabric, addresses))
+        return leads
+
+    def nic_with(self, address: int) -> int | None:
+        nic = self._nic_by_address.get(address)
+        return nic_at(self.fabric, address) if nic is None and self.fabric.further_addresses else nic
+
     @cached_property
-    def leaf_by_address(self) -> dict[int, int]:
-        return dict(zip(self.fabric.nic_address.tolist(), self.fabric.nic_leaf.tolist(), strict=True))
+    def _nic_by_address(self) -> dict[int, int]:
+        return {address: nic for nic, address in enumerate(self.fabric.nic_address.tolist()) if address}
 
     def above(self, switch: int) -> frozenset[int]:
         """The switch, and all that a packet can climb to from it."""

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.model.addresses import Prefix
-from controller.model.arrays import Bools
+from controller.model.arrays import Bools, Ints
 from controller.model.fabric import Fabric, Kind
-from controller.topology.addressing import Nics, plan_addresses, pod_prefixes
+from controller.topology.addressing import Nics, plan_addresses
+from controller.topology.aggregation import pod_prefixes, routed_prefixes
 from controller.topology.errors import CableError, NodeError
 from controller.topology.outline import Cables, Nodes, Outline
 from controller.topology.ownership import with_owners
@@ -66,8 +67,9 @@ def _build(outline: Outline) -> Draft:
     tier, pod, direct = derive_structure(nodes, end_a[cables.present], end_b[cables.present], outline.direct)
 
     nic_cable = np.flatnonzero(nodes.kind[end_a] == Kind.HOST)
-    nics = Nics(nic_cable, end_b[nic_cable], cables.address[nic_cable])
-    address, leaf_prefix = plan_addresses(nodes.names, pod, nics, nodes.prefixes)
+    nics = _nics(cables, nic_cable, end_a[nic_cable], end_b[nic_cable])
+    address, leaf_prefix = plan_addresses(nodes, pod, nics)
+    routed = routed_prefixes(nodes.names, nics._replace(address=address), leaf_prefix)
     fabric = Fabric(
         names=tuple(nodes.names),
         kind=nodes.kind,
@@ -86,14 +88,17 @@ def _build(outline: Outline) -> Draft:
         nic_cable=nic_cable,
         nic_address=address,
         nic_mac=np.where(cables.mac[nic_cable] > 0, cables.mac[nic_cable], NIC_MAC_BASE | address),
+        subnet_length=nics.subnet_length,
+        further_addresses=nics.further,
         leaf_prefix=leaf_prefix,
+        routed_prefixes=routed,
         labels=nodes.labels,
         endpoints=nodes.endpoints,
         space_overrides=nodes.space,
         ocs_timing=nodes.ocs_timing,
         port_names=ports.name,
         aliases=nodes.aliases,
-        pod_prefix=pod_prefixes(pod, leaf_prefix),
+        pod_prefix=pod_prefixes(pod, leaf_prefix, routed),
         groups=outline.groups,
         direct=direct,
         scale=outline.scale,
@@ -103,7 +108,19 @@ def _build(outline: Outline) -> Draft:
     return Draft(fabric, ports.stated, ports.derived, cables.address > 0, cables.mac > 0, nodes.prefixes)
 
 
+def _nics(cables: Cables, cable: Ints, host: Ints, leaf: Ints) -> Nics:
+    lengths = {int(cable.searchsorted(each)): length for each, length in sorted(cables.subnet_length.items())}
+    further = {
+        int(cable.searchsorted(each)): listed
+        for each, listed in sorted(cables.further.items())
+        if cables.present[each]
+    }
+    return Nics(cable, host, leaf, cables.present[cable], cables.address[cable], lengths, further)
+
+
 def _check_ends(nodes: Nodes, cables: Cables) -> None:
+    addressed = (cables.address | cables.mac) != 0
+    addressed[list(cables.further)] = True
     a, b = cables.end_a, cables.end_b
     is_switch, is_host = nodes.kind == Kind.SWITCH, nodes.kind == Kind.HOST
     faults = {
@@ -112,7 +129,7 @@ def _check_ends(nodes: Nodes, cables: Cables) -> None:
         "{a} or {b} is absent, but their link is not": cables.present
         & ~(nodes.present[a] & nodes.present[b]),
         "only a host's link has an address, and neither {a} nor {b} is a host": (
-            (cables.address | cables.mac > 0) & ~(is_host[a] | is_host[b])
+            addressed & ~(is_host[a] | is_host[b])
         ),
     }
     for cause, faulty in faults.items():

@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from controller.model.addresses import format_mac
+from controller.model.addresses import format_mac, format_range
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
 from controller.topology import notation
+from controller.topology.builder import NIC_MAC_BASE
 from controller.topology.ownership import listed
 from intents.syntax import hostlist
 
@@ -101,7 +102,11 @@ def _node_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
 
     def facts(fabric: Fabric, node: int) -> dict[str, object]:
         known_as = aliases[fabric].get(node)
-        return _node_facts(fabric, node) | ({"aliases": ",".join(known_as)} if known_as else {})
+        return (
+            {"name": fabric.names[node]}
+            | _node_facts(fabric, node)
+            | ({"aliases": ",".join(known_as)} if known_as else {})
+        )
 
     alike: defaultdict[tuple[Action, int, str], list[str]] = defaultdict(list)
     for node in np.flatnonzero(was & ~new.node_present).tolist():
@@ -155,26 +160,49 @@ def _link_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
         return fabric.port_name(2 * cable), fabric.port_name(2 * cable + 1)
 
     def facts(fabric: Fabric, cable: int) -> dict[str, object]:
-        port_a, port_b, speed, bookable, latency, mac = (before if fabric is old else after)[cable].tolist()
+        port_a, port_b, speed, bookable, latency, mac, *_ = (before if fabric is old else after)[
+            cable
+        ].tolist()
         return {
             "ports": f"{port_a} and {port_b}",
             "interfaces": " and ".join(names(fabric, cable)) if cable in renamed else "",
             "speed": notation.rate(speed),
             "reserve": notation.rate(speed - bookable),
             "latency": notation.time(latency),
-            "mac": format_mac(mac),
-        }
+            "mac": format_mac(mac) if mac else "from the address",
+        } | _address_facts(fabric, cable)
 
-    for cable in sorted(renamed.union(stayed[(before[stayed] != after[stayed]).any(axis=1)].tolist())):
+    changed = renamed.union(stayed[(before[stayed] != after[stayed]).any(axis=1)].tolist())
+    for nic, _ in old.further_addresses.items() ^ new.further_addresses.items():
+        if (cable := new.nic_cable.item(nic)) < len(old.end_a) and was[cable] and new.cable_present[cable]:
+            changed.add(cable)
+    for cable in sorted(changed):
         yield CablingChange("changed", "link", _ends(old, cable), _differences(facts, old, new, cable))
 
 
 def _cable_table(fabric: Fabric) -> Ints:
-    mac = np.zeros_like(fabric.end_a)
-    mac[fabric.nic_cable] = fabric.nic_mac
+    mac, address, length = np.zeros((3, len(fabric.end_a)), dtype=np.int64)
+    mac[fabric.nic_cable] = fabric.nic_mac * (fabric.nic_mac != NIC_MAC_BASE | fabric.nic_address)
+    address[fabric.nic_cable] = fabric.nic_address
+    length[fabric.nic_cable[list(fabric.subnet_length)]] = list(fabric.subnet_length.values())
+    speeds = fabric.speed_bps, fabric.bookable_bps
     return np.column_stack(
-        (fabric.port_a, fabric.port_b, fabric.speed_bps, fabric.bookable_bps, fabric.cable_latency_ns, mac)
+        (fabric.port_a, fabric.port_b, *speeds, fabric.cable_latency_ns, mac, address, length)
     )
+
+
+def _address_facts(fabric: Fabric, cable: int) -> dict[str, object]:
+    if fabric.kind[fabric.end_a[cable]] != Kind.HOST:
+        return {}
+    nic = int(fabric.nic_cable.searchsorted(cable))
+    further = (
+        format_range(prefix) + f" at {format_mac(mac)}" * bool(mac)
+        for prefix, mac in fabric.further_addresses.get(nic, ())
+    )
+    return {
+        "address": notation.nic_address(fabric, nic),
+        "further addresses": " and ".join(further) or "none",
+    }
 
 
 def _ends(fabric: Fabric, cable: int) -> str:

@@ -17,7 +17,8 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import Endpoint, Fabric, Kind, TableSpace
-from controller.topology import fields, outline
+from controller.topology import address_keys, fields, outline
+from controller.topology.address_keys import NicAddresses
 from controller.topology.builder import Draft, build_draft
 from controller.topology.outline import UNSTATED, Cables, Nodes, Outline
 from controller.topology.ports import MAX_PORT
@@ -46,8 +47,7 @@ _LINK_KEYS = (
     "port_b",
     "interface_a",
     "interface_b",
-    "address",
-    "mac",
+    *address_keys.KEYS,
     "absent",
 )
 
@@ -209,12 +209,11 @@ def describe_nodes(nodes: Nodes, members: Sequence[int], details: _Fields) -> No
         sizes = details["table_space"].fields(optional=TableSpace._fields)
         space = TableSpace(**{table: size.integer(0, 1 << 31) for table, size in sizes.items()})
         nodes.space |= dict.fromkeys(members, space)
-    for key in ("prefix", "endpoint"):
-        if key in details and len(members) > 1:
-            raise details[key].error(f"devices cannot share one {key}; list them one by one")
     if "prefix" in details:
-        nodes.prefixes[members[0]] = details["prefix"].parse(fields.prefix)
+        nodes.prefixes |= dict.fromkeys(members, details["prefix"].parse(fields.prefix))
     if "endpoint" in details:
+        if len(members) > 1:
+            raise details["endpoint"].error("devices cannot share one endpoint; list them one by one")
         given = details["endpoint"].fields(("driver", "address"), ("options",))
         endpoint = Endpoint(given["driver"].text(), given["address"].text(), _texts(given, "options"))
         nodes.endpoints[members[0]] = endpoint
@@ -247,6 +246,7 @@ def _read_links(
     b_nodes: list[int] = []
     rows = []
     port_names: dict[int, str] = {}
+    addressed: list[tuple[NicAddresses, range]] = []
     total = 0
     for link in links:
         given = link.fields(("a", "b"), _LINK_KEYS)
@@ -274,15 +274,18 @@ def _read_links(
             len(a_nodes), len(a), len(b_nodes), len(b), count, speed, reserve_places[reserve],
             _parsed(given, "latency", _latency_ns, outline.DEFAULT_CABLE_LATENCY_NS), _is_absent(given),
             port_a, port_b,
-            _parsed(given, "address", fields.address, 0), _parsed(given, "mac", fields.mac, 0),
         ))  # fmt: skip
+        if not given.keys().isdisjoint(address_keys.KEYS):
+            addressed.append((NicAddresses.read(link, given), range(first_cable, total)))
         a_nodes += a
         b_nodes += b
-    table = np.array(rows, dtype=np.int64).reshape(-1, 13)
+    table = np.array(rows, dtype=np.int64).reshape(-1, 11)
     cables, entry_ends = _lay_cables(
         table, np.array(a_nodes, dtype=np.int64), np.array(b_nodes, dtype=np.int64)
     )
     cables.port_names, cables.reserves = port_names, reserves
+    for addresses, laid in addressed:
+        addresses.give(cables, enumerate(range(len(laid)), laid.start), len(laid))
     return cables, entry_ends
 
 
@@ -304,8 +307,7 @@ def _ports(given: _Fields, end: str, count: int) -> tuple[int, list[str]]:
 
 def _lay_cables(table: Ints, a_nodes: Ints, b_nodes: Ints) -> tuple[Cables, Ints]:
     """Expands all the entries at once. Also returns the index after each entry's last cable."""
-    a_start, a_size, b_start, b_size, count, speed, reserve, latency, absent, *firsts = table.T
-    port_a, port_b, address, mac = firsts
+    a_start, a_size, b_start, b_size, count, speed, reserve, latency, absent, port_a, port_b = table.T
     sizes = a_size * b_size * count
     entry = np.repeat(np.arange(len(table)), sizes)
     position = np.arange(len(entry)) - (np.cumsum(sizes) - sizes)[entry]
@@ -325,8 +327,8 @@ def _lay_cables(table: Ints, a_nodes: Ints, b_nodes: Ints) -> tuple[Cables, Ints
         latency_ns=latency[entry],
         port_a=counted_up(port_a, at_a),
         port_b=counted_up(port_b, in_a * count[entry] + parallel),
-        address=counted_up(address, position),
-        mac=counted_up(mac, position),
+        address=np.zeros_like(entry),
+        mac=np.zeros_like(entry),
     )
     return cables, np.cumsum(sizes)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from fractions import Fraction
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Interface, IPv4Network
 
 from controller.model.addresses import Prefix
 from intents.errors import InputError
@@ -32,14 +32,35 @@ def fixed_reserve(rate_bps: int) -> Callable[[int], int]:
     return lambda speed: rate_bps
 
 
-def address(value: str) -> int:
+def nic_address(value: str) -> tuple[int, int]:
+    """The address, or -1 for `none`, and the length of its subnet."""
+    if value == "none":
+        return -1, 32
+    parsed = _interface(value, "an IPv4 address such as 10.0.1.1 or 172.16.0.1/31")
+    subnet = parsed.network
+    if subnet.prefixlen < 31 and parsed.ip in (subnet.network_address, subnet.broadcast_address):
+        raise InputError(f"a NIC cannot have {parsed.ip}, which is the first or last address of {subnet}")
+    return int(parsed.ip), subnet.prefixlen
+
+
+def address_range(value: str) -> Prefix:
+    parsed = _interface(value, "an IPv4 address or a range such as 10.244.1.0/24")
+    if parsed.ip != parsed.network.network_address:
+        raise InputError(f"{value} is ambiguous; write {parsed.ip} for one address, or {parsed.network}")
+    return Prefix(int(parsed.ip), parsed.network.prefixlen)
+
+
+def _interface(value: str, expected: str) -> IPv4Interface:
     try:
-        parsed = IPv4Address(value)
+        parsed = IPv4Interface(value)
     except ValueError:
-        raise InputError(f"expected an IPv4 address such as 10.0.1.1, not {value!r}") from None
-    if parsed.is_unspecified or parsed.is_multicast or parsed.is_loopback or parsed.is_reserved:
-        raise InputError(f"a NIC cannot have the address {parsed}")
-    return int(parsed)
+        raise InputError(f"expected {expected}, not {value!r}") from None
+    address = parsed.ip
+    if address.is_unspecified or address.is_multicast or address.is_loopback or address.is_reserved:
+        raise InputError(f"a NIC cannot have the address {address}")
+    if parsed.network.prefixlen < 8:
+        raise InputError(f"{value} is wider than a /8")
+    return parsed
 
 
 def prefix(value: str) -> Prefix:

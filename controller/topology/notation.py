@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from ipaddress import IPv4Address
+
+from controller.model.fabric import Fabric
 
 
 def _in_largest_unit(amount: int, units: Mapping[str, int]) -> str:
@@ -25,3 +28,8 @@ def counted(count: int, noun: str) -> str:
 def some(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:3]) + (", ..." if len(distinct) > 3 else "")
+
+
+def nic_address(fabric: Fabric, nic: int) -> str:
+    address, length = fabric.nic_address.item(nic), fabric.subnet_length.get(nic)
+    return f"{IPv4Address(address)}{f'/{length}' if length else ''}" if address else "none"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from controller.model.addresses import Prefix
+from controller.model.addresses import FurtherAddress, Prefix
 from controller.model.arrays import Bools, Ints
 from controller.model.fabric import Endpoint, OcsTiming, TableSpace, name_index
 from controller.topology.notation import counted
@@ -61,6 +61,10 @@ class Cables:
     mac: Ints
     # By 2 * cable for end a, and 2 * cable + 1 for end b.
     port_names: dict[int, str] = field(default_factory=dict)
+    # By cable.
+    subnet_length: dict[int, int] = field(default_factory=dict)
+    further: dict[int, tuple[FurtherAddress, ...]] = field(default_factory=dict)
+    further_count: int = 0
 
     def bookable_bps(self) -> Ints:
         """Each distinct pair of a speed and a reserve is worked out once."""

@@ -11,13 +11,13 @@ import numpy as np
 
 from controller.model.arrays import Bools
 from controller.model.fabric import Kind
-from controller.topology import document, fields
+from controller.topology import address_keys, document, fields
 from controller.topology.importers.sketch import Choice, Sketch
 from controller.topology.name_patterns import NamePattern
 from controller.topology.notation import counted, some
 from controller.topology.outline import Outline
 from intents.documents import Node
-from intents.errors import did_you_mean
+from intents.errors import InputError, did_you_mean
 from intents.syntax.units import parse_latency_ns, parse_rate
 
 _KEYS = ("node_name_map", "leave_out", "keep", "default_speed", *document.TOP_KEYS)
@@ -77,8 +77,12 @@ class Overlay:
         if "reserve" in self._top:
             cables.set_reserve(np.ones_like(cables.present), self._top["reserve"].parse(fields.reserve))
         for link in self._top["links"].items() if "links" in self._top else ():
-            given = link.fields(("a", "b"), ("speed", "latency", "reserve"))
+            given = link.fields(
+                ("a", "b"), ("speed", "latency", "reserve", "interface_a", *address_keys.KEYS)
+            )
             chosen = _cables_between(outline, known, given["a"], given["b"])
+            if "interface_a" in given:
+                chosen &= _cables_on(outline, known, given["a"], given["interface_a"])
             if not chosen.any():
                 ends = " and ".join(document.joined(given[end]) for end in "ab")
                 outline.notes.append(f"The import has no link between {ends}, and an overlay adds none.")
@@ -88,6 +92,8 @@ class Overlay:
                 cables.latency_ns[chosen] = given["latency"].parse(parse_latency_ns)
             if "reserve" in given:
                 cables.set_reserve(chosen, given["reserve"].parse(fields.reserve))
+            if not given.keys().isdisjoint(address_keys.KEYS):
+                _give_addresses(outline, known, chosen, link, given)
 
     def _describe(
         self,
@@ -133,12 +139,42 @@ def _add_to_choice(choice: Choice, item: Node, sketch: Sketch, keys: Mapping[str
     return bool(wanted)
 
 
-def _cables_between(outline: Outline, known: Mapping[str, int], a: Node, b: Node) -> Bools:
-    def members(end: Node) -> Bools:
-        mask = np.zeros(len(outline.nodes.names), dtype=np.bool_)
-        with end.blame():
-            mask[[known[name] for name in NamePattern(document.joined(end)).among(known)]] = True
-        return mask
+def _members(outline: Outline, known: Mapping[str, int], end: Node) -> Bools:
+    mask = np.zeros(len(outline.nodes.names), dtype=np.bool_)
+    with end.blame():
+        mask[[known[name] for name in NamePattern(document.joined(end)).among(known)]] = True
+    return mask
 
-    in_a, in_b, cables = members(a), members(b), outline.cables
+
+def _cables_between(outline: Outline, known: Mapping[str, int], a: Node, b: Node) -> Bools:
+    in_a, in_b, cables = _members(outline, known, a), _members(outline, known, b), outline.cables
     return (in_a[cables.end_a] & in_b[cables.end_b]) | (in_b[cables.end_a] & in_a[cables.end_b])
+
+
+def _cables_on(outline: Outline, known: Mapping[str, int], nodes: Node, interface: Node) -> Bools:
+    cables, among, wanted = outline.cables, _members(outline, known, nodes), interface.text()
+    chosen = np.zeros_like(cables.present)
+    for link, name in cables.port_names.items():
+        if name == wanted and among[(cables.end_a, cables.end_b)[link & 1][link >> 1]]:
+            chosen[link >> 1] = True
+    return chosen
+
+
+def _give_addresses(
+    outline: Outline, known: Mapping[str, int], chosen: Bools, link: Node, given: Mapping[str, Node]
+) -> None:
+    """They count up along the hosts as listed, so that one which the dump lacks shifts no other's."""
+    with given["a"].blame():
+        if (hosts := NamePattern(document.joined(given["a"]))).wildcards:
+            raise InputError("hosts that get addresses must be named without a *")
+    place = {known[name]: index for index, name in enumerate(hosts.exact) if name in known}
+    cables, cable_of = outline.cables, dict[int, int]()
+    for cable in np.flatnonzero(chosen).tolist():
+        host = next(end for end in (cables.end_a.item(cable), cables.end_b.item(cable)) if end in place)
+        name = outline.nodes.names[host]
+        if outline.nodes.kind[host] != Kind.HOST:
+            raise given["a"].error(f"{name} is not a host; list the hosts that get addresses under `a`")
+        if cable_of.setdefault(host, cable) != cable:
+            raise link.error(f"{name} has several such links; choose one with `interface_a` or `b`")
+    places = ((cable, place[host]) for host, cable in cable_of.items())
+    address_keys.NicAddresses.read(link, given).give(cables, places, len(hosts.exact))

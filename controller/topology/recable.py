@@ -1,7 +1,7 @@
 """Carries a changed topology file over to the stored fabric, whose indices and addresses bookings rest on.
 
-Nodes are matched by name, and cables by their ends. What is new is appended, what is gone stays as absent,
-and what comes back gets its old index and address again.
+Nodes are matched by name or as renamed, and cables by their ends. What is new is appended, what is gone
+stays as absent, and what comes back gets its old index again.
 """
 
 from __future__ import annotations
@@ -9,20 +9,19 @@ from __future__ import annotations
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import replace
-from ipaddress import IPv4Address
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from controller.model.addresses import Prefix
 from controller.model.arrays import Bools, Ints
 from controller.model.fabric import Fabric, Tenancy
 from controller.topology import fields
+from controller.topology.address_merging import merge_addresses, merge_subnets
 from controller.topology.builder import Draft, build_draft
 from controller.topology.changes import CablingChange, list_changes
 from controller.topology.outline import Cables, Nodes, Outline
 from controller.topology.port_merging import merge_ports
-from intents.errors import InputError
+from controller.topology.renaming import find_renamed
 
 _Value = TypeVar("_Value")
 
@@ -36,12 +35,16 @@ class Recabled(NamedTuple):
 def recable(stored: Fabric, draft: Draft) -> Recabled:
     """A file that names no device endpoint keeps the stored endpoints and scale."""
     new = draft.fabric
-    names, node_place = _place_nodes(stored, new)
+    names, node_place = _place_nodes(stored, draft)
     nodes = _merge_nodes(stored, draft, names, node_place)
     if not new.endpoints:
         nodes.endpoints = {node: at for node, at in stored.endpoints.items() if nodes.present[node]}
     scale = new.scale if new.endpoints or new.scale != 1 else stored.scale
-    cables = _merge_cables(stored, draft, nodes, node_place)
+    cables = _merge_cables(stored, draft, node_place)
+    stated = {
+        node_place.item(leaf): prefix for leaf, prefix in draft.prefixes.items() if node_place[leaf] >= 0
+    }
+    nodes.prefixes = merge_subnets(stored, stated, cables)
     outline = Outline(nodes=nodes, cables=cables, groups=dict(new.groups), direct=new.direct, scale=scale)
     fabric = build_draft(outline).fabric
 
@@ -53,18 +56,21 @@ def recable(stored: Fabric, draft: Draft) -> Recabled:
     return Recabled(fabric, list_changes(stored, fabric))
 
 
-def _place_nodes(stored: Fabric, new: Fabric) -> tuple[list[str], Ints]:
+def _place_nodes(stored: Fabric, draft: Draft) -> tuple[list[str], Ints]:
     """The names of all nodes, and where each present node of the file goes among them."""
-    names = list(stored.names)
+    new, names, renamed = draft.fabric, list(stored.names), find_renamed(stored, draft)
     known = {name: node for node, name in enumerate(names)}
+    for node, place_of in renamed.items():
+        del known[names[place_of]]
+        names[place_of] = new.names[node]
     place = np.full(len(new.names), -1)
     for node in np.flatnonzero(new.node_present).tolist():
         name = new.names[node]
         old = known.get(name)
-        if old is not None and stored.kind[old] != new.kind[node]:
+        if old is not None and (node in renamed or stored.kind[old] != new.kind[node]):
             # A name is unique even among absent nodes, so the one that had it gives it up.
             names[old], old = f"former{old}.{name}"[:255], None
-        if old is None:
+        if (old := renamed.get(node, old)) is None:
             old = len(names)
             names.append(name)
         place[node] = old
@@ -98,7 +104,6 @@ def _merge_nodes(stored: Fabric, draft: Draft, names: list[str], place: Ints) ->
         tier=_overlaid(stored.tier, size, place[live], new.tier[live]),
         pod=_overlaid(old_pod, size, place[live], new.pod[live]),
         latency_ns=_overlaid(stored.node_latency_ns, size, place[live], new.node_latency_ns[live]),
-        prefixes=_merge_prefixes(stored, moved(draft.prefixes)),
         labels={node: dict(labels) for node, labels in moved(new.labels).items()},
         endpoints=moved(new.endpoints),
         space=moved(new.space_overrides),
@@ -107,17 +112,7 @@ def _merge_nodes(stored: Fabric, draft: Draft, names: list[str], place: Ints) ->
     )
 
 
-def _merge_prefixes(stored: Fabric, stated: dict[int, Prefix]) -> dict[int, Prefix]:
-    for leaf, old in stored.leaf_prefix.items():
-        prefix = stated.get(leaf, old)
-        if prefix.length > old.length or not prefix.contains(old.address):
-            raise InputError(
-                f"{stored.names[leaf]} has the prefix {old}, which may be widened but not changed to {prefix}"
-            )
-    return {**stored.leaf_prefix, **stated}
-
-
-def _merge_cables(stored: Fabric, draft: Draft, nodes: Nodes, node_place: Ints) -> Cables:
+def _merge_cables(stored: Fabric, draft: Draft, node_place: Ints) -> Cables:
     new = draft.fabric
     live = np.flatnonzero(new.cable_present)
     ends = node_place[new.link_source].reshape(-1, 2)[live]
@@ -143,27 +138,11 @@ def _merge_cables(stored: Fabric, draft: Draft, nodes: Nodes, node_place: Ints) 
     origin[place] = 2 * live[:, None] + ((end_a[place] != ends[:, 0])[:, None] ^ np.array([False, True]))
     numbers, port_names = merge_ports(stored, draft, np.column_stack((end_a, end_b)).ravel(), origin.ravel())
 
-    address = _by_cable(stored, stored.nic_address, size)
-    stated_address = (_by_cable(new, new.nic_address, len(new.end_a)) * draft.states_address)[live]
-    for cable in np.flatnonzero(~is_new & (stated_address > 0) & (stated_address != address[place]))[:1]:
-        raise InputError(
-            f"{nodes.names[ends[cable, 0]]} has the address {IPv4Address(address.item(place[cable]))}, "
-            f"not {IPv4Address(stated_address.item(cable))}; addresses are never renumbered"
-        )
-    for cable in np.flatnonzero(is_new & np.isin(stated_address, stored.nic_address))[:1]:
-        owner = stored.nic_host[stored.nic_address == stated_address[cable]].item()
-        raise InputError(
-            f"{IPv4Address(stated_address.item(cable))} was given to a NIC of {stored.names[owner]}, "
-            f"so this NIC of {nodes.names[ends[cable, 0]]} needs another; addresses are never reused"
-        )
-    address[place[is_new]] = stated_address[is_new]
-    mac, states_mac = _by_cable(stored, stored.nic_mac, size), draft.states_mac[live]
-    mac[place[states_mac]] = _by_cable(new, new.nic_mac, len(new.end_a))[live[states_mac]]
     held = _overlaid(
         stored.speed_bps - stored.bookable_bps, size, place, (new.speed_bps - new.bookable_bps)[live]
     )
     held, reserve = np.unique(held, return_inverse=True)
-    return Cables(
+    cables = Cables(
         end_a=end_a,
         end_b=end_b,
         present=present,
@@ -173,16 +152,14 @@ def _merge_cables(stored: Fabric, draft: Draft, nodes: Nodes, node_place: Ints) 
         latency_ns=_overlaid(stored.cable_latency_ns, size, place, new.cable_latency_ns[live]),
         port_a=numbers[0::2],
         port_b=numbers[1::2],
-        address=address,
-        mac=mac,
+        address=np.zeros_like(end_a),
+        mac=np.zeros_like(end_a),
         port_names=port_names,
     )
-
-
-def _by_cable(fabric: Fabric, by_nic: Ints, size: int) -> Ints:
-    values = np.zeros(size, dtype=np.int64)
-    values[fabric.nic_cable] = by_nic
-    return values
+    merge_addresses(
+        stored, draft, cables, _overlaid(np.full(len(new.end_a), -1), len(new.end_a), live, place)
+    )
+    return cables
 
 
 def _name_codes(*fabrics: Fabric) -> list[Ints]:

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from ipaddress import IPv4Address
 from itertools import groupby, product
 from typing import NamedTuple
 
 import numpy as np
 
-from controller.model.addresses import format_mac
-from controller.model.arrays import Ints
+from controller.model.addresses import POINT_TO_POINT, address_step, format_mac, format_range
+from controller.model.arrays import Bools, Ints
 from controller.model.fabric import Fabric, Kind
 from controller.topology import notation
 from controller.topology.builder import NIC_MAC_BASE
@@ -134,27 +133,22 @@ class _Block(NamedTuple):
     a: list[int]
     b: list[int]
     parallel: int
-    address: int
-    mac: int
 
 
 def _blocks(fabric: Fabric) -> Iterator[_Block]:
     """Joins parallel cables, then the fan from one node, then equal fans from several."""
     if not len(fabric.end_a):
         return
-    address, mac = np.zeros((2, len(fabric.end_a)), dtype=np.int64)
-    address[fabric.nic_cable], mac[fabric.nic_cable] = fabric.nic_address, fabric.nic_mac
-    step = address > 0
+    count = len(fabric.end_a)
     # Whether each cable may share an entry with the one before it.
-    follows = np.ones(len(address), dtype=np.bool_)
+    follows = _addresses_follow(fabric)
     for values in (fabric.speed_bps, fabric.bookable_bps, fabric.cable_latency_ns, fabric.cable_present):
         follows[1:] &= np.diff(values) == 0
-    follows[1:] &= (np.diff(address) == step[1:]) & (np.diff(mac) == step[1:])
     follows[0] = False
     same_a = follows & (_steps(fabric.end_a) == 0) & (_steps(fabric.port_a) == 1)
 
     bundles = np.flatnonzero(~(same_a & (_steps(fabric.end_b) == 0) & (_steps(fabric.port_b) == 1)))
-    sizes = np.diff(bundles, append=len(address))
+    sizes = np.diff(bundles, append=count)
     fans = np.flatnonzero(~(same_a[bundles] & (_steps(sizes) == 0) & (_steps(fabric.port_b[bundles]) == 0)))
 
     far_ends = fabric.end_b[bundles].tolist()
@@ -173,9 +167,25 @@ def _blocks(fabric: Fabric) -> Iterator[_Block]:
             continue
         if block:
             yield block
-        block = _Block(cable, [fabric.end_a.item(cable)], b, parallel, address.item(cable), mac.item(cable))
+        block = _Block(cable, [fabric.end_a.item(cable)], b, parallel)
     if block:
         yield block
+
+
+def _addresses_follow(fabric: Fabric) -> Bools:
+    """By cable, whether counting up from the one before gives its addresses."""
+    address, mac, length = np.zeros((3, len(fabric.end_a)), dtype=np.int64)
+    # A NIC that has given its address up follows nothing.
+    address[fabric.nic_cable] = np.where(fabric.nic_address > 0, fabric.nic_address, -2)
+    mac[fabric.nic_cable] = fabric.nic_mac * (fabric.nic_mac != NIC_MAC_BASE | fabric.nic_address)
+    length[fabric.nic_cable[list(fabric.subnet_length)]] = list(fabric.subnet_length.values())
+    step = (address != 0).astype(np.int64)
+    for each in POINT_TO_POINT:
+        step[length == each] = address_step(each)
+    follows: Bools = (_steps(address) == step) & (_steps(mac) == (mac > 0)) & (_steps(length) == 0)
+    alone = fabric.nic_cable[list(fabric.further_addresses)]
+    follows[alone] = follows[(alone + 1) % len(follows)] = False
+    return follows
 
 
 def _steps(values: Ints) -> Ints:
@@ -200,8 +210,19 @@ def _link_entries(fabric: Fabric, block: _Block) -> Iterator[Document]:
         return
     for place, (a, b) in enumerate(product(block.a, block.b)):
         step = place * block.parallel
-        address, mac = (first and first + step for first in (block.address, block.mac))
-        yield from _link_entries(fabric, _Block(block.cable + step, [a], [b], block.parallel, address, mac))
+        yield from _link_entries(fabric, _Block(block.cable + step, [a], [b], block.parallel))
+
+
+def _address_keys(fabric: Fabric, nic: int) -> Document:
+    keys: Document = {"address": notation.nic_address(fabric, nic)}
+    if fabric.nic_mac[nic] != NIC_MAC_BASE | fabric.nic_address[nic]:
+        keys["mac"] = format_mac(fabric.nic_mac.item(nic))
+    if further := fabric.further_addresses.get(nic):
+        keys["further_addresses"] = [
+            {"address": format_range(prefix), "mac": format_mac(mac)} if mac else format_range(prefix)
+            for prefix, mac in further
+        ]
+    return keys
 
 
 def _link_entry(fabric: Fabric, block: _Block) -> Document:
@@ -218,10 +239,8 @@ def _link_entry(fabric: Fabric, block: _Block) -> Document:
         entry["count"] = block.parallel
     if reserve := fabric.speed_bps.item(cable) - fabric.bookable_bps.item(cable):
         entry["reserve"] = notation.rate(reserve)
-    if block.address:
-        entry["address"] = str(IPv4Address(block.address))
-    if block.address and block.mac != NIC_MAC_BASE | block.address:
-        entry["mac"] = format_mac(block.mac)
+    if fabric.kind[block.a[0]] == Kind.HOST:
+        entry |= _address_keys(fabric, int(fabric.nic_cable.searchsorted(cable)))
     if not fabric.cable_present[cable]:
         entry["absent"] = True
     return entry

@@ -15,6 +15,7 @@ class RailNic:
     rail: int
     address: str
     interface: str = ""
+    further_addresses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

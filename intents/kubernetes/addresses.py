@@ -56,7 +56,9 @@ def on_fabric(attachments: Sequence[Attachment], ignored: Collection[str]) -> li
 def nic_networks(orders: Iterable[RankOrder], nodes: Mapping[str, str]) -> dict[str, list[IpNetwork]]:
     """What each node may send from. `nodes` gives the node of each host that has pods."""
     return {
-        nodes[host.name]: [ip_network(nic.address) for nic in host.nics]
+        nodes[host.name]: [
+            ip_network(each) for nic in host.nics for each in (nic.address, *nic.further_addresses)
+        ]
         for order in orders
         for host in order.hosts
         if host.name in nodes

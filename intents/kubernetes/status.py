@@ -53,8 +53,9 @@ def address_finding(
         count = len({each.pod for each in dropped})
         message = (
             f"the fabric drops the packets of {count} of {len(placement.pods)} pods: {pod} has {address} on "
-            f"the network {network}, but Weft knows {node} by {known}. Send from the node's addresses, as "
-            f"with hostNetwork. If that network is tunnelled or is not on this fabric, run the operator with "
+            f"the network {network}, but Weft knows {node} by {known}. List it under the NIC's "
+            "further_addresses in the topology, or send from the node's addresses, as with hostNetwork. "
+            "If that network is tunnelled or is not on this fabric, run the operator with "
             f"--ignore-network {network}"
         )
         return Readiness(False, _FOREIGN, message, problem=True)

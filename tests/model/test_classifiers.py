@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from controller.model.addresses import Prefix
-from controller.model.classifiers import lane_classifiers, match_blocks, merge_prefixes
+from controller.model.classifiers import lane_classifiers, match_blocks
 from controller.model.grant import Lane
 from controller.model.hashing import flow_hash, mix
+from controller.model.prefix_aggregation import merge_prefixes
 from controller.topology import generate
 from intents.model import Match, PortRange
 

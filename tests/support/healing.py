@@ -5,6 +5,7 @@ import asyncio
 from controller.devices.twin import OfferedFlow
 from controller.service.healing.drains import resolve_target
 from intents import State
+from tests.support.cli import run
 
 GBPS = 10**9
 
@@ -74,6 +75,15 @@ def mend(weft, target, after="1s"):
     set_links(weft, target, True)
     weft.clock.advance(after)
     rest(weft)
+
+
+def apply(weft, text, *flags):
+    """Applies a topology. Returns the exit status, and each intent's effect."""
+    (file := weft.home / "new.yaml").write_text(text)
+    ran = run("topology", "apply", file, "--json", *flags, home=weft.home)
+    assert run("status", "--wait", home=weft.home).status == 0
+    rest(weft)
+    return ran.status, {each["name"]: each["effect"] for each in ran.json["impacts"]}
 
 
 def standing(weft, name="job"):

@@ -7,7 +7,6 @@ from controller.topology.document import draft_from_document, fabric_from_docume
 from controller.topology.reading import parse_draft, parse_topology
 from controller.topology.recable import recable
 from controller.topology.writing import to_document
-from intents.errors import InputError
 
 BASE = """
 hosts: {"h[1-4]": {}}
@@ -96,22 +95,6 @@ def test_a_file_without_endpoints_keeps_the_devices():
     assert (changes, fabric.endpoints, fabric.scale) == ([], before.endpoints, 1000)
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (BASE.replace("b: leaf1,", "b: leaf1, address: 10.0.1.7,"), "h1 has the address 10.0.1.1, not"),
-        (BASE.replace('"leaf[1-2]": {}', "leaf1: {prefix: 10.9.0.0/24}, leaf2: {}"), "leaf1 has the prefix"),
-        (
-            BASE.replace("h[1-4]", "h[3-5]").replace('"h[1-2]",', "h5, address: 10.0.1.1,"),
-            "10.0.1.1 was given to a NIC of h1",
-        ),
-    ],
-)
-def test_addresses_are_never_renumbered_or_reused(stored, text, cause):
-    with pytest.raises(InputError, match=cause):
-        apply(stored, text)
-
-
 def random_document(chance):
     switches = [f"s{n}" for n in chance.sample(range(7), chance.randint(2, 6))]
     hosts = [f"h{n}" for n in chance.sample(range(9), chance.randint(1, 8))]
@@ -140,9 +123,11 @@ def test_any_sequence_of_files_only_appends(seed):
         draft = draft_from_document(random_document(chance))
         new = recable(old, draft).fabric
         assert cabling(new) == cabling(draft.fabric)
-        for column in ("names", "end_a", "end_b", "nic_cable", "nic_address", "nic_mac"):
+        for column in ("kind", "end_a", "end_b", "nic_cable", "nic_address", "nic_mac"):
             before = list(getattr(old, column))
             assert list(getattr(new, column))[: len(before)] == before
+        stayed = old.node_by_name.keys() & new.node_by_name.keys()
+        assert all(old.node_by_name[name] == new.node_by_name[name] for name in stayed)
         assert len(set(new.nic_address.tolist())) == len(new.nic_address)
         assert recable(new, draft).changes == []
         old = fabric_from_document(to_document(new))

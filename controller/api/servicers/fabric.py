@@ -93,13 +93,13 @@ class FabricServicer(Servicer):
     @rpc(Role.VIEWER)
     async def TracePacket(self, request: pb.TracePacketRequest, caller: Caller) -> pb.PacketTrace:
         fabric, switches = self.controller.fabric, self.controller.switches
-        source, destination, protocol, source_port, destination_port, dscp = headers_of(
-            fabric, request.packet
-        )
+        headers = headers_of(fabric, request.packet)
+        source = headers.source_nic
         if self._is_confined(caller):
-            _check_ends(fabric, caller.tenant, source, destination)
-        addresses = int(fabric.nic_address[source]), int(fabric.nic_address[destination])
-        packet = SwitchPacket(*addresses, protocol, source_port, destination_port, dscp=dscp)
+            _check_ends(fabric, caller.tenant, source, headers.destination_nic)
+        addresses = headers.source_address, headers.destination_address
+        ports = headers.source_port, headers.destination_port
+        packet = SwitchPacket(*addresses, headers.protocol, *ports, dscp=headers.dscp)
         async with _reading_switches():
             found = await trace(
                 fabric,

@@ -6,6 +6,7 @@ import asyncio
 from ipaddress import IPv4Address
 
 from controller.api.servicer import Servicer, rpc
+from controller.model.addresses import format_range
 from controller.model.fabric import Fabric
 from controller.model.resolve import resolve_group
 from controller.service.access.callers import Caller, Role
@@ -41,6 +42,9 @@ def _ranks(fabric: Fabric, intent: Intent) -> pb.GetRanksResponse:
                         rail=fabric.link_port.item(link),
                         address=str(IPv4Address(fabric.nic_address.item(nic))),
                         interface=fabric.port_name(link),
+                        further_addresses=[
+                            format_range(each.prefix) for each in fabric.further_addresses.get(nic, ())
+                        ],
                     )
     return response
 

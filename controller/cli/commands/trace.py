@@ -37,7 +37,7 @@ def command(
 ) -> None:
     """Follow one packet through the rules on the switches. Exits 1 if it is dropped.
 
-    SRC and DST are hosts, or HOST:NIC, with the NIC's interface name or its number.
+    SRC and DST are hosts, addresses, or HOST:NIC, with the NIC's interface name or its number.
 
     \b
     Examples:

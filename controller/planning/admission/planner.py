@@ -61,6 +61,11 @@ class Planner:
         """
         return all(fits(each, number, links, switches, now_us) for each in self._both_calendars())
 
+    def overflows_tables(self, number: int) -> bool:
+        """Whether a booking has entries in a table that holds more than admission would allow."""
+        grants = ((each.tables, each.bookings[number].grant) for each in self._both_calendars())
+        return any(tables.overflows(grant, grant.switches >= 0, grant.window) for tables, grant in grants)
+
     def set_outages(self, outages: Sequence[Outage]) -> None:
         """Replaces all earlier ones. Decisions avoid these cables; bookings stay until they are repaired."""
         for reservations in self._both_calendars():

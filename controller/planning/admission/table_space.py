@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.classifiers import classifier_counts
 from controller.model.fabric import Fabric
-from controller.model.grant import Lane, PinnedPairs, Protection, Routes
-from controller.model.prefix_aggregation import cover
+from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes
+from controller.model.prefix_aggregation import cover, prefix_counts
 from controller.planning.admission.reservations import hosts_in
 from controller.planning.arrays import NO_INTS, distinct
 from controller.planning.calendar.table_entries import CLASSIFIERS, METERS, TABLES, route_entries
@@ -34,7 +35,9 @@ def space_taken(
         leaves, counts = classifier_counts(fabric, lane)
         taken.append((leaves, CLASSIFIERS, counts))
     if pins:
-        taken.append((fabric.nic_leaf[pins.source_nic], CLASSIFIERS, 1))
+        taken.append(
+            (fabric.nic_leaf[pins.source_nic], CLASSIFIERS, prefix_counts(fabric, pins.destination_nic))
+        )
     if isolate and lanes:
         hosts = hosts_in(fabric, [nics for lane in lanes for nics in (lane.sender_nic, lane.receiver_nic)])
         nics = np.flatnonzero(np.isin(fabric.nic_host, hosts))
@@ -46,6 +49,17 @@ def space_taken(
     for where, table, count in taken:
         np.add.at(space[:, table], switches.searchsorted(where), count)
     return switches, space
+
+
+def recounted(fabric: Fabric, grant: Grant, *, isolate: bool) -> Grant:
+    """With the room that it takes under this fabric's addresses."""
+    switches, space = space_taken(
+        fabric, grant.lanes, grant.routes, grant.pins, isolate=isolate, protection=grant.protection
+    )
+    reserve, owed = (
+        each and recounted(fabric, each, isolate=isolate) for each in (grant.reserve, grant.owed)
+    )
+    return replace(grant, switches=switches, switch_space=space, reserve=reserve, owed=owed)
 
 
 def bookable_space(fabric: Fabric, switches: Ints) -> Ints:

@@ -8,9 +8,11 @@ import numpy as np
 
 from controller.model.arrays import Bools, Ints
 from controller.model.classifiers import lane_classifiers
+from controller.model.destinations import route_counts
 from controller.model.fabric import Fabric, TableSpace
 from controller.model.grant import Grant, Protection, Routes
-from controller.planning.arrays import kinds, scramble
+from controller.model.prefix_aggregation import prefix_counts
+from controller.planning.arrays import kinds, ranges, scramble
 
 TABLES = len(TableSpace._fields)
 CLASSIFIERS, ROUTES, GROUPS, METERS = range(TABLES)
@@ -27,8 +29,8 @@ def route_entries(
     """For the routes and then the groups: each one's switch, the table, and each one's hash."""
     switch = fabric.link_source[routes.link]
     rows = slice(None) if where is None else where[switch]
-    switch = switch[rows]
-    rule = scramble(switch, routes.label[rows], routes.leaf[rows])
+    switch, leaf = switch[rows], routes.leaf[rows]
+    rule = scramble(switch, routes.label[rows], leaf)
     first, groups = _next_hops(switch, rule, routes.link[rows], routes.weight[rows])
     if plan := protection:
         at = fabric.link_source[plan.link]
@@ -37,7 +39,12 @@ def route_entries(
         _, more = _next_hops(at[rows], backup[rows], plan.detour_link[rows], plan.weight[rows])
         groups = np.hstack((groups, more))
     holders, hashes = groups[:, kinds(groups[1])[0]]
-    return [(switch[first], ROUTES, rule[first]), (holders, GROUPS, hashes)]
+    switch, rule = switch[first], rule[first]
+    if fabric.routed_prefixes:
+        counts = route_counts(fabric, leaf[first])
+        route, place = ranges(np.zeros_like(counts), counts)
+        switch, rule = switch[route], rule[route] + place
+    return [(switch, ROUTES, rule), (holders, GROUPS, hashes)]
 
 
 def entries_in_common(fabric: Fabric, old: Grant, new: Grant) -> Ints:
@@ -68,6 +75,10 @@ def _entries(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, int, Hashable]
         yield from at_leaves(METERS, "sender", lane.sender_nic, lane.sender_stream)
         yield from at_leaves(METERS, "receiver", lane.receiver_nic, lane.receiver_stream)
     if pins := grant.pins:
-        yield from at_leaves(CLASSIFIERS, "pin", pins.source_nic, pins.stream, pins.destination_nic)
+        counts = prefix_counts(fabric, pins.destination_nic)
+        pin, place = ranges(np.zeros_like(counts), counts)
+        yield from at_leaves(
+            CLASSIFIERS, "pin", pins.source_nic[pin], pins.stream[pin], pins.destination_nic[pin], place
+        )
     for switches, table, hashes in route_entries(fabric, grant.routes, grant.protection):
         yield from ((switch, table, key) for switch, key in np.column_stack((switches, hashes)).tolist())

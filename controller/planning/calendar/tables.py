@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.model.arrays import Bools, Ints
+from controller.model.destinations import further_best_effort_routes
 from controller.model.fabric import Fabric, TableSpace
 from controller.model.fences import fence_entries
 from controller.model.grant import Grant
@@ -41,6 +42,8 @@ def usable_space(fabric: Fabric, switches: Ints) -> Ints:
     space[:, _SHAREABLE] -= np.minimum(space[:, _SHAREABLE] // 4, len(fabric.leaf_prefix))
     if fabric.tenants:
         space[:, CLASSIFIERS] -= fence_entries(fabric)[switches]
+    if fabric.routed_prefixes:
+        space[:, ROUTES] -= np.minimum(space[:, ROUTES], further_best_effort_routes(fabric)[switches])
     return space
 
 

@@ -81,7 +81,7 @@ class Tiers:
         pods = np.full(len(fabric.names), -1)
         for pod, prefix in fabric.pod_prefix.items():
             leaves = members[pod]
-            inside = all(prefix.contains(fabric.leaf_prefix[leaf].address) for leaf in leaves)
+            inside = all(prefix.contains(own.address) for leaf in leaves for own in fabric.prefixes_of(leaf))
             if inside and len(distinct(self.family[leaves])) == 1 and (fabric.tier[leaves] == 1).all():
                 pods[leaves] = pod
         return pods

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Collection
 from typing import NamedTuple
 
-from controller.compiler.best_effort import Frozen, Weights
+from controller.compiler.best_effort import Frozen, Weights, check_routes_fit
 from controller.compiler.desired import DesiredState
 from controller.devices.connect import make_driver
 from controller.devices.driver import SwitchDriver
@@ -139,6 +139,7 @@ class Switches(Listener):
 def modelled_switches(fabric: Fabric, allow_twin: bool) -> set[int]:
     """The switches that have no endpoint, and so run in the twin. Raises InputError if they cannot serve."""
     check_fences_fit(fabric)
+    check_routes_fit(fabric)
     modelled = set(fabric.switches.tolist()) - fabric.endpoints.keys()
     if 0 < len(modelled) < len(fabric.switches) and not allow_twin:
         names = hostlist.compress(fabric.names[switch] for switch in sorted(modelled))

@@ -34,11 +34,7 @@ class TrafficEngineering:
         self._switches = switches
         self._telemetry = telemetry
         self._fabric = writer.fabric
-        self._leaves = {
-            prefix: leaf
-            for leaf, prefix in self._fabric.leaf_prefix.items()
-            if self._fabric.node_present[leaf]
-        }
+        self._leaves = self._fabric.leaf_by_prefix
         self._history: deque[Rates] = deque(maxlen=MOST_HISTORY)
         self._graph: Graph | None = None
         self._interval_us = int(interval_s * SECOND_US)

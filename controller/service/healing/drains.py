@@ -39,6 +39,9 @@ class Target:
         listed = tuple(sorted(set(nodes)))
         return cls(hostlist.compress(fabric.names[node] for node in listed), nodes=listed)
 
+    def named_in(self, fabric: Fabric) -> Target:
+        return Target.of_nodes(fabric, self.nodes) if self.nodes else Target.of_cables(fabric, self.cables)
+
     def split(self, fabric: Fabric, other: Target) -> tuple[Target, Target | None]:
         """The part that it shares with another of its kind, and the rest."""
         make = Target.of_nodes if self.nodes else Target.of_cables

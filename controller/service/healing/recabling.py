@@ -14,9 +14,10 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Refusal
 from controller.model.ranks import nics_of_hosts
 from controller.model.records import IntentRecord
-from controller.model.regrouping import keeping_members, lineup_of
+from controller.model.regrouping import keeping_members, knowing_new_names, lineup_of
 from controller.model.traffic import hosts_of
 from controller.planning.admission.ownership import check_hosts
+from controller.planning.admission.table_space import recounted
 from controller.service.admission.bookings import Admission
 from controller.service.healing import drains
 from controller.service.healing.maintenance import MaintenanceOutcome, causes_in, may_go_ahead
@@ -40,12 +41,39 @@ def recable(
         if not len(each.target.cables_in(fabric)):
             drains.remove_drain(tx, each)
             tx.emit("DRAIN_ENDED", message=f"{each.target.name} is no longer in the topology")
+        elif (target := each.target.named_in(fabric)) != each.target:
+            drains.remove_drain(tx, each)
+            drains.store_drain(tx, replace(each, target=target))
     set_outages(tx.planner, causes_in(tx))
     impacts = _regroup(tx, admission, old)
+    impacts += _recount_tables(tx, admission, old)
     impacts += repair(tx, causes_in(tx))
     if not may_go_ahead(impacts, force):
         tx.roll_back(untouched)
     return MaintenanceOutcome(may_go_ahead(impacts, force), impacts)
+
+
+def _recount_tables(tx: Transaction, admission: Admission, old: Fabric) -> list[Impact]:
+    """Other addresses take other rules. An intent whose rules no longer fit is planned again."""
+    new, grown = tx.fabric, []
+    same = old.further_addresses == new.further_addresses and old.routed_prefixes == new.routed_prefixes
+    if same and old.pod_prefix == new.pod_prefix and np.array_equal(old.nic_address, new.nic_address):
+        return []
+    for record in sorted(tx.live_intents(), key=lambda record: (record.intent.priority, -record.number)):
+        before = tx.grant(record.number)
+        after = recounted(new, before, isolate=record.intent.isolate)
+        if not np.array_equal(before.switch_space, after.switch_space):
+            tx.restate(record, after)
+            grown += [record.number] * bool(after.switch_space.sum() > before.switch_space.sum())
+    impacts = []
+    for number in grown:
+        if (live := tx.live(number)) and tx.planner.overflows_tables(number):
+            before_bps, why = int(tx.grant(number).held_bps[0]), "the new addresses need more rules"
+            if refusal := _replan(tx, admission, live, why):
+                tx.end(number, State.FAILED, refusal.reason, f"{why}: {refusal.message}")
+            effect, after_bps = ("FAILED", 0) if refusal else ("MOVED", int(tx.grant(number).held_bps[0]))
+            impacts.append(Impact(live.intent.name, live.tenant, effect, before_bps, after_bps))
+    return impacts
 
 
 class _Change(NamedTuple):
@@ -73,8 +101,11 @@ def _keep_members(tx: Transaction, old: Fabric, record: IntentRecord) -> _Change
     new, intent = tx.fabric, record.intent
     if (before := lineup_of(old, intent)) is None:
         return _Change(record.number, regrouped=False, rewired=True, trespass=None)
-    differs = lineup_of(new, kept.as_asked(intent)) != before
-    keeper = keeping_members(old, new, intent) if differs else kept.as_asked(intent)
+    follower = kept.as_asked(intent)
+    if differs := lineup_of(new, follower) != before:
+        follower = kept.following(knowing_new_names(old, new, intent))
+        differs = lineup_of(new, follower) != before
+    keeper = keeping_members(old, new, intent) if differs else follower
     if keeper != intent:
         tx.restate(replace(record, intent=keeper), tx.grant(record.number))
     # One that has kept its members before is not told again, unless it is waiting to follow.
@@ -98,7 +129,7 @@ def _settle(tx: Transaction, admission: Admission, change: _Change) -> Impact | 
     if change.regrouped and _follows(tx, record):
         # With no count against the quota to go by, it is checked like a new request.
         follower = status.with_detail(
-            replace(record, intent=kept.as_asked(record.intent)), Detail.COUNTED_BPS, None
+            replace(record, intent=kept.following(record.intent)), Detail.COUNTED_BPS, None
         )
         if (refusal := _replan(tx, admission, follower, "its groups have changed")) is None:
             return impact("MOVED")

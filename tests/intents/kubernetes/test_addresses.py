@@ -7,7 +7,7 @@ pytest.importorskip("lightkube", reason="needs the kubernetes extra")
 
 from lightkube.resources import core_v1
 
-from intents.kubernetes.addresses import STATUS_ANNOTATION
+from intents.kubernetes.addresses import STATUS_ANNOTATION, nic_networks
 from intents.kubernetes.pods import place, summarise_pod
 from intents.kubernetes.status import address_finding
 
@@ -23,7 +23,7 @@ def attached(*addresses, name="net/roce"):
     return {STATUS_ANNOTATION: json.dumps([CLUSTER, {"name": name, "interface": "net1", "ips": addresses}])}
 
 
-def finding(annotations=None, own=(), ignored=(), **spec):
+def finding(annotations=None, own=(), ignored=(), networks=NETWORKS, **spec):
     pod = {
         "metadata": {"name": "w-0", "annotations": annotations or {}},
         "spec": {"containers": [], "nodeName": "gpu01", **spec},
@@ -31,7 +31,7 @@ def finding(annotations=None, own=(), ignored=(), **spec):
     }
     pods = {"w-0": summarise_pod(core_v1.Pod.from_dict(pod))}
     placement = place({"w": {"podSelector": {}, "minPods": 1}}, pods, {"gpu01": "gpu01"})
-    return address_finding(placement, NETWORKS, ignored)
+    return address_finding(placement, networks, ignored)
 
 
 @pytest.mark.parametrize(
@@ -77,3 +77,12 @@ def test_pods_whose_packets_are_dropped(pod, cause):
 @pytest.mark.parametrize("text", ["", "{", "5", "[5]", "[{}]", '[{"name": "a", "ips": ["x"]}]', "[" * 5000])
 def test_a_pod_whose_networks_are_not_known_is_waited_for(text):
     assert finding(ASKS | {STATUS_ANNOTATION: text})[:2] == (False, "WaitingForAddresses")
+
+
+def test_a_pod_range_in_the_topology_lets_its_own_nodes_pods_pass(start_weft):
+    link = {"a": "gpu0[1-2]", "b": "leaf1", "speed": "400G", "further_addresses": "192.0.2.0/25"}
+    weft = start_weft({"hosts": "gpu0[1-2]", "switches": "leaf1", "links": [link]})
+    weft.book("ring 100Gbps on gpu0[1-2] for 1h")
+    networks = nic_networks(weft.client.ranks.of("job"), {"gpu01": "gpu01"})
+    assert finding(attached("192.0.2.7"), networks=networks) is None
+    assert finding(attached("192.0.2.200"), networks=networks).reason == "ForeignAddress"

@@ -10,7 +10,7 @@ from intents.model import Collective, Pattern
 from intents.syntax.writing import to_document
 from tests.support.cli import run
 from tests.support.controller import LEAF_SPINE, START_US, intent
-from tests.support.healing import GBPS, cut, delivered_gbps, mend, rest
+from tests.support.healing import GBPS, apply, cut, delivered_gbps, mend
 
 RING = ["gpu01", "gpu09", "gpu02", "gpu10"]
 BASE = LEAF_SPINE.read_text()
@@ -18,15 +18,6 @@ BASE = LEAF_SPINE.read_text()
 
 def topology(ring="gpu[01,09,02,10]", more=""):
     return BASE + (f'  R: "{ring}"\n' if ring else "") + more
-
-
-def apply(weft, text, *flags):
-    """The exit status, and each intent's effect."""
-    (file := weft.home / "new.yaml").write_text(text)
-    ran = run("topology", "apply", file, "--json", *flags, home=weft.home)
-    assert run("status", "--wait", home=weft.home).status == 0
-    rest(weft)
-    return ran.status, {each["name"]: each["effect"] for each in ran.json["impacts"]}
 
 
 def order(weft):

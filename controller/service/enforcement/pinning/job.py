@@ -77,7 +77,7 @@ class PinnedJob:
         slot, rows = slot_of(self.grant.number), []
         for leaf in self.leaves:
             for tag, port, address, bps in intervals[leaf].pairs.get(slot, ()):
-                if (destination := finder.at_address.get(address)) is not None:
+                if (destination := finder.at_address(address)) is not None:
                     pair = finder.at_port[leaf, port], destination
                     self._streams[pair] = tag % (1 << STREAM_BITS)
                     rows.append((pair[0] << 32 | destination, bps))

@@ -11,6 +11,7 @@ import numpy as np
 from controller.model.arrays import Floats, Ints
 from controller.model.counters import CounterSample, QueueCount, counted
 from controller.model.fabric import Fabric
+from controller.model.prefix_aggregation import nic_at
 from controller.model.rules import TrafficClass
 from controller.model.tags import tag_owner
 from controller.model.time import SECOND_US
@@ -72,7 +73,12 @@ class NicFinder:
         nics = np.flatnonzero(fabric.cable_present[fabric.nic_cable])
         places = zip(fabric.nic_leaf[nics].tolist(), fabric.nic_leaf_port[nics].tolist(), strict=True)
         self.at_port = dict(zip(places, nics.tolist(), strict=True))
-        self.at_address = dict(zip(fabric.nic_address[nics].tolist(), nics.tolist(), strict=True))
+        self._at_address = dict(zip(fabric.nic_address[nics].tolist(), nics.tolist(), strict=True))
+        self._fabric = fabric
+
+    def at_address(self, address: int) -> int | None:
+        nic = self._at_address.get(address)
+        return nic_at(self._fabric, address) if nic is None and self._fabric.further_addresses else nic
 
     def rates(self, by_leaf: Iterable[tuple[int, list[tuple[int, float]]]]) -> tuple[Ints, Floats]:
         """By sorted NIC, from each leaf's rates by port."""

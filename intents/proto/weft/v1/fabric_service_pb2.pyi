@@ -306,7 +306,9 @@ class Packet(_message.Message):
     DESTINATION_PORT_FIELD_NUMBER: _builtins.int
     DSCP_FIELD_NUMBER: _builtins.int
     source: _builtins.str
-    """A host's name, or `name:k` for one of its NICs, by its interface's name or counting from 1."""
+    """A host's name, or `name:k` for one of its NICs, by its interface's name or counting from 1.
+    Any of a NIC's addresses will do too, and is then the packet's.
+    """
     destination: _builtins.str
     protocol: _builtins.int
     """The IP protocol's number. The default is TCP."""
