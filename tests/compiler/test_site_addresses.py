@@ -8,6 +8,7 @@ from itertools import permutations
 import pytest
 
 from controller.compiler.best_effort import best_effort_routes, check_routes_fit
+from controller.compiler.desired import DesiredState
 from controller.compiler.grants import GrantOptions, grant_rules
 from controller.devices.reference_switch import UDP
 from controller.devices.trace import Drop, SwitchPacket, trace
@@ -15,10 +16,11 @@ from controller.devices.twin import OfferedFlow
 from controller.model.rules import Table
 from controller.planning.calendar.table_entries import CLASSIFIERS, ROUTES
 from controller.planning.calendar.tables import usable_space
-from controller.topology.document import fabric_from_document
+from controller.topology.document import draft_from_document, fabric_from_document
+from controller.topology.recable import recable
 from intents import read_intents
 from intents.errors import InputError
-from tests.support.twin import Rig
+from tests.support.twin import Rig, after_every_rule
 
 HOSTS = 12
 TRUNKS = {
@@ -126,6 +128,40 @@ def test_bookings_are_not_given_the_routes_that_best_effort_needs(shape):
     routes, left = best_effort_routes(fabric), usable_space(fabric, fabric.switches)[:, ROUTES]
     for switch, usable in zip(fabric.switches.tolist(), left.tolist(), strict=True):
         assert len(routes[switch]) + usable <= fabric.space(switch).routes
+
+
+def orderly(shape, **changed):
+    """Each leaf has a /24. `changed` gives some hosts other keys."""
+    links = [
+        {"a": f"h{host}", "b": f"l{host // 3}", "speed": "100G", "address": f"172.16.{host // 3}.{host + 1}"}
+        | changed.get(f"h{host}", {})
+        for host in range(HOSTS)
+    ]
+    links += [{"a": a, "b": b, "speed": "400G"} for a, b in TRUNKS[shape]]
+    return draft_from_document({"hosts": f"h[0-{HOSTS - 1}]", "switches": SWITCHES[shape], "links": links})
+
+
+@pytest.mark.parametrize("shape", TRUNKS)
+@pytest.mark.parametrize("seed", range(2))
+async def test_others_lose_nothing_while_an_address_splits_their_leafs_prefix_and_joins_it_again(seed, shape):
+    rig, others = Rig(orderly(shape).fabric), [0, 1, 3, 4, 6, 7, 9, 10]
+    async with rig.running():
+        grant = await rig.install(1, read_intents("10Gbps among h[0,1,6,7,9] for 1h")[0])
+    traffic = flows(rig.fabric, permutations(others, 2))
+    lost = []
+    for changed in ({"h11": {"address": "172.16.0.200"}}, {}):
+        rig.fabric = recable(rig.fabric, orderly(shape, **changed)).fabric
+        rig.twin.recable(rig.fabric)
+        rig.desired = DesiredState(rig.fabric)
+        rig.desired.install(grant)
+        after_every_rule(
+            rig,
+            lambda: lost.append((rig.twin.carry(traffic).delivered_bps < 0.99e6).sum()),
+            random.Random(seed),
+        )
+        async with rig.running():
+            assert (rig.twin.carry(flows(rig.fabric, [(6, 11), (0, 11)])).delivered_bps > 0.99e6).all()
+    assert lost and not any(lost)
 
 
 def test_addresses_too_scattered_for_a_switch_are_refused():

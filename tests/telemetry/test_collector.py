@@ -200,3 +200,12 @@ def test_memory_does_not_grow_with_reports_or_flows(rig, monkeypatch):
     finally:
         tracemalloc.stop()
     assert late < early + 100_000
+
+
+@pytest.mark.parametrize(("source", "believed"), [(0x0AF4_0007, True), (0x0AF4_0107, False)])
+def test_a_pods_report_is_believed_only_from_its_own_nic(source, believed):
+    rig = Rig(THREE_LEAVES.replace("b: leaf1,", "b: leaf1, further_addresses: 10.244.0.0/24,"))
+    switch, datagram = rig.reporter.report(rig.far, [5, 5, 5], number=JOB)
+    own = rig.fabric.nic_address.item(0).to_bytes(4)
+    rig.collector.receive(switch, datagram.replace(own, source.to_bytes(4)))
+    assert bool(rig.tables().get(timeseries.HOPS.name)) is believed

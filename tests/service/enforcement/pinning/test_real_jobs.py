@@ -82,6 +82,29 @@ def test_each_new_pairing_of_a_full_hose_has_its_rate_within_five_seconds(start_
     assert (job := weft.client.get("job")).state is State.ACTIVE, job.message
 
 
+def test_flows_between_pods_are_pinned_as_their_nics_are(start_weft):
+    links = [{"a": "leaf[0-3]", "b": "spine[1-8]", "speed": "400G"}]
+    for host in range(32):
+        ends = {"a": f"h{host}", "b": f"leaf{host % 4}", "speed": "400G"}
+        links.append(
+            ends | {"address": f"172.16.0.{2 * host}/31", "further_addresses": f"10.244.{host}.0/24"}
+        )
+    weft = start_weft({"hosts": "h[0-31]", "switches": "leaf[0-3],spine[1-8]", "links": links}, **QUICK)
+    sides = [[host for host in range(32) if host % 4 // 2 == side] for side in (0, 1)]
+    a, b = (names(weft.fabric, side) for side in sides)
+    assert weft.book(f"100% between {a} and {b} for 1h").assurance is Assurance.ADAPTIVE
+
+    def pod(nic):
+        return weft.fabric.further_addresses[nic][0].prefix.address + 7
+
+    flows = [
+        each._replace(source_address=pod(each.source_nic), destination_address=pod(each.destination_nic))
+        for each in flows_of(pairing(random.Random(1), *sides))
+    ]
+    assert carry(weft, flows).min() < 0.6 * 400 * GBPS
+    assert run(weft, flows, 2).min() >= 0.95 * 400 * GBPS
+
+
 @pytest.mark.skipif(not DGX.exists(), reason="the public data is not here")
 @pytest.mark.parametrize("seed", [0, 1])
 def test_pairings_are_pinned_on_a_real_fabric_with_missing_cables(start_weft, seed):
