@@ -174,7 +174,7 @@ struct metadata_t {
     drop_t drop;
     bool from_host;
     bool to_host;
-    // The destination is in this leaf's own prefix.
+    // The destination is in one of this leaf's own prefixes.
     bool local;
     bit<32> node;
     bit<32> hash_seed;

@@ -14,6 +14,8 @@ control Classifier(in headers_t hdr, inout metadata_t meta, in standard_metadata
             hdr.ipv4.protocol: ternary @name("protocol");
             meta.source_port: ternary @name("source_port");
             meta.destination_port: ternary @name("destination_port");
+            // Still the host's. The queue stage overwrites it.
+            hdr.ipv4.dscp: ternary @name("dscp");
         }
         actions = { classify; @defaultonly NoAction; }
         const default_action = NoAction;

@@ -11,13 +11,27 @@ control Delivery(inout headers_t hdr, inout metadata_t meta, inout standard_meta
     }
 
     table rules {
-        key = { hdr.ipv4.destination: exact @name("address"); }
+        key = { hdr.ipv4.destination: lpm @name("destination"); }
         actions = { deliver; @defaultonly NoAction; }
         const default_action = NoAction;
-        size = PORTS;
+        size = DELIVERIES;
+    }
+
+    action own() {
+        meta.local = true;
+    }
+
+    // The leaf's prefixes beyond the one in its settings.
+    table further_local {
+        key = { hdr.ipv4.destination: lpm @name("destination"); }
+        actions = { own; @defaultonly NoAction; }
+        const default_action = NoAction;
+        size = MAX_FURTHER_PREFIXES;
     }
 
     apply {
-        rules.apply();
+        if (rules.apply().miss) {
+            further_local.apply();
+        }
     }
 }

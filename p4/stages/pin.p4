@@ -1,4 +1,4 @@
-// Gives a sender's packets to one NIC a label of their own.
+// Gives a sender's packets to one NIC, or to a prefix behind it, a label of their own.
 
 control Pin(in headers_t hdr, inout metadata_t meta, in standard_metadata_t std) {
     action relabel(label_t label) {
@@ -9,7 +9,7 @@ control Pin(in headers_t hdr, inout metadata_t meta, in standard_metadata_t std)
         key = {
             meta.tag: exact @name("tag");
             std.ingress_port: exact @name("port");
-            hdr.ipv4.destination: exact @name("address");
+            hdr.ipv4.destination: lpm @name("destination");
         }
         actions = { relabel; @defaultonly NoAction; }
         const default_action = NoAction;

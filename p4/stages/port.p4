@@ -33,9 +33,27 @@ control Port(inout headers_t hdr, inout metadata_t meta, in standard_metadata_t 
         size = PORTS;
     }
 
+    action admit() {
+        meta.drop = KEEP;
+    }
+
+    // A NIC's further addresses and pod ranges.
+    table sources {
+        key = {
+            std.ingress_port: exact @name("port");
+            hdr.ipv4.source: lpm @name("source");
+        }
+        actions = { admit; @defaultonly NoAction; }
+        const default_action = NoAction;
+        size = SOURCES;
+    }
+
     apply {
         if (rules.apply().miss) {
             return;
+        }
+        if (meta.drop == FALSE_SOURCE) {
+            sources.apply();
         }
         if (hdr.ethernet.ether_type != ETHERTYPE_IPV4) {
             if (meta.from_host || hdr.ethernet.ether_type != ETHERTYPE_PROBE) {

@@ -122,6 +122,8 @@ def random_rule(random):
     rate = pick([1, 333_333_333, random.randrange(GBPS, SPEED_BPS), SPEED_BPS])
     ranges = [None, PortRange(32768, 65535), PortRange(0, 0), PortRange(4791, 4791), PortRange(1024, 2047)]
     match = pick([ANY_TRAFFIC, Match(1), Match(pick([TCP, UDP]), pick(ranges), pick(ranges))])
+    match = match._replace(dscp=pick([None, None, 0, 63]))
+    further = tuple(sorted(random.sample([EVERYWHERE, REMOTE, PODS, SECOND], random.randint(0, 3))))
     hops = random.sample(UPLINKS, random.randint(1, 3))
     weights = {hop: random.randint(1, 40) for hop in hops} | {hops[0]: 1}
     limit = pick([0, 0, rate, min(2 * rate, SPEED_BPS)])
@@ -130,16 +132,20 @@ def random_rule(random):
     return pick(
         [
             SettingsRule(LEAF, random.getrandbits(32), pick([None, LOCAL])),
+            SettingsRule(LEAF, random.getrandbits(32), LOCAL, further_local=further),
             PortRule(port, pick([None, host(port), host(port) + 100])),
+            PortRule(port, host(port), further),
             TallyRule(place),
             ClassifierRule(ports, place, match, tag),
             SenderRule(
                 tag, host_port, rate, label, pick(list(Balancing)), pick([0, 64]), limit, pick([False, True])
             ),
             PinRule(tag, host_port, pick([FAR_HOST, host(2), 2**32 - 2]), label),
+            PinRule(tag, host_port, place.address, label, place.length),
             PeerRule(ports, place),
             route(label, place, weights),
             DeliveryRule(host(host_port), pick(HOST_PORTS), mac(pick(HOST_PORTS))),
+            DeliveryRule(PODS.address, host_port, mac(host_port), pick([24, 26, 31])),
             FenceRule(host_port, place, pick([False, True])),
             ReceiverRule(tag, host_port, rate, limit),
             FloorRule(pick([1, 2, NUMBER, tag_owner(2**40 - 1)]), port, rate),

@@ -12,6 +12,7 @@ from controller.devices.bmv2 import rates
 from controller.devices.bmv2.constants import BALANCING, CONTROL_SHARE_OWNER, MAX_PORT, VerdictCode
 from controller.devices.bmv2.pipeline import WATCH, Entry
 from controller.devices.driver import DeviceError
+from controller.model.classifiers import narrowness
 from controller.model.fabric import MAX_GROUP_WEIGHT
 from controller.model.rules import (
     CONTROL_SHARE,
@@ -60,15 +61,15 @@ def entries_of(rule: Rule, scale: float) -> list[Entry]:
             ]
         case FloorRule(number, port, rate_bps) if number < CONTROL_SHARE_OWNER:
             return _floor(number, port, rate_bps, rates.floor(rate_bps / scale))
-        case PinRule(tag, port, address, label):
-            return [Entry("sender.pin.rules", (tag, _checked(port), address), "relabel", (label,))]
+        case PinRule(tag, port, label=label):
+            return [Entry("sender.pin.rules", (tag, _checked(port), rule.destination), "relabel", (label,))]
         case PeerRule(ports, destination):
             key = (*_port_set(ports), (destination.address, destination.mask))
             return [Entry("sender.peer.rules", key, "befriend", priority=1)]
         case TallyRule(destination):
             return [Entry("tally.rules", (destination,), "count")]
-        case DeliveryRule(address, port, mac):
-            return [Entry("delivery.rules", (address,), "deliver", (_checked(port), mac))]
+        case DeliveryRule(port=port, mac=mac):
+            return [Entry("delivery.rules", (rule.destination,), "deliver", (_checked(port), mac))]
         case FenceRule(port, source, allow):
             return [Entry("fence.rules", (_checked(port), source), "allow" if allow else "deny")]
         case QueueRule():
@@ -76,11 +77,17 @@ def entries_of(rule: Rule, scale: float) -> list[Entry]:
         case PortRule(port, None):
             liveness = Entry("route.liveness", (_checked(port),), WATCH, (port,))
             return [liveness, Entry("port.rules", (port,), "from_switch")]
-        case PortRule(port, int(address)):
-            return [Entry("port.rules", (_checked(port),), "from_host", (address,))]
-        case SettingsRule(node, hash_seed, local, sample_every):
+        case PortRule(port, int(address), sources):
+            return [
+                *(Entry("port.sources", (port, prefix), "admit") for prefix in sources),
+                Entry("port.rules", (_checked(port),), "from_host", (address,)),
+            ]
+        case SettingsRule(node, hash_seed, local, sample_every, further_local):
             own = (local.address, local.mask) if local else NOWHERE
-            return [Entry("settings.rules", (1,), "configure", (node, hash_seed, sample_every, *own))]
+            return [
+                *(Entry("delivery.further_local", (prefix,), "own") for prefix in further_local),
+                Entry("settings.rules", (1,), "configure", (node, hash_seed, sample_every, *own)),
+            ]
     raise DeviceError(f"BMv2 cannot install {rule}")
 
 
@@ -126,10 +133,10 @@ def _port_set(ports: tuple[int, ...]) -> tuple[int, tuple[int, int]]:
 def _classifier(rule: ClassifierRule) -> Entry:
     bank, (_, others) = _port_set(rule.ports)
     protocol = ANY if rule.match.protocol is None else (rule.match.protocol, 0xFF)
-    match = (protocol, _block(rule.match.source_ports), _block(rule.match.destination_ports))
+    dscp = ANY if rule.match.dscp is None else (rule.match.dscp, 0x3F)
+    match = (protocol, _block(rule.match.source_ports), _block(rule.match.destination_ports), dscp)
     # Where two overlap: the longer prefix, then the narrower match, then the fewer ports.
-    narrowness = sum(mask.bit_count() for _, mask in match)
-    rank = rule.destination.length << 12 | narrowness << 6 | others.bit_count()
+    rank = rule.destination.length << 12 | narrowness(rule.match) << 6 | others.bit_count()
     # A range of every port has the same mask as no range, so two more bits record which were given.
     given = (rule.match.source_ports is not None) << 1 | (rule.match.destination_ports is not None)
     priority = (rank + 1) << 2 | given

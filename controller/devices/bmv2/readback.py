@@ -39,19 +39,27 @@ from controller.model.rules import (
 from intents.model import Match, PortRange
 
 _BALANCING_BY_CODE = {code: balancing for balancing, code in BALANCING.items()}
+# Where a rule has any number of entries: the table of its own entry, and how many fields their keys share.
+_PARTS = {
+    "route.backups": ("route.rules", 2),
+    "queue.curves": ("queue.rules", 1),
+    "port.sources": ("port.rules", 1),
+    "delivery.further_local": ("settings.rules", 0),
+}
 
 
 def rules_of(entries: Iterable[Entry], scale: float) -> tuple[list[Rule], list[Entry]]:
     """The whole rules, and the entries that are left over."""
     unclaimed = {entry.id: entry for entry in entries}
-    # Backups by route, and curves by port.
-    parts: defaultdict[Key, list[Entry]] = defaultdict(list)
-    for entry in sorted(e for e in unclaimed.values() if e.table in ("route.backups", "queue.curves")):
-        parts[entry.key[:2] if entry.table == "route.backups" else entry.key[:1]].append(entry)
+    parts: defaultdict[tuple[str, Key], list[Entry]] = defaultdict(list)
+    for entry in sorted(e for e in unclaimed.values() if e.table in _PARTS):
+        table, shared = _PARTS[entry.table]
+        parts[table, entry.key[:shared]].append(entry)
     whole = []
     for head in [entry for entry in unclaimed.values() if entry.table.endswith(".rules")]:
         try:
-            rule = _rule(head, parts.get(head.key, ()), unclaimed)
+            key = () if head.table == "settings.rules" else head.key
+            rule = _rule(head, parts.get((head.table, key), ()), unclaimed)
             needed = entries_of(rule, scale)
         except (DeviceError, KeyError, ValueError, OverflowError):
             # No rule has such an entry, so it is left over.
@@ -82,10 +90,23 @@ def _rule(head: Entry, parts: Sequence[Entry], entries: Mapping[EntryId, Entry])
             return RouteRule(label, Prefix(address, length), _next_hops(slots, count), backups)
         case "unreachable", (label, address, length), _:
             return RouteRule(label, Prefix(address, length), ())
-        case "classify", (bank, _, others, address, mask, protocol, protocol_mask, *blocks), (tag,):
+        case "classify", (
+            bank,
+            _,
+            others,
+            address,
+            mask,
+            protocol,
+            protocol_mask,
+            *blocks,
+            dscp,
+            dscp_mask,
+        ), (tag,):
             sources = _block(*blocks[:2]) if head.priority & 2 else None
             destinations = _block(*blocks[2:]) if head.priority & 1 else None
-            match = Match(protocol if protocol_mask else None, sources, destinations)
+            match = Match(
+                protocol if protocol_mask else None, sources, destinations, dscp if dscp_mask else None
+            )
             return ClassifierRule(_ports(bank, others), Prefix(address, mask.bit_count()), match, tag)
         case "befriend", (bank, _, others, address, mask), _:
             return PeerRule(_ports(bank, others), Prefix(address, mask.bit_count()))
@@ -95,16 +116,16 @@ def _rule(head: Entry, parts: Sequence[Entry], entries: Mapping[EntryId, Entry])
             return SenderRule(
                 tag, port, rate_bps, label, balancing, sample_every, limit_bps, bool(counts_pairs)
             )
-        case "relabel", (tag, port, address), (label,):
-            return PinRule(tag, port, address, label)
+        case "relabel", (tag, port, address, length), (label,):
+            return PinRule(tag, port, address, label, length)
         case "receive", (tag, port), (rate_bps, limit_bps):
             return ReceiverRule(tag, port, rate_bps, limit_bps)
         case "owe", (number, port), (rate_bps,):
             return FloorRule(number, port, rate_bps)
         case "count", (address, length), _:
             return TallyRule(Prefix(address, length))
-        case "deliver", (address,), (port, mac):
-            return DeliveryRule(address, port, mac)
+        case "deliver", (address, length), (port, mac):
+            return DeliveryRule(address, port, mac, length)
         case "allow" | "deny", (port, address, length), _:
             return FenceRule(port, Prefix(address, length), head.action == "allow")
         case "serve", (port,), (speed_bps, booked_bps, *_):
@@ -117,15 +138,19 @@ def _rule(head: Entry, parts: Sequence[Entry], entries: Mapping[EntryId, Entry])
         case "from_switch", (port,), _:
             return PortRule(port, None)
         case "from_host", (port,), (address,):
-            return PortRule(port, address)
+            return PortRule(port, address, _prefixes(parts))
         case "configure", _, (node, hash_seed, sample_every, address, mask):
             local = None if (address, mask) == NOWHERE else Prefix(address, mask.bit_count())
-            return SettingsRule(node, hash_seed, local, sample_every)
+            return SettingsRule(node, hash_seed, local, sample_every, _prefixes(parts))
     raise ValueError(head.action)
 
 
 def _flat(key: Key) -> list[int]:
     return [number for field in key for number in ((field,) if isinstance(field, int) else field)]
+
+
+def _prefixes(parts: Sequence[Entry]) -> tuple[Prefix, ...]:
+    return tuple(Prefix(*_flat(part.key)[-2:]) for part in parts)
 
 
 def _ports(bank: int, others: int) -> tuple[int, ...]:

@@ -22,7 +22,7 @@ from controller.devices.reference_switch import ROCE_PORT
 from controller.model.addresses import GATEWAY_MAC
 from controller.model.fabric import TableSpace
 from controller.model.hashing import MULTIPLIER
-from controller.model.rules import MAX_PINS, TrafficClass
+from controller.model.rules import MAX_FURTHER_PREFIXES, MAX_PINS, TrafficClass
 from controller.model.tags import STREAM_BITS
 from intents.errors import InputError
 
@@ -64,6 +64,7 @@ def test_the_program_and_the_controller_use_the_same_numbers():
         "GATEWAY_MAC": GATEWAY_MAC,
         "HASH_MULTIPLIER": MULTIPLIER,
         "PINS": MAX_PINS,
+        "MAX_FURTHER_PREFIXES": MAX_FURTHER_PREFIXES,
         "STREAM_BITS": STREAM_BITS,
     }
     assert {name: in_p4.get(name) for name in expected} == expected
