@@ -1,0 +1,228 @@
+"""One tenant abuses a real `weft serve` while another books, renews and is repaired.
+
+Each abuse has a new controller, on SQLite and the twin. The other tenant's calls are timed from when they
+were due, so a stall counts once for each call that it delays. It reads /proc, so it needs Linux.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import multiprocessing
+import os
+import statistics
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing, suppress
+from multiprocessing.queues import SimpleQueue
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.abuses import ABUSES, QUOTA, TENANT, Access, endless_plan
+from controller.topology import shapes
+from intents import State
+from intents.client import Client
+from intents.client.fabric import Packet
+from tests.support.controller import eventually, intent
+from tests.support.planners import children_of
+from tests.support.processes import TOKEN, Served, controllers
+
+CALLS_PER_S = 10
+REPAIRS = 12
+MOST_SLOWDOWN, MOST_REPAIR_SLOWDOWN, MOST_BYTES = 5, 2, 2 * 10**9
+# Each pair is on leaves of its own.
+_JOBS = {f"job{k}": (f"gpu{16 * k + 17:03}", f"gpu{16 * k + 25:03}") for k in range(REPAIRS)}
+# Both have 216 hosts.
+_SHAPES = {
+    "torus": shapes.torus(sides=(6, 6, 6)),
+    "leaf-spine": shapes.leaf_spine(leaves=27, spines=8, hosts_per_leaf=8),
+}
+
+Abuse = Callable[[Access], Iterator[str]]
+
+
+class Figures(NamedTuple):
+    booking_s: float
+    renewal_s: float
+    repair_s: float
+    leases_lost: int
+    peak_bytes: int
+
+    def meet_the_targets(self, quiet: Figures) -> bool:
+        return (
+            self.booking_s <= MOST_SLOWDOWN * quiet.booking_s
+            and self.renewal_s <= MOST_SLOWDOWN * quiet.renewal_s
+            and self.repair_s <= MOST_REPAIR_SLOWDOWN * quiet.repair_s
+            and not self.leases_lost
+            and self.peak_bytes < MOST_BYTES
+        )
+
+    def row(self, quiet: Figures) -> str:
+        times = (
+            f"{1000 * mine:7.1f} ms {mine / base:4.1f}×"
+            for mine, base in zip(self[:3], quiet[:3], strict=True)
+        )
+        return f"{''.join(times)}{self.leases_lost:6}{self.peak_bytes / 10**9:7.2f} GB"
+
+
+def _abuse(abuse: Abuse, address: str, secret: str, outcomes: SimpleQueue[str]) -> None:
+    # A real tenant has a machine of its own, and takes no processor time from the controller.
+    os.nice(19)
+    tenant, operator = (Client(address, token=token, timeout_s=600) for token in (secret, TOKEN))
+    for outcome in abuse(Access(address, secret, tenant, operator)):
+        outcomes.put(outcome)
+
+
+def _family_bytes(pid: int) -> int:
+    """Pages that the controller and its planners share are counted once."""
+    with suppress(OSError, IndexError):
+        own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()[0])
+        return 1024 * own + sum(map(_family_bytes, children_of(pid)))
+    return 0
+
+
+def _peak_bytes(pid: int, done: threading.Event) -> int:
+    peak = 0
+    while not done.wait(0.25):
+        peak = max(peak, _family_bytes(pid))
+    return peak
+
+
+def _on_schedule(call: Callable[[int], object], count: int, seconds: float) -> list[float]:
+    """How long after it was due each call was answered. One does not wait for another."""
+
+    def timed(index: int, due: float) -> float:
+        call(index)
+        return time.perf_counter() - due
+
+    began, futures = time.perf_counter(), []
+    with ThreadPoolExecutor(256) as threads:
+        for index in range(count):
+            due = began + seconds * index / count
+            time.sleep(max(due - time.perf_counter(), 0))
+            futures.append(threads.submit(timed, index, due))
+    return [each.result() for each in futures]
+
+
+def _time_repairs(operator: Client, client: Client) -> list[float]:
+    """From cutting a job's first uplink until the job is ACTIVE on other paths."""
+    times = []
+    for name, hosts in _JOBS.items():
+        time.sleep(0.5)
+        if (before := client.get(name)).state is State.EXPIRED:
+            continue
+        hop = operator.fabric.trace(Packet(*hosts)).hops[0]
+        with closing(client.watch(name, timeout_s=30)) as events:
+            began = time.perf_counter()
+            operator.twin.fail(f"{hop.switch}:{hop.out_port}")
+            if next(each for each in events if each.state is not State.INSTALLING).state is State.ACTIVE:
+                times.append(time.perf_counter() - began)
+                assert client.get(name).grant_version > before.grant_version
+    return times
+
+
+def _observe(served: Served, operator: Client, client: Client, seconds: float) -> Figures:
+    """The links are cut after the calls are timed, so that the quiet figures are of a quiet controller."""
+    count = round(CALLS_PER_S * seconds)
+    short = "100 Mbps from gpu001 to gpu009 for 1s, over tcp port {}"
+    asked = [intent(short.format(index + 1), f"short{index}") for index in range(count)]
+
+    def book(index: int) -> None:
+        decision = client.create(asked[index])
+        assert decision.admitted, decision.message
+
+    def renew(_: int = 0) -> int:
+        return sum(not each.renewed for each in client.leases.renew(*_JOBS))
+
+    done = threading.Event()
+    with ThreadPoolExecutor(16) as threads:
+        peak = threads.submit(_peak_bytes, served.pid, done)
+        try:
+            bookings = threads.submit(_on_schedule, book, count, seconds)
+            time.sleep(0.5 / CALLS_PER_S)
+            renewals = _on_schedule(renew, count, seconds)
+            repairs = threads.submit(_time_repairs, operator, client)
+            while not wait([repairs], timeout=1 / CALLS_PER_S).done:
+                threads.submit(renew)
+            lost = renew()
+        finally:
+            done.set()
+    booking_s, renewal_s = (float(np.percentile(times, 99)) for times in (bookings.result(), renewals))
+    return Figures(
+        booking_s, renewal_s, statistics.median(repairs.result() or [math.inf]), lost, peak.result()
+    )
+
+
+def _start_jobs(client: Client) -> None:
+    text = "10 Gbps from {} to {} for 1h, over tcp, leased for 2s"
+    jobs = [intent(text.format(*hosts), name) for name, hosts in _JOBS.items()]
+    assert all(each.admitted for each in client.create_batch(jobs))
+    for name in _JOBS:
+        client.wait(name)
+        client.leases.renew(*_JOBS)
+
+
+def measure(served: Served, abuse: Abuse | None, seconds: float) -> tuple[Figures, Counter[str]]:
+    """Also gives the answers that the abuser got."""
+    spawning = multiprocessing.get_context("spawn")
+    outcomes: SimpleQueue[str] = spawning.SimpleQueue()
+    with served.client(timeout_s=120) as operator:
+        eventually(
+            lambda: (status := operator.fabric.status()).switches_in_sync == status.switches, timeout_s=120
+        )
+        operator.access.set_quota(QUOTA)
+        secret, other = (
+            operator.access.create_token(name, "tenant", tenant=name)[1] for name in (TENANT, "other")
+        )
+        abuser = spawning.Process(target=_abuse, args=(abuse, served.address, secret, outcomes), daemon=True)
+        if abuse:
+            abuser.start()
+            eventually(lambda: not (outcomes.empty() and abuser.is_alive()), "the abuser to be ready", 600)
+        try:
+            with Client(served.address, token=other, timeout_s=120) as client:
+                _start_jobs(client)
+                figures = _observe(served, operator, client, seconds)
+            assert not abuse or abuser.is_alive(), "the abuser stopped early"
+            answers = Counter(outcomes.get() for _ in iter(outcomes.empty, True))
+        finally:
+            if abuse:
+                abuser.kill()
+                abuser.join()
+    del answers[""]
+    return figures, answers
+
+
+def main(arguments: list[str]) -> int:
+    by_name = {abuse.__name__: abuse for abuse in ABUSES}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks tenants", description=__doc__)
+    parser.add_argument("--abuse", nargs="+", choices=by_name, default=list(by_name))
+    parser.add_argument("--seconds", type=float, default=30, help="for each abuse")
+    options = parser.parse_args(arguments)
+    print(f"{'':<18}{'booking, p99':>16}{'renewal, p99':>16}{'repair, median':>16}{'lost':>6}{'memory':>10}")
+    missed = []
+    with tempfile.TemporaryDirectory() as folder:
+        for shape, document in _SHAPES.items():
+            file = Path(folder) / f"{shape}.json"
+            file.write_text(json.dumps(document))
+            names = [name for name in options.abuse if (by_name[name] is endless_plan) == (shape == "torus")]
+            quiet = None
+            for name in names and (f"quiet {shape}", *names):
+                with controllers() as make:
+                    figures, answers = measure(
+                        make(topology=file).start(), by_name.get(name), options.seconds
+                    )
+                quiet = quiet or figures
+                got = ", ".join(f"{count:,} × {answer}" for answer, count in answers.items())
+                print(f"{name:<18}{figures.row(quiet)}  {got}", flush=True)
+                if not figures.meet_the_targets(quiet):
+                    missed.append(name)
+    if missed:
+        print(f"These missed a target: {', '.join(missed)}")
+    return 1 if missed else 0
