@@ -1,7 +1,8 @@
 """One tenant abuses a real `weft serve` while another books, renews and is repaired.
 
-Each abuse has a new controller, on SQLite and the twin. The other tenant's calls are timed from when they
-were due, so a stall counts once for each call that it delays. It reads /proc, so it needs Linux.
+Each abuse has a new controller, on SQLite and the twin. The other tenant books in one loop and renews in
+another. A stall delays only one call of each, so the longest call is given too. It reads /proc, so it needs
+Linux.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ from tests.support.controller import eventually, intent
 from tests.support.planners import children_of
 from tests.support.processes import TOKEN, Served, controllers
 
-CALLS_PER_S = 10
+PAUSE_S = 0.02
 REPAIRS = 12
 MOST_SLOWDOWN, MOST_REPAIR_SLOWDOWN, MOST_BYTES = 5, 2, 2 * 10**9
 # Each pair is on leaves of its own.
@@ -52,6 +53,7 @@ class Figures(NamedTuple):
     booking_s: float
     renewal_s: float
     repair_s: float
+    longest_s: float
     leases_lost: int
     peak_bytes: int
 
@@ -69,7 +71,8 @@ class Figures(NamedTuple):
             f"{1000 * mine:7.1f} ms {mine / base:4.1f}×"
             for mine, base in zip(self[:3], quiet[:3], strict=True)
         )
-        return f"{''.join(times)}{self.leases_lost:6}{self.peak_bytes / 10**9:7.2f} GB"
+        rest = f"{1000 * self.longest_s:7.0f} ms{self.leases_lost:6}{self.peak_bytes / 10**9:7.2f} GB"
+        return "".join(times) + rest
 
 
 def _abuse(abuse: Abuse, address: str, secret: str, outcomes: SimpleQueue[str]) -> None:
@@ -95,20 +98,14 @@ def _peak_bytes(pid: int, done: threading.Event) -> int:
     return peak
 
 
-def _on_schedule(call: Callable[[int], object], count: int, seconds: float) -> list[float]:
-    """How long after it was due each call was answered. One does not wait for another."""
-
-    def timed(index: int, due: float) -> float:
-        call(index)
-        return time.perf_counter() - due
-
-    began, futures = time.perf_counter(), []
-    with ThreadPoolExecutor(256) as threads:
-        for index in range(count):
-            due = began + seconds * index / count
-            time.sleep(max(due - time.perf_counter(), 0))
-            futures.append(threads.submit(timed, index, due))
-    return [each.result() for each in futures]
+def _time_calls(call: Callable[[int], object], seconds: float) -> list[float]:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (began := time.perf_counter()) < end:
+        call(len(times))
+        times.append(time.perf_counter() - began)
+        time.sleep(PAUSE_S)
+    return times
 
 
 def _time_repairs(operator: Client, client: Client) -> list[float]:
@@ -130,7 +127,7 @@ def _time_repairs(operator: Client, client: Client) -> list[float]:
 
 def _observe(served: Served, operator: Client, client: Client, seconds: float) -> Figures:
     """The links are cut after the calls are timed, so that the quiet figures are of a quiet controller."""
-    count = round(CALLS_PER_S * seconds)
+    count = math.ceil(seconds / PAUSE_S)
     short = "100 Mbps from gpu001 to gpu009 for 1s, over tcp port {}"
     asked = [intent(short.format(index + 1), f"short{index}") for index in range(count)]
 
@@ -142,22 +139,20 @@ def _observe(served: Served, operator: Client, client: Client, seconds: float) -
         return sum(not each.renewed for each in client.leases.renew(*_JOBS))
 
     done = threading.Event()
-    with ThreadPoolExecutor(16) as threads:
+    with ThreadPoolExecutor(2) as threads:
         peak = threads.submit(_peak_bytes, served.pid, done)
         try:
-            bookings = threads.submit(_on_schedule, book, count, seconds)
-            time.sleep(0.5 / CALLS_PER_S)
-            renewals = _on_schedule(renew, count, seconds)
+            bookings = threads.submit(_time_calls, book, seconds)
+            timed = _time_calls(renew, seconds), bookings.result()
             repairs = threads.submit(_time_repairs, operator, client)
-            while not wait([repairs], timeout=1 / CALLS_PER_S).done:
-                threads.submit(renew)
+            while not wait([repairs], timeout=PAUSE_S).done:
+                renew()
             lost = renew()
         finally:
             done.set()
-    booking_s, renewal_s = (float(np.percentile(times, 99)) for times in (bookings.result(), renewals))
-    return Figures(
-        booking_s, renewal_s, statistics.median(repairs.result() or [math.inf]), lost, peak.result()
-    )
+    renewal_s, booking_s = (float(np.percentile(times, 99)) for times in timed)
+    repair_s = statistics.median(repairs.result() or [math.inf])
+    return Figures(booking_s, renewal_s, repair_s, max(map(max, timed)), lost, peak.result())
 
 
 def _start_jobs(client: Client) -> None:
@@ -205,7 +200,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--abuse", nargs="+", choices=by_name, default=list(by_name))
     parser.add_argument("--seconds", type=float, default=30, help="for each abuse")
     options = parser.parse_args(arguments)
-    print(f"{'':<18}{'booking, p99':>16}{'renewal, p99':>16}{'repair, median':>16}{'lost':>6}{'memory':>10}")
+    print(f"{'':<18}    booking, p99    renewal, p99  repair, median   longest  lost    memory")
     missed = []
     with tempfile.TemporaryDirectory() as folder:
         for shape, document in _SHAPES.items():

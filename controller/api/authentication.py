@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from controller.api.leader import Leader
@@ -16,6 +18,8 @@ from intents.client.errors import PermissionDenied, Unauthenticated
 from intents.syntax.units import format_time
 
 _COPY_EVERY_S = 1.0
+# For each token. Its further requests wait with their senders.
+_READS_AT_ONCE = 8
 
 
 class Authenticator:
@@ -27,17 +31,30 @@ class Authenticator:
         self._clock = clock
         self._rate = rate
         self._standby_keyring: dict[str, Key] = {}
+        self._reading: defaultdict[str, asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(_READS_AT_ONCE)
+        )
 
-    def admit(self, authorization: str, needs: Role, request_bytes: int = 0) -> Caller:
+    def admit(self, authorization: str, needs: Role) -> Caller:
         """`authorization` is the header's value, `Bearer TOKEN`. It counts against the token's rate."""
         caller = self.identify(authorization)
-        self._rate.spend(caller, request_bytes)
+        self._rate.spend(caller)
         if caller.role < needs:
             message = (
                 f"this call needs the {needs.name.lower()} role, not the {caller.role.name.lower()} role"
             )
             raise PermissionDenied("WRONG_ROLE", message)
         return caller
+
+    async def receive(
+        self, authorization: str, needs: Role, read: Callable[[], Awaitable[bytes]]
+    ) -> tuple[Caller, bytes]:
+        """As `admit`, and only then reads the request. So one that is refused takes no memory."""
+        async with self._reading[self.identify(authorization).name]:
+            caller = self.admit(authorization, needs)
+            raw = await read()
+        self._rate.spend_bytes(caller, len(raw))
+        return caller, raw
 
     def identify(self, authorization: str) -> Caller:
         scheme, _, token = authorization.partition(" ")

@@ -7,7 +7,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 import grpc
@@ -30,6 +30,7 @@ from intents.proto.weft.v1.errors_pb2 import ErrorDetail, ErrorStatus
 log = logging.getLogger(__name__)
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+_Trailers: TypeAlias = tuple[tuple[str, bytes]]
 FindServicer: TypeAlias = Callable[[type[Servicer]], Awaitable[Servicer]]
 
 # An error travels in trailers, of which clients take only 8 KiB, and a message may quote a user's input.
@@ -68,20 +69,25 @@ def _method_handler(
         except DecodeError:
             raise InputError(f"the request is not a valid {method.input_type.name}") from None
 
-    async def unary(raw: bytes, context: Context) -> Any:
+    async def answer(context: Context) -> Any:
+        authorization = _authorization(context)
+        caller, raw = await authenticator.receive(authorization, role, partial(_read, context))
+        request = decode(raw)
+        with (
+            on_behalf_of(Call(caller, unquote(context.peer()), method.full_name, raw)),
+            while_allowed(partial(authenticator.identify, authorization)),
+        ):
+            while True:
+                with suppress(FabricReplaced):
+                    return await serve(await find_servicer(kind), request, caller)
+
+    async def unary(_: object, context: Context) -> Any:
         try:
-            authorization = _authorization(context)
-            caller = authenticator.admit(authorization, role, len(raw))
-            request = decode(raw)
-            with (
-                on_behalf_of(Call(caller, unquote(context.peer()), method.full_name, raw)),
-                while_allowed(partial(authenticator.identify, authorization)),
-            ):
-                while True:
-                    with suppress(FabricReplaced):
-                        return await serve(await find_servicer(kind), request, caller)
+            return await answer(context)
         except Exception as error:
-            await _abort(context, method, error)
+            status = _status_of(method, error)
+        # Outside the handler: gRPC keeps what this raises in a cycle, which would keep the request too.
+        return await context.abort(*status)
 
     async def stream(raw: bytes, context: Context) -> AsyncIterator[Any]:
         try:
@@ -98,12 +104,19 @@ def _method_handler(
                 check_token()
                 yield response
         except Exception as error:
-            await _abort(context, method, error)
+            await context.abort(*_status_of(method, error))
 
     encode = message_factory.GetMessageClass(method.output_type).SerializeToString
     if method.server_streaming:
         return grpc.unary_stream_rpc_method_handler(stream, None, encode)
-    return grpc.unary_unary_rpc_method_handler(unary, None, encode)
+    # The same on the wire as a unary method, but gRPC then leaves reading the request to us.
+    return grpc.stream_unary_rpc_method_handler(unary, None, encode)
+
+
+async def _read(context: Context) -> bytes:
+    if not isinstance(raw := await context.read(), bytes):
+        raise InputError("the call has no request")
+    return raw
 
 
 def _authorization(context: Context) -> str:
@@ -121,7 +134,7 @@ async def _next(responses: AsyncIterator[Any], check_token: Callable[[], object]
         step.cancel()
 
 
-async def _abort(context: Context, method: MethodDescriptor, error: Exception) -> NoReturn:
+def _status_of(method: MethodDescriptor, error: Exception) -> tuple[grpc.StatusCode, str, _Trailers]:
     metadata = {}
     if isinstance(error, InputError):
         code, reason = grpc.StatusCode.INVALID_ARGUMENT, "BAD_INPUT"
@@ -134,7 +147,7 @@ async def _abort(context: Context, method: MethodDescriptor, error: Exception) -
     status = ErrorStatus(
         code=code.value[0], message=message, details=[any_pb2.Any(type_url=ERROR_INFO_URL, value=detail)]
     )
-    await context.abort(code, message, ((DETAILS_KEY, status.SerializeToString()),))
+    return code, message, ((DETAILS_KEY, status.SerializeToString()),)
 
 
 def _as_api_error(method: MethodDescriptor, error: Exception) -> ApiError:

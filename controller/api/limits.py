@@ -11,7 +11,7 @@ from intents.client.errors import ResourceExhausted
 
 BURST_S = 5
 # A request counts as one more call for each of these in it.
-CALL_BYTES = 10_000
+CALL_BYTES = 2000
 # No one token but an operator's may have more than this share of the streams.
 _SHARES = 4
 
@@ -24,7 +24,7 @@ class RequestRate:
         self._clock = clock
         self._full_at: dict[str, float] = {}
 
-    def spend(self, caller: Caller, request_bytes: int = 0) -> None:
+    def spend(self, caller: Caller) -> None:
         if caller.role is Role.OPERATOR:
             return
         now = self._clock()
@@ -35,8 +35,12 @@ class RequestRate:
                 f"a token may make {self._per_second:,} calls a second, in bursts of "
                 f"{self._per_second * BURST_S:,}; try again in {max(wait_s * 1000, 1):.0f} ms",
             )
-        # A large request is let in, and paid for afterwards.
-        self._full_at[caller.name] = full_at + request_bytes // CALL_BYTES / self._per_second
+        self._full_at[caller.name] = full_at
+
+    def spend_bytes(self, caller: Caller, request_bytes: int) -> None:
+        """A large request is let in, and paid for afterwards."""
+        if caller.name in self._full_at:
+            self._full_at[caller.name] += request_bytes // CALL_BYTES / self._per_second
 
 
 class Watchers:

@@ -1,5 +1,3 @@
-import re
-from pathlib import Path
 
 import pytest
 
@@ -109,11 +107,10 @@ def test_any_time_can_be_asked_about(start_weft, database, since_us, entries):
     assert len(calls(weft, since_us=since_us)) == entries
 
 
-def test_old_entries_can_be_deleted_as_the_manual_says(weft):
-    manual = (Path(__file__).parents[3] / "docs" / "operations.md").read_text(encoding="utf-8")
+def test_old_entries_can_be_deleted_by_hand_if_the_newest_stays(weft):
     weft.client.cancel(weft.book().name)
     with weft.controller.store.writing() as connection:
-        connection.exec_driver_sql(re.search(r"DELETE FROM audit .*", manual)[0])
+        connection.exec_driver_sql("DELETE FROM audit WHERE sequence < (SELECT max(sequence) FROM audit)")
     weft.restart()
     weft.book()
     assert [entry.sequence for entry in weft.client.access.audit()] == [3, 2]

@@ -1,4 +1,6 @@
+import gc
 import time
+import tracemalloc
 from contextlib import suppress
 
 import pytest
@@ -14,7 +16,7 @@ from intents.proto.weft.v1 import intent_pb2
 from intents.proto.weft.v1.intent_service_pb2 import CreateIntentRequest, WatchIntentsRequest
 from intents.proto.weft.v1.intent_service_pb2_grpc import IntentServiceStub
 from intents.wire.messages import to_message
-from tests.support.access import fetch
+from tests.support.access import client_as, fetch
 from tests.support.controller import eventually, intent
 
 
@@ -91,3 +93,25 @@ def test_what_is_too_large_or_garbled_is_refused_and_service_goes_on(weft):
     with pytest.raises(InputError, match="not a valid CreateIntentRequest"):
         garbled(CreateIntentRequest())
     assert weft.book()
+
+
+def test_large_requests_use_up_the_rate_and_none_is_kept_after_its_refusal(weft):
+    huge = CreateIntentRequest(intent=to_message(intent_pb2.Intent, intent(groups={"x" * 31_000_000: "A"})))
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with client_as(weft, "tenant", "greedy") as greedy:
+            create = greedy.connection.stub(IntentServiceStub).CreateIntent
+            with pytest.raises(InputError):
+                create(huge)
+            with pytest.raises(ResourceExhausted, match="calls a second"):
+                for _ in range(5):
+                    with suppress(InputError):
+                        create(huge)
+        weft.book()
+        snapshot = tracemalloc.take_snapshot()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    kept = snapshot.filter_traces([tracemalloc.Filter(True, "*/controller/*")]).traces
+    assert sum(each.size for each in kept) < 31_000_000

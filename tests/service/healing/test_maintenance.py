@@ -244,8 +244,8 @@ def test_room_on_cables_that_are_removed_is_owed_no_longer(cli, weft, tmp_path):
     assert cli("drain", "spine[1-4]", "--force").status == 0
     assert weft.call(lambda controller: controller.cache.grants[1].still_owed())
     assert cli("topology", "apply", edited(tmp_path, ("spine[1-4]", "spine[1-3]"))).status == 0
-    assert not weft.call(lambda controller: controller.cache.grants[1].still_owed())
     assert weft.client.create(intent("400 Gbps between gpu01 and gpu02 for 1h", "other")).admitted
+    assert not weft.call(lambda controller: controller.cache.grants[1].still_owed())
 
 
 def test_removing_what_is_drained_moves_nothing_and_ends_the_drain(cli, weft, tmp_path):

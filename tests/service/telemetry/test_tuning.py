@@ -5,8 +5,9 @@ from pytest import approx
 
 from controller.devices.twin import Twin
 from controller.model.rules import SenderRule, SettingsRule
+from controller.service.access.callers import ADMIN
 from tests.support.cli import run
-from tests.support.controller import ManualClock, fabric_of
+from tests.support.controller import ManualClock, fabric_of, intent
 from tests.support.telemetry import QUICK, elapse, flow, offer
 
 
@@ -84,7 +85,10 @@ def sampling_weft(start_weft, three_leaves, monkeypatch):
 def test_an_intents_sampling_is_its_override_or_its_own_or_the_default(sampling_weft):
     weft = sampling_weft
     weft.book("100 Gbps between gpu01 and gpu05 for 2h", "plain")
-    weft.book("100 Gbps between gpu02 and gpu06 for 2h", "own", sample_every=7)
+    own = intent("100 Gbps between gpu02 and gpu06 for 2h", "own", sample_every=7)
+    # In the writer, since only this process takes the twin to have in-band telemetry.
+    assert weft.call(lambda c: c.transact(lambda tx: c.admission.create(tx, ADMIN, "default", own))).admitted
+    weft.client.wait("own")
 
     def after(*words):
         assert not words or run("telemetry", "sample", *words, home=weft.home).status == 0
