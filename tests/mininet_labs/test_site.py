@@ -116,6 +116,8 @@ def test_a_leaf_is_replaced_under_a_new_name_and_the_other_leaves_notice_nothing
         lab.run("gpu5", "ip", "-batch", "-", stdin=plug)
         outcome = apply(lab, site("tor3", 4), tor3="spare")
         wait_until(lambda: lab.reaches("gpu1", "172.16.0.9"), "gpu5 to answer through its new leaf")
+        # So that any loss shows as a gap, and not as an early end.
+        assert lab.reaches("gpu1", "172.16.0.3")
         os.killpg(ping.pid, signal.SIGINT)
         answered = [int(number) for number in re.findall(r"icmp_seq=(\d+) ttl", ping.stdout.read())]
 
