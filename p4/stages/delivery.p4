@@ -26,7 +26,8 @@ control Delivery(inout headers_t hdr, inout metadata_t meta, inout standard_meta
         key = { hdr.ipv4.destination: lpm @name("destination"); }
         actions = { own; @defaultonly NoAction; }
         const default_action = NoAction;
-        size = MAX_FURTHER_PREFIXES;
+        // New ones go in before the old come out.
+        size = 2 * MAX_FURTHER_PREFIXES;
     }
 
     apply {
