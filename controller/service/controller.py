@@ -29,6 +29,7 @@ from controller.service.enforcement.switches import Switches
 from controller.service.enforcement.traffic_engineering import TrafficEngineering
 from controller.service.granting import on_grant
 from controller.service.healing.healer import Healing
+from controller.service.healing.recovery import Recovery
 from controller.service.optical.manager import CircuitManager
 from controller.service.planners.nursery import Load, Nursery
 from controller.service.planners.pool import Planners
@@ -89,7 +90,8 @@ class Controller:
 
         self.circuits = CircuitManager(writer, switches, self.admission, settings)
         self.circuits.restore_ports(planner)
-        self.healing = Healing(writer, switches, counters, settings)
+        self.recovery = Recovery(writer, self.planners)
+        self.healing = Healing(writer, switches, counters, self.recovery, settings)
         self.healing.restore_outages(planner)
 
         tuning = TelemetryTuning(writer, switches)
@@ -149,6 +151,7 @@ class Controller:
             *(patcher.run for patcher in self.circuits.patchers),
             self.healing.watch,
             self.healing.keep_repairing,
+            self.recovery.run,
             self.healing.prober.run,
             self.pinner.learn,
             self.pinner.save,

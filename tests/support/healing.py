@@ -35,7 +35,8 @@ async def at_rest(controller):
                 await asyncio.sleep(0.001)
             due = any(is_due(*each) for each in controller.cache.intents.items())
             due |= controller.writer.latest_us > controller.clock()
-            if not (due or controller.healing.busy or controller.regrowth.busy) and progress() == before:
+            busy = controller.healing.busy or controller.recovery.busy or controller.regrowth.busy
+            if not (due or busy) and progress() == before:
                 return
 
 

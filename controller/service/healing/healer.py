@@ -25,6 +25,7 @@ from controller.service.healing.leftovers import LeftoverWatch
 from controller.service.healing.outages import Findings, Situation, group_faults, in_force, store_findings
 from controller.service.healing.ports import PortWatch
 from controller.service.healing.probes import Prober
+from controller.service.healing.recovery import Recovery
 from controller.service.settings import Settings
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
@@ -43,10 +44,16 @@ class Healing:
     """Use it on the controller's event loop."""
 
     def __init__(
-        self, writer: Writer, switches: Switches, counters: CounterPoller, settings: Settings
+        self,
+        writer: Writer,
+        switches: Switches,
+        counters: CounterPoller,
+        recovery: Recovery,
+        settings: Settings,
     ) -> None:
         self._writer = writer
         self._switches = switches
+        self._recovery = recovery
         self._fabric = writer.fabric
         stored = Situation.load(writer.store.documents)
         self._drains = {drain.key: drain for drain in stored.drains}
@@ -142,12 +149,12 @@ class Healing:
             self._repair_wanted.clear()
             findings, freed, before = self._findings(), self._freed, self._repaired_for
             self._repaired_for, self._freed = (findings, self._drain_phases()), []
-            if self._repaired_for == before:
-                work = partial(_offer_freed_room, frozenset(self._short), freed)
-            else:
-                work = partial(_record_and_repair, findings)
             try:
-                await self._writer.transact(work)
+                if self._repaired_for == before:
+                    work = partial(_note_freed_room, frozenset(self._short), freed)
+                    self._recovery.try_for(await self._writer.transact(work))
+                else:
+                    await self._writer.transact(partial(_record_and_repair, findings))
             except Exception:
                 self._repaired_for = None
                 self._repair_wanted.set()
@@ -259,11 +266,12 @@ def _record_and_repair(findings: Findings, tx: Transaction) -> None:
     repair.repair(tx, Situation(findings, stored.drains).causes(tx.fabric, tx.now_us))
 
 
-def _offer_freed_room(short: frozenset[int], freed: list[Succession], tx: Transaction) -> None:
-    if numbers := gainers(tx.planner.reservations, short, freed, tx.now_us):
-        repair.repair(tx, Situation.load(tx.documents).causes(tx.fabric, tx.now_us), numbers)
-    elif any(old.still_owed() for old, _ in freed):
+def _note_freed_room(short: frozenset[int], freed: list[Succession], tx: Transaction) -> set[int]:
+    """Gives the short intents that it could help."""
+    numbers = gainers(tx.planner.reservations, short, freed, tx.now_us)
+    if numbers or any(old.still_owed() for old, _ in freed):
         repair.release_owed_room(tx)
+    return numbers
 
 
 def _announce(tx: Transaction, before: Findings, after: Findings) -> None:

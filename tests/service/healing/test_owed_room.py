@@ -95,6 +95,26 @@ def test_nothing_is_kept_once_nobody_is_short(weft):
     assert not owed(weft)
 
 
+def planned_on_the_writer(monkeypatch):
+    planned, most_for = [], repair._most_for
+    monkeypatch.setattr(
+        repair, "_most_for", lambda *given: planned.append(given[1].number) or most_for(*given)
+    )
+    return planned
+
+
+def test_a_tenant_cannot_keep_the_writer_planning_its_short_intent_in_vain(weft, monkeypatch):
+    weft.book("100 Gbps among gpu[01-02,09-10] for 2h")
+    cut(weft, "gpu10 leaf2")
+    before, planned = standing(weft), planned_on_the_writer(monkeypatch)
+    assert before[0] is State.DEGRADED
+    tries = weft.controller.recovery.tries
+    weft.client.cancel(weft.book("1 Gbps from gpu01 to gpu03 for 1h", "small").name)
+    rest(weft)
+    assert not planned and standing(weft) == before
+    assert weft.controller.recovery.tries == tries + 1
+
+
 def test_only_room_that_could_help_has_a_short_intent_planned_again(start_weft, monkeypatch):
     weft = start_weft(generate.leaf_spine(4, 2, 2))
     a, b, c, d, e, f, g, h = (weft.fabric.names[host] for host in weft.fabric.hosts)
@@ -106,15 +126,12 @@ def test_only_room_that_could_help_has_a_short_intent_planned_again(start_weft, 
     cut(weft, "spine1")
     assert standing(weft) == (State.DEGRADED, 200)
 
-    planned, most_for = [], repair._most_for
-    monkeypatch.setattr(
-        repair, "_most_for", lambda *given: planned.append(given[1].number) or most_for(*given)
-    )
+    planned, tries = planned_on_the_writer(monkeypatch), weft.controller.recovery.tries
     weft.client.cancel("elsewhere")
     weft.client.cancel("later")
     assert weft.client.amend("changing", bandwidth_bps=GBPS).admitted
     rest(weft)
-    assert not planned
+    assert not planned and weft.controller.recovery.tries == tries
     weft.client.cancel("beside")
     rest(weft)
     assert planned == [1] and standing(weft) == (State.ACTIVE, 400)
