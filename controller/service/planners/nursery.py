@@ -20,7 +20,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, cast
 
 from controller.model.fabric import Fabric
 from controller.service.planners.replica import Question, Replica, Update
@@ -158,7 +158,7 @@ def _follow(connection: Connection, order: Order, load: Load, planners: set[int]
                     _run_and_exit(lambda: _plan(theirs, replica, load.memory_bytes))
             planners.add(pid)
         connection.send(pid)
-        order = connection.recv()
+        order = cast(Order, connection.recv())
         if order.load:
             return order
 

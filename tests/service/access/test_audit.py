@@ -1,4 +1,3 @@
-
 import pytest
 
 from controller.store import StoreError
