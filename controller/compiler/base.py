@@ -26,7 +26,9 @@ from controller.model.rules import (
 # Marking starts early and is certain well before a queue of 64 packets overflows.
 DEFAULT_CURVE = EcnCurve(kmin_packets=8, kmax_packets=48, pmax_percent=20)
 DEFAULT_ECN = tuple((each, DEFAULT_CURVE) for each in TrafficClass if each is not TrafficClass.CONTROL)
-MAX_TALLIES = 256
+MAX_TALLIED_LEAVES = 256
+# Half of BMv2's table, so that a change of addresses can replace them all at once.
+MAX_TALLIES = 8192
 
 
 def base_rules(fabric: Fabric) -> dict[int, SwitchState]:
@@ -77,9 +79,10 @@ def _tallies(fabric: Fabric) -> SwitchState:
     """One for each leaf's prefix. Where those are too many, one for each pod, or else for wider prefixes."""
     leaves = fabric.leaf_by_prefix
     kept = set(leaves)
-    if len(kept) > MAX_TALLIES:
+    most = MAX_TALLIES if len(set(leaves.values())) <= MAX_TALLIED_LEAVES else MAX_TALLIED_LEAVES
+    if len(kept) > most:
         kept = {fabric.pod_prefix.get(int(fabric.pod[leaf]), prefix) for prefix, leaf in leaves.items()}
-    while len(kept) > MAX_TALLIES:
+    while len(kept) > most:
         limit = max(prefix.length for prefix in kept) - 1
         kept = {Prefix.holding(prefix.address, min(prefix.length, limit)) for prefix in kept}
     return {rule.key: rule for rule in map(TallyRule, sorted(kept))}

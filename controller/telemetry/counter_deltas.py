@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from controller.model.addresses import Prefix
 from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, StageCount, counted
 from controller.model.tags import slot_of, tag_owner
 from controller.telemetry import timeseries
@@ -103,15 +104,24 @@ class Sampler:
         sweep.rows[timeseries.SWITCHES].append((switch, now_us - before_us, *uncounted))
         if used is _IDLE and switch not in self._watchlist.senders:
             return
-        for prefix, total in used.tallies.items():
-            if octets := _growth(total, before.tallies.get(prefix, 0)):
-                sweep.rows[timeseries.TALLIES].append((switch, *prefix, octets))
+        self._add_tallies(switch, used, before)
         for reason, total in used.drops.items():
             if packets := _growth(total, before.drops.get(reason, 0)):
                 sweep.drops[switch, reason] += packets
         self._add_queues(switch, used, before)
         self._add_meters(switch, used, before, heirs)
         self._add_hosts(switch, used, before, read_us)
+
+    def _add_tallies(self, switch: int, used: CounterSample, before: CounterSample) -> None:
+        """A leaf's first prefix stands for them all, so that history grows with leaves and not with NICs."""
+        fabric = self._wiring.fabric
+        sent: Counter[Prefix] = Counter()
+        for prefix, total in used.tallies.items():
+            if octets := _growth(total, before.tallies.get(prefix, 0)):
+                leaf = fabric.leaf_by_prefix.get(prefix)
+                sent[prefix if leaf is None else fabric.prefixes_of(leaf)[0]] += octets
+        for prefix, octets in sent.items():
+            self._sweep.rows[timeseries.TALLIES].append((switch, *prefix, octets))
 
     def _take_heirs(self, leaf: int, sample: CounterSample) -> Collection[int]:
         """The intents that took over meters since the last reading. They count from this one."""

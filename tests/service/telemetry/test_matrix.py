@@ -120,3 +120,14 @@ def test_history_is_rolled_up_without_loss_and_then_expires(start_weft, three_le
 def test_a_count_that_is_out_of_range_is_bad_input(weft):
     for words in (("top",), ("telemetry", "pace", "job")):
         assert run(*words, "--count", 10**20, home=weft.home).status == 2
+
+
+def test_leaves_that_take_turns_in_a_subnet_are_told_apart(start_weft):
+    links = [
+        {"a": f"gpu{n}", "b": f"leaf{n % 3 + 1}", "speed": "400G", "address": f"172.16.{n >> 8}.{n & 255}/16"}
+        for n in range(1, 271)
+    ]
+    links.append({"a": "leaf[1-3]", "b": "spine1", "speed": "400G"})
+    weft = start_weft({"hosts": "gpu[1-270]", "switches": "leaf[1-3],spine1", "links": links}, **QUICK)
+    send(weft, [("gpu3", "gpu4", 10), ("gpu6", "gpu268", 20), ("gpu9", "gpu5", 40)])
+    assert gbps(weft.client.telemetry.matrix()) == approx({("leaf1", "leaf2"): 30, ("leaf1", "leaf3"): 40})
