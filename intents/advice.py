@@ -9,7 +9,7 @@ from intents.answers import Decision
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Placement:
-    """`hosts` is a host list in rank order, and `decision` what a booking on them would get."""
+    """`hosts` is a host list in rank order, in the caller's names. `decision` is what a booking would get."""
 
     hosts: str
     decision: Decision

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 import numpy as np
@@ -72,6 +72,25 @@ def resolve_ranks(fabric: Fabric, expression: str, groups: Mapping[str, str] | N
     if len(hosts) > _MOST_REPEATS * len(fabric.hosts):
         raise InputError(f"names more than {_MOST_REPEATS} times as many hosts as the topology has")
     return hosts
+
+
+def spellings(fabric: Fabric, expressions: Iterable[str], groups: Mapping[str, str]) -> dict[int, str]:
+    """What the expressions call each host that they list. A scheduler knows its nodes only by those names."""
+    waiting = list(expressions)
+    spelt: dict[int, str] = {}
+    seen: set[str] = set()
+    # The groups that it meets are appended, so only those in use are read.
+    for written in waiting:
+        if (expression := tidy(written).strip()) in seen or is_selector(expression):
+            continue
+        seen.add(expression)
+        is_group = expression in groups or expression in fabric.groups
+        for name in [expression] if is_group else hostlist.names(expression):
+            if name in groups:
+                waiting.append(groups[name])
+            elif name in fabric.node_by_name and name not in fabric.groups:
+                spelt.setdefault(fabric.node_by_name[name], name)
+    return spelt
 
 
 class Resolver:

@@ -16,6 +16,9 @@ class RailNic:
     address: str
     interface: str = ""
     further_addresses: tuple[str, ...] = ()
+    # Where the leaf sends the packets for `address`, and for each of `further_addresses`.
+    mac: str = ""
+    further_macs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

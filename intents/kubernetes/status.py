@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from intents.answers import Booking, Decision
-from intents.kubernetes.addresses import STATUS_ANNOTATION, IpNetwork, PodAddress, foreign, on_fabric
+from intents.kubernetes.addresses import (
+    STATUS_ANNOTATION,
+    NodeNetworks,
+    PodAddress,
+    foreign,
+    misdelivered,
+    on_fabric,
+)
 from intents.kubernetes.pods import PodPlacement
 from intents.model import State
 from intents.syntax import hostlist
@@ -38,17 +45,17 @@ def finding_of(booking: Booking) -> Readiness:
 
 
 def address_finding(
-    placement: PodPlacement, networks: Mapping[str, Sequence[IpNetwork]], ignored: Collection[str]
+    placement: PodPlacement, networks: NodeNetworks, ignored: Collection[str]
 ) -> Readiness | None:
-    """None if the leaves accept what every pod sends. `networks` has what each node may send from."""
+    """None if the leaves accept what every pod sends, and deliver what is sent to it."""
     used = [
-        PodAddress(name, pod.node, attachment.network, address)
+        PodAddress(name, pod.node, attachment.network, address, attachment.mac)
         for name, pod in placement.pods.items()
         for attachment in on_fabric(pod.attachments or (), ignored)
         for address in attachment.addresses
     ]
     if dropped := foreign(used, networks):
-        pod, node, network, address = dropped[0]
+        pod, node, network, address, _ = dropped[0]
         known = ", ".join(str(each).removesuffix("/32") for each in networks.get(node, ())) or "no address"
         count = len({each.pod for each in dropped})
         message = (
@@ -57,6 +64,16 @@ def address_finding(
             "further_addresses in the topology, or send from the node's addresses, as with hostNetwork. "
             "If that network is tunnelled or is not on this fabric, run the operator with "
             f"--ignore-network {network}"
+        )
+        return Readiness(False, _FOREIGN, message, problem=True)
+    if astray := misdelivered(used, networks):
+        (pod, node, network, address, mac), known = astray[0]
+        count = len({each.pod for each, _ in astray})
+        message = (
+            f"the fabric's packets do not reach {count} of {len(placement.pods)} pods: {pod} has {address} "
+            f"at the MAC {mac} on the network {network}, but the leaf sends its packets to {known}. List "
+            f"the address with its mac under the further_addresses of {node}'s NIC in the topology. If the "
+            f"node routes to that network, run the operator with --ignore-network {network}"
         )
         return Readiness(False, _FOREIGN, message, problem=True)
     for name, each in placement.pods.items():

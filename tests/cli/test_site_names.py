@@ -161,3 +161,10 @@ def test_a_job_gets_its_hosts_back_as_its_intent_spells_them(start_weft):
     for name in ("gpu1", "gpu1.example.org", "node-1"):
         variables = run("intent", "env", "job", "--host", name, "--json", home=weft.home).json["environment"]
         assert (variables["WEFT_HOST_RANK"], variables["MASTER_ADDR"]) == ("1", "gpu2")
+
+
+def test_advice_names_hosts_as_the_caller_did(start_weft):
+    advice, ring = start_weft(load(OPTICAL)[0]).client.advice, intent("ring 10Gbps on job for 1h")
+    assert {each.hosts for each in advice.place(ring, "node-[1-2]", 2)} == {"node-[1-2]"}
+    ranked = advice.rank(ring, ["gpu2,node-1", "gpu1.example.org,node-2"])
+    assert {each.candidate: each.hosts for each in ranked} == {0: "gpu2,node-1", 1: "gpu1.example.org,node-2"}

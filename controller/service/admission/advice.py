@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from controller.model.arrays import Ints
-from controller.model.resolve import make_request, resolve_ranks
+from controller.model.resolve import make_request, resolve_ranks, spellings
 from controller.model.time import FOREVER_US
 from controller.planning.admission.preemption import Displacement
 from controller.planning.placement import proposals
@@ -21,6 +21,7 @@ from intents.advice import Opening, Placement, Preview, Victim
 from intents.answers import Decision
 from intents.errors import InputError
 from intents.model import Intent
+from intents.syntax import hostlist
 
 MAX_CANDIDATES = 64
 
@@ -41,7 +42,8 @@ class Adviser:
         vacancy = vacancy_of(tx.fabric, intent, group, free, size, avoided, self.tenant)
         grants = [tx.grant(each.number) for each in tx.live_intents() if each.window.overlaps(window)]
         proposed = proposals.propose(tx.fabric, vacancy, grants)
-        return sorted((self._judge(intent, group, hosts, avoided) for hosts in proposed), key=_merit)
+        spelt = spellings(tx.fabric, [free], intent.groups)
+        return sorted((self._judge(intent, group, hosts, avoided, spelt) for hosts in proposed), key=_merit)
 
     def rank(
         self, intent: Intent, group: str, candidates: Sequence[str], avoid: Sequence[str]
@@ -55,7 +57,8 @@ class Adviser:
         for index, candidate in enumerate(candidates):
             with blame(f"candidates[{index}]"):
                 hosts = resolve_ranks(fabric, candidate, intent.groups).tolist()
-                judged.append(replace(self._judge(intent, group, hosts, avoided), candidate=index))
+                spelt = spellings(fabric, [candidate], intent.groups)
+                judged.append(replace(self._judge(intent, group, hosts, avoided, spelt), candidate=index))
         return sorted(judged, key=_merit)
 
     def window(self, intent: Intent) -> Opening:
@@ -89,14 +92,16 @@ class Adviser:
             held_bps=int(self.tx.grant(number).held_bps[0]),
         )
 
-    def _judge(self, intent: Intent, group: str, hosts: list[int], avoided: Ints) -> Placement:
+    def _judge(
+        self, intent: Intent, group: str, hosts: list[int], avoided: Ints, spelt: Mapping[int, str]
+    ) -> Placement:
         tx = self.tx
         there = replace(proposals.placed(tx.fabric, intent, group, hosts), preempt=False)
         number = tx.next_number()
         with self._trial(there) as (decision, _):
             booking = decision.booking
             return Placement(
-                hosts=there.groups[group],
+                hosts=hostlist.compress(spelt.get(host, tx.fabric.names[host]) for host in hosts),
                 decision=_unbooked(decision, intent),
                 bandwidth_bps=booking.held_bps[0] if booking else decision.max_bandwidth_bps,
                 fabric_load_bps=proposals.fabric_load_bps(tx.fabric, tx.grant(number)) if booking else 0,

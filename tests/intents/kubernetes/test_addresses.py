@@ -12,15 +12,19 @@ from intents.kubernetes.pods import place, summarise_pod
 from intents.kubernetes.status import address_finding
 
 NETWORKS = {
-    "gpu01": [ip_network("10.0.1.2"), ip_network("10.9.0.0/24")],
-    "gpu02": [ip_network("10.0.1.3")],
+    "gpu01": {ip_network("10.0.1.2"): "", ip_network("10.9.0.0/24"): ""},
+    "gpu02": {ip_network("10.0.1.3"): ""},
 }
 CLUSTER = {"name": "calico", "interface": "eth0", "ips": ["10.244.0.5"], "default": True}
 ASKS = {"k8s.v1.cni.cncf.io/networks": "net/roce"}
 
 
-def attached(*addresses, name="net/roce"):
-    return {STATUS_ANNOTATION: json.dumps([CLUSTER, {"name": name, "interface": "net1", "ips": addresses}])}
+def attached(*addresses, name="net/roce", **keys):
+    return {
+        STATUS_ANNOTATION: json.dumps(
+            [CLUSTER, {"name": name, "interface": "net1", "ips": addresses, **keys}]
+        )
+    }
 
 
 def finding(annotations=None, own=(), ignored=(), networks=NETWORKS, **spec):
@@ -86,3 +90,27 @@ def test_a_pod_range_in_the_topology_lets_its_own_nodes_pods_pass(start_weft):
     networks = nic_networks(weft.client.ranks.of("job"), {"gpu01": "gpu01"})
     assert finding(attached("192.0.2.7"), networks=networks) is None
     assert finding(attached("192.0.2.200"), networks=networks).reason == "ForeignAddress"
+
+
+def test_a_pod_with_a_mac_of_its_own_needs_it_in_the_topology(start_weft):
+    nic, function = "02:bb:00:00:00:01", "02:aa:00:00:00:01"
+    further = ["192.0.2.0/25", {"address": "192.0.2.9", "mac": function}]
+    links = [
+        {"a": "gpu01", "b": "leaf1", "speed": "400G", "mac": nic, "further_addresses": further},
+        {"a": "gpu02", "b": "leaf1", "speed": "400G"},
+    ]
+    weft = start_weft({"hosts": "gpu0[1-2]", "switches": "leaf1", "links": links})
+    weft.book("ring 100Gbps on gpu0[1-2] for 1h")
+    networks = nic_networks(weft.client.ranks.of("job"), {"gpu01": "gpu01"})
+    for address, mac in (
+        ("192.0.2.9", function.upper()),
+        ("192.0.2.7", nic),
+        ("192.0.2.7", "00:" * 19 + "01"),
+    ):
+        assert finding(attached(address, mac=mac), networks=networks) is None
+    for address, mac, known in (("192.0.2.7", function, nic), ("192.0.2.9", nic, function)):
+        ready, reason, message, _ = finding(attached(address, mac=mac), networks=networks)
+        assert (ready, reason) == (False, "ForeignAddress")
+        assert f"{address} at the MAC {mac}" in message and f"sends its packets to {known}." in message
+    routed = {STATUS_ANNOTATION: json.dumps([CLUSTER | {"ips": ["192.0.2.7"], "mac": function}])}
+    assert finding(routed, networks=networks) is None

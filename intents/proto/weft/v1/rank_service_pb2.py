@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aweft/v1/rank_service.proto\x12\x07weft.v1\"/\n\x0fGetRanksRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"6\n\x10GetRanksResponse\x12\"\n\x06orders\x18\x01 \x03(\x0b\x32\x12.weft.v1.RankOrder\"N\n\tRankOrder\x12\x0e\n\x06\x64\x65mand\x18\x01 \x01(\x05\x12\r\n\x05group\x18\x02 \x01(\t\x12\"\n\x05hosts\x18\x03 \x03(\x0b\x32\x13.weft.v1.RankedHost\"K\n\nRankedHost\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1e\n\x04nics\x18\x02 \x03(\x0b\x32\x10.weft.v1.RailNic\x12\x0f\n\x07\x61liases\x18\x03 \x03(\t\"V\n\x07RailNic\x12\x0c\n\x04rail\x18\x01 \x01(\x05\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x11\n\tinterface\x18\x03 \x01(\t\x12\x19\n\x11\x66urther_addresses\x18\x04 \x03(\t2N\n\x0bRankService\x12?\n\x08GetRanks\x12\x18.weft.v1.GetRanksRequest\x1a\x19.weft.v1.GetRanksResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aweft/v1/rank_service.proto\x12\x07weft.v1\"/\n\x0fGetRanksRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"6\n\x10GetRanksResponse\x12\"\n\x06orders\x18\x01 \x03(\x0b\x32\x12.weft.v1.RankOrder\"N\n\tRankOrder\x12\x0e\n\x06\x64\x65mand\x18\x01 \x01(\x05\x12\r\n\x05group\x18\x02 \x01(\t\x12\"\n\x05hosts\x18\x03 \x03(\x0b\x32\x13.weft.v1.RankedHost\"K\n\nRankedHost\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1e\n\x04nics\x18\x02 \x03(\x0b\x32\x10.weft.v1.RailNic\x12\x0f\n\x07\x61liases\x18\x03 \x03(\t\"y\n\x07RailNic\x12\x0c\n\x04rail\x18\x01 \x01(\x05\x12\x0f\n\x07\x61\x64\x64ress\x18\x02 \x01(\t\x12\x11\n\tinterface\x18\x03 \x01(\t\x12\x19\n\x11\x66urther_addresses\x18\x04 \x03(\t\x12\x0b\n\x03mac\x18\x05 \x01(\t\x12\x14\n\x0c\x66urther_macs\x18\x06 \x03(\t2N\n\x0bRankService\x12?\n\x08GetRanks\x12\x18.weft.v1.GetRanksRequest\x1a\x19.weft.v1.GetRanksResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,7 +40,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RANKEDHOST']._serialized_start=224
   _globals['_RANKEDHOST']._serialized_end=299
   _globals['_RAILNIC']._serialized_start=301
-  _globals['_RAILNIC']._serialized_end=387
-  _globals['_RANKSERVICE']._serialized_start=389
-  _globals['_RANKSERVICE']._serialized_end=467
+  _globals['_RAILNIC']._serialized_end=422
+  _globals['_RANKSERVICE']._serialized_start=424
+  _globals['_RANKSERVICE']._serialized_end=502
 # @@protoc_insertion_point(module_scope)

@@ -131,14 +131,22 @@ class RailNic(_message.Message):
     ADDRESS_FIELD_NUMBER: _builtins.int
     INTERFACE_FIELD_NUMBER: _builtins.int
     FURTHER_ADDRESSES_FIELD_NUMBER: _builtins.int
+    MAC_FIELD_NUMBER: _builtins.int
+    FURTHER_MACS_FIELD_NUMBER: _builtins.int
     rail: _builtins.int
     """The NIC's port on its host, counted from 1."""
     address: _builtins.str
     interface: _builtins.str
     """The NIC as the site calls it: its name, or else its port's number."""
+    mac: _builtins.str
+    """The MAC to which the leaf sends packets for `address`."""
     @_builtins.property
     def further_addresses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The other addresses and the ranges, such as 10.244.1.0/24, that it may send from."""
+
+    @_builtins.property
+    def further_macs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The same for each of `further_addresses`, in their order."""
 
     def __init__(
         self,
@@ -147,10 +155,12 @@ class RailNic(_message.Message):
         address: _builtins.str = ...,
         interface: _builtins.str = ...,
         further_addresses: _abc.Iterable[_builtins.str] | None = ...,
+        mac: _builtins.str = ...,
+        further_macs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "further_addresses", b"further_addresses", "interface", b"interface", "rail", b"rail"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "further_addresses", b"further_addresses", "further_macs", b"further_macs", "interface", b"interface", "mac", b"mac", "rail", b"rail"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
