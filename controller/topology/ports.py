@@ -149,7 +149,8 @@ def _rail_notes(
     if sizes := Counter(len(members) for members in hosts.values() if len(members) > 1):
         usual = max(sizes, key=lambda size: (sizes[size] * size, size))
         short = [node_names[host] for host, members in hosts.items() if usual <= 2 * len(members) < 2 * usual]
-        if short:
+        # Among hosts of one NIC, it is the odd host with two that is unusual.
+        if short and (usual > 2 or len(short) <= 2 * sizes[usual]):
             notes.append(
                 f"Found {counted(len(short), 'host')} with fewer than the usual {usual} NICs "
                 f"({some(short)}). The NICs that they have keep their rails."
