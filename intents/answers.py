@@ -13,6 +13,7 @@ FINAL_STATES = frozenset({State.PREEMPTED, State.FAILED, State.EXPIRED, State.CA
 class Enforcer(StrEnum):
     TWIN = "twin"
     DEVICES = "devices"
+    NOBODY = "nobody"
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,8 @@ class Booking:
     grant_version: int
     # A collective was asked for with any algorithm, and only its ring is booked.
     ring_only: bool = False
+    # What Weft does not control, in sentences for people.
+    caveats: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -83,6 +86,8 @@ class Decision:
     blockers: tuple[str, ...] = ()
     max_bandwidth_bps: int = 0
     earliest_start_us: int | None = None
+    # As in a Booking.
+    caveats: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.booking and not self.held_bps:

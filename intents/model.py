@@ -29,6 +29,14 @@ class State(StrEnum):
     CANCELLED = "CANCELLED"
 
 
+class Steering(StrEnum):
+    """What Weft may choose on a fabric: any path, one set of next hops for each destination, or nothing."""
+
+    LABEL = "label"
+    DESTINATION = "destination"
+    NONE = "none"
+
+
 class Assurance(StrEnum):
     """What a guarantee assumes. Only STATISTICAL depends on the traffic having many flows."""
 

@@ -27,6 +27,7 @@ def booking_document(booking: Booking) -> dict[str, Any]:
             for each in booking.conditions
         ],
         "enforced_by": booking.enforced_by,
+        "caveats": list(booking.caveats),
         "start": format_time(booking.start_us),
         "end": time_or_null(booking.end_us),
         "requested_bps": list(booking.requested_bps),
@@ -68,6 +69,7 @@ def print_booking(booking: Booking) -> None:
             "Latency": f"{format_latency(booking.latency_ns)} one way, without queueing",
             "Circuits": ", ".join(f"{each.a} to {each.b} by {each.ocs}" for each in booking.circuits),
             "Enforced by": booking.enforced_by,
+            "Caveats": " ".join(booking.caveats),
             "Tenant": booking.tenant,
             "Id": booking.id,
             "Etag": booking.etag,

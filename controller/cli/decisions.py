@@ -70,6 +70,8 @@ def decision_document(outcome: Decided) -> dict[str, Any]:
         "circuits": list(map(asdict, decision.circuits)),
         "ring_only": decision.ring_only,
     }
+    if decision.caveats:
+        document["caveats"] = list(decision.caveats)
     if terms:
         document |= {"start": format_time(terms.start_us), "end": time_or_null(terms.end_us)}
     if held_bps := _held_bps(outcome):
@@ -104,6 +106,8 @@ def print_decisions(outcomes: Sequence[Decided]) -> None:
             click.echo("\n" + "\n  ".join(_refusal(outcome)))
         elif outcome.decision.ring_only:
             click.echo(f"\n{outcome.decision.name}: {RING_ONLY}")
+    for caveat in dict.fromkeys(caveat for each in outcomes for caveat in each.decision.caveats):
+        click.echo(f"\n{caveat}")
     if any(each.decision.admitted and each.decision.enforced_by is Enforcer.TWIN for each in outcomes):
         click.echo("\nEnforced by the twin: no real switch is involved.")
 

@@ -19,6 +19,7 @@ import numpy as np
 
 from controller.model.addresses import FurtherAddress, Prefix
 from controller.model.arrays import Bools, Ints
+from intents.model import Steering
 from intents.syntax.hostlist import MAX_NAME_LENGTH
 
 
@@ -131,6 +132,7 @@ class Fabric:
     shared_hosts: tuple[int, ...] = ()
     # True where any loop-free path is allowed; otherwise paths go up the tiers and then down.
     direct: bool = False
+    steering: Steering = Steering.LABEL
     # A lab's devices run this many times slower than the speeds here. Only drivers apply it.
     scale: float = 1.0
 

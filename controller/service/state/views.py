@@ -12,6 +12,7 @@ from controller.model.grant import Grant, Refusal
 from controller.model.records import MAX_MESSAGE_LENGTH, IntentRecord
 from controller.model.time import FOREVER_US
 from controller.service.state import status
+from controller.service.state.caveats import caveats_of
 from controller.store.data_dictionary import Detail
 from intents.answers import Booking, Circuit, Condition, Decision, Enforcer
 from intents.errors import shortened
@@ -48,6 +49,7 @@ def decision_of(
         circuits=tuple(_circuit_of(fabric, circuit) for circuit in outcome.circuits),
         booking=booking,
         ring_only=outcome.ring_only,
+        caveats=caveats_of(fabric, outcome),
     )
 
 
@@ -63,6 +65,8 @@ def with_grant_summary(record: IntentRecord, fabric: Fabric, grant: Grant) -> In
         "latency_ns": int(grant.latency_ns),
         "circuits": [list(astuple(_circuit_of(fabric, circuit))) for circuit in grant.circuits],
     }
+    if caveats := caveats_of(fabric, grant):
+        summary["caveats"] = list(caveats)
     return status.with_detail(record, Detail.GRANT, summary)
 
 
@@ -100,6 +104,7 @@ def booking_of(record: IntentRecord, enforced_by: Enforcer) -> Booking:
         circuits=tuple(Circuit(*circuit) for circuit in summary["circuits"]),
         grant_version=summary["version"],
         ring_only=summary.get("ring_only", False),
+        caveats=tuple(summary.get("caveats", ())),
     )
 
 

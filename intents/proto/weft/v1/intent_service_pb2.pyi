@@ -32,6 +32,8 @@ class _EnforcerEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Enforcer.Val
     ENFORCER_TWIN: _Enforcer.ValueType  # 1
     """The built-in model of the fabric, for at least one switch: no real packet is guaranteed."""
     ENFORCER_DEVICES: _Enforcer.ValueType  # 2
+    ENFORCER_NOBODY: _Enforcer.ValueType  # 3
+    """The controller only observes and advises."""
 
 class Enforcer(_Enforcer, metaclass=_EnforcerEnumTypeWrapper):
     """What carries out the controller's promises."""
@@ -40,6 +42,8 @@ ENFORCER_UNSPECIFIED: Enforcer.ValueType  # 0
 ENFORCER_TWIN: Enforcer.ValueType  # 1
 """The built-in model of the fabric, for at least one switch: no real packet is guaranteed."""
 ENFORCER_DEVICES: Enforcer.ValueType  # 2
+ENFORCER_NOBODY: Enforcer.ValueType  # 3
+"""The controller only observes and advises."""
 Global___Enforcer: _TypeAlias = Enforcer  # noqa: Y015
 
 @_typing.final
@@ -70,6 +74,7 @@ class Booking(_message.Message):
     CIRCUITS_FIELD_NUMBER: _builtins.int
     GRANT_VERSION_FIELD_NUMBER: _builtins.int
     RING_ONLY_FIELD_NUMBER: _builtins.int
+    CAVEATS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Never changes and is never reused."""
     name: _builtins.str
@@ -114,6 +119,10 @@ class Booking(_message.Message):
     def held_bps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def circuits(self) -> _containers.RepeatedCompositeFieldContainer[Global___Circuit]: ...
+    @_builtins.property
+    def caveats(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What Weft does not control, in sentences for people: who steers, who polices and what is assumed."""
+
     def __init__(
         self,
         *,
@@ -139,10 +148,11 @@ class Booking(_message.Message):
         circuits: _abc.Iterable[Global___Circuit] | None = ...,
         grant_version: _builtins.int = ...,
         ring_only: _builtins.bool = ...,
+        caveats: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "intent", b"intent", "start_time", b"start_time", "update_time", b"update_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["assurance", b"assurance", "circuits", b"circuits", "conditions", b"conditions", "create_time", b"create_time", "end_time", b"end_time", "enforced_by", b"enforced_by", "etag", b"etag", "flows_per_nic", b"flows_per_nic", "grant_version", b"grant_version", "held_bps", b"held_bps", "id", b"id", "intent", b"intent", "latency_ns", b"latency_ns", "message", b"message", "name", b"name", "reason", b"reason", "requested_bps", b"requested_bps", "ring_only", b"ring_only", "start_time", b"start_time", "state", b"state", "tenant", b"tenant", "update_time", b"update_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["assurance", b"assurance", "caveats", b"caveats", "circuits", b"circuits", "conditions", b"conditions", "create_time", b"create_time", "end_time", b"end_time", "enforced_by", b"enforced_by", "etag", b"etag", "flows_per_nic", b"flows_per_nic", "grant_version", b"grant_version", "held_bps", b"held_bps", "id", b"id", "intent", b"intent", "latency_ns", b"latency_ns", "message", b"message", "name", b"name", "reason", b"reason", "requested_bps", b"requested_bps", "ring_only", b"ring_only", "start_time", b"start_time", "state", b"state", "tenant", b"tenant", "update_time", b"update_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -215,6 +225,7 @@ class Decision(_message.Message):
     BOOKING_FIELD_NUMBER: _builtins.int
     RING_ONLY_FIELD_NUMBER: _builtins.int
     HELD_BPS_FIELD_NUMBER: _builtins.int
+    CAVEATS_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     BOTTLENECK_FIELD_NUMBER: _builtins.int
@@ -247,6 +258,10 @@ class Decision(_message.Message):
         """One rate for each demand. Also with `validate_only`, where it says what `max` would come to."""
 
     @_builtins.property
+    def caveats(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in a Booking."""
+
+    @_builtins.property
     def blockers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of the intents in the way."""
 
@@ -267,6 +282,7 @@ class Decision(_message.Message):
         booking: Global___Booking | None = ...,
         ring_only: _builtins.bool = ...,
         held_bps: _abc.Iterable[_builtins.int] | None = ...,
+        caveats: _abc.Iterable[_builtins.str] | None = ...,
         reason: _builtins.str = ...,
         message: _builtins.str = ...,
         bottleneck: _builtins.str = ...,
@@ -276,7 +292,7 @@ class Decision(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["booking", b"booking", "earliest_start", b"earliest_start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "assurance", b"assurance", "blockers", b"blockers", "booking", b"booking", "bottleneck", b"bottleneck", "circuits", b"circuits", "earliest_start", b"earliest_start", "enforced_by", b"enforced_by", "flows_per_nic", b"flows_per_nic", "held_bps", b"held_bps", "latency_ns", b"latency_ns", "max_bandwidth_bps", b"max_bandwidth_bps", "message", b"message", "name", b"name", "reason", b"reason", "ring_only", b"ring_only"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admitted", b"admitted", "assurance", b"assurance", "blockers", b"blockers", "booking", b"booking", "bottleneck", b"bottleneck", "caveats", b"caveats", "circuits", b"circuits", "earliest_start", b"earliest_start", "enforced_by", b"enforced_by", "flows_per_nic", b"flows_per_nic", "held_bps", b"held_bps", "latency_ns", b"latency_ns", "max_bandwidth_bps", b"max_bandwidth_bps", "message", b"message", "name", b"name", "reason", b"reason", "ring_only", b"ring_only"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
