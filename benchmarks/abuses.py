@@ -1,6 +1,7 @@
 """What one tenant can ask of a controller, inside its quota, to slow the others. `tenants` runs each.
 
 An abuse is a generator: it sets itself up, yields once, and then yields what came of each of its attempts.
+It checks that its set-up was admitted.
 """
 
 from __future__ import annotations
@@ -16,9 +17,10 @@ import grpc
 from intents import Among, Decision, Hose, Intent, Match, PortRange
 from intents.access import Quota
 from intents.client import Client
+from intents.client.fabric import Packet
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.wire.messages import to_message
-from tests.support.controller import intent
+from tests.support.controller import eventually, intent
 
 TENANT = "greedy"
 HOUR_US = 3600 * 10**6
@@ -40,6 +42,10 @@ def _hour_after_hour(text: str, count: int, first: int = 0) -> list[Intent]:
 
 def _outcome(decisions: Iterable[Decision]) -> str:
     return " and ".join(dict.fromkeys("admitted" if each.admitted else each.reason for each in decisions))
+
+
+def _book(access: Access, intents: list[Intent]) -> None:
+    assert _outcome(access.tenant.create_batch(intents)) == "admitted"
 
 
 def _send_unchecked(access: Access, asked: Intent) -> Iterator[str]:
@@ -65,6 +71,22 @@ def endless_plan(access: Access) -> Iterator[str]:
         yield _outcome([access.tenant.create(endless, validate_only=True)])
 
 
+def hard_repairs(access: Access) -> Iterator[str]:
+    """Links fail under a booking that takes seconds to plan"""
+    access.operator.access.delete_quota(TENANT)
+    _book(access, [intent("all-to-all 100Gbps on gpu[205-216] for 1h, protected, over roce", "hard")])
+    access.tenant.wait("hard")
+    yield ""
+    for host in itertools.cycle(range(205, 216)):
+        version = access.tenant.get("hard").grant_version
+        hop = access.operator.fabric.trace(Packet(f"gpu{host}", f"gpu{host + 1}", 17, 1, 4791)).hops[0]
+        link = access.operator.twin.fail(f"{hop.switch}:{hop.out_port}")
+        eventually(lambda old=version: access.tenant.get("hard").grant_version > old, "its repair", 120)
+        yield "repaired"
+        access.operator.twin.restore(link)
+        time.sleep(5)
+
+
 def large_dry_run(access: Access) -> Iterator[str]:
     """A dry run of 10,000 intents"""
     intents = _hour_after_hour("1 Gbps from gpu001 to gpu009 for 1h, over udp", 10_000)
@@ -85,6 +107,17 @@ def huge_names(access: Access) -> Iterator[str]:
     """A group name of 31 MB"""
     asked = intent("1 Gbps from gpu001 to gpu009 for 1h, over udp", "", groups={"x" * 31_000_000: "gpu003"})
     return _send_unchecked(access, asked)
+
+
+def large_listing(access: Access) -> Iterator[str]:
+    """Listing intents that are as large as Weft will store"""
+    groups = {f"{k:01000}": "gpu003" for k in range(2800)}
+    for each in _hour_after_hour("1 Gbps from gpu001 to gpu009 for 1h, over udp", 9):
+        asked = replace(each, groups=groups)
+        assert access.operator.create(asked, tenant=TENANT).admitted
+    yield ""
+    while True:
+        yield f"{sum(1 for _ in access.tenant.bookings())} listed"
 
 
 def full_classifiers(access: Access) -> Iterator[str]:
@@ -118,14 +151,14 @@ def long_preemption(access: Access) -> Iterator[str]:
     yield ""
     for turn in itertools.count():
         victims = _hour_after_hour(text, 200, 200 * turn)
-        access.tenant.create_batch(victims)
+        _book(access, victims)
         urgent = replace(victims[0], duration_us=200 * HOUR_US, priority=1, preempt=True)
         yield _outcome([access.tenant.create(urgent)])
 
 
 def drain_previews(access: Access) -> Iterator[str]:
     """An operator's drain preview over its 2,000 bookings"""
-    access.tenant.create_batch(_hour_after_hour("1 Gbps from gpu001 to gpu009 for 1h, over udp", 2000))
+    _book(access, _hour_after_hour("1 Gbps from gpu001 to gpu009 for 1h, over udp", 2000))
     yield ""
     while True:
         impacts = access.operator.healing.drain("spine[1-7]", validate_only=True).impacts
@@ -136,7 +169,7 @@ def elastic_crowd(access: Access) -> Iterator[str]:
     """Unrelated cancels beside 500 elastic intents"""
     in_the_way = _hour_after_hour("300 Gbps from gpu001 to gpu003 for 500h, over udp", 1)
     elastic = _hour_after_hour("400 Gbps from gpu001 to gpu009 for 1h, at least 1Gbps, over udp", 500)
-    access.tenant.create_batch(in_the_way + elastic)
+    _book(access, in_the_way + elastic)
     (unrelated,) = _hour_after_hour("1 Gbps from gpu101 to gpu102 for 500h, over udp", 1)
     yield ""
     while True:
@@ -145,12 +178,16 @@ def elastic_crowd(access: Access) -> Iterator[str]:
 
 ABUSES: tuple[Callable[[Access], Iterator[str]], ...] = (
     endless_plan,
+    hard_repairs,
     large_dry_run,
     nested_groups,
     huge_names,
+    large_listing,
     full_classifiers,
     full_quota,
     long_preemption,
     drain_previews,
     elastic_crowd,
 )
+# The others run on a leaf-spine.
+ON_THE_TORUS = (endless_plan, hard_repairs)

@@ -26,7 +26,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.abuses import ABUSES, QUOTA, TENANT, Access, endless_plan
+from benchmarks.abuses import ABUSES, ON_THE_TORUS, QUOTA, TENANT, Access
 from controller.topology import shapes
 from intents import State
 from intents.client import Client
@@ -98,10 +98,10 @@ def _peak_bytes(pid: int, done: threading.Event) -> int:
     return peak
 
 
-def _time_calls(call: Callable[[int], object], seconds: float) -> list[float]:
+def _time_calls(call: Callable[[int], object], enough: Callable[[], bool]) -> list[float]:
     times: list[float] = []
-    end = time.perf_counter() + seconds
-    while (began := time.perf_counter()) < end:
+    while not enough():
+        began = time.perf_counter()
         call(len(times))
         times.append(time.perf_counter() - began)
         time.sleep(PAUSE_S)
@@ -119,20 +119,18 @@ def _time_repairs(operator: Client, client: Client) -> list[float]:
         with closing(client.watch(name, timeout_s=30)) as events:
             began = time.perf_counter()
             operator.twin.fail(f"{hop.switch}:{hop.out_port}")
-            if next(each for each in events if each.state is not State.INSTALLING).state is State.ACTIVE:
-                times.append(time.perf_counter() - began)
-                assert client.get(name).grant_version > before.grant_version
+            state = next(each for each in events if each.state is not State.INSTALLING).state
+            times.append(time.perf_counter() - began if state is State.ACTIVE else math.inf)
+        assert state is not State.ACTIVE or client.get(name).grant_version > before.grant_version
     return times
 
 
-def _observe(served: Served, operator: Client, client: Client, seconds: float) -> Figures:
+def _observe(served: Served, operator: Client, client: Client, enough: Callable[[], bool]) -> Figures:
     """The links are cut after the calls are timed, so that the quiet figures are of a quiet controller."""
-    count = math.ceil(seconds / PAUSE_S)
     short = "100 Mbps from gpu001 to gpu009 for 1s, over tcp port {}"
-    asked = [intent(short.format(index + 1), f"short{index}") for index in range(count)]
 
     def book(index: int) -> None:
-        decision = client.create(asked[index])
+        decision = client.create(intent(short.format(index + 1), f"short{index}"))
         assert decision.admitted, decision.message
 
     def renew(_: int = 0) -> int:
@@ -142,8 +140,8 @@ def _observe(served: Served, operator: Client, client: Client, seconds: float) -
     with ThreadPoolExecutor(2) as threads:
         peak = threads.submit(_peak_bytes, served.pid, done)
         try:
-            bookings = threads.submit(_time_calls, book, seconds)
-            timed = _time_calls(renew, seconds), bookings.result()
+            bookings = threads.submit(_time_calls, book, enough)
+            timed = _time_calls(renew, enough), bookings.result()
             repairs = threads.submit(_time_repairs, operator, client)
             while not wait([repairs], timeout=PAUSE_S).done:
                 renew()
@@ -180,17 +178,23 @@ def measure(served: Served, abuse: Abuse | None, seconds: float) -> tuple[Figure
         if abuse:
             abuser.start()
             eventually(lambda: not (outcomes.empty() and abuser.is_alive()), "the abuser to be ready", 600)
+            assert abuser.is_alive() and not outcomes.get(), "the abuse could not be set up"
+        end = time.monotonic() + seconds
+
+        def enough() -> bool:
+            """At least one whole attempt is measured."""
+            return time.monotonic() > end and not (abuser.is_alive() and outcomes.empty())
+
         try:
             with Client(served.address, token=other, timeout_s=120) as client:
                 _start_jobs(client)
-                figures = _observe(served, operator, client, seconds)
+                figures = _observe(served, operator, client, enough)
             assert not abuse or abuser.is_alive(), "the abuser stopped early"
             answers = Counter(outcomes.get() for _ in iter(outcomes.empty, True))
         finally:
             if abuse:
                 abuser.kill()
                 abuser.join()
-    del answers[""]
     return figures, answers
 
 
@@ -198,7 +202,7 @@ def main(arguments: list[str]) -> int:
     by_name = {abuse.__name__: abuse for abuse in ABUSES}
     parser = argparse.ArgumentParser(prog="python -m benchmarks tenants", description=__doc__)
     parser.add_argument("--abuse", nargs="+", choices=by_name, default=list(by_name))
-    parser.add_argument("--seconds", type=float, default=30, help="for each abuse")
+    parser.add_argument("--seconds", type=float, default=30, help="the least for each abuse")
     options = parser.parse_args(arguments)
     print(f"{'':<18}    booking, p99    renewal, p99  repair, median   longest  lost    memory")
     missed = []
@@ -206,7 +210,7 @@ def main(arguments: list[str]) -> int:
         for shape, document in _SHAPES.items():
             file = Path(folder) / f"{shape}.json"
             file.write_text(json.dumps(document))
-            names = [name for name in options.abuse if (by_name[name] is endless_plan) == (shape == "torus")]
+            names = [name for name in options.abuse if (by_name[name] in ON_THE_TORUS) == (shape == "torus")]
             quiet = None
             for name in names and (f"quiet {shape}", *names):
                 with controllers() as make:

@@ -65,6 +65,7 @@ class DeadlineExceeded(ApiError):
     code = grpc.StatusCode.DEADLINE_EXCEEDED
 
 
+_CANCELLED_BY_SERVER = ("CANCELLED", "Cancelling all calls")
 _TLS_FAULTS = {
     "certificate has expired": "its certificate has expired",
     "CERTIFICATE_VERIFY_FAILED": "its certificate is not from a trusted authority; check WEFT_TLS_CA",
@@ -81,6 +82,9 @@ def from_rpc_error(error: grpc.RpcError, address: str) -> WeftError:
         return InputError(detail.metadata.get("cause", message), field=detail.metadata.get("field", ""))
     if not detail.reason and code is grpc.StatusCode.UNAVAILABLE:
         return _unreachable(address, message)
+    # A server that is stopping cancels calls. The client's own cancellations have other words.
+    if not detail.reason and code is grpc.StatusCode.CANCELLED and message in _CANCELLED_BY_SERVER:
+        return Unavailable("STOPPING", f"the controller at {address} is stopping")
     if not detail.reason and code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in message:
         return ResourceExhausted("MESSAGE_TOO_LARGE", f"send or ask for less in one call: {message}")
     if not detail.reason and code is grpc.StatusCode.DEADLINE_EXCEEDED:

@@ -9,7 +9,7 @@ from controller.service.access.callers import Caller
 from controller.service.state.cache import IntentCache
 from controller.store import Store
 from intents.client.errors import NotFound
-from intents.errors import InputError, did_you_mean
+from intents.errors import InputError, did_you_mean, shortened
 from intents.validation import MAX_NAME_LENGTH
 
 _MOST_COMPARED = 1000
@@ -23,12 +23,15 @@ async def find(cache: IntentCache, store: Store, caller: Caller, tenant: str, na
 
 def find_ended(store: Store, caller: Caller, tenant: str, name: str) -> IntentRecord:
     if (record := find_stored(store, caller, tenant, name)) is None:
-        raise NotFound("NO_SUCH_INTENT", f"no intent is named {name!r}{_hint(store, caller, tenant, name)}")
+        hint = _hint(store, caller, tenant, name) if len(name) <= MAX_NAME_LENGTH else ""
+        raise NotFound("NO_SUCH_INTENT", f"no intent is named {shortened(name, MAX_NAME_LENGTH)!r}{hint}")
     return record
 
 
 def find_stored(store: Store, caller: Caller, tenant: str, name: str) -> IntentRecord | None:
     check_name(name)
+    if len(name) > MAX_NAME_LENGTH:
+        return None
     record = store.find_intent(id=name)
     if record is None or not caller.sees(record.tenant):
         record = store.find_intent(name=name, tenant=tenant)
@@ -38,8 +41,6 @@ def find_stored(store: Store, caller: Caller, tenant: str, name: str) -> IntentR
 def check_name(name: str) -> None:
     if not name or "\0" in name:
         raise InputError("give an intent's name or id", field="name")
-    if len(name) > MAX_NAME_LENGTH:
-        raise InputError(f"is longer than {MAX_NAME_LENGTH} characters", field="name")
 
 
 def _hint(store: Store, caller: Caller, tenant: str, name: str) -> str:

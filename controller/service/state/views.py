@@ -9,6 +9,7 @@ from controller.model import grant as grants
 from controller.model import kept
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal
+from controller.model.missing_rails import missing_rail_caveats
 from controller.model.records import MAX_MESSAGE_LENGTH, IntentRecord
 from controller.model.time import FOREVER_US
 from controller.service.state import status
@@ -49,7 +50,7 @@ def decision_of(
         circuits=tuple(_circuit_of(fabric, circuit) for circuit in outcome.circuits),
         booking=booking,
         ring_only=outcome.ring_only,
-        caveats=caveats_of(fabric, outcome),
+        caveats=booking.caveats if booking else caveats_of(fabric, outcome),
     )
 
 
@@ -65,7 +66,7 @@ def with_grant_summary(record: IntentRecord, fabric: Fabric, grant: Grant) -> In
         "latency_ns": int(grant.latency_ns),
         "circuits": [list(astuple(_circuit_of(fabric, circuit))) for circuit in grant.circuits],
     }
-    if caveats := caveats_of(fabric, grant):
+    if caveats := caveats_of(fabric, grant) + missing_rail_caveats(fabric, record.intent, grant):
         summary["caveats"] = list(caveats)
     return status.with_detail(record, Detail.GRANT, summary)
 
