@@ -48,7 +48,6 @@ class LeaseServicer(Servicer):
         live = {
             name: record for name in names if (record := self.controller.cache.named(caller, tenant, name))
         }
-        arrival = leases.arrive(live.values())
 
         def renew(tx: Transaction, name: str) -> pb.Renewal | None:
             tx.refresh(live[name].number)
@@ -67,7 +66,8 @@ class LeaseServicer(Servicer):
             error = ended(record.intent.name, record.state, record.message)
             return pb.Renewal(name=name, reason=error.reason, message=str(error))
 
-        found = await self.controller.transact(lambda tx: {name: renew(tx, name) for name in live})
+        with leases.renewing(live.values()) as arrival:
+            found = await self.controller.transact(lambda tx: {name: renew(tx, name) for name in live})
 
         def respond() -> pb.RenewLeasesResponse:
             renewals = {name: found.get(name) or explain(name) for name in names}

@@ -7,7 +7,9 @@ renewal or a commit counts from its arrival, however long the writer then takes.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -41,6 +43,8 @@ class Leases:
         # By number, on the steady clock.
         self._holds_us: dict[int, int] = {}
         self._leases_us: dict[int, int] = {}
+        # By number, how many renewals are waiting for the writer.
+        self._unanswered: Counter[int] = Counter()
         # Never later than the earliest of them, so that most checks look at nothing.
         self._next_us = FOREVER_US
         self._excused_us = 0
@@ -51,13 +55,31 @@ class Leases:
             self._next_us = 0
         writer.committed.listen(self._follow)
 
-    def arrive(self, renewed: Iterable[IntentRecord] = ()) -> Arrival:
+    def arrive(self) -> Arrival:
         """Call it on the event loop, before waiting for anything."""
-        arrival = Arrival(self._writer.clock(), self._steady_clock())
-        for record in renewed:
-            if record.intent.lease_us and not self._has_lapsed(record, arrival.steady_us):
-                self._leases_us[record.number] = arrival.steady_us + record.intent.lease_us
-        return arrival
+        return Arrival(self._writer.clock(), self._steady_clock())
+
+    @contextmanager
+    def renewing(self, records: Iterable[IntentRecord]) -> Iterator[Arrival]:
+        """From a renewal's arrival until its answer, before which its sender will not send the next."""
+        arrival = self.arrive()
+        lengths_us = {
+            record.number: record.intent.lease_us
+            for record in records
+            if record.intent.lease_us and not self._has_lapsed(record, arrival.steady_us)
+        }
+        self._unanswered.update(lengths_us.keys())
+        try:
+            yield arrival
+        finally:
+            now_us = self._steady_clock()
+            for number in lengths_us.keys() & self._leases_us.keys():
+                length_us, known_us = lengths_us[number], self._leases_us[number]
+                self._leases_us[number] = max(
+                    known_us, arrival.steady_us + length_us, now_us + length_us // 2
+                )
+            # Last, since the writer's thread reads both.
+            self._unanswered -= Counter(lengths_us.keys())
 
     def commit(self, tx: Transaction, record: IntentRecord, arrival: Arrival) -> IntentRecord:
         self._check_live(record, arrival)
@@ -108,7 +130,7 @@ class Leases:
         if hold_us and record.state is State.HELD:
             message = f"it was not committed within {format_duration(hold_us)}"
             lapses.append(_Lapse(self._holds_us.get(record.number, FOREVER_US), "HOLD_LAPSED", message))
-        if lease_us:
+        if lease_us and record.number not in self._unanswered:
             at_us = self._leases_us.get(record.number, FOREVER_US)
             at_us = max(at_us, self._excused_us + lease_us) if self._excused_us else at_us
             message = f"its lease was not renewed within {format_duration(lease_us)}"

@@ -127,8 +127,20 @@ def test_a_renewal_and_a_commit_count_from_their_arrival(weft):
     assert renewed.result()[0].expires_us == weft.clock() + 10 * 10**6
     assert committed.result().state is State.INSTALLING
     assert weft.client.wait("held").state is weft.client.get("job").state is State.ACTIVE
-    weft.clock.advance("10s")
-    assert expired(weft).reason == "LEASE_LAPSED"
+
+
+def test_a_late_answer_leaves_half_a_lease_for_the_next_renewal(weft):
+    for name, host in (("job", "gpu01"), ("dead", "gpu02")):
+        weft.book(f"1 Gbps between {host} and gpu09 for 1h", name, lease_us=MINUTE)
+    with on_one_snapshot(weft) as queue:
+        renewed = queue(weft.client.leases.renew, "job", "dead")
+        weft.clock.advance("5m")
+    assert all(each.renewed for each in renewed.result())
+    weft.clock.advance("29s")
+    assert weft.client.leases.renew("job")[0].renewed
+    weft.clock.advance("1s")
+    assert expired(weft, "dead").reason == "LEASE_LAPSED"
+    assert weft.client.get("job").state is State.ACTIVE
 
 
 @pytest.mark.parametrize("step_us", [10 * MINUTE, -10 * MINUTE])
