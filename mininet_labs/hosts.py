@@ -1,4 +1,4 @@
-"""Sets up a lab's hosts. To each NIC the fabric is one router, which never answers ARP."""
+"""Sets up a lab's hosts. To each NIC the fabric is one router. Only real routers answer ARP."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from ipaddress import IPv4Address
 from controller.model.addresses import GATEWAY_MAC, POINT_TO_POINT, format_mac
 from controller.model.fabric import Fabric
 from controller.model.prefix_aggregation import nic_prefixes
+from mininet_labs import wiring
 from mininet_labs.system import batch, run
 
 HOST_MTU = 1500
-_FRAME_BYTES = HOST_MTU + 14
+FRAME_BYTES = HOST_MTU + 14
 # No packet carries this address: it only leads to the gateway's MAC.
 _GATEWAY = "169.254.0.1"
 _FIRST_TABLE = 1000
@@ -30,13 +31,17 @@ def nic_port(fabric: Fabric, nic: int) -> int:
     return int(fabric.port_a[fabric.nic_cable[nic]])
 
 
-def configure_host(fabric: Fabric, host: int, enter: Sequence[str]) -> None:
-    """`enter` is the command prefix that runs a program on the host."""
+def configure_host(fabric: Fabric, host: int, enter: Sequence[str], routed: bool = False) -> None:
+    """`enter` is the command prefix that runs a program on the host. `routed` says its leaves are routers."""
     nics = fabric.nics_of(host).tolist()
     for nic in nics:
         run(*enter, "ethtool", "--offload", f"eth{nic_port(fabric, nic)}", *OFFLOADS_OFF)
-    batch("tc", (_line_rate(fabric, nic) for nic in nics), enter)
-    batch("ip", ["link set lo up", *_addresses_and_routes(fabric, nics)], enter)
+    if routed:
+        # The cable sets the pace, which leaves the NIC's own queues to the host, as on a real one.
+        batch("tc", (_line_rate(fabric, nic, wiring.stubs(fabric.nic_cable.item(nic))[1]) for nic in nics))
+    else:
+        batch("tc", (_line_rate(fabric, nic, f"eth{nic_port(fabric, nic)}") for nic in nics), enter)
+    batch("ip", ["link set lo up", *_addresses_and_routes(fabric, nics, routed)], enter)
 
 
 def hosts_file(fabric: Fabric) -> str:
@@ -60,14 +65,14 @@ def _spellings(name: str) -> Iterator[str]:
         yield name.encode("idna").decode()
 
 
-def _line_rate(fabric: Fabric, nic: int) -> str:
+def _line_rate(fabric: Fabric, nic: int, device: str) -> str:
     bps = round(fabric.speed_bps[fabric.nic_cable[nic]] / fabric.scale)
     # The burst covers a timer that fires 10 ms late; the queue holds 50 ms.
-    burst, limit = max(bps // 800, 2 * _FRAME_BYTES), max(bps // 160, 64 * _FRAME_BYTES)
-    return f"qdisc add dev eth{nic_port(fabric, nic)} root tbf rate {bps}bit burst {burst} limit {limit}"
+    burst, limit = max(bps // 800, 2 * FRAME_BYTES), max(bps // 160, 64 * FRAME_BYTES)
+    return f"qdisc add dev {device} root tbf rate {bps}bit burst {burst} limit {limit}"
 
 
-def _gateway(fabric: Fabric, nic: int) -> tuple[str, int]:
+def gateway(fabric: Fabric, nic: int) -> tuple[str, int]:
     """With the length of the NIC's address. In a wider subnet, hosts would ARP for each other."""
     if (length := fabric.subnet_length.get(nic, 32)) not in POINT_TO_POINT:
         return _GATEWAY, 32
@@ -75,15 +80,16 @@ def _gateway(fabric: Fabric, nic: int) -> tuple[str, int]:
     return str(IPv4Address(fabric.nic_address.item(nic) ^ (1 << 32 - length) - 1)), length
 
 
-def _addresses_and_routes(fabric: Fabric, nics: list[int]) -> Iterator[str]:
+def _addresses_and_routes(fabric: Fabric, nics: list[int], routed: bool) -> Iterator[str]:
     for index, nic in enumerate(nics):
         port, address = nic_port(fabric, nic), nic_address(fabric, nic)
         device, mac = f"dev eth{port}", format_mac(int(fabric.nic_mac[nic]))
-        gateway, length = _gateway(fabric, nic)
-        way_out = f"via {gateway} {device} onlink src {address}"
+        router, length = gateway(fabric, nic)
+        way_out = f"via {router} {device} onlink src {address}"
         yield f"link set {device} address {mac} mtu {HOST_MTU} gso_max_segs 1 up"
         yield f"address add {address}/{length} {device}"
-        yield f"neighbour add {gateway} lladdr {format_mac(GATEWAY_MAC)} {device} nud permanent"
+        if not routed:
+            yield f"neighbour add {router} lladdr {format_mac(GATEWAY_MAC)} {device} nud permanent"
         further = fabric.further_addresses.get(nic, ())
         for place, (prefix, own_mac) in enumerate(further):
             # Programs can bind to any address of a local route, as pods would have them.

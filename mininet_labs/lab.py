@@ -52,7 +52,13 @@ class Lab:
         self.folder = self.home / "lab"
 
     def up(
-        self, fabric: Fabric, switch_kind: str, *, program: Path | None = None, tied: bool = False
+        self,
+        fabric: Fabric,
+        switch_kind: str,
+        *,
+        program: Path | None = None,
+        tied: bool = False,
+        controller: bool = True,
     ) -> dict[str, Any]:
         """Returns the status once hosts can talk. If it fails or is interrupted, only logs remain.
 
@@ -62,6 +68,8 @@ class Lab:
 
         if program and switch_kind != "bmv2":
             raise InputError("only BMv2 runs P4 programs; use --switch bmv2")
+        if not controller and switch_kind != "frr":
+            raise InputError("only routers forward without a controller; use --switch frr")
         pipeline = _compile(program) if program else {}
         require(switch_kind)
         Home(self.home).create()
@@ -87,6 +95,7 @@ class Lab:
                         "mininet_labs.supervisor",
                         self.folder,
                         switch_kind,
+                        "controller" if controller else "no-controller",
                     ],
                     env=os.environ | {"WEFT_HOME": str(self.home)},
                     stdin=subprocess.DEVNULL,

@@ -16,6 +16,7 @@ from mininet_labs import joints, wiring
 from mininet_labs.hosts import OFFLOADS_OFF, configure_host, hosts_file
 from mininet_labs.lab import PIPELINE_FILE
 from mininet_labs.ocs.launch import LabOptics
+from mininet_labs.routers import Routers
 from mininet_labs.switches import Bmv2, OpenVswitch
 from mininet_labs.system import Daemon, batch, run
 
@@ -42,6 +43,7 @@ class LabNetwork:
         self.fabric = fabric
         self.endpoints: dict[int, Endpoint] = {}
         self.daemons: dict[str, Daemon] = {}
+        routed = switch_kind == "frr"
         _prepare_namespace(fabric, folder)
         # Mininet's first-use set-up would raise limits for the whole machine.
         Mininet.inited = True
@@ -52,19 +54,21 @@ class LabNetwork:
             run(*self.enter(host), "sysctl", "--ignore", *_SETTINGS)
         for switch in fabric.switches.tolist():
             dpid = f"{wiring.switch_number(fabric, switch):x}"
-            self.nodes[switch] = self.mininet.addSwitch(fabric.names[switch], dpid=dpid)
+            self.nodes[switch] = self.mininet.addSwitch(fabric.names[switch], dpid=dpid, inNamespace=routed)
+            if routed:
+                run(*self.enter(switch), "sysctl", "--ignore", *_SETTINGS)
         self._lay_cables()
         self.optics = LabOptics(fabric, folder) if len(fabric.optical_switches) else None
         for host in fabric.hosts.tolist():
-            configure_host(fabric, host, self.enter(host))
-        {"bmv2": self._start_bmv2, "ovs": self._start_ovs}[switch_kind](folder)
+            configure_host(fabric, host, self.enter(host), routed)
+        {"bmv2": self._start_bmv2, "ovs": self._start_ovs, "frr": self._start_frr}[switch_kind](folder)
         if self.optics:
             self.optics.wait_ready()
             self.endpoints |= self.optics.endpoints
             self.daemons["ocs"] = self.optics.daemon
 
-    def enter(self, host: int) -> list[str]:
-        return ["nsenter", f"--target={self.nodes[host].pid}", "--net"]
+    def enter(self, node: int) -> list[str]:
+        return ["nsenter", f"--target={self.nodes[node].pid}", "--net"]
 
     def _lay_cables(self) -> None:
         fabric, panel = self.fabric, Node("joints", inNamespace=False)
@@ -120,6 +124,12 @@ class LabNetwork:
         for switch in self.fabric.switches.tolist():
             number = wiring.switch_number(self.fabric, switch)
             self.endpoints[switch] = ovs.add_bridge(number, self._ports(switch))
+
+    def _start_frr(self, folder: Path) -> None:
+        processes = {switch: self.nodes[switch].pid for switch in self.fabric.switches.tolist()}
+        routers = Routers(self.fabric, processes, folder)
+        routers.wait_converged()
+        self.daemons |= routers.daemons
 
 
 def _prepare_namespace(fabric: Fabric, folder: Path) -> None:

@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 from mininet_labs.system import LabError
 
+# Weft owns every rule of these. Routers run their own BGP.
 SWITCH_KINDS = ("bmv2", "ovs")
+LAB_KINDS = (*SWITCH_KINDS, "frr")
 
 
 class Finding(NamedTuple):
@@ -23,13 +25,13 @@ class Finding(NamedTuple):
 
 
 _PROGRAMS = (
-    ("mnexec", SWITCH_KINDS, "mnexec", "the mininet package; https://mininet.org/download/"),
-    ("net-tools", SWITCH_KINDS, "ifconfig", "the net-tools package, which Mininet uses"),
-    ("iproute2", SWITCH_KINDS, "ip tc", "the iproute2 package"),
-    ("util-linux", SWITCH_KINDS, "unshare nsenter setpriv mount", "the util-linux and mount packages"),
-    ("procps", SWITCH_KINDS, "sysctl", "the procps package"),
-    ("ethtool", SWITCH_KINDS, "ethtool", "the ethtool package"),
-    ("ping", SWITCH_KINDS, "ping", "the iputils-ping package"),
+    ("mnexec", LAB_KINDS, "mnexec", "the mininet package; https://mininet.org/download/"),
+    ("net-tools", LAB_KINDS, "ifconfig", "the net-tools package, which Mininet uses"),
+    ("iproute2", LAB_KINDS, "ip tc", "the iproute2 package"),
+    ("util-linux", LAB_KINDS, "unshare nsenter setpriv mount", "the util-linux and mount packages"),
+    ("procps", LAB_KINDS, "sysctl", "the procps package"),
+    ("ethtool", LAB_KINDS, "ethtool", "the ethtool package"),
+    ("ping", LAB_KINDS, "ping", "the iputils-ping package"),
     (
         "Open vSwitch",
         ("ovs",),
@@ -42,6 +44,13 @@ _PROGRAMS = (
         "simple_switch_grpc",
         "p4lang's p4lang-bmv2 package; https://github.com/p4lang/behavioral-model",
     ),
+    (
+        "FRR",
+        ("frr",),
+        "vtysh /usr/lib/frr/zebra /usr/lib/frr/bgpd",
+        "the frr package; https://frrouting.org/",
+    ),
+    ("ExaBGP", ("frr",), "exabgp", "the exabgp package; https://github.com/Exa-Networks/exabgp"),
     ("iperf3", (), "iperf3", "the iperf3 package, to measure rates; https://software.es.net/iperf/"),
     ("tcpdump", (), "tcpdump", "the tcpdump package, to capture packets; https://www.tcpdump.org/"),
     ("Open MPI", (), "mpirun", "the openmpi-bin package, to run real jobs; https://www.open-mpi.org/"),
@@ -54,12 +63,14 @@ _PROGRAMS = (
 )
 _VETH = "ip link add left type veth peer name right"
 _KERNEL = (
-    ("veth", SWITCH_KINDS, "true"),
-    ("sch_tbf", SWITCH_KINDS, "tc qdisc add dev left root tbf rate 1mbit burst 4k limit 4k"),
-    ("sch_htb", ("ovs",), "tc qdisc add dev left root htb"),
+    ("veth", LAB_KINDS, "true"),
+    ("sch_tbf", LAB_KINDS, "tc qdisc add dev left root tbf rate 1mbit burst 4k limit 4k"),
+    ("sch_htb", ("ovs", "frr"), "tc qdisc add dev left root htb"),
+    ("bridge", ("frr",), "ip link add middle type bridge"),
+    ("multipath hash fields", ("frr",), "sysctl net.ipv4.fib_multipath_hash_fields=0x37"),
     (
         "sch_ingress, cls_u32 and act_mirred",
-        SWITCH_KINDS,
+        LAB_KINDS,
         "tc qdisc add dev left ingress && "
         "tc filter add dev left ingress u32 match u32 0 0 action mirred egress redirect dev right",
     ),
@@ -69,10 +80,10 @@ _KERNEL = (
 def examine() -> list[Finding]:
     root = sys.platform == "linux" and os.geteuid() == 0
     findings = [
-        Finding("root on Linux", SWITCH_KINDS, root, "run `weft lab` with sudo, on Linux"),
+        Finding("root on Linux", LAB_KINDS, root, "run `weft lab` with sudo, on Linux"),
         Finding(
             "Mininet",
-            SWITCH_KINDS,
+            LAB_KINDS,
             _succeeds(sys.executable, "-c", "import mininet.net"),
             "install Weft with its `labs` extra; https://mininet.org/",
         ),
@@ -100,7 +111,7 @@ def require(switch_kind: str) -> None:
 def _examine_kernel() -> list[Finding]:
     """Tries each feature in a namespace that ends with the trial."""
     allowed = _succeeds("unshare", "--net", "--pid", "--fork", "--mount-proc", "true")
-    findings = [Finding("namespaces", SWITCH_KINDS, allowed, "in a container, run it privileged")]
+    findings = [Finding("namespaces", LAB_KINDS, allowed, "in a container, run it privileged")]
     for modules, needed_by, trial in _KERNEL if allowed else ():
         works = _succeeds("unshare", "--net", "sh", "-c", f"{_VETH} && {trial}")
         findings.append(Finding(modules, needed_by, works, f"use a kernel that has {modules}"))

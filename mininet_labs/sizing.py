@@ -12,22 +12,25 @@ from controller.devices.bmv2.constants import MAX_PORT
 from controller.model.fabric import Fabric, Kind
 from intents.errors import InputError
 from intents.syntax.units import format_rate
+from mininet_labs import site_plan
 
 # What software switches on a small machine forward with room to spare, over all hosts together.
-CAPACITY_BPS = {"bmv2": 25_000_000, "ovs": 100_000_000}
+CAPACITY_BPS = {"bmv2": 25_000_000, "ovs": 100_000_000, "frr": 200_000_000}
 # Below this, one frame takes over 12 ms on a link, and TCP stops behaving as it does on a fabric.
 COMFORTABLE_LINK_BPS = 1_000_000
 SLOWEST_LINK_BPS = 100_000
 MAX_HOSTS = 256
 MAX_LINKS = 1024
-# Each BMv2 is a process with dozens of threads. All Open vSwitch bridges share one.
-MAX_SWITCHES = {"bmv2": 32, "ovs": 64}
-_MAX_PORT = {"bmv2": MAX_PORT, "ovs": 0xFEFF}
+# Each BMv2 is a process with dozens of threads, and each router two. All Open vSwitch bridges share one.
+MAX_SWITCHES = {"bmv2": 32, "ovs": 64, "frr": 32}
+_MAX_PORT = {"bmv2": MAX_PORT, "ovs": 0xFEFF, "frr": 0xFFFF}
 
 
 def fit(fabric: Fabric, switch_kind: str, scale: float | None = None) -> Fabric:
     """The fabric at the scale given here, or else in its file, or else at one that suits it."""
     _check_size(fabric, switch_kind)
+    if switch_kind == "frr":
+        site_plan.check(fabric)
     fabric = _fit_ports(fabric, switch_kind)
     if scale is None:
         scale = fabric.scale if fabric.scale != 1 else choose_scale(fabric, switch_kind)

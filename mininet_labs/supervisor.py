@@ -34,7 +34,7 @@ _SESSION_NICENESS = -5
 
 
 class Supervisor:
-    def __init__(self, folder: Path, switch_kind: str) -> None:
+    def __init__(self, folder: Path, switch_kind: str, with_controller: bool) -> None:
         topology = folder / TOPOLOGY_FILE
         self.switch_kind = switch_kind
         self._folder = folder
@@ -44,8 +44,10 @@ class Supervisor:
         wired = dataclasses.replace(self.fabric, endpoints=self.network.endpoints)
         topology.write_text(json.dumps(to_document(wired), indent=1))
         self.controller = LabController(topology)
-        self.controller.start()
+        if with_controller:
+            self.controller.start()
         self._wait_for_hosts()
+        # Whatever runs on every host starts here, as a Daemon behind `self.network.enter(host)`.
 
     def status(self) -> dict[str, Any]:
         fabric, lit = self.fabric, joints.lit_interfaces()
@@ -78,7 +80,7 @@ class Supervisor:
         }
 
     def node_process(self, name: str) -> int:
-        """A process in the node's namespaces. The switches all share the lab's own."""
+        """A process in the node's namespaces. Switches share the lab's own, unless they are routers."""
         node = wiring.find_node(self.fabric, name)
         if node not in self.network.nodes:
             raise InputError(f"{name} is an optical switch; commands run on hosts and packet switches")
@@ -125,9 +127,9 @@ def _reap_until_end_of(supervisor: int) -> NoReturn:
     os._exit(1)
 
 
-def _supervise(listener: socket.socket, folder: Path, switch_kind: str) -> NoReturn:
+def _supervise(listener: socket.socket, folder: Path, switch_kind: str, with_controller: bool) -> NoReturn:
     try:
-        lab = Supervisor(folder, switch_kind)
+        lab = Supervisor(folder, switch_kind, with_controller)
     except WeftError as error:
         print(error, file=sys.stderr, flush=True)
         os._exit(1)
@@ -146,7 +148,7 @@ def _supervise(listener: socket.socket, folder: Path, switch_kind: str) -> NoRet
     )
 
 
-def main(folder: Path, switch_kind: str) -> NoReturn:
+def main(folder: Path, switch_kind: str, with_controller: bool) -> NoReturn:
     if os.getpid() != 1:
         sys.exit("start a lab with `weft lab up`, which gives it namespaces of its own")
     # Where Linux shares the processor by session, this keeps other sessions' work from stalling the switches.
@@ -157,8 +159,8 @@ def main(folder: Path, switch_kind: str) -> NoReturn:
     if supervisor := os.fork():
         listener.close()
         _reap_until_end_of(supervisor)
-    _supervise(listener, folder, switch_kind)
+    _supervise(listener, folder, switch_kind, with_controller)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), sys.argv[2], sys.argv[3] == "controller")

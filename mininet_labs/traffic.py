@@ -23,7 +23,7 @@ UDP_PAYLOAD_BYTES = 1472
 _CONNECT_TIMEOUT_S = 10
 _HEAD_START_S = 0.5
 # More is sent than is counted, because senders do not start at one instant. BMv2 drops more of their SYNs.
-_SPARE_S = {"ovs": 1, "bmv2": 3}
+_SPARE_S = {"ovs": 1, "bmv2": 3, "frr": 1}
 _ports = itertools.cycle(range(5202, 9000))
 
 

@@ -6,11 +6,11 @@ import click
 
 from controller.cli.main import EXIT_FAILED
 from controller.cli.output import json_option, print_json, print_table
-from mininet_labs.requirements import SWITCH_KINDS, examine
+from mininet_labs.requirements import LAB_KINDS, examine
 
 
 @click.command("doctor")
-@click.option("--switch", type=click.Choice(SWITCH_KINDS, case_sensitive=False), help="Ask about one kind.")
+@click.option("--switch", type=click.Choice(LAB_KINDS, case_sensitive=False), help="Ask about one kind.")
 @json_option
 def command(switch: str | None, as_json: bool) -> None:
     """Say what this machine lacks for a lab, and where to get it.
@@ -25,7 +25,7 @@ def command(switch: str | None, as_json: bool) -> None:
     findings = examine()
     ready = {
         kind: all(finding.present for finding in findings if kind in finding.needed_by)
-        for kind in ([switch] if switch else SWITCH_KINDS)
+        for kind in ([switch] if switch else LAB_KINDS)
     }
     findings = [finding for finding in findings if not finding.needed_by or ready.keys() & finding.needed_by]
     if as_json:

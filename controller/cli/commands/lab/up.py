@@ -10,16 +10,17 @@ from controller.cli.commands.lab import current_lab
 from controller.cli.options import default_speed_option
 from controller.cli.output import json_option, print_json, say
 from controller.cli.progress import working
-from mininet_labs.requirements import SWITCH_KINDS
+from mininet_labs.requirements import LAB_KINDS
 
 
 @click.command("up")
 @click.option("--topology", required=True, type=click.Path(path_type=Path), help="The fabric to build.")
-@click.option("--switch", required=True, type=click.Choice(SWITCH_KINDS, case_sensitive=False))
+@click.option("--switch", required=True, type=click.Choice(LAB_KINDS, case_sensitive=False))
 @click.option("--scale", type=float, help="Divide every speed by this. By default, chosen to fit.")
 @click.option(
     "--p4", "program", type=click.Path(path_type=Path), help="Compile this, and run it in place of Weft's."
 )
+@click.option("--no-controller", is_flag=True, help="On frr, start only the routers and the hosts.")
 @default_speed_option
 @json_option
 def command(
@@ -27,6 +28,7 @@ def command(
     switch: str,
     scale: float | None,
     program: Path | None,
+    no_controller: bool,
     default_speed: int | None,
     as_json: bool,
 ) -> None:
@@ -36,6 +38,7 @@ def command(
     Examples:
       weft lab up --topology examples/lab.yaml --switch ovs
       weft lab up --topology examples/lab.yaml --switch bmv2 --p4 mine.p4
+      weft lab up --topology examples/lab.yaml --switch frr --no-controller
     """
     from controller.topology.reading import read_topology
     from mininet_labs import sizing
@@ -45,7 +48,7 @@ def command(
     for note in notes:
         say(note)
     with working("Starting the lab"):
-        status = current_lab().up(fabric, switch, program=program)
+        status = current_lab().up(fabric, switch, program=program, controller=not no_controller)
     if as_json:
         print_json(status)
     else:
