@@ -8,7 +8,15 @@ pytest_plugins = ["tests.support.controller", "tests.support.postgres", "tests.s
 
 ROOT = Path(__file__).resolve().parents[1]
 # CI cannot install these, so a test may skip for want of one.
-MAY_BE_MISSING = ("simple_switch_grpc", "BMv2", "p4c", "PyTorch", "public data", "scheduling statistics")
+MAY_BE_MISSING = (
+    "simple_switch_grpc",
+    "BMv2",
+    "p4c",
+    "PyTorch",
+    "public data",
+    "scheduling statistics",
+    "SONiC's YANG models",
+)
 
 settings.register_profile("weft", derandomize=True, deadline=None, database=None)
 settings.load_profile("weft")

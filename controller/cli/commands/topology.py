@@ -14,7 +14,7 @@ import click
 from controller.cli import options, recabling
 from controller.cli.output import json_option, print_json, print_table, say
 from controller.topology import shapes
-from intents.errors import InputError, WeftError
+from intents.errors import InputError, WeftError, did_you_mean
 from intents.syntax.units import format_rate, parse_rate
 
 if TYPE_CHECKING:
@@ -108,21 +108,26 @@ def _tier_row(tier: dict[str, Any]) -> list[object]:
 @click.option(
     "--format",
     "form",
-    type=click.Choice(sorted(set(_FORMATS.values()))),
+    type=click.Choice(sorted({*_FORMATS.values(), "sonic"})),
     help="Default: by the output's suffix, or yaml.",
 )
+@click.option("--switch", metavar="NAME", help="For sonic: only this switch's tables.")
 @options.default_speed_option
-@_output_option
-def export(file: str | None, form: str | None, default_speed: int | None, output: Path | None) -> None:
-    """Convert a topology to Weft's format, Slurm's topology.conf, DOT or SVG.
+@click.option("-o", "--output", type=click.Path(path_type=Path), help="Write this file instead of printing.")
+def export(
+    file: str | None, form: str | None, switch: str | None, default_speed: int | None, output: Path | None
+) -> None:
+    """Convert a topology to Weft's format, Slurm's topology.conf, DOT, SVG or SONiC's queue tables.
 
-    Without FILE, it is the running controller's topology, which needs an operator's token.
+    Without FILE, it is the running controller's topology, which needs an operator's token. SONiC takes a
+    file for each switch, so name one with --switch, or give a folder as the output.
 
     \b
       weft topology export -o running.yaml
       weft topology export fabric.ibnetdiscover -o fabric.yaml
       weft topology export fabric.yaml --format slurm > topology.conf
       weft topology export fabric.yaml -o fabric.svg
+      weft topology export examples/sonic.yaml --format sonic -o queues
     """
     from controller.topology import drawing, exporting, reading, writing
 
@@ -131,9 +136,13 @@ def export(file: str | None, form: str | None, default_speed: int | None, output
         raise InputError("its suffix names no format; pass --format", file=str(output))
     if file and output and output.exists() and Path(file).exists() and output.samefile(file):
         raise InputError("is the file being read; name another output", file=str(output))
+    if switch is not None and form != "sonic":
+        raise click.UsageError("--switch needs --format sonic")
+    if form == "sonic" and switch is None and output is None:
+        raise click.UsageError("SONiC takes a file for each switch; pass --switch NAME, or -o FOLDER")
     whole = form in ("yaml", "json")
     if file is not None:
-        fabric, _ = _read(file, default_speed, need_speeds=whole, need_switches=not whole)
+        fabric, _ = _read(file, default_speed, need_speeds=whole or form == "sonic", need_switches=not whole)
     elif default_speed is not None:
         raise click.UsageError("--default-speed needs FILE; the controller's links all have speeds")
     else:
@@ -142,6 +151,9 @@ def export(file: str | None, form: str | None, default_speed: int | None, output
             _write(text, output)
             return
         fabric = reading.parse_topology(text).fabric
+    if form == "sonic":
+        _export_sonic(fabric, switch, output)
+        return
     if form == "slurm":
         text, notes = exporting.to_slurm(fabric)
         for note in notes:
@@ -151,6 +163,30 @@ def export(file: str | None, form: str | None, default_speed: int | None, output
     else:
         text = _serialise(writing.to_document(fabric), form == "json")
     _write(text, output)
+
+
+def _export_sonic(fabric: Fabric, name: str | None, output: Path | None) -> None:
+    from controller.topology import sonic
+
+    switches = fabric.switches.tolist()
+    if name is not None:
+        if (switch := fabric.node_by_name.get(name)) not in switches:
+            hint = did_you_mean(name, (fabric.names[each] for each in switches))
+            raise InputError(f"no switch is named {name!r}{hint}", field="--switch")
+        switches = [switch]
+    texts = {fabric.names[each]: _serialise(sonic.to_config_db(fabric, each), True) for each in switches}
+    if foreign := sonic.foreign_names(fabric, switches):
+        more = f" and {len(foreign) - 1:,} more" * (len(foreign) > 1)
+        say(f"Check the names of {foreign[0]}{more}: CONFIG_DB takes names such as Ethernet0, not aliases.")
+    if name is not None or output is None:
+        _write("".join(texts.values()), output)
+        return
+    try:
+        output.mkdir(exist_ok=True)
+    except OSError as error:
+        raise WeftError(f"cannot make the folder {output}: {error.strerror}") from None
+    for each, text in texts.items():
+        _write(text, output / f"{each.replace('%', '%25').replace('/', '%2F')}.json")
 
 
 @command.group()
