@@ -16,6 +16,7 @@ import numpy as np
 from controller.compiler.base import base_rules
 from controller.compiler.best_effort import Frozen, Weights, best_effort_routes
 from controller.compiler.grants import PLAIN, GrantOptions, floors, grant_rules
+from controller.compiler.pins import narrowed
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.fences import standing_fences
@@ -23,6 +24,7 @@ from controller.model.grant import FibrePair, Grant
 from controller.model.rules import (
     EcnCurve,
     QueueRule,
+    RouteRule,
     Rule,
     RuleKey,
     SettingsRule,
@@ -31,6 +33,7 @@ from controller.model.rules import (
     TrafficClass,
 )
 from controller.model.tags import slot_of
+from intents.model import Steering
 
 __all__ = ["Changes", "DesiredState", "GrantOptions"]
 
@@ -52,6 +55,7 @@ _STANDING = -1
 class DesiredState:
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
+        self._has_pins = fabric.steering is Steering.DESTINATION
         self._states = base_rules(fabric)
         self._best_effort: dict[int, SwitchState] = {}
         self._footprints: dict[int, _Footprint] = {}
@@ -123,12 +127,15 @@ class DesiredState:
         """Each call replaces all that the last one said. Whoever gives `weights` keeps them free of loops."""
         routes = best_effort_routes(self._fabric, cables_down, switches_down, circuits, weights, frozen)
         changes: Changes = {}
+        before, self._best_effort = self._best_effort, routes
         for switch, new in routes.items():
-            old = self._best_effort.get(switch, {})
+            old = before.get(switch, {})
             if new != old:
-                for key in old.keys() | new.keys():
-                    self._set(switch, key, new.get(key), changes)
-        self._best_effort = routes
+                pins = (
+                    {key for key in self._claims[switch] if key[0] is Table.ROUTE} if self._has_pins else ()
+                )
+                for key in old.keys() | new.keys() | {*pins}:
+                    self._settle(switch, key, changes)
         return changes
 
     def _replace(self, number: int, old: _Footprint, new: _Footprint) -> Changes:
@@ -140,24 +147,32 @@ class DesiredState:
                 del others[number]
                 if not others:
                     del claims[key]
-                self._set(switch, key, others[max(others)] if others else None, changes)
+                self._settle(switch, key, changes)
             # Most keys are new to the switch, and these go in all at once.
             shared = wanted.keys() & state.keys()
+            if self._has_pins:
+                shared |= {key for key in wanted if key[0] is Table.ROUTE}
             fresh = {key: rule for key, rule in wanted.items() if key not in shared} if shared else wanted
             if fresh:
                 claims.update({key: {number: rule} for key, rule in fresh.items()})
                 state.update(fresh)
                 changes.setdefault(switch, set()).update(fresh)
             for key in shared:
-                claimants = claims.setdefault(key, {})
-                claimants[number] = wanted[key]
-                self._set(switch, key, claimants[max(claimants)], changes)
+                claims.setdefault(key, {})[number] = wanted[key]
+                self._settle(switch, key, changes)
         for switch, port, booked_bps in _difference(new.queues, old.queues).tolist():
             state, key = self._states[switch], _queue_key(port)
             queue: Any = state[key]
             state[key] = QueueRule(port, queue[1], queue[2] + booked_bps, queue[3])
             (changes.get(switch) or changes.setdefault(switch, set())).add(key)
         return changes
+
+    def _settle(self, switch: int, key: RuleKey, changes: Changes) -> None:
+        claimants, routes = self._claims[switch].get(key), self._best_effort.get(switch, {})
+        rule = claimants[max(claimants)] if claimants else routes.get(key)
+        if claimants and self._has_pins and isinstance(rule, RouteRule):
+            rule = narrowed(rule, routes)
+        self._set(switch, key, rule, changes)
 
     def _put(self, switch: int, rule: Rule) -> Changes:
         changes: Changes = {}

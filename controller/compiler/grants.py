@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from controller.compiler.pins import pin_routes
 from controller.model.arrays import Ints
 from controller.model.classifiers import lane_classifiers, peer_rules
 from controller.model.destinations import route_prefixes
@@ -19,6 +20,7 @@ from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes
 from controller.model.prefix_aggregation import nic_prefixes
 from controller.model.ranks import nics_of_hosts
 from controller.model.rules import (
+    BEST_EFFORT_LABEL,
     Backup,
     FloorRule,
     NextHop,
@@ -29,7 +31,7 @@ from controller.model.rules import (
     SenderRule,
 )
 from controller.model.tags import slot_of, stream_tag
-from intents.model import Assurance, Balancing
+from intents.model import Assurance, Balancing, Steering
 
 
 class LearnedPins(NamedTuple):
@@ -63,13 +65,9 @@ def grant_rules(fabric: Fabric, grant: Grant, options: GrantOptions = PLAIN) -> 
             rules[leaf] += classifiers
         for leaf, meter in _meters(fabric, grant, lane, options):
             rules[leaf].append(meter)
-    for switch, route in _routes(fabric, grant.routes, grant.protection):
-        rules[switch].append(route)
-    for switch, route in _routes(fabric, options.learned.routes) if options.learned else ():
-        rules[switch].append(route)
-    if pins := options.learned.pairs if options.learned else grant.pins:
-        for leaf, pin in _pins(fabric, grant.number, pins):
-            rules[leaf].append(pin)
+    by_label = fabric.steering is Steering.LABEL and not grant.trees
+    for switch, rule in _paths(fabric, grant, options) if by_label else pin_routes(fabric, grant):
+        rules[switch].append(rule)
     for switch, port, rate_bps in floors(fabric, grant).tolist():
         rules[switch].append(FloorRule(slot_of(grant.number), port, rate_bps))
     if len(nics := _member_nics(fabric, grant, options.members)):
@@ -89,9 +87,19 @@ def floors(fabric: Fabric, grant: Grant) -> Ints:
 
 def may_be_pinned_late(fabric: Fabric, grant: Grant) -> bool:
     """A detour belongs to a label, and a circuit to a plan, so grants with either keep their paths."""
+    if fabric.steering is not Steering.LABEL or grant.trees:
+        return False
     if grant.balancing is not Balancing.FLOW or grant.protection or grant.circuits or fabric.direct:
         return False
     return grant.assurance in (Assurance.ADAPTIVE, Assurance.STATISTICAL) or grant.has_pairs_to_swap
+
+
+def _paths(fabric: Fabric, grant: Grant, options: GrantOptions) -> Iterator[tuple[int, Rule]]:
+    yield from _routes(fabric, grant.routes, grant.protection)
+    if options.learned:
+        yield from _routes(fabric, options.learned.routes)
+    if pins := options.learned.pairs if options.learned else grant.pins:
+        yield from _pins(fabric, grant.number, pins)
 
 
 def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: GrantOptions) -> Iterator[tuple[int, Rule]]:
@@ -100,9 +108,11 @@ def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: GrantOptions) -> 
         return zip(*(column.tolist() for column in columns), strict=True)
 
     number, limit, counts_pairs = grant.number, options.limit, may_be_pinned_late(fabric, grant)
-    for leaf, port, stream, rate, label in rows(
-        lane.sender_nic, lane.sender_stream, lane.sender_bps, lane.sender_label
-    ):
+    labels = lane.sender_label
+    if fabric.steering is not Steering.LABEL:
+        # It may be from before the steering changed.
+        labels = np.full_like(labels, BEST_EFFORT_LABEL)
+    for leaf, port, stream, rate, label in rows(lane.sender_nic, lane.sender_stream, lane.sender_bps, labels):
         manner = grant.balancing, options.sample_every, round(rate * limit), counts_pairs
         yield leaf, SenderRule(stream_tag(number, stream), port, rate, label, *manner)
     for leaf, port, stream, rate in rows(lane.receiver_nic, lane.receiver_stream, lane.receiver_bps):

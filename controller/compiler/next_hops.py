@@ -1,7 +1,8 @@
 """Finds every switch's next hops toward one leaf, in a few passes over arrays.
 
 Parallel links between two switches are one bundle. A bundle's weight is the lesser of its speed and what
-its far end can carry onward, so a spine that lost a cable to the destination is sent less.
+its far end can carry onward, so a spine that lost a cable to the destination is sent less. A site's own
+routing knows no weights, so on a fabric that is not steered by label every link counts the same.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ import numpy as np
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.fabric import MAX_GROUP_WEIGHT, Fabric
 from controller.model.rules import NextHop
+from intents.model import Steering
 
 _UNREACHED = 1 << 30
 # Weights that differ by less than one part in this many are the same group.
@@ -53,6 +55,8 @@ class Sweep:
         self.groups: list[tuple[NextHop, ...]] = [()]
         self._direct = fabric.direct
         self._group_by_signature = {0: 0}
+        self._is_even = fabric.steering is not Steering.LABEL
+        speeds = np.ones_like(speeds) if self._is_even else speeds
 
         count = len(self.switches)
         pairs = self.switches.searchsorted(fabric.link_source[links]) * count
@@ -139,7 +143,8 @@ class Sweep:
         hops = distance[target]
         fewest = np.minimum.reduceat(hops, first)
         speed = self._speed[bundles]
-        carried = np.minimum(speed, capacity[target]) * (hops == np.repeat(fewest, sizes))
+        carried = speed if self._is_even else np.minimum(speed, capacity[target])
+        carried = carried * (hops == np.repeat(fewest, sizes))
         distance[rows], capacity[rows] = fewest + 1, np.add.reduceat(carried, first)
 
         usable = carried / speed

@@ -17,7 +17,7 @@ import numpy as np
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.time import Window
-from intents.model import Assurance, Balancing, Intent, Match
+from intents.model import Assurance, Balancing, Intent, Match, Steering
 
 ANY_LEAF = -1
 # Pod p is written as FIRST_POD - p where a route's leaf would go.
@@ -81,6 +81,34 @@ class PinnedPairs:
     source_nic: Ints
     destination_nic: Ints
     label: Ints
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trees:
+    """The next hops that a grant rests on, where switches do not forward by label.
+
+    Each NIC that receives from another leaf has a tree, which NICs that are reached alike share. At each
+    switch that its traffic crosses, a tree either follows the site's own routing or has a pin.
+    """
+
+    steering: Steering
+    # Sorted by NIC.
+    nic: Ints
+    nic_tree: Ints
+    # A row for each next hop of a pin, sorted by tree.
+    pin_tree: Ints
+    pin_link: Ints
+    followed_tree: Ints
+    followed_switch: Ints
+    # Of the site's next hops at those switches.
+    fingerprint: int
+
+    def pinned_hops(self) -> tuple[Ints, Ints]:
+        """A row of NIC and link for each next hop of each pin."""
+        first, end = (self.pin_tree.searchsorted(self.nic_tree + step) for step in (0, 1))
+        counts = end - first
+        rows = np.arange(counts.sum()) + (end - counts.cumsum()).repeat(counts)
+        return self.nic.repeat(counts), self.pin_link[rows]
 
 
 class FibrePair(NamedTuple):
@@ -155,6 +183,8 @@ class Grant:
     protection: Protection | None = None
     # The pairs that are expected to be heavy. Their labels are in `routes`.
     pins: PinnedPairs | None = None
+    # In place of `routes`, on a fabric that is not steered by label.
+    trees: Trees | None = None
     # What admission set aside for it, if it has been given more, which it keeps while nobody else needs it.
     reserve: Grant | None = None
     # It could keep its assurance in less room, by hashing over fewer paths.

@@ -15,7 +15,9 @@ from controller.topology.errors import CableError, NodeError
 from controller.topology.outline import Cables, Nodes, Outline
 from controller.topology.ownership import with_owners
 from controller.topology.ports import PortEnds, number_ports
+from controller.topology.steering import steering_of
 from controller.topology.structure import derive_structure
+from intents.model import Steering
 
 # A NIC's MAC is this, locally administered, followed by its IPv4 address.
 NIC_MAC_BASE = 0x02_00 << 32
@@ -32,6 +34,7 @@ class Draft(NamedTuple):
     states_address: Bools
     states_mac: Bools
     prefixes: dict[int, Prefix]
+    steering: Steering | None = None
 
 
 def build_draft(outline: Outline) -> Draft:
@@ -101,11 +104,13 @@ def _build(outline: Outline) -> Draft:
         pod_prefix=pod_prefixes(pod, leaf_prefix, routed),
         groups=outline.groups,
         direct=direct,
+        steering=steering_of(nodes, outline.steering),
         scale=outline.scale,
     )
     for top in outline.ownership:
         fabric = with_owners(fabric, top, outline.notes if outline.lacking_hosts else None)
-    return Draft(fabric, ports.stated, ports.derived, cables.address > 0, cables.mac > 0, nodes.prefixes)
+    stated = ports.stated, ports.derived, cables.address > 0, cables.mac > 0
+    return Draft(fabric, *stated, nodes.prefixes, outline.steering)
 
 
 def _nics(cables: Cables, cable: Ints, host: Ints, leaf: Ints) -> Nics:

@@ -58,6 +58,8 @@ def _differences(
 def _fabric_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
     if old.direct != new.direct:
         yield CablingChange("changed", "fabric", "", f"direct {old.direct} -> {new.direct}".lower())
+    if old.steering != new.steering:
+        yield CablingChange("changed", "fabric", "", f"steering {old.steering} -> {new.steering}")
     if old.scale != new.scale:
         yield CablingChange("changed", "fabric", "", f"scale {old.scale:g} -> {new.scale:g}")
     for name in {**old.groups, **new.groups}:

@@ -22,6 +22,7 @@ from controller.topology.address_keys import NicAddresses
 from controller.topology.builder import Draft, build_draft
 from controller.topology.outline import UNSTATED, Cables, Nodes, Outline
 from controller.topology.ports import MAX_PORT
+from controller.topology.steering import parse_steering
 from intents.documents import Node, from_data
 from intents.errors import InputError, did_you_mean
 from intents.syntax import hostlist
@@ -31,7 +32,17 @@ MAX_CABLES = 1 << 23
 MAX_NODES = 1 << 21
 
 SECTIONS = {Kind.HOST: "hosts", Kind.SWITCH: "switches", Kind.OCS: "ocs"}
-TOP_KEYS = (*SECTIONS.values(), "links", "groups", "tenants", "shared", "reserve", "scale", "direct")
+TOP_KEYS = (
+    *SECTIONS.values(),
+    "links",
+    "groups",
+    "tenants",
+    "shared",
+    "reserve",
+    "scale",
+    "direct",
+    "steering",
+)
 _COMMON_KEYS = ("labels", "aliases", "index", "absent")
 _NODE_KEYS = {
     Kind.HOST: _COMMON_KEYS,
@@ -105,6 +116,8 @@ def read_settings(found: Outline, top: _Fields) -> None:
             raise top["scale"].error("must be above 0")
     if "direct" in top:
         found.direct = top["direct"].boolean()
+    if "steering" in top:
+        found.steering = top["steering"].parse(parse_steering)
     found.groups |= {name: joined(members) for name, members in _entries(top, "groups").items()}
     found.ownership.append(top)
 

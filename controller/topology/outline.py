@@ -13,6 +13,7 @@ from controller.model.fabric import Endpoint, OcsTiming, TableSpace, name_index
 from controller.topology.notation import counted
 from intents.documents import Node
 from intents.errors import InputError
+from intents.model import Steering
 from intents.syntax.units import format_rate
 
 UNSTATED = -2
@@ -91,6 +92,8 @@ class Outline:
     groups: dict[str, str] = field(default_factory=dict)
     direct: bool | None = None
     scale: float = 1.0
+    # If the file says.
+    steering: Steering | None = None
     # The top-level keys of each document that may have `tenants` or `shared`. Later ones override.
     ownership: list[Mapping[str, Node]] = field(default_factory=list)
     # Whether a tenant's hosts may be missing, as they are from a dump when they are down.

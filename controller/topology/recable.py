@@ -46,6 +46,7 @@ def recable(stored: Fabric, draft: Draft) -> Recabled:
     }
     nodes.prefixes = merge_subnets(stored, stated, cables)
     outline = Outline(nodes=nodes, cables=cables, groups=dict(new.groups), direct=new.direct, scale=scale)
+    outline.steering = draft.steering
     fabric = build_draft(outline).fabric
 
     def placed(hosts: tuple[int, ...]) -> tuple[int, ...]:

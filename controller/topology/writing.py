@@ -21,6 +21,7 @@ from controller.topology.builder import NIC_MAC_BASE
 from controller.topology.document import SECTIONS
 from controller.topology.ownership import listed
 from controller.topology.shapes import Document
+from intents.model import Steering
 from intents.syntax import hostlist
 
 # Keeps each host list well within what one may expand to.
@@ -32,6 +33,8 @@ def to_document(fabric: Fabric) -> Document:
     document: Document = {"direct": fabric.direct}
     if fabric.scale != 1:
         document["scale"] = fabric.scale
+    if fabric.steering is Steering.DESTINATION:
+        document["steering"] = fabric.steering.value
     stop = 0
     aliases: dict[int, list[str]] = {}
     for alias, node in fabric.aliases.items():

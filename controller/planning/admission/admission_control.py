@@ -21,6 +21,7 @@ from controller.planning.admission.ownership import check_hosts
 from controller.planning.admission.planner import Planner
 from controller.planning.admission.preemption import Displacement, Holder, preempt
 from controller.planning.admission.rearranging import rearrange
+from controller.planning.admission.steering import beyond_steering
 from intents.model import Assurance, Balancing
 from intents.syntax.units import format_time
 from intents.validation import groups_of
@@ -55,6 +56,7 @@ def admit(
     is_new = request.number not in planner.reservations.bookings
     if refusal := (
         check_hosts(planner.fabric, request)
+        or beyond_steering(planner.fabric, request.intent)
         or _check_switches(planner, request)
         or (None if shrinks else _check_horizon(request, now_us + horizon_us))
         or (quota.check_terms(allowance, request, is_new) if allowance and holders else None)

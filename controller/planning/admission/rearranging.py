@@ -30,7 +30,7 @@ from controller.planning.routing.pinning.phases import NOTHING_TAKEN, padded
 from controller.planning.routing.pinning.pins import TOLERANCE_BPS, path_delays_ns, path_loads
 from controller.planning.routing.pinning.spreading import spread_paths
 from controller.planning.routing.router import whole_bps
-from intents.model import Assurance
+from intents.model import Assurance, Steering
 from intents.rates import rescale
 
 # Senders, over all the bookings that could move.
@@ -66,6 +66,8 @@ def rearrange(
     """
     intent = request.intent
     if refusal.reason != "INSUFFICIENT_BANDWIDTH" or not refusal.blockers:
+        return refusal
+    if reservations.graph.fabric.steering is not Steering.LABEL:
         return refusal
     if reservations.graph.fabric.direct or intent.protect or intent.assurance not in (None, Assurance.PINNED):
         return refusal

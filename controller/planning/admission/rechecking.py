@@ -20,7 +20,7 @@ def fits(reservations: Reservations, number: int, links: Bools, switches: Bools,
         return False
     if reservations.tables.overflows(grant, switches[grant.switches], window):
         return False
-    rivals = reservations.claims.rivals_of(grant, window)
+    rivals = reservations.rivals_of(grant, window)
     if request.intent.isolate or reservations.isolated:
         hosts = hosts_of(reservations.graph.fabric, grant)
         rivals += reservations.across_isolation(hosts, request.intent.isolate, window)

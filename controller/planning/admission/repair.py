@@ -26,6 +26,19 @@ from intents.errors import InputError
 def affected(
     reservations: Reservations, now_us: int, among: Sequence[Grant] | None = None
 ) -> dict[int, frozenset[int]]:
+    """With the cables that each lacks, which are none for a grant that only rests on outdated routes."""
+    future = Window(now_us, FOREVER_US)
+    outdated = {
+        grant.number: frozenset[int]()
+        for grant in (reservations.routes.suspects.values() if among is None else among)
+        if grant.window.overlaps(future) and reservations.is_outdated(grant, now_us)
+    }
+    return outdated | _short_of_cables(reservations, now_us, among)
+
+
+def _short_of_cables(
+    reservations: Reservations, now_us: int, among: Sequence[Grant] | None
+) -> dict[int, frozenset[int]]:
     capacity, future = reservations.graph.capacity, Window(now_us, FOREVER_US)
     calendar, suspect = reservations.link_calendar.used, capacity == 0
     if among is None:
@@ -211,5 +224,6 @@ def _nothing(old: Grant, asked_bps: tuple[int, ...]) -> Grant:
         circuits=(),
         protection=None,
         pins=None,
+        trees=None,
         owed=None,
     )

@@ -11,8 +11,9 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
-from controller.model.grant import Grant, Outage, Request
+from controller.model.grant import Grant, Outage, Request, Trees
 from controller.model.time import Window
+from controller.planning.admission.held_routes import HeldRoutes
 from controller.planning.arrays import NO_INTS, distinct
 from controller.planning.calendar.claims import Claims
 from controller.planning.calendar.links import LinkCalendar
@@ -20,6 +21,7 @@ from controller.planning.calendar.optical_ports import PortCalendar
 from controller.planning.calendar.resources import Calendar
 from controller.planning.calendar.tables import TableCalendar
 from controller.planning.calendar.windows import WindowIndex
+from controller.planning.routing.destination.steerer import Terrain
 from controller.planning.routing.graph import Graph
 
 
@@ -49,6 +51,7 @@ class Reservations:
         self.link_calendar = LinkCalendar(graph.capacity)
         self.tables = TableCalendar(graph.fabric)
         self.claims = Claims(graph.fabric)
+        self.routes = HeldRoutes(graph)
         self.ports = PortCalendar(graph.fabric)
         self.isolated: set[int] = set()
         # Those that hold more than their reserve.
@@ -79,6 +82,7 @@ class Reservations:
         self.link_calendar.add(grant, owed)
         self.tables.add(grant, owed)
         self.claims.add(grant, owed)
+        self.routes.add(grant, owed)
         self.ports.book(request, grant)
         self._by_time.add(grant.window, grant.number, grant)
         if request.intent.isolate:
@@ -93,6 +97,7 @@ class Reservations:
         grant = self.bookings.pop(number).grant
         self.link_calendar.remove(number)
         self.tables.remove(number)
+        self.routes.remove(grant, self.owed.get(number))
         self.claims.remove(grant, self.owed.pop(number, None))
         self.ports.release(number)
         self._by_time.remove(grant.window, number)
@@ -143,6 +148,23 @@ class Reservations:
             cable for outage in self.outages if outage.window.overlaps(window) for cable in outage.cables
         }
         return np.array(sorted(cables), dtype=np.int64)
+
+    def terrain(self, nics: Ints, window: Window) -> Terrain:
+        return self.routes.terrain(nics, window, self.outages, with_owed=self._sees_owed)
+
+    def opponents(self, number: int, trees: Trees | None, window: Window) -> list[Grant]:
+        """The other grants that need different next hops toward some of the same NICs."""
+        with_owed = self._sees_owed and number not in self.owed
+        return list(self.routes.opponents(number, trees, window, with_owed=with_owed)) if trees else []
+
+    def rivals_of(self, grant: Grant, window: Window) -> list[Grant]:
+        """The grants that cover some of its packets, or need them routed otherwise. It may be among them."""
+        return self.claims.rivals_of(grant, window) + self.opponents(grant.number, grant.trees, window)
+
+    def is_outdated(self, grant: Grant, now_us: int) -> bool:
+        start_us, end_us = grant.window
+        rest = Window(min(max(start_us, now_us), end_us - 1), end_us)
+        return self.routes.is_outdated(grant, rest, self.outages)
 
     def fibres_owed(self, window: Window) -> set[int]:
         owed = (each for each in self.owed.values() if self._sees_owed and each.window.overlaps(window))

@@ -10,11 +10,11 @@ import numpy as np
 from controller.model.arrays import Ints
 from controller.model.classifiers import classifier_counts
 from controller.model.fabric import Fabric
-from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes
+from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes, Trees
 from controller.model.prefix_aggregation import cover, prefix_counts
 from controller.planning.admission.reservations import hosts_in
 from controller.planning.arrays import NO_INTS, distinct
-from controller.planning.calendar.table_entries import CLASSIFIERS, METERS, TABLES, route_entries
+from controller.planning.calendar.table_entries import CLASSIFIERS, METERS, TABLES, pin_entries, route_entries
 from controller.planning.calendar.tables import less_repair_room, usable_space
 
 
@@ -26,6 +26,7 @@ def space_taken(
     *,
     isolate: bool,
     protection: Protection | None = None,
+    trees: Trees | None = None,
 ) -> tuple[Ints, Ints]:
     """Sorted switches, and a row of `TableSpace` for each."""
     taken: list[tuple[Ints, int, Ints | int]] = [(NO_INTS, 0, 0)]
@@ -34,7 +35,9 @@ def space_taken(
         taken += [(senders, METERS, 1), (fabric.nic_leaf[lane.receiver_nic], METERS, 1)]
         leaves, counts = classifier_counts(fabric, lane)
         taken.append((leaves, CLASSIFIERS, counts))
-    if pins:
+    if trees:
+        taken += [(switches, table, 1) for switches, table, _ in pin_entries(fabric, trees)]
+    elif pins:
         taken.append(
             (fabric.nic_leaf[pins.source_nic], CLASSIFIERS, prefix_counts(fabric, pins.destination_nic))
         )
@@ -54,7 +57,13 @@ def space_taken(
 def recounted(fabric: Fabric, grant: Grant, *, isolate: bool) -> Grant:
     """With the room that it takes under this fabric's addresses."""
     switches, space = space_taken(
-        fabric, grant.lanes, grant.routes, grant.pins, isolate=isolate, protection=grant.protection
+        fabric,
+        grant.lanes,
+        grant.routes,
+        grant.pins,
+        isolate=isolate,
+        protection=grant.protection,
+        trees=grant.trees,
     )
     reserve, owed = (
         each and recounted(fabric, each, isolate=isolate) for each in (grant.reserve, grant.owed)

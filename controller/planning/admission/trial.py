@@ -11,19 +11,22 @@ import numpy as np
 from controller.model.arrays import Ints
 from controller.model.fabric import TableSpace
 from controller.model.grant import FibrePair, Grant, Lane, PinnedPairs, Refusal, Request, Routes
+from controller.model.rules import BEST_EFFORT_LABEL
 from controller.model.tags import STREAM_BITS
 from controller.model.time import Window
 from controller.model.traffic import Breadth, expand, has_any_algorithm
 from controller.planning.admission.reservations import Reservations, hosts_in
+from controller.planning.admission.steering import steered_routings
 from controller.planning.admission.table_space import space_taken
 from controller.planning.routing import labels
 from controller.planning.routing.adaptive import Fit, adapted
 from controller.planning.routing.graph import ResidualCapacity
 from controller.planning.routing.link_load import LeafDemand, leaf_demand
 from controller.planning.routing.pieces import FEW_PAIRS, Piece, Shape, pieces_of, without_nics
+from controller.planning.routing.pinning.phases import phase_pairs
 from controller.planning.routing.protection import protected
 from controller.planning.routing.router import Obstacle, Pinning, Router, Routing, whole_bps
-from intents.model import Assurance, Balancing, Collective, Job, Pattern
+from intents.model import Assurance, Balancing, Collective, Job, Pattern, Steering
 from intents.syntax.units import format_latency
 
 MOST_STREAMS = 1 << STREAM_BITS
@@ -152,6 +155,11 @@ class AdmissionTrial:
 
     def _routings(self, router: Router) -> Iterator[Routing | Refusal]:
         intent = self.request.intent
+        if self.reservations.graph.fabric.steering is not Steering.LABEL:
+            yield from steered_routings(
+                self.reservations, intent, self.pieces, self.window, self.room(), self.pinning
+            )
+            return
         insists = self.fit is not None or intent.assurance is Assurance.ADAPTIVE
         adapts = self._may_adapt and (insists or any(piece.phases for piece in self.pieces))
         try:
@@ -204,8 +212,11 @@ class AdmissionTrial:
 
     def has_room_for(self, grant: Grant) -> bool:
         """Whether a grant that was planned for another window fits this one."""
-        return bool((grant.link_bps <= self.room().free(grant.links)).all()) and not self._lack_of_space(
-            grant
+        return (
+            bool((grant.link_bps <= self.room().free(grant.links)).all())
+            and not self._lack_of_space(grant)
+            and not self.reservations.opponents(grant.number, grant.trees, self.window)
+            and not self.reservations.is_outdated(grant, self.now_us)
         )
 
     def latency_obstacle(self, circuits: Sequence[FibrePair] = ()) -> Refusal | None:
@@ -243,9 +254,9 @@ class AdmissionTrial:
         lanes: list[Lane] = []
         parts: list[Routes] = []
         pinned: list[PinnedPairs] = []
-        first_stream = 0
+        first_stream, trees = 0, routing.trees() if routing.trees else None
         for piece, part in zip(self.pieces, routing.parts, strict=True):
-            named = np.full(len(piece.senders.nic), labels.LOCAL_LABEL)
+            named = np.full(len(piece.senders.nic), BEST_EFFORT_LABEL if trees else labels.LOCAL_LABEL)
             if part:
                 named, routes = part.name()
                 parts.append(routes)
@@ -253,6 +264,8 @@ class AdmissionTrial:
                 pairs, routes = part.pins().named(routing.room.graph, first_stream)
                 pinned.append(pairs)
                 parts.append(routes)
+            if part and trees and piece.shape is Shape.PHASES:
+                pinned.append(phase_pairs(routing.room.graph, piece, first_stream))
             lanes.append(_lane(piece, first_stream, named))
             first_stream += int(piece.senders.stream.max()) + 1
         protection = None
@@ -262,12 +275,12 @@ class AdmissionTrial:
         routes = labels.joined(parts)
         pins = labels.joined_pins(pinned) if pinned else None
         switches, space = space_taken(
-            fabric, lanes, routes, pins, isolate=intent.isolate, protection=protection
+            fabric, lanes, routes, pins, isolate=intent.isolate, protection=protection, trees=trees
         )
 
         flows_per_nic = max((part.flows_per_nic for part in routing.parts if part), default=1)
         assurance = Assurance.PINNED if flows_per_nic == 1 else Assurance.STATISTICAL
-        if pins and flows_per_nic == 1 and not (fabric.direct or routing.room.graph.circuits):
+        if pins and flows_per_nic == 1 and not (trees or fabric.direct or routing.room.graph.circuits):
             assurance = Assurance.ADAPTIVE
         balancing = intent.balancing
         if intent.assurance is Assurance.SPRAYED or balancing is Balancing.PACKET:
@@ -291,6 +304,7 @@ class AdmissionTrial:
             switch_space=space,
             protection=protection,
             pins=pins,
+            trees=trees,
             ring_only=self.breadth is Breadth.LEAST and bool(lanes) and has_any_algorithm(intent),
             circuits=tuple(
                 circuit

@@ -39,13 +39,15 @@ def may_widen(request: Request, reserve: Grant) -> bool:
     intent = request.intent
     if intent.protect or reserve.circuits or not reserve.lanes:
         return False
+    if reserve.trees:
+        return reserve.ring_only
     adapts = reserve.balancing is Balancing.FLOW and intent.assurance in (None, Assurance.ADAPTIVE)
     return reserve.ring_only or (adapts and reserve.assurance in (Assurance.STATISTICAL, Assurance.ADAPTIVE))
 
 
 def may_spread(graph: Graph, reserve: Grant) -> bool:
     """Whether a pinned grant's own pairs could keep each other from borrowing."""
-    if reserve.assurance is not Assurance.PINNED:
+    if reserve.assurance is not Assurance.PINNED or reserve.trees:
         return False
     trunks, busiest = fullness(graph, reserve)
     return bool(trunks.max(initial=0) > busiest * 1.01) or reserve.has_pairs_to_swap
@@ -88,7 +90,7 @@ class _Widener:
     def widened(self, booking: Reservation, fit: Fit) -> Reservation | None:
         intent, reserve = booking.request.intent, booking.grant
         breadths = [Breadth.ANY, Breadth.RAILS] if has_any_algorithm(intent) else [Breadth.ANY]
-        if has_shared_budget(intent) and fit is Fit.COMPACT:
+        if (has_shared_budget(intent) and fit is Fit.COMPACT) or (reserve.trees and fit is Fit.ROOMY):
             return None
         for breadth in breadths:
             grant = self._planned(booking, breadth, fit)
@@ -168,7 +170,7 @@ class _Widener:
         if grant.reserve is None:
             return any(self._in_the_way(booking))
         trial = self._trial(booking)
-        rivals = self._reservations.claims.rivals_of(grant, trial.window)
+        rivals = self._reservations.rivals_of(grant, trial.window)
         return (
             bool(rivals)
             or bool((grant.link_bps > trial.room().free(grant.links)).any())
@@ -189,7 +191,7 @@ class _Widener:
         if not self._reservations.wide:
             return
         trial = self._trial(booking)
-        rivals = {each.number for each in self._reservations.claims.rivals_of(grant, trial.window)}
+        rivals = {each.number for each in self._reservations.rivals_of(grant, trial.window)}
         overfull = grant.links[grant.link_bps > trial.room().free(grant.links)]
         crowded = self._crowded(grant)
         if not (rivals or len(overfull) or len(crowded)):

@@ -12,7 +12,7 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant
 from controller.model.time import Window
 from controller.planning.calendar.resources import Calendar
-from controller.planning.calendar.table_entries import TABLES, route_entries
+from controller.planning.calendar.table_entries import TABLES, shareable_entries
 
 
 class SharedRules:
@@ -49,7 +49,7 @@ class SharedRules:
             return
         start_us, end_us = grant.window
         singles: defaultdict[tuple[int, int], Counter[int]] = defaultdict(Counter)
-        for switches, table, rules in route_entries(self._fabric, grant.routes, grant.protection, where):
+        for switches, table, rules in shareable_entries(self._fabric, grant, where):
             for key in zip((switches * TABLES + table).tolist(), rules.tolist(), strict=True):
                 before = count, starts, ends = self._users.pop(key, (0, 0, 0))
                 after = count + sign, starts + sign * start_us, ends + sign * end_us

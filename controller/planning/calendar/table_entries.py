@@ -10,7 +10,7 @@ from controller.model.arrays import Bools, Ints
 from controller.model.classifiers import lane_classifiers
 from controller.model.destinations import route_counts
 from controller.model.fabric import Fabric, TableSpace
-from controller.model.grant import Grant, Protection, Routes
+from controller.model.grant import Grant, Protection, Routes, Trees
 from controller.model.prefix_aggregation import prefix_counts
 from controller.planning.arrays import kinds, ranges, scramble
 
@@ -47,6 +47,28 @@ def route_entries(
     return [(switch, ROUTES, rule), (holders, GROUPS, hashes)]
 
 
+def pin_entries(fabric: Fabric, trees: Trees, where: Bools | None = None) -> list[tuple[Ints, int, Ints]]:
+    """As `route_entries`, for the routes toward single NICs."""
+    nic, link = trees.pinned_hops()
+    if where is not None:
+        nic, link = (column[where[fabric.link_source[link]]] for column in (nic, link))
+    switch = fabric.link_source[link]
+    rule = scramble(switch, nic)
+    first, groups = _next_hops(switch, rule, link, np.ones_like(link))
+    holders, hashes = groups[:, kinds(groups[1])[0]]
+    counts = prefix_counts(fabric, nic[first])
+    route, place = ranges(np.zeros_like(counts), counts)
+    return [(switch[first][route], ROUTES, rule[first][route] + place), (holders, GROUPS, hashes)]
+
+
+def shareable_entries(
+    fabric: Fabric, grant: Grant, where: Bools | None = None
+) -> list[tuple[Ints, int, Ints]]:
+    if grant.trees:
+        return pin_entries(fabric, grant.trees, where)
+    return route_entries(fabric, grant.routes, grant.protection, where)
+
+
 def entries_in_common(fabric: Fabric, old: Grant, new: Grant) -> Ints:
     """A row for each of `old`'s switches: how many of its entries `new` keeps, or rewrites in place."""
     common = np.zeros_like(old.switch_space)
@@ -74,11 +96,11 @@ def _entries(fabric: Fabric, grant: Grant) -> Iterator[tuple[int, int, Hashable]
             yield from ((leaf, CLASSIFIERS, rule.key) for rule in rules)
         yield from at_leaves(METERS, "sender", lane.sender_nic, lane.sender_stream)
         yield from at_leaves(METERS, "receiver", lane.receiver_nic, lane.receiver_stream)
-    if pins := grant.pins:
+    if (pins := grant.pins) and not grant.trees:
         counts = prefix_counts(fabric, pins.destination_nic)
         pin, place = ranges(np.zeros_like(counts), counts)
         yield from at_leaves(
             CLASSIFIERS, "pin", pins.source_nic[pin], pins.stream[pin], pins.destination_nic[pin], place
         )
-    for switches, table, hashes in route_entries(fabric, grant.routes, grant.protection):
+    for switches, table, hashes in shareable_entries(fabric, grant):
         yield from ((switch, table, key) for switch, key in np.column_stack((switches, hashes)).tolist())

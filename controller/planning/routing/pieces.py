@@ -64,6 +64,8 @@ class Piece:
     matrix: LeafMatrix | None = None
     # The pairings that are expected of a budget. They may name NICs of other pieces too.
     phases: Callable[[], Iterable[Edges]] | None = None
+    # Of an exchange: the leaves that send to one of its NICs, with their rates. A leaf may come twice.
+    sent_to: Callable[[int], tuple[Ints, Floats]] | None = None
 
     @property
     def claim(self) -> Claim:
@@ -259,6 +261,12 @@ def _exchange(fabric: Fabric, groups: list[AllToAll]) -> Piece:
     )
     stream = _by_nic(groups, [streams.setdefault(place, len(streams)) for place in places])
     nics = np.concatenate([group.nics for group in groups])
+
+    def sent_to(nic: int) -> tuple[Ints, Floats]:
+        group = groups[_by_nic(groups, range(len(groups)))[nics == nic][0]]
+        peers = group.domain != group.domain[group.nics == nic]
+        return fabric.nic_leaf[group.nics[peers]], _per_peer_bps(group)[peers]
+
     return Piece(
         Shape.EXCHANGE,
         groups[0].demand,
@@ -266,6 +274,7 @@ def _exchange(fabric: Fabric, groups: list[AllToAll]) -> Piece:
         Ends(stream, nics, np.concatenate([group.bps for group in groups]).astype(np.float64)),
         Ends(stream, nics, np.concatenate(received)),
         _remote(*(np.concatenate(column) for column in zip(*rows, strict=True))),
+        sent_to=sent_to,
     )
 
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.model.arrays import Floats, Ints
-from controller.model.grant import Protection, Routes
+from controller.model.grant import Protection, Routes, Trees
 from controller.model.patterns import Edges
 from controller.model.rules import BEST_EFFORT_LABEL
 from controller.planning.arrays import look_up, summed
@@ -83,6 +83,8 @@ class Routing:
     latency_ns: int
     # Gives the detours' routes, and what leads to them.
     detours: Callable[[], tuple[Routes, Protection]] | None = None
+    # Gives the next hops toward each NIC, where switches do not forward by label.
+    trees: Callable[[], Trees] | None = None
 
     @cached_property
     def free_bps(self) -> Floats:
@@ -229,7 +231,7 @@ class Router:
         bps, reached = spread.usage(split.weights, split.sender_charges)
         flows = 1
         if (region.leaving(np.add, reached * 1) > 1).any():
-            flows = _flows_needed(bps, senders.bps.max(), spread.send_bps.sum())
+            flows = flows_needed(bps, senders.bps.max(), spread.send_bps.sum())
 
         def name() -> tuple[Ints, Routes]:
             by_leaf, routes = labels.split_routes(split, reached)
@@ -366,7 +368,7 @@ def whole_bps(bps: Floats) -> Ints:
     return (bps + TOLERANCE_BPS).astype(np.int64)
 
 
-def _flows_needed(link_bps: Floats, nic_bps: float, total_bps: float) -> int:
+def flows_needed(link_bps: Floats, nic_bps: float, total_bps: float) -> int:
     """A link that expects n flows gets 0.4·√n too many on average. The hops' losses add in quadrature."""
     hops = max(link_bps.sum() / total_bps, 1.0)
     loss_with_one = 0.4 * np.sqrt(link_bps * nic_bps).sum() / total_bps / np.sqrt(hops)

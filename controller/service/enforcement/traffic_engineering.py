@@ -22,6 +22,7 @@ from controller.telemetry import timeseries
 from controller.telemetry.matrix import observed_us
 from controller.telemetry.monitor import Closed
 from controller.telemetry.timeseries import Period, rate_bps
+from intents.model import Steering
 
 _DOCUMENT = DocumentKind.BEST_EFFORT, "weights"
 _KINDS = (timeseries.SWITCHES, timeseries.TALLIES, timeseries.PAIRS)
@@ -37,6 +38,8 @@ class TrafficEngineering:
         self._leaves = self._fabric.leaf_by_prefix
         self._history: deque[Rates] = deque(maxlen=MOST_HISTORY)
         self._graph: Graph | None = None
+        # Weights would move the booked traffic too, unless that has labels of its own.
+        interval_s *= self._fabric.steering is Steering.LABEL
         self._interval_us = int(interval_s * SECOND_US)
         self.rounds = 0
         # Restored before any switch is written, so that a restart rewrites no route.

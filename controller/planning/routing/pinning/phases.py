@@ -9,7 +9,8 @@ import numpy as np
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.grant import PinnedPairs, Routes
 from controller.model.patterns import Edges
-from controller.planning.arrays import NO_FLOATS, NO_INTS, summed
+from controller.model.rules import BEST_EFFORT_LABEL
+from controller.planning.arrays import NO_FLOATS, NO_INTS, distinct, summed
 from controller.planning.routing import labels
 from controller.planning.routing.graph import Graph, ResidualCapacity
 from controller.planning.routing.pieces import Piece
@@ -83,6 +84,19 @@ def remote_phases(graph: Graph, piece: Piece) -> Iterator[Edges]:
         kept &= np.isin(phase.source, nics) & np.isin(phase.destination, nics)
         if kept.any():
             yield Edges(*(column[kept] for column in phase))
+
+
+def phase_pairs(graph: Graph, piece: Piece, stream: int) -> PinnedPairs:
+    """The pairs that a piece's phases have, with no paths of their own."""
+    keys = distinct(
+        np.concatenate([each.source << 32 | each.destination for each in remote_phases(graph, piece)])
+    )
+    return PinnedPairs(
+        stream=np.full_like(keys, stream),
+        source_nic=keys >> 32,
+        destination_nic=keys & 0xFFFF_FFFF,
+        label=np.full_like(keys, BEST_EFFORT_LABEL),
+    )
 
 
 def pin_phase(

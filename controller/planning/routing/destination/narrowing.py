@@ -1,0 +1,207 @@
+"""Chooses one next hop at each switch on the way to a NIC. Paths to a NIC that meet go on together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import cache
+from math import inf
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from controller.model.arrays import Floats, Ints
+from controller.planning.arrays import summed
+from controller.planning.routing.destination.choices import Choices
+from controller.planning.routing.destination.loads import pairs_load, sending_leaves
+from controller.planning.routing.graph import ResidualCapacity
+from controller.planning.routing.pieces import Piece
+from controller.planning.routing.pinning.colouring import Pins, colour_paths
+from controller.planning.routing.pinning.pins import TOLERANCE_BPS
+
+_MOST_ROUNDS = 30
+# Links looked at while mending collisions, after every pair has some path.
+_EFFORT = 200_000
+
+# What taking a link costs: how overfull it would be, which is 1 if it has room, and a price.
+_Cost: TypeAlias = Callable[[int], tuple[float, float]]
+
+
+class _Way(NamedTuple):
+    overfull: float
+    price: float
+    links: tuple[int, ...]
+
+
+class Narrower:
+    def __init__(self, choices: Choices, room: ResidualCapacity, budget_ns: float) -> None:
+        """`budget_ns` is the most that a path may take from leaf to leaf."""
+        self._choices, self._room, self._budget_ns = choices, room, budget_ns
+        self._graph = room.graph
+        self._free: dict[int, float] = {}
+        self._steps = 0
+
+    def pin_pairs(self, sent: Mapping[int, Mapping[int, float]], taken: tuple[Ints, Floats]) -> None:
+        """`sent` is by NIC and sending leaf. The paths may overfill links, if nothing better is found."""
+        choices, load = self._choices, _as_dict(taken)
+        earlier = {nic: dict(choices.chosen[nic]) for nic in sent}
+        paths: defaultdict[int, dict[int, tuple[int, ...]]] = defaultdict(dict)
+        history: defaultdict[int, float] = defaultdict(float)
+
+        def take(nic: int, leaf: int, path: tuple[int, ...]) -> None:
+            self._choose(nic, path)
+            paths[nic][leaf] = path
+            for link in path:
+                load[link] += sent[nic][leaf]
+
+        def place(nic: int, leaf: int) -> None:
+            def cost(link: int) -> tuple[float, float]:
+                fullness = (load[link] + sent[nic][leaf] - TOLERANCE_BPS) / self._free[link]
+                return 1, min(fullness, 1) ** 2 + history[link] + (10 * fullness if fullness > 1 else 0)
+
+            if path := self._search(nic, leaf, cost):
+                take(nic, leaf, path)
+            elif leaf not in paths[nic]:
+                # Another booking needs it hashed.
+                paths[nic][leaf] = ()
+                for link, bps in _as_dict(pairs_load(choices, {nic: {leaf: sent[nic][leaf]}})[:2]).items():
+                    load[link] += bps
+
+        pairs = [(nic, leaf) for nic in sent for leaf in sent[nic]]
+        pairs.sort(key=lambda pair: -sent[pair[0]][pair[1]])
+        for nic, leaf in pairs:
+            if leaf in earlier[nic] or leaf in choices.options(nic).held:
+                place(nic, leaf)
+        pairs = [(nic, leaf) for nic, leaf in pairs if leaf not in paths[nic]]
+        coloured = self._coloured(pairs, [sent[nic][leaf] for nic, leaf in pairs], load)
+        for (nic, leaf), path in zip(pairs, coloured, strict=False):
+            if self._may_take(nic, path):
+                take(nic, leaf, path)
+        for nic, leaf in pairs:
+            if leaf not in paths[nic]:
+                place(nic, leaf)
+
+        best, least, self._steps = {}, inf, 0
+        for _ in range(_MOST_ROUNDS):
+            used = {link for own in paths.values() for path in own.values() for link in path}
+            self._learn(tuple(used))
+            fullness = {link: (load[link] - TOLERANCE_BPS) / self._free[link] for link in used}
+            if (peak := max(fullness.values(), default=0)) < least:
+                best, least = {nic: dict(choices.chosen[nic]) for nic in sent}, peak
+            if least <= 1 or self._steps > _EFFORT:
+                break
+            overfull = {link for link in used if fullness[link] > 1}
+            for link in overfull:
+                history[link] += 2
+            for nic, own in paths.items():
+                crossed = overfull.intersection(link for path in own.values() for link in path)
+                if self._steps <= _EFFORT and any(load[e] - TOLERANCE_BPS > self._free[e] for e in crossed):
+                    choices.chosen[nic] = dict(earlier[nic])
+                    for leaf, path in own.items():
+                        for link in path:
+                            load[link] -= sent[nic][leaf]
+                    for leaf in [leaf for leaf, path in own.items() if path]:
+                        own[leaf] = ()
+                        place(nic, leaf)
+        choices.chosen.update(best)
+
+    def pin_hose(self, hose: Piece, taken: tuple[Ints, Floats], fair_part: float) -> None:
+        """It aims to book no more than `fair_part` of any link, so that its NICs do not slow each other."""
+        fabric, before = self._graph.fabric, _as_dict(taken)
+        sent = sending_leaves(fabric, hose)
+        # By link: the leaves that send over it and the NICs that it serves, with their rates, and the sums.
+        senders, receivers = (defaultdict[int, set[int]](set) for _ in range(2))
+        out_bps, in_bps = (defaultdict[int, float](float) for _ in range(2))
+
+        def place(nic: int, wanted_bps: float, leaf: int) -> None:
+            def grown(link: int) -> tuple[float, float]:
+                return (
+                    out_bps[link] + (0 if leaf in senders[link] else sent[leaf]),
+                    in_bps[link] + (0 if nic in receivers[link] else wanted_bps),
+                )
+
+            def cost(link: int) -> tuple[float, float]:
+                bps = min(grown(link))
+                fullness = (before[link] + bps - TOLERANCE_BPS) / self._free[link]
+                unfair = bps / (fair_part * max(self._graph.capacity.item(link), 1))
+                added = (bps - min(out_bps[link], in_bps[link])) / wanted_bps
+                return max(fullness, 1), 100 * max(unfair - 1, 0) + added + min(fullness, 1) / 100
+
+            path = self._search(nic, leaf, cost)
+            self._choose(nic, path)
+            for link in path:
+                out_bps[link], in_bps[link] = grown(link)
+                senders[link].add(leaf)
+                receivers[link].add(nic)
+
+        wanted = zip(hose.receivers.nic.tolist(), hose.receivers.bps.tolist(), strict=True)
+        for nic, bps in sorted(wanted, key=lambda row: (not self._choices.options(row[0]).held, -row[1])):
+            for leaf in sent:
+                place(nic, bps, leaf)
+
+    def _coloured(
+        self, pairs: list[tuple[int, int]], rates: list[float], load: Mapping[int, float]
+    ) -> list[tuple[int, ...]]:
+        """Paths that would not collide if each pair could choose by itself."""
+        if not pairs or self._graph.fabric.direct:
+            return []
+        nics, leaves = np.array(pairs).T
+        taken = summed([(np.array(list(load), dtype=np.int64), np.array(list(load.values())))])
+        pins = Pins(leaves, self._graph.fabric.nic_leaf[nics], np.array(rates))
+        paths = colour_paths(self._room, pins, taken).tolist()
+        return [tuple(link for link in path if link >= 0) for path in paths]
+
+    def _may_take(self, nic: int, path: tuple[int, ...]) -> bool:
+        return (
+            bool(path)
+            and all(link in self._open(nic, self._graph.source.item(link)) for link in path)
+            and self._delay_ns(path) <= self._budget_ns
+        )
+
+    def _open(self, nic: int, switch: int) -> tuple[int, ...]:
+        """The links of which one may be the switch's only next hop."""
+        options, chosen = self._choices.tree(nic)
+        hops = chosen.get(switch) or options.at(switch)
+        return hops.links if hops and (len(hops.links) == 1 or switch not in options.held) else ()
+
+    def _search(self, nic: int, leaf: int, cost: _Cost) -> tuple[int, ...]:
+        """The cheapest path, or the quickest if that is too slow. Empty if there is none."""
+        path = self._cheapest(nic, leaf, cost)
+        if self._delay_ns(path) > self._budget_ns:
+            return self._cheapest(nic, leaf, lambda link: (1, self._graph.delay_ns.item(link)))
+        return path
+
+    def _cheapest(self, nic: int, leaf: int, cost: _Cost) -> tuple[int, ...]:
+        end, target = self._choices.options(nic).leaf, self._graph.target.item
+
+        @cache
+        def onward(switch: int) -> _Way:
+            if switch == end:
+                return _Way(1, 0, ())
+            best, links = _Way(inf, inf, ()), self._open(nic, switch)
+            self._learn(links)
+            self._steps += len(links)
+            for link in links:
+                (overfull, price), rest = cost(link), onward(target(link))
+                way = max(overfull, rest.overfull), price + rest.price
+                if way < best[:2]:
+                    best = _Way(*way, (link, *rest.links))
+            return best
+
+        return onward(leaf).links
+
+    def _choose(self, nic: int, path: tuple[int, ...]) -> None:
+        for link in path:
+            self._choices.chosen[nic][self._graph.source.item(link)] = self._choices.site.hops((link,))
+
+    def _delay_ns(self, path: tuple[int, ...]) -> int:
+        return sum(map(self._graph.delay_ns.item, path))
+
+    def _learn(self, links: tuple[int, ...]) -> None:
+        if unknown := [link for link in links if link not in self._free]:
+            free = self._room.free(np.array(unknown)).clip(1)
+            self._free.update(zip(unknown, free.tolist(), strict=True))
+
+
+def _as_dict(load: tuple[Ints, Floats]) -> defaultdict[int, float]:
+    return defaultdict(float, zip(load[0].tolist(), load[1].tolist(), strict=True))

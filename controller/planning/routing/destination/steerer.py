@@ -1,0 +1,214 @@
+"""Ways to route an intent's pieces by destination, from the most to the least desirable.
+
+    pinned ─► as the site hashes ─► hashed round the links that are full ─► a hose pinned at any cost
+
+Where Weft steers nothing, there is only the second. A pin carries everybody's packets to its NIC, so a hose
+is pinned by choice only where that crowds no link more than hashing would.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.arrays import Bools, Ints
+from controller.model.grant import Routes, Trees
+from controller.model.patterns import Edges
+from controller.model.rules import BEST_EFFORT_LABEL
+from controller.planning.arrays import distinct, summed
+from controller.planning.routing import labels
+from controller.planning.routing.destination import loads
+from controller.planning.routing.destination.choices import Choices, Held, Unreachable
+from controller.planning.routing.destination.narrowing import Narrower
+from controller.planning.routing.destination.site import SiteRouting
+from controller.planning.routing.destination.trees import trees_of
+from controller.planning.routing.graph import ResidualCapacity
+from controller.planning.routing.link_load import crosses_leaves
+from controller.planning.routing.pieces import Piece, Shape
+from controller.planning.routing.pinning.phases import highest, remote_phases
+from controller.planning.routing.pinning.pins import TOLERANCE_BPS
+from controller.planning.routing.router import Obstacle, Pinning, Routed, Router, Routing, flows_needed
+from intents.model import Steering
+
+# Sending leaves times receiving NICs, for a hose that is pinned by choice and for one that must be.
+_FEW_PATHS, _MOST_PATHS = 2048, 20_000
+_MOST_NARROWINGS = 3
+
+
+class Terrain(NamedTuple):
+    """What a booking is routed over, throughout its window."""
+
+    # What switches do where they have no pin, and the routing that pins may narrow.
+    usual: SiteRouting
+    present: SiteRouting
+    # The links that `present` has, but that are out at some time.
+    avoided: frozenset[int]
+    # By NIC.
+    held: Mapping[int, Held]
+
+
+class Steerer:
+    def __init__(
+        self, room: ResidualCapacity, pieces: Sequence[Piece], max_latency_ns: int | None, terrain: Terrain
+    ) -> None:
+        self._room, self._pieces, self._terrain = room, pieces, terrain
+        self._max_latency_ns = max_latency_ns
+        self._router = Router(room, pieces, max_latency_ns)
+        self._fabric = fabric = room.graph.fabric
+        # By piece, for those whose pairs are known: each phase, by receiving NIC and sending leaf.
+        self._phases = {
+            index: [sent for pairs in self._pairings(piece) if (sent := loads.by_destination(fabric, pairs))]
+            for index, piece in enumerate(pieces)
+            if piece.shape in (Shape.PAIRS, Shape.PHASES)
+        }
+        self._remote = [
+            index
+            for index, piece in enumerate(pieces)
+            if crosses_leaves(fabric, piece) and self._phases.get(index) != []
+        ]
+
+    def routings(self, pinning: Pinning) -> Iterator[Routing]:
+        """With EVERYTHING, the one routing is still hashed wherever nothing else can be done."""
+        try:
+            if self._fabric.steering is Steering.NONE or not self._remote:
+                yield self._hashed
+            else:
+                yield from self._steered(pinning)
+        except Unreachable as error:
+            source, destination = (self._fabric.names[node] for node in error.args)
+            raise Obstacle("NO_PATH", f"there is no route from {source} to {destination}") from None
+
+    def _steered(self, pinning: Pinning) -> Iterator[Routing]:
+        if pinning is Pinning.EVERYTHING:
+            if any(self._paths_of(index) > _MOST_PATHS for index in self._remote):
+                raise Obstacle("TOO_LARGE", "it is too large to pin; leave out `assurance`")
+            yield self._pinned(self._remote)
+            return
+        wanted = [] if pinning is Pinning.NOTHING else self._remote
+        pairs = [index for index in wanted if index in self._phases]
+        hoses = [index for index in wanted if index not in pairs and self._paths_of(index) <= _FEW_PATHS]
+        whole = self._pinned(pairs + hoses) if hoses else None
+        if whole and self._busiest_trunk(whole) <= self._fair_part * (1 + 1e-9):
+            yield whole
+            whole = None
+        if pairs:
+            yield self._pinned(pairs)
+        if not (pairs and pinning is Pinning.PAIRS):
+            yield self._hashed
+            yield from self._round_full_links()
+        if whole:
+            yield whole
+
+    @cached_property
+    def _hashed(self) -> Routing:
+        return self._routing(self._choices())
+
+    def _round_full_links(self) -> Iterator[Routing]:
+        routing, full = self._hashed, frozenset[int]()
+        for _ in range(_MOST_NARROWINGS):
+            room = (routing.free_bps + TOLERANCE_BPS) / routing.bps
+            worst = routing.links[room <= (1 if routing.scale > 0.5 else 0.5) * (1 - 1e-9)]
+            if not len(worst) or not self._are_trunks(worst).all():
+                return
+            full |= frozenset(worst.tolist())
+            try:
+                routing = self._routing(self._choices(full))
+            except Unreachable:
+                return
+            yield routing
+
+    def _pinned(self, indices: list[int]) -> Routing:
+        choices = self._choices()
+        taken = [self._load(choices, index)[:2] for index in self._remote if index not in indices]
+        for index in indices:
+            narrower = Narrower(choices, self._room, (self._max_latency_ns or np.inf) - self._ends_ns(index))
+            for sent in self._phases.get(index, ()):
+                narrower.pin_pairs(sent, summed(taken))
+            if index not in self._phases:
+                narrower.pin_hose(self._pieces[index], summed(taken), self._fair_part)
+            if index != indices[-1]:
+                taken.append(self._load(choices, index)[:2])
+        return self._routing(choices)
+
+    def _choices(self, avoided: frozenset[int] = frozenset()) -> Choices:
+        return Choices(self._terrain.present, self._terrain.held, self._terrain.avoided | avoided)
+
+    def _routing(self, choices: Choices) -> Routing:
+        parts = {}
+        for index in self._remote:
+            load, senders = self._load(choices, index), self._pieces[index].senders
+            flows = 1
+            if load.is_hashed:
+                flows = flows_needed(load.bps, senders.bps.max(), self._leaving_bps(load))
+            latency_ns = load.delay_ns + self._ends_ns(index)
+            parts[index] = Routed(load.links, load.bps, latency_ns, flows, partial(_unlabelled, senders.nic))
+        return replace(self._router.routing_of(parts), trees=partial(self._trees, choices))
+
+    def _load(self, choices: Choices, index: int) -> loads.TrunkLoad:
+        piece = self._pieces[index]
+        if index not in self._phases:
+            return (loads.hose_load if piece.shape is Shape.HOSE else loads.exchange_load)(choices, piece)
+        each = [loads.pairs_load(choices, sent) for sent in self._phases[index]]
+        links, bps = highest([load[:2] for load in each])
+        return loads.TrunkLoad(
+            links, bps, max(load.delay_ns for load in each), any(load.is_hashed for load in each)
+        )
+
+    def _trees(self, choices: Choices) -> Trees:
+        senders: dict[int, frozenset[int]] = {}
+
+        def note(nic: int, leaves: frozenset[int]) -> None:
+            senders[nic] = senders[nic] | leaves if nic in senders else leaves
+
+        for index in self._remote:
+            for sent in self._phases.get(index, ()):
+                for nic, by_leaf in sent.items():
+                    note(nic, frozenset(by_leaf))
+            if index not in self._phases:
+                out, back = self._pieces[index].senders, self._pieces[index].receivers
+                for stream in distinct(out.stream).tolist():
+                    leaves = frozenset(self._fabric.nic_leaf[out.nic[out.stream == stream]].tolist())
+                    for nic in back.nic[back.stream == stream].tolist():
+                        note(nic, leaves)
+        return trees_of(choices, self._terrain.usual, senders)
+
+    def _pairings(self, piece: Piece) -> list[Edges]:
+        if piece.shape is Shape.PHASES:
+            return list(remote_phases(self._room.graph, piece))
+        return [Edges(piece.senders.nic, piece.receivers.nic, piece.senders.bps)]  # type: ignore[arg-type]
+
+    def _paths_of(self, index: int) -> float:
+        piece = self._pieces[index]
+        if piece.shape is Shape.HOSE:
+            return len(loads.sending_leaves(self._fabric, piece)) * len(piece.receivers.nic)
+        return np.inf if piece.shape is Shape.EXCHANGE else 0
+
+    def _ends_ns(self, index: int) -> int:
+        piece, delay_ns, cables = self._pieces[index], self._room.graph.delay_ns, self._fabric.nic_cable
+        return int(
+            delay_ns[2 * cables[piece.senders.nic]].max()
+            + delay_ns[2 * cables[piece.receivers.nic] + 1].max()
+        )
+
+    def _leaving_bps(self, load: loads.TrunkLoad) -> float:
+        return float(load.bps[np.isin(self._fabric.link_source[load.links], self._fabric.nic_leaf)].sum())
+
+    @cached_property
+    def _fair_part(self) -> float:
+        """The most of any link, a NIC's included, that it books when hashed."""
+        return float((self._hashed.bps / self._room.graph.capacity[self._hashed.links].clip(1)).max())
+
+    def _busiest_trunk(self, routing: Routing) -> float:
+        parts = routing.bps / self._room.graph.capacity[routing.links].clip(1)
+        return float(parts[self._are_trunks(routing.links)].max(initial=0))
+
+    def _are_trunks(self, links: Ints) -> Bools:
+        return np.asarray(self._fabric.tier[self._fabric.end_a[links >> 1]] > 0)
+
+
+def _unlabelled(senders: Ints) -> tuple[Ints, Routes]:
+    return np.full(len(senders), BEST_EFFORT_LABEL), labels.joined([])

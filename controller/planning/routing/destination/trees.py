@@ -1,0 +1,84 @@
+"""Writes down the next hops on which a grant rests, and says whether they are still the site's."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.grant import Trees
+from controller.planning.routing.destination.choices import Choices
+from controller.planning.routing.destination.site import SiteRouting
+
+
+def trees_of(choices: Choices, usual: SiteRouting, senders: Mapping[int, frozenset[int]]) -> Trees:
+    """`senders` has the leaves that send to each NIC. What differs from the `usual` routing is a pin."""
+    members: list[tuple[int, int]] = []
+    pins: list[tuple[int, int]] = []
+    followed: list[tuple[int, int]] = []
+    leaves: list[int] = []
+    for tree, nics in choices.alike(senders):
+        by_senders: defaultdict[frozenset[int], list[int]] = defaultdict(list)
+        for nic in nics:
+            by_senders[senders[nic]].append(nic)
+        site_hops = usual.toward(tree.options.leaf)
+        for sources, group in by_senders.items():
+            crossed = {switch: hops for switch, hops, _, _ in tree.walk(dict.fromkeys(sources, 1.0))}
+            number = len(leaves)
+            leaves.append(tree.options.leaf)
+            members += [(nic, number) for nic in group]
+            for switch, hops in crossed.items():
+                if switch in site_hops and site_hops[switch].links == hops.links:
+                    followed.append((number, switch))
+                else:
+                    pins += [(number, link) for link in hops.links]
+    nic_column, nic_tree = _columns(sorted(members))
+    pin_tree, pin_link = _columns(pins)
+    followed_tree, followed_switch = _columns(followed)
+    return Trees(
+        steering=usual.graph.fabric.steering,
+        nic=nic_column,
+        nic_tree=nic_tree,
+        pin_tree=pin_tree,
+        pin_link=pin_link,
+        followed_tree=followed_tree,
+        followed_switch=followed_switch,
+        fingerprint=_fingerprint(usual, ((leaves[tree], switch) for tree, switch in followed)),
+    )
+
+
+def next_hops(trees: Trees, tree: int, leaf: int, usual: SiteRouting) -> dict[int, tuple[int, ...]]:
+    """By switch, for one of the trees."""
+    found: dict[int, tuple[int, ...]] = {}
+    for link in trees.pin_link[slice(*trees.pin_tree.searchsorted((tree, tree + 1)))].tolist():
+        switch = usual.graph.source.item(link)
+        found[switch] = (*found.get(switch, ()), link)
+    site_hops = usual.toward(leaf)
+    for switch in trees.followed_switch[slice(*trees.followed_tree.searchsorted((tree, tree + 1)))].tolist():
+        found[switch] = site_hops[switch].links if switch in site_hops else ()
+    return found
+
+
+def still_stand(trees: Trees, usual: SiteRouting, present: SiteRouting) -> bool:
+    """Whether the site routes as it did wherever they follow it, and their pins still only narrow it."""
+    graph = usual.graph
+    leaves = np.zeros(len(trees.nic), dtype=np.int64)
+    leaves[trees.nic_tree] = graph.fabric.nic_leaf[trees.nic]
+    for leaf, link in zip(leaves[trees.pin_tree].tolist(), trees.pin_link.tolist(), strict=True):
+        hops = present.toward(leaf).get(graph.source.item(link))
+        if hops is None or link not in hops.links:
+            return False
+    followed = zip(leaves[trees.followed_tree].tolist(), trees.followed_switch.tolist(), strict=True)
+    return _fingerprint(usual, followed) == trees.fingerprint
+
+
+def _fingerprint(site: SiteRouting, places: Iterable[tuple[int, int]]) -> int:
+    every = (site.toward(leaf).get(switch) for leaf, switch in places)
+    return sum(hops.mark for hops in every if hops) % (1 << 62)
+
+
+def _columns(rows: list[tuple[int, int]]) -> tuple[Ints, Ints]:
+    first, second = np.array(rows, dtype=np.int64).reshape(-1, 2).T
+    return first.copy(), second.copy()
