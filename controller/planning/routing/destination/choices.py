@@ -56,7 +56,7 @@ class Unreachable(Exception):
     """Its arguments are a switch, and the leaf to which it has no way."""
 
 
-class Tree(NamedTuple):
+class SinkTree(NamedTuple):
     """The next hops toward a NIC. Wherever none is chosen, packets are hashed over all the options."""
 
     options: Options
@@ -90,7 +90,7 @@ def _add(totals: dict[Any, tuple[Any, int]], key: Hashable, amount: Any, delay_n
     totals[key] = (before[0] + amount, max(before[1], delay_ns)) if before else (amount, delay_ns)
 
 
-class Choices:
+class RouteChoices:
     def __init__(self, site: SiteRouting, held: Mapping[int, Held], avoided: frozenset[int]) -> None:
         """`held` is by NIC, with one object for NICs that are held alike. `avoided` has links."""
         self.site = site
@@ -105,10 +105,10 @@ class Choices:
             self._options[key] = Options(self.site, leaf, held, self._avoided)
         return self._options[key]
 
-    def tree(self, nic: int) -> Tree:
-        return Tree(self.options(nic), self.chosen[nic])
+    def tree(self, nic: int) -> SinkTree:
+        return SinkTree(self.options(nic), self.chosen[nic])
 
-    def alike(self, nics: Iterable[int]) -> list[tuple[Tree, list[int]]]:
+    def alike(self, nics: Iterable[int]) -> list[tuple[SinkTree, list[int]]]:
         """Groups the NICs that are routed in the same way."""
         groups: defaultdict[Hashable, list[int]] = defaultdict(list)
         for nic in nics:

@@ -12,7 +12,7 @@ from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Fabric
 from controller.model.patterns import Edges
 from controller.planning.arrays import summed
-from controller.planning.routing.destination.choices import Choices, Tree
+from controller.planning.routing.destination.choices import RouteChoices, SinkTree
 from controller.planning.routing.destination.site import Hops
 from controller.planning.routing.pieces import Piece
 
@@ -40,7 +40,7 @@ def sending_leaves(fabric: Fabric, hose: Piece) -> dict[int, float]:
     return dict(zip(leaves.tolist(), bps.tolist(), strict=True))
 
 
-def pairs_load(choices: Choices, sent: Mapping[int, Mapping[int, float]]) -> TrunkLoad:
+def pairs_load(choices: RouteChoices, sent: Mapping[int, Mapping[int, float]]) -> TrunkLoad:
     """`sent` is as from `by_destination`."""
 
     def total(nics: list[int]) -> dict[int, float]:
@@ -53,13 +53,13 @@ def pairs_load(choices: Choices, sent: Mapping[int, Mapping[int, float]]) -> Tru
     return _known_load((tree, total(nics)) for tree, nics in choices.alike(sent))
 
 
-def exchange_load(choices: Choices, piece: Piece) -> TrunkLoad:
+def exchange_load(choices: RouteChoices, piece: Piece) -> TrunkLoad:
     assert piece.matrix is not None and piece.sent_to is not None
     sent_to, left = piece.sent_to, defaultdict[int, defaultdict[int, float]](lambda: defaultdict(float))
     for source, destination, bps in zip(*(column.tolist() for column in piece.matrix), strict=True):
         left[destination][source] += bps
 
-    def parts() -> Iterator[tuple[Tree, Mapping[int, float]]]:
+    def parts() -> Iterator[tuple[SinkTree, Mapping[int, float]]]:
         # A leaf's most usual tree comes last, and takes what the others leave of its column of the matrix.
         groups = sorted(choices.alike(piece.receivers.nic.tolist()), key=lambda group: len(group[1]))
         last = {tree.options.leaf: nics for tree, nics in groups}
@@ -77,7 +77,7 @@ def exchange_load(choices: Choices, piece: Piece) -> TrunkLoad:
     return _known_load(parts())
 
 
-def hose_load(choices: Choices, hose: Piece) -> TrunkLoad:
+def hose_load(choices: RouteChoices, hose: Piece) -> TrunkLoad:
     """The lesser of two bounds: every sender aims at the link, or every receiver is served over it."""
     sent = sending_leaves(choices.site.graph.fabric, hose)
     wanted = dict(zip(hose.receivers.nic.tolist(), hose.receivers.bps.tolist(), strict=True))
@@ -103,7 +103,7 @@ def hose_load(choices: Choices, hose: Piece) -> TrunkLoad:
     return load._replace(bps=np.minimum(load.bps, [by_link[link] @ rates for link in load.links.tolist()]))
 
 
-def _known_load(parts: Iterable[tuple[Tree, Mapping[int, float]]]) -> TrunkLoad:
+def _known_load(parts: Iterable[tuple[SinkTree, Mapping[int, float]]]) -> TrunkLoad:
     each_bps: defaultdict[Hops, float] = defaultdict(float)
     longest_ns = 0
     for tree, sent in parts:

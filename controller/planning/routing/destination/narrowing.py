@@ -12,7 +12,7 @@ import numpy as np
 
 from controller.model.arrays import Floats, Ints
 from controller.planning.arrays import summed
-from controller.planning.routing.destination.choices import Choices
+from controller.planning.routing.destination.choices import RouteChoices
 from controller.planning.routing.destination.loads import pairs_load, sending_leaves
 from controller.planning.routing.graph import ResidualCapacity
 from controller.planning.routing.pieces import Piece
@@ -34,7 +34,7 @@ class _Way(NamedTuple):
 
 
 class Narrower:
-    def __init__(self, choices: Choices, room: ResidualCapacity, budget_ns: float) -> None:
+    def __init__(self, choices: RouteChoices, room: ResidualCapacity, budget_ns: float) -> None:
         """`budget_ns` is the most that a path may take from leaf to leaf."""
         self._choices, self._room, self._budget_ns = choices, room, budget_ns
         self._graph = room.graph

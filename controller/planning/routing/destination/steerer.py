@@ -22,7 +22,7 @@ from controller.model.rules import BEST_EFFORT_LABEL
 from controller.planning.arrays import distinct, summed
 from controller.planning.routing import labels
 from controller.planning.routing.destination import loads
-from controller.planning.routing.destination.choices import Choices, Held, Unreachable
+from controller.planning.routing.destination.choices import Held, RouteChoices, Unreachable
 from controller.planning.routing.destination.narrowing import Narrower
 from controller.planning.routing.destination.site import SiteRouting
 from controller.planning.routing.destination.trees import trees_of
@@ -134,10 +134,10 @@ class Steerer:
                 taken.append(self._load(choices, index)[:2])
         return self._routing(choices)
 
-    def _choices(self, avoided: frozenset[int] = frozenset()) -> Choices:
-        return Choices(self._terrain.present, self._terrain.held, self._terrain.avoided | avoided)
+    def _choices(self, avoided: frozenset[int] = frozenset()) -> RouteChoices:
+        return RouteChoices(self._terrain.present, self._terrain.held, self._terrain.avoided | avoided)
 
-    def _routing(self, choices: Choices) -> Routing:
+    def _routing(self, choices: RouteChoices) -> Routing:
         parts = {}
         for index in self._remote:
             load, senders = self._load(choices, index), self._pieces[index].senders
@@ -148,7 +148,7 @@ class Steerer:
             parts[index] = Routed(load.links, load.bps, latency_ns, flows, partial(_unlabelled, senders.nic))
         return replace(self._router.routing_of(parts), trees=partial(self._trees, choices))
 
-    def _load(self, choices: Choices, index: int) -> loads.TrunkLoad:
+    def _load(self, choices: RouteChoices, index: int) -> loads.TrunkLoad:
         piece = self._pieces[index]
         if index not in self._phases:
             return (loads.hose_load if piece.shape is Shape.HOSE else loads.exchange_load)(choices, piece)
@@ -158,7 +158,7 @@ class Steerer:
             links, bps, max(load.delay_ns for load in each), any(load.is_hashed for load in each)
         )
 
-    def _trees(self, choices: Choices) -> Trees:
+    def _trees(self, choices: RouteChoices) -> Trees:
         senders: dict[int, frozenset[int]] = {}
 
         def note(nic: int, leaves: frozenset[int]) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.grant import Trees
-from controller.planning.routing.destination.choices import Choices
+from controller.planning.routing.destination.choices import RouteChoices
 from controller.planning.routing.destination.site import SiteRouting
 
 
-def trees_of(choices: Choices, usual: SiteRouting, senders: Mapping[int, frozenset[int]]) -> Trees:
+def trees_of(choices: RouteChoices, usual: SiteRouting, senders: Mapping[int, frozenset[int]]) -> Trees:
     """`senders` has the leaves that send to each NIC. What differs from the `usual` routing is a pin."""
     members: list[tuple[int, int]] = []
     pins: list[tuple[int, int]] = []
