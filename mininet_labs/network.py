@@ -129,7 +129,9 @@ class LabNetwork:
         processes = {switch: self.nodes[switch].pid for switch in self.fabric.switches.tolist()}
         routers = Routers(self.fabric, processes, folder)
         routers.wait_converged()
+        self.endpoints |= routers.endpoints
         self.daemons |= routers.daemons
+        os.environ.update(routers.controller_settings)
 
 
 def _prepare_namespace(fabric: Fabric, folder: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -33,6 +34,11 @@ class Routers:
     def __init__(self, fabric: Fabric, processes: Mapping[int, int], folder: Path) -> None:
         self.daemons: dict[str, Daemon] = {}
         self.endpoints = {switch: _endpoint(fabric, switch) for switch in processes}
+        self.controller_settings = {
+            "WEFT_BGP_ADDRESSES": f"{site_plan.CONTROLLER},{site_plan.CONTROLLER_UNGUARDED}",
+            "WEFT_BGP_PASSWORD": "",
+            "WEFT_SSH": shlex.join(["sh", str(folder / REMOTE_SHELL)]),
+        }
         self._fabric, self._processes, self._folder = fabric, processes, folder
         self._join_management_network()
         self._write_remote_shell()
@@ -61,7 +67,9 @@ class Routers:
     def _sessions_are_up(self, switch: int) -> bool:
         if not self._path(switch, "run/frr/bgpd.vty").exists():
             return False
-        summary = run(*self._enter(switch), "vtysh", "-c", "show bgp ipv4 unicast summary json")
+        summary = run(
+            *self._enter(switch), "vtysh", "-H", "/dev/null", "-c", "show bgp ipv4 unicast summary json"
+        )
         peers = json.loads(summary or "{}").get("peers", {})
         far_ends = (str(site_plan.link_address(link ^ 1)) for link in site_plan.trunks(self._fabric, switch))
         return all(peers.get(address, {}).get("pfxRcd") for address in far_ends)
@@ -99,7 +107,11 @@ class Routers:
         # With folders of its own in the usual places, plain `vtysh` on a router finds that router.
         for folder in ("/run/frr", "/etc/frr"):
             run(*enter, "mount", "--no-mtab", "--mkdir", "-t", "tmpfs", "tmpfs", folder)
-        files = {"vtysh": "", "zebra": "", "bgpd": site_plan.bgp_configuration(fabric, switch)}
+        files = {
+            "vtysh": "",
+            "zebra": "no ip nht resolve-via-default\n",
+            "bgpd": site_plan.bgp_configuration(fabric, switch),
+        }
         for name, text in files.items():
             path = self._path(switch, f"etc/frr/{name}.conf")
             path.write_text(text)

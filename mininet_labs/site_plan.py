@@ -20,7 +20,7 @@ MANAGEMENT = IPv4Network("198.18.0.0/24")
 LINKS = IPv4Network("198.19.0.0/16")
 # The controller has a session that restarts gracefully, and one that does not.
 CONTROLLER, CONTROLLER_UNGUARDED = MANAGEMENT[251], MANAGEMENT[252]
-_FIRST_AS = 65000
+_FIRST_AS = 4_200_000_000
 # What each class may count on at a full port.
 _SHARES = {
     TrafficClass.CONTROL: 0.005,

@@ -6,7 +6,7 @@ from controller.devices.driver import SwitchDriver
 from controller.model.fabric import Fabric
 from intents.errors import InputError, did_you_mean
 
-DRIVERS = ("bmv2", "ovs")
+DRIVERS = ("bmv2", "ovs", "bgp")
 
 
 def make_driver(fabric: Fabric, switch: int) -> SwitchDriver:
@@ -20,6 +20,10 @@ def make_driver(fabric: Fabric, switch: int) -> SwitchDriver:
         from controller.devices.ovs.driver import OvsDriver
 
         return OvsDriver(fabric, switch)
+    if driver == "bgp":
+        from controller.devices.bgp.driver import BgpDriver
+
+        return BgpDriver(fabric, switch)
     raise InputError(
         f"the driver {driver!r} is not one of {', '.join(DRIVERS)}{did_you_mean(driver, DRIVERS)}",
         field=f"switches.{fabric.names[switch]}.endpoint",

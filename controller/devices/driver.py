@@ -46,8 +46,11 @@ class SwitchDriver(Protocol):
     async def read(self) -> SwitchState:
         """Everything that is installed, from the device itself."""
 
-    def as_installed(self, rule: Rule) -> Rule:
-        """The rule as `read` would return it: rates rounded, and what the device lacks left out."""
+    def as_installed(self, rule: Rule) -> Rule | None:
+        """The rule as `read` would return it: rates rounded, and what the device lacks left out.
+
+        None for a kind of rule that the device never holds.
+        """
 
     async def write(self, put: Sequence[Rule] = (), delete: Sequence[Rule] = ()) -> None:
         """Adds or replaces `put`, then removes `delete`, and returns once the device has acknowledged.

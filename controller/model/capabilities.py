@@ -19,6 +19,7 @@ _ANY, _BY_FLOW = frozenset(Balancing), frozenset({Balancing.FLOW})
 
 TWIN = Capabilities(demotes_excess=True, balancing=_ANY, in_band_telemetry=False, ecn_marking=True)
 OVS = Capabilities(demotes_excess=False, balancing=_BY_FLOW, in_band_telemetry=False, ecn_marking=False)
+BGP = Capabilities(demotes_excess=False, balancing=_BY_FLOW, in_band_telemetry=False, ecn_marking=False)
 
 
 def bmv2(fabric: Fabric) -> Capabilities:
@@ -32,7 +33,7 @@ def bmv2(fabric: Fabric) -> Capabilities:
 
 def switch_kinds(fabric: Fabric) -> dict[Capabilities, str]:
     """With the name of the first switch of each kind."""
-    by_driver = {"twin": TWIN, "ovs": OVS, "bmv2": bmv2(fabric)}
+    by_driver = {"twin": TWIN, "ovs": OVS, "bgp": BGP, "bmv2": bmv2(fabric)}
     kinds: dict[Capabilities, str] = {}
     for switch in fabric.switches.tolist():
         endpoint = fabric.endpoints.get(switch)
