@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 ROLES = ("viewer", "tenant", "scheduler", "operator")
+# It stands apart from the others, each of which may do all that those before it may.
+AGENT_ROLE = "agent"
 # Its quota is that of every tenant with none of its own.
 ANY_TENANT = "*"
 
@@ -20,6 +22,8 @@ class Token:
     created_us: int
     created_by: str
     expires_us: int | None
+    # Empty unless the role is agent.
+    host: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -61,6 +61,8 @@ class Booking:
     ring_only: bool = False
     # What Weft does not control, in sentences for people.
     caveats: tuple[str, ...] = ()
+    # What RDMA must carry to be in the booked class, where no switch marks it. Otherwise 0.
+    rdma_dscp: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

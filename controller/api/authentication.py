@@ -39,7 +39,7 @@ class Authenticator:
         """`authorization` is the header's value, `Bearer TOKEN`. It counts against the token's rate."""
         caller = self.identify(authorization)
         self._rate.spend(caller)
-        if caller.role < needs:
+        if caller.role < needs or (needs is Role.AGENT and caller.role is not Role.AGENT):
             message = (
                 f"this call needs the {needs.name.lower()} role, not the {caller.role.name.lower()} role"
             )

@@ -103,6 +103,7 @@ class Leader:
         await self.health.enter_graceful_shutdown()
         if self._controller:
             self._controller.journal.close()
+            self._controller.agents.close()
 
     def _warm_up(self) -> None:
         with suppress(StoreError):

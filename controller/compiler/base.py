@@ -44,7 +44,7 @@ def base_rules(fabric: Fabric) -> dict[int, SwitchState]:
         rule = PortRule(port, None)
         return rule.key, rule
 
-    tallies = _tallies(fabric)
+    tallies = {rule.key: rule for rule in map(TallyRule, sorted(tally_prefixes(fabric)))}
     states: dict[int, SwitchState] = {}
     for switch in fabric.switches.tolist():
         links = fabric.links_from(switch)
@@ -75,7 +75,7 @@ def _further_rules(fabric: Fabric, nic: int) -> Iterator[Rule]:
         yield DeliveryRule(address, port, mac or fabric.nic_mac.item(nic), length)
 
 
-def _tallies(fabric: Fabric) -> SwitchState:
+def tally_prefixes(fabric: Fabric) -> set[Prefix]:
     """One for each leaf's prefix. Where those are too many, one for each pod, or else for wider prefixes."""
     leaves = fabric.leaf_by_prefix
     kept = set(leaves)
@@ -85,4 +85,4 @@ def _tallies(fabric: Fabric) -> SwitchState:
     while len(kept) > most:
         limit = max(prefix.length for prefix in kept) - 1
         kept = {Prefix.holding(prefix.address, min(prefix.length, limit)) for prefix in kept}
-    return {rule.key: rule for rule in map(TallyRule, sorted(kept))}
+    return kept

@@ -70,7 +70,7 @@ def grant_rules(fabric: Fabric, grant: Grant, options: GrantOptions = PLAIN) -> 
         rules[switch].append(rule)
     for switch, port, rate_bps in floors(fabric, grant).tolist():
         rules[switch].append(FloorRule(slot_of(grant.number), port, rate_bps))
-    if len(nics := _member_nics(fabric, grant, options.members)):
+    if len(nics := member_nics(fabric, grant, options.members)):
         for leaf, peers in peer_rules(fabric, nics).items():
             rules[leaf] += peers
         for leaf, fence in isolating_fences(fabric, nics) if options.isolate else ():
@@ -166,7 +166,7 @@ def _groups(
         yield key, group(sorted_ports[start:end], sorted_weights[start:end])
 
 
-def _member_nics(fabric: Fabric, grant: Grant, others: tuple[int, ...]) -> Ints:
+def member_nics(fabric: Fabric, grant: Grant, others: tuple[int, ...]) -> Ints:
     """Every NIC of a member host, booked or not."""
     hosts = [fabric.nic_host[nics] for lane in grant.lanes for nics in (lane.sender_nic, lane.receiver_nic)]
     hosts.append(np.array(others, dtype=np.int64))

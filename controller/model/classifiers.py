@@ -69,7 +69,7 @@ def classifier_counts(fabric: Fabric, lane: Lane) -> tuple[Ints, Ints]:
 
 def peer_rules(fabric: Fabric, nics: Ints) -> dict[int, list[PeerRule]]:
     """By leaf, from these NICs to each other."""
-    prefixes = _peer_prefixes(fabric, nics)
+    prefixes = peer_prefixes(fabric, nics)
     banks: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
     for leaf, port in zip(fabric.nic_leaf[nics].tolist(), fabric.nic_leaf_port[nics].tolist(), strict=True):
         banks[leaf, port // PORT_BANK].append(port)
@@ -93,7 +93,7 @@ def narrowness(block: Match) -> int:
     return min((block.protocol is not None) + (block.dscp is not None) + port_bits, MAX_NARROWNESS)
 
 
-def _peer_prefixes(fabric: Fabric, nics: Ints) -> list[Prefix]:
+def peer_prefixes(fabric: Fabric, nics: Ints) -> list[Prefix]:
     """Scattered NICs get wider prefixes, which take in other hosts, but never another tenant's."""
     prefixes = cover(fabric, nics)
     if len(prefixes) <= _MOST_PEER_PREFIXES:

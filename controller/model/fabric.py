@@ -130,6 +130,8 @@ class Fabric:
     # By tenant. No host has two owners, or is both owned and shared.
     tenants: Mapping[str, Tenancy] = field(default_factory=dict)
     shared_hosts: tuple[int, ...] = ()
+    # The hosts that are meant to run `weft-agent`, sorted.
+    agent_hosts: tuple[int, ...] = ()
     # True where any loop-free path is allowed; otherwise paths go up the tiers and then down.
     direct: bool = False
     steering: Steering = Steering.LABEL

@@ -45,6 +45,14 @@ def isolating_fences(fabric: Fabric, members: Ints) -> Iterator[tuple[int, Fence
     yield from _rules(fabric, unfenced, _only(fabric, members))
 
 
+def trusted_sources(fabric: Fabric, nic: int) -> list[Prefix]:
+    """What its standing fence lets in, or nothing if it has none."""
+    for fence in _by_tenant(fabric).values():
+        if nic in fence.inside:
+            return [source for source, allow in fence.sources.items() if allow]
+    return []
+
+
 @lru_cache(maxsize=4)
 def fence_entries(fabric: Fabric) -> Ints:
     """By node, how many of its classifier entries the standing fences take."""

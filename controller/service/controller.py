@@ -21,6 +21,7 @@ from controller.service.access.tokens import Tokens
 from controller.service.admission.bookings import Admission
 from controller.service.admission.leases import Leases
 from controller.service.admission.regrowth import Regrowth
+from controller.service.enforcement.agents import Agents
 from controller.service.enforcement.drift import DriftReporter
 from controller.service.enforcement.installer import Installer
 from controller.service.enforcement.pausing import audit_after_each_pause
@@ -45,6 +46,7 @@ from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
 from controller.service.telemetry.alerts import Alerts
 from controller.service.telemetry.counters import CounterPoller
+from controller.service.telemetry.host_counters import HostCounters
 from controller.service.telemetry.measurement import Telemetry
 from controller.service.telemetry.tuning import TelemetryTuning
 from controller.store import Store
@@ -68,7 +70,8 @@ class Controller:
         self.fabric = fabric_to_serve(snapshot.fabric, topology)
         self.switches = switches = Switches(self.fabric, settings)
         self.enforced_by = switches.enforced_by
-        counters = self.counters = CounterPoller(switches, settings)
+        self.agents = agents = Agents(self.fabric)
+        counters = self.counters = CounterPoller(switches, HostCounters(self.fabric, agents), settings)
 
         holdings = Holdings(self.fabric)
         planner = holdings.planner
@@ -96,7 +99,9 @@ class Controller:
 
         tuning = TelemetryTuning(writer, switches)
         self.pinner = Pinner(writer, switches, counters)
-        self.installer = Installer(writer, switches, settings, tuning.sample_every, self.pinner.learned_pins)
+        self.installer = Installer(
+            writer, switches, agents, settings, tuning.sample_every, self.pinner.learned_pins
+        )
         tuning.resampled.listen(self.installer.update)
         self.pinner.repinned.listen(self.installer.update)
         self._timetable = Timetable(writer, self.installer, self.clock)
@@ -123,6 +128,7 @@ class Controller:
         for number in list(self.cache.intents):
             self._update(number)
         self.switches.reconciler.start_writing()
+        self.agents.start()
         try:
             async with asyncio.TaskGroup() as tasks:
                 for vital in (self.writer, self.switches.reconciler, self._timetable):
@@ -138,6 +144,7 @@ class Controller:
         finally:
             self._workers.close()
             self.journal.close()
+            self.agents.close()
             await self.installer.close()
 
     def _background_tasks(self) -> list[Callable[[], Awaitable[None]]]:

@@ -90,6 +90,9 @@ def _owner_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
             if before.fenced != after.fenced:
                 details.append(f"fenced {before.fenced} -> {after.fenced}".lower())
             yield CablingChange("changed", "tenant", name, ", ".join(details))
+    if old.agent_hosts != new.agent_hosts:
+        detail = f"agents {hosts(old, old.agent_hosts)} -> {hosts(new, new.agent_hosts)}"
+        yield CablingChange("changed", "fabric", "", detail)
     if old.shared_hosts != new.shared_hosts:
         detail = f"shared {hosts(old, old.shared_hosts)} -> {hosts(new, new.shared_hosts)}"
         yield CablingChange("changed", "fabric", "", detail)

@@ -38,6 +38,7 @@ TOP_KEYS = (
     "groups",
     "tenants",
     "shared",
+    "agents",
     "reserve",
     "scale",
     "direct",

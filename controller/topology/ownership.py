@@ -1,4 +1,4 @@
-"""The `tenants` and `shared` keys of a topology: who owns which hosts."""
+"""The `tenants`, `shared` and `agents` keys of a topology: who owns which hosts, and which run an agent."""
 
 from __future__ import annotations
 
@@ -43,6 +43,11 @@ def with_owners(fabric: Fabric, top: Mapping[str, Node], notes: list[str] | None
         notes.append(
             f"The import lacks {counted(len(missing), 'host')} of `tenants` or `shared` ({some(missing)})."
         )
+    if "agents" in top:
+        absent: list[str] | None = None if notes is None else []
+        fabric = replace(fabric, agent_hosts=_hosts(fabric, top["agents"], absent))
+        if absent and notes is not None:
+            notes.append(f"The import lacks {counted(len(absent), 'host')} of `agents` ({some(absent)}).")
     return replace(fabric, tenants=tenants, shared_hosts=shared) if entries or "shared" in top else fabric
 
 

@@ -53,7 +53,9 @@ def recable(stored: Fabric, draft: Draft) -> Recabled:
         return tuple(sorted(node_place[list(hosts)].tolist()))
 
     tenants = {name: Tenancy(placed(hosts), fenced) for name, (hosts, fenced) in new.tenants.items()}
-    fabric = replace(fabric, tenants=tenants, shared_hosts=placed(new.shared_hosts))
+    fabric = replace(
+        fabric, tenants=tenants, shared_hosts=placed(new.shared_hosts), agent_hosts=placed(new.agent_hosts)
+    )
     return Recabled(fabric, list_changes(stored, fabric))
 
 

@@ -52,6 +52,8 @@ def to_document(fabric: Fabric) -> Document:
         document.setdefault("tenants", {})[name] = owned | {"fenced": fenced}
     if fabric.shared_hosts:
         document["shared"] = listed(fabric, fabric.shared_hosts)
+    if fabric.agent_hosts:
+        document["agents"] = listed(fabric, fabric.agent_hosts)
     return document
 
 

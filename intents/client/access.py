@@ -17,11 +17,11 @@ class AccessClient:
         self._stub = connection.stub(AccessServiceStub)
 
     def create_token(
-        self, name: str, role: str, *, tenant: str = "", lifetime_us: int | None = None
+        self, name: str, role: str, *, tenant: str = "", lifetime_us: int | None = None, host: str = ""
     ) -> tuple[Token, str]:
         """The token and its secret, which cannot be had again."""
         request = to_message(
-            pb.CreateTokenRequest, name=name, role=role, tenant=tenant, lifetime_us=lifetime_us
+            pb.CreateTokenRequest, name=name, role=role, tenant=tenant, lifetime_us=lifetime_us, host=host
         )
         reply = self._stub.CreateToken(request)
         return from_message(Token, reply.token), reply.secret

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from intents.answers import Booking, Enforcer
 from intents.client.connection import Connection
@@ -28,6 +28,10 @@ class Status:
     intents: Mapping[str, int]
     rules_written: int
     drift_repaired: int
+    agents: int = 0
+    agents_in_sync: int = 0
+    # By host.
+    agent_problems: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,8 @@ A target is `spine1`, `spine[1-2]`, `leaf1:10` (the link on a port) or `leaf1 sp
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from intents.answers import Decision
 from intents.client.connection import Connection
@@ -61,6 +61,8 @@ class Health:
     unreachable: tuple[str, ...]
     miswiring: tuple[str, ...]
     hurt: tuple[Impact, ...]
+    # By host.
+    agent_problems: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from intents.answers import Booking
 from intents.errors import InputError, did_you_mean
+from intents.launch.roce import TRAFFIC_CLASS_VARIABLES, covers_roce, traffic_class
 from intents.model import (
     ANY_ALGORITHM,
     Among,
@@ -44,9 +45,6 @@ _LONGEST_VALUE = 100_000
 _MOST_QUEUE_PAIRS = 16
 # Below Linux's ephemeral ports.
 _MASTER_PORTS = range(20_000, 30_000)
-# A traffic class is the DSCP and then two bits for ECN. These say that the sender heeds marks, as in UCX's
-# own default.
-_ECN_CAPABLE = 2
 _OPEN_MPI_SWITCH = "coll_tuned_use_dynamic_rules"
 _OPEN_MPI_RING = {
     f"OMPI_MCA_{_OPEN_MPI_SWITCH}": "1",
@@ -169,7 +167,7 @@ def job_environment(
     port = _MASTER_PORTS[zlib.crc32(booking.id.encode()) % len(_MASTER_PORTS)]
     master = own[0].hosts[0]
     matches = {demand.match for demand in chosen.values()}
-    marking, notes = _traffic_class(matches)
+    marking, notes = _traffic_class(matches, booking.rdma_dscp)
     settings = [
         Setting("WEFT_INTENT", booking.name),
         Setting("WEFT_HOST_COUNT", str(len(slots))),
@@ -261,11 +259,11 @@ def _transport(matches: set[Match], ranks_per_host: int) -> Iterator[Setting]:
         yield Setting("OMPI_MCA_btl_tcp_port_range_v4", str(ports.last - ports.first + 1), because)
 
 
-def _traffic_class(matches: set[Match]) -> tuple[list[Setting], list[str]]:
+def _traffic_class(matches: set[Match], rdma_dscp: int) -> tuple[list[Setting], list[str]]:
     """The settings that make RoCE carry the booked DSCP, and notes on what the job must mark by itself."""
-    roce = {match.dscp for match in matches if match.dscp is not None and _covers_roce(match)}
-    marked = roce if len(roce) == 1 else set()
-    unmarked = {match.dscp for match in matches if not (match.dscp in marked and _covers_roce(match))}
+    roce = {match.dscp for match in matches if match.dscp is not None and covers_roce(match)}
+    marked = {rdma_dscp} if rdma_dscp else roce if len(roce) == 1 else set()
+    unmarked = {match.dscp for match in matches if not (match.dscp in marked and covers_roce(match))}
     notes = [
         f"a demand covers only packets with DSCP {dscp}, which the job must write itself"
         for dscp in sorted(filter(None, unmarked))
@@ -273,19 +271,14 @@ def _traffic_class(matches: set[Match]) -> tuple[list[Setting], list[str]]:
     settings = [
         Setting(
             name,
-            str(dscp << 2 | _ECN_CAPABLE),
+            str(traffic_class(dscp)),
             f"only packets with DSCP {dscp} are booked",
             tuple(str(dscp << 2 | ecn) for ecn in range(4)),
         )
         for dscp in marked
-        for name in ("NCCL_IB_TC", "UCX_IB_TRAFFIC_CLASS")
+        for name in TRAFFIC_CLASS_VARIABLES
     ]
     return settings, notes
-
-
-def _covers_roce(match: Match) -> bool:
-    ports = match.destination_ports
-    return match.protocol in (None, UDP) and (ports is None or ports.first <= ROCE_PORT <= ports.last)
 
 
 def _megatron(demands: Sequence[Demand]) -> Iterator[Setting]:

@@ -2,6 +2,7 @@
 
 from controller.api.servicers.access import AccessServicer
 from controller.api.servicers.advice import AdviceServicer
+from controller.api.servicers.agents import AgentServicer
 from controller.api.servicers.fabric import FabricServicer
 from controller.api.servicers.healing import HealingServicer
 from controller.api.servicers.intents import IntentServicer
@@ -14,6 +15,7 @@ from controller.api.servicers.twin import TwinServicer
 SERVICERS = (
     AccessServicer,
     AdviceServicer,
+    AgentServicer,
     FabricServicer,
     HealingServicer,
     IntentServicer,

@@ -15,7 +15,7 @@ from controller.service.access import tokens
 from controller.service.access.callers import Caller, Role
 from controller.service.admission import quotas
 from controller.store.pages import PAGE_BYTES
-from intents.access import ROLES, Quota
+from intents.access import AGENT_ROLE, ROLES, Quota
 from intents.errors import InputError, did_you_mean
 from intents.proto.weft.v1 import access_service_pb2 as pb
 from intents.syntax.units import MAX_DURATION_US, MAX_TIME_US
@@ -27,15 +27,17 @@ class AccessServicer(Servicer):
 
     @rpc(Role.OPERATOR)
     async def CreateToken(self, request: pb.CreateTokenRequest, caller: Caller) -> pb.CreateTokenResponse:
-        if (role := request.role.lower()) not in ROLES:
-            cause = f"{role!r} is not one of {', '.join(ROLES)}{did_you_mean(role, ROLES)}"
+        if (role := request.role.lower()) not in (roles := (*ROLES, AGENT_ROLE)):
+            cause = f"{role!r} is not one of {', '.join(roles)}{did_you_mean(role, roles)}"
             raise InputError(cause, field="role")
         lifetime_us = read_field(request, "lifetime_us")
         if lifetime_us is not None and not 0 < lifetime_us <= MAX_DURATION_US:
             raise InputError("give a span above zero and within 100 years", field="lifetime")
         tenant = request.tenant and caller.acting_for(request.tenant)
         token, secret = await self.controller.transact(
-            lambda tx: tokens.issue(tx, caller, request.name, Role[role.upper()], tenant, lifetime_us)
+            lambda tx: tokens.issue(
+                tx, caller, request.name, Role[role.upper()], tenant, lifetime_us, request.host
+            )
         )
         return to_message(pb.CreateTokenResponse, token=token, secret=secret)
 

@@ -49,6 +49,7 @@ class FabricServicer(Servicer):
             for switch in switches.drivers
             if (problem := switches.problem(switch))
         ]
+        agents, agent_problems = len(controller.agents.hosts), controller.agents.problems()
         counts = controller.cache.count_by_state
         if (tenant := caller.scope("")) is not None:
             counts = Counter(
@@ -68,6 +69,9 @@ class FabricServicer(Servicer):
             intents={state.value: count for state, count in counts.items() if count},
             rules_written=0 if self._is_confined(caller) else switches.reconciler.writes,
             drift_repaired=switches.drift_repaired,
+            agents=agents,
+            agents_in_sync=agents - len(agent_problems),
+            agent_problems=dict(islice(agent_problems.items(), MAX_PROBLEMS)),
         )
 
     @rpc(Role.VIEWER)

@@ -66,6 +66,7 @@ class HealingServicer(Servicer):
             unreachable=[fabric.names[switch] for switch in sorted(healing.ports.lost_us)],
             miswiring=sorted(healing.prober.miswired.values()),
             hurt=hurt,
+            agent_problems=self.controller.agents.problems(lasting=True),
         )
 
     @rpc(Role.OPERATOR)

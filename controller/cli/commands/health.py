@@ -49,6 +49,9 @@ def _print(health: Health) -> None:
         click.echo("No link has failed.")
     if health.unreachable:
         click.echo(f"\nOut of reach: {', '.join(health.unreachable)}")
+    if health.agent_problems:
+        click.echo()
+        print_table(("Host", "Problem"), sorted(health.agent_problems.items()))
     if health.miswiring:
         click.echo("\n  ".join(("\nMiswired:", *health.miswiring)))
     if health.drains:

@@ -76,6 +76,7 @@ def _print(status: Status) -> None:
             "Fabric": f"{status.hosts:,} hosts, {status.switches:,} switches, {status.links:,} links",
             "Scale": f"1:{status.scale:,.10g}" if status.scale != 1 else "",
             "Switches in sync": f"{status.switches_in_sync:,} of {status.switches:,}",
+            "Agents in sync": f"{status.agents_in_sync:,} of {status.agents:,}" if status.agents else "",
             "Live intents": ", ".join(f"{n:,} {state}" for state, n in status.intents.items() if n) or "none",
             "Rules written": f"{status.rules_written:,}, of which {status.drift_repaired:,} repaired drift",
         }
@@ -83,3 +84,6 @@ def _print(status: Status) -> None:
     if status.problems:
         click.echo()
         print_table(("Switch", "Problem"), status.problems.items())
+    if status.agent_problems:
+        click.echo()
+        print_table(("Host", "Problem"), sorted(status.agent_problems.items()))

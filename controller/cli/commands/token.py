@@ -6,7 +6,7 @@ import click
 
 from controller.cli import options
 from controller.cli.output import json_option, print_json, print_table, say, to_the_second
-from intents.access import ROLES, Token
+from intents.access import AGENT_ROLE, ROLES, Token
 from intents.syntax.units import format_time, parse_duration_us
 
 
@@ -24,20 +24,23 @@ def command() -> None:
 
 @command.command()
 @click.argument("name")
-@click.option("--role", required=True, type=click.Choice(ROLES, case_sensitive=False))
+@click.option("--role", required=True, type=click.Choice((*ROLES, AGENT_ROLE), case_sensitive=False))
 @click.option("--tenant", default="", metavar="NAME", help="For the tenant role: whose intents it may touch.")
+@click.option("--host", default="", metavar="NAME", help="For the agent role: the host that it runs on.")
 @click.option(
     "--for", "lifetime_us", type=parse_duration_us, metavar="DURATION", help="Expire after this long."
 )
 @json_option
-def create(name: str, role: str, tenant: str, lifetime_us: int | None, as_json: bool) -> None:
+def create(name: str, role: str, tenant: str, host: str, lifetime_us: int | None, as_json: bool) -> None:
     """Print a new token's secret. Only its hash is stored, so it cannot be shown again.
 
     \b
     Example:
       weft token create ana --role tenant --tenant vision --for 90d > ana.token
     """
-    token, secret = options.connect().access.create_token(name, role, tenant=tenant, lifetime_us=lifetime_us)
+    token, secret = options.connect().access.create_token(
+        name, role, tenant=tenant, lifetime_us=lifetime_us, host=host
+    )
     if as_json:
         print_json({**_document(token), "secret": secret})
     else:
@@ -82,7 +85,8 @@ def revoke(name: str, as_json: bool) -> None:
 
 def _row(token: Token) -> tuple[str, ...]:
     expires = "never" if token.expires_us is None else to_the_second(token.expires_us)
-    return token.name, token.role, token.tenant, to_the_second(token.created_us), token.created_by, expires
+    role = f"{token.role} on {token.host}" if token.host else token.role
+    return token.name, role, token.tenant, to_the_second(token.created_us), token.created_by, expires
 
 
 def _document(token: Token) -> dict[str, object]:
@@ -90,6 +94,7 @@ def _document(token: Token) -> dict[str, object]:
         "name": token.name,
         "role": token.role,
         "tenant": token.tenant or None,
+        "host": token.host or None,
         "created": format_time(token.created_us),
         "created_by": token.created_by,
         "expires": None if token.expires_us is None else format_time(token.expires_us),

@@ -13,8 +13,9 @@ DEFAULT_TENANT = "default"
 
 
 class Role(IntEnum):
-    """Each role may make the calls of those below it."""
+    """Each role may make the calls of those below it, except that an agent's are for agents alone."""
 
+    AGENT = 0
     VIEWER = 1
     TENANT = 2
     SCHEDULER = 3
@@ -26,6 +27,8 @@ class Caller:
     name: str
     tenant: str
     role: Role
+    # For an agent.
+    host: str = ""
 
     def sees(self, tenant: str) -> bool:
         return self.role is not Role.TENANT or tenant == self.tenant

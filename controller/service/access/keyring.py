@@ -24,7 +24,8 @@ def keyring_of(documents: Mapping[str, Document]) -> dict[str, Key]:
     """By digest."""
     return {
         body["digest"]: Key(
-            Caller(name, body["tenant"] or DEFAULT_TENANT, Role[body["role"].upper()]), body["expires_us"]
+            Caller(name, body["tenant"] or DEFAULT_TENANT, Role[body["role"].upper()], body.get("host", "")),
+            body["expires_us"],
         )
         for name, body in documents.items()
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import secrets
 
+from controller.model.fabric import Fabric, Kind
 from controller.model.records import Changes, Document
 from controller.service.access.callers import ADMIN, Caller, Role
 from controller.service.access.keyring import digest_of, keyring_of
@@ -13,7 +14,7 @@ from controller.service.state.writer import Writer
 from controller.store.data_dictionary import DocumentKind
 from intents.access import Token
 from intents.client.errors import AlreadyExists, FailedPrecondition, NotFound
-from intents.errors import InputError, did_you_mean
+from intents.errors import InputError, did_you_mean, quoted
 
 # So that a secret scanner knows one when it sees one.
 _PREFIX = "weft_"
@@ -39,13 +40,23 @@ class Tokens:
 
 
 def issue(
-    tx: Transaction, issuer: Caller, name: str, role: Role, tenant: str, lifetime_us: int | None
+    tx: Transaction,
+    issuer: Caller,
+    name: str,
+    role: Role,
+    tenant: str,
+    lifetime_us: int | None,
+    host: str = "",
 ) -> tuple[Token, str]:
     """The token and its secret."""
     if not _NAME.fullmatch(name):
         raise InputError("use up to 128 letters, digits and . @ + - _", field="name")
     if role is Role.TENANT and not tenant:
         raise InputError("say which tenant the token is for", field="tenant")
+    if role is Role.AGENT:
+        host = _agent_host(tx.fabric, host, tenant)
+    elif host:
+        raise InputError("only the agent role is confined to a host", field="host")
     if role is not Role.TENANT and tenant:
         cause = f"the {role.name.lower()} role sees every tenant; only the tenant role is confined to one"
         raise InputError(cause, field="tenant")
@@ -63,7 +74,7 @@ def issue(
         "created_us": tx.now_us,
         "created_by": issuer.name,
         "expires_us": None if lifetime_us is None else tx.now_us + lifetime_us,
-    }
+    } | ({"host": host} if host else {})
     tx.put_document(DocumentKind.TOKEN, name, body)
     return _view(name, body), secret
 
@@ -74,10 +85,22 @@ def revoke(tx: Transaction, name: str) -> Token:
         raise FailedPrecondition("ADMIN_TOKEN", message)
     stored = tx.documents(DocumentKind.TOKEN)
     if name not in stored:
-        quoted = "that" if name.startswith(_PREFIX) else repr(name)
-        raise NotFound("NO_SUCH_TOKEN", f"no token is named {quoted}{did_you_mean(name, stored)}")
+        called = "that" if name.startswith(_PREFIX) else repr(name)
+        raise NotFound("NO_SUCH_TOKEN", f"no token is named {called}{did_you_mean(name, stored)}")
     tx.put_document(DocumentKind.TOKEN, name, None)
     return _view(name, stored[name])
+
+
+def _agent_host(fabric: Fabric, name: str, tenant: str) -> str:
+    if tenant:
+        raise InputError("an agent's token is for a host, whoever uses it", field="tenant")
+    if not name:
+        raise InputError("say which host the token is for", field="host")
+    host = fabric.node_by_name.get(name)
+    if host is None or fabric.kind[host] != Kind.HOST:
+        known = (fabric.names[each] for each in fabric.hosts.tolist())
+        raise InputError(f"no host is named {quoted(name)}{did_you_mean(name, known)}", field="host")
+    return fabric.names[host]
 
 
 def _view(name: str, body: Document) -> Token:

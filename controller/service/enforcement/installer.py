@@ -1,4 +1,4 @@
-"""Keeps the running grants in the desired state, and tells the writer when the switches have them.
+"""Keeps the running grants in the desired state, and tells the writer when switches and agents have them.
 
 It goes by the clock as well as by commits, so that grants start and stop on time while the database is down.
 """
@@ -16,6 +16,7 @@ from controller.compiler.grants import LearnedPins
 from controller.model.records import IntentRecord
 from controller.model.time import SECOND_US
 from controller.service.enforcement import isolation
+from controller.service.enforcement.agents import Agents
 from controller.service.enforcement.switches import Switches
 from controller.service.settings import Settings
 from controller.service.state import status, views
@@ -42,6 +43,7 @@ class Installer:
         self,
         writer: Writer,
         switches: Switches,
+        agents: Agents,
         settings: Settings,
         sample_every: Callable[[IntentRecord], int],
         learned_pins: Callable[[IntentRecord], LearnedPins | None],
@@ -51,6 +53,7 @@ class Installer:
         self._names = writer.fabric.names
         self._writer = writer
         self._switches = switches
+        self._agents = agents
         self._settings = settings
         self._installed: dict[int, _Installed] = {}
         self._confirming: dict[int, asyncio.Task[None]] = {}
@@ -75,6 +78,7 @@ class Installer:
             if self._installed.pop(number, None):
                 self._stop_confirming(number)
                 reconciler.mark(desired.remove(number))
+                self._agents.remove(number)
             return
         if status.has_effect(record, Effect.WITHHOLD):
             if number not in self._installed:
@@ -82,6 +86,8 @@ class Installer:
             return
         grant = self._writer.cache.grants[number]
         wanted = _Installed(grant.version, self.present_options(record))
+        # Agents are told the end too, which may move while the grant stays.
+        self._agents.install(grant, wanted.options, record.window.end_us)
         if wanted == self._installed.get(number):
             return
         self._stop_confirming(number)
@@ -117,6 +123,7 @@ class Installer:
             log.exception("the old rules of %s cannot be kept", record.intent.name)
         else:
             self._installed[record.number] = _Installed(grant.version, options)
+            self._agents.install(grant, options, record.window.end_us)
 
     def _stop_confirming(self, number: int) -> None:
         if task := self._confirming.pop(number, None):
@@ -128,9 +135,14 @@ class Installer:
         timeout_us = int(self._settings.install_timeout_s * SECOND_US)
         deadline_us = clock() + timeout_us
         late: list[int] = []
+
+        async def acknowledged() -> None:
+            await reconciler.acknowledged(keys)
+            await self._agents.acknowledged(number)
+
         pause_s = _FIRST_CHECK_S
         # A task, so that a look at the deadline does not start the search for late switches again.
-        arrival = asyncio.create_task(reconciler.acknowledged(keys))
+        arrival = asyncio.create_task(acknowledged())
         try:
             while not late and not (await asyncio.wait([arrival], timeout=pause_s))[0]:
                 pause_s = min(1.25 * pause_s, _LAST_CHECK_S)
@@ -138,23 +150,28 @@ class Installer:
                     # That is not the switches' fault.
                     deadline_us = clock() + timeout_us
                 if clock() >= deadline_us:
-                    late = reconciler.unacknowledged(keys)
+                    late = reconciler.unacknowledged(keys) or self._agents.unacknowledged(number)
             if not late:
                 arrival.result()
         finally:
             arrival.cancel()
         if late:
             await self._writer.transact_with_retry(partial(_give_up, number, self._describe(late)))
-            await reconciler.acknowledged(keys)
+            await acknowledged()
         await self._writer.transact_with_retry(partial(_acknowledge, number, version))
 
     def _describe(self, late: list[int]) -> str:
-        # Leaves wait for the rest of the path, so a switch that is out of reach is the likelier cause.
-        culprit = min(late, key=lambda switch: self._switches.reconciler.status(switch).synced)
-        names = hostlist.compress(self._names[switch] for switch in sorted(late))
+        """`late` is all switches or all hosts."""
+        if late[0] in self._switches.drivers:
+            # Leaves wait for the rest of the path, so a switch that is out of reach is the likelier cause.
+            culprit = min(late, key=lambda switch: self._switches.reconciler.status(switch).synced)
+            problem = self._switches.problem(culprit)
+        else:
+            culprit, problem = late[0], self._agents.problem(late[0])
+        names = hostlist.compress(self._names[node] for node in sorted(late))
         return (
             f"{names} did not acknowledge its rules within {self._settings.install_timeout_s:g} s "
-            f"({self._names[culprit]}: {self._switches.problem(culprit)})"
+            f"({self._names[culprit]}: {problem})"
         )
 
 

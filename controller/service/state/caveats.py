@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant
+from controller.service.state.policing import policing
 from intents.model import Steering
 
 
@@ -12,5 +13,8 @@ def caveats_of(fabric: Fabric, grant: Grant) -> tuple[str, ...]:
     if fabric.steering is Steering.NONE:
         return ("Nothing is enforced: the site's own routing carries this traffic, and nobody polices it.",)
     if fabric.steering is Steering.DESTINATION:
-        return ("Weft steers by destination, so other traffic to these NICs takes the same paths.",)
+        return (
+            "Weft steers by destination, so other traffic to these NICs takes the same paths.",
+            *policing(fabric, grant),
+        )
     return ()

@@ -14,6 +14,7 @@ from controller.model.records import MAX_MESSAGE_LENGTH, IntentRecord
 from controller.model.time import FOREVER_US
 from controller.service.state import status
 from controller.service.state.caveats import caveats_of
+from controller.service.state.policing import rdma_dscp
 from controller.store.data_dictionary import Detail
 from intents.answers import Booking, Circuit, Condition, Decision, Enforcer
 from intents.errors import shortened
@@ -68,6 +69,8 @@ def with_grant_summary(record: IntentRecord, fabric: Fabric, grant: Grant) -> In
     }
     if caveats := caveats_of(fabric, grant) + missing_rail_caveats(fabric, record.intent, grant):
         summary["caveats"] = list(caveats)
+    if dscp := rdma_dscp(fabric, grant):
+        summary["rdma_dscp"] = dscp
     return status.with_detail(record, Detail.GRANT, summary)
 
 
@@ -106,6 +109,7 @@ def booking_of(record: IntentRecord, enforced_by: Enforcer) -> Booking:
         grant_version=summary["version"],
         ring_only=summary.get("ring_only", False),
         caveats=tuple(summary.get("caveats", ())),
+        rdma_dscp=summary.get("rdma_dscp", 0),
     )
 
 

@@ -15,6 +15,7 @@ from controller.model.time import SECOND_US
 from controller.service.enforcement.switches import Switches
 from controller.service.settings import Settings
 from controller.service.signals import Signal
+from controller.service.telemetry.host_counters import HostCounters
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +28,9 @@ SampleListener: TypeAlias = Callable[[int, int, CounterSample], object]
 
 
 class CounterPoller:
-    def __init__(self, switches: Switches, settings: Settings) -> None:
+    def __init__(self, switches: Switches, hosts: HostCounters, settings: Settings) -> None:
         self._switches = switches
+        self._hosts = hosts
         self._settings = settings
         self._sampled: Signal[[int, int, CounterSample]] = Signal()
         self._wanted: list[Callable[[], Iterable[int]]] = []
@@ -40,6 +42,10 @@ class CounterPoller:
         """`wanted` says each round which switches to poll. A listener hears every sample, whoever asked."""
         self._sampled.listen(listener)
         self._wanted.append(wanted)
+
+    async def read(self, switch: int) -> CounterSample:
+        """Raises DeviceError. No listener hears this sample."""
+        return await self._hosts.add_to(switch, await self._switches.drivers[switch].counters())
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -58,7 +64,7 @@ class CounterPoller:
     async def _poll(self, switch: int) -> None:
         try:
             started_s, before_us = time.monotonic(), self._settings.clock()
-            sample = await self._switches.drivers[switch].counters()
+            sample = await self.read(switch)
             read_us = self._settings.clock() - before_us
             # If the clock was stepped meanwhile, nobody knows what time the counts are from.
             if 0 <= read_us <= (time.monotonic() - started_s) * SECOND_US + _SLEW_US:

@@ -9,6 +9,7 @@ from controller.devices.driver import DeviceError
 from controller.model.time import Clock
 from controller.service.enforcement.switches import Switches
 from controller.service.telemetry.archive import Archive
+from controller.service.telemetry.counters import CounterPoller
 from controller.telemetry.counter_deltas import Sampler
 from controller.telemetry.monitor import Monitor, Reading
 from controller.telemetry.watchlist import Watched
@@ -22,8 +23,11 @@ _PATIENCE_S = 2
 
 
 class Endings:
-    def __init__(self, switches: Switches, clock: Clock, monitor: Monitor, archive: Archive) -> None:
+    def __init__(
+        self, switches: Switches, counters: CounterPoller, clock: Clock, monitor: Monitor, archive: Archive
+    ) -> None:
         self._switches, self._clock, self._monitor, self._archive = switches, clock, monitor, archive
+        self._counters = counters
         self._reading: dict[int, asyncio.Task[None]] = {}
 
     def ended(self, number: int, end_us: int) -> None:
@@ -66,7 +70,7 @@ class Endings:
         before_us = clock()
         try:
             async with asyncio.timeout(_PATIENCE_S):
-                sample = await switches.drivers[switch].counters()
+                sample = await self._counters.read(switch)
         except (DeviceError, TimeoutError):
             return None
         read_us = clock() - before_us

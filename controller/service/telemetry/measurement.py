@@ -70,7 +70,7 @@ class Telemetry:
         )
         self.sweeps = Sweeps(writer.fabric, switches, counters)
         self.closed: Signal[[Closed]] = Signal()
-        self._endings = Endings(switches, writer.clock, self.monitor, self.archive)
+        self._endings = Endings(switches, counters, writer.clock, self.monitor, self.archive)
         self._newest: Closed | None = None
         self._renewed = asyncio.Event()
         self._stopped = False

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from google.protobuf import message_factory
 
-from intents.access import ROLES, Quota
+from intents.access import AGENT_ROLE, ROLES, Quota
 from intents.client import Client
 from intents.client.errors import DeadlineExceeded, NotFound, PermissionDenied, Unauthenticated
 from intents.client.fabric import Packet
@@ -36,7 +36,9 @@ METHODS = {
 MANUAL = (Path(__file__).parents[3] / "docs" / "access.md").read_text(encoding="utf-8")
 LEAST_ROLE = {
     name: role
-    for role, names in re.findall(rf"^\| `({'|'.join(ROLES)})` \|.*\|(.*)\|$", MANUAL, re.MULTILINE)
+    for role, names in re.findall(
+        rf"^\| `({'|'.join((*ROLES, AGENT_ROLE))})` \|.*\|(.*)\|$", MANUAL, re.MULTILINE
+    )
     for name in re.findall(r"`(\w+)`", names)
 }
 FOR_TENANTS = [name for name in METHODS if LEAST_ROLE.get(name) in ("viewer", "tenant")]
@@ -76,6 +78,8 @@ def world(tmp_path_factory):
         clients = {
             role: stack.enter_context(client_as(weft, role, "mine" * (role == "tenant"))) for role in ROLES
         }
+        secret = secret_for(weft, AGENT_ROLE, host="gpu01")
+        clients[AGENT_ROLE] = stack.enter_context(Client(home=weft.home, token=secret))
         start = call(weft.client, "ListIntents")[0].resume_token
         weft.client.access.set_quota(Quota(tenant=OWNER, max_priority=5))
         theirs = weft.client.create(intent(FULL, SECRET, lease_us=10**9), tenant=OWNER).booking
@@ -101,9 +105,10 @@ def test_a_missing_or_unknown_token_is_refused(world, name):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_exactly_the_roles_below_the_documented_one_are_refused(world, name):
-    reasons = {role: getattr(outcome(world.clients[role], name), "reason", "") for role in ROLES}
-    refused = tuple(role for role in ROLES if reasons[role] == "WRONG_ROLE")
-    assert refused == ROLES[: ROLES.index(LEAST_ROLE[name])]
+    reasons = {role: getattr(outcome(world.clients[role], name), "reason", "") for role in world.clients}
+    refused = tuple(role for role in reasons if reasons[role] == "WRONG_ROLE")
+    least = LEAST_ROLE[name]
+    assert refused == (ROLES if least == AGENT_ROLE else (*ROLES[: ROLES.index(least)], AGENT_ROLE))
     assert "INTERNAL" not in reasons.values()
 
 
@@ -183,6 +188,8 @@ def test_no_page_of_the_dashboard_names_another_tenant(world):
     tenant, scheduler = secret_for(world.weft, "tenant", "mine"), secret_for(world.weft, "scheduler")
     with dashboard_of(world.weft) as url:
         assert {fetch(url + path, "")[0] for path in paths} == {401}
+        agent = secret_for(world.weft, AGENT_ROLE, host="gpu01")
+        assert {fetch(url + path, agent)[0] for path in paths} == {403}
         assert sum(SECRET in fetch(url + path, scheduler)[1] for path in paths) >= 5
         for path in paths:
             status, text = fetch(url + path, tenant)

@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cweft/v1/access_service.proto\x12\x07weft.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xab\x01\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x30\n\x0c\x63reated_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\ncreated_by\x18\x05 \x01(\t\x12\x30\n\x0c\x65xpires_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"m\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12+\n\x08lifetime\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"D\n\x13\x43reateTokenResponse\x12\x1d\n\x05token\x18\x01 \x01(\x0b\x32\x0e.weft.v1.Token\x12\x0e\n\x06secret\x18\x02 \x01(\t\"\x13\n\x11ListTokensRequest\"4\n\x12ListTokensResponse\x12\x1e\n\x06tokens\x18\x01 \x03(\x0b\x32\x0e.weft.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x8a\x02\n\x05Quota\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x1e\n\x11max_bandwidth_bps\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12/\n\x0cmax_duration\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x0cmax_priority\x18\x04 \x01(\x05H\x01\x88\x01\x01\x12\x18\n\x0bmax_intents\x18\x05 \x01(\x05H\x02\x88\x01\x01\x12\x1e\n\x11max_table_entries\x18\x06 \x01(\x05H\x03\x88\x01\x01\x42\x14\n\x12_max_bandwidth_bpsB\x0f\n\r_max_priorityB\x0e\n\x0c_max_intentsB\x14\n\x12_max_table_entries\"0\n\x0fSetQuotaRequest\x12\x1d\n\x05quota\x18\x01 \x01(\x0b\x32\x0e.weft.v1.Quota\"$\n\x12\x44\x65leteQuotaRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"#\n\x11ListQuotasRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"4\n\x12ListQuotasResponse\x12\x1e\n\x06quotas\x18\x01 \x03(\x0b\x32\x0e.weft.v1.Quota\"\x7f\n\x17ListAuditEntriesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12.\n\nsince_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"Y\n\x18ListAuditEntriesResponse\x12$\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x13.weft.v1.AuditEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xc0\x01\n\nAuditEntry\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x0c\n\x04peer\x18\x05 \x01(\t\x12\x0e\n\x06method\x18\x06 \x01(\t\x12\x14\n\x0crequest_json\x18\x07 \x01(\t\x12%\n\x07\x65\x66\x66\x65\x63ts\x18\x08 \x03(\x0b\x32\x14.weft.v1.AuditEffect\"e\n\x0b\x41uditEffect\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\n\n\x02id\x18\x04 \x01(\t\x12\r\n\x05state\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t2\xf3\x03\n\rAccessService\x12H\n\x0b\x43reateToken\x12\x1b.weft.v1.CreateTokenRequest\x1a\x1c.weft.v1.CreateTokenResponse\x12\x45\n\nListTokens\x12\x1a.weft.v1.ListTokensRequest\x1a\x1b.weft.v1.ListTokensResponse\x12:\n\x0bRevokeToken\x12\x1b.weft.v1.RevokeTokenRequest\x1a\x0e.weft.v1.Token\x12\x39\n\x08SetQuota\x12\x18.weft.v1.SetQuotaRequest\x1a\x0e.weft.v1.Quota\"\x03\x90\x02\x02\x12:\n\x0b\x44\x65leteQuota\x12\x1b.weft.v1.DeleteQuotaRequest\x1a\x0e.weft.v1.Quota\x12\x45\n\nListQuotas\x12\x1a.weft.v1.ListQuotasRequest\x1a\x1b.weft.v1.ListQuotasResponse\x12W\n\x10ListAuditEntries\x12 .weft.v1.ListAuditEntriesRequest\x1a!.weft.v1.ListAuditEntriesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cweft/v1/access_service.proto\x12\x07weft.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb9\x01\n\x05Token\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x30\n\x0c\x63reated_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\ncreated_by\x18\x05 \x01(\t\x12\x30\n\x0c\x65xpires_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04host\x18\x07 \x01(\t\"{\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12+\n\x08lifetime\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0c\n\x04host\x18\x05 \x01(\t\"D\n\x13\x43reateTokenResponse\x12\x1d\n\x05token\x18\x01 \x01(\x0b\x32\x0e.weft.v1.Token\x12\x0e\n\x06secret\x18\x02 \x01(\t\"\x13\n\x11ListTokensRequest\"4\n\x12ListTokensResponse\x12\x1e\n\x06tokens\x18\x01 \x03(\x0b\x32\x0e.weft.v1.Token\"\"\n\x12RevokeTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x8a\x02\n\x05Quota\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x1e\n\x11max_bandwidth_bps\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12/\n\x0cmax_duration\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x19\n\x0cmax_priority\x18\x04 \x01(\x05H\x01\x88\x01\x01\x12\x18\n\x0bmax_intents\x18\x05 \x01(\x05H\x02\x88\x01\x01\x12\x1e\n\x11max_table_entries\x18\x06 \x01(\x05H\x03\x88\x01\x01\x42\x14\n\x12_max_bandwidth_bpsB\x0f\n\r_max_priorityB\x0e\n\x0c_max_intentsB\x14\n\x12_max_table_entries\"0\n\x0fSetQuotaRequest\x12\x1d\n\x05quota\x18\x01 \x01(\x0b\x32\x0e.weft.v1.Quota\"$\n\x12\x44\x65leteQuotaRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"#\n\x11ListQuotasRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"4\n\x12ListQuotasResponse\x12\x1e\n\x06quotas\x18\x01 \x03(\x0b\x32\x0e.weft.v1.Quota\"\x7f\n\x17ListAuditEntriesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12.\n\nsince_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"Y\n\x18ListAuditEntriesResponse\x12$\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x13.weft.v1.AuditEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xc0\x01\n\nAuditEntry\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x0c\n\x04peer\x18\x05 \x01(\t\x12\x0e\n\x06method\x18\x06 \x01(\t\x12\x14\n\x0crequest_json\x18\x07 \x01(\t\x12%\n\x07\x65\x66\x66\x65\x63ts\x18\x08 \x03(\x0b\x32\x14.weft.v1.AuditEffect\"e\n\x0b\x41uditEffect\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\n\n\x02id\x18\x04 \x01(\t\x12\r\n\x05state\x18\x05 \x01(\t\x12\x0f\n\x07message\x18\x06 \x01(\t2\xf3\x03\n\rAccessService\x12H\n\x0b\x43reateToken\x12\x1b.weft.v1.CreateTokenRequest\x1a\x1c.weft.v1.CreateTokenResponse\x12\x45\n\nListTokens\x12\x1a.weft.v1.ListTokensRequest\x1a\x1b.weft.v1.ListTokensResponse\x12:\n\x0bRevokeToken\x12\x1b.weft.v1.RevokeTokenRequest\x1a\x0e.weft.v1.Token\x12\x39\n\x08SetQuota\x12\x18.weft.v1.SetQuotaRequest\x1a\x0e.weft.v1.Quota\"\x03\x90\x02\x02\x12:\n\x0b\x44\x65leteQuota\x12\x1b.weft.v1.DeleteQuotaRequest\x1a\x0e.weft.v1.Quota\x12\x45\n\nListQuotas\x12\x1a.weft.v1.ListQuotasRequest\x1a\x1b.weft.v1.ListQuotasResponse\x12W\n\x10ListAuditEntries\x12 .weft.v1.ListAuditEntriesRequest\x1a!.weft.v1.ListAuditEntriesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,35 +36,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACCESSSERVICE'].methods_by_name['SetQuota']._loaded_options = None
   _globals['_ACCESSSERVICE'].methods_by_name['SetQuota']._serialized_options = b'\220\002\002'
   _globals['_TOKEN']._serialized_start=107
-  _globals['_TOKEN']._serialized_end=278
-  _globals['_CREATETOKENREQUEST']._serialized_start=280
-  _globals['_CREATETOKENREQUEST']._serialized_end=389
-  _globals['_CREATETOKENRESPONSE']._serialized_start=391
-  _globals['_CREATETOKENRESPONSE']._serialized_end=459
-  _globals['_LISTTOKENSREQUEST']._serialized_start=461
-  _globals['_LISTTOKENSREQUEST']._serialized_end=480
-  _globals['_LISTTOKENSRESPONSE']._serialized_start=482
-  _globals['_LISTTOKENSRESPONSE']._serialized_end=534
-  _globals['_REVOKETOKENREQUEST']._serialized_start=536
-  _globals['_REVOKETOKENREQUEST']._serialized_end=570
-  _globals['_QUOTA']._serialized_start=573
-  _globals['_QUOTA']._serialized_end=839
-  _globals['_SETQUOTAREQUEST']._serialized_start=841
-  _globals['_SETQUOTAREQUEST']._serialized_end=889
-  _globals['_DELETEQUOTAREQUEST']._serialized_start=891
-  _globals['_DELETEQUOTAREQUEST']._serialized_end=927
-  _globals['_LISTQUOTASREQUEST']._serialized_start=929
-  _globals['_LISTQUOTASREQUEST']._serialized_end=964
-  _globals['_LISTQUOTASRESPONSE']._serialized_start=966
-  _globals['_LISTQUOTASRESPONSE']._serialized_end=1018
-  _globals['_LISTAUDITENTRIESREQUEST']._serialized_start=1020
-  _globals['_LISTAUDITENTRIESREQUEST']._serialized_end=1147
-  _globals['_LISTAUDITENTRIESRESPONSE']._serialized_start=1149
-  _globals['_LISTAUDITENTRIESRESPONSE']._serialized_end=1238
-  _globals['_AUDITENTRY']._serialized_start=1241
-  _globals['_AUDITENTRY']._serialized_end=1433
-  _globals['_AUDITEFFECT']._serialized_start=1435
-  _globals['_AUDITEFFECT']._serialized_end=1536
-  _globals['_ACCESSSERVICE']._serialized_start=1539
-  _globals['_ACCESSSERVICE']._serialized_end=2038
+  _globals['_TOKEN']._serialized_end=292
+  _globals['_CREATETOKENREQUEST']._serialized_start=294
+  _globals['_CREATETOKENREQUEST']._serialized_end=417
+  _globals['_CREATETOKENRESPONSE']._serialized_start=419
+  _globals['_CREATETOKENRESPONSE']._serialized_end=487
+  _globals['_LISTTOKENSREQUEST']._serialized_start=489
+  _globals['_LISTTOKENSREQUEST']._serialized_end=508
+  _globals['_LISTTOKENSRESPONSE']._serialized_start=510
+  _globals['_LISTTOKENSRESPONSE']._serialized_end=562
+  _globals['_REVOKETOKENREQUEST']._serialized_start=564
+  _globals['_REVOKETOKENREQUEST']._serialized_end=598
+  _globals['_QUOTA']._serialized_start=601
+  _globals['_QUOTA']._serialized_end=867
+  _globals['_SETQUOTAREQUEST']._serialized_start=869
+  _globals['_SETQUOTAREQUEST']._serialized_end=917
+  _globals['_DELETEQUOTAREQUEST']._serialized_start=919
+  _globals['_DELETEQUOTAREQUEST']._serialized_end=955
+  _globals['_LISTQUOTASREQUEST']._serialized_start=957
+  _globals['_LISTQUOTASREQUEST']._serialized_end=992
+  _globals['_LISTQUOTASRESPONSE']._serialized_start=994
+  _globals['_LISTQUOTASRESPONSE']._serialized_end=1046
+  _globals['_LISTAUDITENTRIESREQUEST']._serialized_start=1048
+  _globals['_LISTAUDITENTRIESREQUEST']._serialized_end=1175
+  _globals['_LISTAUDITENTRIESRESPONSE']._serialized_start=1177
+  _globals['_LISTAUDITENTRIESRESPONSE']._serialized_end=1266
+  _globals['_AUDITENTRY']._serialized_start=1269
+  _globals['_AUDITENTRY']._serialized_end=1461
+  _globals['_AUDITEFFECT']._serialized_start=1463
+  _globals['_AUDITEFFECT']._serialized_end=1564
+  _globals['_ACCESSSERVICE']._serialized_start=1567
+  _globals['_ACCESSSERVICE']._serialized_end=2066
 # @@protoc_insertion_point(module_scope)

@@ -30,13 +30,16 @@ class Token(_message.Message):
     CREATED_TIME_FIELD_NUMBER: _builtins.int
     CREATED_BY_FIELD_NUMBER: _builtins.int
     EXPIRES_TIME_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     role: _builtins.str
-    """viewer, tenant, scheduler or operator."""
+    """viewer, tenant, scheduler, operator or agent."""
     tenant: _builtins.str
     """Empty unless the role is tenant."""
     created_by: _builtins.str
     """The name of the token that made it."""
+    host: _builtins.str
+    """Empty unless the role is agent."""
     @_builtins.property
     def created_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -52,10 +55,11 @@ class Token(_message.Message):
         created_time: _timestamp_pb2.Timestamp | None = ...,
         created_by: _builtins.str = ...,
         expires_time: _timestamp_pb2.Timestamp | None = ...,
+        host: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_time", b"created_time", "expires_time", b"expires_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_by", b"created_by", "created_time", b"created_time", "expires_time", b"expires_time", "name", b"name", "role", b"role", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["created_by", b"created_by", "created_time", b"created_time", "expires_time", b"expires_time", "host", b"host", "name", b"name", "role", b"role", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -69,10 +73,13 @@ class CreateTokenRequest(_message.Message):
     ROLE_FIELD_NUMBER: _builtins.int
     TENANT_FIELD_NUMBER: _builtins.int
     LIFETIME_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     role: _builtins.str
     tenant: _builtins.str
     """Needed for the tenant role, and refused for the others."""
+    host: _builtins.str
+    """Needed for the agent role, and refused for the others."""
     @_builtins.property
     def lifetime(self) -> _duration_pb2.Duration:
         """If absent, it lasts until it is revoked."""
@@ -84,10 +91,11 @@ class CreateTokenRequest(_message.Message):
         role: _builtins.str = ...,
         tenant: _builtins.str = ...,
         lifetime: _duration_pb2.Duration | None = ...,
+        host: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["lifetime", b"lifetime"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lifetime", b"lifetime", "name", b"name", "role", b"role", "tenant", b"tenant"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "lifetime", b"lifetime", "name", b"name", "role", b"role", "tenant", b"tenant"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -59,6 +59,26 @@ class ControllerStatus(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class AgentProblemsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     VERSION_FIELD_NUMBER: _builtins.int
     ENFORCED_BY_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
@@ -71,6 +91,9 @@ class ControllerStatus(_message.Message):
     INTENTS_FIELD_NUMBER: _builtins.int
     RULES_WRITTEN_FIELD_NUMBER: _builtins.int
     DRIFT_REPAIRED_FIELD_NUMBER: _builtins.int
+    AGENTS_FIELD_NUMBER: _builtins.int
+    AGENTS_IN_SYNC_FIELD_NUMBER: _builtins.int
+    AGENT_PROBLEMS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     enforced_by: _intent_service_pb2.Enforcer.ValueType
     hosts: _builtins.int
@@ -83,6 +106,9 @@ class ControllerStatus(_message.Message):
     rules_written: _builtins.int
     """Since the controller started: rules added, replaced or deleted, and those of them that repaired drift."""
     drift_repaired: _builtins.int
+    agents: _builtins.int
+    """The hosts that are meant to have an agent, and those of them that enforce all that is wanted of them."""
+    agents_in_sync: _builtins.int
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -92,6 +118,10 @@ class ControllerStatus(_message.Message):
     @_builtins.property
     def intents(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Live intents, by state."""
+
+    @_builtins.property
+    def agent_problems(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The first hundred of the others, by host."""
 
     def __init__(
         self,
@@ -108,10 +138,13 @@ class ControllerStatus(_message.Message):
         intents: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         rules_written: _builtins.int = ...,
         drift_repaired: _builtins.int = ...,
+        agents: _builtins.int = ...,
+        agents_in_sync: _builtins.int = ...,
+        agent_problems: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drift_repaired", b"drift_repaired", "enforced_by", b"enforced_by", "hosts", b"hosts", "intents", b"intents", "links", b"links", "problems", b"problems", "rules_written", b"rules_written", "scale", b"scale", "start_time", b"start_time", "switches", b"switches", "switches_in_sync", b"switches_in_sync", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_problems", b"agent_problems", "agents", b"agents", "agents_in_sync", b"agents_in_sync", "drift_repaired", b"drift_repaired", "enforced_by", b"enforced_by", "hosts", b"hosts", "intents", b"intents", "links", b"links", "problems", b"problems", "rules_written", b"rules_written", "scale", b"scale", "start_time", b"start_time", "switches", b"switches", "switches_in_sync", b"switches_in_sync", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -45,11 +45,32 @@ Global___GetHealthRequest: _TypeAlias = GetHealthRequest  # noqa: Y015
 class FabricHealth(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class AgentProblemsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     FAULTS_FIELD_NUMBER: _builtins.int
     DRAINS_FIELD_NUMBER: _builtins.int
     UNREACHABLE_FIELD_NUMBER: _builtins.int
     MISWIRING_FIELD_NUMBER: _builtins.int
     HURT_FIELD_NUMBER: _builtins.int
+    AGENT_PROBLEMS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fault]: ...
     @_builtins.property
@@ -66,6 +87,10 @@ class FabricHealth(_message.Message):
     def hurt(self) -> _containers.RepeatedCompositeFieldContainer[Global___Impact]:
         """The caller's intents that have less rate or protection than they were granted."""
 
+    @_builtins.property
+    def agent_problems(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By host, the agents that are missing or cannot enforce their policy."""
+
     def __init__(
         self,
         *,
@@ -74,10 +99,11 @@ class FabricHealth(_message.Message):
         unreachable: _abc.Iterable[_builtins.str] | None = ...,
         miswiring: _abc.Iterable[_builtins.str] | None = ...,
         hurt: _abc.Iterable[Global___Impact] | None = ...,
+        agent_problems: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["drains", b"drains", "faults", b"faults", "hurt", b"hurt", "miswiring", b"miswiring", "unreachable", b"unreachable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_problems", b"agent_problems", "drains", b"drains", "faults", b"faults", "hurt", b"hurt", "miswiring", b"miswiring", "unreachable", b"unreachable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

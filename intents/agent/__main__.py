@@ -1,0 +1,3 @@
+from intents.agent.main import main
+
+main()
