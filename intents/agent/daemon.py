@@ -11,7 +11,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import NoReturn
 
 from intents.agent import system
-from intents.agent.enforcement import HostEnforcer, Queueing
+from intents.agent.enforcement import HostEnforcer
 from intents.agent.ruleset import Lifelines
 from intents.agent.state import AgentFolder
 from intents.client.connection import Connection
@@ -26,7 +26,7 @@ _RETRY_S = 1.0
 
 
 class HostAgent:
-    def __init__(self, folder: AgentFolder, queueing: Queueing) -> None:
+    def __init__(self, folder: AgentFolder, queueing: bool) -> None:
         self._folder = folder
         self._enforcer = HostEnforcer(queueing, self._lifelines)
         self._connection: Connection | None = None

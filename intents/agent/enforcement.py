@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
-from enum import StrEnum
 from ipaddress import IPv4Address
 
 from intents.agent import queues, system, table
@@ -20,16 +19,8 @@ log = logging.getLogger(__name__)
 _AUDIT_S = 5.0
 
 
-class Queueing(StrEnum):
-    """When a NIC has Weft's qdisc. HTB has one lock, which a NIC with nothing booked need not pay for."""
-
-    BOOKED = "booked"
-    ALWAYS = "always"
-    NEVER = "never"
-
-
 class HostEnforcer:
-    def __init__(self, queueing: Queueing, lifelines: Callable[[], Lifelines] = Lifelines) -> None:
+    def __init__(self, queueing: bool, lifelines: Callable[[], Lifelines] = Lifelines) -> None:
         # None until there is one. Until then, whatever an earlier agent left in the kernel stays.
         self.policy: HostPolicy | None = None
         self._queueing = queueing
@@ -92,7 +83,8 @@ class HostEnforcer:
             interface, by_tag = None, None
             try:
                 interface = _interface_of(nic, interfaces, bound)
-                if self._wants_queues(nic):
+                # HTB has one lock, which a NIC with nothing booked need not pay for.
+                if self._queueing and nic.bookings:
                     qdiscs.check_free(interface)
                     minors = queues.stream_classes(nic)
                     classes = queues.classes_of(nic, minors)
@@ -113,9 +105,6 @@ class HostEnforcer:
             queues.prune(interface, classes)
         for name in Qdiscs().own - {interface.name for interface in queued}:
             queues.remove(name)
-
-    def _wants_queues(self, nic: NicPolicy) -> bool:
-        return self._queueing is Queueing.ALWAYS or (self._queueing is Queueing.BOOKED and bool(nic.bookings))
 
 
 def remove_everything() -> None:

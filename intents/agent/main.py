@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from intents.agent.enforcement import Queueing, remove_everything
+from intents.agent.enforcement import remove_everything
 from intents.agent.state import AgentFolder
 from intents.errors import InputError, WeftError
 
@@ -29,14 +29,8 @@ def command() -> None:
 
 @command.command()
 @_state_option
-@click.option(
-    "--queues",
-    type=click.Choice([each.value for each in Queueing]),
-    default=Queueing.BOOKED.value,
-    show_default=True,
-    help="When a NIC gets Weft's qdisc. With `never`, the agent only marks and polices.",
-)
-def run(state: Path, queues: str) -> None:
+@click.option("--no-queues", is_flag=True, help="Only mark and police, and leave all queueing alone.")
+def run(state: Path, no_queues: bool) -> None:
     """Follow the controller at WEFT_ADDRESS, with the host's token in WEFT_TOKEN.
 
     The rules stay in force when the agent stops.
@@ -45,7 +39,7 @@ def run(state: Path, queues: str) -> None:
 
     logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    HostAgent(AgentFolder(state), Queueing(queues)).run()
+    HostAgent(AgentFolder(state), queueing=not no_queues).run()
 
 
 @command.command()

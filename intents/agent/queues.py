@@ -83,7 +83,7 @@ class Qdiscs:
             if each["dev"] == interface.name and each["handle"] != "0:" and is_egress:
                 raise AgentError(
                     f"{interface.name} has a qdisc that someone else set up ({each['kind']} "
-                    f"{each['handle']}); remove it, or run the agent with --queues never"
+                    f"{each['handle']}); remove it, or run the agent with --no-queues"
                 )
 
 

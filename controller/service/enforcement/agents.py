@@ -145,7 +145,7 @@ class Agents:
         )
 
     async def refresh(self, hosts: Iterable[int]) -> None:
-        """Asks for a report from those that have bookings or have just lost one, and waits a little for it."""
+        """Asks those that have bookings, or have just lost one, for a report, and waits a little."""
         agents = (self._agents[host] for host in hosts if self.is_present(host))
         if asked := [agent for agent in agents if agent.grants or agent.policy is None]:
             reports = [asyncio.create_task(agent.heard.wait()) for agent in asked]

@@ -45,6 +45,6 @@ def policing(fabric: Fabric, grant: Grant) -> Iterator[str]:
         yield "Agents mark traffic above the floor as best effort, and a busy switch may reorder it."
     if dscp := rdma_dscp(fabric, grant):
         yield (
-            f"RDMA bypasses the kernel, so nobody polices it. It is in the booked class only with traffic class "
-            f"{traffic_class(dscp)}, which `weft intent env` sets."
+            "RDMA bypasses the kernel, so nobody polices it. It is in the booked class only with "
+            f"traffic class {traffic_class(dscp)}, which `weft intent env` sets."
         )
