@@ -11,7 +11,6 @@ from controller.topology.reading import fabric_from_document
 from controller.topology.writing import to_document
 from intents import InputError, State
 from intents.client import Client
-from intents.client.errors import DeadlineExceeded
 from intents.model import Steering
 from intents.proto.weft.v1.agent_service_pb2 import NicReport, SyncHostRequest
 from intents.proto.weft.v1.agent_service_pb2_grpc import AgentServiceStub
@@ -43,10 +42,9 @@ class Agent:
         return self.sync(SyncHostRequest()).policy
 
     def acknowledge(self, policy, problem=""):
-        """The controller holds the call, since it has nothing new."""
+        """Returns when the controller next wants counters."""
         request = SyncHostRequest(version=policy.version, nics=[NicReport(port=1, problem=problem)])
-        with pytest.raises(DeadlineExceeded):
-            self.sync(request, timeout=0.3)
+        assert not self.sync(request).HasField("policy")
 
 
 def test_an_intent_is_active_only_once_its_agents_have_applied_it(start_weft):
