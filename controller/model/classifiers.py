@@ -15,6 +15,7 @@ from controller.model.grant import Lane
 from controller.model.prefix_aggregation import cover, merge_prefixes, prefix_counts
 from controller.model.ranks import nics_of_hosts
 from controller.model.rules import PORT_BANK, ClassifierRule, PeerRule
+from controller.model.shared_hosts import Coverage, coverage
 from controller.model.tags import stream_tag
 from intents.model import Match, PortRange
 
@@ -28,26 +29,27 @@ _MOST_NARROW_PEER_PREFIXES = 64
 
 def lane_classifiers(fabric: Fabric, lane: Lane, number: int = 0) -> dict[int, list[ClassifierRule]]:
     """By leaf: a rule for each bank of a stream's ports, prefix of its receivers and block of its match."""
+    covered = _coverage(fabric, lane)
     receivers: defaultdict[int, list[int]] = defaultdict(list)
-    for stream, nic in zip(lane.receiver_stream.tolist(), lane.receiver_nic.tolist(), strict=True):
-        receivers[stream].append(nic)
+    for part, nic in zip(covered.receiver_part.tolist(), covered.receiver_nic.tolist(), strict=True):
+        receivers[part].append(nic)
     banks: defaultdict[tuple[int, int, int], list[int]] = defaultdict(list)
-    for stream, leaf, port in zip(
-        lane.sender_stream.tolist(),
+    for part, leaf, port in zip(
+        covered.sender_part.tolist(),
         fabric.nic_leaf[lane.sender_nic].tolist(),
         fabric.nic_leaf_port[lane.sender_nic].tolist(),
         strict=True,
     ):
-        banks[stream, leaf, port // PORT_BANK].append(port)
+        banks[part, leaf, port // PORT_BANK].append(port)
 
     matches = match_blocks(lane.match)
-    destinations = {stream: _destinations(fabric, nics) for stream, nics in receivers.items()}
+    destinations = {part: _destinations(fabric, nics) for part, nics in receivers.items()}
     rules: dict[int, list[ClassifierRule]] = {}
-    for (stream, leaf, _), bank in banks.items():
-        ports, tag = tuple(sorted(bank)), stream_tag(number, stream)
+    for (part, leaf, _), bank in banks.items():
+        ports, tag = tuple(sorted(bank)), stream_tag(number, part // 2)
         rules.setdefault(leaf, []).extend(
             ClassifierRule(ports, prefix, match, tag)
-            for prefix, match in product(destinations.get(stream, ()), matches)
+            for prefix, match in product(destinations.get(part, ()), matches)
         )
     return rules
 
@@ -55,16 +57,19 @@ def lane_classifiers(fabric: Fabric, lane: Lane, number: int = 0) -> dict[int, l
 def classifier_counts(fabric: Fabric, lane: Lane) -> tuple[Ints, Ints]:
     """How many rules `lane_classifiers` gives, as leaves and counts. A leaf may come several times."""
     leaf, bank = fabric.nic_leaf[lane.sender_nic], fabric.nic_leaf_port[lane.sender_nic] // PORT_BANK
-    _, first = np.unique(
-        (lane.sender_stream * len(fabric.names) + leaf) * (bank.max() + 1) + bank, return_index=True
-    )
-    prefixes = np.bincount(lane.receiver_stream, minlength=lane.sender_stream.max() + 1)
+    sending, _, receiving, nics = _coverage(fabric, lane)
+    _, first = np.unique((sending * len(fabric.names) + leaf) * (bank.max() + 1) + bank, return_index=True)
+    prefixes = np.bincount(receiving, minlength=sending.max() + 1)
     several = prefixes > 1
     if fabric.further_addresses:
-        prefixes[lane.receiver_stream] = prefix_counts(fabric, lane.receiver_nic)
-    for stream in np.flatnonzero(several).tolist():
-        prefixes[stream] = len(_destinations(fabric, lane.receiver_nic[lane.receiver_stream == stream]))
-    return leaf[first], prefixes[lane.sender_stream[first]] * len(match_blocks(lane.match))
+        prefixes[receiving] = prefix_counts(fabric, nics)
+    for part in np.flatnonzero(several).tolist():
+        prefixes[part] = len(_destinations(fabric, nics[receiving == part]))
+    return leaf[first], prefixes[sending[first]] * len(match_blocks(lane.match))
+
+
+def _coverage(fabric: Fabric, lane: Lane) -> Coverage:
+    return coverage(fabric, lane.sender_stream, lane.sender_nic, lane.receiver_stream, lane.receiver_nic)
 
 
 def peer_rules(fabric: Fabric, nics: Ints) -> dict[int, list[PeerRule]]:

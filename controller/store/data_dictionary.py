@@ -64,6 +64,10 @@ class Detail(StrEnum):
     PREEMPTION = "preemption"
     # After an outage: the rate that it is owed, its revision at the time, and the cables that it lost.
     SHORTFALL = "shortfall"
+    # While a planner process is to repair it: what has broken its paths, or "" if nothing has.
+    AWAITS_REPAIR = "awaits_repair"
+    # Set if it was repaired ahead of a higher priority that still waits.
+    WENT_AHEAD = "went_ahead"
     # What it counts as against its tenant's quota on rate.
     COUNTED_BPS = "counted_bps"
     # The hosts that `isolate` fences in.

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from controller.planning.admission import repair
 from controller.service.access.callers import ADMIN
 from tests.support.controller import eventually, intent
 
@@ -17,6 +18,23 @@ from tests.support.controller import eventually, intent
 def wait_for(path, _):
     eventually(path.exists, f"{path} to appear", 120)
     return path.name
+
+
+def after(path, work, tx):
+    wait_for(path, tx)
+    return work(tx)
+
+
+def planned_on_the_writer(monkeypatch):
+    """Gives a list that gains the number of each intent that a repair routes in this process."""
+    planned, most_for = [], repair._most_for
+
+    def noting(reservations, request, old, now_us, effort):
+        planned.extend([request.number] * (effort is not repair.Effort.NONE))
+        return most_for(reservations, request, old, now_us, effort)
+
+    monkeypatch.setattr(repair, "_most_for", noting)
+    return planned
 
 
 def allocate(size, _):

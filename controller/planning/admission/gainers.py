@@ -51,7 +51,7 @@ def gainers(
         window = Window(max(request.window.start_us, now_us), request.window.end_us)
         if window.start_us >= window.end_us:
             return False
-        own, trunks, most_bps = _reach(graph, request)
+        own, trunks, most_bps = reach(graph, request)
         released = freed.during(window)
         if released.of(own).any() or (
             len(filling) and np.isin(filling, graph.source[np.append(own, trunks)]).any()
@@ -65,7 +65,7 @@ def gainers(
     return {number for number in short if number in bookings and gains(bookings[number].request)}
 
 
-def _reach(graph: Graph, request: Request) -> tuple[Ints, Ints, float]:
+def reach(graph: Graph, request: Request) -> tuple[Ints, Ints, float]:
     """Its hosts' links, the other links that it could use, and more than it could need on any one."""
     fabric = graph.fabric
     try:

@@ -8,7 +8,8 @@ from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Refusal, Request
 from controller.model.resolve import resolve_group
-from controller.model.traffic import hosts_of
+from controller.model.shared_hosts import is_shared
+from controller.model.traffic import AllToAll, OneWayHose, PairList, expand, hosts_of
 from intents.model import Hose, Intent, Pairs, Transfer
 from intents.syntax import hostlist
 from intents.validation import groups_of
@@ -27,6 +28,8 @@ def check_hosts(fabric: Fabric, request: Request) -> Refusal | None:
         message = f"`isolate` would cut other tenants off from {_describe(fabric, shared)}, which is shared"
     elif request.intent.limit is not None and len(shared := _shared_talkers(fabric, request.intent)):
         message = f"`limit` would drop traffic among {_describe(fabric, shared)}, which are shared"
+    elif request.tenant in fabric.tenants and len(shared := _booked_between(fabric, request.intent, hosts)):
+        message = f"it would book the traffic among {_describe(fabric, shared)}, which are shared"
     else:
         return None
     return Refusal(reason="NOT_YOUR_HOST", message=message)
@@ -37,6 +40,22 @@ def usable_hosts(fabric: Fabric, tenant: str) -> Ints:
     if own := fabric.tenants.get(tenant):
         return np.array(own.hosts + fabric.shared_hosts, dtype=np.int64)
     return np.setdiff1d(fabric.hosts, [host for each in fabric.tenants.values() for host in each.hosts])
+
+
+def _booked_between(fabric: Fabric, intent: Intent, hosts: Ints) -> Ints:
+    """Some shared hosts whose traffic to each other cannot be left out, as it can from a wider hose."""
+    for part in expand(fabric, intent) if np.isin(hosts, fabric.shared_hosts).sum() > 1 else ():
+        if isinstance(part, PairList):
+            both = is_shared(fabric, part.source) & is_shared(fabric, part.destination)
+            nics = np.append(part.source[both], part.destination[both])
+        elif isinstance(part, AllToAll):
+            nics = part.nics[is_shared(fabric, part.nics)]
+        else:
+            nics = np.append(part.senders, part.receivers) if isinstance(part, OneWayHose) else part.nics
+            nics = nics if is_shared(fabric, nics).all() else nics[:0]
+        if len(talkers := np.unique(fabric.nic_host[nics])) > 1:
+            return talkers
+    return hosts[:0]
 
 
 def _shared_talkers(fabric: Fabric, intent: Intent) -> Ints:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -15,6 +15,7 @@ from controller.planning.admission import offers as counter_offers
 from controller.planning.admission import owed_room, refusals, repair
 from controller.planning.admission.circuits import attempt_with_circuits
 from controller.planning.admission.rechecking import fits
+from controller.planning.admission.repair import Effort, in_full
 from controller.planning.admission.reservations import Reservation, Reservations
 from controller.planning.admission.trial import AdmissionTrial
 from controller.planning.admission.widening import may_spread, may_widen, put_in_force, reserve_of
@@ -75,14 +76,20 @@ class Planner:
         """The bookings that rely on cables which are out, gone or now too slow, and those cables."""
         return self._wide_affected(now_us) | repair.affected(self.reservations, now_us)
 
-    def repair(self, numbers: Iterable[int], now_us: int) -> dict[int, Grant]:
+    def repair(
+        self,
+        numbers: Iterable[int],
+        now_us: int,
+        effort: Callable[[int], Effort] = in_full,
+        yielding: Collection[int] = (),
+    ) -> dict[int, Grant]:
         """New grants for these bookings, planned together. It changes nothing; see `repair.replan`."""
         numbers = set(numbers)
         # Where only the widening is hit, the reserve stands, and is widened again when it is booked.
         intact = {
             n: self.reservations.bookings[n].grant for n in self._wide_affected(now_us).keys() & numbers
         }
-        return intact | repair.replan(self.reservations, numbers, now_us)
+        return intact | repair.replan(self.reservations, numbers, now_us, effort, yielding)
 
     def _wide_affected(self, now_us: int) -> dict[int, frozenset[int]]:
         if not (self._in_force and self._in_force.wide):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from enum import Enum, auto
 from itertools import product
 
 import numpy as np
@@ -21,6 +22,18 @@ from controller.planning.arrays import NO_INTS, distinct
 from controller.planning.calendar.table_entries import TABLES
 from controller.planning.routing import labels
 from intents.errors import InputError
+
+
+class Effort(Enum):
+    FULL = auto()
+    # Backups are the dearest part to plan.
+    UNPROTECTED = auto()
+    # It is not routed, so it gets nothing, or else a grant that it is owed.
+    NONE = auto()
+
+
+def in_full(_: int) -> Effort:
+    return Effort.FULL
 
 
 def affected(
@@ -68,15 +81,21 @@ def _relied_on(grant: Grant) -> Ints:
     return np.append(grant.links, 2 * np.array(grant.circuits, dtype=np.int64).reshape(-1) + 1)
 
 
-def replan(reservations: Reservations, numbers: Iterable[int], now_us: int) -> dict[int, Grant]:
+def replan(
+    reservations: Reservations,
+    numbers: Iterable[int],
+    now_us: int,
+    effort: Callable[[int], Effort] = in_full,
+    yielding: Collection[int] = (),
+) -> dict[int, Grant]:
     """By priority and then age, each gets the most that is left, which may be nothing.
 
-    Those that are hit give up their room first. One that is not hit is moved only if it gains by that, or
+    Those that are hit or `yielding` give up their room first. Another is moved only if it gains by that, or
     to give back what is owed. If anybody is short, each new grant notes what it is owed.
     """
     chosen = [reservations.bookings[number] for number in set(numbers) if number in reservations.bookings]
-    chosen.sort(key=_rank)
-    hit = affected(reservations, now_us, [booking.grant for booking in chosen]).keys()
+    chosen.sort(key=rank)
+    hit = affected(reservations, now_us, [booking.grant for booking in chosen]).keys() | set(yielding)
     owed = {grant.number: grant for _, grant in chosen} | reservations.owed
     was_owing, grants = bool(reservations.owed), {}
 
@@ -88,7 +107,8 @@ def replan(reservations: Reservations, numbers: Iterable[int], now_us: int) -> d
         for request, old in chosen:
             with ExitStack() as aside:
                 aside.enter_context(reservations.replanning(old.number, now_us))
-                new = replace(_most_for(reservations, request, old, now_us), version=old.version + 1)
+                new = _most_for(reservations, request, old, now_us, effort(old.number))
+                new = replace(new, version=old.version + 1)
                 if old.number in hit or worth(request, new) > worth(request, old):
                     grants[old.number] = new
                     undo.enter_context(aside.pop_all())
@@ -97,13 +117,13 @@ def replan(reservations: Reservations, numbers: Iterable[int], now_us: int) -> d
         guests = Guests(reservations, owed, now_us)
         for number in short:
             if number not in guests.seen and is_clear(reservations, owed[number], now_us):
-                grants |= _sent_back(reservations, guests.around(number), owed, now_us, undo)
+                grants |= _sent_back(reservations, guests.around(number), owed, now_us, effort, undo)
     if not (short or was_owing):
         return grants
     return {number: replace(grant, owed=replace(owed[number], owed=None)) for number, grant in grants.items()}
 
 
-def _rank(booking: Reservation) -> tuple[int, int]:
+def rank(booking: Reservation) -> tuple[int, int]:
     return -booking.request.intent.priority, booking.grant.number
 
 
@@ -113,10 +133,15 @@ def _lacks(grant: Grant, owed: Grant) -> bool:
 
 
 def _sent_back(
-    reservations: Reservations, numbers: list[int], owed: Mapping[int, Grant], now_us: int, undo: ExitStack
+    reservations: Reservations,
+    numbers: list[int],
+    owed: Mapping[int, Grant],
+    now_us: int,
+    effort: Callable[[int], Effort],
+    undo: ExitStack,
 ) -> dict[int, Grant]:
     """Each takes the grant that it is owed, or else the most that is left. None may lose by that."""
-    members = sorted((reservations.bookings[number] for number in numbers), key=_rank)
+    members = sorted((reservations.bookings[number] for number in numbers), key=rank)
     grants: dict[int, Grant] = {}
     with ExitStack() as stack:
         stack.enter_context(reservations.without(numbers, now_us))
@@ -125,7 +150,7 @@ def _sent_back(
                 continue
             with reservations.replanning(old.number, now_us):
                 back = replace(owed[old.number], window=old.window, owed=None)
-                new = _most_for(reservations, request, old, now_us) if afresh else back
+                new = _most_for(reservations, request, old, now_us, effort(old.number)) if afresh else back
                 if not (afresh or _still_serves(reservations, request, back, now_us)):
                     continue
             if _lacks(new, old) and _lacks(new, back):
@@ -150,9 +175,11 @@ def _still_serves(reservations: Reservations, request: Request, grant: Grant, no
     return same_nics and not any(trial.rivals(trial.window)) and trial.has_room_for(grant)
 
 
-def _most_for(reservations: Reservations, request: Request, old: Grant, now_us: int) -> Grant:
+def _most_for(reservations: Reservations, request: Request, old: Grant, now_us: int, effort: Effort) -> Grant:
     """It gives up protection before any of its rate."""
     asked_bps = tuple(demand.bandwidth_bps for demand in request.intent.demands)
+    if effort is Effort.NONE:
+        return _nothing(old, asked_bps)
     try:
         whole = trial = AdmissionTrial.of(reservations, request, now_us, old)
     except InputError:
@@ -162,7 +189,8 @@ def _most_for(reservations: Reservations, request: Request, old: Grant, now_us: 
     if (whole.pieces and not trial.pieces) or any(trial.rivals(trial.window)):
         return _nothing(old, asked_bps)
 
-    grant = attempt_with_circuits(replace(trial, skip_offers=True)).grant if request.intent.protect else None
+    protect = request.intent.protect and effort is Effort.FULL
+    grant = attempt_with_circuits(replace(trial, skip_offers=True)).grant if protect else None
     if grant is None:
         trial = replace(trial, request=replace(request, intent=replace(request.intent, protect=False)))
         attempt = attempt_with_circuits(trial)

@@ -11,6 +11,7 @@ import numpy as np
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Lane
+from controller.model.shared_hosts import coverage
 from controller.model.time import Window
 from controller.planning.arrays import ranges
 from controller.planning.calendar.windows import WindowIndex
@@ -59,7 +60,7 @@ class Claims:
 
     def add(self, grant: Grant, owed: Grant | None = None) -> None:
         for key, lane, window in _lanes(grant, owed):
-            held = _Held(key, grant, claim_of(lane), self._leaves(lane.receiver_nic))
+            held = _Held(key, grant, self._covered(claim_of(lane)), self._leaves(lane.receiver_nic))
             for leaf in self._leaves(lane.sender_nic):
                 self._by_leaf[leaf].add(window, key, held)
 
@@ -71,7 +72,7 @@ class Claims:
     def rivals(self, claims: Sequence[Claim], window: Window) -> Iterator[Grant]:
         """The grants that cover some of the same packets at some time in the window."""
         found: set[int] = set()
-        for claim in claims:
+        for claim in map(self._covered, claims):
             receiving, seen = self._leaves(claim.receiver_nic), set()
             for leaf in sorted(self._leaves(claim.sender_nic)):
                 for key, grant, theirs, leaves in self._by_leaf[leaf].during(window):
@@ -83,6 +84,9 @@ class Claims:
 
     def rivals_of(self, grant: Grant, window: Window) -> list[Grant]:
         return list(self.rivals([claim_of(lane) for lane in grant.lanes], window))
+
+    def _covered(self, claim: Claim) -> Claim:
+        return Claim(claim.match, *coverage(self._fabric, *claim[1:])) if self._fabric.shared_hosts else claim
 
     def _leaves(self, nics: Ints) -> frozenset[int]:
         return frozenset(self._fabric.nic_leaf[nics].tolist())

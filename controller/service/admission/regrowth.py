@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,12 +19,12 @@ from controller.model.records import Changes, IntentRecord
 from controller.planning.admission.freed_room import FreedRoom, has_room_at_its_nics
 from controller.service.admission.bookings import Admission
 from controller.service.admission.preemption import MADE_ROOM
-from controller.service.planners.pool import OverBudget, Planners, Turn
+from controller.service.planners.pool import OverBudget, Planners, tenants_turn
+from controller.service.planners.rota import Rota
 from controller.service.state import status
 from controller.service.state.transaction import NARROWED, Transaction, request_of
 from controller.service.state.writer import Writer
 from controller.store.data_dictionary import Detail, DocumentKind
-from intents.client.errors import Unavailable
 from intents.syntax.units import format_rate
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ log = logging.getLogger(__name__)
 _PAUSE_S = 0.2
 _CAPACITY = (DocumentKind.HEALTH, DocumentKind.DRAIN, DocumentKind.MESH, DocumentKind.QUOTA)
 _FREES_NOTHING = (NARROWED, MADE_ROOM, "WIDENED", "ROOM_FREED")
-_TURN = Turn("regrowth")
+# Reprieves come first, or an intent would in effect preempt another by growing.
+_REPRIEVING, _SIFTING, _GROWING = range(3)
 
 _Step: TypeAlias = Callable[[Admission, Transaction, IntentRecord], None]
 
@@ -51,50 +53,62 @@ class Regrowth:
         self._freed = FreedRoom(writer.fabric, everywhere=True)
         self._wake = asyncio.Event()
         self._wake.set()
-        self._trying = False
+        self._rota = Rota()
+        # By tenant, those that freed room may help.
+        self._near: defaultdict[str, set[int]] = defaultdict(set)
         self._follow(Changes(intents=writer.cache.intents))
         writer.committed.listen(self._follow)
         planners.may_have_missed_room.listen(self._look_again)
 
     @property
     def busy(self) -> bool:
-        return self._trying or bool(self._wanting and self._wake.is_set())
+        return self._rota.busy or bool(self._wanting and self._wake.is_set())
 
     async def run(self) -> None:
-        while await self._wake.wait():
-            self._wake.clear()
-            freed, self._freed = self._freed, FreedRoom(self._writer.fabric)
-            self._trying = True
-            try:
-                await self._round(freed)
-            except Unavailable:
-                self._freed.everywhere = True
-                self._wake.set()
-            finally:
-                self._trying = False
-            await asyncio.sleep(_PAUSE_S if self._wanting else 0)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._rota.run())
+            while await self._wake.wait():
+                self._wake.clear()
+                self._hand_out()
+                await asyncio.sleep(_PAUSE_S if self._wanting else 0)
 
-    async def _round(self, freed: FreedRoom) -> None:
+    def _hand_out(self) -> None:
         cache, due, self._due = self._writer.cache, self._due, set()
-        records = [cache.intents[number] for number in self._wanting]
-        records.sort(key=lambda each: (-each.intent.priority, each.number))
-        near = [
-            each.number for each in records if each.number in due or freed.may_help(cache.grants[each.number])
-        ]
-        # Reprieves come first, or an intent would in effect preempt another by growing.
-        for record in records:
+        freed, self._freed = self._freed, FreedRoom(self._writer.fabric)
+        for number in self._wanting:
+            record = cache.intents[number]
             if (cut := record.details.get(Detail.PREEMPTION)) and cut["by"] not in cache.intents:
-                await self._try(_reprieve, record.number)
-                await self._writer.transact(partial(_close_notice, record.number))
-        for number in await self._planners.ask(_TURN, partial(_promising, near)) if near else ():
-            await self._try(_grow, number)
+                rank = _REPRIEVING, -record.intent.priority, number
+                self._rota.add(record.tenant, rank, partial(self._try_reprieve, record))
+            if number in due or freed.may_help(cache.grants[number]):
+                self._near[record.tenant].add(number)
+        for tenant in self._near:
+            self._rota.add(tenant, (_SIFTING,), partial(self._sift, tenant))
 
-    async def _try(self, step: _Step, number: int) -> None:
-        self.tries += 1
+    async def _try_reprieve(self, record: IntentRecord) -> None:
+        await self._try(_reprieve, record)
+        await self._writer.transact(partial(_close_notice, record.number))
+
+    async def _sift(self, tenant: str) -> None:
+        near = self._near.pop(tenant, set())
         try:
-            await self._planners.transact(_TURN, partial(_take, step, self._admission, number))
+            promising = await self._planners.ask(tenants_turn(tenant), partial(_promising, list(near)))
+        except OverBudget:
+            promising = list(near)
+        except BaseException:
+            self._near[tenant] |= near
+            raise
+        for record in filter(None, map(self._writer.cache.intents.get, promising)):
+            rank = _GROWING, -record.intent.priority, record.number
+            self._rota.add(tenant, rank, partial(self._try, _grow, record))
+
+    async def _try(self, step: _Step, record: IntentRecord) -> None:
+        self.tries += 1
+        work = partial(_take, step, self._admission, record.number)
+        try:
+            await self._planners.transact(tenants_turn(record.tenant), work)
         except OverBudget as error:
-            log.warning("intent %d stays as it is: %s", number, error)
+            log.warning("intent %d stays as it is: %s", record.number, error)
 
     def _look_again(self, number: int) -> None:
         if number in self._wanting:

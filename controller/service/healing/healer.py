@@ -263,7 +263,7 @@ def _record_and_repair(findings: Findings, tx: Transaction) -> None:
         if drain.window.end_us <= tx.now_us:
             drains.remove_drain(tx, drain)
             tx.emit("DRAIN_ENDED", message=f"the drain of {drain.target.name} is over")
-    repair.repair(tx, Situation(findings, stored.drains).causes(tx.fabric, tx.now_us))
+    repair.repair_quickly(tx, Situation(findings, stored.drains).causes(tx.fabric, tx.now_us))
 
 
 def _note_freed_room(short: frozenset[int], freed: list[Succession], tx: Transaction) -> set[int]:

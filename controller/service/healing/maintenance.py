@@ -8,7 +8,7 @@ from typing import NamedTuple
 from controller.service.healing import drains
 from controller.service.healing.drains import DrainOrder, Target
 from controller.service.healing.outages import OutageCause, Situation, Urgency, cause_of, in_force
-from controller.service.healing.repair import repair
+from controller.service.healing.repair import repair, repair_quickly
 from controller.service.state.transaction import Transaction
 from intents.client.errors import NotFound
 from intents.client.healing import Impact
@@ -47,7 +47,7 @@ def drain(tx: Transaction, new: DrainOrder, *, force: bool = False) -> Maintenan
     if when:
         # That was only a forecast: those whom it hurts keep what they have until the window comes.
         tx.roll_back(before_repair)
-        repair(tx, causes_in(tx))
+        repair_quickly(tx, causes_in(tx))
         for impact in impacts:
             if impact.hurts and (record := tx.named(impact.tenant, impact.name)):
                 message = f"{new.target.name} will be drained{when}, which will cost it rate or protection"
@@ -77,7 +77,7 @@ def undrain(
             drains.store_drain(tx, DrainOrder(kept, old.window, old.reason, old.author))
         ended.append(DrainOrder(gone, old.window, old.reason, old.author))
         tx.emit("DRAIN_ENDED", message=f"{gone.name} is undrained")
-    return ended, repair(tx, causes_in(tx))
+    return ended, repair_quickly(tx, causes_in(tx))
 
 
 def may_go_ahead(impacts: Iterable[Impact], force: bool) -> bool:

@@ -57,6 +57,7 @@ def _recount_tables(tx: Transaction, admission: Admission, old: Fabric) -> list[
     """Other addresses take other rules. An intent whose rules no longer fit is planned again."""
     new, grown = tx.fabric, []
     same = old.further_addresses == new.further_addresses and old.routed_prefixes == new.routed_prefixes
+    same &= old.shared_hosts == new.shared_hosts
     if same and old.pod_prefix == new.pod_prefix and np.array_equal(old.nic_address, new.nic_address):
         return []
     for record in sorted(tx.live_intents(), key=lambda record: (record.intent.priority, -record.number)):

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
 
 from controller.model.grant import Grant, Outage
 from controller.model.records import IntentRecord
-from controller.planning.admission import owed_room
+from controller.planning.admission import difficulty, owed_room
 from controller.planning.admission.planner import Planner
-from controller.planning.admission.repair import hides_a_lost_nic
+from controller.planning.admission.repair import Effort, hides_a_lost_nic, in_full
+from controller.service.healing import waiting
 from controller.service.healing.outages import OutageCause, Urgency
 from controller.service.state import status
 from controller.service.state.status import Effect
@@ -21,11 +26,86 @@ CAPACITY_LOST = "CAPACITY_LOST"
 _CAUSES_NAMED = 3
 
 
-def repair(tx: Transaction, causes: Sequence[OutageCause], short: set[int] | None = None) -> list[Impact]:
-    """Makes `causes` the planner's outages, and books the new grants.
+class _Needs(NamedTuple):
+    # By number, the cables that it must leave, or that it should leave if that costs it nothing.
+    must: dict[int, Collection[int]]
+    may: dict[int, Collection[int]]
+    short: set[int]
+    waiting: set[int]
 
-    It tries again for all the intents that are short, or only for those in `short`.
-    """
+    @property
+    def everyone(self) -> set[int]:
+        return {*self.must, *self.may, *self.short}
+
+
+def repair(tx: Transaction, causes: Sequence[OutageCause]) -> list[Impact]:
+    """Makes `causes` the planner's outages, and books all the new grants, however long that takes."""
+    needs = _survey(tx, causes)
+    impacts = _book_all(tx, _plan(tx, needs, needs.everyone, in_full), needs, needs.everyone, causes)
+    conclude(tx, causes, waiting.Progress(needs.waiting, {}, ()))
+    return impacts
+
+
+def repair_quickly(tx: Transaction, causes: Sequence[OutageCause]) -> list[Impact]:
+    """As `repair`, but what would take long keeps its grant, and is left waiting for `repair_only`."""
+    needs, reservations = _survey(tx, causes), tx.planner.reservations
+    quick = difficulty.quick_ones(reservations, needs.must, needs.short, needs.may)
+    left = needs.everyone - quick
+    # A cable that is still in use would be oversold, so a booking that overfills one cannot wait on it.
+    out = {cable for cause in causes if not cause.leftover for cable in cause.cables.tolist()}
+    evicted = {number for number in left & needs.must.keys() if not out.issuperset(needs.must[number])}
+
+    @cache
+    def effort(number: int) -> Effort:
+        is_slow = number in left or (number not in quick and difficulty.is_hard(reservations, number))
+        return Effort.NONE if is_slow else Effort.FULL
+
+    numbers, rivals = quick | evicted, (left & needs.must.keys()) - evicted
+    grants, yielded = _plan_by_priority(tx, needs, numbers, effort, rivals)
+    impacts = _book_all(tx, grants, needs, numbers | yielded, causes)
+    if any(effort(number) is Effort.NONE for number in reservations.owed):
+        # It may be one of those that has to make way.
+        left |= {number for number in quick if (record := tx.live(number)) and is_short(record)}
+    stranded = needs.must.keys() - grants.keys()
+    marks = {number: _cause(needs.must[number], causes) if number in stranded else "" for number in left}
+    conclude(tx, causes, waiting.Progress(needs.waiting - left, marks, {*grants, *needs.must}))
+    return impacts
+
+
+def repair_only(
+    tx: Transaction, causes: Sequence[OutageCause], numbers: set[int], effort: Effort
+) -> waiting.Progress:
+    """For these intents. Lower priorities that the outage hit make way if that helps."""
+    needs, reservations = _survey(tx, causes), tx.planner.reservations
+    own, rivals = numbers & needs.everyone, set()
+    if own & needs.waiting and effort is not Effort.NONE:
+        ahead = {record.number for record in tx.live_intents() if Detail.WENT_AHEAD in record.details}
+        rivals = ahead - numbers
+    slow = rivals - difficulty.quick_ones(reservations, rivals - needs.waiting)
+
+    def effort_for(number: int) -> Effort:
+        if number in numbers or effort is Effort.NONE:
+            return effort
+        return Effort.NONE if number in slow else Effort.FULL
+
+    grants, yielded = _plan_by_priority(tx, needs, own, effort_for, rivals)
+    _book_all(tx, grants, needs, own | yielded, causes)
+    progress = waiting.Progress(numbers & needs.waiting, dict.fromkeys(yielded & slow, ""), set(grants))
+    conclude(tx, causes, progress)
+    return progress
+
+
+def conclude(tx: Transaction, causes: Sequence[OutageCause], progress: waiting.Progress) -> None:
+    """What follows the booking of a repair's grants."""
+    waiting.note(tx, progress)
+    release_owed_room(tx)
+    for record in list(tx.live_intents()):
+        if is_short(record):
+            _explain(tx, record, causes)
+
+
+def _survey(tx: Transaction, causes: Sequence[OutageCause]) -> _Needs:
+    """Makes `causes` the planner's outages."""
     planner, outages = tx.planner, list(tx.planner.reservations.outages)
     tx.on_roll_back(lambda: planner.set_outages(outages))
     for over in [each.number for each in tx.live_intents() if each.window.end_us <= tx.now_us]:
@@ -42,28 +122,79 @@ def repair(tx: Transaction, causes: Sequence[OutageCause], short: set[int] | Non
             # One that was running is being moved, and cannot arrive. One that never ran has lost nothing yet.
             (may if status.acknowledged_version(record) is None else must).setdefault(number, cables)
     set_outages(planner, causes)
+    records = list(tx.live_intents())
+    short = {record.number for record in records if is_short(record)}
+    return _Needs(must, may, short, {record.number for record in records if waiting.is_waiting(record)})
 
-    all_short = {record.number for record in tx.live_intents() if is_short(record)}
-    optional = may.keys() - must.keys() - all_short
-    short = all_short if short is None else all_short & short
-    while True:
-        numbers = {*must, *short, *optional}
-        grants = planner.repair(numbers, tx.now_us) if numbers else {}
+
+def _plan(
+    tx: Transaction,
+    needs: _Needs,
+    numbers: set[int],
+    effort: Callable[[int], Effort],
+    yielding: Collection[int] = (),
+) -> dict[int, Grant]:
+    optional = numbers - needs.must.keys() - needs.short
+    while numbers:
+        grants = tx.planner.repair({*numbers, *yielding}, tx.now_us, effort, yielding)
         worse = {number for number in optional & grants.keys() if _is_worse(grants[number], tx.grant(number))}
         if not worse:
-            break
-        optional -= worse
-    impacts = [
-        _book(tx, grant, must.get(number) or may.get(number, ()), causes)
-        if number in numbers
+            return grants
+        numbers, optional = numbers - worse, optional - worse
+    return {}
+
+
+def _plan_by_priority(
+    tx: Transaction, needs: _Needs, numbers: set[int], effort: Callable[[int], Effort], rivals: set[int]
+) -> tuple[dict[int, Grant], set[int]]:
+    """`rivals` would have been planned with these. Also gives those of them that had to make way."""
+    plan = partial(_plan, tx, needs, numbers, effort)
+    grants, bookings = plan(), tx.planner.reservations.bookings
+    if not rivals:
+        return grants, set()
+
+    def priority(number: int) -> int:
+        return bookings[number].request.intent.priority
+
+    def got(trial: Mapping[int, Grant], number: int) -> Grant:
+        return trial.get(number) or tx.grant(number)
+
+    def gainers(trial: Mapping[int, Grant]) -> list[int]:
+        return [number for number in wanting if _is_worse(got(grants, number), got(trial, number))]
+
+    def outranked_by(these: list[int]) -> set[int]:
+        return {
+            rival
+            for rival in rivals
+            for number in these
+            if priority(rival) < priority(number) and tx.grant(rival).window.overlaps(tx.grant(number).window)
+        }
+
+    wanting = [n for n in numbers if n in needs.short or _is_worse(got(grants, n), tx.grant(n))]
+    if not (lower := outranked_by(wanting)) or not (gaining := gainers(better := plan(lower))):
+        return grants, set()
+    taken = np.concatenate([better[number].links for number in gaining])
+    in_the_way = {rival for rival in outranked_by(gaining) if np.isin(tx.grant(rival).links, taken).any()}
+    if in_the_way != lower and gainers(gentler := plan(in_the_way)) == gaining:
+        return gentler, in_the_way
+    return better, lower
+
+
+def _book_all(
+    tx: Transaction,
+    grants: Mapping[int, Grant],
+    needs: _Needs,
+    numbers: Collection[int],
+    causes: Sequence[OutageCause],
+) -> list[Impact]:
+    """One that made way lost no cable of its own, so it is told of the others'."""
+    lost = {cable for cables in needs.must.values() for cable in cables}
+    return [
+        _book(tx, grant, needs.must.get(n) or needs.may.get(n, () if n in needs.short else lost), causes)
+        if n in numbers
         else _send_back(tx, grant)
-        for number, grant in grants.items()
+        for n, grant in grants.items()
     ]
-    release_owed_room(tx)
-    for record in list(tx.live_intents()):
-        if is_short(record):
-            _explain(tx, record, causes)
-    return impacts
 
 
 def set_outages(planner: Planner, causes: Sequence[OutageCause]) -> None:
@@ -99,18 +230,18 @@ def forget_if_whole(tx: Transaction, record: IntentRecord, grant: Grant) -> None
 
 
 def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequence[OutageCause]) -> Impact:
-    number, record, old = grant.number, tx.live(grant.number), tx.grant(grant.number)
+    record, old = tx.live(grant.number), tx.grant(grant.number)
     assert record is not None
     before_bps, after_bps = int(old.held_bps[0]), int(grant.held_bps[0])
-    cause = _describe(cables, causes) or "the topology has changed"
+    cause = _cause(cables, causes)
     lacks = _lacks_a_nic(tx, record, grant)
     if _is_worse(grant, old) or (lacks and not is_short(record)):
         known = record.details.get(Detail.SHORTFALL, {})
         lost = sorted({*known.get("cables", ()), *map(int, cables)})
         cause = _describe(lost, causes) or cause
         owed_bps = known.get("owed_bps", before_bps)
-        tx.set_detail(
-            number,
+        record = status.with_detail(
+            record,
             Detail.SHORTFALL,
             {"owed_bps": owed_bps, "revision": record.revision, "cables": lost, "cause": cause},
         )
@@ -122,7 +253,7 @@ def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequen
         effect, message = "RECOVERED", f"holds {format_rate(after_bps)} again"
     else:
         effect, message = "MOVED", f"has moved: {cause}"
-    tx.replace_grant(number, grant, effect, message)
+    tx.book(record, grant, "REPLANNED", effect, message)
     return Impact(record.intent.name, record.tenant, effect, before_bps, after_bps)
 
 
@@ -162,6 +293,10 @@ def _set_condition(tx: Transaction, record: IntentRecord, grant: Grant, cause: s
         tx.set_condition(record.number, CAPACITY_LOST, message, Effect.DEGRADE)
     else:
         tx.clear_condition(record.number, CAPACITY_LOST)
+
+
+def _cause(cables: Collection[int], causes: Sequence[OutageCause]) -> str:
+    return _describe(cables, causes) or "the topology has changed"
 
 
 def _describe(cables: Collection[int], causes: Sequence[OutageCause]) -> str:

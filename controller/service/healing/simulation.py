@@ -16,6 +16,7 @@ from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Lane, PinnedPairs
 from controller.model.rules import BEST_EFFORT_LABEL
+from controller.model.shared_hosts import is_shared
 from controller.planning.arrays import summed
 from controller.planning.routing.graph import Graph
 from controller.planning.routing.pinning.late_pinning import LatePinner, PairRates, streams_of
@@ -45,7 +46,7 @@ def deliveries(
         # Jobs that are pinned late have one flow for each NIC.
         adaptive = grant.assurance is Assurance.ADAPTIVE
         pairings = 1 if adaptive else min(max(grant.flows_per_nic, _PAIRINGS), affordable)
-        own = [flow for lane in grant.lanes for flow in _lane_flows(lane, grant.pins, pairings, luck)]
+        own = [flow for lane in grant.lanes for flow in _lane_flows(fabric, lane, grant.pins, pairings, luck)]
         desired.install(grant, options._replace(learned=_learned(graph, grant, own)) if adaptive else options)
         spans[grant.number] = slice(len(flows), len(flows) + len(own))
         flows += own
@@ -80,7 +81,7 @@ def _learned(graph: Graph, grant: Grant, flows: Sequence[OfferedFlow]) -> Learne
 
 
 def _lane_flows(
-    lane: Lane, pins: PinnedPairs | None, pairings: int, luck: random.Random
+    fabric: Fabric, lane: Lane, pins: PinnedPairs | None, pairings: int, luck: random.Random
 ) -> Iterator[OfferedFlow]:
     protocol, sources, destinations = lane.match[:3]
     dscp = lane.match.dscp or 0
@@ -96,12 +97,20 @@ def _lane_flows(
         part_bps = lane.sender_bps.min() / max(np.bincount(nics).max() for nics in ends) / len(Parallelism)
         yield from (flow(a, b, part_bps) for a, b in zip(*(nics.tolist() for nics in ends), strict=True))
         return
+    nics = np.append(lane.sender_nic, lane.receiver_nic)
+    shared = set(nics[is_shared(fabric, nics)].tolist())
     receivers = _by_stream(lane.receiver_stream, lane.receiver_nic, lane.receiver_bps)
     for stream, senders in _by_stream(lane.sender_stream, lane.sender_nic, lane.sender_bps).items():
+        shuffled = receivers.get(stream, [])
+        # Shared hosts are paired with the others, as what they send each other is not booked.
+        is_mixed = any(nic not in shared for nic, _ in (*senders, *shuffled))
+        senders.sort(key=lambda row: row[0] in shared)
         for _ in range(pairings):
-            luck.shuffle(shuffled := receivers.get(stream, []))
+            luck.shuffle(shuffled)
+            shuffled.sort(key=lambda row: row[0] not in shared)
             for source, destination, rate_bps in _pair_off(senders, shuffled):
-                yield flow(source, destination, rate_bps / pairings)
+                if not (is_mixed and source in shared and destination in shared):
+                    yield flow(source, destination, rate_bps / pairings)
 
 
 def _by_stream(streams: Ints, nics: Ints, rates: Ints) -> dict[int, list[tuple[int, int]]]:

@@ -31,6 +31,7 @@ from intents.errors import WeftError
 T = TypeVar("T")
 
 PLANNING_BUDGET = "PLANNING_BUDGET"
+PLANNER_FAILED = "PLANNER_FAILED"
 QUICK_S = 0.25
 MAX_WAITING_BYTES = 128 << 20
 # What a waiting call costs besides its request.
@@ -55,6 +56,11 @@ class Turn(NamedTuple):
 def turn_of(caller: Caller, tenant: str, request_bytes: int = 0, budgets: int = 1) -> Turn:
     """A tenant's tokens share its queue. Any other token has its own for each tenant that it acts for."""
     return Turn((tenant, "" if caller.role is Role.TENANT else caller.name), request_bytes, budgets)
+
+
+def tenants_turn(tenant: str) -> Turn:
+    """For what the controller plans on a tenant's behalf."""
+    return Turn((tenant, ""))
 
 
 @contextmanager
@@ -104,9 +110,16 @@ class Planners:
             return (await self._plan(work, False, self._budget(turn))).result
 
     async def transact(
-        self, turn: Turn, work: Callable[[Transaction], T], key: RequestKey | None = None
+        self,
+        turn: Turn,
+        work: Callable[[Transaction], T],
+        key: RequestKey | None = None,
+        then: Callable[[T, Transaction], None] | None = None,
     ) -> T:
-        """As `Writer.transact`, for work that only books and ends intents. Raises OverBudget."""
+        """As `Writer.transact`, for work that only books and ends intents. Raises OverBudget.
+
+        `then` runs on the writer after the plan, in the same transaction, and may raise StalePlan.
+        """
         budget, was_stale = self._budget(turn), False
         while True:
             async with AsyncExitStack() as in_turn:
@@ -120,20 +133,22 @@ class Planners:
                     await in_turn.aclose()
                     _check_caller.get()()
                     return await self._writer.transact(partial(_raise, error), key)
-                if not (outcome.plan or key):
+                if not (outcome.plan or key or (then and outcome.result)):
                     return outcome.result
                 # The queue's next plan can be made during this commit, unless it would surely be stale.
                 if not (was_stale or (outcome.plan and outcome.plan.documents)):
                     await in_turn.aclose()
                 _check_caller.get()()
                 try:
-                    return await self._commit(outcome, key)
+                    return await self._commit(outcome, key, then)
                 except StalePlan:
                     self.stale, was_stale = self.stale + 1, True
             if budget.left_s <= 0:
                 raise OverBudget(f"for {budget.whole_s:g} s, others booked the room that it had planned on")
 
-    async def _commit(self, outcome: Outcome[T], key: RequestKey | None) -> T:
+    async def _commit(
+        self, outcome: Outcome[T], key: RequestKey | None, then: Callable[[T, Transaction], None] | None
+    ) -> T:
         outdated: list[int] = []
 
         def work(tx: Transaction) -> T:
@@ -141,6 +156,8 @@ class Planners:
                 has_been_freed = tx.holdings.freeing_edition > plan.edition
                 booked = carry_out(plan, tx)
                 outdated.extend(booked if has_been_freed else ())
+            if then:
+                then(outcome.result, tx)
             return outcome.result
 
         result = await self._writer.transact(work, key)
@@ -175,7 +192,7 @@ class Planners:
                 continue
             except MemoryError:
                 raise self._over(f"{self._settings.planning_memory_bytes >> 20:,} MiB of memory") from None
-        raise Unavailable("PLANNER_FAILED", f"the process that planned it ended {_MOST_DEATHS} times")
+        raise Unavailable(PLANNER_FAILED, f"the process that planned it ended {_MOST_DEATHS} times")
 
     async def _through_the_lanes(
         self, work: Callable[[Transaction], Any], wants_plan: bool, budget: _Budget

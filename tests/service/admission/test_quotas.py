@@ -2,6 +2,8 @@ import random
 from dataclasses import replace
 from functools import partial
 
+import pytest
+
 from controller.model.rules import Table
 from controller.service.planners.pool import Turn
 from intents import Collective, Hose, Intent, Match, Pattern, PortRange, State
@@ -184,11 +186,14 @@ def test_a_quota_on_table_entries_leaves_the_rest_of_each_table_to_others(weft):
     assert weft.client.create(later, tenant="greedy").admitted
 
 
-def test_work_under_a_quota_grows_in_proportion(weft):
+@pytest.mark.parametrize("least", [30, pytest.param(1000, marks=pytest.mark.long)])
+def test_work_under_a_quota_grows_in_proportion(weft, least):
     limit(weft, max_bandwidth_bps=G)
 
     def calls(count):
-        return weft.call(lambda c: c.planners.ask(Turn("a"), partial(fill_and_refuse, c.admission, count)))
+        work = partial(fill_and_refuse, weft.controller.admission, count)
+        return weft.call(lambda c: c.planners.ask(Turn("a", budgets=10), work), timeout_s=600)
 
-    (admitting, refusing), (admitting_more, refusing_more) = calls(30), calls(300)
+    (admitting, refusing), (admitting_more, refusing_more) = calls(least), calls(10 * least)
+    print(f"ratios: {admitting_more / admitting:.2f} to admit, {refusing_more / refusing:.2f} to refuse")
     assert admitting_more < 11 * admitting and refusing_more < 10 * refusing

@@ -1,8 +1,13 @@
 """Capacity that comes free goes to those who lack some, whatever had taken it."""
 
+import cProfile
+import pstats
+
 import pytest
 
+from controller.service.admission import regrowth
 from controller.topology import generate
+from intents import State
 from tests.support.cli import run
 from tests.support.controller import intent
 from tests.support.healing import GBPS, cut, mend, rest
@@ -60,8 +65,8 @@ def test_a_quota_on_terms_that_was_set_meanwhile_does_not_stop_a_reprieve(weft, 
     assert weft.client.get("victim").end_us == end_us
 
 
-@pytest.mark.parametrize("count", [5, 50])
-def test_room_that_an_intent_could_not_use_does_not_replan_it(start_weft, count):
+def elastic_hours(start_weft, count):
+    """Consecutive intents that lack 300 Gbps. Also gives the start of the first."""
     weft, hour_us = start_weft(generate.leaf_spine(4, 2, 8)), 3600 * 10**6
     start_us = weft.clock() + hour_us
     weft.book(f"300 Gbps from gpu01 to gpu10 for {count}h", "in-the-way", start_us=start_us)
@@ -69,6 +74,39 @@ def test_room_that_an_intent_could_not_use_does_not_replan_it(start_weft, count)
     weft.client.create_batch(
         [intent(elastic, f"e{k}", start_us=start_us + k * hour_us) for k in range(count)]
     )
+    return weft, start_us
+
+
+@pytest.mark.long
+def test_the_work_after_a_cancel_grows_in_proportion(start_weft):
+    def calls(count):
+        weft, start_us = elastic_hours(start_weft, count)
+        beside = weft.book(f"100 Gbps from gpu02 to gpu11 for {count}h", "unrelated", start_us=start_us)
+        weft.client.cancel(beside.name)
+        rest(weft)
+        assert weft.controller.regrowth.tries == 0
+
+        def work(tx):
+            numbers = list(range(2, count + 2))
+            with cProfile.Profile() as in_vain:
+                assert not regrowth._promising(numbers, tx)
+            tx.end(1, State.CANCELLED, "CANCELLED")
+            with cProfile.Profile() as growing:
+                for number in regrowth._promising(numbers, tx):
+                    regrowth._take(regrowth._grow, weft.controller.admission, number, tx)
+            assert {tx.grant(number).held_bps for number in numbers} == {(400 * GBPS,)}
+            return [pstats.Stats(each).total_calls for each in (in_vain, growing)]
+
+        return weft.call(lambda controller: controller.dry_run(work), timeout_s=600)
+
+    ratios = [more / fewer for fewer, more in zip(calls(500), calls(5000), strict=True)]
+    print(f"ratios: {ratios[0]:.2f} after an unrelated cancel, {ratios[1]:.2f} to grow")
+    assert max(ratios) < 11
+
+
+@pytest.mark.parametrize("count", [5, 50])
+def test_room_that_an_intent_could_not_use_does_not_replan_it(start_weft, count):
+    weft, start_us = elastic_hours(start_weft, count)
     for text, from_us in (
         (f"100 Gbps from gpu17 to gpu25 for {count}h", start_us),
         (f"100 Gbps from gpu02 to gpu11 for {count}h", start_us),

@@ -17,6 +17,7 @@ from intents.errors import InputError
 from tests.support.access import client_as
 from tests.support.cli import run
 from tests.support.controller import fabric_of, intent
+from tests.support.healing import delivered_gbps
 from tests.support.telemetry import QUICK, elapse, flow, offer
 from tests.support.tenants import ACME, CABLING, GLOBEX, allowed, reachable, topology
 
@@ -92,10 +93,36 @@ def test_a_tenant_names_only_the_hosts_that_it_may_use(tenants):
         (tenants.acme, "between storage1 and storage2", {"limit": "booked"}, False),
         (tenants.acme, "among gpu01,storage[1-2]", {"limit": "booked"}, False),
         (tenants.acme, "among gpu01,storage[1-2]", {}, True),
+        (tenants.acme, "between gpu01,storage1 and storage2", {}, True),
+        (tenants.acme, "between storage1 and storage2", {}, False),
+        (tenants.acme, "among storage[1-2]", {}, False),
+        (tenants.unlisted, "between storage1 and storage2", {}, True),
     ]:
         decision = client.create(intent(f"1 Gbps {text} for 1h", **fields), validate_only=True)
         assert (decision.admitted, decision.reason) == (admitted, "" if admitted else "NOT_YOUR_HOST"), text
         assert "globex" not in decision.message
+
+
+@pytest.mark.parametrize("shared", ["storage1", "storage[1-2]"])
+def test_no_tenant_takes_the_traffic_between_shared_hosts(weft, tenants, shared):
+    book(tenants.acme, f"1 Gbps among gpu01,{shared} for 1h")
+    book(tenants.globex, f"2 Gbps among gpu04,{shared} for 1h")
+    for host, gbps in (("gpu01", 1), ("gpu04", 2)):
+        assert delivered_gbps(weft, [(host, "storage1")], 9) == gbps
+        assert delivered_gbps(weft, [("storage1", host)], 9) == gbps
+    replication = [("storage1", "storage2")]
+    assert (delivered_gbps(weft, replication, 9), delivered_gbps(weft, replication, 9, False)) == (0, 9)
+    weft.book("5 Gbps between storage1 and storage2 for 1h")
+    assert delivered_gbps(weft, replication, 9) == 5
+    assert {each.after_repair for each in weft.client.healing.what_if().deliveries} == {1}
+    again = tenants.acme.create(intent("1 Gbps from storage1 to gpu01 for 1h", "again"))
+    assert again.reason == "TRAFFIC_OVERLAP"
+
+
+@pytest.mark.parametrize("pattern", ["ring", "all-to-all"])
+def test_a_listed_tenants_collective_may_not_pair_shared_hosts(tenants, pattern):
+    decision = tenants.acme.create(intent(f"{pattern} 1Gbps on gpu01,storage[1-2] for 1h"))
+    assert decision.reason == "NOT_YOUR_HOST" and "among storage[1-2]" in decision.message
 
 
 def test_fences_follow_the_topology(start_weft):

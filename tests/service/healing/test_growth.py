@@ -1,5 +1,7 @@
-"""Ten times the bookings cost about ten times the work, which is counted in lines that are run."""
+"""Ten times the bookings cost about ten times the work, which is counted in lines run, or else in calls."""
 
+import cProfile
+import pstats
 import sys
 from dataclasses import replace
 
@@ -34,6 +36,24 @@ def lines_run(task):
     return lines
 
 
+def calls_made(task):
+    with cProfile.Profile() as profile:
+        task()
+    return pstats.Stats(profile).total_calls
+
+
+def sizes(quick, long):
+    """Counting lines is too slow for the larger."""
+    cases = [(quick, lines_run), pytest.param(long, calls_made, marks=pytest.mark.long)]
+    return pytest.mark.parametrize(("least", "measure"), cases)
+
+
+def growth(work, least):
+    ratio = work(10 * least) / work(least)
+    print(f"ratio: {ratio:.2f}")
+    return ratio
+
+
 def booked(planner, intents):
     holders = {}
     for number, each in enumerate(intents, 1):
@@ -44,24 +64,26 @@ def booked(planner, intents):
 
 
 @pytest.mark.parametrize("wanted", [Hose("h1", "h9", GBPS), Hose("h2", "h10", 400 * GBPS)])
-def test_preempting_consecutive_bookings(wanted):
+@sizes(12, 200)
+def test_preempting_consecutive_bookings(wanted, least, measure):
     def work(count):
         planner, each = Planner(two_leaves(1)), Intent(demands=(Hose("h1", "h9", GBPS),), duration_us=HOUR_US)
         holders = booked(planner, (replace(each, start_us=n * HOUR_US) for n in range(count)))
         urgent = Intent(demands=(wanted,), duration_us=count * HOUR_US, priority=1, preempt=True)
         request, plans = make_request(count + 1, urgent, 0), []
-        lines = lines_run(lambda: plans.append(admit(planner, request, 0, holders=lambda: holders)))
+        done = measure(lambda: plans.append(admit(planner, request, 0, holders=lambda: holders)))
         assert len(plans[0].displaced) == len(planner.reservations.bookings) == count
-        return lines
+        return done
 
-    assert work(120) < 11 * work(12)
+    assert growth(work, least) < 11
 
 
 @pytest.mark.parametrize(
     ("text", "hurts"),
     [("100 Gbps among gpu[01,09] for 1h", False), ("400 Gbps from gpu01 to gpu09 for 1h", True)],
 )
-def test_previewing_a_drain(start_weft, text, hurts):
+@sizes(4, 200)
+def test_previewing_a_drain(start_weft, text, hurts, least, measure):
     def work(count):
         weft = start_weft()
         asked = intent(text, "", balancing=Balancing.PACKET if hurts else Balancing.FLOW)
@@ -73,13 +95,13 @@ def test_previewing_a_drain(start_weft, text, hurts):
         order, outcomes = drains.DrainOrder(target, Window(weft.clock(), FOREVER_US), "", ""), []
 
         def preview(tx):
-            return lines_run(lambda: outcomes.append(maintenance.drain(tx, order)))
+            return measure(lambda: outcomes.append(maintenance.drain(tx, order)))
 
-        lines = weft.call(lambda controller: controller.dry_run(preview))
+        done = weft.call(lambda controller: controller.dry_run(preview), timeout_s=600)
         assert [each.hurts for each in outcomes[0].impacts] == [hurts] * count
-        return lines
+        return done
 
-    assert work(40) < 11 * work(4)
+    assert growth(work, least) < 11
 
 
 @pytest.mark.parametrize("fields", [{"isolate": True}, {"balancing": Balancing.PACKET}])

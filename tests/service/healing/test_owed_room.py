@@ -2,11 +2,11 @@
 
 import pytest
 
-from controller.planning.admission import repair
 from controller.topology import generate
 from intents import Balancing, State
 from tests.support.controller import intent
 from tests.support.healing import GBPS, cut, delivered_gbps, mend, ranks, rest, standing
+from tests.support.planners import planned_on_the_writer
 
 SPRAYED = {"balancing": Balancing.PACKET}
 SECOND_US, DAY_US = 10**6, 86_400 * 10**6
@@ -95,14 +95,6 @@ def test_nothing_is_kept_once_nobody_is_short(weft):
     assert not owed(weft)
 
 
-def planned_on_the_writer(monkeypatch):
-    planned, most_for = [], repair._most_for
-    monkeypatch.setattr(
-        repair, "_most_for", lambda *given: planned.append(given[1].number) or most_for(*given)
-    )
-    return planned
-
-
 def test_a_tenant_cannot_keep_the_writer_planning_its_short_intent_in_vain(weft, monkeypatch):
     weft.book("100 Gbps among gpu[01-02,09-10] for 2h")
     cut(weft, "gpu10 leaf2")
@@ -134,4 +126,5 @@ def test_only_room_that_could_help_has_a_short_intent_planned_again(start_weft, 
     assert not planned and weft.controller.recovery.tries == tries
     weft.client.cancel("beside")
     rest(weft)
-    assert planned == [1] and standing(weft) == (State.ACTIVE, 400)
+    assert weft.controller.recovery.tries > tries
+    assert not planned and standing(weft) == (State.ACTIVE, 400)
