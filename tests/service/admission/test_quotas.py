@@ -192,7 +192,7 @@ def test_work_under_a_quota_grows_in_proportion(weft, least):
 
     def calls(count):
         work = partial(fill_and_refuse, weft.controller.admission, count)
-        return weft.call(lambda c: c.planners.ask(Turn("a", budgets=10), work), timeout_s=600)
+        return weft.call(lambda c: c.planners.ask(Turn("a", budgets=10), work))
 
     (admitting, refusing), (admitting_more, refusing_more) = calls(least), calls(10 * least)
     print(f"ratios: {admitting_more / admitting:.2f} to admit, {refusing_more / refusing:.2f} to refuse")

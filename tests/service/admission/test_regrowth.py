@@ -97,7 +97,7 @@ def test_the_work_after_a_cancel_grows_in_proportion(start_weft):
             assert {tx.grant(number).held_bps for number in numbers} == {(400 * GBPS,)}
             return [pstats.Stats(each).total_calls for each in (in_vain, growing)]
 
-        return weft.call(lambda controller: controller.dry_run(work), timeout_s=600)
+        return weft.call(lambda controller: controller.dry_run(work))
 
     ratios = [more / fewer for fewer, more in zip(calls(500), calls(5000), strict=True)]
     print(f"ratios: {ratios[0]:.2f} after an unrelated cancel, {ratios[1]:.2f} to grow")

@@ -97,7 +97,7 @@ def test_previewing_a_drain(start_weft, text, hurts, least, measure):
         def preview(tx):
             return measure(lambda: outcomes.append(maintenance.drain(tx, order)))
 
-        done = weft.call(lambda controller: controller.dry_run(preview), timeout_s=600)
+        done = weft.call(lambda controller: controller.dry_run(preview))
         assert [each.hurts for each in outcomes[0].impacts] == [hurts] * count
         return done
 
