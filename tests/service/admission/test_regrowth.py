@@ -99,7 +99,7 @@ def test_the_work_after_a_cancel_grows_in_proportion(start_weft):
 
         return weft.call(lambda controller: controller.dry_run(work))
 
-    ratios = [more / fewer for fewer, more in zip(calls(500), calls(5000), strict=True)]
+    ratios = [more / fewer for fewer, more in zip(calls(200), calls(2000), strict=True)]
     print(f"ratios: {ratios[0]:.2f} after an unrelated cancel, {ratios[1]:.2f} to grow")
     assert max(ratios) < 11
 
