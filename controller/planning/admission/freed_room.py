@@ -8,6 +8,7 @@ from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Grant
 from controller.model.time import Window
 from controller.planning.admission.reservations import Reservations
+from controller.planning.calendar.links import beyond
 
 # Stands for all the links that do not end at a leaf.
 _CORE = -1
@@ -43,6 +44,14 @@ class FreedRoom:
         # Without tiers, or over circuits, any path between two leaves may be another's detour.
         roams = len(leaves) > 1 and (fabric.direct or len(fabric.optical_switches) > 0)
         return leaves | {_CORE} if roams or (tiers != 1).all(axis=0).any() else leaves
+
+
+def gives_up_room(old: Grant, new: Grant) -> bool:
+    """Even a grant that grows may, by moving or by no longer being owed its former paths."""
+    before, after = (
+        [each for each in (grant.reserve or grant, grant.still_owed()) if each] for grant in (old, new)
+    )
+    return any(len(beyond(each.links, each.link_bps, *after)[0]) for each in before)
 
 
 def has_room_at_its_nics(reservations: Reservations, number: int, now_us: int) -> bool:

@@ -16,7 +16,7 @@ from typing import TypeAlias
 
 from controller.model.grant import Grant
 from controller.model.records import Changes, IntentRecord
-from controller.planning.admission.freed_room import FreedRoom, has_room_at_its_nics
+from controller.planning.admission.freed_room import FreedRoom, gives_up_room, has_room_at_its_nics
 from controller.service.admission.bookings import Admission
 from controller.service.admission.preemption import MADE_ROOM
 from controller.service.planners.pool import OverBudget, Planners, tenants_turn
@@ -120,7 +120,7 @@ class Regrowth:
         given_up = []
         for number, record in changes.intents.items():
             old, new = self._grants.pop(number, None), self._writer.cache.grants.get(number)
-            if old and old is not new and not (new and number in no_smaller):
+            if old and old is not new and (not new or number not in no_smaller or gives_up_room(old, new)):
                 given_up.append(old)
             if new:
                 self._grants[number] = new
