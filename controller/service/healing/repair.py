@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -55,15 +55,16 @@ def repair_quickly(tx: Transaction, causes: Sequence[OutageCause]) -> list[Impac
     out = {cable for cause in causes if not cause.leftover for cable in cause.cables.tolist()}
     evicted = {number for number in left & needs.must.keys() if not out.issuperset(needs.must[number])}
 
-    @cache
+    # Those that are owed room may be sent back to it.
+    slow = left | {n for n in reservations.owed.keys() - quick if difficulty.is_hard(reservations, n)}
+
     def effort(number: int) -> Effort:
-        is_slow = number in left or (number not in quick and difficulty.is_hard(reservations, number))
-        return Effort.NONE if is_slow else Effort.FULL
+        return Effort.NONE if number in slow else Effort.FULL
 
     numbers, rivals = quick | evicted, (left & needs.must.keys()) - evicted
     grants, yielded = _plan_by_priority(tx, needs, numbers, effort, rivals)
     impacts = _book_all(tx, grants, needs, numbers | yielded, causes)
-    if any(effort(number) is Effort.NONE for number in reservations.owed):
+    if not slow.isdisjoint(reservations.owed):
         # It may be one of those that has to make way.
         left |= {number for number in quick if (record := tx.live(number)) and is_short(record)}
     stranded = needs.must.keys() - grants.keys()
