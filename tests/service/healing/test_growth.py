@@ -87,10 +87,9 @@ def test_previewing_a_drain(start_weft, text, hurts, least, measure):
     def work(count):
         weft = start_weft()
         asked = intent(text, "", balancing=Balancing.PACKET if hurts else Balancing.FLOW)
-        starts = (weft.clock() + (n + 1) * HOUR_US for n in range(count))
-        assert all(
-            each.admitted for each in weft.client.create_batch([replace(asked, start_us=s) for s in starts])
-        )
+        intents = [replace(asked, start_us=weft.clock() + (n + 1) * HOUR_US) for n in range(count)]
+        for first in range(0, count, 100):
+            assert all(each.admitted for each in weft.client.create_batch(intents[first : first + 100]))
         target = drains.resolve_target(weft.fabric, "spine[1-4]" if hurts else "spine[1-3]")
         order, outcomes = drains.DrainOrder(target, Window(weft.clock(), FOREVER_US), "", ""), []
 
