@@ -18,6 +18,7 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from controller.service.access.callers import Caller, Role
+from controller.service.planners.pacing import CommitPacer
 from controller.service.planners.plans import StalePlan, carry_out
 from controller.service.planners.replica import Outcome
 from controller.service.planners.workers import PlannerDied, Workers
@@ -103,6 +104,7 @@ class Planners:
         self._queues: dict[Hashable, _Queue] = {}
         self._quick, self._slow = asyncio.Semaphore(settings.planners), asyncio.Semaphore(settings.planners)
         self._wanting_quick = 0
+        self._pacer = CommitPacer(writer.cache)
 
     async def ask(self, turn: Turn, work: Callable[[Transaction], T]) -> T:
         """What `work` returns. Nothing that it does is kept. Raises OverBudget."""
@@ -138,9 +140,11 @@ class Planners:
                 # The queue's next plan can be made during this commit, unless it would surely be stale.
                 if not (was_stale or (outcome.plan and outcome.plan.documents)):
                     await in_turn.aclose()
-                _check_caller.get()()
                 try:
-                    return await self._commit(outcome, key, then)
+                    # What has a `then` is the controller's own work, such as a repair.
+                    async with self._pacer.committing(turn.queue, None if then else outcome.plan):
+                        _check_caller.get()()
+                        return await self._commit(outcome, key, then)
                 except StalePlan:
                     self.stale, was_stale = self.stale + 1, True
             if budget.left_s <= 0:
