@@ -24,6 +24,8 @@ _SETTINGS = [
     "net.ipv4.conf.all.send_redirects=0",
     "net.ipv4.icmp_errors_use_inbound_ifaddr=1",
 ]
+# The kernel takes a dead link out of a next-hop group, and FRR 8.4 never puts it back.
+_ZEBRA = "no zebra nexthop kernel enable\nno ip nht resolve-via-default\n"
 # FRR keeps crash logs in /var/tmp, by process id, and would leave them there.
 _PRIVATE_TMP = ("unshare", "--mount", "sh", "-c", 'mount -n -t tmpfs tmpfs /var/tmp && exec "$@"', "sh")
 
@@ -109,7 +111,7 @@ class Routers:
             run(*enter, "mount", "--no-mtab", "--mkdir", "-t", "tmpfs", "tmpfs", folder)
         files = {
             "vtysh": "",
-            "zebra": "no ip nht resolve-via-default\n",
+            "zebra": _ZEBRA,
             "bgpd": site_plan.bgp_configuration(fabric, switch),
         }
         for name, text in files.items():

@@ -14,6 +14,7 @@ from intents.errors import InputError, did_you_mean, quoted
 _DEFAULTS = {"interface": "{name}", "restart_time": "120"}
 # The field has twelve bits.
 _MOST_RESTART_S = 4095
+_MOST_PASSWORD_BYTES = 80
 _SSH = "ssh -T -o BatchMode=yes -o ConnectTimeout=5 -o ServerAliveInterval=5"
 
 
@@ -61,7 +62,9 @@ def controller_options() -> ControllerOptions:
         shell = shlex.split(os.environ.get("WEFT_SSH", "").strip() or _SSH)
     except ValueError as error:
         raise InputError(str(error).lower(), field="WEFT_SSH") from None
-    return ControllerOptions(sources, os.environ.get("WEFT_BGP_PASSWORD", ""), tuple(shell))
+    if len(os.fsencode(password := os.environ.get("WEFT_BGP_PASSWORD", ""))) > _MOST_PASSWORD_BYTES:
+        raise InputError(f"use at most {_MOST_PASSWORD_BYTES} bytes", field="WEFT_BGP_PASSWORD")
+    return ControllerOptions(sources, password, tuple(shell))
 
 
 def _address(text: str, field: str) -> str:

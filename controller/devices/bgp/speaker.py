@@ -212,7 +212,7 @@ class Speaker:
     def _write_files(self, scratch: str) -> None:
         relay = [sys.executable, "-IS", str(Path(__file__).with_name("relay.py")), f"{scratch}/socket"]
         Path(scratch, "relay").write_text(f"exec {shlex.join(relay)}\n")
-        secret = base64.b64encode(self._options.password.encode()).decode()
+        secret = base64.b64encode(os.fsencode(self._options.password)).decode()
         lines = ["process weft {", f'run /bin/sh "{scratch}/relay";', "encoder json;", "}"]
         for router, number in self._as_numbers.items():
             restart_s = self._routers[router]
