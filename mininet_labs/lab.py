@@ -23,7 +23,7 @@ from intents.errors import InputError
 from intents.home import Home
 from mininet_labs import control
 from mininet_labs.execution import execute
-from mininet_labs.requirements import require
+from mininet_labs.requirements import require, require_monitoring
 from mininet_labs.system import START_TIMEOUT_S, LabError, log_tail, wait_until
 
 if TYPE_CHECKING:
@@ -59,6 +59,7 @@ class Lab:
         program: Path | None = None,
         tied: bool = False,
         controller: bool = True,
+        shadow: bool = False,
     ) -> dict[str, Any]:
         """Returns the status once hosts can talk. If it fails or is interrupted, only logs remain.
 
@@ -68,10 +69,12 @@ class Lab:
 
         if program and switch_kind != "bmv2":
             raise InputError("only BMv2 runs P4 programs; use --switch bmv2")
-        if not controller and switch_kind != "frr":
+        if (shadow or not controller) and switch_kind != "frr":
             raise InputError("only routers forward without a controller; use --switch frr")
         pipeline = _compile(program) if program else {}
         require(switch_kind)
+        if shadow:
+            require_monitoring()
         Home(self.home).create()
         with self._lock() as lock:
             if _controller_answers(self.home):
@@ -95,7 +98,7 @@ class Lab:
                         "mininet_labs.supervisor",
                         self.folder,
                         switch_kind,
-                        "controller" if controller else "no-controller",
+                        "controller" if controller and not shadow else "no-controller",
                     ],
                     env=os.environ | {"WEFT_HOME": str(self.home)},
                     stdin=subprocess.DEVNULL,
@@ -106,6 +109,8 @@ class Lab:
                 )
         try:
             wait_until(lambda: process.poll() is not None or self._listening(), "the lab's supervisor")
+            if shadow:
+                self.start_controller(shadow=True)
             return self.status()
         except BaseException as error:
             process.kill()
@@ -197,8 +202,12 @@ class Lab:
     ) -> None:
         control.call(self.folder, "set_ocs_faults", name=name, api=api, dark=dark, failed=failed)
 
-    def start_controller(self) -> None:
-        control.call(self.folder, "start_controller")
+    def swap_cables(self, port: str, other: str) -> list[str]:
+        return list(control.call(self.folder, "swap_cables", port=port, other=other))
+
+    def start_controller(self, shadow: bool = False) -> None:
+        """In `shadow` it reads a Prometheus, which is started with its exporters the first time."""
+        control.call(self.folder, "start_controller", shadow=shadow)
 
     def stop_controller(self, kill: bool = False) -> None:
         control.call(self.folder, "stop_controller", kill=kill)

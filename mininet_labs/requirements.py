@@ -14,6 +14,7 @@ from mininet_labs.system import LabError
 # Weft owns every rule of these. Routers run their own BGP.
 SWITCH_KINDS = ("bmv2", "ovs")
 LAB_KINDS = (*SWITCH_KINDS, "frr")
+MONITORING = "Prometheus, node_exporter and lldpd"
 
 
 class Finding(NamedTuple):
@@ -51,6 +52,12 @@ _PROGRAMS = (
         "the frr package; https://frrouting.org/",
     ),
     ("ExaBGP", ("frr",), "exabgp", "the exabgp package; https://github.com/Exa-Networks/exabgp"),
+    (
+        MONITORING,
+        (),
+        "prometheus prometheus-node-exporter lldpd lldpcli",
+        "the prometheus, prometheus-node-exporter and lldpd packages, for a lab in shadow",
+    ),
     ("iperf3", (), "iperf3", "the iperf3 package, to measure rates; https://software.es.net/iperf/"),
     ("tcpdump", (), "tcpdump", "the tcpdump package, to capture packets; https://www.tcpdump.org/"),
     ("Open MPI", (), "mpirun", "the openmpi-bin package, to run real jobs; https://www.open-mpi.org/"),
@@ -106,6 +113,12 @@ def require(switch_kind: str) -> None:
     if missing := lacking(switch_kind):
         remedies = "".join(f"\n  {finding.name}: {finding.remedy}" for finding in missing)
         raise LabError(f"this machine lacks what a lab on {switch_kind} needs:{remedies}")
+
+
+def require_monitoring() -> None:
+    for name, _, programs, source in _PROGRAMS:
+        if name == MONITORING and not all(map(shutil.which, programs.split())):
+            raise LabError(f"this machine lacks a site's monitoring; install {source}")
 
 
 def _examine_kernel() -> list[Finding]:

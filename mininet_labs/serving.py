@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from intents.client import Client
@@ -14,11 +16,14 @@ from mininet_labs.system import Daemon, LabError
 class LabController:
     def __init__(self, topology: Path) -> None:
         self.daemon: Daemon | None = None
+        self.shadow = False
+        # The configuration's section, once the lab has a Prometheus.
+        self.prometheus: Mapping[str, str] = {}
         self._topology = topology
         self._obstacle = ""
 
-    def start(self) -> None:
-        """Returns when every switch has acknowledged its rules."""
+    def start(self, shadow: bool = False) -> None:
+        """Returns when every switch has acknowledged its rules or, in shadow, is seen by Prometheus."""
         if not (self.daemon and self.daemon.running):
             folder = self._topology.parent
             command = [
@@ -27,6 +32,11 @@ class LabController:
                 f"--pause-file={folder / PAUSE_FILE}",
                 "--database=sqlite:///weft.db",
             ]
+            if self.prometheus:
+                settings = {"shadow": shadow, "prometheus": self.prometheus}
+                (folder / "weft.yaml").write_text(json.dumps(settings, indent=1))
+                command.append(f"--config={folder / 'weft.yaml'}")
+            self.shadow = shadow
             self.daemon = Daemon("the controller", command, folder / "controller.log", cwd=folder)
         try:
             self.daemon.wait_for(self._in_sync)
@@ -44,5 +54,10 @@ class LabController:
         except ApiError as error:
             self._obstacle = str(error)
             return False
+        if self.shadow:
+            # A cut or swapped cable may leave its cabling unchecked for good.
+            unseen = (each for each in status.blind_spots if not each.startswith("Cabling"))
+            self._obstacle = " ".join(unseen)
+            return not self._obstacle
         self._obstacle = "; ".join(f"{switch}: {problem}" for switch, problem in status.problems.items())
         return status.switches_in_sync == status.switches

@@ -26,6 +26,7 @@ from intents.errors import InputError, WeftError
 from mininet_labs import control, joints, reachability, wiring
 from mininet_labs.hosts import nic_address
 from mininet_labs.lab import PAUSE_FILE, TOPOLOGY_FILE
+from mininet_labs.monitoring import LabMonitoring
 from mininet_labs.network import LabNetwork
 from mininet_labs.serving import LabController
 from mininet_labs.system import LabError, wait_until
@@ -39,6 +40,9 @@ class Supervisor:
         self.switch_kind = switch_kind
         self._folder = folder
         self._losses: dict[int, float] = {}
+        # By link, the link at the far end of its cable, where a swap has changed that.
+        self._far_ends: dict[int, int] = {}
+        self._monitoring: LabMonitoring | None = None
         self.fabric = read_topology(topology).fabric
         self.network = LabNetwork(self.fabric, switch_kind, folder)
         wired = dataclasses.replace(self.fabric, endpoints=self.network.endpoints)
@@ -52,6 +56,7 @@ class Supervisor:
     def status(self) -> dict[str, Any]:
         fabric, lit = self.fabric, joints.lit_interfaces()
         daemons = {"controller": self.controller.daemon, **self.network.daemons}
+        daemons |= self._monitoring.daemons if self._monitoring else {}
         return {
             "switch": self.switch_kind,
             "scale": fabric.scale,
@@ -79,6 +84,18 @@ class Supervisor:
             ],
         }
 
+    def start_controller(self, shadow: bool = False) -> None:
+        """Monitoring starts with the first controller in shadow, and later controllers use it too."""
+        if shadow and self.switch_kind != "frr":
+            raise InputError("only routers forward under a controller in shadow; use --switch frr")
+        if (daemon := self.controller.daemon) and daemon.running and shadow != self.controller.shadow:
+            raise InputError(f"the controller is running {'out of' if shadow else 'in'} shadow; restart it")
+        if shadow and not self._monitoring:
+            processes = {switch: self.network.nodes[switch].pid for switch in self.fabric.switches.tolist()}
+            self._monitoring = LabMonitoring(self.fabric, processes, self._folder)
+            self.controller.prometheus = self._monitoring.section
+        self.controller.start(shadow)
+
     def node_process(self, name: str) -> int:
         """A process in the node's namespaces. Switches share the lab's own, unless they are routers."""
         node = wiring.find_node(self.fabric, name)
@@ -97,6 +114,24 @@ class Supervisor:
         cables = [link >> 1 for link in wiring.links_between(self.fabric, a, b)]
         joints.set_lit((stub for cable in cables for stub in wiring.stubs(cable)), up)
         return [self.fabric.describe_link(2 * cable) for cable in cables]
+
+    def swap_cables(self, port: str, other: str) -> list[str]:
+        fabric = self.fabric
+        one, two = (wiring.find_port(fabric, each) for each in (port, other))
+        far_one, far_two = (self._far_ends.get(link, link ^ 1) for link in (one, two))
+        if two in (one, far_one):
+            raise InputError(f"{port} and {other} hold the same cable")
+        if any(wiring.is_fibre(fabric, link >> 1) for link in (one, two)):
+            raise InputError("a fibre to an optical switch cannot be swapped")
+        pairs = [(one, far_two), (two, far_one)]
+        stubs = [wiring.stub(link) for pair in pairs for link in pair]
+        joints.set_lit(stubs, False)
+        joints.join((wiring.stub(a), wiring.stub(b)) for a, b in pairs)
+        joints.set_lit(stubs, True)
+        for a, b in pairs:
+            self._far_ends[a], self._far_ends[b] = b, a
+            self._losses[a] = self._losses[b] = 0
+        return [" -- ".join(map(fabric.describe_port, pair)) for pair in pairs]
 
     def set_loss(self, a: str, b: str, fraction: float) -> list[str]:
         links = wiring.links_between(self.fabric, a, b)
@@ -142,7 +177,8 @@ def _supervise(listener: socket.socket, folder: Path, switch_kind: str, with_con
             "set_link": lab.set_link,
             "set_loss": lab.set_loss,
             "set_ocs_faults": lab.set_ocs_faults,
-            "start_controller": lab.controller.start,
+            "swap_cables": lab.swap_cables,
+            "start_controller": lab.start_controller,
             "stop_controller": lab.controller.stop,
         },
     )

@@ -12,6 +12,7 @@ from typing import Any
 from controller.api.logs import FORMATS, LEVELS
 from controller.api.server import ServerSettings
 from controller.api.transport import Transport
+from controller.devices.prometheus.options import PrometheusOptions, read_prometheus_options
 from controller.model.time import SECOND_US
 from controller.service.settings import Settings
 from controller.store.database import file_of, url_of
@@ -39,6 +40,8 @@ class Configuration:
     max_watchers: int = ServerSettings.max_watchers
     horizon: float = Settings.horizon_us / SECOND_US
     allow_twin: bool = False
+    shadow: bool = False
+    prometheus: PrometheusOptions | None = None
     log_format: str = "text"
     log_level: str = "info"
     lease: float = ServerSettings.lease_s
@@ -70,6 +73,8 @@ class Configuration:
     def settings(self) -> Settings:
         return Settings(
             allow_twin=self.allow_twin,
+            shadow=self.shadow,
+            prometheus=self.prometheus,
             horizon_us=round(self.horizon * SECOND_US),
             install_timeout_s=self.install_timeout,
             audit_s=self.audit_interval,
@@ -107,6 +112,8 @@ def _read(path: Path) -> Configuration:
         "max_watchers": partial(Node.integer, minimum=1),
         "horizon": partial(_seconds, 3600 * SECOND_US),
         "allow_twin": Node.boolean,
+        "shadow": Node.boolean,
+        "prometheus": partial(read_prometheus_options, path.parent),
         "log_format": partial(_choice, FORMATS),
         "log_level": partial(_choice, LEVELS),
         "lease": partial(_seconds, SECOND_US),

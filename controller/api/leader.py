@@ -28,6 +28,11 @@ log = logging.getLogger(__name__)
 
 _HEALTH_CHECK_S = 0.1
 _RETRY_PAUSE_S = 0.5
+_WHERE = {
+    Enforcer.TWIN: "on the twin: no real packet is guaranteed",
+    Enforcer.DEVICES: "on real devices",
+    Enforcer.NOBODY: "in shadow: no device is written, and nothing is enforced",
+}
 
 
 class Leader:
@@ -74,7 +79,7 @@ class Leader:
             raise Unavailable(*self._leadership.obstacle)
 
     def stored_fabric(self) -> Fabric | None:
-        return self._controller.fabric if self._controller else self._store.fabric()
+        return self._controller.stored_fabric if self._controller else self._store.fabric()
 
     async def servicer(self, kind: type[Servicer]) -> Servicer:
         while self._controller and self._controller.writer.recabled:
@@ -107,7 +112,7 @@ class Leader:
 
     def _warm_up(self) -> None:
         with suppress(StoreError):
-            if fabric := self._store.fabric() or self._topology:
+            if not self._settings.shadow and (fabric := self._store.fabric() or self._topology):
                 check_drivers(fabric, self._settings.allow_twin)
 
     async def _lead(self) -> None:
@@ -151,12 +156,11 @@ class Leader:
             running.result()
 
     def _announce(self, controller: Controller) -> None:
-        on_twin = controller.enforced_by is Enforcer.TWIN
         log.info(
             "leading %d switches with %d live intents, %s",
             len(controller.fabric.switches),
             len(controller.cache.intents),
-            "on the twin: no real packet is guaranteed" if on_twin else "on real devices",
+            _WHERE[controller.enforced_by],
             extra={"fields": {"epoch": self._store.epoch, "database": self._store.name}},
         )
 

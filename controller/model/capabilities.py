@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from controller.model.fabric import Fabric, Kind
-from intents.model import Balancing
+from intents.model import Balancing, Steering
 
 
 class Capabilities(NamedTuple):
@@ -20,6 +20,7 @@ _ANY, _BY_FLOW = frozenset(Balancing), frozenset({Balancing.FLOW})
 TWIN = Capabilities(demotes_excess=True, balancing=_ANY, in_band_telemetry=False, ecn_marking=True)
 OVS = Capabilities(demotes_excess=False, balancing=_BY_FLOW, in_band_telemetry=False, ecn_marking=False)
 BGP = Capabilities(demotes_excess=False, balancing=_BY_FLOW, in_band_telemetry=False, ecn_marking=False)
+SHADOW = Capabilities(demotes_excess=False, balancing=_BY_FLOW, in_band_telemetry=False, ecn_marking=False)
 
 
 def bmv2(fabric: Fabric) -> Capabilities:
@@ -33,6 +34,8 @@ def bmv2(fabric: Fabric) -> Capabilities:
 
 def switch_kinds(fabric: Fabric) -> dict[Capabilities, str]:
     """With the name of the first switch of each kind."""
+    if fabric.steering is Steering.NONE:
+        return {SHADOW: fabric.names[fabric.switches[0]]} if len(fabric.switches) else {}
     by_driver = {"twin": TWIN, "ovs": OVS, "bgp": BGP, "bmv2": bmv2(fabric)}
     kinds: dict[Capabilities, str] = {}
     for switch in fabric.switches.tolist():

@@ -36,6 +36,7 @@ from controller.service.planners.nursery import Load, Nursery
 from controller.service.planners.pool import Planners
 from controller.service.planners.workers import Workers
 from controller.service.settings import Settings
+from controller.service.site import shadow
 from controller.service.startup import fabric_to_serve
 from controller.service.state import queries
 from controller.service.state.holdings import Holdings
@@ -67,7 +68,9 @@ class Controller:
         self.started_us = self.clock()
 
         snapshot = store.load()
-        self.fabric = fabric_to_serve(snapshot.fabric, topology)
+        self.stored_fabric = fabric_to_serve(snapshot.fabric, topology)
+        self.fabric = shadow.as_served(self.stored_fabric, settings.shadow)
+        self._changes_over = shadow.was_in_shadow(store) != settings.shadow
         self.switches = switches = Switches(self.fabric, settings)
         self.enforced_by = switches.enforced_by
         self.agents = agents = Agents(self.fabric)
@@ -112,12 +115,12 @@ class Controller:
         self.alerts = Alerts(writer, switches, counters, self.telemetry)
         # After circuits and healing: its stored weights hold only on the cabling that they restore.
         self.traffic_engineering = TrafficEngineering(
-            writer, switches, self.telemetry, settings.te_interval_s
+            writer, switches, self.telemetry, 0 if settings.shadow else settings.te_interval_s
         )
 
         # Last, so that a topology which cannot be served is not stored.
-        if self.fabric is not snapshot.fabric:
-            store.commit(Changes(fabric=self.fabric))
+        if self.stored_fabric is not snapshot.fabric:
+            store.commit(Changes(fabric=self.stored_fabric))
 
     async def find(self, caller: Caller, tenant: str, name: str) -> IntentRecord:
         """The intent, live or ended, that a request names by id or name. Raises NotFound."""
@@ -125,13 +128,17 @@ class Controller:
 
     async def run(self) -> None:
         """Until cancelled, or until it can no longer do its job. Stopping changes no switch."""
-        for number in list(self.cache.intents):
-            self._update(number)
-        self.switches.reconciler.start_writing()
-        self.agents.start()
         try:
             async with asyncio.TaskGroup() as tasks:
-                for vital in (self.writer, self.switches.reconciler, self._timetable):
+                tasks.create_task(self.writer.run())
+                if self._changes_over:
+                    # Before any grant is compiled, since they were all planned for other steering.
+                    await self.writer.transact_with_retry(partial(shadow.change_over, self.settings.shadow))
+                for number in list(self.cache.intents):
+                    self._update(number)
+                self.switches.reconciler.start_writing()
+                self.agents.start()
+                for vital in (self.switches.reconciler, self._timetable):
                     tasks.create_task(vital.run())
                 for task in self._background_tasks():
                     tasks.create_task(_supervise(task))
@@ -149,19 +156,23 @@ class Controller:
 
     def _background_tasks(self) -> list[Callable[[], Awaitable[None]]]:
         """Each is started again if it raises."""
+        acting = [
+            self.circuits.run,
+            *(patcher.run for patcher in self.circuits.patchers),
+            self.healing.prober.run,
+            self.pinner.learn,
+            self.pinner.save,
+        ]
         return [
+            *([] if self.settings.shadow else acting),
+            *([self.switches.site.run] if self.switches.site else []),
             self._workers.run,
             self.counters.run,
             self.leases.run,
             self.regrowth.run,
-            self.circuits.run,
-            *(patcher.run for patcher in self.circuits.patchers),
             self.healing.watch,
             self.healing.keep_repairing,
             self.recovery.run,
-            self.healing.prober.run,
-            self.pinner.learn,
-            self.pinner.save,
             self._drift.run,
             self.retention.run,
             partial(audit_after_each_pause, self.settings.pause_file, self.switches.reconciler),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from controller.devices.prometheus.options import PrometheusOptions
 from controller.devices.twin import Twin
 from controller.model.time import Clock, SteadyClock, system_clock
 from intents.syntax.units import MAX_DURATION_US
@@ -18,6 +19,10 @@ class Settings:
     steady_clock: Clock = field(default_factory=SteadyClock)
     # Whether switches with no endpoint may run in the twin while others are real.
     allow_twin: bool = False
+    # Reach no device, and plan over the routing that is there.
+    shadow: bool = False
+    # The site's monitoring, for shadow and for routers.
+    prometheus: PrometheusOptions | None = None
     # A twin that outlives the controller, as real switches do.
     twin: Twin | None = None
     # Asked just before every write to a switch.

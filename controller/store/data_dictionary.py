@@ -39,6 +39,8 @@ class DocumentKind(StrEnum):
     # "deleted": the highest intent number, event sequence and audit sequence that retention has deleted.
     # "clock": the time that it last went by, and its setting then.
     RETENTION = "retention"
+    # "planned": present while the bookings are planned for shadow, and not for the topology's steering.
+    SHADOW = "shadow"
 
 
 class Detail(StrEnum):

@@ -63,6 +63,7 @@ class CounterSweep:
 class Sampler:
     def __init__(self, wiring: LinkLookup, watchlist: Watchlist) -> None:
         self._wiring = wiring
+        self.keeps_ingress = False
         self._watchlist = watchlist
         self._previous: dict[int, tuple[int, CounterSample]] = {}
         self._sweep = CounterSweep()
@@ -81,6 +82,10 @@ class Sampler:
         fork._previous = {switch: self._previous[switch] for switch in switches if switch in self._previous}
         fork._lag = dict(self._lag)
         return fork
+
+    def forget(self, switch: int) -> None:
+        """Its next reading says nothing of the time since its last."""
+        self._previous.pop(switch, None)
 
     def vacate(self, number: int) -> None:
         """Call this while it is still watched. The next intent in its slot gets none of its counts."""
@@ -109,6 +114,8 @@ class Sampler:
             if packets := _growth(total, before.drops.get(reason, 0)):
                 sweep.drops[switch, reason] += packets
         self._add_queues(switch, used, before)
+        if self.keeps_ingress:
+            self._add_ingress(switch, used, before)
         self._add_meters(switch, used, before, heirs)
         self._add_hosts(switch, used, before, read_us)
 
@@ -144,6 +151,13 @@ class Sampler:
                 self._sweep.rows[timeseries.QUEUES].append(
                     (links[port], queue, *grown, count.depth_packets or 0)
                 )
+
+    def _add_ingress(self, switch: int, now: CounterSample, before: CounterSample) -> None:
+        links = self._wiring.links_by_port(switch)
+        for port, count in now.ports.items():
+            octets = _growth(count.received_bytes or 0, before.ports.get(port, _NO_PORT).received_bytes or 0)
+            if octets and port < len(links) and self._wiring.nic[links[port]] != NOTHING:
+                self._sweep.rows[timeseries.INGRESS].append((links[port], octets))
 
     def _add_meters(
         self, leaf: int, now: CounterSample, before: CounterSample, heirs: Collection[int]

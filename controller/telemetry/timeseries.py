@@ -56,6 +56,8 @@ class SeriesKind(NamedTuple):
 SWITCHES = SeriesKind("switches", ("switch",), ("observed_us", "dropped", "marked", "depth"))
 TALLIES = SeriesKind("tallies", ("leaf", "address", "length"), ("bytes",))
 QUEUES = SeriesKind("queues", ("link", "queue"), ("bytes", "packets", "dropped", "marked"), ("depth",))
+# What hosts sent, by the link back down to each. It is kept only where no meter counts that.
+INGRESS = SeriesKind("ingress", ("link",), ("bytes",))
 
 # From counters, by intent.
 DIRECTIONS = SeriesKind(
@@ -93,7 +95,7 @@ BURSTS = SeriesKind("bursts", ("link",), ("bursts",), ("depth", "duration_us"))
 # Only for working out RIVALS; too large to keep.
 TALKERS = SeriesKind("talkers", ("link", "queue", "number", "source", "destination"), ("packets",))
 
-FABRIC_KINDS = (SWITCHES, TALLIES, QUEUES, BURSTS)
+FABRIC_KINDS = (SWITCHES, TALLIES, QUEUES, INGRESS, BURSTS)
 INTENT_KINDS = (
     *(DIRECTIONS, CAUSES, CUTS, PAIRS, OUTSIDE, STAGES, PRESSURE, RIVALS),
     *(SAMPLES, LATENCIES, HOPS, CASUALTIES),

@@ -33,6 +33,7 @@ async def summary(visit: Visit) -> Json:
         "caller": caller.name,
         "role": caller.role.name.lower(),
         "enforced_by": controller.enforced_by.value,
+        "blind_spots": controller.switches.blind_spots(),
         "gpus": int(controller.fabric.cable_present[controller.fabric.nic_cable].sum()),
         "switches": len(controller.fabric.switches),
         "alerts": len(controller.alerts.listed(caller)) + len(group_faults(healing.faults.by_cable)),
@@ -46,6 +47,8 @@ async def paint_of(visit: Visit) -> Paint:
     if visit.sees_all_traffic:
         period = await controller.telemetry.archive.last(LOAD_SPAN_US, links.KINDS)
         load = links.link_bps(fabric, period) / speeds
+        if site := controller.switches.site:
+            load[site.unmeasured()] = np.nan
     booked = np.zeros(len(speeds))
     for number, grant in controller.cache.grants.items():
         if grant.window.contains(now_us) and visit.caller.sees(controller.cache.intents[number].tenant):

@@ -46,6 +46,12 @@ def _of_controller(controller: Controller) -> Iterator[Metric]:
     yield _gauge(
         "on_twin", "Whether the twin stands in for any switch.", controller.enforced_by is Enforcer.TWIN
     )
+    yield _gauge("in_shadow", "Whether it only watches, and enforces nothing.", switches.shadow)
+    if switches.site:
+        stale = len(switches.site.stale_switches())
+        yield _gauge(
+            "switches_stale", "Switches with a port that the site's Prometheus is not scraping.", stale
+        )
     live = (State.HELD, State.SCHEDULED, State.INSTALLING, State.ACTIVE, State.DEGRADED)
     yield _gauges(
         "intents", "Live intents.", "state", {state.value: cache.count_by_state[state] for state in live}
@@ -63,7 +69,7 @@ def _of_controller(controller: Controller) -> Iterator[Metric]:
     yield _gauge("circuits", "Optical circuits that are lit.", len(switches.circuits))
     yield CounterMetricFamily("weft_intents_admitted", "Intents ever admitted.", cache.last_number)
     yield CounterMetricFamily(
-        "weft_rules_written", "Rules added, replaced or deleted.", switches.reconciler.writes
+        "weft_rules_written", "Rules added, replaced or deleted.", switches.rules_written
     )
     yield CounterMetricFamily(
         "weft_drift_repaired", "Rules found wrong and put right.", switches.drift_repaired

@@ -188,7 +188,7 @@ spec:
                 bandwidth: {type: string, description: "The rate held, for each demand."}
                 percentages: {type: string, description: "Those that the booking was asked with, by demand."}
                 assurance: {type: string}
-                enforcedBy: {type: string, description: twin or devices.}
+                enforcedBy: {type: string, description: "twin, devices or nobody."}
                 groups:
                   description: The hosts that are booked, by group, as host lists in rank order.
                   type: object

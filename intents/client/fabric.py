@@ -32,6 +32,8 @@ class Status:
     agents_in_sync: int = 0
     # By host.
     agent_problems: Mapping[str, str] = field(default_factory=dict)
+    # Where the site's monitoring is stale or silent.
+    blind_spots: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,7 +44,7 @@ class Fault:
 
 @dataclass(frozen=True, slots=True)
 class Drain:
-    """`state` is SCHEDULED, DRAINING, DRAINED or NEEDED."""
+    """`state` is SCHEDULED, DRAINING, DRAINED or NEEDED, or in shadow NOT_ENFORCED."""
 
     target: str
     state: str
@@ -63,6 +63,8 @@ class Health:
     hurt: tuple[Impact, ...]
     # By host.
     agent_problems: Mapping[str, str] = field(default_factory=dict)
+    # Where the site's monitoring is stale or silent.
+    blind_spots: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,8 +11,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from controller.api.configuration import configure
 from controller.service.state.transaction import NARROWED
 from controller.topology.reading import parse_topology
+from intents.home import Home
 from intents.syntax.reading import parse_intents
 from tests.support.cli import run
 from tests.support.manual import PAGES, ROOT, blocks, prose
@@ -80,10 +82,13 @@ def test_a_page_has_an_example_before_its_first_section(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "yaml") and "kubernetes" not in page]
 )
-def test_the_yaml_loads(page):
+def test_the_yaml_loads(page, tmp_path):
     for text in blocks(page, "yaml"):
         document = yaml.safe_load(text)
-        if "links" in document:
+        if "prometheus" in document:
+            (tmp_path / "weft.yaml").write_text(text)
+            assert configure(Home.locate(tmp_path), None).prometheus
+        elif "links" in document:
             assert len(parse_topology(text).fabric.hosts)
         elif document.keys() <= SURROUNDINGS.keys():
             assert parse_topology(yaml.safe_dump(SURROUNDINGS | document)).fabric.endpoints

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from controller.api.servicer import Servicer, rpc
 from controller.service.access.callers import Caller, Role
+from controller.service.site.shadow import refuse_in_shadow
 from intents.proto.weft.v1 import agent_service_pb2 as pb
 
 
@@ -13,6 +14,8 @@ class AgentServicer(Servicer):
     @rpc(Role.AGENT)
     async def SyncHost(self, request: pb.SyncHostRequest, caller: Caller) -> pb.SyncHostResponse:
         controller = self.controller
+        # Even an empty policy would undo what a controller that enforces has set up.
+        refuse_in_shadow(controller.fabric, "it tells agents nothing")
         host = controller.fabric.node_by_name.get(caller.host)
         response = pb.SyncHostResponse(policy=await controller.agents.sync(host, request))
         response.now.FromMicroseconds(controller.clock())

@@ -23,6 +23,7 @@ from controller.planning.admission.ownership import usable_hosts
 from controller.service.access.callers import Caller, Role
 from controller.service.admission.bookings import HIDDEN_BLOCKER
 from controller.service.enforcement.rule_text import describe_on
+from controller.service.site.shadow import refuse_in_shadow
 from controller.service.state import views
 from controller.topology.writing import to_document, to_yaml
 from intents.client.errors import FailedPrecondition, PermissionDenied
@@ -67,7 +68,8 @@ class FabricServicer(Servicer):
             switches_in_sync=len(switches.drivers) - len(problems),
             problems=problems[:MAX_PROBLEMS],
             intents={state.value: count for state, count in counts.items() if count},
-            rules_written=0 if self._is_confined(caller) else switches.reconciler.writes,
+            rules_written=0 if self._is_confined(caller) else switches.rules_written,
+            blind_spots=switches.blind_spots(),
             drift_repaired=switches.drift_repaired,
             agents=agents,
             agents_in_sync=agents - len(agent_problems),
@@ -88,6 +90,8 @@ class FabricServicer(Servicer):
         def explain() -> pb.Explanation:
             grant = live_grant or controller.store.grant(record.number)
             explanation = _explain(controller.fabric, grant, options, called) if grant else pb.Explanation()
+            if controller.settings.shadow:
+                del explanation.rules[:], explanation.queues[:]
             booking = views.booking_of(record, controller.enforced_by)
             explanation.booking.CopyFrom(to_message(Booking, booking))
             return explanation
@@ -97,6 +101,9 @@ class FabricServicer(Servicer):
     @rpc(Role.VIEWER)
     async def TracePacket(self, request: pb.TracePacketRequest, caller: Caller) -> pb.PacketTrace:
         fabric, switches = self.controller.fabric, self.controller.switches
+        refuse_in_shadow(
+            fabric, "it cannot tell which path the routers' hash picks; see `weft intent explain`"
+        )
         headers = headers_of(fabric, request.packet)
         source = headers.source_nic
         if self._is_confined(caller):
@@ -143,6 +150,7 @@ class FabricServicer(Servicer):
     @rpc(Role.OPERATOR)
     async def ReadRules(self, request: pb.ReadRulesRequest, caller: Caller) -> pb.ReadRulesResponse:
         fabric, drivers = self.controller.fabric, self.controller.switches.drivers
+        refuse_in_shadow(fabric, "it has installed no rule and reads none")
         switch = fabric.node_by_name.get(request.switch)
         if switch is None or switch not in drivers:
             hint = did_you_mean(request.switch, (fabric.names[each] for each in drivers))
@@ -163,7 +171,7 @@ class FabricServicer(Servicer):
     async def ExportTopology(
         self, request: pb.ExportTopologyRequest, caller: Caller
     ) -> AsyncIterator[pb.TopologyPart]:
-        fabric = self.controller.fabric
+        fabric = self.controller.stored_fabric
         text = await asyncio.to_thread(lambda: to_yaml(to_document(fabric)))
         for start in range(0, len(text), PART_CHARACTERS):
             yield pb.TopologyPart(text=text[start : start + PART_CHARACTERS])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from controller.service.healing.faults import cable_name
 from controller.service.healing.healer import Healing
 from controller.service.healing.outages import group_faults
 from controller.service.planners.pool import turn_of
+from controller.service.site.shadow import as_served, refuse_in_shadow
 from controller.service.startup import check_drivers
 from controller.service.state.audit import on_behalf_of
 from controller.service.state.transaction import Transaction
@@ -24,7 +26,7 @@ from controller.topology.builder import Draft
 from controller.topology.reading import parse_draft
 from controller.topology.recable import recable
 from intents.errors import InputError
-from intents.model import Intent
+from intents.model import Intent, Steering
 from intents.proto.weft.v1 import healing_service_pb2 as pb
 from intents.wire.batches import within_batch
 from intents.wire.messages import from_message, read_field, to_message
@@ -64,7 +66,8 @@ class HealingServicer(Servicer):
             faults=faults,
             drains=[_drain(drain, healing.state_of(drain)) for drain in healing.drains],
             unreachable=[fabric.names[switch] for switch in sorted(healing.ports.lost_us)],
-            miswiring=sorted(healing.prober.miswired.values()),
+            miswiring=healing.miswiring,
+            blind_spots=self.controller.switches.blind_spots(),
             hurt=hurt,
             agent_problems=self.controller.agents.problems(lasting=True),
         )
@@ -73,6 +76,10 @@ class HealingServicer(Servicer):
     async def CreateDrain(self, request: pb.CreateDrainRequest, caller: Caller) -> pb.DrainOutcome:
         if len(request.reason) > MAX_REASON_LENGTH or not request.reason.isprintable():
             raise InputError(f"use at most {MAX_REASON_LENGTH} printable characters", field="reason")
+        if not request.validate_only:
+            refuse_in_shadow(
+                self.controller.fabric, "a drain would move no traffic; try `weft whatif --drain`"
+            )
         window = drain_window(
             read_field(request, "start_us"),
             read_field(request, "end_us"),
@@ -120,7 +127,14 @@ class HealingServicer(Servicer):
             raise InputError("must not be negative", field="default_speed_bps")
         draft, notes = await asyncio.to_thread(parse_draft, request.text, request.default_speed_bps or None)
         controller = self.controller
-        apply = partial(_apply, controller.admission, draft, controller.settings.allow_twin, request.force)
+        apply = partial(
+            _apply,
+            controller.admission,
+            draft,
+            controller.settings.allow_twin,
+            request.force,
+            controller.stored_fabric.steering,
+        )
         response = await self._write(caller, apply, request.validate_only)
         response.notes.extend(notes)
         return response
@@ -135,12 +149,18 @@ class HealingServicer(Servicer):
 
 
 def _apply(
-    admission: Admission, draft: Draft, allow_twin: bool, force: bool, tx: Transaction
+    admission: Admission, draft: Draft, allow_twin: bool, force: bool, steering: Steering, tx: Transaction
 ) -> pb.ApplyTopologyResponse:
-    fabric, changes = recable(tx.fabric, draft)
-    # A fabric that no controller could serve must never be stored.
-    check_drivers(fabric, allow_twin)
-    accepted, impacts = recabling.recable(tx, admission, fabric, force=force) if changes else (True, [])
+    """`steering` is the stored fabric's, which in shadow is not the planner's."""
+    shadow = tx.fabric.steering is Steering.NONE
+    fabric, changes = recable(replace(tx.fabric, steering=steering) if shadow else tx.fabric, draft)
+    if not shadow:
+        # A fabric that this controller could not serve must never be stored.
+        check_drivers(fabric, allow_twin)
+    served = as_served(fabric, shadow)
+    accepted, impacts = recabling.recable(tx, admission, served, force=force) if changes else (True, [])
+    if changes and accepted:
+        tx.changes.fabric = fabric
     return to_message(pb.ApplyTopologyResponse, accepted=accepted, changes=changes, impacts=impacts)
 
 

@@ -46,7 +46,9 @@ def _print(health: Health) -> None:
         rows = ((f.reason, f.message, len(f.links), to_the_second(f.since_us)) for f in health.faults)
         print_table(("Fault", "Cause", "Links", "Since"), rows)
     else:
-        click.echo("No link has failed.")
+        click.echo("No link is known to have failed." if health.blind_spots else "No link has failed.")
+    if health.blind_spots:
+        click.echo("\n  ".join(("\nNot known:", *health.blind_spots)))
     if health.unreachable:
         click.echo(f"\nOut of reach: {', '.join(health.unreachable)}")
     if health.agent_problems:

@@ -50,6 +50,9 @@ database_option = click.option(
     default=None,
     help="Run switches with no endpoint in the twin, beside real ones.",
 )
+@click.option(
+    "--shadow/--no-shadow", default=None, help="Write to no device: only watch, advise and keep the calendar."
+)
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="The default is text.")
 # For labs, where students edit rules by hand.
 @click.option("--pause-file", type=click.Path(path_type=Path), hidden=True)
@@ -62,6 +65,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     \b
     Examples:
       weft serve --topology examples/leaf-spine.yaml
+      weft serve --shadow --config examples/shadow.yaml
       weft serve --listen 0.0.0.0:7050 --tls-cert weft.pem --tls-key weft.key
     """
     import asyncio
@@ -113,7 +117,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
                 await asyncio.to_thread(warn_if_different, stored, draft)
             log.info("listening on %s", running.address, extra={"fields": {"home": home.path}})
             await running.until(stop)
-            log.info("stopping; the switches keep their rules")
+            log.info("stopping" if chosen.shadow else "stopping; the switches keep their rules")
 
     with closing(new_nursery()) as nursery:
         nursery.start_by_forking()

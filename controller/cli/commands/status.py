@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 
 _CALL_TIMEOUT_S = 10.0
 _POLL_S = 0.1
+_ENFORCERS = {
+    Enforcer.TWIN: "the twin, a model of the fabric",
+    Enforcer.DEVICES: "devices",
+    Enforcer.NOBODY: "nobody: the controller is in shadow, and writes to no device",
+}
 
 
 @click.command("status")
@@ -68,19 +73,21 @@ def _once_in_sync(timeout_s: float) -> Status:
 
 
 def _print(status: Status) -> None:
-    in_twin = status.enforced_by is Enforcer.TWIN
+    in_sync = f"{status.switches_in_sync:,} of {status.switches:,}"
     print_facts(
         {
             "Controller": f"Weft {status.version}, serving since {to_the_second(status.started_us)}",
-            "Enforced by": "the twin, a model of the fabric" if in_twin else "devices",
+            "Enforced by": _ENFORCERS[status.enforced_by],
             "Fabric": f"{status.hosts:,} hosts, {status.switches:,} switches, {status.links:,} links",
             "Scale": f"1:{status.scale:,.10g}" if status.scale != 1 else "",
-            "Switches in sync": f"{status.switches_in_sync:,} of {status.switches:,}",
+            "Switches in sync": "" if status.enforced_by is Enforcer.NOBODY else in_sync,
             "Agents in sync": f"{status.agents_in_sync:,} of {status.agents:,}" if status.agents else "",
             "Live intents": ", ".join(f"{n:,} {state}" for state, n in status.intents.items() if n) or "none",
             "Rules written": f"{status.rules_written:,}, of which {status.drift_repaired:,} repaired drift",
         }
     )
+    if status.blind_spots:
+        click.echo("\n  ".join(("\nNot known:", *status.blind_spots)))
     if status.problems:
         click.echo()
         print_table(("Switch", "Problem"), status.problems.items())

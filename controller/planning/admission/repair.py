@@ -123,6 +123,11 @@ def replan(
     return {number: replace(grant, owed=replace(owed[number], owed=None)) for number, grant in grants.items()}
 
 
+def emptied(grant: Grant) -> Grant:
+    """It holds nothing, and is owed nothing."""
+    return replace(_nothing(grant, grant.requested_bps), reserve=None)
+
+
 def rank(booking: Reservation) -> tuple[int, int]:
     return -booking.request.intent.priority, booking.grant.number
 

@@ -11,14 +11,18 @@ from controller.compiler.desired import DesiredState
 from controller.devices.connect import make_driver
 from controller.devices.driver import SwitchDriver
 from controller.devices.reconciler import Drift, Listener, Reconciler
+from controller.devices.shadow import ShadowDriver
 from controller.devices.twin import Twin
+from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric
 from controller.model.fences import check_fences_fit
 from controller.model.grant import FibrePair
 from controller.service.settings import Settings
 from controller.service.signals import Signal
+from controller.service.site.monitoring import UNCONFIGURED, SiteMonitoring
 from intents.answers import Enforcer
 from intents.errors import InputError
+from intents.model import Steering
 from intents.syntax import hostlist
 
 log = logging.getLogger(__name__)
@@ -49,29 +53,62 @@ class Switches(Listener):
         self.cables_down: set[int] = set()
         self.circuits: set[FibrePair] = set()
 
+        self.shadow = settings.shadow
+        self.twin: Twin | None = None
+        self.drivers: dict[int, SwitchDriver]
+        if self.shadow:
+            self.drivers = {switch: ShadowDriver(switch) for switch in fabric.switches.tolist()}
+            self.enforced_by, self.all_modelled = Enforcer.NOBODY, False
+        else:
+            self._choose_drivers(fabric, settings)
+        self.site = self._monitoring(fabric, settings)
+        self.desired = DesiredState(fabric)
+        self.reconciler = Reconciler(
+            self.desired,
+            self.drivers,
+            self,
+            drain_s=0 if self.all_modelled or self.shadow else settings.drain_s,
+            audit_s=settings.audit_s,
+            may_write=settings.may_write,
+        )
+        self._names = fabric.names
+        self._clock = settings.clock
+        self._lost: dict[int, str] = {}
+
+    def _choose_drivers(self, fabric: Fabric, settings: Settings) -> None:
         modelled = modelled_switches(fabric, settings.allow_twin)
         self.twin = (
             (settings.twin or Twin(fabric, settings.clock)) if modelled or not len(fabric.switches) else None
         )
         self.enforced_by = Enforcer.TWIN if self.twin else Enforcer.DEVICES
-        self.drivers: dict[int, SwitchDriver] = {
+        self.drivers = {
             switch: self.twin.drivers[switch]
             if self.twin and switch in modelled
             else make_driver(fabric, switch)
             for switch in fabric.switches.tolist()
         }
         self.all_modelled = len(modelled) == len(self.drivers)
-        self.desired = DesiredState(fabric)
-        self.reconciler = Reconciler(
-            self.desired,
-            self.drivers,
-            self,
-            drain_s=0 if self.all_modelled else settings.drain_s,
-            audit_s=settings.audit_s,
-            may_write=settings.may_write,
-        )
-        self._names = fabric.names
-        self._lost: dict[int, str] = {}
+
+    def _monitoring(self, fabric: Fabric, settings: Settings) -> SiteMonitoring | None:
+        if settings.prometheus is None:
+            return None
+        if self.twin or fabric.steering is Steering.LABEL:
+            log.warning("prometheus is not used, as these switches give Weft their own counters")
+            return None
+        return SiteMonitoring(fabric, settings.prometheus, settings.steady_clock)
+
+    async def counters(self, switch: int) -> CounterSample:
+        """Raises DeviceError."""
+        sample = self.site.counters(switch, self._clock()) if self.site else None
+        return sample or await self.drivers[switch].counters()
+
+    def blind_spots(self) -> list[str]:
+        """What is not known of a network that Weft watches through the site's monitoring."""
+        return self.site.blind_spots() if self.site else [UNCONFIGURED] * self.shadow
+
+    @property
+    def rules_written(self) -> int:
+        return 0 if self.shadow else self.reconciler.writes
 
     def route_best_effort(
         self,

@@ -27,6 +27,7 @@ from controller.service.healing.ports import PortWatch
 from controller.service.healing.probes import Prober
 from controller.service.healing.recovery import Recovery
 from controller.service.settings import Settings
+from controller.service.site.cabling import CablingWatch
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
 from controller.service.telemetry.counters import CounterPoller
@@ -81,6 +82,11 @@ class Healing:
         self.ports = PortWatch(writer, switches, counters, self.faults)
         self._leftovers = LeftoverWatch(writer, switches, self.ports, stored.findings.stale)
         self.prober = Prober(self._fabric, switches, settings.may_write, self.faults)
+        self._cabling = CablingWatch(
+            self._fabric, self.faults, is_only_witness=switches.shadow and bool(switches.site)
+        )
+        if switches.site:
+            switches.site.heard.listen(self._cabling.heard)
         self._reroute()
         writer.committed.listen(self._committed)
         switches.on_disconnected.listen(lambda *_: self._wake.set())
@@ -97,6 +103,10 @@ class Healing:
         )
 
     @property
+    def miswiring(self) -> list[str]:
+        return sorted({*self.prober.miswired.values(), *self._cabling.miswiring})
+
+    @property
     def busy(self) -> bool:
         return self._repair_wanted.is_set() or self._repairing.locked()
 
@@ -111,6 +121,8 @@ class Healing:
         """By what the switches have acknowledged."""
         if not in_force(drain, self._writer.clock()):
             return "SCHEDULED"
+        if self._switches.shadow:
+            return "NOT_ENFORCED"
         needed = drain.key in self._needed_drains
         if self._is_routed_into(drain.target.cables_in(self._fabric), booked_only=needed):
             return "DRAINING"

@@ -18,6 +18,7 @@ from controller.model.rules import Table
 from controller.service.enforcement.switches import Switches
 from controller.service.healing.faults import FaultTracker, Reason, Sign, cable_name
 from controller.service.healing.ports import links_by_port
+from intents.model import Steering
 
 ROUND_S = 0.2
 SILENT_ROUNDS = 8
@@ -48,7 +49,10 @@ class Prober:
         self._turn = 0
         # By link, the rounds of probes that have gone unanswered.
         self._missed: dict[int, int] = {}
-        for cable, fault in faults.by_cable.items():
+        # Only where it can find out that they have been mended.
+        for cable, fault in (
+            faults.by_cable.items() if switches.twin or fabric.steering is Steering.LABEL else ()
+        ):
             if fault.reason in (Reason.SILENT, Reason.MISWIRED):
                 for link in (2 * cable, 2 * cable + 1):
                     faults.accuse(cable, ("probe", link), Sign(fault.reason, fault.message))

@@ -12,7 +12,7 @@ from controller.model.grant import Grant, Outage
 from controller.model.records import IntentRecord
 from controller.planning.admission import difficulty, owed_room
 from controller.planning.admission.planner import Planner
-from controller.planning.admission.repair import Effort, hides_a_lost_nic, in_full
+from controller.planning.admission.repair import Effort, emptied, hides_a_lost_nic, in_full
 from controller.service.healing import waiting
 from controller.service.healing.outages import OutageCause, Urgency
 from controller.service.state import status
@@ -198,6 +198,19 @@ def _book_all(
     ]
 
 
+def replan_all(tx: Transaction, causes: Sequence[OutageCause], why: str) -> None:
+    """For when no grant can be kept, nor gone back to. By priority and then age, each gets what is left."""
+    for over in [each.number for each in tx.live_intents() if each.window.end_us <= tx.now_us]:
+        tx.refresh(over)
+    set_outages(tx.planner, causes)
+    before = {record.number: tx.grant(record.number) for record in tx.live_intents()}
+    for record in list(tx.live_intents()):
+        tx.restate(record, emptied(before[record.number]))
+    grants = tx.planner.repair(before, tx.now_us) if before else {}
+    for number, old in before.items():
+        _book(tx, grants.get(number, emptied(old)).with_owed(None), (), causes, old, why)
+
+
 def set_outages(planner: Planner, causes: Sequence[OutageCause]) -> None:
     planner.set_outages(
         [
@@ -230,11 +243,18 @@ def forget_if_whole(tx: Transaction, record: IntentRecord, grant: Grant) -> None
         _set_condition(tx, record, grant, record.details[Detail.SHORTFALL]["cause"])
 
 
-def _book(tx: Transaction, grant: Grant, cables: Collection[int], causes: Sequence[OutageCause]) -> Impact:
-    record, old = tx.live(grant.number), tx.grant(grant.number)
+def _book(
+    tx: Transaction,
+    grant: Grant,
+    cables: Collection[int],
+    causes: Sequence[OutageCause],
+    old: Grant | None = None,
+    why: str = "",
+) -> Impact:
+    record, old = tx.live(grant.number), old or tx.grant(grant.number)
     assert record is not None
     before_bps, after_bps = int(old.held_bps[0]), int(grant.held_bps[0])
-    cause = _cause(cables, causes)
+    cause = why or _cause(cables, causes)
     lacks = _lacks_a_nic(tx, record, grant)
     if _is_worse(grant, old) or (lacks and not is_short(record)):
         known = record.details.get(Detail.SHORTFALL, {})

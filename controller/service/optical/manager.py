@@ -81,7 +81,7 @@ class CircuitManager:
     def _patcher(self, ocs: int, light: CircuitProber) -> Patcher:
         fabric, switches = self._writer.fabric, self._switches
         driver: OcsDriver | None = switches.twin.optical[ocs] if switches.twin else None
-        real = ocs in fabric.endpoints
+        real = ocs in fabric.endpoints and not switches.shadow
         if real and switches.all_modelled and not self._settings.allow_twin:
             cause = (
                 f"{fabric.names[ocs]} has an endpoint, but no switch has; give them one, or pass --allow-twin"
@@ -89,7 +89,7 @@ class CircuitManager:
             raise InputError(cause, field="ocs")
         if real:
             driver = make_ocs_driver(fabric, ocs)
-        elif driver is None:
+        elif driver is None and not switches.shadow:
             log.warning("%s has no endpoint, so no circuit will be made through it", fabric.names[ocs])
         # Probes cannot cross between real devices and the twin.
         probed = all(

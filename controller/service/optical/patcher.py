@@ -86,6 +86,8 @@ class Patcher:
         self.state: OcsState | None = None
         # Why the last read or write failed.
         self.problem = "" if driver else f"{self.name} has no endpoint"
+        if switches.shadow:
+            self.problem = f"{self.name} is not touched in shadow"
         # By fibre, why its port cannot be used.
         self.bad_fibres: dict[int, str] = {}
         self.troubles: dict[FibrePair, CircuitFault] = {}

@@ -34,6 +34,7 @@ from controller.telemetry.detectors.slowness import SlownessDetector
 from controller.telemetry.detectors.stragglers import StragglerDetector
 from controller.telemetry.monitor import Closed
 from intents.client.errors import NotFound
+from intents.model import Steering
 from intents.telemetry import Alert
 
 AUTHOR = "telemetry"
@@ -93,7 +94,11 @@ class Alerts:
         writer.committed.listen(self._follow)
         switches.on_port_changed.listen(self._loss.port_changed)
         switches.on_connected.listen(lambda node: self._loss.forget(writer.fabric.links_from(node)))
-        telemetry.sweeps.sampled.listen(self._sampled)
+        if switches.site:
+            # Its other counters run on between scrapes, and only what was really counted can show a loss.
+            switches.site.scraped.listen(self._loss.sampled)
+        else:
+            telemetry.sweeps.sampled.listen(self._sampled)
         telemetry.closed.listen(self._examine)
 
     def listed(self, caller: Caller, *, cleared: bool = False) -> list[Alert]:
@@ -224,6 +229,8 @@ def _drain(tx: Transaction, alert_id: int, finding: Anomaly, budget: int) -> str
     drained = {each for drain in drains for each in drain.target.cables_in(tx.fabric).tolist()}
     if cable in drained:
         return "it is drained already"
+    if tx.fabric.steering is Steering.NONE:
+        return "the controller is in shadow"
     if not budget:
         return "automatic drains are off"
     if sum(drain.author == AUTHOR for drain in drains) >= budget:

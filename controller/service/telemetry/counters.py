@@ -45,7 +45,7 @@ class CounterPoller:
 
     async def read(self, switch: int) -> CounterSample:
         """Raises DeviceError. No listener hears this sample."""
-        return await self._hosts.add_to(switch, await self._switches.drivers[switch].counters())
+        return await self._hosts.add_to(switch, await self._switches.counters(switch))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 
+import numpy as np
+
 from controller.model.counters import CounterSample
-from controller.model.grant import FibrePair
+from controller.model.grant import FibrePair, Grant
 from controller.model.records import Changes, IntentRecord
 from controller.model.time import SECOND_US
 from controller.service.access.callers import ADMIN, Caller, Role
@@ -16,6 +18,8 @@ from controller.service.enforcement.installer import Installer
 from controller.service.enforcement.pinning.pinner import REASON as COLLISIONS
 from controller.service.enforcement.switches import Switches
 from controller.service.signals import Signal
+from controller.service.site.port_reports import PortReports
+from controller.service.site.shadow import refuse_in_shadow
 from controller.service.state import status
 from controller.service.state.writer import Writer
 from controller.service.telemetry.archive import Archive
@@ -23,11 +27,11 @@ from controller.service.telemetry.counters import CounterPoller
 from controller.service.telemetry.final_counters import Endings
 from controller.service.telemetry.sweeps import Sweeps
 from controller.service.telemetry.tuning import TelemetryTuning
-from controller.telemetry import evidence, links, matrix, required_rate, summary, verdicts
+from controller.telemetry import evidence, links, matrix, port_evidence, required_rate, summary, verdicts
 from controller.telemetry.collector import SeenFlow
 from controller.telemetry.evidence import Evidence
 from controller.telemetry.monitor import Closed, Monitor
-from controller.telemetry.timeseries import UNBOOKED, Period, SeriesKind, rate_bps
+from controller.telemetry.timeseries import INGRESS, UNBOOKED, Period, SeriesKind, rate_bps
 from controller.telemetry.verdicts import Judgement
 from controller.telemetry.watchlist import Watched
 from intents.client.errors import FailedPrecondition, Unavailable
@@ -77,6 +81,12 @@ class Telemetry:
         self._changed = set(writer.cache.intents)
         self._circuits: Collection[FibrePair] = ()
 
+        self._port_reports = PortReports(writer.fabric, switches)
+        if switches.site:
+            self.monitor.sampler.keeps_ingress = True
+            if switches.shadow:
+                switches.site.lapsed.listen(self.monitor.sampler.forget)
+
         self.sweeps.sampled.listen(self._sampled)
         self.sweeps.finished.listen(self._close)
         writer.committed.listen(self._follow)
@@ -87,9 +97,13 @@ class Telemetry:
         self, record: IntentRecord, last_us: int | None = None, caller: Caller = ADMIN
     ) -> IntentReport:
         writer = self._writer
-        period, span_us = await self._period_of(record, last_us, evidence.KINDS)
         grant = writer.cache.grants.get(record.number)
         grant = grant or await asyncio.to_thread(writer.store.grant, record.number)
+        if grant and self._is_unmetered(grant):
+            period, _ = await self._period_of(record, last_us, port_evidence.KINDS)
+            age_us = period.end_us - max(record.window.start_us, record.created_us)
+            return await self._port_reports.report(record, grant, period, age_us)
+        period, span_us = await self._period_of(record, last_us, evidence.KINDS)
         found = Evidence(self.monitor.wiring, period)
         judgement = Judgement(record.intent, period, span_us)
         directions: tuple[Direction, ...] = ()
@@ -136,6 +150,7 @@ class Telemetry:
 
     async def matrix(self, last_us: int | None = None, record: IntentRecord | None = None) -> TrafficMatrix:
         fabric = self._writer.fabric
+        refuse_in_shadow(fabric, "it has only port counters, which cannot tell who sent to whom")
         if record:
             period, _ = await self._period_of(record, last_us, matrix.INTENT_KINDS)
             return matrix.intent_matrix(fabric, period, record.number)
@@ -144,8 +159,10 @@ class Telemetry:
 
     async def load(self, last_us: int | None = None, limit: int = DEFAULT_LIMIT) -> FabricLoad:
         fabric, has_int = self._writer.fabric, not self.tuning.lacking
-        period = await self.archive.last(last_us or LOAD_SPAN_US, (*links.KINDS, *verdicts.KINDS))
+        period = await self.archive.last(last_us or LOAD_SPAN_US, (*links.KINDS, *verdicts.KINDS, INGRESS))
         unread = fabric.switches[matrix.observed_us(fabric, period)[fabric.switches] == 0]
+        if site := self._switches.site:
+            unread = np.union1d(unread, site.stale_switches())
         return FabricLoad(
             start_us=period.start_us,
             end_us=period.end_us,
@@ -224,6 +241,14 @@ class Telemetry:
         period = replace(period, start_us=max(period.start_us, born_us), end_us=min(period.end_us, end_us))
         return period, end_us - start_us
 
+    def _is_unmetered(self, grant: Grant) -> bool:
+        """Whether only the site's port counters can see its traffic."""
+        fabric = self._writer.fabric
+        if self._switches.shadow or not self._switches.site:
+            return self._switches.shadow
+        hosts = (fabric.nic_host[lane.sender_nic] for lane in grant.lanes)
+        return bool(grant.lanes) and not any(np.isin(each, fabric.agent_hosts).any() for each in hosts)
+
     def _why_unsampled(self, record: IntentRecord) -> str:
         if self.tuning.lacking:
             return self.tuning.lacking
@@ -240,6 +265,16 @@ class Telemetry:
                 }
                 name, tenant = record.intent.name, record.tenant
                 rates.append(IntentRate(name=name, tenant=tenant, verdict=judgement.verdict, **totals))
+        if self._switches.shadow or self._switches.site:
+            cache, now_us = self._writer.cache, self._writer.clock()
+            running = (
+                (each, cache.grants[each.number])
+                for each in cache.intents.values()
+                if status.is_running(each, now_us)
+            )
+            rates += self._port_reports.rates(
+                [each for each in running if self._is_unmetered(each[1])], period
+            )
         return sorted(rates, key=lambda rate: (rate.verdict not in verdicts.FAILING, -rate.delivered_bps))
 
     def _follow(self, changes: Changes) -> None:
@@ -256,7 +291,11 @@ class Telemetry:
         changed, self._changed = self._changed, set()
         for number in changed:
             record, watched = cache.intents.get(number), None
-            if record and status.acknowledged_version(record) is not None:
+            if (
+                record
+                and status.acknowledged_version(record) is not None
+                and not self._is_unmetered(cache.grants[number])
+            ):
                 options = installer.options_of(record)
                 reasons = {each.reason for each in status.conditions_of(record)}
                 watched = Watched(

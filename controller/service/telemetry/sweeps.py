@@ -45,7 +45,7 @@ class Sweeps:
             if reconciler.status(switch := self._unasked.popleft()).synced:
                 wanted.append(switch)
                 ports += self._cost.get(switch) or (
-                    len(fabric.links_from(switch)) if switch in fabric.endpoints else 2 * _TWIN_SWITCH_PORTS
+                    len(fabric.links_from(switch)) if self._is_real(switch) else 2 * _TWIN_SWITCH_PORTS
                 )
         self._awaited.update(wanted)
         return wanted
@@ -56,10 +56,13 @@ class Sweeps:
             return
         self.sampled.emit(switch, now_us, sample)
         self._awaited.remove(switch)
-        if switch not in self._fabric.endpoints:
+        if not self._is_real(switch):
             self._cost[switch] = _TWIN_SWITCH_PORTS + _TWIN_BUSY_PORTS * len(counted(sample.ports))
         if not self._awaited and not self._unasked:
             self._finish()
+
+    def _is_real(self, switch: int) -> bool:
+        return self._switches.twin is None or switch in self._fabric.endpoints
 
     def _finish(self) -> None:
         if self._patience:

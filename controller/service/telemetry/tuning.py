@@ -52,6 +52,8 @@ class TelemetryTuning:
             modelled = switches.all_modelled
             who = "the twin has" if modelled else f"{writer.fabric.names[without[0]]} has"
             self.lacking = f"{who} no in-band telemetry"
+        if switches.shadow:
+            self.lacking = "there is no in-band telemetry in shadow"
         every = 0 if self.lacking else DEFAULT_SAMPLE_EVERY
         self._defaults = TelemetrySettings(
             in_band_telemetry=not self.lacking,

@@ -23,7 +23,9 @@ function complain(text) {
 }
 
 function showSummary(summary) {
-  const enforcer = summary.enforced_by === "twin" ? "on the twin" : "on real switches";
+  const enforcer = { twin: "on the twin", nobody: "in shadow: nothing is enforced" }[summary.enforced_by] ?? "on real switches";
+  element("blind-spots").textContent = summary.blind_spots.join(" ");
+  element("blind-spots").hidden = !summary.blind_spots.length;
   const size = `${count(summary.gpus, "NIC")}, ${count(summary.switches, "switch", "switches")}`;
   element("about").textContent = `${size} ${enforcer} · ${summary.caller} (${summary.role})`;
   element("alert-count").textContent = summary.alerts;

@@ -69,8 +69,9 @@ def print_report(report: IntentReport) -> None:
 
 
 def _facts(report: IntentReport) -> dict[str, object]:
+    enforcer = "the twin" if report.enforced_by == "twin" else report.enforced_by
     facts: dict[str, object] = {
-        "State": f"{report.state}, enforced by {'the twin' if report.enforced_by == 'twin' else 'devices'}",
+        "State": f"{report.state}, enforced by {enforcer}",
         "Booked": "; ".join(map(_describe_booking, report.demands)),
         "Measured": span(report.start_us, report.end_us),
     }
@@ -82,8 +83,11 @@ def _facts(report: IntentReport) -> dict[str, object]:
     if report.marked_fraction is not None:
         facts["Marked"] = f"{report.marked_fraction:.1%} of samples"
     if hop := report.worst_hop:
-        facts["Worst hop"] = _describe_hop(hop)
-        facts["Shared with"] = "; ".join(map(_describe_rival, hop.rivals)) or "nobody"
+        facts["Worst hop"] = (
+            _describe_hop(hop) if report.directions else f"{hop.link}: {hop.utilisation:.0%} used"
+        )
+        if hop.rivals or report.directions:
+            facts["Shared with"] = "; ".join(map(_describe_rival, hop.rivals)) or "nobody"
     if report.outside:
         senders = ", ".join(f"{each.source} {rate(each.bps)}" for each in report.outside)
         facts["Outside its pairs"] = f"{rate(report.outside_bps)} ({senders})"

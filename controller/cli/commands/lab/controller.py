@@ -12,7 +12,8 @@ _ACTIONS = ("stop", "kill", "start", "restart", "pause", "resume")
 
 @click.command("controller")
 @click.argument("action", type=click.Choice(_ACTIONS, case_sensitive=False))
-def command(action: str) -> None:
+@click.option("--shadow", is_flag=True, help="On frr, start it in shadow, with Prometheus and LLDP.")
+def command(action: str, shadow: bool) -> None:
     """Stop, start or pause the lab's controller, while the switches go on forwarding.
 
     `kill` sends SIGKILL, as in a crash. `start` returns when the switches hold what they should.
@@ -22,7 +23,10 @@ def command(action: str) -> None:
     Examples:
       weft lab controller restart
       weft lab controller pause
+      weft lab controller restart --shadow
     """
+    if shadow and action not in ("start", "restart"):
+        raise click.UsageError("--shadow goes with start or restart")
     lab = current_lab()
     if action in ("pause", "resume"):
         lab.set_paused(action == "pause")
@@ -31,5 +35,5 @@ def command(action: str) -> None:
     if action != "start":
         lab.stop_controller(kill=action == "kill")
     if action in ("start", "restart"):
-        lab.start_controller()
+        lab.start_controller(shadow)
     say(f"The controller is {'stopped' if action in ('stop', 'kill') else 'running'}.")

@@ -21,6 +21,7 @@ from mininet_labs.requirements import LAB_KINDS
     "--p4", "program", type=click.Path(path_type=Path), help="Compile this, and run it in place of Weft's."
 )
 @click.option("--no-controller", is_flag=True, help="On frr, start only the routers and the hosts.")
+@click.option("--shadow", is_flag=True, help="On frr, run Prometheus and LLDP, and the controller in shadow.")
 @default_speed_option
 @json_option
 def command(
@@ -29,6 +30,7 @@ def command(
     scale: float | None,
     program: Path | None,
     no_controller: bool,
+    shadow: bool,
     default_speed: int | None,
     as_json: bool,
 ) -> None:
@@ -39,16 +41,21 @@ def command(
       weft lab up --topology examples/lab.yaml --switch ovs
       weft lab up --topology examples/lab.yaml --switch bmv2 --p4 mine.p4
       weft lab up --topology examples/lab.yaml --switch frr --no-controller
+      weft lab up --topology examples/lab.yaml --switch frr --shadow
     """
     from controller.topology.reading import read_topology
     from mininet_labs import sizing
 
+    if shadow and no_controller:
+        raise click.UsageError("--shadow needs a controller; leave out --no-controller")
     fabric, notes = read_topology(topology, default_speed)
     fabric = sizing.fit(fabric, switch, scale)
     for note in notes:
         say(note)
     with working("Starting the lab"):
-        status = current_lab().up(fabric, switch, program=program, controller=not no_controller)
+        status = current_lab().up(
+            fabric, switch, program=program, controller=not no_controller, shadow=shadow
+        )
     if as_json:
         print_json(status)
     else:

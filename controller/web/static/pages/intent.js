@@ -68,6 +68,8 @@ export default {
 
   draw(intent) {
     const { report } = intent;
+    // Port counters give only a summary.
+    const unmetered = report.enforced_by === "nobody" || (!report.directions.length && report.verdict !== "NO_DATA");
     document.querySelector("h1").replaceChildren(intent.name, badge(intent.state));
     return [
       h("p", { class: "lead" }, intent.asked, intent.message && ` (${intent.message})`),
@@ -83,11 +85,11 @@ export default {
         "Promised and delivered",
         h("p", {}, badge(report.verdict), " ", report.summary),
         report.advice && h("p", { class: "advice" }, report.advice),
-        charts(intent.series, report.directions),
+        unmetered ? report.notes.map((each) => note(each)) : charts(intent.series, report.directions),
       ),
       card("Paths, coloured by its share of each link", intent.paths ? picture(intent.paths, "booked") : note("It holds no link.")),
-      card("Latency by hop", hops(report)),
-      report.worst_hop && worstHop(report.worst_hop),
+      !unmetered && card("Latency by hop", hops(report)),
+      !unmetered && report.worst_hop && worstHop(report.worst_hop),
     ].filter(Boolean);
   },
 };

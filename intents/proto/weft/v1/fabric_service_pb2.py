@@ -26,7 +26,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from intents.proto.weft.v1 import intent_service_pb2 as weft_dot_v1_dot_intent__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cweft/v1/fabric_service.proto\x12\x07weft.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cweft/v1/intent_service.proto\"\x12\n\x10GetStatusRequest\"\xba\x04\n\x10\x43ontrollerStatus\x12\x0f\n\x07version\x18\x01 \x01(\t\x12&\n\x0b\x65nforced_by\x18\x02 \x01(\x0e\x32\x11.weft.v1.Enforcer\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05hosts\x18\x04 \x01(\x03\x12\x10\n\x08switches\x18\x05 \x01(\x03\x12\r\n\x05links\x18\x06 \x01(\x03\x12\r\n\x05scale\x18\x07 \x01(\x01\x12\x18\n\x10switches_in_sync\x18\x08 \x01(\x03\x12(\n\x08problems\x18\t \x03(\x0b\x32\x16.weft.v1.SwitchProblem\x12\x37\n\x07intents\x18\n \x03(\x0b\x32&.weft.v1.ControllerStatus.IntentsEntry\x12\x15\n\rrules_written\x18\x0b \x01(\x03\x12\x16\n\x0e\x64rift_repaired\x18\x0c \x01(\x03\x12\x0e\n\x06\x61gents\x18\x14 \x01(\x03\x12\x16\n\x0e\x61gents_in_sync\x18\x15 \x01(\x03\x12\x44\n\x0e\x61gent_problems\x18\x16 \x03(\x0b\x32,.weft.v1.ControllerStatus.AgentProblemsEntry\x1a.\n\x0cIntentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x34\n\x12\x41gentProblemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"0\n\rSwitchProblem\x12\x0e\n\x06switch\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"4\n\x14\x45xplainIntentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"\xad\x01\n\x0b\x45xplanation\x12!\n\x07\x62ooking\x18\x01 \x01(\x0b\x32\x10.weft.v1.Booking\x12\x1f\n\x05paths\x18\x02 \x03(\x0b\x32\x10.weft.v1.PathHop\x12\"\n\x05rules\x18\x03 \x03(\x0b\x32\x13.weft.v1.SwitchRule\x12#\n\x06queues\x18\x04 \x03(\x0b\x32\x13.weft.v1.QueueShare\x12\x11\n\ttruncated\x18\x05 \x01(\x08\"~\n\x07PathHop\x12\r\n\x05label\x18\x01 \x01(\x03\x12\x0e\n\x06toward\x18\x02 \x01(\t\x12\x0e\n\x06switch\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\x05\x12\x13\n\x0bnext_switch\x18\x05 \x01(\t\x12\x0e\n\x06weight\x18\x06 \x01(\x05\x12\x11\n\tinterface\x18\x07 \x01(\t\"9\n\nSwitchRule\x12\x0e\n\x06switch\x18\x01 \x01(\t\x12\r\n\x05table\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"A\n\nQueueShare\x12\x0c\n\x04link\x18\x01 \x01(\t\x12\x12\n\nbooked_bps\x18\x02 \x01(\x03\x12\x11\n\tspeed_bps\x18\x03 \x01(\x03\"\x8e\x01\n\x06Packet\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65stination\x18\x02 \x01(\t\x12\x15\n\x08protocol\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x0bsource_port\x18\x04 \x01(\x05\x12\x18\n\x10\x64\x65stination_port\x18\x05 \x01(\x05\x12\x0c\n\x04\x64scp\x18\x06 \x01(\x05\x42\x0b\n\t_protocol\"5\n\x12TracePacketRequest\x12\x1f\n\x06packet\x18\x01 \x01(\x0b\x32\x0f.weft.v1.Packet\"\x8e\x01\n\x0bPacketTrace\x12\x1f\n\x04hops\x18\x01 \x03(\x0b\x32\x11.weft.v1.TraceHop\x12\x11\n\tdelivered\x18\x02 \x01(\x08\x12\x13\n\x0b\x64rop_reason\x18\x03 \x01(\t\x12\x0e\n\x06intent\x18\x04 \x01(\t\x12&\n\x0b\x65nforced_by\x18\x05 \x01(\x0e\x32\x11.weft.v1.Enforcer\"\x9d\x01\n\x08TraceHop\x12\x0e\n\x06switch\x18\x01 \x01(\t\x12\x0f\n\x07in_port\x18\x02 \x01(\x05\x12\x10\n\x08out_port\x18\x03 \x01(\x05\x12\r\n\x05queue\x18\x04 \x01(\t\x12\"\n\x05rules\x18\x05 \x03(\x0b\x32\x13.weft.v1.SwitchRule\x12\x14\n\x0cin_interface\x18\x06 \x01(\t\x12\x15\n\rout_interface\x18\x07 \x01(\t\"\"\n\x10ReadRulesRequest\x12\x0e\n\x06switch\x18\x01 \x01(\t\"_\n\x11ReadRulesResponse\x12\"\n\x05rules\x18\x01 \x03(\x0b\x32\x13.weft.v1.SwitchRule\x12&\n\x0b\x65nforced_by\x18\x02 \x01(\x0e\x32\x11.weft.v1.Enforcer\"\x17\n\x15\x45xportTopologyRequest\"\x1c\n\x0cTopologyPart\x12\x0c\n\x04text\x18\x01 \x01(\t2\x82\x03\n\rFabricService\x12\x46\n\tGetStatus\x12\x19.weft.v1.GetStatusRequest\x1a\x19.weft.v1.ControllerStatus\"\x03\x90\x02\x01\x12I\n\rExplainIntent\x12\x1d.weft.v1.ExplainIntentRequest\x1a\x14.weft.v1.Explanation\"\x03\x90\x02\x01\x12\x45\n\x0bTracePacket\x12\x1b.weft.v1.TracePacketRequest\x1a\x14.weft.v1.PacketTrace\"\x03\x90\x02\x01\x12G\n\tReadRules\x12\x19.weft.v1.ReadRulesRequest\x1a\x1a.weft.v1.ReadRulesResponse\"\x03\x90\x02\x01\x12N\n\x0e\x45xportTopology\x12\x1e.weft.v1.ExportTopologyRequest\x1a\x15.weft.v1.TopologyPart\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cweft/v1/fabric_service.proto\x12\x07weft.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1cweft/v1/intent_service.proto\"\x12\n\x10GetStatusRequest\"\xcf\x04\n\x10\x43ontrollerStatus\x12\x0f\n\x07version\x18\x01 \x01(\t\x12&\n\x0b\x65nforced_by\x18\x02 \x01(\x0e\x32\x11.weft.v1.Enforcer\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05hosts\x18\x04 \x01(\x03\x12\x10\n\x08switches\x18\x05 \x01(\x03\x12\r\n\x05links\x18\x06 \x01(\x03\x12\r\n\x05scale\x18\x07 \x01(\x01\x12\x18\n\x10switches_in_sync\x18\x08 \x01(\x03\x12(\n\x08problems\x18\t \x03(\x0b\x32\x16.weft.v1.SwitchProblem\x12\x37\n\x07intents\x18\n \x03(\x0b\x32&.weft.v1.ControllerStatus.IntentsEntry\x12\x15\n\rrules_written\x18\x0b \x01(\x03\x12\x16\n\x0e\x64rift_repaired\x18\x0c \x01(\x03\x12\x0e\n\x06\x61gents\x18\x14 \x01(\x03\x12\x16\n\x0e\x61gents_in_sync\x18\x15 \x01(\x03\x12\x44\n\x0e\x61gent_problems\x18\x16 \x03(\x0b\x32,.weft.v1.ControllerStatus.AgentProblemsEntry\x12\x13\n\x0b\x62lind_spots\x18\x1e \x03(\t\x1a.\n\x0cIntentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a\x34\n\x12\x41gentProblemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"0\n\rSwitchProblem\x12\x0e\n\x06switch\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\"4\n\x14\x45xplainIntentRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\"\xad\x01\n\x0b\x45xplanation\x12!\n\x07\x62ooking\x18\x01 \x01(\x0b\x32\x10.weft.v1.Booking\x12\x1f\n\x05paths\x18\x02 \x03(\x0b\x32\x10.weft.v1.PathHop\x12\"\n\x05rules\x18\x03 \x03(\x0b\x32\x13.weft.v1.SwitchRule\x12#\n\x06queues\x18\x04 \x03(\x0b\x32\x13.weft.v1.QueueShare\x12\x11\n\ttruncated\x18\x05 \x01(\x08\"~\n\x07PathHop\x12\r\n\x05label\x18\x01 \x01(\x03\x12\x0e\n\x06toward\x18\x02 \x01(\t\x12\x0e\n\x06switch\x18\x03 \x01(\t\x12\x0c\n\x04port\x18\x04 \x01(\x05\x12\x13\n\x0bnext_switch\x18\x05 \x01(\t\x12\x0e\n\x06weight\x18\x06 \x01(\x05\x12\x11\n\tinterface\x18\x07 \x01(\t\"9\n\nSwitchRule\x12\x0e\n\x06switch\x18\x01 \x01(\t\x12\r\n\x05table\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\"A\n\nQueueShare\x12\x0c\n\x04link\x18\x01 \x01(\t\x12\x12\n\nbooked_bps\x18\x02 \x01(\x03\x12\x11\n\tspeed_bps\x18\x03 \x01(\x03\"\x8e\x01\n\x06Packet\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x13\n\x0b\x64\x65stination\x18\x02 \x01(\t\x12\x15\n\x08protocol\x18\x03 \x01(\x05H\x00\x88\x01\x01\x12\x13\n\x0bsource_port\x18\x04 \x01(\x05\x12\x18\n\x10\x64\x65stination_port\x18\x05 \x01(\x05\x12\x0c\n\x04\x64scp\x18\x06 \x01(\x05\x42\x0b\n\t_protocol\"5\n\x12TracePacketRequest\x12\x1f\n\x06packet\x18\x01 \x01(\x0b\x32\x0f.weft.v1.Packet\"\x8e\x01\n\x0bPacketTrace\x12\x1f\n\x04hops\x18\x01 \x03(\x0b\x32\x11.weft.v1.TraceHop\x12\x11\n\tdelivered\x18\x02 \x01(\x08\x12\x13\n\x0b\x64rop_reason\x18\x03 \x01(\t\x12\x0e\n\x06intent\x18\x04 \x01(\t\x12&\n\x0b\x65nforced_by\x18\x05 \x01(\x0e\x32\x11.weft.v1.Enforcer\"\x9d\x01\n\x08TraceHop\x12\x0e\n\x06switch\x18\x01 \x01(\t\x12\x0f\n\x07in_port\x18\x02 \x01(\x05\x12\x10\n\x08out_port\x18\x03 \x01(\x05\x12\r\n\x05queue\x18\x04 \x01(\t\x12\"\n\x05rules\x18\x05 \x03(\x0b\x32\x13.weft.v1.SwitchRule\x12\x14\n\x0cin_interface\x18\x06 \x01(\t\x12\x15\n\rout_interface\x18\x07 \x01(\t\"\"\n\x10ReadRulesRequest\x12\x0e\n\x06switch\x18\x01 \x01(\t\"_\n\x11ReadRulesResponse\x12\"\n\x05rules\x18\x01 \x03(\x0b\x32\x13.weft.v1.SwitchRule\x12&\n\x0b\x65nforced_by\x18\x02 \x01(\x0e\x32\x11.weft.v1.Enforcer\"\x17\n\x15\x45xportTopologyRequest\"\x1c\n\x0cTopologyPart\x12\x0c\n\x04text\x18\x01 \x01(\t2\x82\x03\n\rFabricService\x12\x46\n\tGetStatus\x12\x19.weft.v1.GetStatusRequest\x1a\x19.weft.v1.ControllerStatus\"\x03\x90\x02\x01\x12I\n\rExplainIntent\x12\x1d.weft.v1.ExplainIntentRequest\x1a\x14.weft.v1.Explanation\"\x03\x90\x02\x01\x12\x45\n\x0bTracePacket\x12\x1b.weft.v1.TracePacketRequest\x1a\x14.weft.v1.PacketTrace\"\x03\x90\x02\x01\x12G\n\tReadRules\x12\x19.weft.v1.ReadRulesRequest\x1a\x1a.weft.v1.ReadRulesResponse\"\x03\x90\x02\x01\x12N\n\x0e\x45xportTopology\x12\x1e.weft.v1.ExportTopologyRequest\x1a\x15.weft.v1.TopologyPart\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,39 +50,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETSTATUSREQUEST']._serialized_start=104
   _globals['_GETSTATUSREQUEST']._serialized_end=122
   _globals['_CONTROLLERSTATUS']._serialized_start=125
-  _globals['_CONTROLLERSTATUS']._serialized_end=695
-  _globals['_CONTROLLERSTATUS_INTENTSENTRY']._serialized_start=595
-  _globals['_CONTROLLERSTATUS_INTENTSENTRY']._serialized_end=641
-  _globals['_CONTROLLERSTATUS_AGENTPROBLEMSENTRY']._serialized_start=643
-  _globals['_CONTROLLERSTATUS_AGENTPROBLEMSENTRY']._serialized_end=695
-  _globals['_SWITCHPROBLEM']._serialized_start=697
-  _globals['_SWITCHPROBLEM']._serialized_end=745
-  _globals['_EXPLAININTENTREQUEST']._serialized_start=747
-  _globals['_EXPLAININTENTREQUEST']._serialized_end=799
-  _globals['_EXPLANATION']._serialized_start=802
-  _globals['_EXPLANATION']._serialized_end=975
-  _globals['_PATHHOP']._serialized_start=977
-  _globals['_PATHHOP']._serialized_end=1103
-  _globals['_SWITCHRULE']._serialized_start=1105
-  _globals['_SWITCHRULE']._serialized_end=1162
-  _globals['_QUEUESHARE']._serialized_start=1164
-  _globals['_QUEUESHARE']._serialized_end=1229
-  _globals['_PACKET']._serialized_start=1232
-  _globals['_PACKET']._serialized_end=1374
-  _globals['_TRACEPACKETREQUEST']._serialized_start=1376
-  _globals['_TRACEPACKETREQUEST']._serialized_end=1429
-  _globals['_PACKETTRACE']._serialized_start=1432
-  _globals['_PACKETTRACE']._serialized_end=1574
-  _globals['_TRACEHOP']._serialized_start=1577
-  _globals['_TRACEHOP']._serialized_end=1734
-  _globals['_READRULESREQUEST']._serialized_start=1736
-  _globals['_READRULESREQUEST']._serialized_end=1770
-  _globals['_READRULESRESPONSE']._serialized_start=1772
-  _globals['_READRULESRESPONSE']._serialized_end=1867
-  _globals['_EXPORTTOPOLOGYREQUEST']._serialized_start=1869
-  _globals['_EXPORTTOPOLOGYREQUEST']._serialized_end=1892
-  _globals['_TOPOLOGYPART']._serialized_start=1894
-  _globals['_TOPOLOGYPART']._serialized_end=1922
-  _globals['_FABRICSERVICE']._serialized_start=1925
-  _globals['_FABRICSERVICE']._serialized_end=2311
+  _globals['_CONTROLLERSTATUS']._serialized_end=716
+  _globals['_CONTROLLERSTATUS_INTENTSENTRY']._serialized_start=616
+  _globals['_CONTROLLERSTATUS_INTENTSENTRY']._serialized_end=662
+  _globals['_CONTROLLERSTATUS_AGENTPROBLEMSENTRY']._serialized_start=664
+  _globals['_CONTROLLERSTATUS_AGENTPROBLEMSENTRY']._serialized_end=716
+  _globals['_SWITCHPROBLEM']._serialized_start=718
+  _globals['_SWITCHPROBLEM']._serialized_end=766
+  _globals['_EXPLAININTENTREQUEST']._serialized_start=768
+  _globals['_EXPLAININTENTREQUEST']._serialized_end=820
+  _globals['_EXPLANATION']._serialized_start=823
+  _globals['_EXPLANATION']._serialized_end=996
+  _globals['_PATHHOP']._serialized_start=998
+  _globals['_PATHHOP']._serialized_end=1124
+  _globals['_SWITCHRULE']._serialized_start=1126
+  _globals['_SWITCHRULE']._serialized_end=1183
+  _globals['_QUEUESHARE']._serialized_start=1185
+  _globals['_QUEUESHARE']._serialized_end=1250
+  _globals['_PACKET']._serialized_start=1253
+  _globals['_PACKET']._serialized_end=1395
+  _globals['_TRACEPACKETREQUEST']._serialized_start=1397
+  _globals['_TRACEPACKETREQUEST']._serialized_end=1450
+  _globals['_PACKETTRACE']._serialized_start=1453
+  _globals['_PACKETTRACE']._serialized_end=1595
+  _globals['_TRACEHOP']._serialized_start=1598
+  _globals['_TRACEHOP']._serialized_end=1755
+  _globals['_READRULESREQUEST']._serialized_start=1757
+  _globals['_READRULESREQUEST']._serialized_end=1791
+  _globals['_READRULESRESPONSE']._serialized_start=1793
+  _globals['_READRULESRESPONSE']._serialized_end=1888
+  _globals['_EXPORTTOPOLOGYREQUEST']._serialized_start=1890
+  _globals['_EXPORTTOPOLOGYREQUEST']._serialized_end=1913
+  _globals['_TOPOLOGYPART']._serialized_start=1915
+  _globals['_TOPOLOGYPART']._serialized_end=1943
+  _globals['_FABRICSERVICE']._serialized_start=1946
+  _globals['_FABRICSERVICE']._serialized_end=2332
 # @@protoc_insertion_point(module_scope)

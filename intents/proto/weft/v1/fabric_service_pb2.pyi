@@ -94,6 +94,7 @@ class ControllerStatus(_message.Message):
     AGENTS_FIELD_NUMBER: _builtins.int
     AGENTS_IN_SYNC_FIELD_NUMBER: _builtins.int
     AGENT_PROBLEMS_FIELD_NUMBER: _builtins.int
+    BLIND_SPOTS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     enforced_by: _intent_service_pb2.Enforcer.ValueType
     hosts: _builtins.int
@@ -123,6 +124,10 @@ class ControllerStatus(_message.Message):
     def agent_problems(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The first hundred of the others, by host."""
 
+    @_builtins.property
+    def blind_spots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where the site's monitoring is stale or silent, in sentences for people."""
+
     def __init__(
         self,
         *,
@@ -141,10 +146,11 @@ class ControllerStatus(_message.Message):
         agents: _builtins.int = ...,
         agents_in_sync: _builtins.int = ...,
         agent_problems: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        blind_spots: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_problems", b"agent_problems", "agents", b"agents", "agents_in_sync", b"agents_in_sync", "drift_repaired", b"drift_repaired", "enforced_by", b"enforced_by", "hosts", b"hosts", "intents", b"intents", "links", b"links", "problems", b"problems", "rules_written", b"rules_written", "scale", b"scale", "start_time", b"start_time", "switches", b"switches", "switches_in_sync", b"switches_in_sync", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_problems", b"agent_problems", "agents", b"agents", "agents_in_sync", b"agents_in_sync", "blind_spots", b"blind_spots", "drift_repaired", b"drift_repaired", "enforced_by", b"enforced_by", "hosts", b"hosts", "intents", b"intents", "links", b"links", "problems", b"problems", "rules_written", b"rules_written", "scale", b"scale", "start_time", b"start_time", "switches", b"switches", "switches_in_sync", b"switches_in_sync", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

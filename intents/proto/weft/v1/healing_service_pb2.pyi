@@ -71,6 +71,7 @@ class FabricHealth(_message.Message):
     MISWIRING_FIELD_NUMBER: _builtins.int
     HURT_FIELD_NUMBER: _builtins.int
     AGENT_PROBLEMS_FIELD_NUMBER: _builtins.int
+    BLIND_SPOTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fault]: ...
     @_builtins.property
@@ -91,6 +92,10 @@ class FabricHealth(_message.Message):
     def agent_problems(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By host, the agents that are missing or cannot enforce their policy."""
 
+    @_builtins.property
+    def blind_spots(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Where the site's monitoring is stale or silent, in sentences for people."""
+
     def __init__(
         self,
         *,
@@ -100,10 +105,11 @@ class FabricHealth(_message.Message):
         miswiring: _abc.Iterable[_builtins.str] | None = ...,
         hurt: _abc.Iterable[Global___Impact] | None = ...,
         agent_problems: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        blind_spots: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_problems", b"agent_problems", "drains", b"drains", "faults", b"faults", "hurt", b"hurt", "miswiring", b"miswiring", "unreachable", b"unreachable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_problems", b"agent_problems", "blind_spots", b"blind_spots", "drains", b"drains", "faults", b"faults", "hurt", b"hurt", "miswiring", b"miswiring", "unreachable", b"unreachable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -155,7 +161,7 @@ class Drain(_message.Message):
     target: _builtins.str
     state: _builtins.str
     """SCHEDULED; DRAINING; DRAINED, when no switch routes into it; or NEEDED, when bookings have left it but
-    some hosts have no other way for best effort. DeleteDrain gives ENDED.
+    some hosts have no other way for best effort. In shadow, NOT_ENFORCED. DeleteDrain gives ENDED.
     """
     reason: _builtins.str
     author: _builtins.str

@@ -1,0 +1,1 @@
+"""Reads port counters, link state and LLDP neighbours from the Prometheus that a site already runs."""

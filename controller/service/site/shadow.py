@@ -1,0 +1,37 @@
+"""Shadow serves the stored fabric with no steering, and stores only that the bookings were planned so."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from controller.model.fabric import Fabric
+from controller.service.healing import repair
+from controller.service.healing.maintenance import causes_in
+from controller.service.state.transaction import Transaction
+from controller.store import Store
+from controller.store.data_dictionary import DocumentKind
+from intents.client.errors import FailedPrecondition
+from intents.model import Steering
+
+_DOCUMENT = DocumentKind.SHADOW, "planned"
+
+
+def as_served(stored: Fabric, shadow: bool) -> Fabric:
+    return replace(stored, steering=Steering.NONE) if shadow else stored
+
+
+def refuse_in_shadow(fabric: Fabric, consequence: str) -> None:
+    if fabric.steering is Steering.NONE:
+        raise FailedPrecondition("IN_SHADOW", f"the controller is in shadow, so {consequence}")
+
+
+def was_in_shadow(store: Store) -> bool:
+    return _DOCUMENT[1] in store.documents(_DOCUMENT[0])
+
+
+def change_over(shadow: bool, tx: Transaction) -> None:
+    """Plans every booking again. One that no longer fits is cut short, as by an outage, and never ended."""
+    cause = "the controller is in shadow" if shadow else "the controller has left shadow"
+    tx.put_document(*_DOCUMENT, {"since_us": tx.now_us} if shadow else None)
+    tx.emit("STEERING_CHANGED", message=cause)
+    repair.replan_all(tx, causes_in(tx), cause)
