@@ -15,7 +15,7 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks chaos", description=__doc__)
     parser.add_argument("--steps", type=int, default=2000, help="for each fabric and seed")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--fabrics", nargs="+", choices=FABRICS, default=list(FABRICS))
+    parser.add_argument("--fabrics", nargs="+", choices=FABRICS, default=list(FABRICS)[:3])
     options = parser.parse_args(arguments)
     logging.basicConfig(level=logging.ERROR)
     for shape in options.fabrics:

@@ -27,6 +27,7 @@ from controller.model.grant import FibrePair
 from controller.model.prefix_aggregation import merge_prefixes
 from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState, Table
 from intents.errors import InputError
+from intents.model import Steering
 
 # (switch, destination leaf) to the weight of each link that leaves the switch.
 Weights: TypeAlias = Mapping[tuple[int, int], Mapping[int, float]]
@@ -43,6 +44,22 @@ def best_effort_routes(
     frozen: Frozen | None = None,
 ) -> dict[int, SwitchState]:
     """By switch. Like switches share one dictionary, so treat them as read-only."""
+    return _routes(fabric, cables_down, switches_down, circuits, weights, frozen)[0]
+
+
+def shunned_switches(fabric: Fabric, cables_down: Collection[int], frozen: Frozen) -> set[int]:
+    """The frozen switches that packets for some leaf are kept away from."""
+    return _routes(fabric, cables_down, (), (), None, frozen)[1] if frozen else set()
+
+
+def _routes(
+    fabric: Fabric,
+    cables_down: Collection[int],
+    switches_down: Collection[int],
+    circuits: Collection[FibrePair],
+    weights: Weights | None,
+    frozen: Frozen | None,
+) -> tuple[dict[int, SwitchState], set[int]]:
     links, targets, speeds = _usable_links(fabric, cables_down, switches_down, circuits)
     sweep = Sweep(fabric, links, targets, speeds)
     nodes: list[int] = sweep.switches.tolist()
@@ -54,15 +71,17 @@ def best_effort_routes(
         for row, leaf_row, group in sweep.to_leaves(np.isin(sweep.switches, list(fabric.leaf_prefix))):
             children[row].append((leaf_row, group))
     held = {nodes.index(switch): routes for switch, routes in (frozen or {}).items()}
+    pins = {row: _pins_by_leaf(fabric, routes) for row, routes in held.items()}
 
     def misleads(row: int, leaf_row: int, toward: Toward) -> bool:
         right = sweep.groups[dict(children[row]).get(leaf_row, toward.group.item(row))]
-        ways = (_longest_match(held[row], prefix) for prefix in prefixes[leaf_row])
+        ways = [_longest_match(held[row], prefix) for prefix in prefixes[leaf_row]]
+        ways += pins[row].get(nodes[leaf_row], ())
         return any(not ports <= {hop.port for hop in right} or (right and not ports) for ports in ways)
 
     # A choice is a group's index, doubled, plus one if it leads upward.
     choices = np.zeros((len(nodes), len(families)), dtype=np.int32)
-    with_defaults = True
+    ever_shunned: set[int] = set()
     for column, family in enumerate(families):
         shunned: set[int] = set()
         while True:
@@ -70,7 +89,8 @@ def best_effort_routes(
             trusted = held.keys() - shunned - {*family}
             if not (found := {row for row in trusted if any(misleads(row, leaf, toward) for leaf in family)}):
                 break
-            shunned, with_defaults = shunned | found, False
+            shunned |= found
+        ever_shunned |= shunned
         choices[:, column] = toward.group * 2 + (toward.upward & (toward.group > 0))
 
     @cache
@@ -85,7 +105,7 @@ def best_effort_routes(
         for column, choice in enumerate(np.frombuffer(packed_choices, dtype=np.int32).tolist()):
             if choice:
                 columns[choice].append(column)
-        upward = (choice for choice in columns if choice & 1 and with_defaults)
+        upward = (choice for choice in columns if choice & 1 and not ever_shunned)
         default = max(upward, key=lambda choice: len(columns[choice]), default=None)
         routes = [(prefix, group) for leaf_row, group in below for prefix in prefixes[leaf_row]]
         for choice, served in columns.items():
@@ -97,7 +117,7 @@ def best_effort_routes(
     tables = {node: table(choices[row].tobytes(), tuple(children[row])) for row, node in enumerate(nodes)}
     if weights:
         _apply_weights(fabric, tables, weights, dict(zip(links.tolist(), targets.tolist(), strict=True)))
-    return tables
+    return tables, {nodes[row] for row in ever_shunned}
 
 
 def check_routes_fit(fabric: Fabric) -> None:
@@ -144,6 +164,16 @@ def _usable_links(
 def _longest_match(routes: Mapping[Prefix, frozenset[int]], prefix: Prefix) -> frozenset[int]:
     covering = (Prefix.holding(prefix.address, length) for length in range(prefix.length, -1, -1))
     return next((routes[each] for each in covering if each in routes), frozenset())
+
+
+def _pins_by_leaf(fabric: Fabric, routes: Mapping[Prefix, frozenset[int]]) -> dict[int, list[frozenset[int]]]:
+    """The ports of the routes that lead to only a part of a leaf's prefix."""
+    found: defaultdict[int, list[frozenset[int]]] = defaultdict(list)
+    for (address, length), ports in routes.items() if fabric.steering is Steering.DESTINATION else ():
+        for wider in (Prefix.holding(address, shorter) for shorter in range(length)):
+            if wider in fabric.leaf_by_prefix:
+                found[fabric.leaf_by_prefix[wider]].append(ports)
+    return found
 
 
 def _families(fabric: Fabric, sweep: Sweep, leaf_rows: list[int]) -> list[list[int]]:

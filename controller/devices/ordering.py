@@ -142,10 +142,11 @@ def best_effort_change(
         return RouteChange.REROUTE
     rule = cast(RouteRule, desired.get(key) or installed[key])
     wider = _wider_route(rule.destination, installed if key in desired else desired)
+    # A pin that goes may have narrowed a route that has since lost its port.
+    former = _wider_route(rule.destination, installed) if wider and key not in desired else None
+    ports = {hop.port for each in (wider, former) if each for hop in each.next_hops}
     # Above the leaves, a route that shares no port with the wider one leads down, and that one back up.
-    if wider and (
-        is_leaf(desired) or {hop.port for hop in rule.next_hops} & {hop.port for hop in wider.next_hops}
-    ):
+    if wider and (is_leaf(desired) or any(hop.port in ports for hop in rule.next_hops)):
         return RouteChange.REROUTE
     return RouteChange.EXTEND if key in desired else RouteChange.WITHDRAW
 

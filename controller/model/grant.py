@@ -156,6 +156,8 @@ class Outage(NamedTuple):
     window: Window
     # In place of cables: room that stays taken, whatever becomes of the booking that it was for.
     leftover: Leftover | None = None
+    # False where the cables still carry traffic, and best effort keeps to them.
+    routed_round: bool = True
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

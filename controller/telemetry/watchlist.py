@@ -125,7 +125,8 @@ class Watchlist:
                     far_streams.tolist(), fabric.nic_leaf[far_nics].tolist(), strict=True
                 ):
                     peers[stream] = leaf if peers.get(stream, leaf) == leaf else NOTHING
-                roaming = lane.sender_label == BEST_EFFORT_LABEL if side is self.senders else nics < 0
+                has_phases = side is self.senders and grant.pins is not None
+                roaming = lane.sender_label == BEST_EFFORT_LABEL if has_phases else nics < 0
                 columns = (streams, nics, fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], shares, roaming)
                 for stream, nic, leaf, port, share, roams in zip(*(c.tolist() for c in columns), strict=True):
                     peer = peers.get(stream, NOTHING)

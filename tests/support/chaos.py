@@ -18,11 +18,13 @@ from controller.topology import generate
 from intents import Among, Assurance, Balancing, Collective, Hose, Intent, Match, Pattern, PortRange, State
 from intents.client import Client
 from intents.client.errors import FailedPrecondition, NotFound
+from intents.model import Steering
 from intents.rates import rescale
 from tests.support import audit
 from tests.support.access import secret_for
 from tests.support.healing import GBPS, at_rest, rest
 from tests.support.planners import kill
+from tests.support.steered import check_together, steered
 
 SECOND_US = 10**6
 FABRICS = {
@@ -30,6 +32,7 @@ FABRICS = {
     "five-stage": lambda: generate.clos(stages=5, radix=4),
     "torus": lambda: generate.torus(sides=(3, 3)),
 }
+FABRICS |= {f"{name}-by-destination": lambda make=make: steered(make()) for name, make in FABRICS.items()}
 # Until they are pinned from their traffic, which `carry` does not show to the controller.
 _HASHED = (Assurance.STATISTICAL, Assurance.ADAPTIVE)
 _ODDS = {
@@ -167,15 +170,18 @@ class Chaos:
             demand = Collective(Pattern.RING, ",".join(hosts), each_bps // 2, match)
         elif luck.random() < 0.25:
             demand = Among(",".join(hosts), each_bps // 2, match)
+        by_label = self.fabric.steering is Steering.LABEL
         return Intent(
             name=name,
             demands=(demand,),
             start_us=self.weft.clock() + luck.choice((0, 0, 0, 60)) * SECOND_US,
             duration_us=luck.choice((100, 400, 900)) * SECOND_US,
             priority=luck.randint(0, 2),
-            protect=luck.random() < 0.3,
+            protect=luck.random() < 0.3 and by_label,
             min_bandwidth_bps=5 * GBPS if elastic else None,
-            **luck.choice(({}, {"assurance": Assurance.PINNED}, {"balancing": Balancing.PACKET})),
+            **luck.choice(
+                ({}, {"assurance": Assurance.PINNED}, {"balancing": Balancing.PACKET} if by_label else {})
+            ),
         )
 
     def amend(self):
@@ -253,8 +259,12 @@ class Chaos:
 
     def _check_nothing_is_oversold(self, controller, dark):
         now_us, grants = self.weft.clock(), list(controller.cache.grants.values())
-        self._needs = {grant: self._needs.get(grant) or audit.needs(self.fabric, grant) for grant in grants}
-        audit.assert_never_oversold(self.fabric, list(self._needs.items()), now_us)
+        if self.fabric.steering is Steering.LABEL:
+            self._needs = {each: self._needs.get(each) or audit.needs(self.fabric, each) for each in grants}
+            audit.assert_never_oversold(self.fabric, list(self._needs.items()), now_us)
+        else:
+            running = [grant for grant in grants if grant.window.contains(now_us)]
+            self._needs = check_together(self.fabric, running, controller.switches.best_effort.cables_down)
         for grant, loads in self._needs.items():
             used = {link >> 1 for link, bps in loads.items() if bps > 0}
             assert not used & dark, "a booking counts on a link that is down"

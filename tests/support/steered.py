@@ -5,7 +5,7 @@ It shares no code with the planner, and reads nothing of a grant but who sends t
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 
 import numpy as np
@@ -29,27 +29,28 @@ class Network:
         self.desired.route_best_effort(cables_down=down)
         for grant in grants:
             self.desired.install(grant)
-        self.routes = {}
+        self.routes, self.paths = {}, cache(self._paths)
         for switch in fabric.switches.tolist():
             rules = self.desired.state(switch).values()
             assert not any(isinstance(rule, PinRule) for rule in rules)
             assert not any(rule.label for rule in rules if isinstance(rule, RouteRule | SenderRule))
             self.routes[switch] = [rule for rule in rules if isinstance(rule, RouteRule)]
 
-    def paths(self, switch, nic, seen=()):
+    def _paths(self, switch, nic, hops_left=16):
         """Each as its links, with the share of the flows that take it. None if some are dropped."""
         fabric = self.fabric
         if switch == fabric.nic_leaf[nic]:
             return [((), 1.0)]
-        assert switch not in seen, "the routes loop"
-        fitting = [rule for rule in self.routes[switch] if rule.destination.contains(fabric.nic_address[nic])]
+        assert hops_left, "the routes loop"
+        address = int(fabric.nic_address[nic])
+        fitting = [rule for rule in self.routes[switch] if rule.destination.contains(address)]
         if not fitting:
             return None
         hops, found = max(fitting, key=lambda rule: rule.destination.length).next_hops, []
         for port, weight in hops:
             link = fabric.link_at(switch, str(port))
             assert weight == 1 and link >> 1 not in self.down
-            if (rest := self.paths(int(fabric.link_target[link]), nic, (*seen, switch))) is None:
+            if (rest := self.paths(int(fabric.link_target[link]), nic, hops_left - 1)) is None:
                 return None
             found += [((link, *links), share / len(hops)) for links, share in rest]
         return found
@@ -82,21 +83,26 @@ class Network:
         return loads
 
 
+def check_together(fabric, grants, down=()):
+    """Gives the loads of each."""
+    network, total = Network(fabric, grants, down), defaultdict(float)
+    # Were two to disagree, the order of their numbers would decide who is misled.
+    swapped = Network(fabric, [replace(grant, number=100_000 - grant.number) for grant in grants], down)
+    assert all(set(rules) == set(swapped.routes[switch]) for switch, rules in network.routes.items())
+    needs = {grant: network.check(grant) for grant in grants}
+    for loads in needs.values():
+        for link, bps in loads.items():
+            total[link] += bps
+    for link, bps in total.items():
+        assert bps <= fabric.bookable_bps[link >> 1] * (1 + 1e-7), f"{fabric.describe_link(link)} is oversold"
+    return needs
+
+
 def check_all(fabric, grants, down=()):
     """At each instant at which one starts or ends."""
     for instant in sorted({each for grant in grants for each in grant.window}):
-        live = [grant for grant in grants if grant.window.contains(instant)]
-        network, total = Network(fabric, live, down), defaultdict(float)
-        # Were two to disagree, the order of their numbers would decide who is misled.
-        swapped = Network(fabric, [replace(grant, number=1000 - grant.number) for grant in live], down)
-        assert all(set(rules) == set(swapped.routes[switch]) for switch, rules in network.routes.items())
-        for grant in live:
-            for link, bps in network.check(grant).items():
-                total[link] += bps
-        for link, bps in total.items():
-            assert bps <= fabric.bookable_bps[link >> 1] * (1 + 1e-7), (
-                f"{fabric.describe_link(link)} is oversold"
-            )
+        if live := [grant for grant in grants if grant.window.contains(instant)]:
+            check_together(fabric, live, down)
 
 
 class SteeredDesk(Desk):

@@ -6,8 +6,11 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
+from functools import partial
 from importlib import metadata
 from itertools import islice
+
+import numpy as np
 
 from controller.api.packets import headers_of
 from controller.api.servicer import Servicer, rpc
@@ -17,7 +20,7 @@ from controller.devices.trace import PacketTrace, SwitchPacket, trace
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import Grant, route_name
 from controller.model.records import IntentRecord
-from controller.model.rules import Rule, SenderRule
+from controller.model.rules import BEST_EFFORT_LABEL, Rule, SenderRule
 from controller.model.tags import tag_owner
 from controller.planning.admission.ownership import usable_hosts
 from controller.service.access.callers import Caller, Role
@@ -245,12 +248,21 @@ def _explain(fabric: Fabric, grant: Grant, options: GrantOptions, called: object
 
 
 def _path_hops(fabric: Fabric, grant: Grant) -> Iterator[pb.PathHop]:
-    routes = grant.routes
+    routes, name = grant.routes, partial(route_name, fabric)
     columns = (routes.label, routes.leaf, routes.link, routes.weight)
-    for label, leaf, link, weight in zip(*(column.tolist() for column in columns), strict=True):
+    if grant.trees:
+        nics, links = grant.trees.pinned_hops()
+        columns = (
+            np.full_like(nics, BEST_EFFORT_LABEL),
+            2 * fabric.nic_cable[nics],
+            links,
+            np.ones_like(nics),
+        )
+        name = partial(Fabric.describe_port, fabric)
+    for label, toward, link, weight in zip(*(column.tolist() for column in columns), strict=True):
         yield pb.PathHop(
             label=label,
-            toward=route_name(fabric, leaf),
+            toward=name(toward),
             switch=fabric.names[fabric.link_source[link]],
             port=int(fabric.link_port[link]),
             next_switch=fabric.names[fabric.link_target[link]],

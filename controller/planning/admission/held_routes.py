@@ -105,6 +105,7 @@ class HeldRoutes:
         if self._graph.fabric.steering is Steering.NONE:
             site = site_routing(self._graph, frozenset(out))
             return site, site, set()
+        during = [outage for outage in during if outage.routed_round]
         at_first = frozenset(
             c for each in during if each.window.contains(window.start_us) for c in each.cables
         )

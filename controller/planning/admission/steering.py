@@ -53,6 +53,8 @@ def steered_routings(
     window: Window,
     room: ResidualCapacity,
     pinning: Pinning,
+    *,
+    widening: bool,
 ) -> Iterator[Routing | Refusal]:
     fabric = room.graph.fabric
     if refusal := beyond_steering(fabric, intent):
@@ -73,7 +75,7 @@ def steered_routings(
 
     quickest_ns = None
     try:
-        for routing in Steerer(room, pieces, limit_ns, terrain).routings(pinning):
+        for routing in Steerer(room, pieces, limit_ns, terrain).routings(pinning, widening=widening):
             if pinning is Pinning.EVERYTHING and any(
                 each and each.flows_per_nic > 1 for each in routing.parts
             ):

@@ -157,7 +157,13 @@ class AdmissionTrial:
         intent = self.request.intent
         if self.reservations.graph.fabric.steering is not Steering.LABEL:
             yield from steered_routings(
-                self.reservations, intent, self.pieces, self.window, self.room(), self.pinning
+                self.reservations,
+                intent,
+                self.pieces,
+                self.window,
+                self.room(),
+                self.pinning,
+                widening=self.fit is not None,
             )
             return
         insists = self.fit is not None or intent.assurance is Assurance.ADAPTIVE

@@ -24,7 +24,7 @@ from controller.planning.admission.trial import AdmissionTrial
 from controller.planning.routing.adaptive import Fit
 from controller.planning.routing.graph import Graph
 from intents.errors import InputError
-from intents.model import Assurance, Balancing
+from intents.model import Assurance, Balancing, Steering
 from intents.rates import rescale
 
 # Running grants that may be planned again, more tightly, so that a newcomer can be widened too.
@@ -40,7 +40,8 @@ def may_widen(request: Request, reserve: Grant) -> bool:
     if intent.protect or reserve.circuits or not reserve.lanes:
         return False
     if reserve.trees:
-        return reserve.ring_only
+        is_hashed = reserve.assurance is Assurance.STATISTICAL and intent.assurance is None
+        return reserve.ring_only or (is_hashed and reserve.trees.steering is Steering.DESTINATION)
     adapts = reserve.balancing is Balancing.FLOW and intent.assurance in (None, Assurance.ADAPTIVE)
     return reserve.ring_only or (adapts and reserve.assurance in (Assurance.STATISTICAL, Assurance.ADAPTIVE))
 
@@ -173,6 +174,7 @@ class _Widener:
         rivals = self._reservations.rivals_of(grant, trial.window)
         return (
             bool(rivals)
+            or self._reservations.is_outdated(grant, self._now_us)
             or bool((grant.link_bps > trial.room().free(grant.links)).any())
             or len(self._crowded(grant)) > 0
         )

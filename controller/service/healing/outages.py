@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.compiler.best_effort import Frozen
+from controller.compiler.best_effort import Frozen, shunned_switches
 from controller.model.addresses import Prefix
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
@@ -25,6 +25,7 @@ from controller.service.healing.drains import DrainOrder
 from controller.service.healing.faults import CableFault, Reason
 from controller.service.state.transaction import Transaction
 from controller.store.data_dictionary import DocumentKind
+from intents.model import Steering
 from intents.syntax import hostlist
 
 _KEY = "findings"
@@ -48,6 +49,8 @@ class OutageCause(NamedTuple):
     message: str
     # If it is set, the cables are not out, and only this much of them is taken.
     leftover: Leftover | None = None
+    # As in `Outage`.
+    routed_round: bool = True
 
 
 class StaleRules(NamedTuple):
@@ -95,16 +98,31 @@ class Situation:
     def causes(self, fabric: Fabric, now_us: int) -> list[OutageCause]:
         return [cause for cause in self._causes(fabric, now_us) if len(cause.cables) or cause.leftover]
 
+    def _shunned(self, fabric: Fabric, now_us: int) -> set[int]:
+        """Booked traffic that has no label goes wherever best effort does."""
+        if fabric.steering is not Steering.DESTINATION or not self.findings.frozen:
+            return set()
+        drained = (
+            drain.target.cables_in(fabric).tolist() for drain in self.drains if in_force(drain, now_us)
+        )
+        return shunned_switches(fabric, set(self.findings.faults).union(*drained), self.findings.frozen)
+
     def _causes(self, fabric: Fabric, now_us: int) -> Iterator[OutageCause]:
         always = Window(0, FOREVER_US)
-        for (_, message), cables in group_faults(self.findings.faults).items():
-            yield OutageCause(np.array(cables), always, Urgency.NOW, message)
+        for (_, message), faulty in group_faults(self.findings.faults).items():
+            yield OutageCause(np.array(faulty), always, Urgency.NOW, message)
         for drain in self.drains:
             if drain.window.end_us > now_us:
                 yield cause_of(drain, fabric, Urgency.NOW if in_force(drain, now_us) else Urgency.LATER)
         for switch in sorted(self.findings.unreachable):
             message = f"{fabric.names[switch]} is out of reach"
-            yield OutageCause(fabric.links_from(switch) >> 1, always, Urgency.NO_NEW_PATHS, message)
+            cables = fabric.links_from(switch) >> 1
+            yield OutageCause(cables, always, Urgency.NO_NEW_PATHS, message, routed_round=False)
+        for switch in sorted(self._shunned(fabric, now_us)):
+            message = f"{fabric.names[switch]} is out of reach, and its routes are out of date"
+            links = fabric.links_from(switch)
+            cables = links[fabric.tier[fabric.link_target[links]] > 0] >> 1
+            yield OutageCause(cables, always, Urgency.NOW, message, routed_round=False)
         for _, (leftover, leaves, until_us) in sorted(self.findings.stale.items()):
             names = hostlist.compress(fabric.names[leaf] for leaf in leaves)
             message = f"an earlier booking cannot be taken off {names}"

@@ -214,7 +214,12 @@ def replan_all(tx: Transaction, causes: Sequence[OutageCause], why: str) -> None
 def set_outages(planner: Planner, causes: Sequence[OutageCause]) -> None:
     planner.set_outages(
         [
-            Outage(frozenset(() if each.leftover else each.cables.tolist()), each.window, each.leftover)
+            Outage(
+                frozenset(() if each.leftover else each.cables.tolist()),
+                each.window,
+                each.leftover,
+                each.routed_round,
+            )
             for each in causes
         ]
     )

@@ -21,7 +21,7 @@ from controller.planning.arrays import summed
 from controller.planning.routing.graph import Graph
 from controller.planning.routing.pinning.late_pinning import LatePinner, PairRates, streams_of
 from controller.planning.routing.pinning.phases import NOTHING_TAKEN
-from intents.model import Assurance, Parallelism
+from intents.model import Assurance, Parallelism, Steering
 
 # A stream's traffic is this many different pairings of its senders and receivers, at least.
 _PAIRINGS = 8
@@ -52,6 +52,9 @@ def deliveries(
         flows += own
     for circuit in {circuit for each in running for circuit in each.grant.circuits}:
         twin.connect(*circuit)
+    if fabric.steering is not Steering.LABEL:
+        # The site's routing leaves a dead link by itself, and takes the booked traffic with it.
+        desired.route_best_effort(cables_down=cables_down)
     for switch, driver in twin.drivers.items():
         driver.rules.update(desired.state(switch))
     for cable in cables_down:
@@ -90,7 +93,7 @@ def _lane_flows(
         ports = (luck.randint(*(allowed or (32768, 60999))) for allowed in (sources, destinations))
         return OfferedFlow(source, destination, rate_bps, False, protocol or TCP, *ports)._replace(dscp=dscp)
 
-    if pins and (lane.sender_label == BEST_EFFORT_LABEL).all():
+    if pins and (lane.sender_label == BEST_EFFORT_LABEL).all() and lane.sender_stream[0] in pins.stream:
         # Only a job's phases are booked. They take turns, so here they all run at a part of the rate.
         own = pins.stream == lane.sender_stream[0]
         ends = pins.source_nic[own], pins.destination_nic[own]

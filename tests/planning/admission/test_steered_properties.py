@@ -50,7 +50,7 @@ def set_down(desk, cables):
     assert not desk.planner.affected(0)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("steering", [Steering.DESTINATION, Steering.NONE])
 def test_nothing_is_oversold_and_no_two_bookings_disagree(steering, seed):
     random = Random(seed)

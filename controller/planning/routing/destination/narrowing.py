@@ -105,15 +105,23 @@ class Narrower:
                         place(nic, leaf)
         choices.chosen.update(best)
 
-    def pin_hose(self, hose: Piece, taken: tuple[Ints, Floats], fair_part: float) -> None:
-        """It aims to book no more than `fair_part` of any link, so that its NICs do not slow each other."""
+    def pin_hose(
+        self, hose: Piece, taken: tuple[Ints, Floats], fair_part: float, effort: int, *, only_fair: bool
+    ) -> bool:
+        """It aims to book no more than `fair_part` of any link, so that its NICs do not slow each other.
+
+        False if it gave up: after looking at `effort` links, or with `only_fair` at the first that has more.
+        """
         fabric, before = self._graph.fabric, _as_dict(taken)
         sent = sending_leaves(fabric, hose)
         # By link: the leaves that send over it and the NICs that it serves, with their rates, and the sums.
         senders, receivers = (defaultdict[int, set[int]](set) for _ in range(2))
         out_bps, in_bps = (defaultdict[int, float](float) for _ in range(2))
 
-        def place(nic: int, wanted_bps: float, leaf: int) -> None:
+        def fair_bps(link: int) -> float:
+            return float(fair_part * self._graph.capacity.item(link) * (1 + 1e-9) + TOLERANCE_BPS)
+
+        def place(nic: int, wanted_bps: float, leaf: int) -> bool:
             def grown(link: int) -> tuple[float, float]:
                 return (
                     out_bps[link] + (0 if leaf in senders[link] else sent[leaf]),
@@ -123,7 +131,7 @@ class Narrower:
             def cost(link: int) -> tuple[float, float]:
                 bps = min(grown(link))
                 fullness = (before[link] + bps - TOLERANCE_BPS) / self._free[link]
-                unfair = bps / (fair_part * max(self._graph.capacity.item(link), 1))
+                unfair = bps / fair_bps(link)
                 added = (bps - min(out_bps[link], in_bps[link])) / wanted_bps
                 return max(fullness, 1), 100 * max(unfair - 1, 0) + added + min(fullness, 1) / 100
 
@@ -133,11 +141,14 @@ class Narrower:
                 out_bps[link], in_bps[link] = grown(link)
                 senders[link].add(leaf)
                 receivers[link].add(nic)
+            return not only_fair or all(min(out_bps[link], in_bps[link]) <= fair_bps(link) for link in path)
 
         wanted = zip(hose.receivers.nic.tolist(), hose.receivers.bps.tolist(), strict=True)
         for nic, bps in sorted(wanted, key=lambda row: (not self._choices.options(row[0]).held, -row[1])):
             for leaf in sent:
-                place(nic, bps, leaf)
+                if not place(nic, bps, leaf) or self._steps > effort:
+                    return False
+        return True
 
     def _coloured(
         self, pairs: list[tuple[int, int]], rates: list[float], load: Mapping[int, float]

@@ -34,8 +34,8 @@ from controller.planning.routing.pinning.pins import TOLERANCE_BPS
 from controller.planning.routing.router import Obstacle, Pinning, Routed, Router, Routing, flows_needed
 from intents.model import Steering
 
-# Sending leaves times receiving NICs, for a hose that is pinned by choice and for one that must be.
-_FEW_PATHS, _MOST_PATHS = 2048, 20_000
+# Links looked at for a hose that is pinned by choice, and for one that must be.
+_EFFORT, _GREAT_EFFORT = 100_000, 3_000_000
 _MOST_NARROWINGS = 3
 
 
@@ -71,37 +71,47 @@ class Steerer:
             if crosses_leaves(fabric, piece) and self._phases.get(index) != []
         ]
 
-    def routings(self, pinning: Pinning) -> Iterator[Routing]:
-        """With EVERYTHING, the one routing is still hashed wherever nothing else can be done."""
+    def routings(self, pinning: Pinning, *, widening: bool = False) -> Iterator[Routing]:
+        """With EVERYTHING, the one routing is still hashed wherever nothing else can be done.
+
+        For a `widening`, which gives way to later bookings, every hose is pinned that fairly can be.
+        """
         try:
             if self._fabric.steering is Steering.NONE or not self._remote:
                 yield self._hashed
             else:
-                yield from self._steered(pinning)
+                yield from self._steered(pinning, widening)
         except Unreachable as error:
             source, destination = (self._fabric.names[node] for node in error.args)
             raise Obstacle("NO_PATH", f"there is no route from {source} to {destination}") from None
 
-    def _steered(self, pinning: Pinning) -> Iterator[Routing]:
+    def _steered(self, pinning: Pinning, widening: bool) -> Iterator[Routing]:
         if pinning is Pinning.EVERYTHING:
-            if any(self._paths_of(index) > _MOST_PATHS for index in self._remote):
+            is_exchange = any(self._pieces[index].shape is Shape.EXCHANGE for index in self._remote)
+            if is_exchange or (whole := self._pinned(self._remote, _GREAT_EFFORT)) is None:
                 raise Obstacle("TOO_LARGE", "it is too large to pin; leave out `assurance`")
-            yield self._pinned(self._remote)
+            yield whole
             return
         wanted = [] if pinning is Pinning.NOTHING else self._remote
         pairs = [index for index in wanted if index in self._phases]
-        hoses = [index for index in wanted if index not in pairs and self._paths_of(index) <= _FEW_PATHS]
-        whole = self._pinned(pairs + hoses) if hoses else None
-        if whole and self._busiest_trunk(whole) <= self._fair_part * (1 + 1e-9):
-            yield whole
-            whole = None
-        if pairs:
-            yield self._pinned(pairs)
+        hoses = [index for index in wanted if self._pieces[index].shape is Shape.HOSE]
+        eager = [index for index in hoses if widening or self._has_few_pairings(index)]
+        if eager and (fair := self._pinned(pairs + eager, only_fair=True)):
+            yield fair
+        if pairs and (paired := self._pinned(pairs)):
+            yield paired
+        if widening:
+            return
         if not (pairs and pinning is Pinning.PAIRS):
             yield self._hashed
             yield from self._round_full_links()
-        if whole:
-            yield whole
+        if hoses and (crowded := self._pinned(pairs + hoses)):
+            yield crowded
+
+    def _has_few_pairings(self, index: int) -> bool:
+        """Other hoses are likely to have many flows, and whole links for them would keep others out."""
+        piece = self._pieces[index]
+        return bool(piece.phases) or len(distinct(self._fabric.nic_leaf[piece.receivers.nic])) == 1
 
     @cached_property
     def _hashed(self) -> Routing:
@@ -121,15 +131,19 @@ class Steerer:
                 return
             yield routing
 
-    def _pinned(self, indices: list[int]) -> Routing:
+    def _pinned(
+        self, indices: list[int], effort: int = _EFFORT, *, only_fair: bool = False
+    ) -> Routing | None:
         choices = self._choices()
         taken = [self._load(choices, index)[:2] for index in self._remote if index not in indices]
         for index in indices:
             narrower = Narrower(choices, self._room, (self._max_latency_ns or np.inf) - self._ends_ns(index))
             for sent in self._phases.get(index, ()):
                 narrower.pin_pairs(sent, summed(taken))
-            if index not in self._phases:
-                narrower.pin_hose(self._pieces[index], summed(taken), self._fair_part)
+            if index not in self._phases and not narrower.pin_hose(
+                self._pieces[index], summed(taken), self._fair_part, effort, only_fair=only_fair
+            ):
+                return None
             if index != indices[-1]:
                 taken.append(self._load(choices, index)[:2])
         return self._routing(choices)
@@ -181,12 +195,6 @@ class Steerer:
             return list(remote_phases(self._room.graph, piece))
         return [Edges(piece.senders.nic, piece.receivers.nic, piece.senders.bps)]  # type: ignore[arg-type]
 
-    def _paths_of(self, index: int) -> float:
-        piece = self._pieces[index]
-        if piece.shape is Shape.HOSE:
-            return len(loads.sending_leaves(self._fabric, piece)) * len(piece.receivers.nic)
-        return np.inf if piece.shape is Shape.EXCHANGE else 0
-
     def _ends_ns(self, index: int) -> int:
         piece, delay_ns, cables = self._pieces[index], self._room.graph.delay_ns, self._fabric.nic_cable
         return int(
@@ -201,10 +209,6 @@ class Steerer:
     def _fair_part(self) -> float:
         """The most of any link, a NIC's included, that it books when hashed."""
         return float((self._hashed.bps / self._room.graph.capacity[self._hashed.links].clip(1)).max())
-
-    def _busiest_trunk(self, routing: Routing) -> float:
-        parts = routing.bps / self._room.graph.capacity[routing.links].clip(1)
-        return float(parts[self._are_trunks(routing.links)].max(initial=0))
 
     def _are_trunks(self, links: Ints) -> Bools:
         return np.asarray(self._fabric.tier[self._fabric.end_a[links >> 1]] > 0)
