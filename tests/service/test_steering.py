@@ -2,9 +2,11 @@
 
 from controller.devices.twin import OfferedFlow
 from intents import Assurance, State
+from intents.model import Steering
 from tests.support.cli import run
-from tests.support.controller import LEAF_SPINE, intent
-from tests.support.healing import GBPS, apply, cut, delivered_gbps, ranks, rest, standing
+from tests.support.controller import LEAF_SPINE, fabric_of, intent
+from tests.support.healing import GBPS, apply, cut, delivered_gbps, mend, ranks, rest, standing
+from tests.support.steered import steered
 
 BY_LABEL = LEAF_SPINE.read_text()
 BY_DESTINATION = BY_LABEL + "steering: destination\n"
@@ -68,6 +70,15 @@ def test_a_new_spine_does_not_take_booked_traffic_where_it_has_no_room(start_wef
     weft.book("800 Gbps between A and B for 2h", assurance=Assurance.STATISTICAL)
     assert apply(weft, BY_DESTINATION.replace("spine[1-4]", "spine[1-5]")) == (0, {"job": "MOVED"})
     assert delivered_gbps(weft, ranks(1, 8), 50) == 400
+
+
+def test_unsteered_bookings_follow_the_sites_routing_off_a_link_and_back(start_weft):
+    weft = start_weft(steered(fabric_of(LEAF_SPINE), Steering.NONE))
+    weft.book("800 Gbps between A and B for 2h")
+    for change in (cut, mend):
+        change(weft, "leaf2 spine1")
+        assert standing(weft) == (State.ACTIVE, 800)
+        assert delivered_gbps(weft, ranks(1, 8), 50) == 400
 
 
 def test_preemption_frees_routes_that_are_held(start_weft):

@@ -76,6 +76,10 @@ class Planner:
         """The bookings that rely on cables which are out, gone or now too slow, and those cables."""
         return self._wide_affected(now_us) | repair.affected(self.reservations, now_us)
 
+    def outdated(self, now_us: int) -> set[int]:
+        """The bookings that were planned for another kind of steering, or on routes that have changed."""
+        return {number for each in self._both_calendars() for number in repair.outdated(each, now_us)}
+
     def repair(
         self,
         numbers: Iterable[int],

@@ -40,13 +40,16 @@ def affected(
     reservations: Reservations, now_us: int, among: Sequence[Grant] | None = None
 ) -> dict[int, frozenset[int]]:
     """With the cables that each lacks, which are none for a grant that only rests on outdated routes."""
-    future = Window(now_us, FOREVER_US)
-    outdated = {
-        grant.number: frozenset[int]()
+    stale = dict.fromkeys(outdated(reservations, now_us, among), frozenset[int]())
+    return stale | _short_of_cables(reservations, now_us, among)
+
+
+def outdated(reservations: Reservations, now_us: int, among: Sequence[Grant] | None = None) -> list[int]:
+    return [
+        grant.number
         for grant in (reservations.routes.suspects.values() if among is None else among)
-        if grant.window.overlaps(future) and reservations.is_outdated(grant, now_us)
-    }
-    return outdated | _short_of_cables(reservations, now_us, among)
+        if grant.window.end_us > now_us and reservations.is_outdated(grant, now_us)
+    ]
 
 
 def _short_of_cables(

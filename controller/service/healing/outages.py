@@ -120,8 +120,8 @@ class Situation:
             yield OutageCause(cables, always, Urgency.NO_NEW_PATHS, message, routed_round=False)
         for switch in sorted(self._shunned(fabric, now_us)):
             message = f"{fabric.names[switch]} is out of reach, and its routes are out of date"
-            links = fabric.links_from(switch)
-            cables = links[fabric.tier[fabric.link_target[links]] > 0] >> 1
+            leaving = fabric.links_from(switch)
+            cables = leaving[fabric.tier[fabric.link_target[leaving]] > 0] >> 1
             yield OutageCause(cables, always, Urgency.NOW, message, routed_round=False)
         for _, (leftover, leaves, until_us) in sorted(self.findings.stale.items()):
             names = hostlist.compress(fabric.names[leaf] for leaf in leaves)

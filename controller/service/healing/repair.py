@@ -114,7 +114,7 @@ def _survey(tx: Transaction, causes: Sequence[OutageCause]) -> _Needs:
 
     def hit(*urgencies: Urgency) -> dict[int, Collection[int]]:
         set_outages(planner, [cause for cause in causes if cause.urgency in urgencies])
-        return dict(planner.affected(tx.now_us))
+        return {number: cables for number, cables in planner.affected(tx.now_us).items() if cables}
 
     must = hit(Urgency.NOW)
     may = hit(Urgency.LATER)
@@ -123,6 +123,8 @@ def _survey(tx: Transaction, causes: Sequence[OutageCause]) -> _Needs:
             # One that was running is being moved, and cannot arrive. One that never ran has lost nothing yet.
             (may if status.acknowledged_version(record) is None else must).setdefault(number, cables)
     set_outages(planner, causes)
+    # Which routes the site has depends on all the outages together.
+    must = dict.fromkeys(planner.outdated(tx.now_us), ()) | must
     records = list(tx.live_intents())
     short = {record.number for record in records if is_short(record)}
     return _Needs(must, may, short, {record.number for record in records if waiting.is_waiting(record)})

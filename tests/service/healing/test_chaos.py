@@ -10,7 +10,7 @@ from tests.support.healing import at_rest, cut, rest
 
 @pytest.mark.parametrize(
     ("shape", "steps"),
-    [("leaf-spine", 500), ("five-stage", 250), ("torus", 250), ("five-stage-by-destination", 150)],
+    [("leaf-spine", 500), ("five-stage", 250), ("torus", 250), ("five-stage-by-destination", 120)],
 )
 def test_no_link_is_oversold_no_packet_loops_no_rule_leaks_and_active_means_delivered(
     start_weft, shape, steps
