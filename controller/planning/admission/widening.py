@@ -93,11 +93,14 @@ class _Widener:
         breadths = [Breadth.ANY, Breadth.RAILS] if has_any_algorithm(intent) else [Breadth.ANY]
         if (has_shared_budget(intent) and fit is Fit.COMPACT) or (reserve.trees and fit is Fit.ROOMY):
             return None
+        # Where nothing is steered, a ring that is hashed loses nothing by covering more.
+        hashed_anyway = intent.assurance is Assurance.STATISTICAL or (
+            reserve.assurance is Assurance.STATISTICAL
+            and self._reservations.graph.fabric.steering is Steering.NONE
+        )
         for breadth in breadths:
             grant = self._planned(booking, breadth, fit)
-            if grant and (
-                grant.assurance is not Assurance.STATISTICAL or grant.assurance is intent.assurance
-            ):
+            if grant and (grant.assurance is not Assurance.STATISTICAL or hashed_anyway):
                 return booking if _is_alike(grant, reserve) else Reservation(booking.request, grant)
         return None
 

@@ -216,6 +216,12 @@ def test_what_cannot_be_kept_is_refused_by_name(steering, asked):
     assert refusal.reason == "UNENFORCEABLE" and refusal.message.endswith(f"leave out `{next(iter(asked))}`")
 
 
+def test_an_unsteered_all_reduce_covers_every_algorithm_while_there_is_room():
+    desk = SteeredDesk(generate.leaf_spine(4, 4, 4), Steering.NONE)
+    assert desk.book(Collective(Pattern.ALL_REDUCE, "gpu[01-16]", 380 * GBPS)).ring_only
+    assert not desk.held[1].ring_only
+
+
 def test_nothing_is_pinned_where_nothing_is_steered():
     desk = SteeredDesk(two_leaves(2), Steering.NONE)
     assert desk.refusal(pair("h1", "h9", 1), assurance=Assurance.PINNED).reason == "UNENFORCEABLE"
