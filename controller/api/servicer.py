@@ -7,7 +7,7 @@ raising InputError or one of `intents.client.errors`.
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -22,6 +22,7 @@ from controller.service.planners.pool import turn_of
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import RequestKey
 from intents.errors import InputError
+from intents.proto.weft.v1.intent_service_pb2 import Decision
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Response = TypeVar("Response", bound=Message)
@@ -70,8 +71,15 @@ class Servicer:
         key, planners = _key_of(request, caller, tenant), self.controller.planners
         turn, serialised = turn_of(caller, tenant, request.ByteSize(), budgets), partial(_serialised, work)
         if request.validate_only:
-            return kind.FromString(await planners.ask(turn, serialised))
-        return kind.FromString(await planners.transact(turn, serialised, key))
+            return self.caveated(kind.FromString(await planners.ask(turn, serialised)))
+        return self.caveated(kind.FromString(await planners.transact(turn, serialised, key)))
+
+    def caveated(self, response: Response) -> Response:
+        """Adds to each decision in it what a planner cannot know: that its link state is stale."""
+        if caveats := self.controller.switches.stale_caveats():
+            for decision in _decisions_in(response):
+                decision.caveats.extend(caveats)
+        return response
 
     async def ended(self, request: Any, caller: Caller) -> IntentRecord | None:
         """After NotLive: the ended intent that the request names, or None if a live one has appeared."""
@@ -80,6 +88,16 @@ class Servicer:
             return None
         check_etag(record, request.etag)
         return record
+
+
+def _decisions_in(message: Message) -> Iterator[Decision]:
+    if isinstance(message, Decision):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and not field.message_type.GetOptions().map_entry:
+            for each in [value] if isinstance(value, Message) else value:
+                yield from _decisions_in(each)
 
 
 def _serialised(work: Callable[[Transaction], Message], tx: Transaction) -> bytes:

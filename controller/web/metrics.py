@@ -47,11 +47,8 @@ def _of_controller(controller: Controller) -> Iterator[Metric]:
         "on_twin", "Whether the twin stands in for any switch.", controller.enforced_by is Enforcer.TWIN
     )
     yield _gauge("in_shadow", "Whether it only watches, and enforces nothing.", switches.shadow)
-    if switches.site:
-        stale = len(switches.site.stale_switches())
-        yield _gauge(
-            "switches_stale", "Switches with a port that the site's Prometheus is not scraping.", stale
-        )
+    stale = len(switches.site.stale_switches()) if switches.site else 0
+    yield _gauge("switches_stale", "Switches with a port that the site's Prometheus is not scraping.", stale)
     live = (State.HELD, State.SCHEDULED, State.INSTALLING, State.ACTIVE, State.DEGRADED)
     yield _gauges(
         "intents", "Live intents.", "state", {state.value: cache.count_by_state[state] for state in live}

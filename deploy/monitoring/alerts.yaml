@@ -26,6 +26,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} links are down. See `weft health`."}
+      - alert: WeftMonitoringIsStale
+        expr: weft_switches_stale > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Weft has no fresh link state for {{ $value }} switches. See `weft health`."}
       - alert: WeftGreyFailure
         expr: weft_alerts > 0
         labels: {severity: warning}

@@ -89,6 +89,8 @@ class Forecast:
     impacts: tuple[Impact, ...]
     decisions: tuple[Decision, ...]
     deliveries: tuple[Delivery, ...]
+    # What Weft does not control or know.
+    caveats: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

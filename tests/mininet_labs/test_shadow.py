@@ -7,6 +7,8 @@ import time
 
 import pytest
 
+from benchmarks.bgp_failure import kernel_routes
+from intents import State
 from intents.answers import Enforcer
 from intents.client import Client
 from mininet_labs.lab import Lab
@@ -117,6 +119,29 @@ def test_a_swapped_cable_is_named(lab):
     assert "leaf2:4 is cabled to spine1:2, not to spine2:2" in shown
     lab.lab.swap_cables("leaf2:spine1", "leaf2:spine2")
     wait_until(lambda: is_sound(lab), "the cabling to be right again")
+
+
+def test_steering_reads_the_same_counters_and_shadow_leaves_its_pins_alone(lab):
+    def restart(shadow):
+        lab.lab.stop_controller()
+        lab.lab.start_controller(shadow)
+        wait_until(lambda: lab.client.get("moving").state is State.ACTIVE, "the booking to be planned again")
+
+    def pins():
+        return kernel_routes(lab.lab, "leaf1").keys() - own
+
+    own = kernel_routes(lab.lab, "leaf1").keys()
+    assert lab.client.create(intent("80 Gbps from h1 to h3 for 1h", "moving")).admitted
+    restart(shadow=False)
+    assert lab.client.get("moving").enforced_by is Enforcer.DEVICES and (pinned := pins())
+    with lab.lab.start("h1", "ping", "-q", "-i0.01", "-s1400", "-w60", "h3"):
+        wait_until(
+            lambda: any(each.delivered_bps > 10**9 for each in lab.client.telemetry.load().intents), "a rate"
+        )
+        assert any(each.target == "h3" and each.bps > 10**9 for each in lab.client.telemetry.load().links)
+    restart(shadow=True)
+    lab.client.cancel("moving")
+    assert pins() == pinned
 
 
 def test_what_stops_being_scraped_is_called_stale(lab):

@@ -47,6 +47,18 @@ def visit(page, name):
     page.locator("nav").get_by_role("link", name=name).click()
 
 
+def test_in_shadow_every_page_says_so_and_what_is_not_known(tab, start_weft):
+    weft = start_weft(shadow=True)
+    booking = weft.book("100 Gbps between A and B for 1h")
+    with serving_dashboard(weft) as url:
+        tab.goto(f"{url}#token={weft.embedded.home.read_token()}")
+        expect(tab.locator("#about")).to_contain_text("in shadow: nothing is enforced")
+        expect(tab.locator("#blind-spots")).to_contain_text("No Prometheus is configured")
+        tab.goto(f"{url}#/intent?id={booking.id}")
+        expect(tab.locator("main")).to_contain_text("Pinning would have gained")
+        expect(tab.locator("main")).to_contain_text("Port counters take in all")
+
+
 def test_nothing_shows_until_a_good_token_is_given(tab, url, token):
     tab.goto(url)
     for typed, shown in (("wrong", "does not know the token"), (f" {token} ", "Busiest links")):

@@ -31,17 +31,19 @@ class AdviceServicer(Servicer):
         if bool(request.free_hosts) == bool(request.candidates):
             raise InputError("give either the free hosts or candidates", field="free_hosts")
         placements = await self._ask(request, caller, partial(_advise, request))
-        return to_message(pb.AdvisePlacementResponse, placements=placements)
+        return self.caveated(to_message(pb.AdvisePlacementResponse, placements=placements))
 
     @rpc(Role.TENANT)
     async def AdviseWindow(self, request: pb.AdviseWindowRequest, caller: Caller) -> pb.AdviseWindowResponse:
-        return to_message(pb.AdviseWindowResponse, await self._ask(request, caller, Adviser.window))
+        opening = await self._ask(request, caller, Adviser.window)
+        return self.caveated(to_message(pb.AdviseWindowResponse, opening))
 
     @rpc(Role.TENANT)
     async def PreviewPreemption(
         self, request: pb.PreviewPreemptionRequest, caller: Caller
     ) -> pb.PreviewPreemptionResponse:
-        return to_message(pb.PreviewPreemptionResponse, await self._ask(request, caller, Adviser.preview))
+        preview = await self._ask(request, caller, Adviser.preview)
+        return self.caveated(to_message(pb.PreviewPreemptionResponse, preview))
 
     async def _ask(self, request: Any, caller: Caller, question: Callable[[Adviser, Intent], T]) -> T:
         tenant, admission = caller.acting_for(request.tenant), self.controller.admission

@@ -18,7 +18,7 @@ from controller.service.healing.faults import cable_name
 from controller.service.healing.healer import Healing
 from controller.service.healing.outages import group_faults
 from controller.service.planners.pool import turn_of
-from controller.service.site.shadow import as_served, refuse_in_shadow
+from controller.service.site.shadow import WHAT_IF_CAVEAT, as_served, refuse_in_shadow
 from controller.service.startup import check_drivers
 from controller.service.state.audit import on_behalf_of
 from controller.service.state.transaction import Transaction
@@ -117,7 +117,8 @@ class HealingServicer(Servicer):
         try_out = partial(what_if.try_out, controller.admission, caller, tenant, failed, drained, intents)
         trial = await self._write(caller, try_out, True)
         found = await asyncio.to_thread(what_if.simulate, controller.fabric, controller.installer, trial)
-        return to_message(pb.WhatIfResponse, found)
+        caveats = [WHAT_IF_CAVEAT] * controller.settings.shadow + controller.switches.stale_caveats()
+        return self.caveated(to_message(pb.WhatIfResponse, replace(found, caveats=tuple(caveats))))
 
     @rpc(Role.OPERATOR)
     async def ApplyTopology(

@@ -6,6 +6,7 @@ from controller.api.servicer import Servicer, rpc
 from controller.service.access.callers import Caller, Role
 from controller.service.optical.optimising import DEFAULT_HISTORY_US, measured, optimise
 from controller.service.optical.overview import overview
+from controller.service.site.shadow import refuse_in_shadow
 from intents.errors import InputError
 from intents.optical import PodDemand
 from intents.proto.weft.v1 import optical_service_pb2 as pb
@@ -29,6 +30,8 @@ class OpticalServicer(Servicer):
             raise InputError("must not be negative", field="spare_ports")
         given = [from_message(PodDemand, each) for each in request.demands]
         controller = self.controller
+        if request.apply:
+            refuse_in_shadow(controller.fabric, "it changes no circuit")
         history = (
             [given]
             if given

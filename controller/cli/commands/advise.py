@@ -83,6 +83,7 @@ def placement(
             for each in found
         ]
         print_table(("Hosts in rank order", "Decision", "Rate", "Load on the fabric", "To avoid"), rows)
+        _print_caveats(found[0].decision)
     _exit_unless(found[0].decision.admitted)
 
 
@@ -112,6 +113,8 @@ def window(sources: tuple[str, ...], tenant: str, as_json: bool) -> None:
         click.echo(
             f"It fits starting {format_time(opening.start_us)}. Before that: {opening.decision.message}"
         )
+    if not as_json:
+        _print_caveats(opening.decision)
     _exit_unless(opening.start_us is not None)
 
 
@@ -149,6 +152,8 @@ def preemption(sources: tuple[str, ...], tenant: str, as_json: bool) -> None:
                 else f"ends at {to_the_second(each.preempt_us)}"
             )
             click.echo(f"  {each.name} (tenant {each.tenant}, priority {each.priority}) {fate}")
+    if not as_json:
+        _print_caveats(preview.decision)
     _exit_unless(preview.decision.admitted)
 
 
@@ -161,6 +166,11 @@ def _one_intent(sources: Sequence[str]) -> Located:
 
 def _document(asked: Located, decision: Decision) -> dict[str, Any]:
     return decision_document(decided(asked.intent, decision))
+
+
+def _print_caveats(decision: Decision) -> None:
+    for caveat in decision.caveats:
+        click.echo(f"\n{caveat}")
 
 
 def _exit_unless(fits: bool) -> None:

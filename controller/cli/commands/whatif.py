@@ -57,6 +57,9 @@ def command(
             )
             title = "\nWhat arrives in the twin, of the rate that each running intent holds today:"
             print_table(("Intent", "Before repair", "After repair"), rows, title)
+        told = {caveat for decision in forecast.decisions for caveat in decision.caveats}
+        for caveat in (each for each in forecast.caveats if each not in told):
+            click.echo(f"\n{caveat}")
     exit_if_refused(outcomes)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -36,7 +37,9 @@ class PortReadings:
     # A row for each of COUNTERS.
     totals: Floats
     up: Floats
-    neighbours: dict[int, list[Neighbour]] = field(default_factory=dict)
+    has_neighbour: Bools
+    # Where none of a port's neighbours is the one in the topology.
+    wrong_neighbours: dict[int, Neighbour] = field(default_factory=dict)
     # On ports that have no cable in the topology: the port, and who is there.
     strangers: list[tuple[str, Neighbour]] = field(default_factory=list)
     # The labels of the `sent_bytes` series that are of no port in the topology.
@@ -83,6 +86,7 @@ class PortMatcher:
             torn=sampled_s != columns[SAMPLED_AGAIN],
             totals=np.array([columns[name] for name in COUNTERS]),
             up=columns["up"],
+            has_neighbour=np.zeros(len(sampled_s), np.bool_),
             unmatched=self._unmatched(answers.series.get("sent_bytes", ())),
             faults=faults,
         )
@@ -114,6 +118,7 @@ class PortMatcher:
         return sorted(found)
 
     def _add_neighbours(self, readings: PortReadings, series: Iterable[PromSeries]) -> None:
+        by_link: defaultdict[int, list[Neighbour]] = defaultdict(list)
         for labels, _ in series:
             owner, port = self._key(labels)
             port = labels.get("port", port)
@@ -127,7 +132,13 @@ class PortMatcher:
             if link is None:
                 readings.strangers.append((f"{self._fabric.names[node]}:{port}", heard))
             else:
-                readings.neighbours.setdefault(link, []).append(heard)
+                by_link[link].append(heard)
+        readings.has_neighbour[list(by_link)] = True
+        for link, found in by_link.items():
+            # One that was unplugged is listed until its time runs out, and a port may go by another name.
+            planned = self._fabric.link_target.item(link)
+            if not any(each.node == planned and each.link in (None, link ^ 1) for each in found):
+                readings.wrong_neighbours[link] = min(found, key=lambda each: (each.node is None, *each[:2]))
 
     def _key(self, labels: Mapping[str, str]) -> tuple[str, str]:
         return labels.get(self._options.switch_label, ""), labels.get(self._options.port_label, "")

@@ -106,6 +106,15 @@ class Switches(Listener):
         """What is not known of a network that Weft watches through the site's monitoring."""
         return self.site.blind_spots() if self.site else [UNCONFIGURED] * self.shadow
 
+    def stale_caveats(self) -> list[str]:
+        """For an answer that rests on the state of the links."""
+        stale = len(self.site.stale_switches()) if self.site else len(self.drivers) * self.shadow
+        caveat = (
+            f"Link state is stale or unknown for {stale:,} of the {len(self.drivers):,} switches, "
+            "so this may count on a link that is down; see `weft health`."
+        )
+        return [caveat] * bool(stale)
+
     @property
     def rules_written(self) -> int:
         return 0 if self.shadow else self.reconciler.writes

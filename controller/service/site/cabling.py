@@ -47,19 +47,16 @@ class CablingWatch:
 
     def _check_neighbours(self, readings: PortReadings, fresh: Bools) -> None:
         fabric = self._fabric
-        heard = {
-            link: all_of
-            for link, all_of in readings.neighbours.items()
-            if fresh[link] and self._watched[link >> 1]
-        }
-        for cable in {link >> 1 for link in heard}:
+        heard = readings.has_neighbour & fresh & np.repeat(self._watched, 2)
+        suspects = {link >> 1 for link in (*readings.wrong_neighbours, *self._miswired)}
+        for cable in suspects | self._faults.by_cable.keys():
+            if not (heard[2 * cable] or heard[2 * cable + 1]):
+                continue
             misled = []
             for link in (2 * cable, 2 * cable + 1):
                 self._miswired.pop(link, None)
-                # One that has been unplugged is listed until its time runs out.
-                if link not in heard or any(self._is_expected(link, each) for each in heard[link]):
+                if not heard[link] or (found := readings.wrong_neighbours.get(link)) is None:
                     continue
-                found = min(heard[link], key=lambda each: (each.node is None, each.name, each.port))
                 here, planned = fabric.describe_port(link), fabric.describe_port(link ^ 1)
                 self._miswired[link] = f"{here} is cabled to {self._describe(found)}, not to {planned}"
                 # An unknown name may be only another name for the right node.
@@ -74,10 +71,6 @@ class CablingWatch:
             for port, found in readings.strangers
             if found.node is not None and fabric.kind[found.node] == Kind.SWITCH
         )
-
-    def _is_expected(self, link: int, found: Neighbour) -> bool:
-        """A port that the topology knows by no such name says nothing against the cable."""
-        return found.node == self._fabric.link_target[link] and found.link in (None, link ^ 1)
 
     def _describe(self, found: Neighbour) -> str:
         if found.link is not None:

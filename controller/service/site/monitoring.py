@@ -113,8 +113,7 @@ class SiteMonitoring:
         elif dark := self._named(fresh & np.isnan(readings.up)):
             yield f"Link state is not known for {dark}: the query up has no series."
         if "neighbours" in queries:
-            checked = np.zeros(len(fresh), np.bool_)
-            checked[[end for link in readings.neighbours for end in (link, link ^ 1)]] = True
+            checked = readings.has_neighbour.reshape(-1, 2).any(axis=1).repeat(2)
             if unchecked := self._named(self._trunks & fresh & ~checked & (readings.up != 0)):
                 yield f"Cabling is not checked at {unchecked}: there is no LLDP neighbour."
 

@@ -13,6 +13,7 @@ from controller.store.data_dictionary import DocumentKind
 from intents.client.errors import FailedPrecondition
 from intents.model import Steering
 
+WHAT_IF_CAVEAT = "Nothing is enforced: this models the site's own routing, carrying only what is booked."
 _DOCUMENT = DocumentKind.SHADOW, "planned"
 
 

@@ -94,6 +94,33 @@ def test_without_prometheus_all_is_stale_and_a_dead_link_stays_dead(site, reply,
     eventually(lambda: not faults(site), "the link to return")
 
 
+def test_decisions_and_advice_say_when_they_rest_on_stale_link_state(site):
+    sentence = "10 Gbps between h1 and h3 for 1h"
+    questions = (
+        ["intent", "submit", "--dry-run", sentence],
+        ["advise", "window", sentence],
+        ["advise", "preemption", sentence],
+        ["advise", "placement", "ring 10Gbps on job for 1h", "--free", "h[1-4]", "--count", 3],
+        ["whatif", "--fail", "spine1"],
+        ["whatif", "--fail", "spine1", sentence],
+    )
+    for stale in (0, 1):
+        for words in questions:
+            shown = run(*words, home=site.weft.home).out
+            assert "Nothing is enforced" in shown, words
+            assert shown.count("stale or unknown for 1 of the 4 switches") == stale, words
+        site.prometheus.missing.add("spine2")
+        site.poll()
+
+
+def test_a_link_that_is_down_is_not_booked(site):
+    assert site.weft.book("150 Gbps between h[1-2] and h[3-4] for 1h").held_bps == (150 * G,)
+    site.prometheus.down.add("spine1:2")
+    site.scrape()
+    eventually(lambda: 0 < site.client.get("job").held_bps[0] <= 100 * G, "the repair")
+    assert site.client.get("job").message.endswith("leaf2:3 -- spine1:2 is down")
+
+
 def test_series_that_match_no_port_are_shown(watch):
     site = watch(switch_label="host")
     assert site.unknown().startswith("Nothing is known of leaf[1-2],spine[1-2]: no series matches")

@@ -1,5 +1,6 @@
 """A controller in shadow touches nothing and says so, and a database can move in and out of shadow."""
 
+import asyncio
 import re
 import select
 import socket
@@ -8,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from controller.model.time import system_clock
 from intents import State
 from intents.answers import Enforcer
 from intents.client.connection import Connection
@@ -142,6 +144,23 @@ def test_a_booking_that_shadow_cannot_plan_is_kept_until_it_can_be(weft):
     assert booking.state is State.DEGRADED and "the controller is in shadow" in booking.message
     restart(weft, shadow=False)
     assert (active(weft, "job").state, weft.client.get("job").held_bps) == (State.ACTIVE, held)
+
+
+def test_circuits_stay_as_they_are_in_shadow_and_serve_again_after_it(start_weft, examples):
+    weft = start_weft((examples / "optical.yaml").read_text().replace("2s", "1ms"), clock=system_clock)
+    booking = weft.book("1.6 Tbps between A and B for 2h")
+    assert booking.circuits
+
+    def patched():
+        return weft.call(lambda _: asyncio.gather(*(each.read() for each in weft.twin.optical.values())))
+
+    before = patched()
+    restart(weft, shadow=True)
+    active(weft, "job")
+    assert patched() == before
+    restart(weft, shadow=False)
+    eventually(lambda: weft.client.get("job").state is State.ACTIVE, "its circuits")
+    assert weft.client.get("job").held_bps == booking.held_bps
 
 
 def test_recabling_in_shadow_stores_the_topologys_own_steering(start_weft):

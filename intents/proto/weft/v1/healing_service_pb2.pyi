@@ -360,22 +360,28 @@ class WhatIfResponse(_message.Message):
     IMPACTS_FIELD_NUMBER: _builtins.int
     DECISIONS_FIELD_NUMBER: _builtins.int
     DELIVERIES_FIELD_NUMBER: _builtins.int
+    CAVEATS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def impacts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Impact]: ...
     @_builtins.property
     def decisions(self) -> _containers.RepeatedCompositeFieldContainer[_intent_service_pb2.Decision]: ...
     @_builtins.property
     def deliveries(self) -> _containers.RepeatedCompositeFieldContainer[Global___Delivery]: ...
+    @_builtins.property
+    def caveats(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What Weft does not control or know, in sentences for people."""
+
     def __init__(
         self,
         *,
         impacts: _abc.Iterable[Global___Impact] | None = ...,
         decisions: _abc.Iterable[_intent_service_pb2.Decision] | None = ...,
         deliveries: _abc.Iterable[Global___Delivery] | None = ...,
+        caveats: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["decisions", b"decisions", "deliveries", b"deliveries", "impacts", b"impacts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["caveats", b"caveats", "decisions", b"decisions", "deliveries", b"deliveries", "impacts", b"impacts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
