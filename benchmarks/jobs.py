@@ -40,9 +40,9 @@ WORKLOADS = ("mpi", "mpi-ring", "ddp")
 _TIMEOUT_S = 180
 _WEFT = (sys.executable, "-m", "controller.cli")
 _TOOLS = BUILT_IN / "real-all-reduce"
-_RING = ("--mca", "coll_tuned_use_dynamic_rules", "1", "--mca", "coll_tuned_allreduce_algorithm", "4")
+RING = ("--mca", "coll_tuned_use_dynamic_rules", "1", "--mca", "coll_tuned_allreduce_algorithm", "4")
 # Debian's mpi4py belongs to Debian's Python.
-_MPI_PYTHON = "/usr/bin/python3"
+MPI_PYTHON = "/usr/bin/python3"
 # One torchrun on each host. It fails if any does, and passes SIGTERM on.
 _TORCHRUNS = """
 python=$1 torchrun=$2 port=$3; shift 3
@@ -111,8 +111,8 @@ def lacking(workload: str) -> str:
     """What this machine needs before it can run the workload, if anything."""
     if workload == "ddp":
         return "" if shutil.which("torchrun") else "PyTorch, with torchrun on the path"
-    finds = (_MPI_PYTHON, "-c", "import mpi4py")
-    if all(map(shutil.which, ("mpirun", _MPI_PYTHON))) and not subprocess.run(finds, check=False).returncode:
+    finds = (MPI_PYTHON, "-c", "import mpi4py")
+    if all(map(shutil.which, ("mpirun", MPI_PYTHON))) and not subprocess.run(finds, check=False).returncode:
         return ""
     return "the openmpi-bin and python3-mpi4py packages"
 
@@ -129,16 +129,17 @@ class Bench:
 
     def __post_init__(self) -> None:
         status = self.lab.status()
-        self._link_bps = LINK_BPS / status["scale"]
+        self._is_routed = status["switch"] == "frr"
+        self.link_bps = LINK_BPS / status["scale"]
         self._leaves = [each["name"] for each in status["switches"] if each["name"] not in SPINES]
-        self._uplinks = [(leaf, spine) for leaf in self._leaves for spine in SPINES]
+        self.uplinks = [(leaf, spine) for leaf in self._leaves for spine in SPINES]
         self._launches = 0
 
     @property
     def wire_s(self) -> float:
         """The least that an all-reduce can take: a NIC sends 2(n-1)/n of the size, in TCP segments."""
         sent_bytes = self.size_bytes * 2 * (len(HOSTS) - 1) / len(HOSTS) * FRAME_BYTES / TCP_PAYLOAD_BYTES
-        return 8 * sent_bytes / self._link_bps
+        return 8 * sent_bytes / self.link_bps
 
     def time(self, workload: str, case: Case, timeout_s: float = _TIMEOUT_S) -> Timing:
         command = self._command(workload)
@@ -147,10 +148,10 @@ class Bench:
         self._settle()
         with tempfile.TemporaryFile("w+", errors="replace") as log:
             # The flood ends first, so that a job that is stopped can tell its ranks.
-            with ExitStack() as job, self._flooding(timeout_s + 30) if case.flooded else nullcontext():
-                before, start = self._sent_bytes(self._uplinks), time.monotonic()
+            with ExitStack() as job, self.flooding(timeout_s + 30) if case.flooded else nullcontext():
+                before, start = self.sent_bytes(self.uplinks), time.monotonic()
                 status = _wait(job.enter_context(self._running(command, log)), timeout_s)
-                after, elapsed_s = self._sent_bytes(self._uplinks), time.monotonic() - start
+                after, elapsed_s = self.sent_bytes(self.uplinks), time.monotonic() - start
             log.seek(0)
             output = log.read()
         found = re.search(r"([\d.]+) s for each", output)
@@ -158,7 +159,7 @@ class Bench:
             raise LabError(f"the job ended with status {status}:\n{output}")
         seconds = float(found[1]) if found and status == 0 else math.inf
         least_bytes = min(new - old for old, new in zip(before, after, strict=True))
-        return Timing(seconds, elapsed_s, 8 * least_bytes / elapsed_s / self._link_bps, output)
+        return Timing(seconds, elapsed_s, 8 * least_bytes / elapsed_s / self.link_bps, output)
 
     def _command(self, workload: str) -> list[object]:
         sizes = (self.size_bytes, self.rounds)
@@ -167,8 +168,8 @@ class Bench:
             self._launches += 1
             launch = (sys.executable, shutil.which("torchrun"), 29_500 + self._launches)
             return ["sh", "-c", _TORCHRUNS, "sh", *launch, Path(__file__).with_name("ddp_job.py"), *sizes]
-        mpirun = ["mpirun", "--host", ",".join(HOSTS), *(_RING if workload == "mpi-ring" else ())]
-        return [*_WEFT, "lab", "exec", HOSTS[0], "--", *mpirun, _MPI_PYTHON, _TOOLS / "allreduce.py", *sizes]
+        mpirun = ["mpirun", "--host", ",".join(HOSTS), *(RING if workload == "mpi-ring" else ())]
+        return [*_WEFT, "lab", "exec", HOSTS[0], "--", *mpirun, MPI_PYTHON, _TOOLS / "allreduce.py", *sizes]
 
     @contextmanager
     def _running(self, command: list[object], log: IO[str]) -> Iterator[subprocess.Popen[bytes]]:
@@ -187,7 +188,7 @@ class Bench:
             wait_until(lambda: (now := weft.fabric.status()).switches_in_sync == now.switches, "the switches")
 
     @contextmanager
-    def _flooding(self, seconds: float) -> Iterator[None]:
+    def flooding(self, seconds: float) -> Iterator[None]:
         hosts = [f"noise{n}" for n in range(1, len(self._leaves) + 1)]
         with ExitStack() as stack:
             for host, target in zip(hosts, reversed(hosts), strict=True):
@@ -199,20 +200,23 @@ class Bench:
                     flood = (sys.executable, _TOOLS / "flood.py", target, seconds)
                     # Ranks spin while they wait, and must not weaken the flood.
                     stack.enter_context(self.lab.start(host, "nice", "-n", "-15", *flood))
-            links = self._uplinks + [(spine, leaf) for leaf, spine in self._uplinks]
-            before = self._sent_bytes(links)
+            links = self.uplinks + [(spine, leaf) for leaf, spine in self.uplinks]
+            before = self.sent_bytes(links)
             wait_until(
-                lambda: all(b - a > 100_000 for a, b in zip(before, self._sent_bytes(links), strict=True)),
+                lambda: all(b - a > 100_000 for a, b in zip(before, self.sent_bytes(links), strict=True)),
                 "the flood to cross every link both ways",
                 timeout_s=20,
             )
             yield
 
-    def _sent_bytes(self, links: list[tuple[str, str]]) -> list[int]:
-        ends = [self.lab.find_port(f"{source}:{target}")[1] for source, target in links]
-        files = (f"/sys/class/net/{end}/statistics/tx_bytes" for end in ends)
-        with self.lab.start(SPINES[0], "cat", *files) as reader:
-            return [int(count) for count in reader.communicate()[0].split()]
+    def sent_bytes(self, links: list[tuple[str, str]]) -> list[int]:
+        sent = {}
+        # Routers have a network namespace each, and other switches share one.
+        for switch in {source for source, _ in links} if self._is_routed else SPINES[:1]:
+            with self.lab.start(switch, "cat", "/proc/net/dev") as reader:
+                rows = (line.replace(":", " ").split() for line in reader.communicate()[0].splitlines()[2:])
+                sent |= {row[0]: int(row[9]) for row in rows}
+        return [sent[self.lab.find_port(f"{source}:{target}")[1]] for source, target in links]
 
 
 def _wait(process: subprocess.Popen[bytes], timeout_s: float) -> int | None:

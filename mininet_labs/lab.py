@@ -60,6 +60,7 @@ class Lab:
         tied: bool = False,
         controller: bool = True,
         shadow: bool = False,
+        agents: bool = True,
     ) -> dict[str, Any]:
         """Returns the status once hosts can talk. If it fails or is interrupted, only logs remain.
 
@@ -71,6 +72,8 @@ class Lab:
             raise InputError("only BMv2 runs P4 programs; use --switch bmv2")
         if (shadow or not controller) and switch_kind != "frr":
             raise InputError("only routers forward without a controller; use --switch frr")
+        agents &= controller and not shadow and switch_kind == "frr"
+        agent_hosts = (fabric.agent_hosts or tuple(fabric.hosts.tolist())) if agents else ()
         pipeline = _compile(program) if program else {}
         require(switch_kind)
         if shadow:
@@ -84,7 +87,7 @@ class Lab:
             self._remove_files()
             self.folder.mkdir(mode=0o700)
             # A lab must never dial the real devices that its topology names.
-            document = to_document(dataclasses.replace(fabric, endpoints={}))
+            document = to_document(dataclasses.replace(fabric, endpoints={}, agent_hosts=agent_hosts))
             with (self.folder / _SUPERVISOR_LOG).open("wb") as log:
                 (self.folder / TOPOLOGY_FILE).write_text(json.dumps(document))
                 for name, content in pipeline.items():
@@ -111,6 +114,8 @@ class Lab:
             wait_until(lambda: process.poll() is not None or self._listening(), "the lab's supervisor")
             if shadow:
                 self.start_controller(shadow=True)
+            if agents:
+                self.set_agents(True)
             return self.status()
         except BaseException as error:
             process.kill()
@@ -208,6 +213,9 @@ class Lab:
     def start_controller(self, shadow: bool = False) -> None:
         """In `shadow` it reads a Prometheus, which is started with its exporters the first time."""
         control.call(self.folder, "start_controller", shadow=shadow)
+
+    def set_agents(self, running: bool, hosts: str = "") -> None:
+        control.call(self.folder, "set_agents", running=running, hosts=hosts)
 
     def stop_controller(self, kill: bool = False) -> None:
         control.call(self.folder, "stop_controller", kill=kill)

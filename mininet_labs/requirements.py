@@ -58,6 +58,7 @@ _PROGRAMS = (
         "prometheus prometheus-node-exporter lldpd lldpcli",
         "the prometheus, prometheus-node-exporter and lldpd packages, for a lab in shadow",
     ),
+    ("nftables", ("frr",), "nft", "the nftables package, for the hosts' agents"),
     ("iperf3", (), "iperf3", "the iperf3 package, to measure rates; https://software.es.net/iperf/"),
     ("tcpdump", (), "tcpdump", "the tcpdump package, to capture packets; https://www.tcpdump.org/"),
     ("Open MPI", (), "mpirun", "the openmpi-bin package, to run real jobs; https://www.open-mpi.org/"),

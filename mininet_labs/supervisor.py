@@ -24,6 +24,7 @@ from controller.topology.reading import read_topology
 from controller.topology.writing import to_document
 from intents.errors import InputError, WeftError
 from mininet_labs import control, joints, reachability, wiring
+from mininet_labs.agents import LabAgents
 from mininet_labs.hosts import nic_address
 from mininet_labs.lab import PAUSE_FILE, TOPOLOGY_FILE
 from mininet_labs.monitoring import LabMonitoring
@@ -51,12 +52,13 @@ class Supervisor:
         if with_controller:
             self.controller.start()
         self._wait_for_hosts()
-        # Whatever runs on every host starts here, as a Daemon behind `self.network.enter(host)`.
+        self._agents = LabAgents(self.fabric, self.network.enter, folder)
 
     def status(self) -> dict[str, Any]:
         fabric, lit = self.fabric, joints.lit_interfaces()
         daemons = {"controller": self.controller.daemon, **self.network.daemons}
         daemons |= self._monitoring.daemons if self._monitoring else {}
+        daemons |= self._agents.daemons
         return {
             "switch": self.switch_kind,
             "scale": fabric.scale,
@@ -95,6 +97,16 @@ class Supervisor:
             self._monitoring = LabMonitoring(self.fabric, processes, self._folder)
             self.controller.prometheus = self._monitoring.section
         self.controller.start(shadow)
+
+    def set_agents(self, running: bool, hosts: str) -> None:
+        if self.switch_kind != "frr":
+            raise InputError("Weft's own switches police by themselves; agents need --switch frr")
+        if self.controller.shadow:
+            raise InputError("a controller in shadow changes no host; restart it without --shadow")
+        if running:
+            self._agents.start(hosts)
+        else:
+            self._agents.stop()
 
     def node_process(self, name: str) -> int:
         """A process in the node's namespaces. Switches share the lab's own, unless they are routers."""
@@ -179,6 +191,7 @@ def _supervise(listener: socket.socket, folder: Path, switch_kind: str, with_con
             "set_ocs_faults": lab.set_ocs_faults,
             "swap_cables": lab.swap_cables,
             "start_controller": lab.start_controller,
+            "set_agents": lab.set_agents,
             "stop_controller": lab.controller.stop,
         },
     )

@@ -144,14 +144,15 @@ Directions: TypeAlias = dict[tuple[int, int], DirectionTotals]
 
 
 def directions_in(sweep: CounterSweep, watchlist: Watchlist) -> Directions:
-    """One with an unread leaf is left out: half of it would look like loss."""
+    """One with an unread leaf or NIC is left out: half of it would look like loss."""
+    partial = watchlist.partly_counted()
     directions = {
         (number, direction): DirectionTotals(
             min(sweep.observed_us[leaf] for leaf in leaves), watchlist.intents[number].limit
         )
         for number, by_direction in watchlist.leaves.items()
         for direction, leaves in by_direction.items()
-        if leaves <= sweep.observed_us.keys()
+        if leaves <= sweep.observed_us.keys() and (number, direction) not in partial
     }
     for counts, add in (
         (sweep.senders, DirectionTotals.add_sender),

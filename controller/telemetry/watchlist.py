@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -65,7 +65,15 @@ class Watchlist:
         self.receivers: defaultdict[int, dict[tuple[int, int], WatchedRule]] = defaultdict(dict)
         # By leaf, then (intent, port): the NIC. Not those of shared hosts, whose ports count all tenants.
         self.members: defaultdict[int, dict[tuple[int, int], int]] = defaultdict(dict)
+        # The NICs whose meters nobody reads, because their hosts' agents are absent.
+        self.uncounted: Collection[int] = ()
         self._fabric = fabric
+
+    def partly_counted(self) -> set[tuple[int, int]]:
+        """The intents and directions that have a meter at such a NIC."""
+        sides = (self.senders, self.receivers) if self.uncounted else ()
+        meters = (meter for side in sides for at_leaf in side.values() for meter in at_leaf.values())
+        return {meter[:2] for meter in meters if meter.nic in self.uncounted}
 
     def put(self, number: int, watched: Watched | None) -> None:
         fabric = self._fabric

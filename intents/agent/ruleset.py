@@ -49,6 +49,11 @@ def object_name(what: str, port: int, tag: int | None = None) -> str:
     return f"{what}_{port}" if tag is None else f"{what}_{port}_{tag}"
 
 
+def sole_address(share: StreamShare) -> int | None:
+    """A stream with one destination needs no counts by destination."""
+    return share.far_ends[0].address if [each.length for each in share.far_ends] == [32] else None
+
+
 class Ruleset:
     def __init__(self, policy: HostPolicy, nics: Iterable[BoundNic], lifelines: Lifelines) -> None:
         self._policy = policy
@@ -100,7 +105,8 @@ class Ruleset:
         key = nic.policy.port, share.tag
         chain = self._chain(object_name("out", *key))
         self._add(chain, self._count("offered", *key))
-        self._add(chain, self._count_by_destination("pairs", *key))
+        if sole_address(share) is None:
+            self._add(chain, self._count_by_destination("pairs", *key))
         if nic.classes is not None:
             self._enqueue(nic, chain, nic.classes[share.tag])
         elif share.limit_bps:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from ipaddress import IPv4Address
 from typing import Any
 
-from intents.agent.ruleset import TABLE, Ruleset, object_name
+from intents.agent.ruleset import TABLE, Ruleset, object_name, sole_address
 from intents.agent.system import ETHERNET_HEADER_BYTES, AgentError, ask, run
-from intents.proto.weft.v1.agent_service_pb2 import NicPolicy, NicReport, StreamCount
+from intents.proto.weft.v1.agent_service_pb2 import NicPolicy, NicReport, StreamCount, StreamShare
 
 
 class TableReading:
@@ -42,7 +42,7 @@ class TableReading:
                     offered_bytes=self._count("offered", port, share.tag),
                     booked_bytes=self._count("booked", port, share.tag),
                     dropped_bytes=self._count("policed", port, share.tag),
-                    destination_bytes=self._by_destination("pairs", port, share.tag),
+                    destination_bytes=self._pairs(port, share),
                 )
                 for share in booking.senders
             )
@@ -59,6 +59,11 @@ class TableReading:
     def _count(self, what: str, port: int, tag: int | None = None) -> int:
         counter = self._objects.get(("counter", object_name(what, port, tag)))
         return _frame_bytes(counter) if counter else 0
+
+    def _pairs(self, port: int, share: StreamShare) -> dict[int, int]:
+        if (address := sole_address(share)) is None:
+            return self._by_destination("pairs", port, share.tag)
+        return {address: self._count("offered", port, share.tag)}
 
     def _by_destination(self, what: str, port: int, tag: int | None = None) -> dict[int, int]:
         listed = self._objects.get(("set", object_name(what, port, tag)), {}).get("elem", ())

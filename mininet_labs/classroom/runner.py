@@ -37,7 +37,8 @@ def run_check(exercise: Exercise, work: Path, switch: str | None, narrate: Calla
     with tempfile.TemporaryDirectory(prefix="weft-exercise-") as home:
         lab = Lab(Path(home))
         try:
-            lab.up(fabric, switch, program=work / exercise.program if exercise.program else None, tied=True)
+            program = work / exercise.program if exercise.program else None
+            lab.up(fabric, switch, program=program, tied=True, agents=False)
             with Client(home=home) as weft, _blaming(script), suppress(CannotGoOn):
                 check(Trial(lab, weft, exercise.folder, work.absolute(), report, narrate))
         finally:

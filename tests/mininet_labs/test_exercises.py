@@ -35,6 +35,8 @@ def student(tmp_path, monkeypatch, exercise, switch):
         pytest.skip("this exercise needs p4c")
     if exercise.name == "real-all-reduce" and (missing := lacking("mpi")):
         pytest.skip(f"this exercise needs {missing}")
+    if exercise.name == "adoption" and not all(map(shutil.which, ("prometheus-node-exporter", "lldpd"))):
+        pytest.skip("this exercise needs the prometheus, prometheus-node-exporter and lldpd packages")
     monkeypatch.chdir(tmp_path)
     return LabUser(tmp_path / "home")
 

@@ -30,7 +30,7 @@ SampleListener: TypeAlias = Callable[[int, int, CounterSample], object]
 class CounterPoller:
     def __init__(self, switches: Switches, hosts: HostCounters, settings: Settings) -> None:
         self._switches = switches
-        self._hosts = hosts
+        self.hosts = hosts
         self._settings = settings
         self._sampled: Signal[[int, int, CounterSample]] = Signal()
         self._wanted: list[Callable[[], Iterable[int]]] = []
@@ -45,7 +45,7 @@ class CounterPoller:
 
     async def read(self, switch: int) -> CounterSample:
         """Raises DeviceError. No listener hears this sample."""
-        return await self._hosts.add_to(switch, await self._switches.counters(switch))
+        return await self.hosts.add_to(switch, await self._switches.counters(switch))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from controller.compiler.base import tally_prefixes
 from controller.model.addresses import Prefix
 from controller.model.counters import CounterSample, MeterCount, PortCount
@@ -68,6 +70,13 @@ class HostCounters:
         return replace(
             sample, senders=senders, receivers=receivers, pairs=pairs, ports=totals, tallies=tallies
         )
+
+    def uncounted(self) -> set[int]:
+        """The NICs that neither a router nor an agent counts for."""
+        if not (self._at_host and self._fabric.endpoints):
+            return set()
+        present = [host for host in self._agents.hosts if self._agents.is_present(host)]
+        return set(np.flatnonzero(~np.isin(self._fabric.nic_host, present)).tolist())
 
     def _reported(self, host: int, request: SyncHostRequest) -> None:
         now = time.monotonic()

@@ -246,8 +246,10 @@ class Telemetry:
         fabric = self._writer.fabric
         if self._switches.shadow or not self._switches.site:
             return self._switches.shadow
-        hosts = (fabric.nic_host[lane.sender_nic] for lane in grant.lanes)
-        return bool(grant.lanes) and not any(np.isin(each, fabric.agent_hosts).any() for each in hosts)
+        hosts = (
+            fabric.nic_host[nics] for lane in grant.lanes for nics in (lane.sender_nic, lane.receiver_nic)
+        )
+        return bool(grant.lanes) and not all(np.isin(each, fabric.agent_hosts).all() for each in hosts)
 
     def _why_unsampled(self, record: IntentRecord) -> str:
         if self.tuning.lacking:
@@ -319,6 +321,7 @@ class Telemetry:
     def _close(self) -> None:
         self._catch_up()
         self.monitor.cables_down = self._switches.cables_down
+        self.monitor.watchlist.uncounted = self._counters.hosts.uncounted()
         closed = self.monitor.close(self._writer.clock())
         if closed.period.tables or closed.period.end_us > closed.period.start_us:
             self.archive.add(closed.period)

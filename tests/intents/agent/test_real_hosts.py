@@ -149,7 +149,9 @@ def test_a_limit_slows_a_sender_and_what_it_sent_is_reported(make_pair):
         return {(cell.source, cell.destination): cell.bytes for cell in telemetry.matrix(name).cells}
 
     eventually(lambda: cells().get(("leaf1", "leaf2")) == 500 * 1000 * SCALE, "the fabric's matrix")
-    assert cells("job") == {("leaf1", "leaf2"): pytest.approx(500 * 1000 * SCALE, rel=0.05)}
+    # An intent's bytes are those of the time in which both leaves were being read.
+    ((pair_of_leaves, sent),) = cells("job").items()
+    assert pair_of_leaves == ("leaf1", "leaf2") and 0.5 <= sent / (500 * 1000 * SCALE) <= 1.001
 
 
 def test_a_booking_outlives_the_controller_and_a_reboot_and_ends_with_nobody_running(make_pair):

@@ -1,5 +1,6 @@
 """The controller's side of the agents, with the test in their place."""
 
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from ipaddress import IPv4Network
@@ -7,6 +8,9 @@ from ipaddress import IPv4Network
 import pytest
 
 from controller.service.enforcement.agents import Agents
+from controller.telemetry.counter_deltas import CounterSweep, Metered
+from controller.telemetry.delivery import directions_in
+from controller.telemetry.watchlist import Watched, WatchedRule, Watchlist
 from controller.topology.reading import fabric_from_document
 from controller.topology.writing import to_document
 from intents import InputError, State
@@ -101,6 +105,26 @@ def test_an_agent_that_is_not_needed_enforces_nothing_and_holds_nothing_up(start
     assert weft.book(JOB).state is State.ACTIVE
     policy = Agent(weft, "gpu1").fetch()
     assert policy.version and not policy.nics
+
+
+async def test_in_shadow_an_agent_is_told_nothing(monkeypatch):
+    monkeypatch.setattr("controller.service.enforcement.agents.HEARTBEAT_S", 0)
+    agents = Agents(fabric_with("gpu1", Steering.NONE))
+    agents.start()
+    assert await agents.sync(0, SyncHostRequest(version="earlier")) is None
+
+
+def test_a_receiver_that_counts_nothing_does_not_look_like_loss():
+    fabric = fabric_with("gpu1")
+    watchlist = Watchlist(fabric)
+    watchlist.leaves[1] = {0: {4, 5}}
+    watchlist.intents[1] = Watched(intent=intent(JOB), grant=None)
+    sender, receiver = (WatchedRule(1, 0, 0, nic, 0, 1e11, 1e11) for nic in (0, 2))
+    watchlist.senders[4][0, 1], watchlist.receivers[5][0, 1] = sender, receiver
+    sweep = CounterSweep(Counter({4: 10**6, 5: 10**6}), senders=[Metered(sender, 4, 10**10, 10**10, 0)])
+    assert directions_in(sweep, watchlist)[1, 0].loses_packets
+    watchlist.uncounted = {2}
+    assert directions_in(sweep, watchlist) == {}
 
 
 async def test_an_agent_that_falls_silent_is_missing():

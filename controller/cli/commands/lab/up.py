@@ -22,6 +22,7 @@ from mininet_labs.requirements import LAB_KINDS
 )
 @click.option("--no-controller", is_flag=True, help="On frr, start only the routers and the hosts.")
 @click.option("--shadow", is_flag=True, help="On frr, run Prometheus and LLDP, and the controller in shadow.")
+@click.option("--no-agents", is_flag=True, help="On frr, start no agent on the hosts.")
 @default_speed_option
 @json_option
 def command(
@@ -31,6 +32,7 @@ def command(
     program: Path | None,
     no_controller: bool,
     shadow: bool,
+    no_agents: bool,
     default_speed: int | None,
     as_json: bool,
 ) -> None:
@@ -54,7 +56,7 @@ def command(
         say(note)
     with working("Starting the lab"):
         status = current_lab().up(
-            fabric, switch, program=program, controller=not no_controller, shadow=shadow
+            fabric, switch, program=program, controller=not no_controller, shadow=shadow, agents=not no_agents
         )
     if as_json:
         print_json(status)

@@ -1,0 +1,3 @@
+number: 10
+title: Shadow, steer and enforce
+switches: [frr]

@@ -1,0 +1,1 @@
+agents: gpu[1-4],backup[1-2]
