@@ -215,7 +215,9 @@ def main(arguments: list[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder))
         try:
-            lab.up(parse_topology(TWO_TIERS if options.tiers == 2 else THREE_TIERS).fabric, "frr")
+            lab.up(
+                parse_topology(TWO_TIERS if options.tiers == 2 else THREE_TIERS).fabric, "frr", agents=False
+            )
             for _ in range(options.rounds):
                 print(f"from asking to ACTIVE: {1000 * book(lab):.0f} ms")
                 cancel_all(lab)

@@ -75,9 +75,7 @@ class HostAgent:
             streams = sum(len(booking.senders) for nic in policy.nics for booking in nic.bookings)
             log.info("policy %s: NICs %d, booked streams %d", policy.version, len(policy.nics), streams)
         else:
-            log.info(
-                "nothing to enforce: the switches police by themselves, or `agents` leaves this host out"
-            )
+            log.info("nothing to enforce: the switches do it, or `agents` leaves this host out")
 
     def _lifelines(self) -> Lifelines:
         controllers: set[tuple[IPv4Address | IPv6Address, int]] = set()
