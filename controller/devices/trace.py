@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from controller.devices.driver import SwitchDriver
@@ -10,7 +10,7 @@ from controller.devices.reference_switch import Drop, ReferenceSwitch, SwitchPac
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import FibrePair
 from controller.model.prefix_aggregation import nic_at
-from controller.model.rules import DSCP, NextHop, RouteRule, Rule, TrafficClass
+from controller.model.rules import DSCP, NextHop, RouteRule, Rule, RuleKey, Table, TrafficClass
 
 __all__ = ["Drop", "Hop", "PacketTrace", "SwitchPacket", "trace"]
 
@@ -47,6 +47,7 @@ async def trace(
     *,
     cables_down: Collection[int] = (),
     circuits: Collection[FibrePair] = (),
+    desired: Callable[[int], Mapping[RuleKey, Rule]] = lambda _: {},
 ) -> PacketTrace:
     """For a packet within its share. Raises DeviceError if a switch on the way cannot be read."""
     partner = dict(circuits) | {far: near for near, far in circuits}
@@ -69,7 +70,14 @@ async def trace(
             arrived = nic_at(fabric, packet.destination) == nic
             return PacketTrace(tuple(hops), nic if arrived else None, None if arrived else Drop.WRONG_HOST)
         if node not in pipelines:
-            pipelines[node] = ReferenceSwitch(await drivers[node].read())
+            # A router opens its ports and delivers to its hosts by itself.
+            own = {
+                key: rule
+                for key, rule in desired(node).items()
+                if key[0] in (Table.SETTINGS, Table.PORT, Table.DELIVERY)
+                and not drivers[node].as_installed(rule)
+            }
+            pipelines[node] = ReferenceSwitch(own | await drivers[node].read())
         far_ends = {int(fabric.link_port[link]): reverse(link) for link in fabric.links_from(node).tolist()}
         step = pipelines[node].forward(
             in_port, packet, [port for port, far in far_ends.items() if far is None]

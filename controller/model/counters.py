@@ -93,3 +93,6 @@ class CounterSample:
     stages: Mapping[tuple[int, int], StageCount] = field(default_factory=dict)
     # Packets, by UPPER_SNAKE reason.
     drops: Mapping[str, int] = field(default_factory=dict)
+
+
+NOTHING_COUNTED = CounterSample(senders={}, receivers={}, tallies={}, ports={}, queues={})

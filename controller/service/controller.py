@@ -37,6 +37,7 @@ from controller.service.planners.pool import Planners
 from controller.service.planners.workers import Workers
 from controller.service.settings import Settings
 from controller.service.site import shadow
+from controller.service.site.withdrawal import is_withdrawn
 from controller.service.startup import fabric_to_serve
 from controller.service.state import queries
 from controller.service.state.holdings import Holdings
@@ -69,8 +70,9 @@ class Controller:
 
         snapshot = store.load()
         self.stored_fabric = fabric_to_serve(snapshot.fabric, topology)
-        self.fabric = shadow.as_served(self.stored_fabric, settings.shadow)
-        self._changes_over = shadow.was_in_shadow(store) != settings.shadow
+        self._in_shadow = settings.shadow or is_withdrawn(store, self.stored_fabric)
+        self.fabric = shadow.as_served(self.stored_fabric, self._in_shadow)
+        self._changes_over = shadow.was_in_shadow(store) != self._in_shadow
         self.switches = switches = Switches(self.fabric, settings)
         self.enforced_by = switches.enforced_by
         self.agents = agents = Agents(self.fabric)
@@ -115,7 +117,7 @@ class Controller:
         self.alerts = Alerts(writer, switches, counters, self.telemetry)
         # After circuits and healing: its stored weights hold only on the cabling that they restore.
         self.traffic_engineering = TrafficEngineering(
-            writer, switches, self.telemetry, 0 if settings.shadow else settings.te_interval_s
+            writer, switches, self.telemetry, 0 if self._in_shadow else settings.te_interval_s
         )
 
         # Last, so that a topology which cannot be served is not stored.
@@ -133,7 +135,7 @@ class Controller:
                 tasks.create_task(self.writer.run())
                 if self._changes_over:
                     # Before any grant is compiled, since they were all planned for other steering.
-                    await self.writer.transact_with_retry(partial(shadow.change_over, self.settings.shadow))
+                    await self.writer.transact_with_retry(partial(shadow.change_over, self._in_shadow))
                 for number in list(self.cache.intents):
                     self._update(number)
                 self.switches.reconciler.start_writing()

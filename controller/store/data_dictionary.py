@@ -40,6 +40,7 @@ class DocumentKind(StrEnum):
     # "clock": the time that it last went by, and its setting then.
     RETENTION = "retention"
     # "planned": present while the bookings are planned for shadow, and not for the topology's steering.
+    # "withdrawn": present from `weft withdraw` until it is undone.
     SHADOW = "shadow"
 
 

@@ -147,6 +147,10 @@ class HealingClient:
         request = to_message(pb.DeleteDrainRequest, target=target, validate_only=validate_only)
         return from_message(DrainOutcome, self._stub.DeleteDrain(request))
 
+    def set_withdrawn(self, withdrawn: bool) -> None:
+        """Withdraws every route that was announced to a site's routers, or steers again."""
+        self._stub.SetWithdrawn(pb.SetWithdrawnRequest(withdrawn=withdrawn))
+
     def what_if(
         self,
         *,

@@ -91,7 +91,10 @@ def test_the_yaml_loads(page, tmp_path):
         elif "links" in document:
             assert len(parse_topology(text).fabric.hosts)
         elif document.keys() <= SURROUNDINGS.keys():
-            assert parse_topology(yaml.safe_dump(SURROUNDINGS | document)).fabric.endpoints
+            around = SURROUNDINGS | (
+                {} if "ocs" in document else {"ocs": {}, "links": SURROUNDINGS["links"][:1]}
+            )
+            assert parse_topology(yaml.safe_dump(around | document)).fabric.endpoints
         else:
             assert parse_intents(text)
 

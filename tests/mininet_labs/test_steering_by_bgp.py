@@ -2,9 +2,11 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +28,7 @@ from benchmarks.bgp_failure import (
 )
 from intents import Client, State, parse_sentence
 from intents.client.errors import ApiError
+from intents.client.fabric import Packet
 from mininet_labs import control
 from mininet_labs.lab import Lab
 from mininet_labs.routers import REMOTE_SHELL
@@ -90,8 +93,7 @@ def added_routes(lab):
 
 def assert_unharmed(found, routers_on_path):
     assert found.gap_ms <= LONGEST_GAP_MS and not found.expired_packets, found
-    # The site's own BGP may take one detour, up and down, while it converges.
-    assert routers_on_path <= found.most_routers <= routers_on_path + 2, found
+    assert found.most_routers == routers_on_path, found
 
 
 @contextmanager
@@ -109,10 +111,15 @@ def beside_the_controller(lab, *command, addresses):
         try:
             yield process
         finally:
-            children = f"/proc/{process.pid}/task/{process.pid}/children"
-            with open(children) as listed:  # noqa: PTH123
-                for child in listed.read().split():
-                    os.kill(int(child), 9)
+            send(process, signal.SIGKILL)
+            # It stops when its command does.
+            process.send_signal(signal.SIGCONT)
+
+
+def send(nsenter, number):
+    for child in Path(f"/proc/{nsenter.pid}/task/{nsenter.pid}/children").read_text().split():
+        with suppress(ProcessLookupError):
+            os.kill(int(child), number)
 
 
 @shaped("two tiers")
@@ -125,6 +132,8 @@ def test_a_pin_is_on_its_leaf_alone_when_active_and_a_cancel_leaves_no_trace(lab
         assert "10.0.3.1/32" not in json.loads(vtysh(lab, spine, "show bgp ipv4 unicast json"))["routes"]
     with Client(home=lab.home) as weft:
         assert not weft.healing.health().faults and not weft.fabric.status().problems
+        traced = weft.fabric.trace(Packet("gpu1", "gpu3"))
+        assert traced.delivered and [hop.switch for hop in traced.hops] == pinned_path(lab)
     cancel_all(lab)
     assert tables(lab) == lab.own_tables
     assert configurations(lab) == lab.own_configurations
@@ -143,6 +152,9 @@ def test_traffic_resumes_and_the_booking_is_pinned_again_whichever_link_is_cut(l
             assert [fault.reason for fault in weft.healing.health().faults] == ["PORT_DOWN"]
         assert len(path := pinned_path(lab)) == length and not set(link) <= set(path)
     assert len(links) == length - 1
+    with Client(home=lab.home) as weft:
+        # Nothing counts here, which is not the same as a job that sends nothing.
+        assert weft.telemetry.report("job").verdict == "NO_DATA"
 
 
 @shaped(*BOTH_SHAPES)
@@ -169,7 +181,7 @@ def test_a_restart_changes_no_route(lab):
 
 
 @shaped("two tiers")
-def test_a_drain_empties_a_spine_without_loss_and_ends_cleanly(lab):
+def test_a_drain_empties_a_spine_and_ends_cleanly(lab):
     def forwarded(router):
         names, values, *_ = map(str.split, output(lab, router, "cat", "/proc/net/snmp").splitlines())
         return int(values[names.index("ForwDatagrams")])
@@ -186,6 +198,25 @@ def test_a_drain_empties_a_spine_without_loss_and_ends_cleanly(lab):
         output(lab, "gpu2", "ping", "-c1", "gpu1")
     assert forwarded(spine) == before
     user.weft("undrain", spine)
+
+
+@shaped("two tiers")
+def test_one_command_withdraws_pins_and_drains_and_they_stay_withdrawn(lab):
+    user = LabUser(lab.home)
+    book(lab)
+    user.weft("drain", "spine2", "--wait")
+    steered = added_routes(lab)
+    assert steered.keys() == {"leaf1", "leaf2", "leaf3"}
+    user.weft("withdraw")
+    assert tables(lab) == lab.own_tables
+    lab.stop_controller(kill=True)
+    lab.start_controller()
+    assert tables(lab) == lab.own_tables
+    with Client(home=lab.home) as weft:
+        assert "Nothing is enforced" in " ".join(weft.get("job").caveats)
+        user.weft("withdraw", "--undo")
+        weft.healing.undrain("spine2")
+        wait_until(lambda: added_routes(lab).keys() == {"leaf1"} and pinned_path(lab), "the pin", 20)
 
 
 @shaped("two tiers")
@@ -265,7 +296,8 @@ asyncio.run(main())
 
 
 @shaped("two tiers")
-def test_weights_reach_the_kernel_and_end_with_their_controller(lab):
+@pytest.mark.parametrize("end", [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.long)])
+def test_weights_reach_the_kernel_and_end_with_their_controller(lab, end):
     def splits():
         return [sorted(hops.values()) for hops in added_routes(lab).get("leaf1", {}).values()]
 
@@ -274,7 +306,8 @@ def test_weights_reach_the_kernel_and_end_with_their_controller(lab):
     with beside_the_controller(lab, sys.executable, "-c", WEIGH, addresses=addresses) as script:
         assert script.stdout.readline() == "written\n"
         assert splits() == [[25, 75], [25, 75]]
-    wait_until(lambda: splits() == [[1, 1], [1, 1]], "the weights to go", 5)
+        send(script, end)
+        wait_until(lambda: splits() == [[1, 1], [1, 1]], "the weights to go", 20)
     with cut(lab, "spine1", "leaf3") as found:
         assert_unharmed(found, 3)
 

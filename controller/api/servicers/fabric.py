@@ -122,6 +122,7 @@ class FabricServicer(Servicer):
                 packet,
                 cables_down=switches.cables_down,
                 circuits=switches.circuits,
+                desired=switches.desired.state,
             )
         claimant, intent_in = self._claimant(found, caller), self._slot_names(caller)
         hops = [

@@ -19,6 +19,7 @@ from controller.service.healing.healer import Healing
 from controller.service.healing.outages import group_faults
 from controller.service.planners.pool import turn_of
 from controller.service.site.shadow import WHAT_IF_CAVEAT, as_served, refuse_in_shadow
+from controller.service.site.withdrawal import set_withdrawn
 from controller.service.startup import check_drivers
 from controller.service.state.audit import on_behalf_of
 from controller.service.state.transaction import Transaction
@@ -139,6 +140,14 @@ class HealingServicer(Servicer):
         response = await self._write(caller, apply, request.validate_only)
         response.notes.extend(notes)
         return response
+
+    @rpc(Role.OPERATOR)
+    async def SetWithdrawn(self, request: pb.SetWithdrawnRequest, caller: Caller) -> pb.SetWithdrawnResponse:
+        controller = self.controller
+        if controller.settings.shadow:
+            refuse_in_shadow(controller.fabric, "it does not talk to the routers")
+        await controller.transact(partial(set_withdrawn, controller.stored_fabric, request.withdrawn))
+        return pb.SetWithdrawnResponse()
 
     async def _write(self, caller: Caller, work: Callable[[Transaction], T], validate_only: bool) -> T:
         # A repair that is due would otherwise be put down to this call.

@@ -23,7 +23,7 @@ _POLL_S = 0.1
 _ENFORCERS = {
     Enforcer.TWIN: "the twin, a model of the fabric",
     Enforcer.DEVICES: "devices",
-    Enforcer.NOBODY: "nobody: the controller is in shadow, and writes to no device",
+    Enforcer.NOBODY: "nobody: the controller is in shadow, or `weft withdraw` has put it there",
 }
 
 

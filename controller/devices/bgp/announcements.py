@@ -40,6 +40,7 @@ def find_announcements(
     for path in table.paths:
         if path.source == sources[0]:
             held[path.prefix].append(path.next_hop)
+    mixed = {path.prefix for path in table.paths if path.source != sources[0]}
     known: dict[tuple[int, int], list[int]] = {}
     for prefix, hops in routes.items():
         leaf = fabric.leaf_by_prefix[next(covering(fabric.leaf_by_prefix, prefix))]
@@ -50,8 +51,7 @@ def find_announcements(
         if not all(known[port, leaf] for port in hops):
             # After a restart, the far routers may not have been read yet.
             in_use = table.steered.get(prefix, {}).keys() == hops.keys()
-            is_alone = all(path.source == sources[0] for path in table.paths if path.prefix == prefix)
-            guarded = held[prefix] if in_use and is_alone else []
+            guarded = held[prefix] if in_use and prefix not in mixed else []
         for address in guarded:
             found.paths[BgpPath(prefix, address, sources[0])] = PathAttributes(preference)
         if guarded and is_even(hops):

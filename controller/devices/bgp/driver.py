@@ -32,7 +32,7 @@ from controller.devices.bgp.vtysh import Vtysh
 from controller.devices.driver import DeviceError, SwitchListener
 from controller.model import capabilities
 from controller.model.addresses import Prefix
-from controller.model.counters import CounterSample
+from controller.model.counters import NOTHING_COUNTED, CounterSample
 from controller.model.fabric import Fabric
 from controller.model.prefix_aggregation import nic_prefixes
 from controller.model.rules import BEST_EFFORT_LABEL, NextHop, RouteRule, Rule, SwitchState
@@ -99,6 +99,7 @@ class BgpDriver:
         # By destination, why the router does not follow that rule.
         self._unmet: dict[Prefix, str] = {}
         self._is_settled, self._has_leftovers = True, False
+        self._links_known = 0
 
     async def run(self, listener: SwitchListener) -> None:
         if not self._is_peer:
@@ -141,12 +142,12 @@ class BgpDriver:
         await self._settle(destinations)
         for destination in self._unmet.keys() & destinations:
             raise DeviceError(self._unmet[destination])
-        if delete and self._has_leftovers:
+        if self._has_leftovers and (delete or self._fabric.steering is Steering.NONE):
             raise DeviceError("it has not dropped a route that was withdrawn")
 
     async def counters(self) -> CounterSample:
         """BGP counts nothing. Agents and the site's Prometheus add to this."""
-        return CounterSample(senders={}, receivers={}, tallies={}, ports={}, queues={})
+        return NOTHING_COUNTED
 
     async def send_probe(self, port: int, payload: bytes) -> None:
         raise DeviceError("a router sends no probes")
@@ -175,7 +176,10 @@ class BgpDriver:
             before, self._down = self._down, await self._find_down_ports()
             for port in before ^ self._down:
                 listener.port_changed(self._switch, port, port in before)
-            if heard or self._table.paths or not self._is_settled:
+            sources = self._speaker.sources(self._options.address)
+            # Nothing tells it when another controller's paths expire, or when there are better guards.
+            expiring = any(path.source not in sources for path in self._table.paths)
+            if heard or expiring or not self._is_settled or self._links_known != len(self._guards.addresses):
                 await self._step()
             await asyncio.sleep(_LOOK_S)
 
@@ -231,10 +235,12 @@ class BgpDriver:
         steers = self._fabric.steering is Steering.DESTINATION
         overrides = find_overrides(rules | self._inherited if steers else {}, self._remote, table)
         routes = overrides.routes
+        beneath = {**table.site, **routes}
         # What another controller left cannot be withdrawn from here, so it is covered until it expires.
         for prefix in {path.prefix for path in table.paths if path.source not in sources} - routes.keys():
-            if is_within(self._remote, prefix) and (hops := longest_match({**table.site, **routes}, prefix)):
-                routes[prefix] = hops if any(covering(routes, prefix)) else dict.fromkeys(hops, 1)
+            if is_within(self._remote, prefix) and (hops := longest_match(beneath, prefix)):
+                routes[prefix] = dict.fromkeys(hops, 1)
+        self._links_known = len(self._guards.addresses)
         wanted = find_announcements(self._fabric, self._switch, self._guards, sources, routes, table)
         astray = {
             prefix for prefix, hops in routes.items() if not split_alike(table.steered.get(prefix, {}), hops)

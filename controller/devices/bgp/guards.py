@@ -34,7 +34,10 @@ class Guards:
         self._distances = cache(self._find_distances)
 
     def has_choice(self, switch: int) -> bool:
-        """Whether it has two equally short ways to any leaf."""
+        """Whether a switch that is no leaf has two equally short ways to one."""
+        neighbours = self._trunks[switch].values()
+        if self._leaves.issuperset(neighbours):
+            return len(set(neighbours)) < len(neighbours)
         return any(len(self._onward(switch, leaf)) > 1 for leaf in self._leaves)
 
     def find(self, link: int, port: int, leaf: int, site: Mapping[Prefix, Hops]) -> list[int]:

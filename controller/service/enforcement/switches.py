@@ -80,7 +80,8 @@ class Switches(Listener):
         self.twin = (
             (settings.twin or Twin(fabric, settings.clock)) if modelled or not len(fabric.switches) else None
         )
-        self.enforced_by = Enforcer.TWIN if self.twin else Enforcer.DEVICES
+        real = Enforcer.NOBODY if fabric.steering is Steering.NONE else Enforcer.DEVICES
+        self.enforced_by = Enforcer.TWIN if self.twin else real
         self.drivers = {
             switch: self.twin.drivers[switch]
             if self.twin and switch in modelled

@@ -33,6 +33,7 @@ from controller.service.state.writer import Writer
 from controller.service.telemetry.counters import CounterPoller
 from controller.store.data_dictionary import DocumentKind
 from intents.client.errors import Unavailable
+from intents.model import Steering
 
 log = logging.getLogger(__name__)
 
@@ -121,7 +122,7 @@ class Healing:
         """By what the switches have acknowledged."""
         if not in_force(drain, self._writer.clock()):
             return "SCHEDULED"
-        if self._switches.shadow:
+        if self._fabric.steering is Steering.NONE:
             return "NOT_ENFORCED"
         needed = drain.key in self._needed_drains
         if self._is_routed_into(drain.target.cables_in(self._fabric), booked_only=needed):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 from controller.devices.driver import DeviceError
-from controller.model.counters import CounterSample
+from controller.model.counters import NOTHING_COUNTED, CounterSample
 from controller.model.time import SECOND_US
 from controller.service.enforcement.switches import Switches
 from controller.service.settings import Settings
@@ -45,7 +45,11 @@ class CounterPoller:
 
     async def read(self, switch: int) -> CounterSample:
         """Raises DeviceError. No listener hears this sample."""
-        return await self.hosts.add_to(switch, await self._switches.counters(switch))
+        sample = await self.hosts.add_to(switch, await self._switches.counters(switch))
+        if sample is NOTHING_COUNTED:
+            # It would read as an idle job.
+            raise DeviceError("nothing counts its traffic")
+        return sample
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -59,6 +59,11 @@ class HealingServiceStub:
                 request_serializer=weft_dot_v1_dot_healing__service__pb2.ApplyTopologyRequest.SerializeToString,
                 response_deserializer=weft_dot_v1_dot_healing__service__pb2.ApplyTopologyResponse.FromString,
                 _registered_method=True)
+        self.SetWithdrawn = channel.unary_unary(
+                '/weft.v1.HealingService/SetWithdrawn',
+                request_serializer=weft_dot_v1_dot_healing__service__pb2.SetWithdrawnRequest.SerializeToString,
+                response_deserializer=weft_dot_v1_dot_healing__service__pb2.SetWithdrawnResponse.FromString,
+                _registered_method=True)
 
 
 class HealingServiceServicer:
@@ -99,6 +104,13 @@ class HealingServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetWithdrawn(self, request, context):
+        """Withdraws every route that was announced to a site's routers, or steers again. The choice is stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_HealingServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -126,6 +138,11 @@ def add_HealingServiceServicer_to_server(servicer, server):
                     servicer.ApplyTopology,
                     request_deserializer=weft_dot_v1_dot_healing__service__pb2.ApplyTopologyRequest.FromString,
                     response_serializer=weft_dot_v1_dot_healing__service__pb2.ApplyTopologyResponse.SerializeToString,
+            ),
+            'SetWithdrawn': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetWithdrawn,
+                    request_deserializer=weft_dot_v1_dot_healing__service__pb2.SetWithdrawnRequest.FromString,
+                    response_serializer=weft_dot_v1_dot_healing__service__pb2.SetWithdrawnResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -263,6 +280,33 @@ class HealingService:
             '/weft.v1.HealingService/ApplyTopology',
             weft_dot_v1_dot_healing__service__pb2.ApplyTopologyRequest.SerializeToString,
             weft_dot_v1_dot_healing__service__pb2.ApplyTopologyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetWithdrawn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/weft.v1.HealingService/SetWithdrawn',
+            weft_dot_v1_dot_healing__service__pb2.SetWithdrawnRequest.SerializeToString,
+            weft_dot_v1_dot_healing__service__pb2.SetWithdrawnResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,8 @@ class HealingServiceStub:
     """Tries failures, drains and new intents on a copy of the live state. It changes nothing."""
     ApplyTopology: _grpc.UnaryUnaryMultiCallable[_healing_service_pb2.ApplyTopologyRequest, _healing_service_pb2.ApplyTopologyResponse]
     """Recables the running controller. Nodes are matched by name, and cables by their ends."""
+    SetWithdrawn: _grpc.UnaryUnaryMultiCallable[_healing_service_pb2.SetWithdrawnRequest, _healing_service_pb2.SetWithdrawnResponse]
+    """Withdraws every route that was announced to a site's routers, or steers again. The choice is stored."""
 
 @_typing.type_check_only
 class HealingServiceAsyncStub(HealingServiceStub):
@@ -59,6 +61,8 @@ class HealingServiceAsyncStub(HealingServiceStub):
     """Tries failures, drains and new intents on a copy of the live state. It changes nothing."""
     ApplyTopology: _aio.UnaryUnaryMultiCallable[_healing_service_pb2.ApplyTopologyRequest, _healing_service_pb2.ApplyTopologyResponse]  # type: ignore[assignment]
     """Recables the running controller. Nodes are matched by name, and cables by their ends."""
+    SetWithdrawn: _aio.UnaryUnaryMultiCallable[_healing_service_pb2.SetWithdrawnRequest, _healing_service_pb2.SetWithdrawnResponse]  # type: ignore[assignment]
+    """Withdraws every route that was announced to a site's routers, or steers again. The choice is stored."""
 
 class HealingServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -100,5 +104,13 @@ class HealingServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_healing_service_pb2.ApplyTopologyResponse, _abc.Awaitable[_healing_service_pb2.ApplyTopologyResponse]]:
         """Recables the running controller. Nodes are matched by name, and cables by their ends."""
+
+    @_abc_1.abstractmethod
+    def SetWithdrawn(
+        self,
+        request: _healing_service_pb2.SetWithdrawnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_healing_service_pb2.SetWithdrawnResponse, _abc.Awaitable[_healing_service_pb2.SetWithdrawnResponse]]:
+        """Withdraws every route that was announced to a site's routers, or steers again. The choice is stored."""
 
 def add_HealingServiceServicer_to_server(servicer: HealingServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
