@@ -135,3 +135,20 @@ def test_a_ring_that_collides_under_ecmp_keeps_its_speed_under_a_flood(lab):
     assert max(pinned_busy_s) <= 1.2 * bench.wire_s and alone_s <= 1.2 * bench.wire_s
     assert min(flooded_busy_s) >= 0.9 * flooded_s
     assert flooded_s <= 1.2 * alone_s
+
+
+@pytest.mark.long
+def test_stopped_agents_leave_no_rule_and_hold_up_no_booking(lab):
+    def has_rules(host):
+        return "weft" in lab.run(host, "nft", "list", "tables").stdout
+
+    try:
+        lab.weft("lab", "agents", "start", "gpu1")
+        assert has_rules("gpu1") and not has_rules("gpu2")
+        lab.weft("lab", "agents", "stop")
+        with lab.booked(JOB) as (decision,):
+            assert "No host has an agent" in " ".join(decision["caveats"])
+            assert not has_rules("gpu1")
+    finally:
+        lab.weft("lab", "agents", "start")
+    assert has_rules("gpu2")
