@@ -141,7 +141,7 @@ def _observe(served: Served, operator: Client, client: Client, enough: Callable[
         peak = threads.submit(_peak_bytes, served.pid, done)
         try:
             bookings = threads.submit(_time_calls, book, enough)
-            timed = _time_calls(renew, enough), bookings.result()
+            timed = _time_calls(renew, bookings.done), bookings.result()
             repairs = threads.submit(_time_repairs, operator, client)
             while not wait([repairs], timeout=PAUSE_S).done:
                 renew()

@@ -16,7 +16,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import DecodeError
 
 from controller.api.authentication import Authenticator
-from controller.api.limits import Watchers
+from controller.api.limits import ReplyRate, Watchers
 from controller.api.servicer import Servicer
 from controller.service.access.callers import Role
 from controller.service.planners.pool import while_allowed
@@ -61,6 +61,9 @@ def _method_handler(
     if not isinstance(role, Role):
         raise TypeError(f"{method.full_name} must declare its role with @rpc")
     request_type = message_factory.GetMessageClass(method.input_type)
+    encode = message_factory.GetMessageClass(method.output_type).SerializeToString
+    # For each method, so that a listing delays no renewal.
+    replies = ReplyRate()
 
     # Only after authentication, so that a stranger's bytes are never parsed.
     def decode(raw: bytes) -> Any:
@@ -73,13 +76,18 @@ def _method_handler(
         authorization = _authorization(context)
         caller, raw = await authenticator.receive(authorization, role, partial(_read, context))
         request = decode(raw)
+        if pause_s := replies.pause_s(caller):
+            await asyncio.sleep(pause_s)
+            authenticator.identify(authorization)
         with (
             on_behalf_of(Call(caller, unquote(context.peer()), method.full_name, raw)),
             while_allowed(partial(authenticator.identify, authorization)),
         ):
             while True:
                 with suppress(FabricReplaced):
-                    return await serve(await find_servicer(kind), request, caller)
+                    reply = encode(await serve(await find_servicer(kind), request, caller))
+                    replies.spend(caller, len(reply))
+                    return reply
 
     async def unary(_: object, context: Context) -> Any:
         try:
@@ -106,11 +114,10 @@ def _method_handler(
         except Exception as error:
             await context.abort(*_status_of(method, error))
 
-    encode = message_factory.GetMessageClass(method.output_type).SerializeToString
     if method.server_streaming:
         return grpc.unary_stream_rpc_method_handler(stream, None, encode)
     # The same on the wire as a unary method, but gRPC then leaves reading the request to us.
-    return grpc.stream_unary_rpc_method_handler(unary, None, encode)
+    return grpc.stream_unary_rpc_method_handler(unary)
 
 
 async def _read(context: Context) -> bytes:

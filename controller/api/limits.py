@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from intents.client.errors import ResourceExhausted
 BURST_S = 5
 # A request counts as one more call for each of these in it.
 CALL_BYTES = 2000
+REPLY_BYTES_PER_S = 8 * 10**6
 # No one token but an operator's may have more than this share of the streams.
 _SHARES = 4
 
@@ -41,6 +43,23 @@ class RequestRate:
         """A large request is let in, and paid for afterwards."""
         if caller.name in self._full_at:
             self._full_at[caller.name] += request_bytes // CALL_BYTES / self._per_second
+
+
+class ReplyRate:
+    """Slows a caller that keeps asking for large answers. A refusal would break a listing between pages."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._paid_at: dict[str, float] = {}
+
+    def pause_s(self, caller: Caller) -> float:
+        """Before its next call. A second's worth is free."""
+        return max(self._paid_at.get(caller.name, -math.inf) - self._clock() - 1, 0)
+
+    def spend(self, caller: Caller, reply_bytes: int) -> None:
+        if caller.role is not Role.OPERATOR:
+            paid_at = max(self._paid_at.get(caller.name, -math.inf), self._clock())
+            self._paid_at[caller.name] = paid_at + reply_bytes / REPLY_BYTES_PER_S
 
 
 class Watchers:

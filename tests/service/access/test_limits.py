@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from controller.api.limits import RequestRate
+from controller.api.limits import ReplyRate, RequestRate
 from controller.api.server import MAX_REQUEST_BYTES
 from controller.service.access.callers import Caller, Role
 from intents import parse_time_us
@@ -115,3 +115,14 @@ def test_large_requests_use_up_the_rate_and_none_is_kept_after_its_refusal(weft)
         gc.enable()
     kept = snapshot.filter_traces([tracemalloc.Filter(True, "*/controller/*")]).traces
     assert sum(each.size for each in kept) < 31_000_000
+
+
+def test_large_answers_slow_only_the_token_that_asked_for_them():
+    now, greedy = [0.0], Caller("greedy", Role.VIEWER, "")
+    rate = ReplyRate(lambda: now[0])
+    rate.spend(greedy, 8 * 10**6)
+    assert rate.pause_s(greedy) == 0
+    rate.spend(greedy, 24 * 10**6)
+    assert (rate.pause_s(greedy), rate.pause_s(Caller("other", Role.VIEWER, ""))) == (3, 0)
+    now[0] += 3
+    assert rate.pause_s(greedy) == 0
