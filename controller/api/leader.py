@@ -31,7 +31,7 @@ _RETRY_PAUSE_S = 0.5
 _WHERE = {
     Enforcer.TWIN: "on the twin: no real packet is guaranteed",
     Enforcer.DEVICES: "on real devices",
-    Enforcer.NOBODY: "in shadow: no device is written, and nothing is enforced",
+    Enforcer.NOBODY: "withdrawn or in shadow: nothing is enforced",
 }
 
 

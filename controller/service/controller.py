@@ -135,7 +135,8 @@ class Controller:
                 tasks.create_task(self.writer.run())
                 if self._changes_over:
                     # Before any grant is compiled, since they were all planned for other steering.
-                    await self.writer.transact_with_retry(partial(shadow.change_over, self._in_shadow))
+                    cause = shadow.why_unsteered(self.switches)
+                    await self.writer.transact_with_retry(partial(shadow.change_over, cause))
                 for number in list(self.cache.intents):
                     self._update(number)
                 self.switches.reconciler.start_writing()

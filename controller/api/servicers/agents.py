@@ -14,8 +14,9 @@ class AgentServicer(Servicer):
     @rpc(Role.AGENT)
     async def SyncHost(self, request: pb.SyncHostRequest, caller: Caller) -> pb.SyncHostResponse:
         controller = self.controller
-        # Even an empty policy would undo what a controller that enforces has set up.
-        refuse_in_shadow(controller.fabric, "it tells agents nothing")
+        if controller.settings.shadow:
+            # Even an empty policy would undo what a controller that enforces has set up.
+            refuse_in_shadow(controller.switches, "it tells agents nothing")
         host = controller.fabric.node_by_name.get(caller.host)
         response = pb.SyncHostResponse(policy=await controller.agents.sync(host, request))
         response.now.FromMicroseconds(controller.clock())

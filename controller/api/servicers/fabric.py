@@ -105,7 +105,7 @@ class FabricServicer(Servicer):
     async def TracePacket(self, request: pb.TracePacketRequest, caller: Caller) -> pb.PacketTrace:
         fabric, switches = self.controller.fabric, self.controller.switches
         refuse_in_shadow(
-            fabric, "it cannot tell which path the routers' hash picks; see `weft intent explain`"
+            switches, "it cannot tell which path the routers' hash picks; see `weft intent explain`"
         )
         headers = headers_of(fabric, request.packet)
         source = headers.source_nic
@@ -154,7 +154,7 @@ class FabricServicer(Servicer):
     @rpc(Role.OPERATOR)
     async def ReadRules(self, request: pb.ReadRulesRequest, caller: Caller) -> pb.ReadRulesResponse:
         fabric, drivers = self.controller.fabric, self.controller.switches.drivers
-        refuse_in_shadow(fabric, "it has installed no rule and reads none")
+        refuse_in_shadow(self.controller.switches, "it has installed no rule and reads none")
         switch = fabric.node_by_name.get(request.switch)
         if switch is None or switch not in drivers:
             hint = did_you_mean(request.switch, (fabric.names[each] for each in drivers))

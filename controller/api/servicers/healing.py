@@ -79,7 +79,7 @@ class HealingServicer(Servicer):
             raise InputError(f"use at most {MAX_REASON_LENGTH} printable characters", field="reason")
         if not request.validate_only:
             refuse_in_shadow(
-                self.controller.fabric, "a drain would move no traffic; try `weft whatif --drain`"
+                self.controller.switches, "a drain would move no traffic; try `weft whatif --drain`"
             )
         window = drain_window(
             read_field(request, "start_us"),
@@ -118,7 +118,8 @@ class HealingServicer(Servicer):
         try_out = partial(what_if.try_out, controller.admission, caller, tenant, failed, drained, intents)
         trial = await self._write(caller, try_out, True)
         found = await asyncio.to_thread(what_if.simulate, controller.fabric, controller.installer, trial)
-        caveats = [WHAT_IF_CAVEAT] * controller.settings.shadow + controller.switches.stale_caveats()
+        unsteered = controller.fabric.steering is Steering.NONE
+        caveats = [WHAT_IF_CAVEAT] * unsteered + controller.switches.stale_caveats()
         return self.caveated(to_message(pb.WhatIfResponse, replace(found, caveats=tuple(caveats))))
 
     @rpc(Role.OPERATOR)
@@ -145,7 +146,7 @@ class HealingServicer(Servicer):
     async def SetWithdrawn(self, request: pb.SetWithdrawnRequest, caller: Caller) -> pb.SetWithdrawnResponse:
         controller = self.controller
         if controller.settings.shadow:
-            refuse_in_shadow(controller.fabric, "it does not talk to the routers")
+            refuse_in_shadow(controller.switches, "it does not talk to the routers")
         await controller.transact(partial(set_withdrawn, controller.stored_fabric, request.withdrawn))
         return pb.SetWithdrawnResponse()
 

@@ -31,7 +31,7 @@ class OpticalServicer(Servicer):
         given = [from_message(PodDemand, each) for each in request.demands]
         controller = self.controller
         if request.apply:
-            refuse_in_shadow(controller.fabric, "it changes no circuit")
+            refuse_in_shadow(controller.switches, "it changes no circuit")
         history = (
             [given]
             if given

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from controller.cli import options
+from controller.cli.enforcement import unenforced_notice
 from controller.cli.impacts import drain_document, print_drains, print_impacts
 from controller.cli.output import json_option, print_json, print_table, to_the_second
 from intents.syntax.units import format_time
@@ -25,8 +26,10 @@ def command(as_json: bool) -> None:
     Example:
       weft health --json
     """
-    health = options.connect().healing.health()
+    weft = options.connect()
+    health = weft.healing.health()
     if not as_json:
+        click.echo(unenforced_notice(weft), nl=False)
         _print(health)
         return
     faults = [

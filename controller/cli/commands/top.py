@@ -12,6 +12,7 @@ from itertools import islice
 import click
 
 from controller.cli import options
+from controller.cli.enforcement import unenforced_notice
 from controller.cli.figures import count, document, last_option, rate, span
 from controller.cli.output import json_option, print_json, print_table
 from intents.telemetry import FabricLoad
@@ -46,7 +47,10 @@ def command(last_us: int | None, limit: int, updates: int | None, as_json: bool)
     live = sys.stdout.isatty() and not as_json
     if updates is None:
         updates = 0 if live else 1
-    stream = options.connect().telemetry.watch_load(last_us=last_us, limit=limit)
+    weft = options.connect()
+    # A change of enforcer is a new controller, which ends the stream.
+    notice = "" if as_json else unenforced_notice(weft)
+    stream = weft.telemetry.watch_load(last_us=last_us, limit=limit)
     with suppress(KeyboardInterrupt):
         for load in islice(stream, updates or None):
             if as_json and updates == 1:
@@ -54,25 +58,25 @@ def command(last_us: int | None, limit: int, updates: int | None, as_json: bool)
             elif as_json:
                 click.echo(json.dumps(document(load), ensure_ascii=False))
             elif live and updates != 1:
-                _redraw(load)
+                _redraw(load, notice)
             else:
-                _print(load)
+                _print(load, notice)
 
 
-def _redraw(load: FabricLoad) -> None:
+def _redraw(load: FabricLoad, notice: str) -> None:
     """In one write, so that the screen does not flicker."""
     with redirect_stdout(io.StringIO()) as frame:
-        _print(load)
+        _print(load, notice)
     columns, rows = shutil.get_terminal_size()
     click.echo(
         _HOME_AND_CLEAR + "\n".join(line[:columns] for line in frame.getvalue().splitlines()[: rows - 1])
     )
 
 
-def _print(load: FabricLoad) -> None:
+def _print(load: FabricLoad, notice: str) -> None:
     from intents.syntax import hostlist
 
-    click.echo(f"The {span(load.start_us, load.end_us)}. A dash is not measured.")
+    click.echo(f"{notice}The {span(load.start_us, load.end_us)}. A dash is not measured.")
     if reports := load.reports:
         click.echo(
             f"INT reports: {reports.accepted:,} accepted, {reports.lost:,} lost, "

@@ -160,10 +160,6 @@ class Agents:
     async def sync(self, host: int | None, report: SyncHostRequest) -> HostPolicy | None:
         """The host's policy if the agent lacks it, or else None once the next report is wanted."""
         await self._loaded.wait()
-        if self._fabric.steering is Steering.NONE:
-            # Shadow changes nothing on a host, not even to remove what an earlier controller put there.
-            await asyncio.sleep(HEARTBEAT_S)
-            return None
         if host is None or (agent := self._agents.get(host)) is None:
             if report.version != (idle := host_policy(self._fabric, (), ())).version:
                 return idle

@@ -54,6 +54,7 @@ class Switches(Listener):
         self.circuits: set[FibrePair] = set()
 
         self.shadow = settings.shadow
+        self.withdrawn = fabric.steering is Steering.NONE and not self.shadow
         self.twin: Twin | None = None
         self.drivers: dict[int, SwitchDriver]
         if self.shadow:

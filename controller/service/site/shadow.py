@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from controller.model.fabric import Fabric
+from controller.service.enforcement.switches import Switches
 from controller.service.healing import repair
 from controller.service.healing.maintenance import causes_in
 from controller.service.state.transaction import Transaction
@@ -13,6 +14,8 @@ from controller.store.data_dictionary import DocumentKind
 from intents.client.errors import FailedPrecondition
 from intents.model import Steering
 
+IN_SHADOW = "the controller is in shadow"
+WITHDRAWN = "the controller has withdrawn its routes until `weft withdraw --undo`"
 WHAT_IF_CAVEAT = "Nothing is enforced: this models the site's own routing, carrying only what is booked."
 _DOCUMENT = DocumentKind.SHADOW, "planned"
 
@@ -21,18 +24,25 @@ def as_served(stored: Fabric, shadow: bool) -> Fabric:
     return replace(stored, steering=Steering.NONE) if shadow else stored
 
 
-def refuse_in_shadow(fabric: Fabric, consequence: str) -> None:
-    if fabric.steering is Steering.NONE:
-        raise FailedPrecondition("IN_SHADOW", f"the controller is in shadow, so {consequence}")
+def refuse_in_shadow(switches: Switches, consequence: str) -> None:
+    """And while the routes are withdrawn, when the controller works as in shadow."""
+    if cause := why_unsteered(switches):
+        raise FailedPrecondition("IN_SHADOW", f"{cause}, so {consequence}")
+
+
+def why_unsteered(switches: Switches) -> str:
+    if switches.shadow:
+        return IN_SHADOW
+    return WITHDRAWN if switches.withdrawn else ""
 
 
 def was_in_shadow(store: Store) -> bool:
     return _DOCUMENT[1] in store.documents(_DOCUMENT[0])
 
 
-def change_over(shadow: bool, tx: Transaction) -> None:
+def change_over(unsteered_cause: str, tx: Transaction) -> None:
     """Plans every booking again. One that no longer fits is cut short, as by an outage, and never ended."""
-    cause = "the controller is in shadow" if shadow else "the controller has left shadow"
-    tx.put_document(*_DOCUMENT, {"since_us": tx.now_us} if shadow else None)
+    cause = unsteered_cause or "the controller steers again"
+    tx.put_document(*_DOCUMENT, {"since_us": tx.now_us} if unsteered_cause else None)
     tx.emit("STEERING_CHANGED", message=cause)
     repair.replan_all(tx, causes_in(tx), cause)

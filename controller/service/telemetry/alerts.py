@@ -22,6 +22,8 @@ from controller.service.enforcement.switches import Switches
 from controller.service.healing import maintenance
 from controller.service.healing.drains import DrainOrder, Target
 from controller.service.healing.outages import Situation, in_force
+from controller.service.site.shadow import IN_SHADOW, WITHDRAWN
+from controller.service.site.withdrawal import has_withdrawal
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
 from controller.service.telemetry.counters import CounterPoller
@@ -230,7 +232,7 @@ def _drain(tx: Transaction, alert_id: int, finding: Anomaly, budget: int) -> str
     if cable in drained:
         return "it is drained already"
     if tx.fabric.steering is Steering.NONE:
-        return "the controller is in shadow"
+        return WITHDRAWN if has_withdrawal(tx) else IN_SHADOW
     if not budget:
         return "automatic drains are off"
     if sum(drain.author == AUTHOR for drain in drains) >= budget:

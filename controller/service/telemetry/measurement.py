@@ -150,7 +150,7 @@ class Telemetry:
 
     async def matrix(self, last_us: int | None = None, record: IntentRecord | None = None) -> TrafficMatrix:
         fabric = self._writer.fabric
-        refuse_in_shadow(fabric, "it has only port counters, which cannot tell who sent to whom")
+        refuse_in_shadow(self._switches, "it has only port counters, which cannot tell who sent to whom")
         if record:
             period, _ = await self._period_of(record, last_us, matrix.INTENT_KINDS)
             return matrix.intent_matrix(fabric, period, record.number)

@@ -23,7 +23,7 @@ function complain(text) {
 }
 
 function showSummary(summary) {
-  const enforcer = { twin: "on the twin", nobody: "in shadow: nothing is enforced" }[summary.enforced_by] ?? "on real switches";
+  const enforcer = { twin: "on the twin", nobody: "withdrawn or in shadow: nothing is enforced" }[summary.enforced_by] ?? "on real switches";
   element("blind-spots").textContent = summary.blind_spots.join(" ");
   element("blind-spots").hidden = !summary.blind_spots.length;
   const size = `${count(summary.gpus, "NIC")}, ${count(summary.switches, "switch", "switches")}`;

@@ -107,11 +107,16 @@ def test_an_agent_that_is_not_needed_enforces_nothing_and_holds_nothing_up(start
     assert policy.version and not policy.nics
 
 
-async def test_in_shadow_an_agent_is_told_nothing(monkeypatch):
-    monkeypatch.setattr("controller.service.enforcement.agents.HEARTBEAT_S", 0)
-    agents = Agents(fabric_with("gpu1", Steering.NONE))
-    agents.start()
-    assert await agents.sync(0, SyncHostRequest(version="earlier")) is None
+def test_a_withdrawal_takes_an_agent_s_rules_away_until_it_is_undone(start_weft):
+    weft = start_weft(fabric_with("gpu1"))
+    agent = Agent(weft, "gpu1")
+    weft.client.create(intent(JOB, limit=200 * 10**9))
+    assert eventually(lambda: agent.fetch().nics[0].bookings)
+    assert run("withdraw", home=weft.home).status == 0
+    policy = agent.fetch()
+    assert policy.version and not policy.nics
+    assert run("withdraw", "--undo", home=weft.home).status == 0
+    assert eventually(lambda: agent.fetch().nics[0].bookings)
 
 
 def test_a_receiver_that_counts_nothing_does_not_look_like_loss():

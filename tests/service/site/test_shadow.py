@@ -66,6 +66,8 @@ def test_every_answer_says_that_nothing_is_enforced(start_weft):
     assert booking.enforced_by is Enforcer.NOBODY and "Nothing is enforced" in booking.caveats[0]
     shown = run("status", home=weft.home).out
     assert "nobody: the controller is in shadow" in shown and "No Prometheus is configured" in shown
+    for command in ("top", "health"):
+        assert "Nothing is enforced" in run(command, home=weft.home).out
     assert weft.client.fabric.status().rules_written == 0 and not weft.client.fabric.explain("job").rules
     assert weft.client.telemetry.report("job").verdict == "NO_DATA"
     for words in (["drain", "spine1"], ["rules", "leaf1"], ["trace", "gpu01", "gpu09"], ["matrix"]):

@@ -32,6 +32,15 @@ def test_a_withdrawal_outlasts_a_restart_and_a_new_topology_until_it_is_undone(s
     assert pins(weft) and "Nothing is enforced" not in weft.client.get("job").caveats[0]
 
 
+def test_refusals_name_the_withdrawal_and_not_shadow(start_weft):
+    weft = start_weft(LEAF_SPINE.read_text() + "steering: destination\n")
+    assert run("withdraw", home=weft.home).status == 0
+    for words in (["drain", "spine1"], ["rules", "leaf1"], ["trace", "gpu01", "gpu09"], ["matrix"]):
+        said = run(*words, home=weft.home).err
+        assert "`weft withdraw --undo`" in said and "shadow" not in said, words
+    assert "Nothing is enforced" in run("whatif", "--fail", "spine1", home=weft.home).out
+
+
 def test_it_is_refused_where_it_could_do_nothing(start_weft):
     refused = run("withdraw", home=start_weft().home)
     assert refused.status and "nothing to withdraw" in refused.err
