@@ -53,6 +53,11 @@ class PortEvidence:
         )
         self.offered_bps = round(np.nansum(traffic.received_bps[senders]))
         self.delivered_bps = round(np.nansum(traffic.sent_bps[receivers]))
+        # One NIC's borrowing must not hide another's shortfall.
+        self._kept_bps = min(
+            _within_shares(fabric, traffic.received_bps, grant.lanes, "sender"),
+            _within_shares(fabric, traffic.sent_bps, grant.lanes, "receiver"),
+        )
         spans_us = traffic.observed_us[fabric.link_source[ports]]
         self._is_read = bool(spans_us.any())
         self._is_partial = not spans_us.all() or bool(np.isin(ports, blind).any())
@@ -64,7 +69,7 @@ class PortEvidence:
             return "NO_DATA"
         if self._is_partial or self._is_brief:
             return "UNCERTAIN"
-        if min(self.offered_bps, self.delivered_bps) >= KEPT * self.promised_bps:
+        if self._kept_bps >= KEPT * self.promised_bps:
             return "DELIVERED"
         return "IDLE" if self.offered_bps < _IDLE * self.promised_bps else "UNCERTAIN"
 
@@ -104,6 +109,14 @@ class PortEvidence:
         if self.verdict == "UNCERTAIN":
             sentences.append("Port counters cannot tell whether the network held it back")
         return " ".join(f"{sentence}." for sentence in sentences)
+
+
+def _within_shares(fabric: Fabric, bps: Floats, lanes: tuple[Lane, ...], side: str) -> float:
+    """What the NICs on one side carried, counting none for more than its share."""
+    shares = np.zeros(len(fabric.nic_cable))
+    for lane in lanes:
+        np.add.at(shares, getattr(lane, f"{side}_nic"), getattr(lane, f"{side}_bps"))
+    return float(np.nansum(np.minimum(bps[2 * fabric.nic_cable + 1], shares)))
 
 
 def _leaf_ports(fabric: Fabric, lanes: tuple[Lane, ...], side: str) -> Ints:

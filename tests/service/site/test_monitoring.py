@@ -183,6 +183,17 @@ def test_a_report_says_what_ports_counted_and_what_they_cannot_tell(site, bps, v
     assert report.verdict == "UNCERTAIN" and "stale for leaf2" in " ".join(report.notes)
 
 
+def test_a_nic_that_borrows_does_not_hide_one_that_gets_nothing(site):
+    site.prometheus.bps.update(dict.fromkeys(PATH, 95 * G))
+    site.weft.book("10 Gbps from h[1-2] to h[3-4] for 1h")
+    site.scrape(5)
+    assert site.client.telemetry.report("job").verdict == "UNCERTAIN"
+    assert site.client.telemetry.load().intents[0].verdict == "UNCERTAIN"
+    site.prometheus.bps.update(dict.fromkeys(("h2:1", "leaf2:2"), 95 * G))
+    site.scrape(3)
+    assert site.client.telemetry.load().intents[0].verdict == "DELIVERED"
+
+
 def test_tls_with_a_client_certificate_and_a_token_that_is_rotated(watch, tmp_path):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
