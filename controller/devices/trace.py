@@ -14,6 +14,9 @@ from controller.model.rules import DSCP, NextHop, RouteRule, Rule, RuleKey, Tabl
 
 __all__ = ["Drop", "Hop", "PacketTrace", "SwitchPacket", "trace"]
 
+# What an agent marks keeps its class on every router, which is what the floors stand for.
+_SENDING = Table.CLASSIFIER, Table.SENDER, Table.PEER, Table.FLOOR
+_RECEIVING = Table.FENCE, Table.RECEIVER
 _CLASS_BY_DSCP = {dscp: traffic_class for traffic_class, dscp in DSCP.items()}
 
 
@@ -60,6 +63,12 @@ async def trace(
             return None
         return link ^ 1 if far == cable else 2 * far
 
+    # A router opens its ports and delivers to its hosts by itself, and their agents do the rest of its edge.
+    not_in_router = {Table.SETTINGS, Table.PORT, Table.DELIVERY}
+    for end, tables in ((source_nic, _SENDING), (nic_at(fabric, packet.destination), _RECEIVING)):
+        if end is not None and fabric.nic_host.item(end) in fabric.agent_hosts:
+            not_in_router.update(tables)
+
     hops: list[Hop] = []
     pipelines: dict[int, ReferenceSwitch] = {}
     back = reverse(2 * int(fabric.nic_cable[source_nic]))
@@ -70,12 +79,10 @@ async def trace(
             arrived = nic_at(fabric, packet.destination) == nic
             return PacketTrace(tuple(hops), nic if arrived else None, None if arrived else Drop.WRONG_HOST)
         if node not in pipelines:
-            # A router opens its ports and delivers to its hosts by itself.
             own = {
                 key: rule
                 for key, rule in desired(node).items()
-                if key[0] in (Table.SETTINGS, Table.PORT, Table.DELIVERY)
-                and not drivers[node].as_installed(rule)
+                if key[0] in not_in_router and not drivers[node].as_installed(rule)
             }
             pipelines[node] = ReferenceSwitch(own | await drivers[node].read())
         far_ends = {int(fabric.link_port[link]): reverse(link) for link in fabric.links_from(node).tolist()}

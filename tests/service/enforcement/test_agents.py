@@ -7,6 +7,8 @@ from ipaddress import IPv4Network
 
 import pytest
 
+from controller.devices.trace import SwitchPacket, trace
+from controller.model.rules import RouteRule
 from controller.service.enforcement.agents import Agents
 from controller.telemetry.counter_deltas import CounterSweep, Metered
 from controller.telemetry.delivery import directions_in
@@ -117,6 +119,37 @@ def test_a_withdrawal_takes_an_agent_s_rules_away_until_it_is_undone(start_weft)
     assert policy.version and not policy.nics
     assert run("withdraw", "--undo", home=weft.home).status == 0
     assert eventually(lambda: agent.fetch().nics[0].bookings)
+
+
+class Router:
+    """Holds only the routes of a switch's rules, as the BGP driver does."""
+
+    def __init__(self, rules):
+        self.rules = rules
+
+    def as_installed(self, rule):
+        return rule if isinstance(rule, RouteRule) else None
+
+    async def read(self):
+        return {key: rule for key, rule in self.rules.items() if self.as_installed(rule)}
+
+
+@pytest.mark.parametrize(
+    ("agents", "queue", "stranger_arrives"),
+    [("", "BEST_EFFORT", True), ("gpu1", "BOOKED", True), ("gpu3", "BEST_EFFORT", False)],
+)
+def test_a_trace_through_routers_shows_what_agents_do(start_weft, agents, queue, stranger_arrives):
+    weft = start_weft(fabric_with(""))
+    weft.book(JOB, isolate=True)
+    fabric, desired = fabric_with(agents), weft.controller.switches.desired.state
+    routers = {switch: Router(desired(switch)) for switch in fabric.switches.tolist()}
+
+    def to_gpu3(nic):
+        packet = SwitchPacket(fabric.nic_address.item(nic), fabric.nic_address.item(2), 6, 1, 2)
+        return weft.call(lambda _: trace(fabric, routers, nic, packet, desired=desired))
+
+    assert to_gpu3(0).delivered_to == 2 and {hop.traffic_class.name for hop in to_gpu3(0).hops} == {queue}
+    assert (to_gpu3(1).delivered_to == 2) == stranger_arrives
 
 
 def test_a_receiver_that_counts_nothing_does_not_look_like_loss():
