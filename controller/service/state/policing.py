@@ -42,7 +42,10 @@ def policing(fabric: Fabric, grant: Grant) -> Iterator[str]:
         if others := len(bare) - len(own):
             hosts = "One other host has" if others == 1 else f"{others:,} other hosts have"
             yield f"{hosts} no agent, and could forge the booked class."
-        yield "Agents mark traffic above the floor as best effort, and a busy switch may reorder it."
+        yield (
+            "Agents mark traffic above the floor as best effort, and a busy switch may reorder it. TCP then "
+            "gets little more than its floor, which can be less than it would get unbooked."
+        )
     if dscp := rdma_dscp(fabric, grant):
         yield (
             "RDMA bypasses the kernel, so nobody polices it. It is in the booked class only with "
