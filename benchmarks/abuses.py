@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import grpc
 
+from controller.topology import shapes
 from intents import Among, Decision, Hose, Intent, Match, PortRange
 from intents.access import Quota
 from intents.client import Client
@@ -71,20 +72,31 @@ def endless_plan(access: Access) -> Iterator[str]:
         yield _outcome([access.tenant.create(endless, validate_only=True)])
 
 
+def link_failures(access: Access, is_repaired: Callable[[], bool] = lambda: True) -> Iterator[str]:
+    """No abuse, but what `hard_repairs` is compared with: best effort is rerouted whoever uses a link"""
+    yield ""
+    for host in itertools.cycle(range(205, 216)):
+        hop = access.operator.fabric.trace(Packet(f"gpu{host}", f"gpu{host + 1}", 17, 1, 4791)).hops[0]
+        link = access.operator.twin.fail(f"{hop.switch}:{hop.out_port}")
+        time.sleep(3)
+        eventually(is_repaired, "its repair", 120)
+        yield "link failed"
+        access.operator.twin.restore(link)
+        time.sleep(3)
+
+
 def hard_repairs(access: Access) -> Iterator[str]:
     """Links fail under a booking that takes seconds to plan"""
     access.operator.access.delete_quota(TENANT)
     _book(access, [intent("all-to-all 100Gbps on gpu[205-216] for 1h, protected, over roce", "hard")])
-    access.tenant.wait("hard")
-    yield ""
-    for host in itertools.cycle(range(205, 216)):
-        version = access.tenant.get("hard").grant_version
-        hop = access.operator.fabric.trace(Packet(f"gpu{host}", f"gpu{host + 1}", 17, 1, 4791)).hops[0]
-        link = access.operator.twin.fail(f"{hop.switch}:{hop.out_port}")
-        eventually(lambda old=version: access.tenant.get("hard").grant_version > old, "its repair", 120)
-        yield "repaired"
-        access.operator.twin.restore(link)
-        time.sleep(5)
+    versions = [access.tenant.wait("hard").grant_version]
+
+    def is_repaired() -> bool:
+        time.sleep(0.2)
+        versions.append(access.tenant.get("hard").grant_version)
+        return versions[-1] > versions[-2]
+
+    return link_failures(access, is_repaired)
 
 
 def large_dry_run(access: Access) -> Iterator[str]:
@@ -176,18 +188,22 @@ def elastic_crowd(access: Access) -> Iterator[str]:
         yield access.tenant.cancel(access.tenant.create(unrelated).name).state
 
 
-ABUSES: tuple[Callable[[Access], Iterator[str]], ...] = (
-    endless_plan,
-    hard_repairs,
-    large_dry_run,
-    nested_groups,
-    huge_names,
-    large_listing,
-    full_classifiers,
-    full_quota,
-    long_preemption,
-    drain_previews,
-    elastic_crowd,
+Abuse = Callable[[Access], Iterator[str]]
+
+
+class Series(NamedTuple):
+    """Abuses that share a fabric, of 216 hosts, and the run that they are compared with."""
+
+    shape: object
+    baseline: Abuse | None
+    abuses: tuple[Abuse, ...]
+
+
+_TORUS = shapes.torus(sides=(6, 6, 6))
+_SPAM = (large_dry_run, nested_groups, huge_names, large_listing, full_classifiers)
+_CROWDS = (full_quota, long_preemption, drain_previews, elastic_crowd)
+SERIES = (
+    Series(shapes.leaf_spine(leaves=27, spines=8, hosts_per_leaf=8), None, _SPAM + _CROWDS),
+    Series(_TORUS, None, (endless_plan,)),
+    Series(_TORUS, link_failures, (hard_repairs,)),
 )
-# The others run on a leaf-spine.
-ON_THE_TORUS = (endless_plan, hard_repairs)

@@ -17,7 +17,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from multiprocessing.queues import SimpleQueue
@@ -26,8 +26,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.abuses import ABUSES, ON_THE_TORUS, QUOTA, TENANT, Access
-from controller.topology import shapes
+from benchmarks.abuses import QUOTA, SERIES, TENANT, Abuse, Access
 from intents import State
 from intents.client import Client
 from intents.client.fabric import Packet
@@ -40,13 +39,6 @@ REPAIRS = 12
 MOST_SLOWDOWN, MOST_REPAIR_SLOWDOWN, MOST_BYTES = 5, 2, 2 * 10**9
 # Each pair is on leaves of its own.
 _JOBS = {f"job{k}": (f"gpu{16 * k + 17:03}", f"gpu{16 * k + 25:03}") for k in range(REPAIRS)}
-# Both have 216 hosts.
-_SHAPES = {
-    "torus": shapes.torus(sides=(6, 6, 6)),
-    "leaf-spine": shapes.leaf_spine(leaves=27, spines=8, hosts_per_leaf=8),
-}
-
-Abuse = Callable[[Access], Iterator[str]]
 
 
 class Figures(NamedTuple):
@@ -199,25 +191,22 @@ def measure(served: Served, abuse: Abuse | None, seconds: float) -> tuple[Figure
 
 
 def main(arguments: list[str]) -> int:
-    by_name = {abuse.__name__: abuse for abuse in ABUSES}
+    names = [abuse.__name__ for series in SERIES for abuse in series.abuses]
     parser = argparse.ArgumentParser(prog="python -m benchmarks tenants", description=__doc__)
-    parser.add_argument("--abuse", nargs="+", choices=by_name, default=list(by_name))
-    parser.add_argument("--seconds", type=float, default=30, help="the least for each abuse")
+    parser.add_argument("--abuse", nargs="+", choices=names, default=names)
+    parser.add_argument("--seconds", type=float, default=12, help="the least for each abuse")
     options = parser.parse_args(arguments)
     print(f"{'':<18}    booking, p99    renewal, p99  repair, median   longest  lost    memory")
     missed = []
     with tempfile.TemporaryDirectory() as folder:
-        for shape, document in _SHAPES.items():
-            file = Path(folder) / f"{shape}.json"
-            file.write_text(json.dumps(document))
-            names = [name for name in options.abuse if (by_name[name] in ON_THE_TORUS) == (shape == "torus")]
-            quiet = None
-            for name in names and (f"quiet {shape}", *names):
+        file = Path(folder) / "fabric.json"
+        for series in SERIES:
+            file.write_text(json.dumps(series.shape))
+            chosen, quiet = [abuse for abuse in series.abuses if abuse.__name__ in options.abuse], None
+            for abuse in chosen and (series.baseline, *chosen):
                 with controllers() as make:
-                    figures, answers = measure(
-                        make(topology=file).start(), by_name.get(name), options.seconds
-                    )
-                quiet = quiet or figures
+                    figures, answers = measure(make(topology=file).start(), abuse, options.seconds)
+                quiet, name = quiet or figures, abuse.__name__ if abuse else "quiet"
                 got = ", ".join(f"{count:,} × {answer}" for answer, count in answers.items())
                 print(f"{name:<18}{figures.row(quiet)}  {got}", flush=True)
                 if not figures.meet_the_targets(quiet):

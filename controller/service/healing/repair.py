@@ -112,8 +112,12 @@ def _survey(tx: Transaction, causes: Sequence[OutageCause]) -> _Needs:
     for over in [each.number for each in tx.live_intents() if each.window.end_us <= tx.now_us]:
         tx.refresh(over)
 
-    def hit(*urgencies: Urgency) -> dict[int, Collection[int]]:
-        set_outages(planner, [cause for cause in causes if cause.urgency in urgencies])
+    def hit(urgency: Urgency) -> dict[int, Collection[int]]:
+        these = [cause for cause in causes if cause.urgency is urgency]
+        # Cables that are gone or too slow have no cause, and one pass over the calendar finds them.
+        if not these and urgency is not Urgency.NOW:
+            return {}
+        set_outages(planner, these)
         return {number: cables for number, cables in planner.affected(tx.now_us).items() if cables}
 
     must = hit(Urgency.NOW)

@@ -117,7 +117,11 @@ class Transaction:
         return record if record and record.live else None
 
     def live_intents(self) -> Iterator[IntentRecord]:
-        return (record for record in (self._cache.intents | self.changes.intents).values() if record.live)
+        records = self._cache.intents | self.changes.intents
+        for number, record in self.changes.intents.items():
+            if not record.live:
+                del records[number]
+        return iter(records.values())
 
     def grant(self, number: int) -> Grant:
         return self.changes.grants.get(number) or self._cache.grants[number]
