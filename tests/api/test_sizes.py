@@ -63,13 +63,14 @@ def test_amendments_cannot_grow_an_intent_past_the_limit(weft):
     assert list(weft.client.get("job1").intent.groups) == ["left"]
 
 
-def test_a_message_is_cut_short_and_a_name_too_long_to_exist_is_refused(weft):
+def test_a_message_is_cut_short_and_a_name_too_long_to_exist_is_not_found(weft):
     book(weft, 1)
     events = weft.client.watch()
     weft.call(lambda controller: controller.transact(lambda tx: tx.end(1, State.FAILED, "BAD", "x" * 10**6)))
     assert len(next(events).message) == len(weft.client.get("job1").message) == 2000
-    with pytest.raises(InputError, match="longer than 253"):
+    with pytest.raises(NotFound) as error:
         weft.client.get("x" * 10**6)
+    assert len(str(error.value)) < 300
 
 
 def test_quotas_on_intents_and_table_entries_are_set_and_listed(weft):
