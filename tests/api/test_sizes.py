@@ -6,6 +6,7 @@ import pytest
 
 from controller.store import rows
 from intents import InputError, State
+from intents.client.errors import NotFound
 from intents.model import Among
 from tests.support.cli import run
 from tests.support.controller import START_US, intent
