@@ -73,6 +73,7 @@ def test_booked_at_95_percent_a_job_keeps_its_speed_under_a_two_way_flood(lab, w
     assert ratio <= 1.2, timing.output
 
 
+@pytest.mark.long
 def test_unbooked_a_job_is_crowded_out_by_the_same_flood(lab, workload):
     timing, ratio = compare(lab, workload, "unbooked-flood", timeout_s=1.5 * alone(lab, workload).elapsed_s)
     assert timing.least_load >= FULL
