@@ -226,6 +226,9 @@ class Fabric:
     def describe_link(self, link: int) -> str:
         return f"{self.describe_port(link)} -> {self.describe_port(link ^ 1)}"
 
+    def describe_cable(self, cable: int) -> str:
+        return f"{self.describe_port(2 * cable)} -- {self.describe_port(2 * cable + 1)}"
+
     def link_at(self, node: int, port: str) -> int | None:
         """The link that leaves a node by the port of this name or, failing that, of this number."""
         links: list[int] = self.links_from(node).tolist()

@@ -144,9 +144,11 @@ def _node_facts(fabric: Fabric, node: int) -> dict[str, object]:
 def _link_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
     was = np.pad(old.cable_present, (0, len(new.end_a) - len(old.end_a)))
     for cable in np.flatnonzero(was & ~new.cable_present).tolist():
-        yield CablingChange("removed", "link", _ends(old, cable))
+        yield CablingChange("removed", "link", old.describe_cable(cable))
     for cable in np.flatnonzero(~was & new.cable_present).tolist():
-        yield CablingChange("added", "link", _ends(new, cable), notation.rate(new.speed_bps.item(cable)))
+        yield CablingChange(
+            "added", "link", new.describe_cable(cable), notation.rate(new.speed_bps.item(cable))
+        )
     before, after = _cable_table(old), _cable_table(new)
     stayed = np.flatnonzero(was & new.cable_present)
     links = (
@@ -182,7 +184,9 @@ def _link_changes(old: Fabric, new: Fabric) -> Iterator[CablingChange]:
         if (cable := new.nic_cable.item(nic)) < len(old.end_a) and was[cable] and new.cable_present[cable]:
             changed.add(cable)
     for cable in sorted(changed):
-        yield CablingChange("changed", "link", _ends(old, cable), _differences(facts, old, new, cable))
+        yield CablingChange(
+            "changed", "link", old.describe_cable(cable), _differences(facts, old, new, cable)
+        )
 
 
 def _cable_table(fabric: Fabric) -> Ints:
@@ -208,7 +212,3 @@ def _address_facts(fabric: Fabric, cable: int) -> dict[str, object]:
         "address": notation.nic_address(fabric, nic),
         "further addresses": " and ".join(further) or "none",
     }
-
-
-def _ends(fabric: Fabric, cable: int) -> str:
-    return fabric.describe_link(2 * cable).replace(" -> ", " -- ")

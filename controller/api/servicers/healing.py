@@ -14,7 +14,6 @@ from controller.service.access.callers import Caller, Role
 from controller.service.admission.bookings import Admission
 from controller.service.healing import maintenance, recabling, repair, what_if
 from controller.service.healing.drains import DrainOrder, drain_window, resolve_target
-from controller.service.healing.faults import cable_name
 from controller.service.healing.healer import Healing
 from controller.service.healing.outages import group_faults
 from controller.service.planners.pool import turn_of
@@ -52,7 +51,7 @@ class HealingServicer(Servicer):
                 pb.Fault,
                 reason=reason,
                 message=message,
-                links=[cable_name(fabric, cable) for cable in cables],
+                links=[fabric.describe_cable(cable) for cable in cables],
                 since_us=min(healing.faults.by_cable[cable].since_us for cable in cables),
             )
             for (reason, message), cables in group_faults(healing.faults.by_cable).items()

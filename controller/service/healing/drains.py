@@ -12,7 +12,6 @@ from controller.model.fabric import Fabric, Kind
 from controller.model.records import Document
 from controller.model.resolve import START_GRACE_US
 from controller.model.time import FOREVER_US, Window
-from controller.service.healing.faults import cable_name
 from controller.service.state.transaction import Transaction
 from controller.store.data_dictionary import DocumentKind
 from intents.errors import InputError, did_you_mean
@@ -32,7 +31,7 @@ class Target:
     @classmethod
     def of_cables(cls, fabric: Fabric, cables: Iterable[int]) -> Target:
         listed = tuple(sorted(set(cables)))
-        return cls(", ".join(cable_name(fabric, cable) for cable in listed), cables=listed)
+        return cls(", ".join(fabric.describe_cable(cable) for cable in listed), cables=listed)
 
     @classmethod
     def of_nodes(cls, fabric: Fabric, nodes: Iterable[int]) -> Target:

@@ -40,10 +40,6 @@ class CableFault(NamedTuple):
     since_us: int
 
 
-def cable_name(fabric: Fabric, cable: int) -> str:
-    return fabric.describe_link(2 * cable).replace(" -> ", " -- ")
-
-
 class FaultTracker:
     """`changed` is called whenever `by_cable` changes. `is_ready` takes a node."""
 
@@ -87,7 +83,7 @@ class FaultTracker:
             recent = [at for at in self._returns_us.get(cable, ()) if now_us - at < FLAP_MEMORY_US]
             self._returns_us[cable] = recent = [*recent[-16:], now_us]
             if len(recent) > _RETURNS_FORGIVEN:
-                self._set(cable, Sign(Reason.FLAPPING, f"{cable_name(self._fabric, cable)} is flapping"))
+                self._set(cable, Sign(Reason.FLAPPING, f"{self._fabric.describe_cable(cable)} is flapping"))
 
     def restart_holds(self, cables: Iterable[int]) -> None:
         """Gives a switch that has just connected the time to say which of its ports are down."""

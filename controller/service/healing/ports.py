@@ -13,7 +13,7 @@ from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric, Kind
 from controller.model.time import SECOND_US
 from controller.service.enforcement.switches import Switches
-from controller.service.healing.faults import FaultTracker, Reason, Sign, cable_name
+from controller.service.healing.faults import FaultTracker, Reason, Sign
 from controller.service.state.writer import Writer
 from controller.service.telemetry.counters import CounterPoller
 
@@ -87,7 +87,7 @@ class PortWatch:
         if up:
             self._faults.clear(link >> 1, ("port", link))
         else:
-            sign = Sign(Reason.PORT_DOWN, f"{cable_name(fabric, link >> 1)} is down")
+            sign = Sign(Reason.PORT_DOWN, f"{fabric.describe_cable(link >> 1)} is down")
             self._faults.accuse(link >> 1, ("port", link), sign)
 
     def _witnesses(self) -> set[int]:

@@ -16,7 +16,7 @@ from controller.devices.driver import DeviceError
 from controller.model.fabric import Fabric, Kind
 from controller.model.rules import Table
 from controller.service.enforcement.switches import Switches
-from controller.service.healing.faults import FaultTracker, Reason, Sign, cable_name
+from controller.service.healing.faults import FaultTracker, Reason, Sign
 from controller.service.healing.ports import links_by_port
 from intents.model import Steering
 
@@ -80,7 +80,7 @@ class Prober:
                 for end in (link, link ^ 1):
                     self._switches.reconciler.audit_soon(self._fabric.link_source.item(end))
             if missed >= SILENT_ROUNDS and link not in self.miswired:
-                sign = Sign(Reason.SILENT, f"{cable_name(self._fabric, link >> 1)} carries no probes")
+                sign = Sign(Reason.SILENT, f"{self._fabric.describe_cable(link >> 1)} carries no probes")
                 self._faults.accuse(link >> 1, ("probe", link), sign)
             self._missed[link] = missed + 1
             copies = _BURST if 0 < missed < SILENT_ROUNDS else 1

@@ -105,12 +105,16 @@ def conclude(tx: Transaction, causes: Sequence[OutageCause], progress: waiting.P
             _explain(tx, record, causes)
 
 
+def _end_what_is_over(tx: Transaction) -> None:
+    for over in [each.number for each in tx.live_intents() if each.window.end_us <= tx.now_us]:
+        tx.refresh(over)
+
+
 def _survey(tx: Transaction, causes: Sequence[OutageCause]) -> _Needs:
     """Makes `causes` the planner's outages."""
     planner, outages = tx.planner, list(tx.planner.reservations.outages)
     tx.on_roll_back(lambda: planner.set_outages(outages))
-    for over in [each.number for each in tx.live_intents() if each.window.end_us <= tx.now_us]:
-        tx.refresh(over)
+    _end_what_is_over(tx)
 
     def hit(urgency: Urgency) -> dict[int, Collection[int]]:
         these = [cause for cause in causes if cause.urgency is urgency]
@@ -206,8 +210,7 @@ def _book_all(
 
 def replan_all(tx: Transaction, causes: Sequence[OutageCause], why: str) -> None:
     """For when no grant can be kept, nor gone back to. By priority and then age, each gets what is left."""
-    for over in [each.number for each in tx.live_intents() if each.window.end_us <= tx.now_us]:
-        tx.refresh(over)
+    _end_what_is_over(tx)
     set_outages(tx.planner, causes)
     before = {record.number: tx.grant(record.number) for record in tx.live_intents()}
     for record in list(tx.live_intents()):

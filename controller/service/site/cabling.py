@@ -10,7 +10,7 @@ import numpy as np
 from controller.devices.prometheus.matching import Neighbour, PortReadings
 from controller.model.arrays import Bools
 from controller.model.fabric import Fabric, Kind
-from controller.service.healing.faults import FaultTracker, Reason, Sign, cable_name
+from controller.service.healing.faults import FaultTracker, Reason, Sign
 from intents.errors import shortened
 
 _STATE, _LLDP = "monitoring", "lldp"
@@ -38,7 +38,7 @@ class CablingWatch:
         up = np.where(fresh, readings.up, np.nan).reshape(-1, 2)
         down = self._watched & (up == 0).any(axis=1)
         for cable in np.flatnonzero(down).tolist():
-            sign = Sign(Reason.PORT_DOWN, f"{cable_name(self._fabric, cable)} is down")
+            sign = Sign(Reason.PORT_DOWN, f"{self._fabric.describe_cable(cable)} is down")
             self._faults.accuse(cable, _STATE, sign)
         for cable in list(self._faults.by_cable):
             if not down[cable] and (up[cable] > 0).any():
