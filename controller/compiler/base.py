@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from types import MappingProxyType
 
 import numpy as np
 
 from controller.model.addresses import Prefix, outermost
 from controller.model.fabric import Fabric
 from controller.model.hashing import mix
+from controller.model.rule_table import CommonRules, RuleTable
 from controller.model.rules import (
     DeliveryRule,
     EcnCurve,
@@ -19,6 +21,7 @@ from controller.model.rules import (
     RuleKey,
     SettingsRule,
     SwitchState,
+    Table,
     TallyRule,
     TrafficClass,
 )
@@ -30,43 +33,50 @@ MAX_TALLIED_LEAVES = 256
 # Half of BMv2's table, so that a change of addresses can replace them all at once.
 MAX_TALLIES = 8192
 _FEWEST_TALLIES = 16
+_SETTINGS: RuleKey = (Table.SETTINGS,)
 
 
-def base_rules(fabric: Fabric) -> dict[int, SwitchState]:
-    """By switch. Equal rules and keys are one object, which is most of them on a large fabric."""
-
-    @cache
-    def queue(port: int, speed_bps: int) -> tuple[RuleKey, Rule]:
-        rule = QueueRule(port, speed_bps, ecn=DEFAULT_ECN)
-        return rule.key, rule
-
-    @cache
-    def fabric_port(port: int) -> tuple[RuleKey, Rule]:
-        rule = PortRule(port, None)
-        return rule.key, rule
-
+def base_rules(fabric: Fabric) -> dict[int, RuleTable]:
+    """By switch. Only its settings and its NICs' rules are its own: like switches share the rest."""
     tallies = {rule.key: rule for rule in map(TallyRule, sorted(tally_prefixes(fabric)))}
-    states: dict[int, SwitchState] = {}
-    for switch in fabric.switches.tolist():
-        links = fabric.links_from(switch)
-        ports = fabric.link_port[links].tolist()
+
+    @cache
+    def port_rules(port: int, speed_bps: int) -> SwitchState:
+        return {
+            rule.key: rule for rule in (PortRule(port, None), QueueRule(port, speed_bps, ecn=DEFAULT_ECN))
+        }
+
+    @cache
+    def layout(ports: bytes, is_leaf: bool) -> CommonRules:
+        rules: SwitchState = {}
+        for port, speed_bps in np.frombuffer(ports, np.int64).reshape(-1, 2).tolist():
+            rules |= port_rules(port, speed_bps)
+        return MappingProxyType(rules | tallies if is_leaf else rules)
+
+    links, starts = fabric.links_by_source
+    ports = np.column_stack((fabric.link_port[links], fabric.speed_bps[links >> 1])).astype(
+        np.int64, copy=False
+    )
+    switches = fabric.switches
+    columns = switches, mix(switches + 1, np.zeros((3, 1), np.int64)), starts[switches], starts[switches + 1]
+    tables: dict[int, RuleTable] = {}
+    for switch, seed, start, end in zip(*(column.tolist() for column in columns), strict=True):
         prefixes = fabric.prefixes_of(switch)
-        local = prefixes[0] if prefixes else None
-        settings = SettingsRule(switch, mix(switch + 1, (0, 0, 0)), local, further_local=prefixes[1:])
-        state = states[switch] = {settings.key: settings}
-        state.update(map(fabric_port, ports))
-        state.update(map(queue, ports, fabric.speed_bps[links >> 1].tolist()))
-        if local:
-            state.update(tallies)
+        settings = SettingsRule(switch, seed, prefixes[0] if prefixes else None, further_local=prefixes[1:])
+        tables[switch] = RuleTable(layout(ports[start:end].tobytes(), bool(prefixes)), {_SETTINGS: settings})
 
     nics = np.flatnonzero(fabric.cable_present[fabric.nic_cable])
     columns = (fabric.nic_leaf, fabric.nic_leaf_port, fabric.nic_address, fabric.nic_mac)
+    port_keys = [PortRule(port, None).key for port in range(fabric.nic_leaf_port.max(initial=0) + 1)]
+    # A NamedTuple's own constructor takes three times as long.
+    make, delivery = tuple.__new__, Table.DELIVERY
     for leaf, port, address, mac in zip(*(column[nics].tolist() for column in columns), strict=True):
-        for rule in (PortRule(port, address), DeliveryRule(address, port, mac)):
-            states[leaf][rule.key] = rule
+        own = tables[leaf].own
+        own[port_keys[port]] = make(PortRule, (port, address, ()))
+        own[delivery, address] = make(DeliveryRule, (address, port, mac, 32))
     for nic in fabric.further_addresses:
-        states[fabric.nic_leaf.item(nic)].update((rule.key, rule) for rule in _further_rules(fabric, nic))
-    return states
+        tables[fabric.nic_leaf.item(nic)].update((rule.key, rule) for rule in _further_rules(fabric, nic))
+    return tables
 
 
 def _further_rules(fabric: Fabric, nic: int) -> Iterator[Rule]:

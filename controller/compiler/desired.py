@@ -9,21 +9,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias, cast
-
-import numpy as np
+from types import MappingProxyType
+from typing import Any, TypeAlias, cast
 
 from controller.compiler.base import base_rules
 from controller.compiler.best_effort import Frozen, Weights, plan_best_effort
-from controller.compiler.grants import PLAIN, GrantOptions, floors, grant_rules
+from controller.compiler.grants import PLAIN, GrantOptions, grant_rules
 from controller.compiler.permits import PortPermits
 from controller.compiler.pins import narrowed
-from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
 from controller.model.fences import standing_fences
 from controller.model.grant import FibrePair, Grant
+from controller.model.rule_table import CommonRules, RuleTable, differing_keys
 from controller.model.rules import (
     EcnCurve,
+    FloorRule,
+    PeerRule,
     QueueRule,
     RouteRule,
     Rule,
@@ -38,17 +39,14 @@ from intents.model import Steering
 
 __all__ = ["Changes", "DesiredState", "GrantOptions"]
 
-# By switch, the keys whose rule came, went or changed.
+# By switch, the keys whose rule came, went or changed. Switches may share a set, so change none.
 Changes: TypeAlias = dict[int, set[RuleKey]]
 
 
-class _Footprint(NamedTuple):
-    rules: dict[int, SwitchState]
-    # A row for each port: its switch, its number and the booked rate.
-    queues: Ints
+# By switch, the rules that one grant wants there.
+_Footprint: TypeAlias = Mapping[int, SwitchState]
 
-
-_NOTHING = _Footprint({}, np.zeros((0, 3), np.int64))
+_NO_RULES: SwitchState = {}
 # Standing fences claim their keys under a number below every grant's, and never give them up.
 _STANDING = -1
 
@@ -58,20 +56,22 @@ class DesiredState:
         self._fabric = fabric
         self._has_pins = fabric.steering is Steering.DESTINATION
         self._states = base_rules(fabric)
-        self._best_effort: dict[int, SwitchState] = {}
+        # A switch's common rules are these and its best-effort routes.
+        self._base = {switch: state.common for switch, state in self._states.items()}
+        self._best_effort: Mapping[int, SwitchState] = {}
         self.permits: PortPermits | None = None
         self._footprints: dict[int, _Footprint] = {}
         self._number_by_slot: dict[int, int] = {}
-        # By switch and key, what each grant wants there. Grants that share a route agree on it.
+        # By switch and key, the grant or grants that want it. Grants that share a route agree on it.
         # Two can want one classifier while one hands over to the other, and then the higher number wins.
-        self._claims: defaultdict[int, dict[RuleKey, dict[int, Rule]]] = defaultdict(dict)
+        self._claims: defaultdict[int, dict[RuleKey, int | set[int]]] = defaultdict(dict)
         fences: defaultdict[int, SwitchState] = defaultdict(dict)
         for leaf, fence in standing_fences(fabric):
             fences[leaf][fence.key] = fence
-        self._replace(_STANDING, _NOTHING, _NOTHING._replace(rules=fences))
+        self._replace(_STANDING, fences)
         self.route_best_effort()
 
-    def state(self, switch: int) -> Mapping[RuleKey, Rule]:
+    def state(self, switch: int) -> RuleTable:
         """A live view."""
         return self._states[switch]
 
@@ -81,15 +81,14 @@ class DesiredState:
         The grant's slot does as well as its number. A slot that is free gives nothing.
         """
         holder = self._number_by_slot.get(slot_of(number))
-        footprint = _NOTHING if holder is None else self._footprints[holder]
-        # A leaf that serves only the control share of its hosts' other NICs must not hold it up.
-        keys = {
-            switch: list(rules)
-            for switch, rules in footprint.rules.items()
-            if any(key[0] is not Table.PEER for key in rules)
-        }
-        for switch, port in zip(*footprint.queues[:, :2].T.tolist(), strict=True):
-            keys.setdefault(switch, []).append(_queue_key(port))
+        keys = {}
+        for switch, rules in self._footprints[holder].items() if holder is not None else ():
+            # A leaf that serves only the control share of its hosts' other NICs must not hold it up.
+            for rule in rules.values():
+                if type(rule) is not PeerRule:
+                    queues = [_queue_key(each.port) for each in rules.values() if type(each) is FloorRule]
+                    keys[switch] = [*rules, *queues]
+                    break
         return keys
 
     def install(self, grant: Grant, options: GrantOptions = PLAIN) -> Changes:
@@ -98,15 +97,15 @@ class DesiredState:
             switch: {rule.key: rule for rule in listed}
             for switch, listed in grant_rules(self._fabric, grant, options).items()
         }
-        old = self._footprints.get(grant.number, _NOTHING)
-        new = self._footprints[grant.number] = _Footprint(rules, floors(self._fabric, grant))
         self._number_by_slot[slot_of(grant.number)] = grant.number
-        return self._replace(grant.number, old, new)
+        return self._replace(grant.number, rules)
 
     def remove(self, number: int) -> Changes:
         if self._number_by_slot.get(slot_of(number)) == number:
             del self._number_by_slot[slot_of(number)]
-        return self._replace(number, self._footprints.pop(number, _NOTHING), _NOTHING)
+        changes = self._replace(number, {})
+        del self._footprints[number]
+        return changes
 
     def set_ecn(self, switch: int, port: int, ecn: tuple[tuple[TrafficClass, EcnCurve], ...]) -> Changes:
         queue = cast(QueueRule, self._states[switch][Table.QUEUE, port])
@@ -131,50 +130,68 @@ class DesiredState:
         routes, self.permits = plan.tables, plan.permits
         changes: Changes = {}
         before, self._best_effort = self._best_effort, routes
+        # Like switches share their tables, so each pair of tables is compared, or joined, only once.
+        differing: dict[tuple[int, int], set[RuleKey]] = {}
+        joined: dict[tuple[int, int], CommonRules] = {}
         for switch, new in routes.items():
-            old = before.get(switch, {})
-            if new != old:
-                pins = (
-                    {key for key in self._claims[switch] if key[0] is Table.ROUTE} if self._has_pins else ()
-                )
-                for key in old.keys() | new.keys() | {*pins}:
-                    self._settle(switch, key, changes)
+            old, base = before.get(switch, _NO_RULES), self._base[switch]
+            if (keys := differing.get(pair := (id(old), id(new)))) is None:
+                keys = differing[pair] = set(differing_keys(old, new))
+            if not keys:
+                continue
+            if (pair := (id(base), id(new))) not in joined:
+                joined[pair] = MappingProxyType(base | new)
+            state, claims = self._states[switch], self._claims.get(switch, ()) if self._has_pins else ()
+            pins = {key: state.get(key) for key in claims if key[0] is Table.ROUTE}
+            state.common = joined[pair]
+            if pins:
+                for key in pins:
+                    self._settle(switch, key, {})
+                keys = keys - pins.keys() | {key for key, pin in pins.items() if state.get(key) != pin}
+            if keys:
+                changes[switch] = keys
         return changes
 
-    def _replace(self, number: int, old: _Footprint, new: _Footprint) -> Changes:
+    def _replace(self, number: int, new: _Footprint) -> Changes:
+        old, self._footprints[number] = self._footprints.get(number, {}), new
         changes: Changes = {}
-        for switch in old.rules.keys() | new.rules.keys():
-            claims, wanted, state = self._claims[switch], new.rules.get(switch, {}), self._states[switch]
-            for key in old.rules.get(switch, {}).keys() - wanted.keys():
-                others = claims[key]
-                del others[number]
-                if not others:
+        for switch in old.keys() | new.keys() if old else new:
+            had, wanted = old.get(switch, _NO_RULES), new.get(switch, _NO_RULES)
+            claims, state = self._claims[switch], self._states[switch]
+            for key in had.keys() - wanted.keys() if had else ():
+                if isinstance(others := claims[key], set) and len(others) > 1:
+                    others.remove(number)
+                else:
                     del claims[key]
                 self._settle(switch, key, changes)
             # Most keys are new to the switch, and these go in all at once.
-            shared = wanted.keys() & state.keys()
+            shared = wanted.keys() & claims.keys()
             if self._has_pins:
                 shared |= {key for key in wanted if key[0] is Table.ROUTE}
             fresh = {key: rule for key, rule in wanted.items() if key not in shared} if shared else wanted
             if fresh:
-                claims.update({key: {number: rule} for key, rule in fresh.items()})
-                state.update(fresh)
+                claims.update(dict.fromkeys(fresh, number))
+                state.own.update(fresh)
                 changes.setdefault(switch, set()).update(fresh)
             for key in shared:
-                claims.setdefault(key, {})[number] = wanted[key]
+                if isinstance(others := claims.setdefault(key, number), set):
+                    others.add(number)
+                elif others != number:
+                    claims[key] = {others, number}
                 self._settle(switch, key, changes)
-        for switch, port, booked_bps in _difference(new.queues, old.queues).tolist():
-            state, key = self._states[switch], _queue_key(port)
-            queue: Any = state[key]
-            state[key] = QueueRule(port, queue[1], queue[2] + booked_bps, queue[3])
-            (changes.get(switch) or changes.setdefault(switch, set())).add(key)
+            for port, more_bps in _floors_raised(had, wanted).items():
+                if more_bps:
+                    queue: Any = state[key := _queue_key(port)]
+                    state.own[key] = QueueRule(port, queue[1], queue[2] + more_bps, queue[3])
+                    (changes.get(switch) or changes.setdefault(switch, set())).add(key)
         return changes
 
     def _settle(self, switch: int, key: RuleKey, changes: Changes) -> None:
-        claimants, routes = self._claims[switch].get(key), self._best_effort.get(switch, {})
-        rule = claimants[max(claimants)] if claimants else routes.get(key)
-        if claimants and self._has_pins and isinstance(rule, RouteRule):
-            rule = narrowed(rule, routes)
+        rule: Rule | None = None
+        if (claimants := self._claims[switch].get(key)) is not None:
+            rule = self._footprints[max(claimants) if isinstance(claimants, set) else claimants][switch][key]
+            if self._has_pins and isinstance(rule, RouteRule):
+                rule = narrowed(rule, self._best_effort[switch])
         self._set(switch, key, rule, changes)
 
     def _put(self, switch: int, rule: Rule) -> Changes:
@@ -183,14 +200,16 @@ class DesiredState:
         return changes
 
     def _set(self, switch: int, key: RuleKey, rule: Rule | None, changes: Changes) -> None:
+        """With no rule, any common one shows again."""
         state = self._states[switch]
-        if state.get(key) == rule:
-            return
+        old = state.get(key)
         if rule is None:
-            del state[key]
+            state.own.pop(key, None)
+            rule = state.common.get(key)
         else:
-            state[key] = rule
-        changes.setdefault(switch, set()).add(key)
+            state.own[key] = rule
+        if rule != old:
+            changes.setdefault(switch, set()).add(key)
 
 
 @cache
@@ -198,12 +217,10 @@ def _queue_key(port: int) -> RuleKey:
     return Table.QUEUE, port
 
 
-def _difference(new: Ints, old: Ints) -> Ints:
-    """The rows of `_Footprint.queues` to add, to get from one to the other."""
-    rows = np.concatenate((new, old * (1, 1, -1)))
-    if len(new) and len(old):
-        _, first, place = np.unique(rows[:, 0] << 32 | rows[:, 1], return_index=True, return_inverse=True)
-        rates = np.zeros((len(first), 1), np.int64)
-        np.add.at(rates, place, rows[:, 2:])
-        rows = np.hstack((rows[first, :2], rates))
-    return rows[rows[:, 2:].any(axis=1)]
+def _floors_raised(old: SwitchState, new: SwitchState) -> dict[int, int]:
+    """By port, what one grant's floor gains."""
+    raised = {rule.port: rule.rate_bps for rule in new.values() if type(rule) is FloorRule}
+    for rule in old.values():
+        if type(rule) is FloorRule:
+            raised[rule.port] = raised.get(rule.port, 0) - rule.rate_bps
+    return raised

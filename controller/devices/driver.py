@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from typing import Protocol
 
 from controller.model.capabilities import Capabilities
 from controller.model.counters import CounterSample
-from controller.model.rules import Rule, SwitchState
+from controller.model.rules import Rule, RuleKey
 from intents.errors import WeftError
 
 # A probe is an Ethernet frame of this type, followed by its payload. One from a host's port is dropped.
@@ -36,14 +36,18 @@ class SwitchListener(Protocol):
 
 
 class SwitchDriver(Protocol):
-    """Each driver is made as `Driver(fabric, switch)`."""
+    """Each driver is made as `Driver(fabric, switch)`.
+
+    One that holds every rule exactly as given may also have `async load(rules: RuleTable)`, which fills an
+    empty switch in one step. If it raises DeviceError, it has changed nothing.
+    """
 
     capabilities: Capabilities
 
     async def run(self, listener: SwitchListener) -> None:
         """Keeps the switch connected until cancelled. Connecting and leaving change no correct rule."""
 
-    async def read(self) -> SwitchState:
+    async def read(self) -> MutableMapping[RuleKey, Rule]:
         """Everything that is installed, from the device itself."""
 
     def as_installed(self, rule: Rule) -> Rule | None:

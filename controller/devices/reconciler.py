@@ -15,6 +15,7 @@ from typing import NamedTuple, Protocol
 
 from controller.devices.driver import DeviceError, SwitchDriver
 from controller.devices.ordering import (
+    INGRESS_TABLES,
     OFF_PATH_TABLES,
     Batch,
     DetouredLabels,
@@ -25,6 +26,7 @@ from controller.devices.ordering import (
 )
 from controller.devices.session import Drift, Session
 from controller.devices.stray_routes import Permits, StrayRoutes
+from controller.model.rule_table import RuleTable
 from controller.model.rules import Rule, RuleKey
 
 __all__ = ["Desired", "Drift", "Listener", "Reconciler", "SwitchStatus"]
@@ -307,6 +309,8 @@ class Reconciler:
         connection, audits = session.connection, session.audits_asked
         try:
             found = await session.driver.read()
+            if not (found or session.ever_read) and connection == session.connection:
+                found = await self._load(session) or found
         except Exception:
             session.batch_limit = None
             raise
@@ -322,6 +326,27 @@ class Reconciler:
         if drift:
             self._unready.clear()
             self._listener.drifted(session.switch, drift)
+
+    async def _load(self, session: Session) -> RuleTable | None:
+        """Gives an empty switch all but its ingress in one step, if it can take that. No order is needed."""
+        load, desired = getattr(session.driver, "load", None), session.desired
+        if (
+            not (load and type(desired) is RuleTable and self._loaded)
+            or self._paused
+            or self._desired.permits
+        ):
+            return None
+        own = {key: rule for key, rule in desired.own.items() if key[0] not in INGRESS_TABLES}
+        rules = RuleTable(desired.common, own)
+        if not self._may_write():
+            return None
+        try:
+            await load(rules)
+        except DeviceError:
+            # Writes will find the rule at fault.
+            return None
+        self.writes += len(rules)
+        return rules
 
     def _failed(self, session: Session, error: Exception) -> None:
         cause = str(error) or type(error).__name__

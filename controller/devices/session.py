@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,7 +21,8 @@ from controller.devices.ordering import (
     is_best_effort,
     provides,
 )
-from controller.model.rules import ForeignRule, Rule, RuleKey, SwitchState
+from controller.model.rule_table import RuleTable, differing_keys
+from controller.model.rules import ForeignRule, RouteRule, Rule, RuleKey
 
 
 class Drift(NamedTuple):
@@ -52,7 +53,7 @@ class Session:
     # Each cause of failure since the switch last matched, the latest last.
     errors: dict[str, None] = field(default_factory=dict)
 
-    installed: SwitchState = field(default_factory=dict)
+    installed: MutableMapping[RuleKey, Rule] = field(default_factory=dict)
     # Includes every key at which installed and desired differ.
     dirty: set[RuleKey] = field(default_factory=set)
     # Sent and not acknowledged, so either this or `installed` may be on the switch. None is a deletion.
@@ -132,19 +133,20 @@ class Session:
                 self.installed[key] = rule
         self.in_doubt = {}
 
-    def accept(self, found: SwitchState) -> Drift | None:
+    def accept(self, found: MutableMapping[RuleKey, Rule]) -> Drift | None:
         """Takes in what was read. The first read has nothing to drift from, bar rules that are not Weft's."""
         known, doubts, first = self.installed, self.in_doubt, not self.ever_read
         self.installed, self.in_doubt, self.synced, self.ever_read = found, {}, True, True
         if first:
-            for rule in found.values():
-                self.detours.replace(None, rule)
-            self.dirty.update(found, self.desired)
-            foreign = tuple(rule for rule in found.values() if isinstance(rule, ForeignRule))
+            self.dirty.update(differing_keys(found, self.desired))
+            rules = (found.own if type(found) is RuleTable else found).values()
+            for rule in rules:
+                if type(rule) is RouteRule and rule.backups:
+                    self.detours.replace(None, rule)
+            foreign = tuple(rule for rule in rules if type(rule) is ForeignRule)
             return Drift((), (), foreign) if foreign else None
-        if found == known:
+        if not (changed := differing_keys(known, found)):
             return None
-        changed = [key for key in known | found if known.get(key) != found.get(key)]
         self.dirty.update(changed)
         for key in changed:
             self.detours.replace(known.get(key), found.get(key))

@@ -84,7 +84,7 @@ async def trace(
                 for key, rule in desired(node).items()
                 if key[0] in not_in_router and not drivers[node].as_installed(rule)
             }
-            pipelines[node] = ReferenceSwitch(own | await drivers[node].read())
+            pipelines[node] = ReferenceSwitch(own | dict((await drivers[node].read()).items()))
         far_ends = {int(fabric.link_port[link]): reverse(link) for link in fabric.links_from(node).tolist()}
         step = pipelines[node].forward(
             in_port, packet, [port for port, far in far_ends.items() if far is None]

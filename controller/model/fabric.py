@@ -50,6 +50,7 @@ class TableSpace(NamedTuple):
     meters: int = 4096
 
 
+_USUAL = TableSpace()
 # Where every destination has an entry anyway, a booking takes no room.
 _AMPLE = TableSpace(*[1 << 30] * len(TableSpace._fields))
 MAX_GROUP_WEIGHT = 256
@@ -226,7 +227,7 @@ class Fabric:
 
     def links_from(self, node: int) -> Ints:
         """The links that leave a node, in port order."""
-        links, starts = self._links_by_source
+        links, starts = self.links_by_source
         return links[starts[node] : starts[node + 1]]
 
     def nics_of(self, host: int) -> Ints:
@@ -259,7 +260,7 @@ class Fabric:
         return Steering.NONE if is_fixed else self.steering
 
     def space(self, switch: int) -> TableSpace:
-        return self.space_overrides.get(switch, _AMPLE if self.single_path else TableSpace())
+        return self.space_overrides.get(switch, _AMPLE if self.single_path else _USUAL)
 
     def port_name(self, link: int) -> str:
         """The port by which a link leaves, as the site calls it."""
@@ -301,7 +302,8 @@ class Fabric:
         return np.flatnonzero((self.kind == kind) & self.node_present)
 
     @cached_property
-    def _links_by_source(self) -> tuple[Ints, Ints]:
+    def links_by_source(self) -> tuple[Ints, Ints]:
+        """The links that are present, by source and then by port, and where each node's start."""
         links = np.flatnonzero(np.repeat(self.cable_present, 2))
         links = links[np.lexsort((self.link_port[links], self.link_source[links]))]
         return links, np.searchsorted(self.link_source[links], np.arange(len(self.names) + 1))

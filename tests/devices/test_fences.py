@@ -44,7 +44,7 @@ async def test_a_leaf_that_refuses_its_fences_delivers_nothing_to_those_hosts(ri
             raise DeviceError("the table is full")
         await apply(put, delete)
 
-    driver.write = write
+    driver.write, driver.load = write, None
     async with rig.running(start=False, retry_s=0):
         rig.reconciler.start_writing()
         while ("gpu12", "gpu06") not in reachable(rig.fabric, rig.twin):

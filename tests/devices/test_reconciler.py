@@ -145,7 +145,7 @@ async def test_a_stuck_switch_stalls_only_what_depends_on_it(rig, fault):
             await release.wait()
             await apply(*batch)
 
-        rig.twin.drivers[stuck].write = write
+        rig.twin.drivers[stuck].write, rig.twin.drivers[stuck].load = write, None
         rig.twin.set_reachable(stuck, fault == "slow")
         rig.submit(1, JOB)
         rig.submit(2, hose("gpu03", "gpu09", 100 * GBPS))

@@ -140,7 +140,7 @@ class CycleWatch:
                         if isinstance(rule, RouteRule | SenderRule | ClassifierRule | PinRule):
                             self.look(isinstance(rule, RouteRule) and rule.label == 0)
 
-            driver.write = write
+            driver.write, driver.load = write, None
         for ocs in twin.optical.values():
 
             async def connect(*args, apply=ocs.connect, **options):

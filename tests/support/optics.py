@@ -103,7 +103,7 @@ class Optical:
             return noted
 
         for driver in twin.drivers.values():
-            driver.write = noting(driver.write)
+            driver.write, driver.load = noting(driver.write), None
         for ocs in twin.optical.values():
             ocs.connect, ocs.disconnect = noting(ocs.connect), noting(ocs.disconnect)
         return seen

@@ -116,4 +116,4 @@ def after_every_rule(rig, check, luck):
                 await apply(**step)
                 check()
 
-        driver.write = write
+        driver.write, driver.load = write, None

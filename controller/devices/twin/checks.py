@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from math import gcd
+from typing import Any, TypeAlias
 
 from controller.model.addresses import Prefix
 from controller.model.classifiers import match_blocks
@@ -31,99 +31,122 @@ from controller.model.rules import (
     TallyRule,
 )
 from controller.model.tags import SLOTS
+from intents.model import Match
 
+Ports: TypeAlias = frozenset[int]
+# The kinds of rule that an `Occupancy` counts.
+TAKING_ROOM = frozenset((RouteRule, ClassifierRule, SenderRule, ReceiverRule, PinRule))
 _FIELD_LIMIT = 1 << 40
+_MASKS = [Prefix(0, length).mask for length in range(33)]
 
 
-def fault_in(rule: Rule, ports: Container[int]) -> str:
+def fault_in(rule: Rule, ports: Ports) -> str:
     """Why a switch with these ports cannot hold the rule, or nothing."""
-    match rule:
-        case PortRule():
-            if rule.sources and rule.host_address is None:
-                return "it has sources but faces a switch"
-            return _unknown(ports, rule.port) or _further_fault(rule.sources)
-        case DeliveryRule():
-            if not rule.length:
-                return "it delivers every address"
-            return _unknown(ports, rule.port) or _prefix_fault(rule.destination)
-        case QueueRule():
-            return _unknown(ports, rule.port) or _queue_fault(rule)
-        case TallyRule():
-            return _prefix_fault(rule.destination)
-        case RouteRule():
-            return _prefix_fault(rule.destination) or _route_fault(rule, ports)
-        case ClassifierRule():
-            return (
-                _prefix_fault(rule.destination) or _bank_fault(rule.ports, ports) or _classifier_fault(rule)
-            )
-        case PeerRule():
-            return _prefix_fault(rule.destination) or _bank_fault(rule.ports, ports)
-        case SenderRule() | ReceiverRule():
-            label = rule.label if isinstance(rule, SenderRule) else 0
-            if min(rule.rate_bps, rule.limit_bps) < 0:
-                return "its rate is negative"
-            return _marks_fault(rule.tag, label) or _unknown(ports, rule.port)
-        case PinRule():
-            if not 0 <= rule.address < 1 << 32:
-                return "its address does not fit 32 bits"
-            return (
-                _prefix_fault(rule.destination)
-                or _marks_fault(rule.tag, rule.label)
-                or _unknown(ports, rule.port)
-            )
-        case FloorRule():
-            if not 0 <= rule.slot < SLOTS:
-                return "its intent's slot does not fit a tag"
-            return "its rate is negative" if rule.rate_bps < 0 else _unknown(ports, rule.port)
-        case FenceRule():
-            return _prefix_fault(rule.source) or _unknown(ports, rule.port)
-        case SettingsRule():
-            if not 0 <= rule.hash_seed < 1 << 32:
-                return "its seed does not fit 32 bits"
-            if rule.further_local and rule.local in (None, *rule.further_local):
-                return "its further prefixes need a `local` that is not among them"
-            return _further_fault(rule.further_local)
-    return "it is not one of Weft's rules"
+    check = _CHECKS.get(type(rule))
+    return check(rule, ports) if check else "it is not one of Weft's rules"
+
+
+def first_fault(rules: Iterable[Rule], ports: Ports) -> str:
+    """As `fault_in`, naming the rule."""
+    for rule in rules:
+        if (check := _CHECKS.get(type(rule))) is None or check(rule, ports):
+            return f"{rule}: {fault_in(rule, ports)}"
+    return ""
 
 
 class Occupancy:
     """How full a switch's tables are. Routes with equal next hops share a group; one hop needs none."""
 
+    __slots__ = ("_classifiers", "_groups", "_meters", "_pins", "_routes")
+
     def __init__(self) -> None:
         self._classifiers = self._routes = self._meters = self._pins = 0
-        self._groups: Counter[tuple[NextHop, ...]] = Counter()
+        self._groups: dict[tuple[NextHop, ...], int] = {}
 
-    def add(self, rule: Rule | None, count: int) -> bool:
-        """Returns whether the rule is of a kind that takes room."""
-        if isinstance(rule, RouteRule):
+    def copy(self) -> Occupancy:
+        new = Occupancy()
+        new._classifiers, new._routes, new._meters = self._classifiers, self._routes, self._meters
+        new._pins, new._groups = self._pins, self._groups.copy()
+        return new
+
+    def add(self, rule: Rule | None, count: int) -> None:
+        if type(rule) is RouteRule:
             self._routes += count
-            for group in (rule.next_hops, *(backup.next_hops for backup in rule.backups)):
-                self._groups[group] += count * (len(group) > 1)
-                if not self._groups[group]:
-                    del self._groups[group]
-        elif isinstance(rule, ClassifierRule):
+            self._use(rule.next_hops, count)
+            for backup in rule.backups:
+                self._use(backup.next_hops, count)
+        elif type(rule) is ClassifierRule:
             self._classifiers += count
-        elif isinstance(rule, SenderRule | ReceiverRule):
+        elif type(rule) is SenderRule or type(rule) is ReceiverRule:
             self._meters += count
-        elif isinstance(rule, PinRule):
+        elif type(rule) is PinRule:
             self._pins += count
-        else:
-            return False
-        return True
 
     def overflow(self, space: TableSpace) -> str:
-        used = (self._classifiers, self._routes, len(self._groups), self._meters)
-        for name, count, limit in zip(TableSpace._fields, used, space, strict=True):
-            if count > limit:
-                return f"all {limit} {name} are in use"
+        if self._classifiers > space.classifiers:
+            return f"all {space.classifiers} classifiers are in use"
+        if self._routes > space.routes:
+            return f"all {space.routes} routes are in use"
+        if len(self._groups) > space.groups:
+            return f"all {space.groups} groups are in use"
+        if self._meters > space.meters:
+            return f"all {space.meters} meters are in use"
         return f"all {MAX_PINS} pins are in use" if self._pins > MAX_PINS else ""
 
+    def _use(self, group: tuple[NextHop, ...], count: int) -> None:
+        if len(group) > 1:
+            if users := self._groups.get(group, 0) + count:
+                self._groups[group] = users
+            else:
+                del self._groups[group]
 
-def _unknown(ports: Container[int], *used: int) -> str:
-    for port in used:
-        if port not in ports:
-            return f"there is no port {port}"
-    return ""
+
+def _settings_fault(rule: SettingsRule, _: Ports) -> str:
+    if not 0 <= rule.hash_seed < 1 << 32:
+        return "its seed does not fit 32 bits"
+    if rule.further_local and rule.local in (None, *rule.further_local):
+        return "its further prefixes need a `local` that is not among them"
+    return _further_fault(rule.further_local) if rule.further_local else ""
+
+
+def _port_fault(rule: PortRule, ports: Ports) -> str:
+    port, host_address, sources = rule
+    if sources and host_address is None:
+        return "it has sources but faces a switch"
+    if port not in ports:
+        return _unknown(ports, port)
+    return _further_fault(sources) if sources else ""
+
+
+def _delivery_fault(rule: DeliveryRule, ports: Ports) -> str:
+    address, port, _, length = rule
+    if not length:
+        return "it delivers every address"
+    return _prefix_fault((address, length)) if port in ports else _unknown(ports, port)
+
+
+def _meter_fault(rule: SenderRule | ReceiverRule, ports: Ports) -> str:
+    if rule.rate_bps < 0 or rule.limit_bps < 0:
+        return "its rate is negative"
+    return _marks_fault(rule.tag, rule.label if type(rule) is SenderRule else 0) or _unknown(ports, rule.port)
+
+
+def _pin_fault(rule: PinRule, ports: Ports) -> str:
+    tag, port, address, label, length = rule
+    if not 0 <= address < 1 << 32:
+        return "its address does not fit 32 bits"
+    return _prefix_fault((address, length)) or _marks_fault(tag, label) or _unknown(ports, port)
+
+
+def _floor_fault(rule: FloorRule, ports: Ports) -> str:
+    slot, port, rate_bps = rule
+    if not 0 <= slot < SLOTS:
+        return "its intent's slot does not fit a tag"
+    return "its rate is negative" if rate_bps < 0 else _unknown(ports, port)
+
+
+def _unknown(ports: Ports, port: int) -> str:
+    return "" if port in ports else f"there is no port {port}"
 
 
 def _marks_fault(tag: int, label: int) -> str:
@@ -134,14 +157,16 @@ def _marks_fault(tag: int, label: int) -> str:
     )
 
 
-def _bank_fault(used: tuple[int, ...], ports: Container[int]) -> str:
+@lru_cache(maxsize=4096)
+def _bank_fault(used: tuple[int, ...], ports: Ports) -> str:
     if len({port // PORT_BANK for port in used}) != 1 or list(used) != sorted(set(used)):
         return "its ports are not a sorted set from one bank"
-    return _unknown(ports, *used)
+    return next(filter(None, (_unknown(ports, port) for port in used)), "")
 
 
-def _prefix_fault(prefix: Prefix) -> str:
-    valid = 0 <= prefix.length <= 32 and prefix.contains(prefix.address)
+def _prefix_fault(prefix: tuple[int, int]) -> str:
+    address, length = prefix
+    valid = 0 <= length <= 32 and address & _MASKS[length] == address
     return "" if valid else "its prefix has bits outside its length"
 
 
@@ -153,41 +178,67 @@ def _further_fault(prefixes: tuple[Prefix, ...]) -> str:
     return next(filter(None, map(_prefix_fault, prefixes)), "")
 
 
-def _queue_fault(rule: QueueRule) -> str:
-    if rule.booked_bps < 0:
+def _queue_fault(rule: QueueRule, ports: Ports) -> str:
+    port, _, booked_bps, ecn = rule
+    if port not in ports:
+        return _unknown(ports, port)
+    if booked_bps < 0:
         return "its rate is negative"
-    for _, curve in rule.ecn:
-        if not (0 <= curve.kmin_packets <= curve.kmax_packets and 0 <= curve.pmax_percent <= 100):
+    for _, (kmin_packets, kmax_packets, pmax_percent) in ecn:
+        if not (0 <= kmin_packets <= kmax_packets and 0 <= pmax_percent <= 100):
             return "its marking curve is out of range"
     return ""
 
 
-def _route_fault(rule: RouteRule, ports: Container[int]) -> str:
-    for label, group in ((rule.label, rule.next_hops), *(backup[1:] for backup in rule.backups)):
-        if not 0 <= label < _FIELD_LIMIT:
-            return "its label does not fit 40 bits"
-        if fault := _group_fault(group) or _unknown(ports, *(hop.port for hop in group)):
-            return fault
-    return ""
+def _route_fault(rule: RouteRule, ports: Ports) -> str:
+    fault = _prefix_fault(rule.destination) or _way_fault(rule.label, rule.next_hops, ports)
+    for backup in rule.backups:
+        fault = fault or _way_fault(backup.label, backup.next_hops, ports)
+    return fault
+
+
+def _way_fault(label: int, group: tuple[NextHop, ...], ports: Ports) -> str:
+    return _group_fault(group, ports) if 0 <= label < _FIELD_LIMIT else "its label does not fit 40 bits"
 
 
 @lru_cache(maxsize=4096)
-def _group_fault(group: tuple[NextHop, ...]) -> str:
-    ports, weights = [hop.port for hop in group], [hop.weight for hop in group]
+def _group_fault(group: tuple[NextHop, ...], ports: Ports) -> str:
+    used, weights = [hop.port for hop in group], [hop.weight for hop in group]
     if not group or min(weights) < 1:
         return "it needs next hops, each with a weight of at least 1"
     if sum(weights) > MAX_GROUP_WEIGHT:
         return f"its weights add up to more than {MAX_GROUP_WEIGHT}"
-    if ports != sorted(set(ports)) or gcd(*weights) > 1:
+    if used != sorted(set(used)) or gcd(*weights) > 1:
         return "its next hops are not sorted, distinct and in lowest terms"
-    return ""
+    return next(filter(None, (_unknown(ports, port) for port in used)), "")
 
 
-def _classifier_fault(rule: ClassifierRule) -> str:
-    if match_blocks(rule.match) != [rule.match]:
+def _classifier_fault(rule: ClassifierRule, ports: Ports) -> str:
+    fault = _prefix_fault(rule.destination) or _bank_fault(rule.ports, ports) or _match_fault(rule.match)
+    return fault or ("" if 0 < rule.tag < _FIELD_LIMIT else "its tag does not fit 40 bits")
+
+
+@lru_cache(maxsize=4096)
+def _match_fault(match: Match) -> str:
+    if match_blocks(match) != [match]:
         return "its port range is not one aligned block"
-    if rule.match.protocol not in (6, 17) and (rule.match.source_ports or rule.match.destination_ports):
+    if match.protocol not in (6, 17) and (match.source_ports or match.destination_ports):
         return "it matches ports without TCP or UDP"
-    if not 0 <= (rule.match.dscp or 0) < 1 << 6:
-        return "its DSCP does not fit 6 bits"
-    return "" if 0 < rule.tag < _FIELD_LIMIT else "its tag does not fit 40 bits"
+    return "" if 0 <= (match.dscp or 0) < 1 << 6 else "its DSCP does not fit 6 bits"
+
+
+_CHECKS: dict[type, Callable[[Any, Ports], str]] = {
+    SettingsRule: _settings_fault,
+    PortRule: _port_fault,
+    TallyRule: lambda rule, _: _prefix_fault(rule.destination),
+    ClassifierRule: _classifier_fault,
+    SenderRule: _meter_fault,
+    PinRule: _pin_fault,
+    PeerRule: lambda rule, ports: _prefix_fault(rule.destination) or _bank_fault(rule.ports, ports),
+    RouteRule: _route_fault,
+    DeliveryRule: _delivery_fault,
+    FenceRule: lambda rule, ports: _prefix_fault(rule.source) or _unknown(ports, rule.port),
+    ReceiverRule: _meter_fault,
+    FloorRule: _floor_fault,
+    QueueRule: _queue_fault,
+}

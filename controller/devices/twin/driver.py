@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from functools import cache
 from typing import Protocol
+
+import numpy as np
 
 from controller.devices.describe import describe_rule
 from controller.devices.driver import DeviceError, SwitchListener
 from controller.devices.reference_switch import ReferenceSwitch
-from controller.devices.twin.checks import Occupancy, fault_in
+from controller.devices.twin.checks import TAKING_ROOM, Occupancy, Ports, fault_in, first_fault
 from controller.model.capabilities import TWIN
 from controller.model.counters import CounterSample
-from controller.model.fabric import Fabric
-from controller.model.rules import Rule, SwitchState
+from controller.model.fabric import Fabric, TableSpace
+from controller.model.rule_table import CommonRules, RuleTable
+from controller.model.rules import Rule
+
+_MOST_VERDICTS = 1024
 
 
 class Network(Protocol):
@@ -28,15 +34,50 @@ class Network(Protocol):
     def carry_probe(self, switch: int, port: int, payload: bytes) -> None: ...
 
 
+class Make:
+    """What like switches share: their ports, their room, and the verdict on their common rules."""
+
+    def __init__(self, ports: Ports, space: TableSpace) -> None:
+        self.ports, self.space = ports, space
+        # By the identity of the rules, which are kept so that nothing else can take it.
+        self._verdicts: dict[int, tuple[CommonRules, str, Occupancy]] = {}
+
+    def verdict(self, common: CommonRules) -> tuple[str, Occupancy]:
+        """The first rule that it refuses, if any, and the room that they take."""
+        if id(common) not in self._verdicts:
+            if len(self._verdicts) >= _MOST_VERDICTS:
+                self._verdicts.clear()
+            occupancy = Occupancy()
+            for rule in common.values():
+                occupancy.add(rule, 1)
+            self._verdicts[id(common)] = common, first_fault(common.values(), self.ports), occupancy
+        _, fault, occupancy = self._verdicts[id(common)]
+        return fault, occupancy.copy()
+
+
+def make_drivers(fabric: Fabric, network: Network) -> dict[int, TwinDriver]:
+    @cache
+    def make(ports: bytes, space: TableSpace) -> Make:
+        return Make(frozenset(np.frombuffer(ports, fabric.link_port.dtype).tolist()), space)
+
+    links, starts = fabric.links_by_source
+    ports, switches = fabric.link_port[links], fabric.switches
+    places = zip(switches.tolist(), starts[switches].tolist(), starts[switches + 1].tolist(), strict=True)
+    return {
+        switch: TwinDriver(fabric, switch, make(ports[start:end].tobytes(), fabric.space(switch)), network)
+        for switch, start, end in places
+    }
+
+
 class TwinDriver:
     capabilities = TWIN
 
-    def __init__(self, fabric: Fabric, switch: int, network: Network) -> None:
-        self.rules: SwitchState = {}
-        self.ports = frozenset(fabric.link_port[fabric.links_from(switch)].tolist())
+    def __init__(self, fabric: Fabric, switch: int, make: Make, network: Network) -> None:
+        self.rules = RuleTable()
+        self.ports = make.ports
         self._switch = switch
         self._name = fabric.names[switch]
-        self._space = fabric.space(switch)
+        self._make = make
         self._network = network
         self._occupancy = Occupancy()
         self._pipeline: ReferenceSwitch | None = None
@@ -68,33 +109,54 @@ class TwinDriver:
             if self._listener is listener:
                 self._listener = None
 
-    async def read(self) -> SwitchState:
+    async def read(self) -> RuleTable:
         await self._reach()
-        return dict(self.rules)
+        return self.rules.copy()
 
     def as_installed(self, rule: Rule) -> Rule:
         return rule
 
     async def write(self, put: Sequence[Rule] = (), delete: Sequence[Rule] = ()) -> None:
         await self._reach()
-        self._network.rewriting()
-        self._pipeline, self.edition = None, self.edition + 1
-        rules, occupancy = self.rules, self._occupancy
+        self._rewriting()
+        rules, occupancy, ports = self.rules, self._occupancy, self.ports
         for rule in put:
-            if fault := fault_in(rule, self.ports):
+            if fault := fault_in(rule, ports):
                 raise DeviceError(f"{self._name} refused {rule}: {fault}")
             key = rule.key
-            occupancy.add(rules.get(key), -1)
-            if occupancy.add(rule, 1) and (fault := occupancy.overflow(self._space)):
-                occupancy.add(rule, -1)
-                occupancy.add(rules.get(key), 1)
-                raise DeviceError(f"{self._name} refused {describe_rule(rule)}: {fault}")
-            rules[key] = rule
-        self._network.forget_counts(self._switch, delete)
+            if type(rule) in TAKING_ROOM:
+                if old := rules.get(key):
+                    occupancy.add(old, -1)
+                occupancy.add(rule, 1)
+                if fault := occupancy.overflow(self._make.space):
+                    occupancy.add(rule, -1)
+                    occupancy.add(old, 1)
+                    raise DeviceError(f"{self._name} refused {describe_rule(rule)}: {fault}")
+            rules.own[key] = rule
+        if delete:
+            self._network.forget_counts(self._switch, delete)
         for rule in delete:
-            if rule.key not in rules:
+            if (old := rules.pop(rule.key, None)) is None:
                 raise DeviceError(f"{self._name} cannot delete {describe_rule(rule)}: it is not installed")
-            occupancy.add(rules.pop(rule.key), -1)
+            occupancy.add(old, -1)
+
+    async def load(self, rules: RuleTable) -> None:
+        """Fills an empty switch with all of these rules, or with none of them."""
+        await self._reach()
+        if self.rules:
+            raise DeviceError(f"{self._name} is not empty")
+        fault, occupancy = self._make.verdict(rules.common)
+        if fault := fault or first_fault(rules.own.values(), self.ports):
+            raise DeviceError(f"{self._name} refused {fault}")
+        for key, rule in rules.own.items():
+            if type(rule) in TAKING_ROOM:
+                if hidden := rules.common.get(key):
+                    occupancy.add(hidden, -1)
+                occupancy.add(rule, 1)
+        if fault := occupancy.overflow(self._make.space):
+            raise DeviceError(f"{self._name} refused its rules: {fault}")
+        self._rewriting()
+        self.rules, self._occupancy = rules.copy(), occupancy
 
     async def counters(self) -> CounterSample:
         await self._reach()
@@ -118,8 +180,12 @@ class TwinDriver:
         self.rules, self._occupancy, self._answers = old.rules, old._occupancy, old._answers
 
     def wipe(self) -> None:
-        self.rules, self._occupancy, self._pipeline = {}, Occupancy(), None
+        self.rules, self._occupancy, self._pipeline = RuleTable(), Occupancy(), None
         self.edition += 1
+
+    def _rewriting(self) -> None:
+        self._network.rewriting()
+        self._pipeline, self.edition = None, self.edition + 1
 
     def _greet(self, listener: SwitchListener) -> None:
         listener.connected(self._switch)

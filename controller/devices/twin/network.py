@@ -13,7 +13,7 @@ import numpy as np
 
 from controller.devices.ocs.switch_model import Mirrors, PortPair
 from controller.devices.twin.counting import Counters, Counts, Growth, no_counts
-from controller.devices.twin.driver import TwinDriver
+from controller.devices.twin.driver import make_drivers
 from controller.devices.twin.flows import FlowRates, OfferedFlow
 from controller.devices.twin.forwarding import Ways
 from controller.devices.twin.optical import TwinOcs
@@ -44,11 +44,13 @@ class Twin:
     def __init__(self, fabric: Fabric, clock: Clock = system_clock, switch_kind: str = "bmv2") -> None:
         self.fabric = fabric
         self._like_ovs = switch_kind == "ovs"
-        self.drivers = {switch: TwinDriver(fabric, switch, self) for switch in fabric.switches.tolist()}
+        self.drivers = make_drivers(fabric, self)
         # On a subnet: its manager's own tables. Without them, they are modelled.
         self.baseline: ForwardingTables | None = None
         self._clock = clock
         self._wiring = Wiring(fabric)
+        # Every other switch has all its ports lit.
+        self._maybe_dark = self._wiring.nodes_with_dark_links()
         self._unreachable: set[int] = set()
         self._probe_luck = random.Random(0)
         self._flows: Sequence[OfferedFlow] = ()
@@ -65,8 +67,9 @@ class Twin:
         """Takes a later fabric with the same indices. Rules, faults and circuits stay where they can."""
         self.changing()
         self.fabric, self._wiring = fabric, self._wiring.recabled(fabric)
+        self._maybe_dark = self._wiring.nodes_with_dark_links()
         old, self._counters = self.drivers, {}
-        self.drivers = {switch: TwinDriver(fabric, switch, self) for switch in fabric.switches.tolist()}
+        self.drivers = make_drivers(fabric, self)
         for switch in old.keys() & self.drivers.keys():
             self.drivers[switch].take_over_from(old[switch])
         self.optical = {
@@ -114,6 +117,7 @@ class Twin:
         reverse = self._wiring.reverse
         far_a, far_b = reverse[link_a], reverse[link_b]
         reverse[[link_a, link_b, far_a, far_b]] = far_b, far_a, link_b, link_a
+        self._maybe_dark.update(self.fabric.link_source[[link_a, link_b, far_a, far_b]].tolist())
 
     def set_switch(self, switch: int, up: bool) -> None:
         """Powers a switch, or an optical switch. A packet switch comes back empty."""
@@ -180,7 +184,7 @@ class Twin:
     def read_counters(self, switch: int) -> CounterSample:
         driver = self.drivers[switch]
         if switch not in self._counters or self._counters[switch][0] != driver.edition:
-            self._counters[switch] = driver.edition, Counters(driver.rules, self.fabric.frame_bytes)
+            self._counters[switch] = driver.edition, Counters(driver.rules.merged(), self.fabric.frame_bytes)
         self._drop_outdated_rates(self._clock())
         counts, counters = self._totals[switch].copy(), self._counters[switch][1]
         if not self._flows:
@@ -194,6 +198,8 @@ class Twin:
         return counters.sample(counts, growth.depths[switch])
 
     def dark_ports(self, switch: int) -> list[int]:
+        if switch not in self._maybe_dark:
+            return []
         links = self.fabric.links_from(switch)
         ports: list[int] = self.fabric.link_port[links[~self._wiring.is_lit(links)]].tolist()
         return ports
@@ -256,6 +262,7 @@ class Twin:
         links = np.union1d(links, links ^ 1)
         links = np.setdiff1d(np.union1d(links, self._wiring.reverse[links]), [-1])
         before = self._wiring.is_lit(links)
+        self._maybe_dark.update(self.fabric.link_source[links].tolist())
         yield
         for link in links[self._wiring.is_lit(links) != before].tolist():
             switch = int(self.fabric.link_source[link])

@@ -50,6 +50,10 @@ class Wiring:
             lit &= self.node_up[fabric.link_target[link]]
         return lit
 
+    def nodes_with_dark_links(self) -> set[int]:
+        links = self._fabric.links_by_source[0]
+        return set(self._fabric.link_source[links[~self.is_lit(links)]].tolist())
+
     def connect(self, fibre_a: int, fibre_b: int) -> None:
         fabric = self._fabric
         ocs = fabric.end_b[fibre_a]

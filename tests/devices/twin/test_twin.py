@@ -2,6 +2,7 @@ import dataclasses
 import math
 import random
 from dataclasses import replace
+from types import MappingProxyType
 
 import pytest
 
@@ -10,6 +11,7 @@ from controller.devices.driver import DeviceError
 from controller.devices.reference_switch import Drop
 from controller.devices.twin import OfferedFlow
 from controller.model.addresses import EVERYWHERE, Prefix
+from controller.model.rule_table import RuleTable
 from controller.model.rules import (
     MAX_PINS,
     Backup,
@@ -343,6 +345,11 @@ async def test_a_switch_refuses_what_a_real_one_would(rig, rule, cause):
     with pytest.raises(DeviceError, match="not installed"):
         await leaf.write(delete=[SenderRule(1, 1, 1, 1)])
     assert rule.key not in await leaf.read()
+    for rules in (RuleTable(own={rule.key: rule}), RuleTable(MappingProxyType({rule.key: rule}))):
+        leaf.wipe()
+        with pytest.raises(DeviceError, match=cause):
+            await leaf.load(rules)
+        assert not await leaf.read()
 
 
 @pytest.mark.parametrize(
