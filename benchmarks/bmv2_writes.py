@@ -60,6 +60,8 @@ _ROUTES_PER_BOOKING = 8
 class Booked:
     """Leaves that each hold best effort's rules and those of many small bookings."""
 
+    permits = None
+
     def __init__(self, fabric: Fabric, leaves: Collection[int]) -> None:
         base, random = DesiredState(fabric), Random(0)
         self._states = {leaf: dict(base.state(leaf)) for leaf in leaves}

@@ -16,23 +16,20 @@ Steps 2 to 4 are the ingress. Best effort has no ingress to flip, so its routes 
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple, TypeAlias, cast
+from operator import itemgetter
+from typing import Any, Protocol, TypeAlias, cast
 
 from controller.model.addresses import EVERYWHERE, Prefix
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
     MAX_PINS,
     ClassifierRule,
-    DeliveryRule,
-    FenceRule,
     FloorRule,
-    PeerRule,
     PinRule,
-    PortRule,
     QueueRule,
     ReceiverRule,
     RouteRule,
@@ -40,24 +37,23 @@ from controller.model.rules import (
     RuleKey,
     SenderRule,
     SettingsRule,
+    SwitchState,
     Table,
-    TallyRule,
 )
 from controller.model.tags import tag_owner
 
-INGRESS_TABLES = (Table.SENDER, Table.CLASSIFIER, Table.PIN)
+INGRESS_TABLES = frozenset((Table.SENDER, Table.CLASSIFIER, Table.PIN))
 # An intent's ingress waits for all of its rules but these.
-OFF_PATH_TABLES = (*INGRESS_TABLES, Table.PEER)
+OFF_PATH_TABLES = INGRESS_TABLES | {Table.PEER}
 # A port opens last, when its packets have somewhere to go. A fence outlasts the delivery that it guards.
-_PUT_ORDER: dict[type, int] = {
-    kind: rank
-    for rank, kind in enumerate(
-        (
-            *(SettingsRule, QueueRule, FloorRule, FenceRule, DeliveryRule, RouteRule),
-            *(ReceiverRule, TallyRule, PeerRule, PortRule, PinRule),
-        )
-    )
-}
+_PUT_ORDER = (
+    *(Table.SETTINGS, Table.QUEUE, Table.FLOOR, Table.FENCE, Table.DELIVERY, Table.ROUTE),
+    *(Table.RECEIVER, Table.TALLY, Table.PEER, Table.PORT),
+)
+_ROUTE, _QUEUE, _FENCE, _DELIVERY = Table.ROUTE, Table.QUEUE, Table.FENCE, Table.DELIVERY
+_SENDER, _CLASSIFIER, _PIN, _FOREIGN = Table.SENDER, Table.CLASSIFIER, Table.PIN, Table.FOREIGN
+# The steps of one intent's ingress on one switch.
+_PUT_SENDER, _PUT_CLASSIFIER, _DELETE_CLASSIFIER, _DELETE_SENDER = range(4)
 
 # What an outdated rule may still send packets into: (ROUTE, label), or (FLOOR, slot) for
 # that intent's floors and receivers.
@@ -73,18 +69,34 @@ class RouteChange(Enum):
     WITHDRAW = auto()
 
 
-class Difference(NamedTuple):
-    key: RuleKey
-    installed: Rule | None
-    desired: Rule | None
-    # The desired rule as the device would report it.
-    expected: Rule | None
+# A key, the installed rule, the desired rule, and that as the device would report it. A rule may be None.
+Difference: TypeAlias = tuple[Any, Any, Any, Any]
+Differences: TypeAlias = Mapping[Table, Sequence[Difference]]
 
 
-@dataclass
+@dataclass(slots=True)
 class Batch:
-    put: list[Rule] = field(default_factory=list)
-    delete: list[Rule] = field(default_factory=list)
+    """Each part is in the order in which to write it."""
+
+    put: SwitchState = field(default_factory=dict)
+    delete: SwitchState = field(default_factory=dict)
+    # Whether it leaves each of its keys as desired, rather than a step on the way.
+    final: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.put or self.delete)
+
+
+class Gates(Protocol):
+    """What one switch needs to know of the others. It is woken when a gate that it found shut may be open."""
+
+    def path_is_ready(self, slot: int) -> bool: ...
+
+    def may_pin(self, slot: int) -> bool: ...
+
+    def is_drained(self, holds: Iterable[Hold]) -> bool: ...
+
+    def may_reroute(self) -> bool: ...
 
 
 class DetouredLabels:
@@ -101,6 +113,11 @@ class DetouredLabels:
                     sources += Counter({rule.label: change})
                     if not sources:
                         del self._sources[backup.label]
+
+    def written(self, installed: Mapping[RuleKey, Rule], changes: Mapping[RuleKey, Rule | None]) -> None:
+        for key, new in changes.items():
+            if key[0] is _ROUTE and (self._sources or (isinstance(new, RouteRule) and new.backups)):
+                self.replace(installed.get(key), new)
 
     def feeding(self, hold: Hold) -> list[Hold]:
         """The hold itself, and those whose packets can turn into its."""
@@ -152,72 +169,154 @@ def best_effort_change(
 
 
 def next_batch(
-    differences: Collection[Difference],
+    differences: Differences, installed: Mapping[RuleKey, Rule], desired: Mapping[RuleKey, Rule], gates: Gates
+) -> Batch:
+    """Goes table by table, so that the batch comes out in order and each rule meets only its own checks."""
+    batch = Batch(final=True)
+    for table in _PUT_ORDER:
+        if not (changes := differences.get(table)):
+            continue
+        if table is _ROUTE or table is _FENCE:
+            # Longer prefixes go in first and come out last, so a wide rule never lacks its exceptions.
+            changes = sorted(changes, key=_prefix_length, reverse=True)
+        if table is _ROUTE:
+            _add_routes(batch, changes, installed, desired, gates)
+        elif table is _DELIVERY:
+            _add_deliveries(batch, changes, installed, desired)
+        else:
+            _add_others(batch, changes, differences, gates)
+    if not INGRESS_TABLES.isdisjoint(differences):
+        ingress = _ingress_steps(differences)
+        if in_the_way := _add_pins(batch, differences.get(_PIN, ()), ingress, installed, gates):
+            return Batch(delete=in_the_way)
+        _add_ingress(batch, ingress, desired, gates)
+    _add_others(batch, differences.get(_FOREIGN, ()), differences, gates)
+    if batch.delete:
+        batch.delete = dict(reversed(batch.delete.items()))
+    return batch
+
+
+def _prefix_length(difference: Difference) -> Any:
+    return difference[0][2][1]
+
+
+def _add_routes(
+    batch: Batch,
+    changes: Iterable[Difference],
     installed: Mapping[RuleKey, Rule],
     desired: Mapping[RuleKey, Rule],
-    path_is_ready: Callable[[int], bool],
-    may_pin: Callable[[int], bool],
-    is_drained: Callable[[Iterable[Hold]], bool],
-    may_reroute: Callable[[], bool],
-) -> Batch:
-    """`path_is_ready` and `may_pin` take an intent's slot."""
-    batch = Batch()
-    ingress: dict[int, list[tuple[int, Rule, Rule | None]]] = {}
-    pins: dict[int, Batch] = {}
-    shrinking: dict[int, list[Hold]] | None = None
-    for key, old, new, expected in differences:
-        if key[0] is Table.PIN:
-            pin = cast(PinRule, new or old)
-            own = pins.setdefault(tag_owner(pin.tag), Batch())
-            (own.put if new else own.delete).append(pin)
-        elif key[0] in INGRESS_TABLES:
-            rule = new or old
-            assert isinstance(rule, SenderRule | ClassifierRule)
-            is_sender = isinstance(rule, SenderRule)
-            step = (0 if is_sender else 1) if new else (3 if is_sender else 2)
-            ingress.setdefault(tag_owner(rule.tag), []).append((step, rule, old))
-        elif is_best_effort(key):
+    gates: Gates,
+) -> None:
+    for key, old, new, expected in changes:
+        if key[1] == BEST_EFFORT_LABEL:
             kind = best_effort_change(key, installed, desired)
             if kind is RouteChange.EXTEND or (
-                may_reroute() if kind is RouteChange.REROUTE else is_drained([BEST_EFFORT])
+                gates.may_reroute() if kind is RouteChange.REROUTE else gates.is_drained([BEST_EFFORT])
             ):
-                (batch.put if new else batch.delete).append(new or installed[key])
-        elif new is None or expected is None:
-            assert old is not None
-            if not isinstance(old, RouteRule | ReceiverRule | FloorRule) or is_drained([_hold_on(old)]):
-                batch.delete.append(old)
-        elif isinstance(new, DeliveryRule):
-            if _is_guarded(new.port, installed, desired):
-                batch.put.append(new)
-        elif old is None or _raised(old, expected) == expected:
-            batch.put.append(new)
-        else:
-            shrinking = _shrinking_floors(differences) if shrinking is None else shrinking
-            assert isinstance(new, QueueRule | ReceiverRule | FloorRule)
-            if is_drained(shrinking.get(new.port, ()) if isinstance(new, QueueRule) else [_hold_on(new)]):
-                batch.put.append(new)
-            elif not provides(old, expected):
-                batch.put.append(_raised(old, new))
+                (batch.put if new else batch.delete)[key] = new or old
+        elif expected is not None:
+            batch.put[key] = new
+        elif gates.is_drained([_hold_on(old)]):
+            batch.delete[key] = old
 
+
+def _add_deliveries(
+    batch: Batch,
+    changes: Iterable[Difference],
+    installed: Mapping[RuleKey, Rule],
+    desired: Mapping[RuleKey, Rule],
+) -> None:
+    for key, old, new, expected in changes:
+        if expected is None:
+            batch.delete[key] = old
+        elif _is_guarded(new.port, installed, desired):
+            batch.put[key] = new
+
+
+def _add_others(batch: Batch, changes: Iterable[Difference], differences: Differences, gates: Gates) -> None:
+    """What is new or raised goes in at once. A rate is lowered, or removed, when nothing needs it."""
+    put = batch.put
+    shrinking: dict[int, list[Hold]] | None = None
+    for key, old, new, expected in changes:
+        if old is None:
+            put[key] = new
+        elif expected is None:
+            if not isinstance(old, (ReceiverRule, FloorRule)) or gates.is_drained([_hold_on(old)]):
+                batch.delete[key] = old
+        elif _raised(old, expected) is expected:
+            put[key] = new
+        else:
+            if key[0] is _QUEUE and shrinking is None:
+                shrinking = _shrinking_floors(differences.get(Table.FLOOR, ()))
+            if gates.is_drained([_hold_on(new)] if shrinking is None else shrinking.get(new.port, ())):
+                put[key] = new
+            elif not provides(old, expected):
+                put[key], batch.final = _raised(old, new), False
+
+
+# By slot: for each change to its senders and classifiers, the step, the key, the rule and what is installed.
+_Steps: TypeAlias = list[tuple[int, RuleKey, Rule, Rule | None]]
+_step_of, _old_of = itemgetter(0), itemgetter(3)
+
+
+def _ingress_steps(differences: Differences) -> dict[int, _Steps]:
+    ingress: defaultdict[int, _Steps] = defaultdict(list)
+    for table, put, delete in (
+        (_SENDER, _PUT_SENDER, _DELETE_SENDER),
+        (_CLASSIFIER, _PUT_CLASSIFIER, _DELETE_CLASSIFIER),
+    ):
+        for key, old, new, _ in differences.get(table, ()):
+            rule = new or old
+            ingress[tag_owner(rule.tag)].append((put if new else delete, key, rule, old))
+    return ingress
+
+
+def _add_ingress(
+    batch: Batch, ingress: Mapping[int, _Steps], desired: Mapping[RuleKey, Rule], gates: Gates
+) -> None:
     for slot, changes in ingress.items():
-        first = min(step for step, _, _ in changes)
-        ready = path_is_ready(slot)
-        if ready and first == 0 and (misled := _misled(changes, desired)):
-            batch.delete += misled
+        first = min(map(_step_of, changes))
+        ready = gates.path_is_ready(slot)
+        if (
+            ready
+            and first == _PUT_SENDER
+            and any(map(_old_of, changes))
+            and (misled := _misled(changes, desired))
+        ):
+            batch.delete.update((rule.key, rule) for rule in misled)
+            batch.final = False
             continue
-        for step, rule, old in changes:
+        part = batch.put if first <= _PUT_CLASSIFIER else batch.delete
+        for step, key, rule, old in changes:
             if step == first and (ready or _asks_no_more(old, rule)):
-                (batch.put if step < 2 else batch.delete).append(rule)
-    for slot, own in pins.items():
-        if may_pin(slot):
-            batch.put += own.put
-            if all(step == 3 for step, _, _ in ingress.get(slot, ())):
-                batch.delete += own.delete
-    if in_the_way := _pins_in_the_way(batch, [pin for own in pins.values() for pin in own.delete], installed):
-        return Batch(delete=in_the_way)
-    batch.put.sort(key=_put_rank)
-    batch.delete.sort(key=_put_rank, reverse=True)
-    return batch
+                part[key] = rule
+
+
+def _add_pins(
+    batch: Batch,
+    changes: Sequence[Difference],
+    ingress: Mapping[int, _Steps],
+    installed: Mapping[RuleKey, Rule],
+    gates: Gates,
+) -> SwitchState:
+    """Returns the outdated pins that must go first, as the table cannot hold them beside the new ones."""
+    by_slot: defaultdict[int, list[Difference]] = defaultdict(list)
+    for change in changes:
+        by_slot[tag_owner((change[2] or change[1]).tag)].append(change)
+    added = 0
+    for slot, own in by_slot.items():
+        if gates.may_pin(slot):
+            may_delete = all(change[0] == _DELETE_SENDER for change in ingress.get(slot, ()))
+            for key, old, new, _ in own:
+                if new:
+                    batch.put[key] = new
+                    added += old is None
+                elif may_delete:
+                    batch.delete[key] = old
+    outdated = [(key, old) for key, old, new, _ in changes if not new]
+    if not (added and outdated) or len(installed) + added <= MAX_PINS:
+        return {}
+    return dict(outdated[: max(0, sum(key[0] is _PIN for key in installed) + added - MAX_PINS)])
 
 
 def _is_guarded(port: int, installed: Mapping[RuleKey, Rule], desired: Mapping[RuleKey, Rule]) -> bool:
@@ -226,27 +325,19 @@ def _is_guarded(port: int, installed: Mapping[RuleKey, Rule], desired: Mapping[R
     return key not in desired or installed.get(key) == desired[key]
 
 
-def _pins_in_the_way(batch: Batch, outdated: list[Rule], installed: Mapping[RuleKey, Rule]) -> list[Rule]:
-    """The outdated pins that must go first, because the table cannot hold them beside the new ones."""
-    added = sum(isinstance(rule, PinRule) and rule.key not in installed for rule in batch.put if outdated)
-    if not added or len(installed) + added <= MAX_PINS:
-        return []
-    return outdated[: max(0, sum(key[0] is Table.PIN for key in installed) + added - MAX_PINS)]
-
-
-def _misled(changes: list[tuple[int, Rule, Rule | None]], desired: Mapping[RuleKey, Rule]) -> list[Rule]:
+def _misled(changes: _Steps, desired: Mapping[RuleKey, Rule]) -> list[Rule]:
     """Outdated classifiers whose packets would be lost, as their sender's next label may not serve them."""
     relabelled = {
         (rule.tag, rule.port)
-        for step, rule, old in changes
-        if step == 0
+        for step, _, rule, old in changes
+        if step == _PUT_SENDER
         and isinstance(rule, SenderRule)
         and rule.label != BEST_EFFORT_LABEL
         and (not isinstance(old, SenderRule) or old.label != rule.label)
     }
     outdated = [
         (old, senders)
-        for _, _, old in changes
+        for _, _, _, old in changes
         if isinstance(old, ClassifierRule)
         and (senders := relabelled & {(old.tag, port) for port in old.ports})
     ]
@@ -267,14 +358,15 @@ def _misled(changes: list[tuple[int, Rule, Rule | None]], desired: Mapping[RuleK
 
 
 def _raised(old: Rule, new: Rule) -> Rule:
-    """The new rule, with none of the old one's rates lowered."""
+    """The new rule, with none of the old one's rates lowered. It is the very same object if none was."""
     if isinstance(old, QueueRule) and isinstance(new, QueueRule):
-        return new._replace(booked_bps=max(old.booked_bps, new.booked_bps))
+        return new._replace(booked_bps=old.booked_bps) if old.booked_bps > new.booked_bps else new
     if isinstance(old, FloorRule) and isinstance(new, FloorRule):
         return old if old.rate_bps > new.rate_bps else new
     if isinstance(old, ReceiverRule) and isinstance(new, ReceiverRule):
         limit_bps = old.limit_bps and new.limit_bps and max(old.limit_bps, new.limit_bps)
-        return new._replace(rate_bps=max(old.rate_bps, new.rate_bps), limit_bps=limit_bps)
+        raised = new._replace(rate_bps=max(old.rate_bps, new.rate_bps), limit_bps=limit_bps)
+        return new if raised == new else raised
     return new
 
 
@@ -293,7 +385,7 @@ def _wider_route(prefix: Prefix, rules: Mapping[RuleKey, Rule]) -> RouteRule | N
     for length in reversed(range(prefix.length if rules else 0)):
         # A plain tuple finds the Prefix that it equals, and is quicker to make.
         wider = prefix.address >> 32 - length << 32 - length, length
-        if rule := rules.get((Table.ROUTE, BEST_EFFORT_LABEL, wider)):
+        if rule := rules.get((_ROUTE, BEST_EFFORT_LABEL, wider)):
             return cast(RouteRule, rule)
     return None
 
@@ -311,11 +403,3 @@ def _shrinking_floors(differences: Iterable[Difference]) -> dict[int, list[Hold]
         if isinstance(old, FloorRule) and (expected is None or provides(old, expected)):
             holds.setdefault(old.port, []).append(_hold_on(old))
     return holds
-
-
-def _put_rank(rule: Rule) -> tuple[int, int]:
-    """Longer prefixes go in first and come out last, so a wide rule never stands without its exceptions."""
-    rank = _PUT_ORDER.get(type(rule), len(_PUT_ORDER))
-    if isinstance(rule, RouteRule):
-        return rank, -rule.destination.length
-    return rank, -rule.source.length if isinstance(rule, FenceRule) else 0

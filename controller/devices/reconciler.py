@@ -1,40 +1,36 @@
 """Brings every switch to its desired state, and keeps it there.
 
-Each switch has a worker of its own, which compares, writes what `ordering` allows and sleeps. A worker that
-must wait leaves word with the switch or the hold that it waits for, so a dead switch stalls nothing else.
+One loop compares the switches that have been woken, and starts whatever write `ordering` allows for each. So
+all that changed since its last turn goes out together, and only a read or a write that is under way has a
+task. A switch that must wait leaves word with what it waits for, so a dead switch stalls nothing else.
 """
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import partial
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from controller.devices.driver import DeviceError, SwitchDriver
-from controller.devices.ordering import (
-    INGRESS_TABLES,
-    OFF_PATH_TABLES,
-    Batch,
-    DetouredLabels,
-    Hold,
-    RouteChange,
-    is_leaf,
-    next_batch,
-)
+from controller.devices.gates import Dependencies
+from controller.devices.ordering import INGRESS_TABLES, Batch, DetouredLabels, is_leaf, next_batch
 from controller.devices.session import Drift, Session
 from controller.devices.stray_routes import Permits, StrayRoutes
+from controller.devices.watches import Watch, Watches
 from controller.model.rule_table import RuleTable
 from controller.model.rules import Rule, RuleKey
 
-__all__ = ["Desired", "Drift", "Listener", "Reconciler", "SwitchStatus"]
+__all__ = ["Desired", "Drift", "Listener", "Reconciler", "SwitchStatus", "Watch"]
 
 log = logging.getLogger(__name__)
 
 _SMALL_CHANGE = 64
 _LONG_QUEUE = 64
+# Large changes and first reads queue, so that programming a whole fabric does not freeze the event loop.
+_RULES_PER_TURN = 4000
+_READS_PER_TURN = 32
 
 
 class Desired(Protocol):
@@ -99,36 +95,36 @@ class Reconciler:
         self.writes = 0
         self._desired = desired
         self._listener = listener or Listener()
-        self._detours = DetouredLabels()
+        detours = DetouredLabels()
         self._sessions = {
-            node: Session(node, driver, desired.state(node), self._detours)
-            for node, driver in drivers.items()
+            node: Session(node, driver, desired.state(node), detours) for node, driver in drivers.items()
         }
         self._strays = StrayRoutes(self._sessions.values())
-        self._drain_s, self._audit_s, self._retry_s, self._patience_s = drain_s, audit_s, retry_s, patience_s
+        self._audit_s, self._retry_s, self._patience_s = audit_s, retry_s, patience_s
         self._may_write = may_write
         self._loaded = False
         self._paused = False
 
-        self._unread = {switch for switch, session in self._sessions.items() if is_leaf(session.desired)}
-        self._holders: Counter[Hold] = Counter()
-        self._hold_waiters: defaultdict[Hold, set[Session]] = defaultdict(set)
-        # By slot, the rest of its path: what was still unacknowledged when last looked at.
-        self._unready: dict[int, list[tuple[Session, list[RuleKey]]]] = {}
-        self._waiting: set[Session] = set()
-        self._extending: set[Session] = set()
-        self._turn = asyncio.Lock()
-        self._awaiting_turn = 0
+        self._dependencies = Dependencies(self._sessions, desired.keys_of, detours, drain_s, self._wake)
+        self._dependencies.unread.update(
+            node for node, each in self._sessions.items() if is_leaf(each.desired)
+        )
+        self._watches = Watches(self._sessions)
+        # For the next turn: those whose rules or connection have changed, and those to compare.
+        self._moved: set[Session] = set()
+        self._woken: dict[Session, None] = {}
+        self._queue: OrderedDict[Session, None] = OrderedDict()
+        self._due = asyncio.Event()
         self._busy = set(self._sessions.values())
         self._progress = asyncio.Event()
 
     async def run(self) -> None:
-        """Runs the drivers and the workers until cancelled."""
+        """Runs the drivers, and reads and writes them, until cancelled."""
         events = _DriverEvents(self._listener, self._connection_changed)
         async with asyncio.TaskGroup() as tasks:
             for session in self._sessions.values():
                 tasks.create_task(self._keep_connected(session, events))
-                tasks.create_task(self._work(session))
+            tasks.create_task(self._take_turns(tasks))
             # Switches take turns, so that a large fabric is not read all at once.
             while self._sessions:
                 for session in self._sessions.values():
@@ -139,7 +135,8 @@ class Reconciler:
     def start_writing(self) -> None:
         """Says that desired state is whole. Until then, switches are read but never written."""
         self._loaded = True
-        asyncio.get_running_loop().call_later(self._patience_s, self._stop_waiting_for, list(self._unread))
+        unread = list(self._dependencies.unread)
+        asyncio.get_running_loop().call_later(self._patience_s, self._stop_waiting_for, unread)
         self._wake(self._sessions.values())
 
     def pause(self) -> None:
@@ -152,17 +149,13 @@ class Reconciler:
 
     def mark(self, changes: Mapping[int, Collection[RuleKey]]) -> None:
         """Call this in the same step of the event loop as the change to desired state."""
-        self._unready.clear()
         for switch, keys in changes.items():
-            session = self._sessions[switch]
-            session.dirty.update(keys)
-            session.refused.difference_update(keys)
-            self._busy.add(session)
-            session.wake.set()
-            self._progressed(session)
-        # A grant may have moved off the switch that its ingress waits for, with no change on either.
-        self._wake(self._waiting)
-        self._waiting.clear()
+            # The first read compares every key.
+            if (session := self._sessions[switch]).ever_read:
+                session.mark(keys)
+                self._moved.add(session)
+        self._dependencies.desired_changed()
+        self._due.set()
 
     def write_off(self, switch: int) -> None:
         """Says that a switch which is out of reach is dead, so that no old path need be kept for it."""
@@ -173,23 +166,31 @@ class Reconciler:
 
     def unacknowledged(self, keys: Mapping[int, Collection[RuleKey]]) -> list[int]:
         """The switches that have not acknowledged what is now desired at these keys."""
-        return [switch for switch, wanted in keys.items() if not self._sessions[switch].has(wanted)]
+        return self._watches.late(keys)
+
+    def watch(self, keys: Mapping[int, Collection[RuleKey]], callback: Callable[[], object]) -> Watch:
+        """Calls back from the event loop, once, when no switch is `unacknowledged`."""
+        self._due.set()
+        return self._watches.add(keys, callback)
 
     async def acknowledged(self, keys: Mapping[int, Collection[RuleKey]]) -> None:
-        # Switches take their turns in order, so the last is the one to wait for.
-        while late := self.unacknowledged(keys):
-            for switch in sorted(late, reverse=True):
-                while not self._sessions[switch].has(keys[switch]):
-                    await self._sessions[switch].progress.wait()
+        if all(self._sessions[switch].has(wanted) for switch, wanted in keys.items()):
+            return
+        done = asyncio.Event()
+        watch = self.watch(keys, done.set)
+        try:
+            await done.wait()
+        finally:
+            watch.cancel()
 
     @property
     def behind(self) -> bool:
         """Whether it is the reconciler, rather than any switch, that holds things up."""
-        return self._awaiting_turn > _LONG_QUEUE
+        return len(self._queue) > _LONG_QUEUE
 
     async def settled(self) -> None:
         """Returns when every switch holds exactly what is desired, bar those whose connection was lost."""
-        while any(session.connected or not session.connection for session in self._busy):
+        while self._moved or any(session.connected or not session.connection for session in self._busy):
             await self._progress.wait()
 
     async def audit(self) -> None:
@@ -203,7 +204,7 @@ class Reconciler:
 
     def audit_soon(self, switch: int) -> None:
         self._sessions[switch].audits_asked += 1
-        self._sessions[switch].wake.set()
+        self._wake([self._sessions[switch]])
 
     def status(self, switch: int) -> SwitchStatus:
         session = self._sessions[switch]
@@ -228,82 +229,101 @@ class Reconciler:
         session.connected, session.synced = connected, False
         session.dead &= not connected
         session.connection += 1
-        self._unready.clear()
-        self._busy.add(session)
-        session.wake.set()
+        self._dependencies.doubt_paths()
         self._progressed(session)
 
-    async def _work(self, session: Session) -> None:
+    async def _take_turns(self, tasks: asyncio.TaskGroup) -> None:
         while True:
-            await session.wake.wait()
-            session.wake.clear()
-            try:
-                while session.connected and await self._step(session):
-                    self._progressed(session)
-            except Exception as error:
-                self._failed(session, error)
-                await asyncio.sleep(self._retry_s / 10 if session.batch_limit else self._retry_s)
-                session.wake.set()
+            await self._due.wait()
+            for session in self._sessions_to_step():
+                try:
+                    work = self._next_work(session)
+                except Exception as error:
+                    work = self._recover(session, error)
+                if work:
+                    session.working = True
+                    tasks.create_task(work)
+            self._progress.set()
+            self._progress.clear()
+            if self._queue or self._woken or self._moved:
+                await asyncio.sleep(0)
+            else:
+                self._due.clear()
 
-    async def _step(self, session: Session) -> bool:
-        """Does one read or one write, if there is one to do."""
-        if not session.synced or len(session.dirty) > _SMALL_CHANGE:
-            # Large steps take turns, so that programming a whole fabric does not freeze the event loop.
-            self._awaiting_turn += 1
-            try:
-                async with self._turn:
-                    await asyncio.sleep(0)
-            finally:
-                self._awaiting_turn -= 1
-            if not session.connected:
-                return False
+    def _sessions_to_step(self) -> list[Session]:
+        """First takes in all that has happened since the last turn, as any switch may depend on any other."""
+        moved, self._moved = self._moved, set()
+        self._busy |= moved
+        self._dependencies.update(moved)
+        self._watches.update(moved)
+        self._wake(moved)
+        woken, self._woken = self._woken, {}
+        chosen = []
+        for session in woken:
+            if session.working or not session.connected or session in self._queue:
+                continue
+            if session.synced and len(session.dirty) <= _SMALL_CHANGE:
+                chosen.append(session)
+            else:
+                self._queue[session] = None
+        room = _RULES_PER_TURN
+        while self._queue and room > 0:
+            session, _ = self._queue.popitem(last=False)
+            room -= len(session.dirty) if session.synced else _RULES_PER_TURN // _READS_PER_TURN
+            if session.connected:
+                chosen.append(session)
+        return chosen
+
+    def _next_work(self, session: Session) -> Coroutine[None, None, None] | None:
+        """One read or one write, if there is one to do."""
         if not session.synced or session.audits_done < session.audits_asked:
-            await self._read(session)
-            return True
+            return self._work(session, None)
         if not self._loaded:
-            return False
-        differences = session.differences()
-        if not differences:
-            session.errors, session.batch_limit = {}, None
+            return None
+        if not (session.dirty and (differences := session.differences())):
+            session.errors.clear()
+            session.batch_limit = None
             self._busy.discard(session)
-            self._progressed(session)
-            return False
+            return None
         if self._paused:
-            return False
-        batch = next_batch(
-            differences,
-            session.installed,
-            session.desired,
-            partial(self._path_is_ready, session),
-            partial(self._may_pin, session),
-            partial(self._is_drained, session),
-            partial(self._may_reroute, session),
-        )
+            return None
+        batch = next_batch(differences, session.installed, session.desired, self._dependencies.gates(session))
         if permits := self._desired.permits:
-            batch, late = self._strays.restrain(permits, session, batch, self._unread)
+            batch, late = self._strays.restrain(permits, session, batch, self._dependencies.unread)
             if late:
-                late.wake.set()
-                late.waiters.add(session)
-                self._waiting.add(session)
-        if session.refused or session.batch_limit:
-            put = [rule for rule in batch.put if rule.key not in session.refused][: session.batch_limit]
-            delete = [rule for rule in batch.delete if rule.key not in session.refused][: session.batch_limit]
-            batch = Batch(put, [] if put else delete)
-        if not (batch.put or batch.delete):
+                self._dependencies.wait_for(late, session)
+                self._wake([late])
+        if not (batch := session.narrowed(batch)):
             session.batch_limit = None
             if session.refused:
                 self._retry_later(session)
-            return False
+            return None
         if not self._may_write():
             self._retry_later(session)
-            return False
+            return None
         session.sending(batch)
+        return self._work(session, batch)
+
+    async def _work(self, session: Session, batch: Batch | None) -> None:
+        try:
+            if batch is None:
+                await self._read(session)
+            elif session.synced and not self._paused and self._may_write():
+                await self._write(session, batch)
+            else:
+                session.withhold()
+            self._progressed(session)
+        except Exception as error:
+            await self._recover(session, error)
+        finally:
+            session.working = False
+
+    async def _write(self, session: Session, batch: Batch) -> None:
         self.writes += len(session.in_doubt)
-        await session.driver.write(batch.put, batch.delete)
-        session.acknowledge()
+        await session.driver.write(list(batch.put.values()), list(batch.delete.values()))
+        session.acknowledge(batch)
         if session.batch_limit:
             session.batch_limit *= 2
-        return True
 
     async def _read(self, session: Session) -> None:
         connection, audits = session.connection, session.audits_asked
@@ -319,12 +339,10 @@ class Reconciler:
         session.audits_done = audits
         drift = session.accept(found)
         if session.dirty:
-            self._busy.add(session)
             self._strays.suspect(session)
-        if session.switch in self._unread:
-            self._stop_waiting_for([session.switch])
+        self._stop_waiting_for([session.switch])
         if drift:
-            self._unready.clear()
+            self._dependencies.doubt_paths()
             self._listener.drifted(session.switch, drift)
 
     async def _load(self, session: Session) -> RuleTable | None:
@@ -348,17 +366,22 @@ class Reconciler:
         self.writes += len(rules)
         return rules
 
+    async def _recover(self, session: Session, error: Exception) -> None:
+        self._failed(session, error)
+        await asyncio.sleep(self._retry_s / 10 if session.batch_limit else self._retry_s)
+        session.working = False
+        self._wake([session])
+
     def _failed(self, session: Session, error: Exception) -> None:
         cause = str(error) or type(error).__name__
         if not isinstance(error, DeviceError):
             log.error("reconciling switch %d failed", session.switch, exc_info=error)
         if session.synced and len(session.in_doubt) == 1:
-            session.refused.update(session.in_doubt)
+            session.refused = session.refused.union(session.in_doubt)
         if session.synced and session.in_doubt:
             session.batch_limit = max(1, len(session.in_doubt) // 2)
         session.synced = False
-        self._unready.clear()
-        self._busy.add(session)
+        self._dependencies.doubt_paths()
         self._progressed(session)
         is_new = session.errors.pop(cause, True)
         session.errors[cause] = None
@@ -368,86 +391,24 @@ class Reconciler:
     def _retry_later(self, session: Session) -> None:
         def retry() -> None:
             session.retry = None
-            session.refused.clear()
-            session.wake.set()
+            session.refused = frozenset()
+            self._wake([session])
 
         session.retry = session.retry or asyncio.get_running_loop().call_later(self._retry_s, retry)
 
-    def _path_is_ready(self, asker: Session, slot: int) -> bool:
-        if slot not in self._unready:
-            self._unready[slot] = [
-                (self._sessions[switch], path)
-                for switch, keys in sorted(self._desired.keys_of(slot).items())
-                if (path := [key for key in keys if key[0] not in OFF_PATH_TABLES])
-            ]
-        unready = self._unready[slot]
-        while unready:
-            session, keys = unready[-1]
-            if not (session.synced and session.has(keys)):
-                session.waiters.add(asker)
-                self._waiting.add(asker)
-                return False
-            unready.pop()
-        return True
-
-    def _may_pin(self, asker: Session, slot: int) -> bool:
-        """A switch that is out of reach holds up a running job's pins only if it lacks some of its rules."""
-        if self._path_is_ready(asker, slot):
-            return True
-        lacking = next((session for session, keys in self._unready[slot] if not session.has(keys)), None)
-        if lacking:
-            lacking.waiters.add(asker)
-        return lacking is None
-
-    def _may_reroute(self, asker: Session) -> bool:
-        if self._extending:
-            next(iter(self._extending)).waiters.add(asker)
-        return not self._extending
-
-    def _is_drained(self, asker: Session, holds: Iterable[Hold]) -> bool:
-        if self._unread:
-            return False
-        for hold in (source for each in holds for source in self._detours.feeding(each)):
-            if hold in self._holders:
-                self._hold_waiters[hold].add(asker)
-                return False
-        return True
-
-    def _update_holds(self, session: Session) -> None:
-        holds, changes = session.outstanding()
-        self._extending.discard(session)
-        if RouteChange.EXTEND in changes:
-            self._extending.add(session)
-        self._holders.update(holds - session.holds)
-        if released := session.holds - holds:
-            asyncio.get_running_loop().call_later(self._drain_s, self._release, released)
-        session.holds = holds
-
-    def _release(self, holds: set[Hold]) -> None:
-        for hold in holds:
-            self._holders[hold] -= 1
-            if not self._holders[hold]:
-                del self._holders[hold]
-                self._wake(self._hold_waiters.pop(hold, ()))
-
     def _stop_waiting_for(self, switches: Iterable[int]) -> None:
-        if self._unread:
-            self._unread.difference_update(switches)
-            if not self._unread:
+        if unread := self._dependencies.unread:
+            unread.difference_update(switches)
+            if not unread:
                 self._wake(self._busy)
 
     def _progressed(self, session: Session) -> None:
-        self._update_holds(session)
-        self._wake(session.waiters)
-        session.waiters.clear()
-        for event in (session.progress, self._progress):
-            event.set()
-            event.clear()
+        self._moved.add(session)
+        self._due.set()
 
-    @staticmethod
-    def _wake(sessions: Iterable[Session]) -> None:
-        for session in sessions:
-            session.wake.set()
+    def _wake(self, sessions: Iterable[Session]) -> None:
+        self._woken.update(dict.fromkeys(sessions))
+        self._due.set()
 
 
 class _DriverEvents:

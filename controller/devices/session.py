@@ -3,26 +3,42 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, cast
 
 from controller.devices.driver import SwitchDriver
 from controller.devices.ordering import (
     BEST_EFFORT,
     INGRESS_TABLES,
+    OFF_PATH_TABLES,
     Batch,
     DetouredLabels,
     Difference,
+    Differences,
     Hold,
     RouteChange,
     best_effort_change,
     holds_of,
-    is_best_effort,
     provides,
 )
 from controller.model.rule_table import RuleTable, differing_keys
-from controller.model.rules import ForeignRule, RouteRule, Rule, RuleKey
+from controller.model.rules import (
+    BEST_EFFORT_LABEL,
+    ForeignRule,
+    RouteRule,
+    Rule,
+    RuleKey,
+    SwitchState,
+    Table,
+)
+
+_ROUTE = Table.ROUTE
+# The tables whose changes other switches may have to wait for.
+_AWAITED_TABLES = INGRESS_TABLES | {_ROUTE}
+_NONE: frozenset[Any] = frozenset()
 
 
 class Drift(NamedTuple):
@@ -33,7 +49,7 @@ class Drift(NamedTuple):
     unexpected: tuple[Rule, ...]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Session:
     switch: int
     driver: SwitchDriver
@@ -54,89 +70,140 @@ class Session:
     errors: dict[str, None] = field(default_factory=dict)
 
     installed: MutableMapping[RuleKey, Rule] = field(default_factory=dict)
-    # Includes every key at which installed and desired differ.
+    # Includes every key at which installed and desired differ, and every key in doubt.
     dirty: set[RuleKey] = field(default_factory=set)
     # Sent and not acknowledged, so either this or `installed` may be on the switch. None is a deletion.
     in_doubt: dict[RuleKey, Rule | None] = field(default_factory=dict)
-    holds: set[Hold] = field(default_factory=set)
+    # The keys in doubt that will be as desired once they are acknowledged.
+    settling: set[RuleKey] | None = None
+    # Whether the device would report the rules that were last compared just as they are desired.
+    verbatim: bool = False
+    holds: frozenset[Hold] = _NONE
 
     # A failed batch is halved until the rule at fault is alone. That one waits until all else is done.
     batch_limit: int | None = None
-    refused: set[RuleKey] = field(default_factory=set)
+    refused: frozenset[RuleKey] = _NONE
     retry: asyncio.TimerHandle | None = None
 
-    wake: asyncio.Event = field(default_factory=asyncio.Event)
-    progress: asyncio.Event = field(default_factory=asyncio.Event)
-    # Sessions to wake when this one has made progress.
-    waiters: set[Session] = field(default_factory=set)
+    # Whether a read, a write or the pause after a failure is under way.
+    working: bool = False
+
+    def mark(self, keys: Collection[RuleKey]) -> None:
+        self.dirty.update(keys)
+        if self.settling:
+            self.settling.difference_update(keys)
+        if self.refused:
+            self.refused = self.refused.difference(keys)
 
     def expected(self, key: RuleKey) -> Rule | None:
         rule = self.desired.get(key)
         return None if rule is None else self.driver.as_installed(rule)
 
-    def differences(self) -> list[Difference]:
-        found = []
+    def differences(self) -> Differences:
+        found: defaultdict[Table, list[Difference]] = defaultdict(list)
+        installed_at, desired_at, as_installed = (
+            self.installed.get,
+            self.desired.get,
+            self.driver.as_installed,
+        )
+        equal, self.verbatim = [], True
         for key in self.dirty:
-            installed, desired = self.installed.get(key), self.desired.get(key)
-            expected = desired and self.driver.as_installed(desired)
-            if installed != expected:
-                found.append(Difference(key, installed, desired, expected))
-        self.dirty = {difference.key for difference in found}
+            installed, desired = installed_at(key), desired_at(key)
+            if (expected := desired and as_installed(desired)) is not desired:
+                self.verbatim = False
+            if installed == expected:
+                equal.append(key)
+            else:
+                found[key[0]].append((key, installed, desired, expected))
+        if equal:
+            # A new set, as one that has been large stays large.
+            self.dirty = self.dirty - set(equal)
         return found
 
     def has(self, keys: Iterable[RuleKey]) -> bool:
         """Whether the switch has acknowledged what is desired at these keys."""
-        if not self.ever_read:
-            return False
-        if self.dirty or self.in_doubt:
-            for key in keys:
-                if (key in self.dirty or key in self.in_doubt) and (expected := self.expected(key)):
+        if self.dirty and self.ever_read:
+            for key in filter(self.dirty.__contains__, keys):
+                if expected := self.expected(key):
                     installed = self.installed.get(key)
                     if not (
                         provides(installed, expected)
                         and provides(self.in_doubt.get(key, installed), expected)
                     ):
                         return False
-        return True
+        return self.ever_read
 
-    def outstanding(self) -> tuple[set[Hold], set[RouteChange]]:
-        """What this switch's outdated rules still use, and the changes to best effort that it has to make."""
+    def has_path(self, keys: Iterable[RuleKey], *, in_reach: bool) -> bool:
+        """Whether it has those of an intent's keys that the ingress waits for, and is in reach if asked."""
+        if self.synced and not self.dirty:
+            return True
+        path = [key for key in keys if key[0] not in OFF_PATH_TABLES]
+        return not path or ((self.synced or not in_reach) and self.has(path))
+
+    def outstanding(self) -> tuple[frozenset[Hold], bool]:
+        """What this switch's outdated rules still use, and whether it has yet to extend best effort."""
+        if not self.dirty or not self.ever_read or self.dead:
+            return _NONE, False
         holds: set[Hold] = set()
-        changes: set[RouteChange] = set()
-        for key in self.dirty if self.ever_read and not self.dead else ():
-            if key[0] in INGRESS_TABLES:
+        extends = False
+        keys: list[Any] = [key for key in self.dirty if key[0] in _AWAITED_TABLES]
+        for key in keys:
+            if key[0] is not _ROUTE:
                 for rule in (self.installed.get(key), self.in_doubt.get(key)):
                     if rule is not None and rule != self.expected(key):
                         holds.update(holds_of(rule, self.installed))
             # Best effort is rerouted around dead switches, so it cannot wait for one.
             elif (
-                is_best_effort(key)
+                key[1] == BEST_EFFORT_LABEL
+                and not extends
                 and self.synced
                 and key not in self.refused
                 and self.installed.get(key) != self.expected(key)
             ):
-                changes.add(best_effort_change(key, self.installed, self.desired))
-        if changes - {RouteChange.WITHDRAW}:
-            holds.add(BEST_EFFORT)
-        return holds, changes
+                change = best_effort_change(key, self.installed, self.desired)
+                extends = change is RouteChange.EXTEND
+                if change is not RouteChange.WITHDRAW:
+                    holds.add(BEST_EFFORT)
+        return frozenset(holds) or _NONE, extends
+
+    def narrowed(self, batch: Batch) -> Batch:
+        """After a failure: without what was refused, and no larger than the limit."""
+        if not (self.refused or self.batch_limit):
+            return batch
+        put, delete = (
+            dict(islice((each for each in part.items() if each[0] not in self.refused), self.batch_limit))
+            for part in (batch.put, batch.delete)
+        )
+        return Batch(put, {} if put else delete)
 
     def sending(self, batch: Batch) -> None:
-        self.in_doubt = {rule.key: self.driver.as_installed(rule) for rule in batch.put}
-        self.in_doubt.update((rule.key, None) for rule in batch.delete)
+        """The batch must come from the latest `differences`."""
+        if batch.final and self.verbatim:
+            self.in_doubt = dict(batch.put)
+        else:
+            self.in_doubt = {key: self.driver.as_installed(rule) for key, rule in batch.put.items()}
+        if batch.delete:
+            self.in_doubt.update(dict.fromkeys(batch.delete))
+        self.settling = set(self.in_doubt) if batch.final else None
 
-    def acknowledge(self) -> None:
-        for key, rule in self.in_doubt.items():
-            self.detours.replace(self.installed.get(key), rule)
-            if rule is None:
-                del self.installed[key]
-            else:
-                self.installed[key] = rule
-        self.in_doubt = {}
+    def withhold(self) -> None:
+        """What was about to be sent has not been."""
+        self.in_doubt, self.settling = {}, None
+
+    def acknowledge(self, batch: Batch) -> None:
+        self.detours.written(self.installed, self.in_doubt)
+        for key in batch.delete:
+            del self.installed[key], self.in_doubt[key]
+        self.installed.update(cast(SwitchState, self.in_doubt))
+        if self.settling:
+            self.dirty = self.dirty - self.settling
+        self.in_doubt, self.settling = {}, None
 
     def accept(self, found: MutableMapping[RuleKey, Rule]) -> Drift | None:
         """Takes in what was read. The first read has nothing to drift from, bar rules that are not Weft's."""
         known, doubts, first = self.installed, self.in_doubt, not self.ever_read
         self.installed, self.in_doubt, self.synced, self.ever_read = found, {}, True, True
+        self.settling = None
         if first:
             self.dirty.update(differing_keys(found, self.desired))
             rules = (found.own if type(found) is RuleTable else found).values()

@@ -43,13 +43,14 @@ class StrayRoutes:
             self._permits, self._suspects = permits, set(self._sessions)
         if asker in self._suspects:
             trimmed = _trimmed(permits, asker.switch, map(asker.installed.get, asker.dirty))
-            if trimmed.put or trimmed.delete:
+            if trimmed:
                 return trimmed, None
             self._suspects.remove(asker)
-        others = [rule for rule in batch.put if not is_best_effort(rule.key)]
+        others = {key: rule for key, rule in batch.put.items() if not is_best_effort(key)}
         if len(others) < len(batch.put) and (late := self._first_late(permits, unread)):
             # A route that is to go may be the only one until its successor is in.
-            return Batch(others, [rule for rule in batch.delete if not is_best_effort(rule.key)]), late
+            delete = {key: rule for key, rule in batch.delete.items() if not is_best_effort(key)}
+            return Batch(others, delete), late
         return batch, None
 
     def _first_late(self, permits: Permits, unread: Collection[int]) -> Session | None:
@@ -60,8 +61,7 @@ class StrayRoutes:
                     if switch in unread:
                         return session
                     held += map(session.installed.get, session.dirty)
-                trimmed = _trimmed(permits, switch, held)
-                if trimmed.put or trimmed.delete:
+                if _trimmed(permits, switch, held):
                     return session
             self._suspects.remove(session)
         return None
@@ -75,9 +75,9 @@ def _trimmed(permits: Permits, switch: int, rules: Iterable[Rule | None]) -> Bat
             ports = permits.ports(switch, rule.destination)
             kept = [hop for hop in rule.next_hops if hop.port in ports]
             if not kept:
-                batch.delete.append(rule)
+                batch.delete[rule.key] = rule
             elif len(kept) < len(rule.next_hops):
                 factor = gcd(*(hop.weight for hop in kept))
                 hops = tuple(NextHop(port, weight // factor) for port, weight in kept)
-                batch.put.append(rule._replace(next_hops=hops))
+                batch.put[rule.key] = rule._replace(next_hops=hops)
     return batch

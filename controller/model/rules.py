@@ -60,6 +60,12 @@ class Table(StrEnum):
     FOREIGN = "foreign"
 
 
+# Looking a member up in its class would take longer than the rest of making a key.
+_SETTINGS, _PORT, _TALLY, _CLASSIFIER = Table.SETTINGS, Table.PORT, Table.TALLY, Table.CLASSIFIER
+_SENDER, _PIN, _PEER, _ROUTE, _DELIVERY = Table.SENDER, Table.PIN, Table.PEER, Table.ROUTE, Table.DELIVERY
+_FENCE, _RECEIVER, _FLOOR, _QUEUE = Table.FENCE, Table.RECEIVER, Table.FLOOR, Table.QUEUE
+
+
 class TrafficClass(IntEnum):
     """BOOKED is within a floor, and SECONDARY within the control share. What exceeds either is BEST_EFFORT.
 
@@ -98,7 +104,7 @@ class SettingsRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.SETTINGS,)
+        return (_SETTINGS,)
 
 
 class PortRule(NamedTuple):
@@ -115,7 +121,7 @@ class PortRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.PORT, self.port)
+        return (_PORT, self.port)
 
 
 class TallyRule(NamedTuple):
@@ -125,7 +131,7 @@ class TallyRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.TALLY, self.destination)
+        return (_TALLY, self.destination)
 
 
 class ClassifierRule(NamedTuple):
@@ -143,7 +149,7 @@ class ClassifierRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.CLASSIFIER, self.ports, self.destination, self.match)
+        return (_CLASSIFIER, self.ports, self.destination, self.match)
 
 
 class SenderRule(NamedTuple):
@@ -166,7 +172,7 @@ class SenderRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.SENDER, self.tag, self.port)
+        return (_SENDER, self.tag, self.port)
 
 
 class PinRule(NamedTuple):
@@ -188,7 +194,7 @@ class PinRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.PIN, self.tag, self.port, self.address if self.length == 32 else self.destination)
+        return (_PIN, self.tag, self.port, self.address if self.length == 32 else self.destination)
 
 
 class PeerRule(NamedTuple):
@@ -202,7 +208,7 @@ class PeerRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.PEER, self.ports, self.destination)
+        return (_PEER, self.ports, self.destination)
 
 
 class NextHop(NamedTuple):
@@ -229,7 +235,7 @@ class RouteRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.ROUTE, self.label, self.destination)
+        return (_ROUTE, self.label, self.destination)
 
 
 class DeliveryRule(NamedTuple):
@@ -251,7 +257,7 @@ class DeliveryRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.DELIVERY, self.address if self.length == 32 else self.destination)
+        return (_DELIVERY, self.address if self.length == 32 else self.destination)
 
 
 class FenceRule(NamedTuple):
@@ -263,7 +269,7 @@ class FenceRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.FENCE, self.port, self.source)
+        return (_FENCE, self.port, self.source)
 
 
 class ReceiverRule(NamedTuple):
@@ -277,7 +283,7 @@ class ReceiverRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.RECEIVER, self.tag, self.port)
+        return (_RECEIVER, self.tag, self.port)
 
 
 class FloorRule(NamedTuple):
@@ -293,7 +299,7 @@ class FloorRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.FLOOR, self.slot, self.port)
+        return (_FLOOR, self.slot, self.port)
 
 
 class EcnCurve(NamedTuple):
@@ -321,7 +327,7 @@ class QueueRule(NamedTuple):
 
     @property
     def key(self) -> RuleKey:
-        return (Table.QUEUE, self.port)
+        return (_QUEUE, self.port)
 
 
 class ForeignRule(NamedTuple):

@@ -1,6 +1,7 @@
 import asyncio
 import random
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -160,6 +161,46 @@ async def test_a_stuck_switch_stalls_only_what_depends_on_it(rig, fault):
         rig.twin.set_reachable(stuck, True)
         await asyncio.wait_for(rig.reconciler.acknowledged(rig.desired.keys_of(1)), 30)
         assert rig.twin.carry([OfferedFlow(0, 4, GBPS)]).booked_bps == GBPS
+
+
+async def test_bookings_made_together_share_their_writes_and_each_watch_hears_once(rig):
+    async with rig.running():
+        spine, lost, writes, heard = rig.twin.drivers[rig.node("spine1")], rig.node("leaf4"), [], []
+        apply = spine.write
+
+        async def write(put, delete):
+            writes.append({rule.slot for rule in put if rule.key[0] is Table.FLOOR})
+            await apply(put, delete)
+
+        spine.write = write
+        rig.twin.set_reachable(lost, False)
+        watches = {}
+        for number, peer in enumerate(("gpu05", "gpu09", "gpu13", "gpu14"), start=1):
+            rig.submit(number, hose(f"gpu0{number}", peer, GBPS))
+            watches[number] = rig.reconciler.watch(rig.desired.keys_of(number), partial(heard.append, number))
+        await idle()
+        assert len(writes) == 1 and len(writes[0]) > 1 and sorted(heard) == [1, 2]
+        watches[4].cancel()
+        rig.twin.set_reachable(lost, True)
+        await rig.settled()
+        await idle()
+        assert sorted(heard) == [1, 2, 3]
+
+
+async def test_a_change_during_a_write_is_not_taken_as_acknowledged(rig):
+    async with rig.running():
+        leaf = rig.twin.drivers[rig.node("leaf2")]
+        apply, rates = leaf.write, [100 * GBPS]
+
+        async def write(put, delete):
+            if rates:
+                rig.submit(1, hose("gpu[01-02]", "gpu[05-06]", rates.pop()))
+            await apply(put, delete)
+
+        leaf.write = write
+        await rig.install(1, JOB)
+        assert rig.installed() == {switch: rig.desired.state(switch) for switch in rig.twin.drivers}
+        assert leaf.rules[Table.FLOOR, 1, 1].rate_bps == 50 * GBPS
 
 
 async def test_a_limit_does_not_wait_for_a_lost_switch(rig):
