@@ -11,6 +11,7 @@ from controller.model.arrays import Bools, Floats, Ints
 
 NO_INTS: Ints = np.empty(0, dtype=np.int64)
 NO_FLOATS: Floats = np.empty(0, dtype=np.float64)
+_MANY = 500
 
 
 def ranges(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
@@ -27,8 +28,14 @@ def totals(index: Ints, values: Floats, size: int) -> Floats:
 def summed(parts: Iterable[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
     """Adds up sparse vectors. The keys come out sorted."""
     keys, values = map(np.concatenate, zip((NO_INTS, NO_FLOATS), *parts, strict=True))
-    each = distinct(keys)
-    return each, totals(each.searchsorted(keys), values, len(each))
+    if len(keys) < _MANY:
+        each = distinct(keys)
+        return each, totals(each.searchsorted(keys), values, len(each))
+    # Long lists of keys come in sorted runs, which a stable sort only merges.
+    order = keys.argsort(kind="stable")
+    keys = keys[order]
+    new = _changes(keys)
+    return keys[new], totals(new.cumsum() - 1, values[order], 0)
 
 
 def look_up(keys: Ints, values: Floats | Ints, wanted: Ints) -> Floats:

@@ -39,7 +39,7 @@ def best_rate(trial: AdmissionTrial, attempt: Attempt) -> Grant | None:
         bps = _rounded(bps * min(attempt.scale or 1, 1 - 2.0 ** (retreat - _MOST_RETREATS)))
     # Pinning is a search that aims at the rate asked for, so it can do better when that is lower.
     if grant and trial.pinning in (Pinning.PAIRS, Pinning.EVERYTHING):
-        snug_bps = _rounded(bps * attempt.scale)
+        snug_bps = _most_on_its_paths(attempt, bps)
         for turn in range(_BISECTIONS):
             snug = bps < snug_bps < ceiling_bps
             between = _rounded(snug_bps if snug else (bps + ceiling_bps) / 2 if turn else ceiling_bps)
@@ -48,14 +48,19 @@ def best_rate(trial: AdmissionTrial, attempt: Attempt) -> Grant | None:
             attempt = attempt_with_circuits(replace(_at_rate(trial, between), skip_offers=True))
             if attempt.grant:
                 bps, grant = between, attempt.grant
-                # Those paths have this much room, which is the likeliest next limit.
-                snug_bps = _rounded(bps * attempt.scale)
+                snug_bps = _most_on_its_paths(attempt, bps)
             elif grant.pins and between * attempt.scale <= bps * 1.001:
                 # A job's phases are dear to pin, and aiming higher has led to paths that are no better.
                 break
             else:
                 ceiling_bps = between
     return grant
+
+
+def _most_on_its_paths(granted: Attempt, bps: int) -> int:
+    """Which is the likeliest next limit."""
+    assert granted.routing
+    return _rounded(bps * granted.routing.scale)
 
 
 def earliest_start(trial: AdmissionTrial, ideal: Grant | None) -> int | None:

@@ -24,6 +24,7 @@ from controller.planning.calendar.tables import TableCalendar
 from controller.planning.calendar.windows import WindowIndex
 from controller.planning.routing.destination.steerer import Terrain
 from controller.planning.routing.graph import Graph
+from controller.planning.routing.labels import even_label
 
 
 class Reservation(NamedTuple):
@@ -50,7 +51,7 @@ class Reservations:
         self.graph = graph
         self.bookings: dict[int, Reservation] = {}
         self.link_calendar = LinkCalendar(graph.capacity)
-        self.tables = TableCalendar(graph.fabric)
+        self.tables = TableCalendar(graph.fabric, even_label(graph))
         self.claims = Claims(graph.fabric)
         self.routes = HeldRoutes(graph)
         self.ports = PortCalendar(graph.fabric)

@@ -6,12 +6,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.fabric import TableSpace
-from controller.model.grant import FibrePair, Grant, Lane, PinnedPairs, Refusal, Request, Routes
+from controller.model.grant import (
+    FibrePair,
+    Grant,
+    Lane,
+    PinnedPairs,
+    Protection,
+    Refusal,
+    Request,
+    Routes,
+    Trees,
+)
 from controller.model.rules import BEST_EFFORT_LABEL
 from controller.model.tags import STREAM_BITS
 from controller.model.time import Window
@@ -28,7 +40,7 @@ from controller.planning.routing.pieces import FEW_PAIRS, Piece, Shape, pieces_o
 from controller.planning.routing.pinning.phases import phase_pairs
 from controller.planning.routing.protection import protected
 from controller.planning.routing.router import Obstacle, Pinning, Router, Routing, whole_bps
-from intents.model import Assurance, Balancing, Collective, Job, Pattern, Steering
+from intents.model import Assurance, Balancing, Collective, Intent, Job, Pattern, Steering
 from intents.syntax.units import format_latency
 
 MOST_STREAMS = 1 << STREAM_BITS
@@ -41,12 +53,31 @@ class Attempt:
     """A grant, or how near it came."""
 
     grant: Grant | None = None
-    # The multiple of the traffic that the best routing carries, and, without a grant, that none can exceed.
+    # Without a grant: the multiple of the traffic that the best routing carries, and that none can exceed.
     scale: float = 0.0
     bound: float = 0.0
     routing: Routing | None = None
     # What stands in the way, if it is not bandwidth.
     obstacle: Refusal | None = None
+
+
+class _Rules(NamedTuple):
+    """The parts of a grant that become rules, and the room that those take."""
+
+    lanes: tuple[Lane, ...]
+    routes: Routes
+    pins: PinnedPairs | None
+    protection: Protection | None
+    switches: Ints
+    space: Ints
+
+
+class _Granted(NamedTuple):
+    intent: Intent
+    pieces: list[Piece]
+    # What named the routes of each piece.
+    namers: list[object]
+    rules: _Rules
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +118,14 @@ class AdmissionTrial:
                 replace(each, shape=Shape.HOSE) if each.shape is Shape.PHASES else each for each in pieces
             ]
         return cls(reservations, request, pieces, now_us, previous, lost_nics=lost_nics, breadth=breadth)
+
+    @classmethod
+    def again(cls, reservations: Reservations, request: Request, now_us: int, grant: Grant) -> AdmissionTrial:
+        """As `of`. If `grant` has only just been made, its pieces are used, with all that they remember."""
+        last = reservations.graph.last_granted
+        if isinstance(last, _Granted) and last.rules.lanes is grant.lanes and last.intent == request.intent:
+            return cls(reservations, request, last.pieces, now_us)
+        return cls.of(reservations, request, now_us)
 
     @property
     def window(self) -> Window:
@@ -147,14 +186,15 @@ class AdmissionTrial:
                 best = replace(best, obstacle=None if best.routing else routing)
             elif intent.max_latency_ns is not None and routing.latency_ns > intent.max_latency_ns:
                 continue
-            elif routing.scale >= 1:
+            elif routing.fits:
                 grant = self._grant(routing)
                 if (obstacle := self._lack_of_space(grant)) is None:
-                    return Attempt(grant, routing.scale, routing.scale, routing)
+                    return Attempt(grant, 1.0, 1.0, routing)
                 crowded = obstacle
             elif best.routing is None or routing.scale > best.scale:
                 best = Attempt(None, routing.scale, routing=routing)
-        return replace(best, bound=router.bound, obstacle=crowded or best.obstacle)
+        bound = np.inf if self.skip_offers else router.bound
+        return replace(best, bound=bound, obstacle=crowded or best.obstacle)
 
     def _routings(self, router: Router) -> Iterator[Routing | Refusal]:
         intent = self.request.intent
@@ -175,12 +215,13 @@ class AdmissionTrial:
             if intent.protect:
                 yield from self._protected_routings(router)
                 return
-            for routing in router.routings(self.pinning, only_if_possible=self.skip_offers):
+            likely = self.fit is not None
+            for routing in router.routings(self.pinning, only_if_possible=self.skip_offers, likely=likely):
                 if not (adapts and any(part and part.flows_per_nic > 1 for part in routing.parts)):
                     yield routing
                 else:
                     if not routing.room.graph.circuits and (
-                        routing.scale >= 1 or (insists and not self.skip_offers)
+                        routing.fits or (insists and not self.skip_offers)
                     ):
                         fit = self.fit or Fit.COMPACT
                         if whole := adapted(router, routing, self.pieces, fit, intent.max_latency_ns):
@@ -270,33 +311,8 @@ class AdmissionTrial:
 
     def _grant(self, routing: Routing) -> Grant:
         fabric, intent = self.reservations.graph.fabric, self.request.intent
-        lanes: list[Lane] = []
-        parts: list[Routes] = []
-        pinned: list[PinnedPairs] = []
-        first_stream, trees = 0, routing.trees() if routing.trees else None
-        for piece, part in zip(self.pieces, routing.parts, strict=True):
-            named = np.full(len(piece.senders.nic), BEST_EFFORT_LABEL if trees else labels.LOCAL_LABEL)
-            if part:
-                named, routes = part.name()
-                parts.append(routes)
-            if part and part.pins:
-                pairs, routes = part.pins().named(routing.room.graph, first_stream)
-                pinned.append(pairs)
-                parts.append(routes)
-            if part and trees and piece.shape is Shape.PHASES:
-                pinned.append(phase_pairs(routing.room.graph, piece, first_stream))
-            lanes.append(_lane(piece, first_stream, named))
-            first_stream += int(piece.senders.stream.max()) + 1
-        protection = None
-        if routing.detours:
-            routes, protection = routing.detours()
-            parts.append(routes)
-        routes = labels.joined(parts)
-        pins = labels.joined_pins(pinned) if pinned else None
-        switches, space = space_taken(
-            fabric, lanes, routes, pins, isolate=intent.isolate, protection=protection, trees=trees
-        )
-
+        trees = routing.trees() if routing.trees else None
+        lanes, routes, pins, protection, switches, space = rules = self._rules(routing, trees)
         flows_per_nic = max((part.flows_per_nic for part in routing.parts if part), default=1)
         assurance = Assurance.PINNED if flows_per_nic == 1 else Assurance.STATISTICAL
         if pins and flows_per_nic == 1 and not (trees or fabric.direct or routing.room.graph.circuits):
@@ -305,7 +321,7 @@ class AdmissionTrial:
         if intent.assurance is Assurance.SPRAYED or balancing is Balancing.PACKET:
             assurance, balancing, flows_per_nic = Assurance.SPRAYED, Balancing.PACKET, 1
         rates = tuple(demand.bandwidth_bps for demand in intent.demands)
-        return Grant(
+        grant = Grant(
             number=self.request.number,
             version=1,
             window=self.request.window,
@@ -315,7 +331,7 @@ class AdmissionTrial:
             flows_per_nic=flows_per_nic,
             balancing=balancing,
             latency_ns=routing.latency_ns,
-            lanes=tuple(lanes),
+            lanes=lanes,
             routes=routes,
             links=routing.links,
             link_bps=whole_bps(routing.bps),
@@ -331,6 +347,54 @@ class AdmissionTrial:
                 if np.isin(2 * np.array(circuit), routing.links).any()
             ),
         )
+        if self.lost_nics is None and self.breadth is Breadth.LEAST:
+            self.reservations.graph.last_granted = _Granted(intent, self.pieces, _namers(routing), rules)
+        return grant
+
+    def _rules(self, routing: Routing, trees: Trees | None) -> _Rules:
+        graph, intent = routing.room.graph, self.request.intent
+        firsts = [0, *accumulate(int(piece.senders.stream.max()) + 1 for piece in self.pieces)]
+        pinned: list[PinnedPairs] = []
+        pin_routes: dict[int, Routes] = {}
+        for index, (piece, part) in enumerate(zip(self.pieces, routing.parts, strict=True)):
+            if part and part.pins:
+                pairs, pin_routes[index] = part.pins().named(graph, firsts[index])
+                pinned.append(pairs)
+            if part and trees and piece.shape is Shape.PHASES:
+                pinned.append(phase_pairs(graph, piece, firsts[index]))
+        pins = labels.joined_pins(pinned) if pinned else None
+        last = self.reservations.graph.last_granted
+        if (
+            isinstance(last, _Granted)
+            and (last.pieces, last.intent, last.namers) == (self.pieces, intent, _namers(routing))
+            and not (trees or routing.detours or last.rules.protection)
+            and not any(each and len(each.label) for each in (pins, last.rules.pins))
+        ):
+            return last.rules._replace(pins=pins)
+
+        lanes: list[Lane] = []
+        parts: list[Routes] = []
+        for index, (piece, part) in enumerate(zip(self.pieces, routing.parts, strict=True)):
+            named = np.full(len(piece.senders.nic), BEST_EFFORT_LABEL if trees else labels.LOCAL_LABEL)
+            if part:
+                named, routes = part.name()
+                parts += [routes, pin_routes[index]] if part.pins else [routes]
+            lanes.append(_lane(piece, firsts[index], named))
+        protection = None
+        if routing.detours:
+            routes, protection = routing.detours()
+            parts.append(routes)
+        routes = labels.joined(parts)
+        taken = space_taken(
+            self.reservations.graph.fabric,
+            lanes,
+            routes,
+            pins,
+            isolate=intent.isolate,
+            protection=protection,
+            trees=trees,
+        )
+        return _Rules(tuple(lanes), routes, pins, protection, *taken)
 
     def _lack_of_space(self, grant: Grant) -> Refusal | None:
         excess = self.reservations.tables.excess(grant, self.window, self.now_us)
@@ -343,6 +407,10 @@ class AdmissionTrial:
             f"{name} has room for {max(need - excess[row, table], 0):,} more {noun}, and this needs {need:,}"
         )
         return Refusal(reason="TABLE_SPACE", message=message, bottleneck=f"{name} {noun}")
+
+
+def _namers(routing: Routing) -> list[object]:
+    return [part and part.name for part in routing.parts]
 
 
 def _lane(piece: Piece, first_stream: int, named: Ints) -> Lane:

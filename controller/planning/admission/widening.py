@@ -229,13 +229,12 @@ class _Widener:
             return None
         if reserve.held_bps[0] != intent.demands[0].bandwidth_bps:
             intent = rescale(intent, reserve.held_bps[0])
+        request = replace(request, intent=intent, window=reserve.window)
         try:
-            trial = AdmissionTrial.of(
-                self._reservations,
-                replace(request, intent=intent, window=reserve.window),
-                self._now_us,
-                breadth=breadth,
-            )
+            if has_any_algorithm(intent) or has_shared_budget(intent):
+                trial = AdmissionTrial.of(self._reservations, request, self._now_us, breadth=breadth)
+            else:
+                trial = AdmissionTrial.again(self._reservations, request, self._now_us, reserve)
         except InputError:
             # A wider demand can overlap another of the same intent that has a different match.
             return None

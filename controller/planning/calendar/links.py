@@ -49,7 +49,7 @@ def _key(request: Request) -> _Key:
 class LinkCalendar:
     def __init__(self, capacity: Ints) -> None:
         # An outage is a booking of more than the whole link.
-        self.used = Calendar()
+        self.used = Calendar(len(capacity))
         # As `used`, with the more of what each grant has and is owed. They are one until something is owed.
         self.claimed = self.used
         self.outages: Sequence[Outage] = ()
@@ -116,8 +116,7 @@ class LinkCalendar:
             for sign, (links, bps, periods) in changes:
                 calendar.add_during(links, sign * bps, periods)
             peaks = self._seen[question] = peaks_for(request, window, calendar)
-            # Peaks keeps what it has read.
-            peaks.of(np.concatenate([NO_INTS, *(share.links for _, share in changes)]))
+            peaks.keep(np.concatenate([NO_INTS, *(share.links for _, share in changes)]))
             for sign, (links, bps, periods) in changes:
                 calendar.add_during(links, -sign * bps, periods)
         return self._seen[question]

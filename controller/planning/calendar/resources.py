@@ -22,13 +22,18 @@ _NOTHING = np.zeros(WIDTH, dtype=np.int64)
 
 
 class Calendar:
-    def __init__(self) -> None:
+    def __init__(self, size: int = 0) -> None:
+        """If it is told how many resources there are, its peaks can give `at_most`."""
         self._timelines: dict[int, Timeline] = {}
+        # By resource, all that is booked, whatever its window.
+        self._sums = np.zeros(size, np.int64) if size else None
 
     def add(self, resources: Ints, amounts: Ints, window: Window) -> None:
         """No resource may be named twice. Negative amounts take a booking back."""
         if window.start_us >= window.end_us:
             return
+        if self._sums is not None:
+            self._sums[resources] += amounts
         for block, row in zip(*_by_block(resources, amounts), strict=True):
             timeline = self._timelines.get(block) or self._timelines.setdefault(block, Timeline())
             timeline.add(row, window)
@@ -41,6 +46,8 @@ class Calendar:
             for start_us, end_us in periods.tolist():
                 self.add(resources, amounts, Window(start_us, end_us))
             return
+        if self._sums is not None:
+            self._sums[resources] += amounts
         for block, row in zip(*_by_block(resources, amounts), strict=True):
             timeline = self._timelines.get(block) or self._timelines.setdefault(block, Timeline())
             timeline.add_during(row, periods)
@@ -48,10 +55,10 @@ class Calendar:
                 del self._timelines[block]
 
     def during(self, window: Window) -> Peaks:
-        return Peaks(self._timelines, methodcaller("peak", window))
+        return Peaks(self._timelines, methodcaller("peak", window), self._sums)
 
     def during_each(self, periods: Ints) -> Peaks:
-        return Peaks(self._timelines, methodcaller("peak_during", periods))
+        return Peaks(self._timelines, methodcaller("peak_during", periods), self._sums)
 
     def above(self, limits: Ints, window: Window) -> Ints:
         """The resources of which more than the limit is booked at some instant. `limits` is by resource."""
@@ -88,10 +95,22 @@ class Calendar:
 class Peaks:
     """The most that is booked at any instant of a window. It is good until the calendar changes."""
 
-    def __init__(self, timelines: dict[int, Timeline], peak: Callable[[Timeline], Ints]) -> None:
+    def __init__(
+        self, timelines: dict[int, Timeline], peak: Callable[[Timeline], Ints], sums: Ints | None
+    ) -> None:
+        self._sums = sums
         self._timelines = timelines
         self._peak = peak
         self._rows: dict[int, Ints] = {}
+
+    def at_most(self, resources: Ints) -> Ints:
+        """No less than `of`, and much quicker."""
+        return self.of(resources) if self._sums is None else self._sums[resources]
+
+    def keep(self, resources: Ints) -> None:
+        """It stays good after these have changed in the calendar."""
+        self._sums = None
+        self.of(resources)
 
     def of(self, resources: Ints) -> Ints:
         blocks, place = _blocks_of(resources)

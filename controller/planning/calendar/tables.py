@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from controller.model.fabric import Fabric, TableSpace
 from controller.model.fences import fence_entries
 from controller.model.grant import Grant
 from controller.model.time import Window
+from controller.planning.arrays import distinct
 from controller.planning.calendar.resources import Calendar
 from controller.planning.calendar.shared_rules import SharedRules
 from controller.planning.calendar.table_entries import (
@@ -59,12 +61,16 @@ class _Part(NamedTuple):
 
 
 class TableCalendar:
-    def __init__(self, fabric: Fabric) -> None:
+    def __init__(self, fabric: Fabric, even_label: int) -> None:
+        """`even_label` stands for the even split of the whole fabric."""
         self.booked = Calendar()
         self.repairing = False
         self._fabric = fabric
         # By switch, all that is booked, whatever its window.
         self._at_most = np.zeros((len(fabric.names), TABLES), dtype=np.int64)
+        # Of that, the routes and groups of grants that have only the even split, which are mostly shared.
+        self._even_label = even_label
+        self._even = np.zeros_like(self._at_most)
         self._parts: dict[int, list[_Part]] = {}
         self._shared = SharedRules(fabric)
         self._predecessors: dict[int, Grant] = {}
@@ -112,7 +118,8 @@ class TableCalendar:
         switches, need = grant.switches, grant.switch_space
         usable = usable_space(self._fabric, switches)
         limit = usable if self.repairing else less_repair_room(usable)
-        if (self._at_most[switches] + self._leaving[switches] + need <= limit).all():
+        most = self._at_most[switches] + self._leaving[switches] + need
+        if (most <= limit).all() or (most - self._surely_shared(grant) <= limit).all():
             return np.zeros_like(need)
         old = self._predecessors.get(grant.number)
         if old and old.window.start_us <= window.start_us and window.end_us <= old.window.end_us:
@@ -140,6 +147,23 @@ class TableCalendar:
 
     def taken_by(self, number: int, switch: int, table: int) -> int:
         return sum(int(space[grant.switches == switch, table].sum()) for grant, space in self._parts[number])
+
+    def _surely_shared(self, grant: Grant) -> Ints | int:
+        if self._fabric.routed_prefixes:
+            return 0
+        even = self._even[grant.switches] + grant.switch_space * (_SHAREABLE & self._is_even(grant))
+        return np.maximum(even - self._most_for_a_label, 0)
+
+    @cached_property
+    def _most_for_a_label(self) -> int:
+        """Routes in one switch, or groups: one for each leaf and each pod, and a default."""
+        return len(distinct(self._fabric.nic_leaf)) + len(distinct(self._fabric.pod)) + 1
+
+    def _is_even(self, grant: Grant) -> bool:
+        labels = grant.routes.label
+        if grant.protection or not len(labels) or labels[0] != self._even_label:
+            return False
+        return bool((labels == self._even_label).all())
 
     def _over_in_handover(self, switches: Ints, needed: Bools, now: Window, limit: Ints) -> Ints:
         over = self._over(switches, needed, now, limit, self._leaving[switches])
@@ -172,6 +196,8 @@ class TableCalendar:
     def _book(self, parts: list[_Part], sign: int) -> None:
         for grant, space in parts:
             self._at_most[grant.switches] += sign * space
+            if space is grant.switch_space and self._is_even(grant):
+                self._even[grant.switches] += space * (sign * _SHAREABLE)
             self.booked.add(table_cells(grant.switches).ravel(), sign * space.ravel(), grant.window)
             self._shared.add(grant, sign)
 

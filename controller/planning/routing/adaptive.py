@@ -6,7 +6,9 @@ from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import partial
 
-from controller.model.arrays import Floats, Ints
+import numpy as np
+
+from controller.model.arrays import Bools, Floats, Ints
 from controller.planning.arrays import look_up, summed
 from controller.planning.routing.graph import Allotment, ResidualCapacity
 from controller.planning.routing.pieces import Piece, Shape
@@ -37,41 +39,50 @@ def adapted(
     while hashed:
         index, split = hashed.popitem()
         others = [*parts.values(), *(hashed.values() if fit is Fit.ROOMY else ())]
-        free = partial(_left, room, summed(part[:2] for part in others))
+        left = _Left(room, summed(part[:2] for part in others))
         best, most = None, -1.0
-        for part in _ways(room, pieces[index], split, free, fit, max_latency_ns):
-            if (scale := ((free(part.links) + TOLERANCE_BPS) / part.bps).min()) > most:
-                best, most = part, scale
-            if scale >= 1:
+        for part in _ways(left, pieces[index], split, fit, max_latency_ns):
+            if left.has(part.links, part.bps - TOLERANCE_BPS).all():
+                best = part
                 break
+            if (scale := ((left.free(part.links) + TOLERANCE_BPS) / part.bps).min()) > most:
+                best, most = part, scale
         if best is None:
             return None
         parts[index] = best
     return router.routing_of(parts)
 
 
-def _left(room: ResidualCapacity, taken: tuple[Ints, Floats], links: Ints) -> Floats:
-    return (room.free(links) - look_up(*taken, links)).clip(0)
+class _Left(ResidualCapacity):
+    """The room beside what the intent's other pieces have taken."""
+
+    def __init__(self, room: ResidualCapacity, taken: tuple[Ints, Floats]) -> None:
+        super().__init__(room.graph, None)
+        self._room, self._taken = room, taken
+
+    def free(self, links: Ints) -> Floats:
+        return (self._room.free(links) - look_up(*self._taken, links)).clip(0)
+
+    def has(self, links: Ints, bps: Floats | float) -> Bools:
+        return self._room.has(links, bps + look_up(*self._taken, links))
 
 
 def _ways(
-    room: ResidualCapacity,
-    piece: Piece,
-    split: Routed,
-    free: partial[Floats],
-    fit: Fit,
-    max_latency_ns: int | None,
+    room: ResidualCapacity, piece: Piece, split: Routed, fit: Fit, max_latency_ns: int | None
 ) -> Iterator[Routed]:
     graph = room.graph
-    for shares in whole_share_loads(graph, piece, split[:2], free):
+    for shares in whole_share_loads(room, piece, split[:2], even=split.even):
         hashed: Routed | None = split
         # A NIC may divide its share among several peers, and unequal parts pack only with room to spare.
-        if fit is Fit.ROOMY and (2 * (ample := shares[1] + share_of(piece)) <= free(shares[0])).all():
+        if fit is Fit.ROOMY and room.has(shares[0], 2 * (ample := shares[1] + share_of(piece))).all():
             shares = shares[0], ample
         if fit is Fit.COMPACT and len(shares[0]) < len(split.links):
             within = Router(Allotment(graph, *shares), [piece], max_latency_ns).routings(Pinning.NOTHING)
-            hashed = next((each.parts[0] for each in within if each.scale >= 1), None)
+            hashed = next((each.parts[0] for each in within if each.fits), None)
         if hashed:
-            links, bps = highest([shares, summed([hashed[:2]])])
+            if shares[0] is hashed.links:
+                links, bps = hashed.links, np.maximum(shares[1], hashed.bps)
+            else:
+                links, bps = highest([shares, summed([hashed[:2]])])
             guess = partial(guessed_pins, Allotment(graph, links, bps), piece, max_latency_ns)
             yield hashed._replace(links=links, bps=bps, flows_per_nic=1, pins=guess)

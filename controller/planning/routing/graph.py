@@ -13,13 +13,17 @@ from functools import cached_property
 
 import numpy as np
 
-from controller.model.arrays import Floats, Ints
+from controller.model.arrays import Bools, Floats, Ints
 from controller.model.fabric import Fabric, Kind
 from controller.model.forwarding.tables import ForwardingTables
 from controller.model.grant import FibrePair
 from controller.model.heights import planes_of
 from controller.planning.arrays import NO_INTS, distinct, look_up, ordinals, ranges, scramble
 from controller.planning.calendar.resources import Peaks
+from controller.planning.routing.memo import Memo
+
+# Of regions, each counted once for every group of leaves that it joins. That is about 25 MB.
+_MOST_EDGES_KEPT = 500_000
 
 
 class Tiers:
@@ -132,6 +136,9 @@ class Graph:
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
         self.tiers = Tiers(fabric)
+        self.memo = Memo(_MOST_EDGES_KEPT)
+        # What `trial` worked out for the last grant, which widening that grant needs again.
+        self.last_granted: object = None
         # With one port for each destination: the subnet manager's own tables, once they have been read.
         self.baseline: ForwardingTables | None = None
         self.circuits: tuple[FibrePair, ...] = ()
@@ -176,6 +183,19 @@ class ResidualCapacity:
             near, far = links[lit], self._far[place[lit]]
             free[lit] = np.minimum(free[lit], self._free(far) - self.graph.capacity[near] + free[lit])
         return np.maximum(free, 0).astype(np.float64)
+
+    def has(self, links: Ints, bps: Floats | float) -> Bools:
+        """Whether each has this much free. It reads the calendar only where that is in doubt."""
+        if self._peaks is None or len(self._near):
+            return np.asarray(self.free(links) >= bps)
+        enough: Bools = self.graph.capacity[links] - self._peaks.at_most(links) >= bps
+        if not enough.all():
+            doubtful = np.flatnonzero(~enough)
+            enough[doubtful] = self.free(links[doubtful]) >= np.broadcast_to(bps, links.shape)[doubtful]
+        return enough
+
+    def has_any(self, links: Ints) -> Bools:
+        return self.has(links, np.finfo(np.float64).tiny)
 
     def _free(self, links: Ints) -> Ints:
         capacity = self.graph.capacity[links]

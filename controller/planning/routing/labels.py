@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +26,21 @@ LOCAL_LABEL = 1
 _LABELS = (1 << 40) - 2
 
 
+class _EdgeRows(NamedTuple):
+    """Routes toward groups of destinations over a region's edges. A default serves any leaf."""
+
+    group: Ints
+    edge: Ints
+    weight: Ints
+    default: Bools
+
+
 def label_of(hashes: Ints) -> Ints:
     return hashes % _LABELS + 2
+
+
+def even_label(graph: Graph) -> int:
+    return graph.tiers.signature % _LABELS + 2
 
 
 def path_routes(graph: Graph, paths: Ints) -> tuple[Ints, Routes]:
@@ -65,7 +79,11 @@ def tree_routes(paths: Ints, leaves: Ints) -> tuple[Ints, Routes]:
 def split_routes(split: Split, reached: Bools) -> tuple[Ints, Routes]:
     """The label of each sending leaf, and their routes."""
     region = split.spread.region
-    named = [named_routes(region, weights, standard=split.standard) for weights in split.weights * reached]
+    if split.standard and split.spread.matrix_bps is None:
+        rows = region.memo.recall("rows", lambda: _edge_rows(region, split.weights[0] * reached[0], True))
+        named = [_named(region, rows, True)]
+    else:
+        named = [named_routes(region, each, standard=split.standard) for each in split.weights * reached]
     labels, parts = zip(*named, strict=True)
     return np.array(labels)[region.sources.group % len(labels)], parts[0] if len(parts) == 1 else joined(
         parts
@@ -74,9 +92,12 @@ def split_routes(split: Split, reached: Bools) -> tuple[Ints, Routes]:
 
 def named_routes(region: Region, weights: Floats, *, standard: bool = False) -> tuple[int, Routes]:
     """From whole weights, by destination and edge."""
-    leaf, link, weight = _rows(region, weights, standard)
-    content = region.graph.tiers.signature if standard else scramble(leaf, link, weight).sum()
-    label = int(label_of(np.array(content)))
+    return _named(region, _edge_rows(region, weights, standard), standard)
+
+
+def _named(region: Region, rows: _EdgeRows, standard: bool) -> tuple[int, Routes]:
+    leaf, link, weight = _rows(region, rows, standard)
+    label = even_label(region.graph) if standard else int(label_of(scramble(leaf, link, weight).sum()))
     return label, Routes(label=np.full(len(link), label), leaf=leaf, link=link, weight=weight)
 
 
@@ -96,21 +117,25 @@ def joined_pins(parts: Sequence[PinnedPairs]) -> PinnedPairs:
     return PinnedPairs(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
 
-def _rows(region: Region, weights: Floats, standard: bool) -> tuple[Ints, Ints, Ints]:
-    """Routes as (leaf, link, weight), from weights by destination and edge."""
+def _edge_rows(region: Region, weights: Floats, standard: bool) -> _EdgeRows:
     group, edge = np.nonzero(weights)
     weight = weights[group, edge].astype(np.int64)
     default = _defaults(region, weights, standard)[group, region.tail[edge]]
     kept = np.flatnonzero(~default)
     kept = np.append(kept, np.flatnonzero(default)[kinds(edge[default])[0]])
-    row, member = ranges(region.first_member[edge[kept]], region.first_member[edge[kept] + 1])
-    row = kept[row]
+    return _EdgeRows(group[kept], edge[kept], weight[kept], default[kept])
+
+
+def _rows(region: Region, rows: _EdgeRows, standard: bool) -> tuple[Ints, Ints, Ints]:
+    """Routes as (leaf, link, weight)."""
+    group, edge, weight, default = rows
+    row, member = ranges(region.first_member[edge], region.first_member[edge + 1])
 
     # A row toward a family becomes one for each of its leaves, unless its link names one, or it can
     # name their pod.
     destinations = region.destinations
     by_group = destinations.group.argsort(kind="stable")
-    first = destinations.group[by_group].searchsorted(np.arange(len(weights) + 1))
+    first = destinations.group[by_group].searchsorted(np.arange(len(destinations.node) + 1))
     own_leaf = region.member_destination[member]
     graph = region.graph
     pod = graph.tiers.whole_pod[destinations.leaves[by_group[first[group[row]]]]]

@@ -10,7 +10,9 @@ the senders, or only the receivers, is exact on a regular fabric.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import copy
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ from controller.model.arrays import Bools, Floats, Ints
 from controller.model.fabric import Fabric
 from controller.planning.arrays import look_up, summed, totals
 from controller.planning.routing.graph import ResidualCapacity
+from controller.planning.routing.memo import Memo
 from controller.planning.routing.pieces import Ends, LeafMatrix, Piece
 from controller.planning.routing.region import Region
 
@@ -44,6 +47,14 @@ class LinkUsage(NamedTuple):
     bps: Floats
     # Shaped like the split: the edges that traffic reaches.
     reached: Bools
+
+
+class _Cuts(NamedTuple):
+    """The links that leave some parts of the fabric, or enter them, and what must cross for each part."""
+
+    links: Ints
+    part: Ints
+    need_bps: Floats
 
 
 def crosses_leaves(fabric: Fabric, piece: Piece) -> bool:
@@ -87,6 +98,8 @@ class LinkLoad:
 
     def __init__(self, room: ResidualCapacity, demand: LeafDemand, *, fine: bool) -> None:
         self.demand = demand
+        # For what does not depend on the room.
+        self.memo = Memo()
         region = self.region = Region(room, demand.sources, demand.destinations, fine=fine)
         sources, destinations = region.sources, region.destinations
         shape = len(sources.node), len(destinations.node)
@@ -119,20 +132,62 @@ class LinkLoad:
         nodes = self.region.sources.node
         return by_node[np.arange(len(nodes)) % len(by_node), :, nodes]
 
-    def latencies_ns(self, used: Bools) -> Floats:
-        """By source and destination, the longest path over these edges. Minus infinity if there is none."""
-        return self.at_sources(self.region.longest_delays_ns(used)) + self.end_delays_ns
+    def within(self, room: ResidualCapacity) -> LinkLoad | None:
+        """As `Region.within`."""
+        if (region := self.region.within(room)) is None:
+            return None
+        spread = copy(self)
+        spread.region = region
+        return spread
 
-    def usage(self, split: Floats, sender_charges: Floats | None = None) -> LinkUsage:
+    def latencies_ns(self, used: Bools, *, standard: bool = False) -> Floats:
+        """By source and destination, the longest path over these edges. Minus infinity if there is none."""
+
+        def between_leaves() -> Floats:
+            return self.at_sources(self.region.longest_delays_ns(used))
+
+        delays = self.region.memo.recall("delays", between_leaves) if standard else between_leaves()
+        return delays + self.end_delays_ns
+
+    def usage(
+        self, split: Floats, sender_charges: Floats | None = None, *, standard: bool = False
+    ) -> LinkUsage:
         """`sender_charges`, by source and edge, is one more dual solution to try."""
         region = self.region
-        shares = region.shares(split)
         if self.matrix_bps is not None and self._additive and len(split) == 1:
             start = np.zeros((1, self.talks.shape[1], region.size))
             start[0][:, region.sources.node] = self.matrix_bps.T
-            flows = region.flows(shares, start)
+            flows = region.flows(region.shares(split), start)
             return LinkUsage(flows[0].sum(axis=0), flows > 0)
 
+        follow = partial(self._fractions, split, sender_charges)
+        by_source, by_destination, reached, edge_bps = (
+            region.memo.recall("fractions", follow) if standard and self.matrix_bps is None else follow()
+        )
+        if self.matrix_bps is None:
+            charged = np.inf if sender_charges is None else edge_bps + self.send_bps @ sender_charges
+            edge_bps = np.minimum(
+                np.minimum(self.send_bps @ by_source, self.receive_bps @ by_destination), charged
+            )
+
+        bps = edge_bps[region.member_edge]
+        for leaf, rates, most in (
+            (region.member_source, self.demand.send_bps, by_source.max(axis=0)),
+            (region.member_destination, self.demand.receive_bps, by_destination.max(axis=0)),
+        ):
+            own = np.flatnonzero(leaf >= 0)
+            bps[own] = np.minimum(bps[own], rates[leaf[own]] * most[region.member_edge[own]])
+        return LinkUsage(bps, reached)
+
+    def _fractions(
+        self, split: Floats, sender_charges: Floats | None
+    ) -> tuple[Floats, Floats, Bools, Floats]:
+        """The most of each source's and each destination's traffic on each edge, and the edges reached.
+
+        The last is by edge: the load of a matrix, or what the receivers are charged.
+        """
+        region = self.region
+        shares = region.shares(split)
         (sources, destinations), edges = self.talks.shape, len(region.link)
         by_source, by_destination = np.zeros((sources, edges)), np.zeros((destinations, edges))
         reached, edge_bps = np.zeros(split.shape, dtype=np.bool_), np.zeros(edges)
@@ -150,42 +205,35 @@ class LinkLoad:
             elif sender_charges is not None:
                 uncovered = np.maximum(fractions - sender_charges[:, None], 0).max(axis=0)
                 edge_bps += self.receive_bps[some] @ uncovered
-        if self.matrix_bps is None:
-            charged = np.inf if sender_charges is None else edge_bps + self.send_bps @ sender_charges
-            edge_bps = np.minimum(
-                np.minimum(self.send_bps @ by_source, self.receive_bps @ by_destination), charged
-            )
+        return by_source, by_destination, reached, edge_bps
 
-        bps = edge_bps[region.member_edge]
-        for leaf, rates, most in (
-            (region.member_source, self.demand.send_bps, by_source.max(axis=0)),
-            (region.member_destination, self.demand.receive_bps, by_destination.max(axis=0)),
-        ):
-            own = leaf >= 0
-            bps[own] = np.minimum(bps[own], rates[leaf[own]] * most[region.member_edge[own]])
-        return LinkUsage(bps, reached)
+    def cut_bounds(self, room: ResidualCapacity) -> Iterator[float]:
+        """No routing carries more than these multiples of the demand out of, or into, some pod or leaf."""
+        for by_pod in (True, False):
+            for links, part, need_bps in self.memo.recall(("cuts", by_pod), partial(self._cuts, by_pod)):
+                free = totals(part, room.free(links), len(need_bps))
+                yield float((free / need_bps).min(initial=np.inf))
 
-    def cut_bound(self) -> float:
-        """No routing carries more than this multiple of the demand out of, or into, some leaf or pod."""
-        graph, region, demand = self.region.graph, self.region, self.demand
-        ends = graph.source[region.member_link], graph.target[region.member_link]
-        bound = np.inf
-        partitions: list[Callable[[Ints], Ints]] = [np.asarray, graph.fabric.pod.__getitem__]
-        for part_of in partitions:
-            tails, heads = map(part_of, ends)
-            crossing = tails != heads
-            if (matrix := demand.matrix) is not None:
-                source, destination = part_of(matrix.source), part_of(matrix.destination)
-                bps = matrix.bps * (source != destination)
-                needs = [summed([(source, bps)]), summed([(destination, bps)])]
-            else:
-                sent = summed([(part_of(demand.sources), demand.send_bps)])
-                received = summed([(part_of(demand.destinations), demand.receive_bps)])
-                needs = [
-                    (parts, np.minimum(own, other[1].sum() - look_up(*other, parts)))
-                    for (parts, own), other in ((sent, received), (received, sent))
-                ]
-            for side, (parts, need) in zip((tails, heads), needs, strict=True):
-                free = look_up(*summed([(side[crossing], region.member_free[crossing])]), parts)
-                bound = min(bound, (free[need > 0.5] / need[need > 0.5]).min(initial=np.inf))
-        return float(bound)
+    def _cuts(self, by_pod: bool) -> list[_Cuts]:
+        graph, links, demand = self.region.graph, self.region.member_link, self.demand
+        part_of: Callable[[Ints], Ints] = graph.fabric.pod.__getitem__ if by_pod else np.asarray
+        tails, heads = part_of(graph.source[links]), part_of(graph.target[links])
+        if (matrix := demand.matrix) is not None:
+            source, destination = part_of(matrix.source), part_of(matrix.destination)
+            bps = matrix.bps * (source != destination)
+            needs = [summed([(source, bps)]), summed([(destination, bps)])]
+        else:
+            sent = summed([(part_of(demand.sources), demand.send_bps)])
+            received = summed([(part_of(demand.destinations), demand.receive_bps)])
+            needs = [
+                (parts, np.minimum(own, other[1].sum() - look_up(*other, parts)))
+                for (parts, own), other in ((sent, received), (received, sent))
+            ]
+        cuts = []
+        for side, (parts, need) in zip((tails, heads), needs, strict=True):
+            parts, need = parts[need > 0.5], need[need > 0.5]
+            if len(parts):
+                part = np.minimum(parts.searchsorted(side), len(parts) - 1)
+                crossing = (tails != heads) & (parts[part] == side)
+                cuts.append(_Cuts(links[crossing], part[crossing], need))
+        return cuts

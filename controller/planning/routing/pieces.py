@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import combinations
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from controller.model.traffic import AllToAll, Budget, OneWayHose, PairList, Tra
 from controller.planning.arrays import distinct, look_up, summed, totals
 from controller.planning.calendar.claims import Claim, overlap
 from controller.planning.routing.graph import Graph
+from controller.planning.routing.memo import Memo
 from intents.errors import InputError
 from intents.model import ANY_TRAFFIC, Match
 
@@ -66,6 +67,8 @@ class Piece:
     phases: Callable[[], Iterable[Edges]] | None = None
     # Of an exchange: the leaves that send to one of its NICs, with their rates. A leaf may come twice.
     sent_to: Callable[[int], tuple[Ints, Floats]] | None = None
+    # What routers have worked out for it, which holds in any window.
+    memo: Memo = field(default_factory=Memo, init=False, repr=False)
 
     @property
     def claim(self) -> Claim:

@@ -8,6 +8,8 @@ question about two pods is then a question about two nodes, however many racks t
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +17,13 @@ from numpy.typing import NDArray
 
 from controller.model.arrays import Bools, Floats, Ints
 from controller.planning.arrays import NO_INTS, distinct, kinds, runs, scramble
-from controller.planning.routing.graph import ResidualCapacity
+from controller.planning.routing.graph import Graph, ResidualCapacity
+from controller.planning.routing.memo import Memo
 
 UP, ACROSS, DOWN = 1, 0, -1
 EVERY = slice(None)
+# A layout takes as much memory as this many edges, however few it has.
+_LEAST_EDGES = 100
 
 
 class Terminals(NamedTuple):
@@ -35,6 +40,7 @@ class _Folded(NamedTuple):
     group: Ints
     # By group: its switch, or -1 if it is a family.
     switch: Ints
+    family: Ints
     edge_group: Ints
     edge_link: Ints
     member_edge: Ints
@@ -42,48 +48,76 @@ class _Folded(NamedTuple):
     member_leaf: Ints
 
 
-class Region:
-    """Edges are sorted by tail. Methods take and give arrays whose last axis is edges or nodes."""
+class _Layout:
+    """A region's nodes and edges. They are the same whichever leaves of its families take part."""
 
-    def __init__(self, room: ResidualCapacity, sources: Ints, destinations: Ints, *, fine: bool) -> None:
-        graph = self.graph = room.graph
-        self.fine = fine or graph.fabric.direct
-        entry, exit_ = self._fold(room, sources, 0), self._fold(room, destinations, 1)
+    def __init__(self, graph: Graph, entry: _Folded, exit_: _Folded) -> None:
         bottoms = graph.target[entry.edge_link], graph.source[exit_.edge_link]
         starts, ends = (
             np.concatenate((side.switch[side.switch >= 0], above))
             for side, above in zip((entry, exit_), bottoms, strict=True)
         )
-        inner, slope = self._inner_links(starts, ends)
+        inner, slope = _inner_links(graph, starts, ends)
+        self.inner = inner
         self.switches = distinct(np.concatenate((starts, ends, graph.source[inner], graph.target[inner])))
         local = self.switches.searchsorted
         first = len(self.switches), len(self.switches) + len(entry.switch)
         self.size = first[1] + len(exit_.switch)
-        self.sources, self.destinations = (
-            Terminals(
-                leaves,
-                side.group,
-                np.where(side.switch < 0, start + np.arange(len(side.switch)), local(side.switch)),
-            )
-            for leaves, side, start in zip((sources, destinations), (entry, exit_), first, strict=True)
+        self.source_node, self.destination_node = (
+            np.where(side.switch < 0, start + np.arange(len(side.switch)), local(side.switch))
+            for side, start in zip((entry, exit_), first, strict=True)
         )
 
         tail = np.concatenate((local(graph.source[inner]), first[0] + entry.edge_group, local(bottoms[1])))
         head = np.concatenate((local(graph.target[inner]), local(bottoms[0]), first[1] + exit_.edge_group))
-        order = tail.argsort(kind="stable")
+        # Of the inner links, the sources' edges and the destinations', laid end to end.
+        order = self.order = tail.argsort(kind="stable")
+        self.place = np.empty_like(order)
+        self.place[order] = np.arange(len(order))
         self.tail: Ints = tail[order]
         self.head: Ints = head[order]
-        # One link that is like all of the edge's members.
-        self.link: Ints = np.concatenate((inner, entry.edge_link, exit_.edge_link))[order]
         slopes = slope, np.full(len(entry.edge_link), UP), np.full(len(exit_.edge_link), DOWN)
         self.slope: Ints = np.concatenate(slopes)[order]
+        self.by_head = self.head.argsort(kind="stable")
+        self.tails = runs(self.tail)
+        self.heads = runs(self.head[self.by_head])
+        self.memo = Memo()
+
+    def weight(self) -> int:
+        return (len(self.tail) + _LEAST_EDGES) * (len(self.source_node) + len(self.destination_node))
+
+
+class Region:
+    """Edges are sorted by tail. Methods take and give arrays whose last axis is edges or nodes."""
+
+    def __init__(self, room: ResidualCapacity, sources: Ints, destinations: Ints, *, fine: bool) -> None:
+        graph = self.graph = room.graph
+        self.room = room
+        self.fine = fine or graph.fabric.direct
+        entry, exit_ = self._fold(room, sources, 0), self._fold(room, destinations, 1)
+        build = partial(_Layout, graph, entry, exit_)
+        if self.fine or graph.circuits:
+            layout = build()
+        else:
+            key = (side.tobytes() for each in (entry, exit_) for side in (each.switch, each.family))
+            layout = graph.memo.recall(("region", *key), build, _Layout.weight)
+        self._layout = layout
+        # For what follows from its nodes and edges alone. Regions between the same families share it.
+        self.memo = layout.memo
+        self.switches, self.size = layout.switches, layout.size
+        self.tail, self.head, self.slope = layout.tail, layout.head, layout.slope
+        self.sources = Terminals(sources, entry.group, layout.source_node)
+        self.destinations = Terminals(destinations, exit_.group, layout.destination_node)
+        inner = layout.inner
+        # One link that is like all of the edge's members.
+        self.link: Ints = np.concatenate((inner, entry.edge_link, exit_.edge_link))[layout.order]
         self.delay_ns: Floats = graph.delay_ns[self.link].astype(np.float64)
 
         offsets = len(inner), len(inner) + len(entry.edge_link)
         edge = np.concatenate(
             (np.arange(len(inner)), entry.member_edge + offsets[0], exit_.member_edge + offsets[1])
         )
-        edge = order.argsort()[edge]
+        edge = layout.place[edge]
         by_edge = edge.argsort(kind="stable")
         nobody = [np.full(len(links), -1) for links in (inner, entry.member_link, exit_.member_link)]
         # By member, sorted by edge. The source and destination are indices of leaves, or -1.
@@ -91,20 +125,28 @@ class Region:
         self.member_link: Ints = np.concatenate((inner, entry.member_link, exit_.member_link))[by_edge]
         self.member_source: Ints = np.concatenate((nobody[0], entry.member_leaf, nobody[2]))[by_edge]
         self.member_destination: Ints = np.concatenate((nobody[0], nobody[1], exit_.member_leaf))[by_edge]
-        self.member_free = room.free(self.member_link)
-        self.first_member = self.member_edge.searchsorted(np.arange(len(self.link) + 1))
-        self.usable: Bools = self.member_free[self.first_member[:-1]] > 0
+        self.first_member: Ints = np.append(0, np.bincount(edge).cumsum())
+        self.usable: Bools = room.has_any(self.member_link[self.first_member[:-1]])
 
-        self._by_head = self.head.argsort(kind="stable")
-        self._tails = runs(self.tail)
-        self._heads = runs(self.head[self._by_head])
+    @cached_property
+    def member_free(self) -> Floats:
+        return self.room.free(self.member_link)
+
+    def within(self, room: ResidualCapacity) -> Region | None:
+        """The same region with other room, unless a full link here or there could give it another shape."""
+        if room.graph is not self.graph or not (self.usable.all() and room.has_any(self.member_link).all()):
+            return None
+        region = copy(self)
+        region.room = room
+        vars(region).pop("member_free", None)
+        return region
 
     def leaving(self, combine: np.ufunc, values: NDArray[Any], nothing: float = 0) -> NDArray[Any]:
         """By node, the values of the edges that leave it, combined."""
-        return self._combined(combine, values, nothing, *self._tails)
+        return self._combined(combine, values, nothing, *self._layout.tails)
 
     def entering(self, combine: np.ufunc, values: NDArray[Any], nothing: float = 0) -> NDArray[Any]:
-        return self._combined(combine, values[..., self._by_head], nothing, *self._heads)
+        return self._combined(combine, values[..., self._layout.by_head], nothing, *self._layout.heads)
 
     def at_destinations(self, there: float, elsewhere: float) -> NDArray[Any]:
         """A row for each group of destinations."""
@@ -166,15 +208,17 @@ class Region:
     def _fold(self, room: ResidualCapacity, leaves: Ints, inward: int) -> _Folded:
         graph = self.graph
         if self.fine:
-            return _Folded(np.arange(len(leaves)), leaves, NO_INTS, NO_INTS, NO_INTS, NO_INTS, NO_INTS)
+            return _Folded(np.arange(len(leaves)), leaves, *[NO_INTS] * 6)
         plain = graph.fabric.tier[leaves] == 1
         if graph.circuits:
             plain &= ~np.isin(leaves, graph.source[graph.circuit_links])
         owner, links = graph.tiers.uplinks_of(leaves)
         owner, links = owner[plain[owner]], links[plain[owner]] ^ inward
         position = np.arange(len(owner)) - owner.searchsorted(np.arange(len(leaves)))[owner]
-        key = np.where(plain, graph.tiers.family[leaves], scramble(leaves))
-        if (full := room.free(links) <= 0).any():
+        key = graph.tiers.family[leaves]
+        if not plain.all():
+            key = np.where(plain, key, scramble(leaves))
+        if (full := ~room.has_any(links)).any():
             np.add.at(key, owner[full], scramble(position[full]))
         first, group = kinds(key)
         is_edge = np.flatnonzero(first[group[owner]] == owner)
@@ -182,6 +226,7 @@ class Region:
         return _Folded(
             group,
             np.where(plain[first], -1, leaves[first]),
+            graph.tiers.family[leaves[first]],
             group[owner[is_edge]],
             links[is_edge],
             first_edge[group[owner]] + position,
@@ -189,19 +234,20 @@ class Region:
             owner,
         )
 
-    def _inner_links(self, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
-        graph, lit = self.graph, self.graph.circuit_links
-        if graph.fabric.direct:
-            links = np.concatenate((graph.tiers.trunks, lit))
-            # All are level, unless the fabric is lossless.
-            return links, np.sign(
-                graph.tiers.height[graph.target[links]] - graph.tiers.height[graph.source[links]]
-            )
-        up, down = graph.tiers.climb(starts), graph.tiers.climb(ends) ^ 1
-        if len(lit):
-            near, far = np.append(starts, graph.target[up]), np.append(ends, graph.source[down])
-            lit = lit[np.isin(graph.source[lit], near) & np.isin(graph.target[lit], far)]
-        return np.concatenate((up, lit, down)), np.repeat([UP, ACROSS, DOWN], [len(up), len(lit), len(down)])
+
+def _inner_links(graph: Graph, starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
+    lit = graph.circuit_links
+    if graph.fabric.direct:
+        links = np.concatenate((graph.tiers.trunks, lit))
+        # All are level, unless the fabric is lossless.
+        return links, np.sign(
+            graph.tiers.height[graph.target[links]] - graph.tiers.height[graph.source[links]]
+        )
+    up, down = graph.tiers.climb(starts), graph.tiers.climb(ends) ^ 1
+    if len(lit):
+        near, far = np.append(starts, graph.target[up]), np.append(ends, graph.source[down])
+        lit = lit[np.isin(graph.source[lit], near) & np.isin(graph.target[lit], far)]
+    return np.concatenate((up, lit, down)), np.repeat([UP, ACROSS, DOWN], [len(up), len(lit), len(down)])
 
 
 class RoutingLoop(Exception):

@@ -11,7 +11,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +71,8 @@ class Routed(NamedTuple):
     name: Callable[[], tuple[Ints, Routes]]
     # The pairs that have paths of their own from the start. Only an adaptive piece has this.
     pins: Callable[[], PairPaths] | None = None
+    # Whether it is the even split of the whole fabric.
+    even: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +94,10 @@ class Routing:
         return self.room.free(self.links)
 
     @cached_property
+    def fits(self) -> bool:
+        return bool(self.room.has(self.links, self.bps - TOLERANCE_BPS).all())
+
+    @cached_property
     def scale(self) -> float:
         """The multiple of the traffic that fits."""
         return float(((self.free_bps + TOLERANCE_BPS) / self.bps).min(initial=np.inf))
@@ -101,12 +108,6 @@ class Router:
         self._room = room
         self._pieces = pieces
         self._max_latency_ns = max_latency_ns
-        cables = room.graph.fabric.nic_cable
-        self.nic_load = summed(
-            (2 * cables[ends.nic] + inward, ends.bps)
-            for piece in pieces
-            for inward, ends in enumerate((piece.senders, piece.receivers))
-        )
         self._phases = {
             index: list(remote_phases(room.graph, piece))
             for index, piece in enumerate(pieces)
@@ -119,17 +120,39 @@ class Router:
         ]
 
     @cached_property
+    def nic_load(self) -> tuple[Ints, Floats]:
+        cables = self._room.graph.fabric.nic_cable
+        return summed(
+            (2 * cables[ends.nic] + inward, ends.bps)
+            for piece in self._pieces
+            for inward, ends in enumerate((piece.senders, piece.receivers))
+        )
+
+    @cached_property
     def _spreads(self) -> dict[int, LinkLoad]:
-        spreads = {}
-        for index in self._remote:
-            if demand := leaf_demand(self._room, self._pieces[index]):
-                few = len(demand.sources) * len(demand.destinations) <= _FEW_LEAF_PAIRS
-                spread = LinkLoad(self._room, demand, fine=few)
-                # Known rates add up leaf by leaf, which is less work than pairing up many families.
-                if demand.matrix and not spread.region.fine and spread.talks.size > len(demand.destinations):
-                    spread = LinkLoad(self._room, demand, fine=True)
-                spreads[index] = spread
-        return spreads
+        return {index: self._spread(self._pieces[index]) for index in self._remote}
+
+    def _spread(self, piece: Piece) -> LinkLoad:
+        first = self._first_spread(piece)
+        return (
+            first
+            if first.region.room is self._room
+            else first.within(self._room) or self._spread_afresh(piece)
+        )
+
+    def _first_spread(self, piece: Piece) -> LinkLoad:
+        """In the room of the first router that asked. It has the same links in any room of that graph."""
+        return piece.memo.recall("spread", partial(self._spread_afresh, piece))
+
+    def _spread_afresh(self, piece: Piece) -> LinkLoad:
+        demand = leaf_demand(self._room, piece)
+        assert demand
+        few = len(demand.sources) * len(demand.destinations) <= _FEW_LEAF_PAIRS
+        spread = LinkLoad(self._room, demand, fine=few)
+        # Known rates add up leaf by leaf, which is less work than pairing up many families.
+        if demand.matrix and not spread.region.fine and spread.talks.size > len(demand.destinations):
+            return LinkLoad(self._room, demand, fine=True)
+        return spread
 
     @property
     def room(self) -> ResidualCapacity:
@@ -145,20 +168,29 @@ class Router:
     @cached_property
     def bound(self) -> float:
         """No routing fits a greater multiple of the traffic."""
-        cuts = [
-            each.cut_bound() * (1 + 1e-13)
-            for index, each in self._spreads.items()
-            if index not in self._phases
-        ]
+        return min(self._bounds())
+
+    def _bounds(self) -> Iterator[float]:
+        for index in self._remote:
+            if index not in self._phases:
+                spread = self._first_spread(self._pieces[index])
+                if spread.region.graph is not self._room.graph:
+                    spread = self._spreads[index]
+                yield from (bound * (1 + 1e-13) for bound in spread.cut_bounds(self._room))
         for phase in (phase for phases in self._phases.values() for phase in phases):
             pairs = pairs_piece(
                 self._room.graph.fabric, phase.source, phase.destination, phase.bps.astype(np.float64)
             )
-            cuts.append(Router(self._room, [pairs], None).bound)
-        return min([self.routing_of({}).scale, *cuts])
+            yield Router(self._room, [pairs], None).bound
+        yield self.routing_of({}).scale
 
-    def routings(self, pinning: Pinning, *, only_if_possible: bool = False) -> Iterator[Routing]:
-        """With `only_if_possible`, it stops once the cuts show that the traffic cannot fit."""
+    def routings(
+        self, pinning: Pinning, *, only_if_possible: bool = False, likely: bool = False
+    ) -> Iterator[Routing]:
+        """With `only_if_possible`, it stops once the cuts show that the traffic cannot fit.
+
+        If it is `likely` to fit, the even split is tried before the cuts are looked at.
+        """
         pinnable = [index for index in self._remote if self._is_pinned(index, pinning)]
         insists = pinning in (Pinning.PAIRS, Pinning.EVERYTHING) and bool(pinnable)
         pinned = self._pinned(pinnable, insists and not only_if_possible) if pinnable else None
@@ -169,9 +201,13 @@ class Router:
         if pinned and (insists or not (may_wander and has_hose)):
             yield pinned
             pinned = None
-        if insists or (only_if_possible and self.bound < 1):
+        if insists:
             return
-        for _, routing in self._splits(self._remote):
+        splits = (routing for _, routing in self._splits(self._remote))
+        even = list(islice(splits, int(likely)))
+        if only_if_possible and not any(each.fits for each in even) and any(x < 1 for x in self._bounds()):
+            return
+        for routing in chain(even, splits):
             if pinned and pinned.bps.sum() <= routing.bps.sum() * (1 + 1e-9):
                 yield pinned
                 pinned = None
@@ -223,16 +259,21 @@ class Router:
             routed = {index: part for index, part in parts.items() if part}
             if len(routed) == len(parts):
                 routing = self.routing_of(routed)
-                best = max(best, routing.scale)
                 yield routed, routing
+                best = max(best, routing.scale)
 
     def _split(self, index: int, split: Split) -> Routed | None:
+        work_out = partial(self._routed, index, split)
+        key = "even", split.spread.region.fine
+        return self._pieces[index].memo.recall(key, work_out) if split.standard else work_out()
+
+    def _routed(self, index: int, split: Split) -> Routed | None:
         spread, senders = split.spread, self._pieces[index].senders
         region = spread.region
-        latencies = spread.latencies_ns(split.weights > 0)[spread.talks]
+        latencies = spread.latencies_ns(split.weights > 0, standard=split.standard)[spread.talks]
         if not np.isfinite(latencies).all():
             return None
-        bps, reached = spread.usage(split.weights, split.sender_charges)
+        bps, reached = spread.usage(split.weights, split.sender_charges, standard=split.standard)
         flows = 1
         if (region.leaving(np.add, reached * 1) > 1).any():
             flows = flows_needed(bps, senders.bps.max(), spread.send_bps.sum())
@@ -243,7 +284,9 @@ class Router:
             named = look_up(region.sources.leaves, by_leaf.astype(np.float64), leaves).astype(np.int64)
             return np.maximum(named, labels.LOCAL_LABEL), routes
 
-        return Routed(region.member_link[bps > 0], bps[bps > 0], latencies.max(), flows, name)
+        used = np.flatnonzero(bps)
+        used = used[region.member_link[used].argsort()]
+        return Routed(region.member_link[used], bps[used], latencies.max(), flows, name, even=split.standard)
 
     def _pinned(self, indices: list[int], anyway: bool) -> Routing | None:
         """The other pieces are split first, and the pinned ones fit in around them.
@@ -354,21 +397,26 @@ class Router:
     @cached_property
     def _local_latency_ns(self) -> int:
         """The longest way between two NICs of one leaf."""
-        longest, fabric = 0, self._room.graph.fabric
-        for piece in self._pieces:
+        fabric = self._room.graph.fabric
+
+        def longest(piece: Piece) -> int:
             lead_ns, lag_ns = self._end_delays_ns(piece)
             source, destination = fabric.nic_leaf[piece.senders.nic], fabric.nic_leaf[piece.receivers.nic]
             if piece.shape is Shape.PAIRS:
-                longest = max(longest, (lead_ns + lag_ns)[source == destination].max(initial=0))
-            elif (shared := np.isin(source, destination)).any():
-                longest = max(longest, lead_ns[shared].max() + lag_ns[np.isin(destination, source)].max())
-        return longest
+                return int((lead_ns + lag_ns)[source == destination].max(initial=0))
+            if not (shared := np.isin(source, destination)).any():
+                return 0
+            return int(lead_ns[shared].max() + lag_ns[np.isin(destination, source)].max())
+
+        return max((each.memo.recall("local", partial(longest, each)) for each in self._pieces), default=0)
 
     def routing_of(self, parts: dict[int, Routed]) -> Routing:
         links, bps = summed([self.nic_load, *(part[:2] for part in parts.values())])
         latency_ns = max([self._local_latency_ns, *(part.latency_ns for part in parts.values())])
         by_piece = [parts.get(index) for index in range(len(self._pieces))]
-        return Routing(self._room, by_piece, links[bps > 0], bps[bps > 0], int(latency_ns))
+        if not (used := bps > 0).all():
+            links, bps = links[used], bps[used]
+        return Routing(self._room, by_piece, links, bps, int(latency_ns))
 
 
 class Obstacle(Exception):

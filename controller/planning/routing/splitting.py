@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -58,12 +59,16 @@ def up_then_down(region: Region, usable: Bools, groups: Ints | slice = EVERY) ->
 
 def even_split(spread: LinkLoad, max_latency_ns: int | None) -> Split:
     region = spread.region
-    everything = permitted(region, region.usable)
+    whole = bool(region.usable.all()) and not region.graph.circuits
+    permit = partial(permitted, region, region.usable)
+    everything = region.memo.recall("permitted", permit) if whole else permit()
     edges = _timely(spread, everything, max_latency_ns)
-    weights = whole_weights(region, (edges * region.graph.fabric.speed_bps[region.link >> 1])[None] * 1.0)
-    return Split(
-        spread, weights, edges is everything and bool(region.usable.all()) and not region.graph.circuits
-    )
+
+    def by_speed() -> Floats:
+        return whole_weights(region, (edges * region.graph.fabric.speed_bps[region.link >> 1])[None] * 1.0)
+
+    standard = whole and edges is everything
+    return Split(spread, region.memo.recall("weights", by_speed) if standard else by_speed(), standard)
 
 
 def balanced_splits(

@@ -7,7 +7,8 @@ takes which spine is an edge colouring, which is made once the pairs are known.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.patterns import Edges
-from controller.planning.arrays import distinct, look_up, runs, summed, totals
-from controller.planning.routing.graph import Allotment, Graph
+from controller.planning.arrays import distinct, kinds, look_up, runs, summed, totals
+from controller.planning.routing.graph import Allotment, Graph, ResidualCapacity
 from controller.planning.routing.pieces import Piece
 from controller.planning.routing.pinning.phases import PairPaths, fits, pin_phase
 
@@ -43,14 +44,23 @@ def share_of(piece: Piece) -> float:
 
 
 def whole_share_loads(
-    graph: Graph, piece: Piece, split: tuple[Ints, Floats], free: Callable[[Ints], Floats]
+    room: ResidualCapacity, piece: Piece, split: tuple[Ints, Floats], *, even: bool
 ) -> Iterator[tuple[Ints, Floats]]:
-    """Ways to book it on the links that `split` uses, the best first. They may not fit what is free."""
+    """Ways to book it on the links that `split` uses, the best first. They may not fit what is free.
+
+    `even` says that the split is the even one, with no link left out.
+    """
+    graph, share = room.graph, share_of(piece)
+    enough = np.ceil(split[1] / share - _SLACK) * share if even and _colours_evenly(graph, piece) else None
+    # Where a link needs two shares, there are too few colours to leave any out.
+    if enough is not None and enough.max() > share and room.has(split[0], enough).all():
+        yield split[0], enough
+        return
     fabric, (links, bps) = graph.fabric, summed([split])
     source, target = graph.source[links], graph.target[links]
     inward = (fabric.tier[source] > fabric.tier[target]) * 1
     lower, upper = np.where(inward, target, source), np.where(inward, source, target)
-    trunks = _Trunks(links, bps, free(links), lower, upper, inward, graph.tiers.colour[links ^ inward])
+    trunks = _Trunks(links, bps, room.free(links), lower, upper, inward, graph.tiers.colour[links ^ inward])
     leaves = fabric.nic_leaf[np.concatenate((piece.senders.nic, piece.receivers.nic))]
     regular = fabric.tier[upper].max() <= 3 and (fabric.tier[leaves] == 1).all()
     few, each_has_a_link = _on_few_colours(graph, piece, trunks) if regular else (None, False)
@@ -63,9 +73,59 @@ def whole_share_loads(
         if (
             rates is few
             or (rates > trunks.free + 1).any()
+            or (enough is not None and np.array_equal(rates, enough))
             or _carries_pairings(Allotment(graph, *load), piece)
         ):
             yield load
+
+
+def _colours_evenly(graph: Graph, piece: Piece) -> bool:
+    """Whether the even split, rounded up to whole shares, is sure to carry any pairing.
+
+    Leaves nest in pods on both sides of a pairing, so its pairs can be dealt out to the planes with no leaf
+    or pod putting more on one than its even part, rounded up. Each plane can deal its pairs to its cores in
+    the same way. That is what is booked, if all pods are built alike and each has room for all of its NICs.
+    """
+    fabric, sides = graph.fabric, (piece.senders, piece.receivers)
+    if min(side.bps.min() for side in sides) < share_of(piece) * (1 - _SLACK):
+        return False
+    leaves = fabric.nic_leaf[np.concatenate([side.nic for side in sides])]
+    first, family = kinds(graph.tiers.family[leaves])
+    if (fabric.tier[leaves] != 1).any():
+        return False
+    sent, received = (
+        totals(own, side.bps, len(first))
+        for own, side in zip(np.split(family, [len(piece.senders.nic)]), sides, strict=True)
+    )
+    # A pod that is most of the hose is booked for what the others can take, which is less than its NICs.
+    most = (sent > 0) & (received > 0) & (sent + received > min(sent.sum(), received.sum()) * (1 + _SLACK))
+    if len(first) > 1 and most.any():
+        return False
+    key = "alike", graph.tiers.family[leaves[first]].tobytes()
+    return graph.memo.recall(key, partial(_are_built_alike, graph, leaves[first]), lambda _: 20 + len(first))
+
+
+def _are_built_alike(graph: Graph, leaves: Ints) -> bool:
+    """For a leaf of each pod: each has one link to each plane, whose spines all have the same cores."""
+    fabric, tiers = graph.fabric, graph.tiers
+    links = tiers.uplinks_of(leaves)[1]
+    spines = graph.target[links]
+    if not _all_equal(tiers.uplink_count[leaves]) or len(distinct(spines)) < len(spines):
+        return False
+    if not (_all_equal(fabric.speed_bps[links >> 1]) and (fabric.tier[spines] == 2).all()):
+        return False
+    if len(leaves) == 1:
+        return True
+    above, planes = tiers.uplinks_of(spines)[1], np.sort(tiers.family[spines].reshape(len(leaves), -1))
+    return (
+        _all_equal(tiers.uplink_count[spines])
+        and _all_equal(fabric.speed_bps[above >> 1])
+        and bool((planes == planes[0]).all() and (fabric.tier[graph.target[above]] == 3).all())
+    )
+
+
+def _all_equal(values: Ints) -> bool:
+    return len(values) > 0 and bool((values == values[0]).all())
 
 
 def _carries_pairings(room: Allotment, piece: Piece) -> bool:
