@@ -6,6 +6,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from grpc_health.v1 import health, health_pb2
 
@@ -14,6 +15,8 @@ from controller.api.servicers import SERVICERS
 from controller.model.fabric import Fabric
 from controller.service.controller import Controller
 from controller.service.leadership.election import Leadership
+from controller.service.leadership.standby import Standby
+from controller.service.mirror import StoreMirror
 from controller.service.planners.nursery import Nursery
 from controller.service.settings import Settings
 from controller.service.startup import check_drivers
@@ -58,14 +61,17 @@ class Leader:
             return not paused and settings.may_write() and leadership.holds()
 
         self._settings = replace(settings, may_write=may_write)
+        self.standby = Standby(store, partial(StoreMirror, store, topology, self._settings, nursery))
         self._controller: Controller | None = None
+        # From taking the lease until there is a Controller. Calls wait meanwhile.
+        self._taking_over = False
         self._replaced = asyncio.Event()
         self._servicers: dict[type[Servicer], Servicer] = {}
 
     @property
     def controller(self) -> Controller:
         if self._controller is None:
-            raise Unavailable(*self._leadership.obstacle)
+            raise self._refusal()
         return self._controller
 
     @property
@@ -76,14 +82,28 @@ class Leader:
     def require_lease(self) -> None:
         # Without the lease even a read could be stale.
         if not (self._servicers and self._leadership.holds()):
-            raise Unavailable(*self._leadership.obstacle)
+            raise self._refusal()
+
+    def _is_taking_over(self) -> bool:
+        return self._taking_over and self._leadership.holds()
+
+    def _refusal(self) -> Unavailable:
+        reason, message = self._leadership.obstacle
+        if self._is_taking_over():
+            return Unavailable("NOT_LEADER", "this controller is taking over")
+        if self._store.shared and reason == "NOT_LEADER" and not self._controller:
+            message += f"; this one is {self.standby.describe()}"
+        return Unavailable(reason, message)
 
     def stored_fabric(self) -> Fabric | None:
         return self._controller.stored_fabric if self._controller else self._store.fabric()
 
     async def servicer(self, kind: type[Servicer]) -> Servicer:
-        while self._controller and self._controller.writer.recabled:
-            await self._replaced.wait()
+        while self._is_taking_over() or (self._controller and self._controller.writer.recabled):
+            # The lease may run out meanwhile.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_HEALTH_CHECK_S):
+                    await self._replaced.wait()
         self.require_lease()
         return self._servicers[kind]
 
@@ -92,16 +112,24 @@ class Leader:
         await self._report_health(False)
         if self._store.shared:
             self._warm_up()
-        while True:
-            try:
-                async with self._leadership.term(self.settled.set):
-                    await self._lead()
-                log.warning("standing by: %s", self._leadership.obstacle[1])
-            except StoreError as error:
-                if isinstance(error, SchemaError) or not self._store.shared:
-                    raise
-                log.warning("standing by: %s", error)
-                await asyncio.sleep(_RETRY_PAUSE_S)
+        try:
+            while True:
+                await self._stand_by_and_lead()
+        finally:
+            await self.standby.close()
+
+    async def _stand_by_and_lead(self) -> None:
+        if self._store.shared:
+            self.standby.start()
+        try:
+            async with self._leadership.term(self.settled.set, lambda: self.standby.is_loading):
+                await self._lead()
+            log.warning("standing by: %s", self._leadership.obstacle[1])
+        except StoreError as error:
+            if isinstance(error, SchemaError) or not self._store.shared:
+                raise
+            log.warning("standing by: %s", error)
+            await asyncio.sleep(_RETRY_PAUSE_S)
 
     async def close(self) -> None:
         """Turns new clients away and ends watches, while calls that are under way finish."""
@@ -116,24 +144,33 @@ class Leader:
                 check_drivers(fabric, self._settings.allow_twin)
 
     async def _lead(self) -> None:
-        settings = self._settings
+        settings, mirror, self._taking_over = self._settings, None, True
         try:
+            mirror = await self.standby.hand_over()
             while not self._leadership.is_lost():
-                controller = Controller(self._store, self._topology, settings, self._nursery)
-                self._appoint(controller)
+                if mirror is None:
+                    load = partial(StoreMirror, self._store, self._topology, settings, self._nursery)
+                    mirror = await asyncio.to_thread(load)
+                    continue
+                mirror.start_planners()
+                self._appoint(controller := Controller(mirror))
                 with suppress(FabricReplaced):
                     await self._run_while_leading(controller)
+                mirror.close()
+                mirror = None
                 if fabric := controller.writer.recabled:
                     if twin := controller.switches.twin:
                         twin.recable(fabric)
                     settings = replace(settings, twin=twin)
         finally:
+            if mirror:
+                mirror.close()
             self._appoint(None)
             self.leading.clear()
             await self._report_health(False)
 
     def _appoint(self, controller: Controller | None) -> None:
-        self._controller = controller
+        self._controller, self._taking_over = controller, False
         self._servicers = {kind: kind(controller) for kind in SERVICERS} if controller else {}
         self._replaced.set()
         self._replaced.clear()

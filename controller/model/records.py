@@ -150,3 +150,5 @@ class Snapshot:
     last_audit_sequence: int
     # Of the last commit.
     serial: int
+    # Tells that commit from one with the same serial in another history. None if it was not logged.
+    mark: int | None

@@ -1,4 +1,4 @@
-"""The running controller. It builds every part by name, and hands each only what it needs.
+"""The running controller. It builds by name every part that `mirror` has not, and hands each what it needs.
 
 calls ─► Planners ──► Writer ─► Store
                         └─► IntentCache ─► Installer ─► desired state ─► Reconciler ─► switches
@@ -9,11 +9,9 @@ calls ─► Planners ──► Writer ─► Store
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from controller.model.fabric import Fabric
 from controller.model.forwarding.tables import ForwardingTables
 from controller.model.grant import Grant
 from controller.model.records import Changes, IntentRecord
@@ -22,111 +20,81 @@ from controller.service.access.tokens import Tokens
 from controller.service.admission.bookings import Admission
 from controller.service.admission.leases import Leases
 from controller.service.admission.regrowth import Regrowth
-from controller.service.enforcement.agents import Agents
 from controller.service.enforcement.drift import DriftReporter
-from controller.service.enforcement.installer import Installer
 from controller.service.enforcement.pausing import audit_after_each_pause
-from controller.service.enforcement.pinning.pinner import Pinner
-from controller.service.enforcement.switches import Switches
 from controller.service.enforcement.traffic_engineering import TrafficEngineering
 from controller.service.granting import on_grant
 from controller.service.healing.healer import Healing
 from controller.service.healing.rebasing import adopt_baseline
 from controller.service.healing.recovery import Recovery
+from controller.service.mirror import StoreMirror
 from controller.service.optical.manager import CircuitManager
-from controller.service.planners.nursery import Load, Nursery
 from controller.service.planners.pool import Planners
-from controller.service.planners.workers import Workers
-from controller.service.settings import Settings
 from controller.service.site import shadow
-from controller.service.site.withdrawal import is_withdrawn
-from controller.service.startup import fabric_to_serve
 from controller.service.state import queries, views
-from controller.service.state.holdings import Holdings
 from controller.service.state.journal import Journal, log_events
 from controller.service.state.retention import Retention
 from controller.service.state.timetable import Timetable
 from controller.service.state.transaction import Transaction
-from controller.service.state.writer import Writer
+from controller.service.tasks import supervise
 from controller.service.telemetry.alerts import Alerts
-from controller.service.telemetry.counters import CounterPoller
-from controller.service.telemetry.host_counters import HostCounters
 from controller.service.telemetry.measurement import Telemetry
-from controller.service.telemetry.tuning import TelemetryTuning
 from controller.service.usage.accounting import Accounting
-from controller.store import Store
 from intents.answers import Booking
 from intents.errors import WeftError
 
-log = logging.getLogger(__name__)
-
-_RESTART_PAUSE_S = 1.0
-
 
 class Controller:
-    """Made and used on one event loop. The store must already have taken over its database."""
+    """Made and used on one event loop. The store must have taken over, and the mirror have every commit."""
 
-    def __init__(self, store: Store, topology: Fabric | None, settings: Settings, nursery: Nursery) -> None:
-        self.store = store
-        self.settings = settings
+    def __init__(self, mirror: StoreMirror) -> None:
+        self._mirror = mirror
+        self.store = store = mirror.store
+        self.settings = settings = mirror.settings
         self.clock = settings.clock
         self.started_us = self.clock()
 
-        snapshot = store.load()
-        self.stored_fabric = fabric_to_serve(snapshot.fabric, topology)
-        self._in_shadow = settings.shadow or is_withdrawn(store, self.stored_fabric)
-        self.fabric = shadow.as_served(self.stored_fabric, self._in_shadow)
-        self._changes_over = shadow.was_in_shadow(store) != self._in_shadow
-        self.switches = switches = Switches(self.fabric, settings)
+        self.stored_fabric, self.fabric = mirror.stored_fabric, mirror.fabric
+        self.switches = switches = mirror.switches
         self.enforced_by = switches.enforced_by
-        self.agents = agents = Agents(self.fabric, fences_only=switches.withdrawn)
-        counters = self.counters = CounterPoller(switches, HostCounters(self.fabric, agents), settings)
-
-        holdings = Holdings(self.fabric)
-        planner = holdings.planner
-        self.writer = writer = Writer(holdings, store, snapshot, self.clock, self._on_grant)
+        self.agents, self.installer, self.pinner = mirror.agents, mirror.installer, mirror.pinner
+        self.counters = counters = mirror.counters
+        self.writer = writer = mirror.writer
         self.cache, self.transact, self.dry_run = writer.cache, writer.transact, writer.dry_run
-        self.journal = Journal(store, snapshot.last_sequence)
-        # First, so that the other parts see each commit with its rules already asked for.
+        # The mirror's listeners come first, so these see each commit with its rules already asked for.
+        self.journal = Journal(store, self.cache.last_sequence)
+        self._timetable = Timetable(writer, self.installer, self.clock)
         writer.committed.listen(self.journal.append)
         writer.committed.listen(self._follow)
         writer.committed.listen(log_events)
 
         self.tokens = Tokens(writer)
-        load = Load(self.fabric, partial(on_grant, {}), settings.planning_memory_bytes)
-        self._workers = Workers(writer, nursery, load, settings.planners)
-        self.planners = Planners(writer, self._workers, settings)
+        self.planners = Planners(writer, mirror.workers, settings)
         self.admission = Admission(settings.horizon_us, self.enforced_by)
         self.leases = Leases(writer, settings.steady_clock)
         self.regrowth = Regrowth(writer, self.planners, self.admission)
-
-        self.circuits = CircuitManager(writer, switches, self.admission, settings)
-        self.circuits.restore_ports(planner)
-        self.recovery = Recovery(writer, self.planners)
-        self.healing = Healing(writer, switches, counters, self.recovery, settings)
-        self.healing.restore_outages(planner)
-
-        tuning = TelemetryTuning(writer, switches)
-        self.pinner = Pinner(writer, switches, counters)
-        self.installer = Installer(
-            writer, switches, agents, settings, tuning.sample_every, self.pinner.learned_pins
-        )
-        tuning.resampled.listen(self.installer.update)
-        self.pinner.repinned.listen(self.installer.update)
-        self._timetable = Timetable(writer, self.installer, self.clock)
         self.retention = Retention(writer, settings)
         self._drift = DriftReporter(writer, switches)
 
-        self.telemetry = Telemetry(writer, switches, counters, self.installer, tuning)
-        self.accounting = Accounting(writer, self.telemetry)
-        self.alerts = Alerts(writer, switches, counters, self.telemetry)
-        # After circuits and healing: its stored weights hold only on the cabling that they restore.
-        self.traffic_engineering = TrafficEngineering(
-            writer, switches, self.telemetry, 0 if self._in_shadow else settings.te_interval_s
-        )
+        with switches.routing_afresh():
+            self.circuits = CircuitManager(writer, switches, self.admission, settings)
+            self.circuits.restore_ports(mirror.holdings.planner)
+            self.recovery = Recovery(writer, self.planners)
+            self.healing = Healing(writer, switches, counters, self.recovery, settings)
+            self.healing.restore_outages(mirror.holdings.planner)
 
+            self.telemetry = Telemetry(writer, switches, counters, self.installer, mirror.tuning)
+            self.accounting = Accounting(writer, self.telemetry)
+            self.alerts = Alerts(writer, switches, counters, self.telemetry)
+            # After circuits and healing: its stored weights hold only on the cabling that they restore.
+            self.traffic_engineering = TrafficEngineering(
+                writer, switches, self.telemetry, mirror.te_interval_s
+            )
+
+        writer.take_over(self._on_grant)
+        self.pinner.start()
         # Last, so that a topology which cannot be served is not stored.
-        if self.stored_fabric is not snapshot.fabric:
+        if mirror.is_fabric_new:
             store.commit(Changes(fabric=self.stored_fabric))
 
     async def find(self, caller: Caller, tenant: str, name: str) -> IntentRecord:
@@ -145,21 +113,23 @@ class Controller:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.writer.run())
-                if self._changes_over:
+                if self._mirror.changes_over:
                     # Before any grant is compiled, since they were all planned for other steering.
                     cause = shadow.why_unsteered(self.switches)
                     await self.writer.transact_with_retry(partial(shadow.change_over, cause))
-                for number in list(self.cache.intents):
-                    self._update(number)
+                    self._mirror.changes_over = False
+                self.installer.start()
+                for number in self.cache.intents:
+                    self._timetable.update(number)
                 self.switches.reconciler.start_writing()
                 self.agents.start()
                 for vital in (self.switches.reconciler, self._timetable):
                     tasks.create_task(vital.run())
                 if subnet := self.switches.subnet:
-                    tasks.create_task(_supervise(subnet.run))
-                    tasks.create_task(_supervise(partial(subnet.follow_baseline, self._adopt_baseline)))
+                    tasks.create_task(supervise(subnet.run))
+                    tasks.create_task(supervise(partial(subnet.follow_baseline, self._adopt_baseline)))
                 for task in self._background_tasks():
-                    tasks.create_task(_supervise(task))
+                    tasks.create_task(supervise(task))
         # Not `except*`, which before Python 3.11.4 wraps what its handler raises in another group.
         except ExceptionGroup as group:
             ours, others = group.split(WeftError)
@@ -167,7 +137,7 @@ class Controller:
                 raise ours.exceptions[0] from None
             raise
         finally:
-            self._workers.close()
+            self._mirror.close()
             self.journal.close()
             self.agents.close()
             await self.installer.close()
@@ -184,7 +154,6 @@ class Controller:
         return [
             *([] if self.settings.shadow else acting),
             *([self.switches.site.run] if self.switches.site else []),
-            self._workers.run,
             self.counters.run,
             self.leases.run,
             self.regrowth.run,
@@ -213,17 +182,4 @@ class Controller:
 
     def _follow(self, changes: Changes) -> None:
         for number in changes.intents:
-            self._update(number)
-
-    def _update(self, number: int) -> None:
-        self._timetable.update(number)
-        self.installer.update(number)
-
-
-async def _supervise(task: Callable[[], Awaitable[None]]) -> None:
-    while True:
-        try:
-            return await task()
-        except Exception:
-            log.exception("the task %r failed, and will be restarted", task)
-        await asyncio.sleep(_RESTART_PAUSE_S)
+            self._timetable.update(number)

@@ -1,4 +1,4 @@
-"""Stopping a task and all that it started, for certain.
+"""Restarting a task that fails, and stopping a task and all that it started, for certain.
 
 Before Python 3.13, a TaskGroup loses a cancellation that comes just as one of its tasks fails, and a driver
 that retries after failures then runs on. That is exactly when a deposed leader is stopped: its switches are
@@ -9,11 +9,15 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import Coroutine
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 from weakref import WeakSet
 
+log = logging.getLogger(__name__)
+
 _TIME_TO_TIDY_S = 1.0
+_RESTART_PAUSE_S = 1.0
 
 _family: contextvars.ContextVar[WeakSet[asyncio.Task[Any]]] = contextvars.ContextVar("family")
 
@@ -33,6 +37,15 @@ class TaskFamily:
             for task in stubborn:
                 task.cancel()
             await asyncio.wait(stubborn, timeout=_TIME_TO_TIDY_S)
+
+
+async def supervise(task: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            return await task()
+        except Exception:
+            log.exception("the task %r failed, and will be restarted", task)
+        await asyncio.sleep(_RESTART_PAUSE_S)
 
 
 def _make_task(loop: asyncio.AbstractEventLoop, work: Any, /, **options: Any) -> asyncio.Task[Any]:

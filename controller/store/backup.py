@@ -12,8 +12,16 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from controller.store import schema, tables
-from controller.store.database import describe, file_of, open_engine, sole_use_of, transaction, url_of
+from controller.store import commit_log, schema, tables
+from controller.store.database import (
+    describe,
+    file_of,
+    one_moment,
+    open_engine,
+    sole_use_of,
+    transaction,
+    url_of,
+)
 from controller.store.errors import StoreError
 from controller.store.leader_lease import LeaseTable
 from intents.errors import InputError
@@ -39,7 +47,7 @@ def back_up(database: str | Path, file: Path, *, replace: bool = False) -> Conte
         raise InputError("is the database itself", file=str(file))
     if file.exists() and not replace:
         raise InputError("exists already; choose another name, or pass --replace", file=str(file))
-    with _opened(database) as engine, _snapshot(engine) as source, _drafting(file) as draft:
+    with _opened(database) as engine, one_moment(engine) as source, _drafting(file) as draft:
         revision = schema.revision_of(source)
         if revision is None:
             raise InputError(f"the database {describe(engine.url)} is empty", field="database")
@@ -57,7 +65,12 @@ def restore(file: Path, database: str | Path, *, replace: bool = False) -> Conte
         raise InputError("is the database itself", file=str(file))
     with _opened(file) as backup:
         revision = _check_backup(backup, file)
-        with sole_use_of(url), _explaining_damage(), _opened(database) as engine, _snapshot(backup) as source:
+        with (
+            sole_use_of(url),
+            _explaining_damage(),
+            _opened(database) as engine,
+            one_moment(backup) as source,
+        ):
             epoch = _check_unused(engine, replace)
             with transaction(engine) as target:
                 schema.take_turn(target)
@@ -68,6 +81,8 @@ def restore(file: Path, database: str | Path, *, replace: bool = False) -> Conte
                 epoch = 1 + max(epoch, target.execute(sa.select(tables.writer.c.epoch)).scalar_one())
                 target.execute(tables.writer.update().values(epoch=epoch))
                 target.execute(tables.lease.update().values(epoch=epoch, holder=""))
+                if sa.inspect(target).has_table(tables.commits.name):
+                    commit_log.start_afresh(target)
                 return _contents(target)
 
 
@@ -113,6 +128,9 @@ def _copy(source: sa.Connection, target: sa.Connection, revision: str) -> None:
     for table in reversed(copied):
         target.execute(table.delete())
     for table in copied:
+        if table.name == tables.commits.name:
+            # It serves only the standbys of the database that it is in.
+            continue
         rows = source.execute(table.select().execution_options(yield_per=_ROWS_AT_ONCE)).mappings()
         for part in rows.partitions():
             target.execute(table.insert(), [dict(row) for row in part])
@@ -165,14 +183,6 @@ def _opened(location: str | Path) -> Iterator[sa.Engine]:
         yield engine
     finally:
         engine.dispose()
-
-
-@contextmanager
-def _snapshot(engine: sa.Engine) -> Iterator[sa.Connection]:
-    if engine.dialect.name == "postgresql":
-        engine = engine.execution_options(isolation_level="REPEATABLE READ")
-    with transaction(engine) as connection:
-        yield connection
 
 
 @contextmanager

@@ -5,7 +5,7 @@ Tables (see `tables`)
     intents       each intent, with its `Detail`s  answers    replies, kept for a repeated request id
     grants        each intent's paths and rates    audit      who changed what
     documents     JSON of each `DocumentKind`      periods    telemetry
-    writer, lease which controller leads
+    writer, lease which controller leads           commits    what each one touched, for standbys
 
     usage_accounts    whose each intent was, and how it ended
     usage_spans       what it held, from when to when

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +76,13 @@ def open_engine(location: str | Path) -> sa.Engine:
 def transaction(engine: sa.Engine) -> Iterator[sa.Connection]:
     with failing_clearly(engine), engine.begin() as connection:
         yield connection
+
+
+def one_moment(engine: sa.Engine) -> AbstractContextManager[sa.Connection]:
+    """A transaction in which every query sees the same commits."""
+    if engine.dialect.name == "postgresql":
+        engine = engine.execution_options(isolation_level="REPEATABLE READ")
+    return transaction(engine)
 
 
 @contextmanager

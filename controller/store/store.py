@@ -24,12 +24,14 @@ from controller.model.records import (
     Snapshot,
 )
 from controller.model.time import FOREVER_US, Window
-from controller.store import pages, pruning, rows, schema, tables, usage
+from controller.store import commit_log, pages, pruning, rows, schema, snapshots, tables, usage
+from controller.store.commit_log import Bookmark
 from controller.store.data_dictionary import DocumentKind
 from controller.store.database import describe, file_of, open_engine, transaction
 from controller.store.errors import FencedError, StoreError
 from controller.store.leader_lease import LeaseRow, LeaseTable
 from controller.store.pages import RecordPage
+from controller.store.snapshots import Sequel
 from intents.model import State
 
 T = TypeVar("T")
@@ -56,6 +58,11 @@ class Store:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def logs_commits(self) -> bool:
+        """Only standbys read the log."""
+        return self.shared
 
     def close(self) -> None:
         self._engine.dispose()
@@ -106,6 +113,8 @@ class Store:
         ]
         with transaction(self._engine) as connection:
             self._fence(connection, serial)
+            if self.logs_commits:
+                commit_log.note(connection, changes, serial)
             if changes.fabric is not None:
                 connection.execute(tables.fabrics.insert(), {"data": codec.encode(changes.fabric)})
             _upsert(connection, tables.intents, intents)
@@ -131,26 +140,20 @@ class Store:
         return codec.decode(Fabric, found[0]["data"]) if found else None
 
     def load(self) -> Snapshot:
-        live = tables.intents.c.live
+        return snapshots.whole(self._engine)
+
+    def since(self, bookmark: Bookmark) -> Sequel | None:
+        """What has been committed after it, if anything. Raises LostTrack."""
+        return snapshots.since(self._engine, bookmark)
+
+    def why_not_followable(self) -> str:
+        """Nothing, if a standby can load this database and then follow its commits."""
         with self.reading() as connection:
-            intents = (
-                connection.execute(tables.intents.select().where(live).order_by("number")).mappings().all()
-            )
-            grants = connection.execute(tables.grants.select().join(tables.intents).where(live)).all()
-            last_number = connection.scalar(sa.func.max(tables.intents.c.number)) or 0
-            last_sequence = connection.scalar(sa.func.max(tables.events.c.sequence)) or 0
-            last_audit_sequence = connection.scalar(sa.func.max(tables.audit.c.sequence)) or 0
-            deleted = pruning.highest_deleted(connection)
-            serial = connection.execute(sa.select(tables.writer.c.serial)).scalar_one()
-        return Snapshot(
-            fabric=self.fabric(),
-            intents={row["number"]: rows.intent_record(row) for row in intents},
-            grants={row.number: codec.decode(Grant, row.data) for row in grants},
-            last_number=max(last_number, deleted.number),
-            last_sequence=max(last_sequence, deleted.sequence),
-            last_audit_sequence=max(last_audit_sequence, deleted.audit_sequence),
-            serial=serial,
-        )
+            if schema.revision_of(connection) != schema.revisions()[-1]:
+                return "the database's schema is older, and only a leader may upgrade it"
+            if connection.scalar(sa.func.max(tables.fabrics.c.version)) is None:
+                return "no topology is stored yet"
+            return "the last commit is not in the log" * (commit_log.latest(connection).mark is None)
 
     def find_intent(
         self,

@@ -28,6 +28,17 @@ lease = sa.Table(
     sa.Column("duration_ms", sa.BigInteger, nullable=False),
 )
 
+# A ring of the latest commits, which is kept only in a database that can have standbys.
+commits = sa.Table(
+    "commits",
+    metadata,
+    sa.Column("slot", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("serial", sa.BigInteger, nullable=False),
+    sa.Column("mark", sa.BigInteger, nullable=False),
+    # JSON: the keys of the intents, grants and documents that it wrote. Null if anything may have changed.
+    sa.Column("touched", sa.Text),
+)
+
 fabrics = sa.Table(
     "fabrics",
     metadata,

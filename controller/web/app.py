@@ -94,7 +94,8 @@ def application(running: RunningServer) -> web.Application:
         except Unavailable:
             leader = None
         return web.Response(
-            body=await metrics.exposition(leader), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+            body=await metrics.exposition(leader, running.leader.standby),
+            headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4},
         )
 
     async def index(_: web.Request) -> web.FileResponse:

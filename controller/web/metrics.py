@@ -11,6 +11,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from controller.service.controller import Controller
+from controller.service.leadership.standby import Standby
 from controller.telemetry.verdicts import FAILING
 from controller.web.fabric_pages import paint_of
 from controller.web.request_context import Visit
@@ -30,11 +31,16 @@ class _Collected:
         return self._metrics
 
 
-async def exposition(visit: Visit | None) -> bytes:
-    """A standby has no visit, and says only that it does not lead."""
+async def exposition(visit: Visit | None, standby: Standby) -> bytes:
+    """A standby has no visit, and says only how ready it is."""
     metrics = [_gauge("leader", "Whether this controller leads.", visit is not None)]
     if visit:
         metrics += [*_of_controller(visit.controller), *await _of_links(visit), *await _of_traffic(visit)]
+    else:
+        metrics += [
+            _gauge("standby_ready", "Whether it could take over without loading.", not standby.problem),
+            _gauge("standby_lag_seconds", "How long ago it last had every commit.", standby.lag_s),
+        ]
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     registry.register(_Collected(metrics))

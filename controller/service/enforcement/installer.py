@@ -33,6 +33,8 @@ from intents.syntax import hostlist
 log = logging.getLogger(__name__)
 
 _STALLED = "INSTALL_STALLED"
+# No grant has this version, so one that failed to compile before the start is tried again then.
+_UNCOMPILED = -1
 # The deadline is by the controller's clock, so it is polled: ever more seldom, as thousands may be waiting.
 _FIRST_CHECK_S, _LAST_CHECK_S = 0.25, 2.0
 
@@ -67,6 +69,16 @@ class Installer:
         self.turned: Signal[int] = Signal()
         self._installed: dict[int, _Installed] = {}
         self._confirming: dict[int, asyncio.Task[None]] = {}
+        self._started = False
+
+    def start(self) -> None:
+        """Until this, as on a standby, it only compiles: it waits for no switch and commits nothing."""
+        self._started = True
+        self.update_all()
+        cache = self._writer.cache
+        for number in sorted(self._installed.keys() - self._confirming.keys()):
+            if not status.has_effect(record := cache.intents[number], Effect.WITHHOLD):
+                self._confirm_if_due(record, self._installed[number].version)
 
     def options_of(self, record: IntentRecord) -> GrantOptions:
         return GrantOptions(
@@ -83,6 +95,14 @@ class Installer:
     def update(self, number: int) -> None:
         """Makes the desired state agree with an intent as it is committed."""
         self._update(number)
+        self._settle_spending()
+
+    def update_all(self) -> None:
+        for number in list(self._writer.cache.intents):
+            self._update(number)
+        self._settle_spending()
+
+    def _settle_spending(self) -> None:
         for job in self._spending.settle():
             self._update(job)
             self.turned.emit(job)
@@ -95,17 +115,13 @@ class Installer:
         desired, reconciler = self._switches.desired, self._switches.reconciler
         record = self._writer.cache.intents.get(number)
         if record is None or not status.is_running(record, self._settings.clock()):
-            if self._installed.pop(number, None):
-                if record and record.intent.every_us:
-                    self.turned.emit(number)
-                self._stop_confirming(number)
-                self._spending.remove(number)
-                reconciler.mark(desired.remove(number))
-                self._agents.remove(number)
-                if self._subnet:
-                    self._subnet.remove(number)
+            if self._uninstall(number) and record and record.intent.every_us:
+                self.turned.emit(number)
             return
         if status.has_effect(record, Effect.WITHHOLD):
+            if not self._started:
+                # A standby may have missed the grant whose rules the leader kept.
+                self._uninstall(number)
             if number not in self._installed:
                 self._restore(record)
             return
@@ -119,12 +135,15 @@ class Installer:
         confirming = self._confirming.get(number)
         # Its rules stay if the clock jumps from one occurrence into another, which is yet to be confirmed.
         is_new_turn = status.acknowledged_version(record) == 0 and (confirming is None or confirming.done())
-        if wanted == self._installed.get(number) and not is_new_turn:
+        if wanted == self._installed.get(number) and not (is_new_turn and self._started):
             return
         self._stop_confirming(number)
         try:
             reconciler.mark(desired.install(grant, wanted.options))
         except Exception as error:
+            if not self._started:
+                self._installed[number] = wanted._replace(version=_UNCOMPILED)
+                return
             log.exception("compiling %s failed", record.intent.name)
             cause = f"its grant could not be turned into rules: {error}"
             outcome = self._writer.transact_with_retry(
@@ -132,9 +151,23 @@ class Installer:
             )
             self._confirming[number] = asyncio.create_task(outcome)
         else:
-            if status.acknowledged_version(record) != grant.version:
-                self._confirming[number] = asyncio.create_task(self._confirm(number, grant.version))
+            self._confirm_if_due(record, grant.version)
         self._installed[number] = wanted
+
+    def _confirm_if_due(self, record: IntentRecord, version: int) -> None:
+        if self._started and status.acknowledged_version(record) != version:
+            self._confirming[record.number] = asyncio.create_task(self._confirm(record.number, version))
+
+    def _uninstall(self, number: int) -> bool:
+        if not self._installed.pop(number, None):
+            return False
+        self._stop_confirming(number)
+        self._spending.remove(number)
+        self._switches.reconciler.mark(self._switches.desired.remove(number))
+        self._agents.remove(number)
+        if self._subnet:
+            self._subnet.remove(number)
+        return True
 
     async def close(self) -> None:
         tasks = list(self._confirming.values())

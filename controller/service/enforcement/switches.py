@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from controller.compiler.best_effort import Frozen, Weights, check_routes_fit
@@ -42,6 +43,9 @@ class BestEffort(NamedTuple):
     frozen: Frozen
 
 
+_UNHINDERED = BestEffort(frozenset(), frozenset(), {}, {})
+
+
 class Switches(Listener):
     """Each signal's first argument is the switch's node index."""
 
@@ -53,7 +57,7 @@ class Switches(Listener):
         self.on_report: Signal[[int, bytes]] = Signal()
         self.on_drift: Signal[[int, Drift]] = Signal()
         self.drift_repaired = 0
-        self.best_effort = BestEffort(frozenset(), frozenset(), {}, {})
+        self.best_effort, self._routing_afresh = _UNHINDERED, False
         # The cabling as it is now known. Healing and the circuit manager keep it, and traces follow it.
         self.cables_down: set[int] = set()
         self.circuits: set[FibrePair] = set()
@@ -180,6 +184,21 @@ class Switches(Listener):
             old.weights if weights is None else weights,
             old.frozen if frozen is None else frozen,
         )
+        if not self._routing_afresh:
+            self._compile_best_effort()
+
+    @contextmanager
+    def routing_afresh(self) -> Iterator[None]:
+        """Forgets all that was said of best effort. What the block says is compiled once, if it is news."""
+        before, self.best_effort, self._routing_afresh = self.best_effort, _UNHINDERED, True
+        try:
+            yield
+        finally:
+            self._routing_afresh = False
+        if self.best_effort != before:
+            self._compile_best_effort()
+
+    def _compile_best_effort(self) -> None:
         if self.subnet:
             self.subnet.avoid(self.best_effort.cables_down)
         self.reconciler.mark(self.desired.route_best_effort(**self.best_effort._asdict()))

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict, deque
+from collections.abc import Mapping
 
 import numpy as np
 
 from controller.compiler.best_effort import Weights
 from controller.model.addresses import Prefix
+from controller.model.fabric import Fabric
 from controller.model.occurrences import occurs_at
+from controller.model.records import Document
 from controller.model.time import SECOND_US
 from controller.planning.routing.graph import Graph
 from controller.planning.te.forecast import MOST_HISTORY
@@ -43,11 +46,7 @@ class TrafficEngineering:
         interval_s *= self._fabric.steering is Steering.LABEL
         self._interval_us = int(interval_s * SECOND_US)
         self.rounds = 0
-        # Restored before any switch is written, so that a restart rewrites no route.
-        stored = writer.store.documents(_DOCUMENT[0]).get(_DOCUMENT[1])
-        if stored and stored["cables"] == self._cabling() and interval_s:
-            weights = {(switch, leaf): dict(hops) for switch, leaf, hops in stored["routes"]}
-            switches.route_best_effort(weights=weights)
+        restore_weights(self._fabric, switches, writer.store.documents(_DOCUMENT[0]), interval_s)
 
     async def run(self) -> None:
         due, interval_us, since_us = asyncio.Event(), self._interval_us, self._writer.clock()
@@ -136,7 +135,8 @@ class TrafficEngineering:
         if tuning.weights == switches.best_effort.weights:
             return
         switches.route_best_effort(weights=tuning.weights)
-        document = {"cables": self._cabling(), "routes": _rows(tuning.weights)} if tuning.weights else None
+        cabling = _cabling(self._fabric, self._switches)
+        document = {"cables": cabling, "routes": _rows(tuning.weights)} if tuning.weights else None
 
         def record(tx: Transaction) -> None:
             tx.put_document(*_DOCUMENT, document)
@@ -144,16 +144,23 @@ class TrafficEngineering:
 
         await self._writer.transact_with_retry(record)
 
-    def _cabling(self) -> list[list[int]]:
-        """Weights are free of loops only on the cabling that they were made for."""
-        state = self._switches.best_effort
-        absent = np.flatnonzero(~self._fabric.cable_present).tolist()
-        return [
-            [len(self._fabric.end_a), *absent],
-            sorted(state.cables_down),
-            *map(list, sorted(state.circuits)),
-        ]
-
 
 def _rows(weights: Weights) -> list[object]:
     return [[switch, leaf, list(hops.items())] for (switch, leaf), hops in weights.items()]
+
+
+def restore_weights(
+    fabric: Fabric, switches: Switches, documents: Mapping[str, Document], interval_s: float
+) -> None:
+    """Before any switch is written, so that a restart rewrites no route."""
+    stored = documents.get(_DOCUMENT[1]) if interval_s and fabric.steering is Steering.LABEL else None
+    if stored and stored["cables"] == _cabling(fabric, switches):
+        weights = {(switch, leaf): dict(hops) for switch, leaf, hops in stored["routes"]}
+        switches.route_best_effort(weights=weights)
+
+
+def _cabling(fabric: Fabric, switches: Switches) -> list[list[int]]:
+    """Weights are free of loops only on the cabling that they were made for."""
+    state = switches.best_effort
+    absent = np.flatnonzero(~fabric.cable_present).tolist()
+    return [[len(fabric.end_a), *absent], sorted(state.cables_down), *map(list, sorted(state.circuits))]

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 _TRUSTED_SHARE = 2 / 3
 _RENEWALS_PER_LEASE = 8
 _POLL_S = 0.1
+# A controller that is still loading leaves a free lease for this long to any that is ready.
+_HOLD_BACK_S = 1.0
 
 
 def _uptime_s() -> float:
@@ -54,14 +56,16 @@ class Leadership:
         return _uptime_s() >= self._trusted_until + self._lease_s * (1 - _TRUSTED_SHARE)
 
     @asynccontextmanager
-    async def term(self, standing_by: Callable[[], object]) -> AsyncIterator[None]:
+    async def term(
+        self, standing_by: Callable[[], object], is_loading: Callable[[], bool]
+    ) -> AsyncIterator[None]:
         """Waits for the lease, and renews it during the block, which must end once it `is_lost`."""
         if not self._store.shared:
             self._store.take_over()
             self._trusted_until = math.inf
             yield
             return
-        asked_at, self._last_epoch = await self._campaign(standing_by)
+        asked_at, self._last_epoch = await self._campaign(standing_by, is_loading)
         self._trust_from(asked_at)
         stop = threading.Event()
         # A thread, so that the lease outlasts a busy event loop; a daemon, as a dead server can hang it.
@@ -79,7 +83,9 @@ class Leadership:
             await asyncio.to_thread(keeper.join, self._lease_s)
             self._trusted_until = -math.inf
 
-    async def _campaign(self, standing_by: Callable[[], object]) -> tuple[float, int]:
+    async def _campaign(
+        self, standing_by: Callable[[], object], is_loading: Callable[[], bool]
+    ) -> tuple[float, int]:
         seen: LeaseRow | None = None
         seen_at = 0.0
         while True:
@@ -88,7 +94,11 @@ class Leadership:
                 now = _uptime_s()
                 if row != seen:
                     seen, seen_at = row, now
-                if not row.holder or row.epoch == self._last_epoch or now - seen_at >= row.duration_ms / 1000:
+                free_for_s = now - seen_at - (row.duration_ms / 1000 if row.holder else 0)
+                if free_for_s >= 0 or row.epoch == self._last_epoch:
+                    if 0 <= free_for_s < _HOLD_BACK_S and is_loading():
+                        await asyncio.sleep(_POLL_S / 5)
+                        continue
                     claim = (row, self._name, round(self._lease_s * 1000))
                     if epoch := await asyncio.to_thread(self._store.claim, *claim):
                         return now, epoch

@@ -49,9 +49,12 @@ class IntentCache:
         cache = cls()
         cache.apply(Changes(intents=snapshot.intents, grants=snapshot.grants))
         cache.documents = {kind: documents(kind) for kind in PLANNING_DOCUMENTS}
-        cache.last_number, cache.last_sequence = snapshot.last_number, snapshot.last_sequence
-        cache.last_audit_sequence = snapshot.last_audit_sequence
+        cache.count_from(snapshot)
         return cache
+
+    def count_from(self, snapshot: Snapshot) -> None:
+        self.last_number, self.last_sequence = snapshot.last_number, snapshot.last_sequence
+        self.last_audit_sequence = snapshot.last_audit_sequence
 
     def named(self, caller: Caller, tenant: str, name: str) -> IntentRecord | None:
         """By id or by name."""

@@ -84,8 +84,7 @@ class Writer:
         # As of the cache. The holdings themselves belong to the writer's thread.
         self.edition, self.surroundings = holdings.edition, holdings.surroundings
         # The latest time that the intents have been brought up to.
-        started = (each for each in snapshot.intents.values() if Detail.STARTED in each.details)
-        self.latest_us = max((each.window.start_us for each in started), default=0)
+        self.latest_us = 0
         self._epoch = store.epoch
         self._serial = snapshot.serial
         self._jobs: deque[_Job] = deque()
@@ -94,6 +93,24 @@ class Writer:
         # A commit that failed may have happened all the same. Nothing else is done until the database says.
         self._in_doubt: Transaction | None = None
         self._failing = False
+
+    def follow(self, changes: Changes, latest: Snapshot) -> None:
+        """Takes in what another controller committed, while this one stands by."""
+        for number, record in changes.intents.items():
+            if not record.live:
+                self._holdings.release(number)
+            elif number in changes.grants:
+                self._holdings.book(record, changes.grants[number])
+        self.cache.count_from(latest)
+        self._serial = latest.serial
+        self._publish(changes)
+
+    def take_over(self, on_grant: OnGrant) -> None:
+        """Before any work, once the store has the lease and every earlier commit has been followed."""
+        self._on_grant, self._epoch = on_grant, self.store.epoch
+        started = (each for each in self.cache.intents.values() if Detail.STARTED in each.details)
+        self.latest_us = max((each.window.start_us for each in started), default=0)
+        self._note_holdings()
 
     async def transact(self, work: Callable[[Transaction], T], key: RequestKey | None = None) -> T:
         """Runs `work` on the writer's thread, and returns once it is committed. If it raises, it is undone.
@@ -128,7 +145,6 @@ class Writer:
     async def run(self) -> None:
         """Raises FencedError if another controller takes over, and FabricReplaced after a new fabric."""
         group: list[_Job] = []
-        self._note_holdings()
         thread = ThreadPoolExecutor(1, "weft-writer")
         try:
             while self.recabled is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from functools import cached_property, partial
 
 import numpy as np
@@ -46,9 +46,7 @@ class Pinner:
         self._jobs: dict[int, PinnedJob] = {}
         self._stored = {int(key): body for key, body in writer.store.documents(DocumentKind.PINS).items()}
         # By intent, what is still to be stored. None deletes.
-        self._unsaved: dict[int, Document | None] = dict.fromkeys(
-            self._stored.keys() - writer.cache.intents.keys()
-        )
+        self._unsaved: dict[int, Document | None] = {}
         self._samples: dict[int, tuple[int, CounterSample]] = {}
         self._intervals: dict[int, Interval] = {}
         self._readers: dict[int, set[int]] = {}
@@ -56,9 +54,28 @@ class Pinner:
         self._due: set[int] = set()
         self._wake, self._dirty = asyncio.Event(), asyncio.Event()
         self._conditions: dict[int, str] = {}
-        self._follow(Changes(intents=writer.cache.intents))
+        self._started = False
         writer.committed.listen(self._follow)
         counters.listen(self._sampled, self.wanted)
+
+    def start(self) -> None:
+        """Until this, as on a standby, it has only the pins that are stored, and stores nothing."""
+        self._started, intents = True, self._writer.cache.intents
+        for number in self._stored.keys() - intents.keys():
+            self._store(number, None)
+        self._review(intents)
+
+    def adopt(self, changes: Changes) -> None:
+        """Before the cache takes in another controller's commit."""
+        for number in changes.grants:
+            self._drop(number)
+        for (kind, key), document in changes.documents.items():
+            if kind == DocumentKind.PINS:
+                self._drop(number := int(key))
+                self._stored.pop(number, None)
+                if document:
+                    self._stored[number] = document
+                self.repinned.emit(number)
 
     @property
     def following(self) -> Set[int]:
@@ -112,17 +129,21 @@ class Pinner:
                 if not self._readers[leaf]:
                     del self._readers[leaf]
 
-    def _follow(self, changes: Changes) -> None:
-        for number, record in changes.intents.items():
+    def _review(self, records: Mapping[int, IntentRecord]) -> None:
+        for number, record in records.items():
             if (
                 (number in self._jobs or _has_condition(record))
                 and not self._job_of(record)
                 and _has_condition(record)
+                and self._started
             ):
                 self._conditions[number] = ""
                 self._dirty.set()
+
+    def _follow(self, changes: Changes) -> None:
+        self._review(changes.intents)
         # Learned pins live in table space that nobody has booked, and leave when somebody does.
-        if changes.intents and any(job.learned for job in self._jobs.values()):
+        if self._started and changes.intents and any(job.learned for job in self._jobs.values()):
             touched = [self._writer.cache.grants.get(number) for number in changes.intents]
             switches = {switch for grant in touched if grant for switch in grant.switches.tolist()}
             for job in self._jobs.values():
@@ -223,6 +244,8 @@ class Pinner:
 
     def _store(self, number: int, document: Document | None) -> None:
         """So that a controller that restarts does not take a running job's pins away."""
+        if not self._started:
+            return
         self._unsaved[number] = document
         self._stored.pop(number, None)
         if document:
