@@ -43,7 +43,7 @@ def lane_classifiers(fabric: Fabric, lane: Lane, number: int = 0) -> dict[int, l
         banks[part, leaf, port // PORT_BANK].append(port)
 
     matches = match_blocks(lane.match)
-    destinations = {part: _destinations(fabric, nics) for part, nics in receivers.items()}
+    destinations = {part: destination_prefixes(fabric, nics) for part, nics in receivers.items()}
     rules: dict[int, list[ClassifierRule]] = {}
     for (part, leaf, _), bank in banks.items():
         ports, tag = tuple(sorted(bank)), stream_tag(number, part // 2)
@@ -64,7 +64,7 @@ def classifier_counts(fabric: Fabric, lane: Lane) -> tuple[Ints, Ints]:
     if fabric.further_addresses:
         prefixes[receiving] = prefix_counts(fabric, nics)
     for part in np.flatnonzero(several).tolist():
-        prefixes[part] = len(_destinations(fabric, nics[receiving == part]))
+        prefixes[part] = len(destination_prefixes(fabric, nics[receiving == part]))
     return leaf[first], prefixes[sending[first]] * len(match_blocks(lane.match))
 
 
@@ -126,7 +126,7 @@ def _nics_with_the_same_owners(fabric: Fabric, nics: Ints) -> Ints:
     return np.union1d(nics, nics_of_hosts(fabric, alike))
 
 
-def _destinations(fabric: Fabric, nics: Ints | list[int]) -> list[Prefix]:
+def destination_prefixes(fabric: Fabric, nics: Ints | list[int]) -> list[Prefix]:
     """The receivers' cover, clipped to their leaves: a label's routes could loop on any other address."""
     prefixes = cover(fabric, nics)
     if len(nics) == 1 or all(prefix.length == 32 for prefix in prefixes):

@@ -46,6 +46,11 @@ def nic_counts(fabric: Fabric, hosts: Ints) -> Ints:
     return counts
 
 
+def nics_of_host(fabric: Fabric, host: int) -> Ints:
+    nics, starts = _nics_by_host(fabric)
+    return nics[starts.item(host) : starts.item(host + 1)]
+
+
 def nics_of_hosts(fabric: Fabric, hosts: Ints) -> Ints:
     nics, starts = _nics_by_host(fabric)
     counts = starts[hosts + 1] - starts[hosts]

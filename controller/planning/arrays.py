@@ -13,6 +13,11 @@ NO_INTS: Ints = np.empty(0, dtype=np.int64)
 NO_FLOATS: Floats = np.empty(0, dtype=np.float64)
 _MANY = 500
 
+# As arrays, which NumPy need not convert for each operation.
+_GOLDEN = np.array(0x9E3779B97F4A7C15, np.uint64)
+_MULTIPLIERS = [np.array(each, np.uint64) for each in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)]
+_SHIFTS = [np.array(each, np.uint64) for each in (30, 27, 31)]
+
 
 def ranges(starts: Ints, ends: Ints) -> tuple[Ints, Ints]:
     """Every index in [starts[k], ends[k]), as (k, index)."""
@@ -90,10 +95,10 @@ def scramble(*columns: Ints | Floats) -> Ints:
     """A 64-bit hash of each row (SplitMix64's finaliser). Labels come from it, so it must never change."""
     state: NDArray[np.uint64] = np.zeros(1, dtype=np.uint64)
     for column in columns:
-        state = state + column.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-        state ^= state >> np.uint64(30)
-        state *= np.uint64(0xBF58476D1CE4E5B9)
-        state ^= state >> np.uint64(27)
-        state *= np.uint64(0x94D049BB133111EB)
-        state ^= state >> np.uint64(31)
+        state = state + column.astype(np.uint64) + _GOLDEN
+        state ^= state >> _SHIFTS[0]
+        state *= _MULTIPLIERS[0]
+        state ^= state >> _SHIFTS[1]
+        state *= _MULTIPLIERS[1]
+        state ^= state >> _SHIFTS[2]
     return state.view(np.int64)

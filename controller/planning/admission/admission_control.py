@@ -14,8 +14,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Refusal, Request
 from controller.model.parts import share_room
+from controller.model.ranks import nics_of_host
 from controller.model.time import FOREVER_US
 from controller.planning.admission import quota
 from controller.planning.admission.ownership import check_hosts
@@ -23,7 +25,10 @@ from controller.planning.admission.planner import Planner
 from controller.planning.admission.preemption import Displacement, Holder, preempt
 from controller.planning.admission.rearranging import rearrange
 from controller.planning.admission.steering import beyond_steering
-from intents.model import Assurance, Balancing
+from controller.planning.admission.stencils.placing import stencilled
+from controller.planning.admission.stencils.sketch import sketched
+from controller.planning.admission.stencils.vicinity import MOST_NICS
+from intents.model import Assurance, Balancing, Intent
 from intents.syntax.units import format_time
 from intents.validation import groups_of
 
@@ -56,9 +61,7 @@ def admit(
     allowance = None if shrinks else allowance
     is_new = request.number not in planner.reservations.bookings
     if refusal := (
-        check_hosts(planner.fabric, request)
-        or beyond_steering(planner.fabric, request.intent)
-        or _check_switches(planner, request)
+        _check_fabric(planner, request)
         or (None if shrinks else _check_horizon(request, now_us + horizon_us))
         or (quota.check_terms(allowance, request, is_new) if allowance and holders else None)
     ):
@@ -71,6 +74,47 @@ def admit(
         return plan
     outcome, displaced = (plan, ()) if isinstance(plan, Refusal) else (plan.grant, plan.displaced)
     return quota.check_use(allowance, planner, request, outcome, displaced, now_us) or plan
+
+
+def is_small(fabric: Fabric, intent: Intent) -> bool:
+    """Whether `admit_at_once` is worth asking. It takes microseconds, and the intent need not be valid."""
+    small = sketched(fabric, intent)
+    return small is not None and sum(len(nics_of_host(fabric, host)) for host in small.hosts) <= MOST_NICS
+
+
+def admit_at_once(
+    planner: Planner,
+    request: Request,
+    now_us: int,
+    *,
+    allowance: quota.Allowance | None = None,
+    horizon_us: int = FOREVER_US,
+) -> Grant | None:
+    """For a new intent that is small and fits with ease: its grant, widened and ready to book.
+
+    It changes nothing, and its work is bounded. None is no refusal: only `admit` can then tell.
+    """
+    if (
+        request.number in planner.reservations.bookings
+        or (grant := stencilled(planner, request, now_us)) is None
+        or _check_fabric(planner, request)
+        or _check_horizon(request, now_us + horizon_us)
+    ):
+        return None
+    if allowance and (
+        quota.check_terms(allowance, request, True)
+        or not quota.has_room(allowance, planner, request, grant.reserve or grant, now_us)
+    ):
+        return None
+    return grant
+
+
+def _check_fabric(planner: Planner, request: Request) -> Refusal | None:
+    return (
+        check_hosts(planner.fabric, request)
+        or beyond_steering(planner.fabric, request.intent)
+        or _check_switches(planner, request)
+    )
 
 
 def _asks_no_more(planner: Planner, request: Request, allowance: quota.Allowance | None) -> bool:

@@ -60,6 +60,16 @@ def check_use(
         )
 
 
+def has_room(allowance: Allowance, planner: Planner, request: Request, reserve: Grant, now_us: int) -> bool:
+    """As `check_use`, for a new intent that displaces nobody. It looks for no offer."""
+    window = Window(max(reserve.window.start_us, now_us), reserve.window.end_us)
+    if (most_bps := allowance.quota.max_bandwidth_bps) is not None:
+        rate_bps = rate_of(planner, request)
+        if allowance.usage.peak_beside_bps(request, rate_bps, window) + rate_bps > most_bps:
+            return False
+    return _check_tables(allowance, planner, reserve, window) is None
+
+
 def is_within(allowance: Allowance, grant: Grant, now_us: int) -> bool:
     """Whether a tenant is inside its quota wherever this grant, which is booked, adds to its use."""
     _, quota, usage = allowance

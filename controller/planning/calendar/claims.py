@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,6 +15,8 @@ from controller.model.time import Window
 from controller.planning.arrays import ranges
 from controller.planning.calendar.windows import WindowIndex
 from intents.model import Match, PortRange
+
+_FEW_NICS = 64
 
 
 class Claim(NamedTuple):
@@ -48,39 +49,58 @@ class _Held(NamedTuple):
     key: int
     grant: Grant
     claim: Claim
-    receiving_leaves: frozenset[int]
+    receiving: frozenset[int]
+
+
+class _Index(NamedTuple):
+    """Lanes by the nodes that they send from, which are their hosts or their leaves."""
+
+    node_of_nic: Ints
+    by_node: dict[int, WindowIndex[_Held]]
+
+    def nodes(self, nics: Ints) -> frozenset[int]:
+        return frozenset(self.node_of_nic[nics].tolist())
 
 
 class Claims:
-    """The booked lanes, found by the leaves that they send from."""
+    """The booked lanes. Small ones are found by host, since thousands of them may share a leaf."""
 
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._by_leaf: defaultdict[int, WindowIndex[_Held]] = defaultdict(WindowIndex)
+        self._large, self._small = _Index(fabric.nic_leaf, {}), _Index(fabric.nic_host, {})
 
     def add(self, grant: Grant, owed: Grant | None = None) -> None:
         for key, lane, window in _lanes(grant, owed):
-            held = _Held(key, grant, self._covered(claim_of(lane)), self._leaves(lane.receiver_nic))
-            for leaf in self._leaves(lane.sender_nic):
-                self._by_leaf[leaf].add(window, key, held)
+            index = self._index_of(lane)
+            held = _Held(key, grant, self._covered(claim_of(lane)), index.nodes(lane.receiver_nic))
+            for node in index.nodes(lane.sender_nic):
+                (index.by_node.get(node) or index.by_node.setdefault(node, WindowIndex())).add(
+                    window, key, held
+                )
 
     def remove(self, grant: Grant, owed: Grant | None = None) -> None:
         for key, lane, window in _lanes(grant, owed):
-            for leaf in self._leaves(lane.sender_nic):
-                self._by_leaf[leaf].remove(window, key)
+            index = self._index_of(lane)
+            for node in index.nodes(lane.sender_nic):
+                index.by_node[node].remove(window, key)
+                if not index.by_node[node]:
+                    del index.by_node[node]
 
     def rivals(self, claims: Sequence[Claim], window: Window) -> Iterator[Grant]:
         """The grants that cover some of the same packets at some time in the window."""
         found: set[int] = set()
         for claim in map(self._covered, claims):
-            receiving, seen = self._leaves(claim.receiver_nic), set()
-            for leaf in sorted(self._leaves(claim.sender_nic)):
-                for key, grant, theirs, leaves in self._by_leaf[leaf].during(window):
-                    if key not in seen and grant.number not in found and not receiving.isdisjoint(leaves):
-                        seen.add(key)
-                        if overlap(claim, theirs):
-                            found.add(grant.number)
-                            yield grant
+            for index in (self._large, self._small):
+                if not index.by_node:
+                    continue
+                receiving, seen = index.nodes(claim.receiver_nic), set()
+                for node in sorted(filter(index.by_node.__contains__, index.nodes(claim.sender_nic))):
+                    for key, grant, theirs, nodes in index.by_node[node].during(window):
+                        if not (receiving.isdisjoint(nodes) or key in seen or grant.number in found):
+                            seen.add(key)
+                            if overlap(claim, theirs):
+                                found.add(grant.number)
+                                yield grant
 
     def rivals_of(self, grant: Grant, window: Window) -> list[Grant]:
         return list(self.rivals([claim_of(lane) for lane in grant.lanes], window))
@@ -88,8 +108,8 @@ class Claims:
     def _covered(self, claim: Claim) -> Claim:
         return Claim(claim.match, *coverage(self._fabric, *claim[1:])) if self._fabric.shared_hosts else claim
 
-    def _leaves(self, nics: Ints) -> frozenset[int]:
-        return frozenset(self._fabric.nic_leaf[nics].tolist())
+    def _index_of(self, lane: Lane) -> _Index:
+        return self._small if len(lane.sender_nic) + len(lane.receiver_nic) <= _FEW_NICS else self._large
 
 
 def _lanes(grant: Grant, owed: Grant | None) -> list[tuple[int, Lane, Window]]:

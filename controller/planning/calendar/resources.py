@@ -1,24 +1,31 @@
 """How much of each numbered resource is booked at each instant.
 
-Neighbouring resources share a timeline, so a question costs only the timelines that it touches.
+Neighbouring resources share a timeline, so a question costs only the timelines that it touches. A booking is
+only noted. It enters a timeline when that is next read, together with all the others that have come since.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from operator import methodcaller
 
 import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.time import FOREVER_US, Window
-from controller.planning.arrays import distinct
+from controller.planning.arrays import distinct, runs
 from controller.planning.calendar.timeline import BITS, WIDTH, Timeline
 
 # Up to this many resources, a loop is quicker than the calls to NumPy.
 _FEW = 16
 _FEW_PERIODS = 4
 _NOTHING = np.zeros(WIDTH, dtype=np.int64)
+# So many bookings are quicker entered one by one than sorted by block.
+_FEW_RECENT = 2
+# Counts of amounts. They bound the memory, and the work that one question can be left with.
+_MOST_RECENT = 1 << 15
+_MOST_WAITING = 1 << 20
 
 
 class Calendar:
@@ -27,18 +34,21 @@ class Calendar:
         self._timelines: dict[int, Timeline] = {}
         # By resource, all that is booked, whatever its window.
         self._sums = np.zeros(size, np.int64) if size else None
+        self._recent: list[tuple[Ints, Ints, Window]] = []
+        # By block: tables with a row each of starts, ends, resources and amounts.
+        self._waiting: dict[int, list[Ints]] = {}
+        self._recent_size = self._waiting_size = 0
 
     def add(self, resources: Ints, amounts: Ints, window: Window) -> None:
-        """No resource may be named twice. Negative amounts take a booking back."""
-        if window.start_us >= window.end_us:
+        """No resource may be named twice. Negative amounts take a booking back. It keeps both arrays."""
+        if window.start_us >= window.end_us or not len(resources):
             return
         if self._sums is not None:
             self._sums[resources] += amounts
-        for block, row in zip(*_by_block(resources, amounts), strict=True):
-            timeline = self._timelines.get(block) or self._timelines.setdefault(block, Timeline())
-            timeline.add(row, window)
-            if timeline.empty:
-                del self._timelines[block]
+        self._recent.append((resources, amounts, window))
+        self._recent_size += len(resources) + _FEW
+        if self._recent_size > _MOST_RECENT:
+            self._sort_recent()
 
     def add_during(self, resources: Ints, amounts: Ints, periods: Ints) -> None:
         """As `add`, with a row of start and end for each period. They are in order, and do not overlap."""
@@ -49,20 +59,17 @@ class Calendar:
         if self._sums is not None:
             self._sums[resources] += amounts
         for block, row in zip(*_by_block(resources, amounts), strict=True):
-            timeline = self._timelines.get(block) or self._timelines.setdefault(block, Timeline())
-            timeline.add_during(row, periods)
-            if timeline.empty:
-                del self._timelines[block]
+            self._change(block, Timeline.add_during, row, periods)
 
     def during(self, window: Window) -> Peaks:
-        return Peaks(self._timelines, methodcaller("peak", window), self._sums)
+        return Peaks(self._timeline, methodcaller("peak", window), self._sums)
 
     def during_each(self, periods: Ints) -> Peaks:
-        return Peaks(self._timelines, methodcaller("peak_during", periods), self._sums)
+        return Peaks(self._timeline, methodcaller("peak_during", periods), self._sums)
 
     def above(self, limits: Ints, window: Window) -> Ints:
         """The resources of which more than the limit is booked at some instant. `limits` is by resource."""
-        timelines = self._timelines
+        timelines = {block: each for block in self._suspects(limits) if (each := self._timeline(block))}
         peaks = np.array([each.peak(window) for each in timelines.values()], np.int64)
         resources = (np.fromiter(timelines, np.int64)[:, None] << BITS | np.arange(WIDTH)).ravel()
         return np.asarray(resources[peaks.ravel() > limits[np.minimum(resources, len(limits) - 1)]])
@@ -71,7 +78,7 @@ class Calendar:
         """The later instants, in order, at which some of one of these resources comes free."""
         instants = [np.empty(0, dtype=np.int64)]
         for block, asked in zip(*_by_block(resources, np.ones_like(resources)), strict=True):
-            if timeline := self._timelines.get(block):
+            if timeline := self._timeline(block):
                 starts, rows = timeline.since(after_us)
                 falls = (np.diff(rows[:, asked > 0], axis=0) < 0).any(axis=1)
                 instants.append(np.array(starts[1:], dtype=np.int64)[falls])
@@ -82,7 +89,7 @@ class Calendar:
         periods: list[Window] = []
         # One more than the limit, so that zero marks a resource that was not asked about.
         for block, row in zip(*_by_block(resources, np.maximum(limits, 0) + 1), strict=True):
-            if timeline := self._timelines.get(block):
+            if timeline := self._timeline(block):
                 starts, rows = timeline.since(after_us)
                 starts.append(FOREVER_US)
                 above = ((rows >= row) & (row > 0)).any(axis=1)
@@ -91,15 +98,63 @@ class Calendar:
                 periods += map(Window, instants[::2], instants[1::2])
         return periods
 
+    def _suspects(self, limits: Ints) -> list[int]:
+        """The blocks in which something may be above its limit."""
+        if self._sums is not None:
+            return list(distinct(np.flatnonzero(self._sums > limits) >> BITS).tolist())
+        self._sort_recent()
+        return sorted(self._timelines.keys() | self._waiting.keys())
+
+    def _timeline(self, block: int) -> Timeline | None:
+        if self._recent:
+            self._sort_recent()
+        if block in self._waiting:
+            self._enter(block)
+        return self._timelines.get(block)
+
+    def _sort_recent(self) -> None:
+        recent, self._recent, self._recent_size = self._recent, [], 0
+        if len(recent) <= _FEW_RECENT:
+            for resources, amounts, window in recent:
+                for block, row in zip(*_by_block(resources, amounts), strict=True):
+                    self._change(block, Timeline.add, row, window)
+            return
+        resources, amounts = (np.concatenate([each[column] for each in recent]) for column in (0, 1))
+        booking = np.arange(len(recent)).repeat([len(each[0]) for each in recent])
+        order = amounts.nonzero()[0]
+        order = order[(resources[order] >> BITS).argsort(kind="stable")]
+        table = np.empty((4, len(order)), np.int64)
+        table[:2] = np.array([each[2] for each in recent], np.int64).T.take(booking[order], axis=1)
+        table[2], table[3] = resources[order], amounts[order]
+        blocks, firsts = runs(table[2] >> BITS)
+        for block, (first, end) in zip(
+            blocks.tolist(), pairwise([*firsts.tolist(), len(order)]), strict=True
+        ):
+            self._waiting.setdefault(block, []).append(table[:, first:end].copy())
+        self._waiting_size += len(order)
+        while self._waiting_size > _MOST_WAITING:
+            self._enter(next(iter(self._waiting)))
+
+    def _enter(self, block: int) -> None:
+        starts, ends, resources, amounts = np.concatenate(self._waiting.pop(block), axis=1)
+        self._waiting_size -= len(amounts)
+        self._change(block, Timeline.add_each, resources & WIDTH - 1, amounts, starts, ends)
+
+    def _change(self, block: int, change: Callable[..., None], *arguments: Ints | Window) -> None:
+        timeline = self._timelines.get(block) or self._timelines.setdefault(block, Timeline())
+        change(timeline, *arguments)
+        if timeline.empty:
+            del self._timelines[block]
+
 
 class Peaks:
     """The most that is booked at any instant of a window. It is good until the calendar changes."""
 
     def __init__(
-        self, timelines: dict[int, Timeline], peak: Callable[[Timeline], Ints], sums: Ints | None
+        self, timeline: Callable[[int], Timeline | None], peak: Callable[[Timeline], Ints], sums: Ints | None
     ) -> None:
         self._sums = sums
-        self._timelines = timelines
+        self._timeline = timeline
         self._peak = peak
         self._rows: dict[int, Ints] = {}
 
@@ -114,9 +169,9 @@ class Peaks:
 
     def of(self, resources: Ints) -> Ints:
         blocks, place = _blocks_of(resources)
-        known, timelines = self._rows, self._timelines
+        known = self._rows
         for block in set(blocks).difference(known):
-            known[block] = self._peak(timelines[block]) if block in timelines else _NOTHING
+            known[block] = self._peak(timeline) if (timeline := self._timeline(block)) else _NOTHING
         rows = np.concatenate([_NOTHING[:0], *map(known.__getitem__, blocks)])
         return rows.take(place)
 

@@ -21,6 +21,7 @@ class SharedRules:
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
         self._watched = np.zeros(len(fabric.names), dtype=np.bool_)
+        self._watches_any = False
         # By table and rule: how many grants have it, and the sums of their starts and of their ends.
         # When one grant is left, the sums are its window.
         self._users: dict[tuple[int, int], tuple[int, int, int]] = {}
@@ -35,9 +36,11 @@ class SharedRules:
             for grant in grants:
                 self._count(grant, 1, new)
             self._watched |= new
+            self._watches_any = True
 
     def add(self, grant: Grant, sign: int) -> None:
-        self._count(grant, sign, self._watched)
+        if self._watches_any:
+            self._count(grant, sign, self._watched)
 
     def most(self, cells: Ints, window: Window) -> Ints:
         """No instant of the window has more entries in these tables, whose switches are watched."""

@@ -16,11 +16,12 @@ from controller.planning.arrays import kinds, ranges, scramble
 
 TABLES = len(TableSpace._fields)
 CLASSIFIERS, ROUTES, GROUPS, METERS = range(TABLES)
+_EACH_TABLE = np.arange(TABLES)
 
 
 def table_cells(switches: Ints) -> Ints:
     """The calendar's numbers for these switches' tables, a row for each switch."""
-    return switches[:, None] * TABLES + np.arange(TABLES)
+    return switches[:, None] * TABLES + _EACH_TABLE
 
 
 def route_entries(

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -38,15 +39,31 @@ _SHAREABLE = np.isin(np.arange(TABLES), (ROUTES, GROUPS))
 
 def usable_space(fabric: Fabric, switches: Ints) -> Ints:
     """Best effort may need a route and a group for each leaf, and is kept up to a quarter of those tables."""
-    space = np.tile(np.array(TableSpace()), (len(switches), 1))
-    if fabric.space_overrides or fabric.single_path:
-        space[:] = [fabric.space(switch) for switch in switches.tolist()] or 0
-    space[:, _SHAREABLE] -= np.minimum(space[:, _SHAREABLE] // 4, len(fabric.leaf_prefix))
-    if fabric.tenants:
-        space[:, CLASSIFIERS] -= fence_entries(fabric)[switches]
-    if fabric.routed_prefixes:
-        space[:, ROUTES] -= np.minimum(space[:, ROUTES], further_best_effort_routes(fabric)[switches])
-    return space
+    return _limits_of(fabric).usable.take(switches, axis=0)
+
+
+class _TableLimits(NamedTuple):
+    """A row for each node."""
+
+    usable: Ints
+    bookable: Ints
+
+
+_limits: WeakKeyDictionary[Fabric, _TableLimits] = WeakKeyDictionary()
+
+
+def _limits_of(fabric: Fabric) -> _TableLimits:
+    if (found := _limits.get(fabric)) is None:
+        space = np.tile(np.array(TableSpace()), (len(fabric.names), 1))
+        for switch in fabric.switches.tolist() if fabric.single_path else fabric.space_overrides:
+            space[switch] = fabric.space(switch)
+        space[:, _SHAREABLE] -= np.minimum(space[:, _SHAREABLE] // 4, len(fabric.leaf_prefix))
+        if fabric.tenants:
+            space[:, CLASSIFIERS] -= fence_entries(fabric)
+        if fabric.routed_prefixes:
+            space[:, ROUTES] -= np.minimum(space[:, ROUTES], further_best_effort_routes(fabric))
+        found = _limits[fabric] = _TableLimits(space, less_repair_room(space))
+    return found
 
 
 def less_repair_room(usable: Ints) -> Ints:
@@ -116,10 +133,13 @@ class TableCalendar:
     def excess(self, grant: Grant, window: Window, now_us: int) -> Ints:
         """For one that is not booked, a row for each of its switches: how many entries would not fit."""
         switches, need = grant.switches, grant.switch_space
+        limits = _limits_of(self._fabric)
+        limit = (limits.usable if self.repairing else limits.bookable).take(switches, axis=0)
+        left = limit - need - self._leaving.take(switches, axis=0) if self._outgoing else limit - need
+        if not np.count_nonzero(self._at_most.take(switches, axis=0) > left):
+            return np.zeros(need.shape, np.int64)
         usable = usable_space(self._fabric, switches)
-        limit = usable if self.repairing else less_repair_room(usable)
-        most = self._at_most[switches] + self._leaving[switches] + need
-        if (most <= limit).all() or (most - self._surely_shared(grant) <= limit).all():
+        if (self._at_most[switches] - self._surely_shared(grant) <= left).all():
             return np.zeros_like(need)
         old = self._predecessors.get(grant.number)
         if old and old.window.start_us <= window.start_us and window.end_us <= old.window.end_us:
@@ -195,10 +215,11 @@ class TableCalendar:
 
     def _book(self, parts: list[_Part], sign: int) -> None:
         for grant, space in parts:
-            self._at_most[grant.switches] += sign * space
+            cells, amounts = table_cells(grant.switches).ravel(), sign * space.ravel()
+            self._at_most.reshape(-1)[cells] += amounts
+            self.booked.add(cells, amounts, grant.window)
             if space is grant.switch_space and self._is_even(grant):
                 self._even[grant.switches] += space * (sign * _SHAREABLE)
-            self.booked.add(table_cells(grant.switches).ravel(), sign * space.ravel(), grant.window)
             self._shared.add(grant, sign)
 
 

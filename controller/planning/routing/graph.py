@@ -63,6 +63,9 @@ class Tiers:
         owner, position = ranges(self._first_uplink[switches], self._first_uplink[switches + 1])
         return owner, self.uplinks[position]
 
+    def uplinks_from(self, switch: int) -> Ints:
+        return self.uplinks[self._first_uplink.item(switch) : self._first_uplink.item(switch + 1)]
+
     def climb(self, switches: Ints) -> Ints:
         """Every link on a way up from these switches."""
         found = [NO_INTS]
@@ -123,13 +126,16 @@ class Tiers:
         return colour
 
     def _components(self, links: Ints) -> Ints:
-        from scipy.sparse import coo_array
-        from scipy.sparse.csgraph import connected_components
-
-        fabric, size = self._fabric, len(self._fabric.names)
-        ends = (fabric.link_source[links], fabric.link_target[links])
-        _, labels = connected_components(coo_array((np.ones(len(links)), ends), (size, size)), directed=False)
-        return np.asarray(labels, dtype=np.int64)
+        """By node, numbered in order. SciPy takes longer to import than this takes to run."""
+        fabric = self._fabric
+        root, a, b = np.arange(len(fabric.names)), fabric.link_source[links], fabric.link_target[links]
+        while len(a):
+            np.minimum.at(root, np.maximum(a, b), np.minimum(a, b))
+            while (root != (further := root[root])).any():
+                root = further
+            apart = root[a] != root[b]
+            a, b = root[a[apart]], root[b[apart]]
+        return np.asarray((root == np.arange(len(root))).cumsum()[root] - 1)
 
 
 class Graph:

@@ -9,14 +9,18 @@ from controller.planning.calendar.resources import Calendar
 
 
 @pytest.mark.parametrize("page_rows", [3, 6, timeline.PAGE_ROWS])
-def test_the_calendar_agrees_with_a_table_of_every_instant(page_rows, monkeypatch):
+@pytest.mark.parametrize("asked_every", [1, 5, 60])
+def test_the_calendar_agrees_with_a_table_of_every_instant(page_rows, asked_every, monkeypatch):
     monkeypatch.setattr(timeline, "PAGE_ROWS", page_rows)
-    random, calendar, table, booked = Random(0), Calendar(), np.zeros((40, 200), dtype=np.int64), []
+    monkeypatch.setattr("controller.planning.calendar.resources._MOST_RECENT", 300)
+    monkeypatch.setattr("controller.planning.calendar.resources._MOST_WAITING", 150)
+    calendar = Calendar(200) if page_rows == 6 else Calendar()
+    random, table, booked = Random(0), np.zeros((40, 200), dtype=np.int64), []
 
     def some():
         return np.array(random.sample(range(200), 5)), Window(*sorted(random.sample(range(40), 2)))
 
-    for _ in range(400):
+    for step in range(400):
         if booked and random.random() < 0.45:
             resources, window, amounts = booked.pop(random.randrange(len(booked)))
             amounts = -amounts
@@ -25,6 +29,8 @@ def test_the_calendar_agrees_with_a_table_of_every_instant(page_rows, monkeypatc
             resources, window, amounts = booked[-1]
         calendar.add(resources, amounts, window)
         table[window.start_us : window.end_us, resources] += amounts
+        if step % asked_every:
+            continue
 
         asked, (start, end) = some()
         assert (
@@ -40,4 +46,5 @@ def test_the_calendar_agrees_with_a_table_of_every_instant(page_rows, monkeypatc
 
     for resources, window, amounts in booked:
         calendar.add(resources, -amounts, window)
+    assert not calendar.during(Window(0, 40)).of(np.arange(200)).any()
     assert not calendar._timelines

@@ -1,0 +1,261 @@
+"""What the planner grants a sketch on a miniature, in a form that is quick to copy onto the real fabric."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.classifiers import classifier_counts, destination_prefixes, match_blocks
+from controller.model.grant import ANY_LEAF, FIRST_POD, Grant, Lane, PinnedPairs, Request, Routes
+from controller.model.rules import BEST_EFFORT_LABEL
+from controller.model.time import Window
+from controller.planning.admission.stencils.miniature import planner_for, turns_of
+from controller.planning.admission.stencils.sketch import IntentSketch
+from controller.planning.admission.stencils.vicinity import HostsShape, Vicinity, unpacked
+from controller.planning.admission.table_space import space_taken
+from controller.planning.arrays import NO_INTS, distinct, kinds, scramble
+from controller.planning.calendar.table_entries import CLASSIFIERS
+from controller.planning.routing import labels
+from controller.planning.routing.graph import Graph
+from controller.planning.routing.pinning.paths import follow
+from controller.planning.routing.router import whole_bps
+from intents.errors import InputError
+from intents.model import ANY_TRAFFIC, Match
+
+
+class _CannotCopy(Exception):
+    """The plan has a label whose meaning is not known."""
+
+
+class _Rules(NamedTuple):
+    """The fields of a grant that do not say how much room it has on links."""
+
+    lanes: tuple[Lane, ...]
+    routes: Routes
+    pins: PinnedPairs | None
+    switches: Ints
+    switch_space: Ints
+
+
+class _Labels:
+    """A grant's labels, which are the fabric's own few and then those of pinned paths."""
+
+    def __init__(self, graph: Graph, grant: Grant) -> None:
+        leaf, own = graph.fabric.nic_leaf, _own_labels(graph)
+        ends = [
+            (each.sender_label, each.sender_nic, each.receiver_nic[_first_receivers(each)])
+            for each in grant.lanes
+        ]
+        if pins := grant.pins:
+            ends.append((pins.label, pins.source_nic, pins.destination_nic))
+        named, source, destination = map(np.concatenate, zip(*ends, strict=True))
+        rows = kinds(named)[0]
+        rows = rows[~np.isin(named[rows], own)]
+        paths = follow(graph.fabric, grant.routes, named[rows], leaf[source[rows]], leaf[destination[rows]])
+        if paths is None or (paths[:, 0] < 0).any():
+            raise _CannotCopy
+        self.has_paths = len(rows) > 0
+        row, hop = np.nonzero(paths >= 0)
+        hops = (paths >= 0).sum(axis=1)[row]
+        self._links, self._last, self._firsts = (
+            paths[row, hop],
+            (hop == hops - 1) * 1,
+            (hop == 0).nonzero()[0],
+        )
+        self._outer = (hop == 0) | (hop == hops - 1)
+        self._seeds = scramble(np.where(self._last, -hops, hop))
+        self._names = self.on(graph, np.arange(len(graph.capacity)))
+        self.places(named)
+
+    def places(self, named: Ints) -> Ints:
+        found = named[:, None] == self._names
+        if not found.any(axis=1).all():
+            raise _CannotCopy
+        return np.asarray(found.argmax(axis=1))
+
+    def on(self, graph: Graph, links: Ints) -> Ints:
+        """As `labels.path_routes` names them."""
+        if not self.has_paths:
+            return _own_labels(graph)
+        links = links[self._links]
+        which = np.where(self._outer, ~graph.tiers.parallel_rank[links >> 1], links)
+        marks = scramble(self._seeds + graph.target[links ^ self._last], which)
+        return np.concatenate((_own_labels(graph), labels.label_of(np.add.reduceat(marks, self._firsts))))
+
+
+class _RulesStencil:
+    def __init__(self, graph: Graph, grant: Grant) -> None:
+        fabric, self._grant = graph.fabric, grant
+        self.labels = _Labels(graph, grant)
+        self._sender_labels = [self.labels.places(lane.sender_label) for lane in grant.lanes]
+        self._route_labels = self.labels.places(grant.routes.label)
+        self._pin_labels = self.labels.places(grant.pins.label) if grant.pins else NO_INTS
+        toward, leaves = grant.routes.leaf, len(fabric.leaf_prefix)
+        self._toward = np.where(toward >= ANY_LEAF, toward, leaves + FIRST_POD - toward)
+        # A link out of each switch, which names it however the shape is turned.
+        self._exits = kinds(graph.source)[0][grant.switches]
+        # How many classifiers a stream takes depends on its receivers' addresses and on the match.
+        self._space = grant.switch_space.copy()
+        self._single, self._several = np.zeros_like(grant.switches), list[tuple[Ints, Ints]]()
+        for lane in grant.lanes:
+            for stream in distinct(lane.sender_stream).tolist():
+                nics = lane.receiver_nic[lane.receiver_stream == stream]
+                switches, _ = classifier_counts(fabric, _only(lane, stream))
+                banks = np.bincount(grant.switches.searchsorted(switches), minlength=len(grant.switches))
+                self._space[:, CLASSIFIERS] -= banks * len(destination_prefixes(fabric, nics))
+                if len(nics) == 1:
+                    self._single += banks
+                else:
+                    self._several.append((nics, banks))
+
+    def on(self, graph: Graph, around: Vicinity, links: Ints, scale: float, match: Match) -> _Rules:
+        fabric, grant, nics, names = graph.fabric, self._grant, around.nics, self.labels.on(graph, links)
+        lanes = tuple(
+            [
+                Lane(
+                    demand=lane.demand,
+                    match=match,
+                    sender_stream=lane.sender_stream,
+                    sender_nic=nics[lane.sender_nic],
+                    sender_bps=_scaled(lane.sender_bps, scale),
+                    sender_label=names[places],
+                    receiver_stream=lane.receiver_stream,
+                    receiver_nic=nics[lane.receiver_nic],
+                    receiver_bps=_scaled(lane.receiver_bps, scale),
+                )
+                for lane, places in zip(grant.lanes, self._sender_labels, strict=True)
+            ]
+        )
+        routes = Routes(
+            label=names[self._route_labels],
+            leaf=around.destinations[self._toward],
+            link=links[grant.routes.link],
+            weight=grant.routes.weight,
+        )
+        pins = grant.pins and PinnedPairs(
+            stream=grant.pins.stream,
+            source_nic=nics[grant.pins.source_nic],
+            destination_nic=nics[grant.pins.destination_nic],
+            label=names[self._pin_labels],
+        )
+        if fabric.routed_prefixes or fabric.further_addresses or fabric.shared_hosts:
+            return _Rules(lanes, routes, pins, *space_taken(fabric, lanes, routes, pins, isolate=False))
+        classifiers, space = self._single, self._space.copy()
+        for receivers, banks in self._several:
+            classifiers = classifiers + banks * len(destination_prefixes(fabric, nics[receivers]))
+        space[:, CLASSIFIERS] += (
+            classifiers if match == ANY_TRAFFIC else classifiers * len(match_blocks(match))
+        )
+        switches = graph.source[links[self._exits]]
+        order = switches.argsort()
+        return _Rules(lanes, routes, pins, switches[order], space.take(order, axis=0))
+
+
+class Stencil:
+    """`grants` are the miniature's: the reserve, and then what is put in force, if that is more."""
+
+    def __init__(self, shape: HostsShape, graph: Graph, reserve: Grant, in_force: Grant) -> None:
+        self.grants = [reserve, in_force] if in_force.reserve else [reserve]
+        self._rules = [_RulesStencil(graph, reserve)]
+        if in_force.reserve and not _has_same_rules(reserve, in_force):
+            self._rules.append(_RulesStencil(graph, in_force))
+        self.trunks = 2 * len(unpacked(shape.canopy.lower))
+        booked = np.zeros(len(graph.capacity), np.int64)
+        booked[in_force.links] = in_force.link_bps
+        level = graph.fabric.tier[graph.fabric.end_a].repeat(2)[: self.trunks]
+        # For each tier that it books unevenly: its turns, and the links that each gives more than their due.
+        self.choices = []
+        for tier, turns in enumerate(turns_of(shape.canopy), 1):
+            rates, own = booked[: self.trunks], level == tier
+            favoured = np.flatnonzero(own & (rates > rates[turns].min(axis=0) + 1))
+            if len(favoured):
+                self.choices.append((turns, turns[:, favoured].astype(np.int64)))
+            has_choice = graph.tiers.uplink_count[graph.fabric.tier == tier].max() > 1 and rates[own].any()
+            if has_choice and len(turns) == 1 and (in_force.reserve or self._rules[0].labels.has_paths):
+                # Every copy would take the same few links.
+                raise _CannotCopy
+
+    def grant(self, graph: Graph, around: Vicinity, links: Ints, request: Request, scale: float) -> Grant:
+        """`links` gives the real link for each of the miniature's."""
+        demands, reserve = request.intent.demands, None
+        rates = tuple([demand.bandwidth_bps for demand in demands])
+        rules = [each.on(graph, around, links, scale, demands[0].match) for each in self._rules]
+        for model, (lanes, routes, pins, switches, space) in zip(
+            self.grants, (rules[0], rules[-1]), strict=False
+        ):
+            own = links[model.links]
+            order = own.argsort()
+            grant = reserve = Grant(
+                number=request.number,
+                version=1,
+                window=request.window,
+                requested_bps=rates,
+                held_bps=rates,
+                assurance=model.assurance,
+                flows_per_nic=model.flows_per_nic,
+                balancing=model.balancing,
+                latency_ns=model.latency_ns,
+                lanes=lanes,
+                routes=routes,
+                links=own[order],
+                link_bps=_scaled(model.link_bps[order], scale),
+                switches=switches,
+                switch_space=space,
+                pins=pins,
+                reserve=reserve,
+                roomy=model.roomy,
+                ring_only=model.ring_only,
+            )
+        return grant
+
+
+@lru_cache(maxsize=256)
+def stencil_for(shape: HostsShape, sketch: IntentSketch) -> Stencil | None:
+    """It depends on its arguments alone, so no answer depends on what was asked before."""
+    planner, request = planner_for(shape), Request(1, sketch.intent(), Window(0, 1))
+    try:
+        reserve = planner.decide(request, 0, offers=False)
+        if isinstance(reserve, Grant) and reserve.lanes:
+            in_force = planner.widen(request, reserve, 0)[0].grant
+            return Stencil(shape, planner.reservations.graph, reserve, in_force)
+    except (InputError, _CannotCopy):
+        pass
+    return None
+
+
+def _scaled(bps: Ints, scale: float) -> Ints:
+    return whole_bps(bps.astype(np.float64) * scale)
+
+
+def _own_labels(graph: Graph) -> Ints:
+    return _labels_with(graph.tiers.signature)
+
+
+@lru_cache(maxsize=4)
+def _labels_with(signature: int) -> Ints:
+    return np.array([BEST_EFFORT_LABEL, labels.LOCAL_LABEL, labels.label_of(np.array(signature))])
+
+
+def _first_receivers(lane: Lane) -> Ints:
+    """For each sender, the row of a receiver in its stream."""
+    return np.asarray((lane.sender_stream[:, None] == lane.receiver_stream).argmax(axis=1))
+
+
+def _only(lane: Lane, stream: int) -> Lane:
+    """Enough of one stream to count its classifiers."""
+    sends = lane.sender_stream == stream
+    return replace(lane, sender_stream=lane.sender_stream[sends], sender_nic=lane.sender_nic[sends])
+
+
+def _has_same_rules(one: Grant, other: Grant) -> bool:
+    if one.pins or other.pins or len(one.lanes) != len(other.lanes):
+        return False
+    return all(
+        np.array_equal(values, getattr(theirs, name))
+        for mine, theirs in ((one.routes, other.routes), *zip(one.lanes, other.lanes, strict=True))
+        for name, values in vars(mine).items()
+    )
