@@ -58,7 +58,10 @@ def describe(url: sa.URL) -> str:
 def open_engine(location: str | Path) -> sa.Engine:
     url = url_of(location)
     if file_of(url):
-        engine = sa.create_engine(url, max_overflow=-1, connect_args={"timeout": 30})
+        # `bulk` has a statement for each table and number of rows.
+        engine = sa.create_engine(
+            url, max_overflow=-1, connect_args={"timeout": 30, "cached_statements": 512}
+        )
         sa.event.listen(engine, "connect", _configure_sqlite)
         sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         return engine

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import sqlalchemy as sa
@@ -25,15 +27,24 @@ _INTENT_FIELDS = (
 )
 
 
-def intent_row(record: IntentRecord) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in _INTENT_FIELDS} | {
-        "name": record.intent.name,
-        "live": record.live,
-        "state": record.state.value,
-        "spec": to_message(intent_pb2.Intent, record.intent).SerializeToString(),
-        "start_us": record.window.start_us,
-        "end_us": record.window.end_us,
-    }
+def intent_row(record: IntentRecord) -> tuple[Any, ...]:
+    """In the order of the table's columns."""
+    return (
+        record.number,
+        record.id,
+        record.tenant,
+        record.intent.name,
+        record.live,
+        record.state.value,
+        record.reason,
+        record.message,
+        to_message(intent_pb2.Intent, record.intent).SerializeToString(),
+        *record.window,
+        record.revision,
+        record.created_us,
+        record.updated_us,
+        record.details,
+    )
 
 
 def intent_record(row: sa.RowMapping) -> IntentRecord:
@@ -45,9 +56,9 @@ def intent_record(row: sa.RowMapping) -> IntentRecord:
     )
 
 
-def plain_row(table: sa.Table, record: object) -> dict[str, Any]:
-    """For a record whose fields are the table's columns."""
-    return {column.name: getattr(record, column.name) for column in table.columns}
+def plain_rows(table: sa.Table, records: Sequence[object]) -> list[tuple[Any, ...]]:
+    """For records whose fields are the table's columns."""
+    return list(map(attrgetter(*table.columns.keys()), records)) if records else []
 
 
 def event_record(row: sa.RowMapping) -> EventRecord:

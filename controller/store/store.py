@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from controller.model import codec
 from controller.model.fabric import Fabric
@@ -24,7 +22,7 @@ from controller.model.records import (
     Snapshot,
 )
 from controller.model.time import FOREVER_US, Window
-from controller.store import commit_log, pages, pruning, rows, schema, snapshots, tables, usage
+from controller.store import bulk, commit_log, pages, pruning, rows, schema, snapshots, tables, usage
 from controller.store.commit_log import Bookmark
 from controller.store.data_dictionary import DocumentKind
 from controller.store.database import describe, file_of, open_engine, transaction
@@ -40,6 +38,11 @@ _OWN_ROW = tables.writer.update().where(tables.writer.c.epoch == sa.bindparam("o
 _CHECK_EPOCH = _OWN_ROW.values(epoch=tables.writer.c.epoch)
 _ADVANCE_SERIAL = _OWN_ROW.where(tables.writer.c.serial + 1 == sa.bindparam("next_serial")).values(
     serial=tables.writer.c.serial + 1
+)
+# SQLite scans the whole table for a list of pairs, but uses the key for two lists.
+_ANSWERS = tables.answers.select().where(
+    tables.answers.c.tenant.in_(sa.bindparam("tenants", expanding=True)),
+    tables.answers.c.request_id.in_(sa.bindparam("ids", expanding=True)),
 )
 
 
@@ -107,31 +110,27 @@ class Store:
     def commit(self, changes: Changes, serial: int | None = None) -> None:
         """Stores all of the changes, durably, or none. A `serial` must be one more than the last."""
         intents = [rows.intent_row(record) for record in changes.intents.values()]
-        grants = [
-            {"number": number, "version": grant.version, "data": codec.encode(grant)}
-            for number, grant in changes.grants.items()
-        ]
+        grants = [(number, grant.version, codec.encode(grant)) for number, grant in changes.grants.items()]
+        documents = [(*key, body) for key, body in changes.documents.items() if body is not None]
         with transaction(self._engine) as connection:
             self._fence(connection, serial)
             if self.logs_commits:
                 commit_log.note(connection, changes, serial)
             if changes.fabric is not None:
                 connection.execute(tables.fabrics.insert(), {"data": codec.encode(changes.fabric)})
-            _upsert(connection, tables.intents, intents)
-            _upsert(connection, tables.grants, grants)
+            bulk.insert(connection, tables.intents, intents, replace=True)
+            bulk.insert(connection, tables.grants, grants, replace=True)
             usage.record_changes(connection, changes.held)
             for table, records in (
                 (tables.events, changes.events),
                 (tables.answers, changes.answers),
                 (tables.audit, changes.audit),
             ):
-                if records:
-                    connection.execute(table.insert(), [rows.plain_row(table, r) for r in records])
+                bulk.insert(connection, table, rows.plain_rows(table, records))
+            bulk.insert(connection, tables.documents, documents, replace=True)
             for (kind, key), body in changes.documents.items():
                 if body is None:
                     connection.execute(tables.documents.delete().filter_by(kind=kind, key=key))
-                else:
-                    _upsert(connection, tables.documents, [{"kind": kind, "key": key, "body": body}])
             for deletion in changes.deletions:
                 pruning.delete(connection, deletion)
 
@@ -238,13 +237,11 @@ class Store:
         """The answers that are stored for any of these (tenant, request id) pairs."""
         if not keys:
             return {}
-        columns, wanted = tables.answers.c, set(keys)
-        # SQLite scans the whole table for a list of pairs, but uses the key for two lists.
-        query = tables.answers.select().where(
-            columns.tenant.in_({tenant for tenant, _ in wanted}),
-            columns.request_id.in_({request_id for _, request_id in wanted}),
-        )
-        found = {(row["tenant"], row["request_id"]): Answer(**row) for row in self._fetch(query)}
+        wanted = set(keys)
+        asked = {"tenants": list({tenant for tenant, _ in wanted}), "ids": list({id for _, id in wanted})}
+        with self.reading() as connection:
+            stored = connection.execute(_ANSWERS, asked).mappings().all()
+        found = {(row["tenant"], row["request_id"]): Answer(**row) for row in stored}
         return {key: answer for key, answer in found.items() if key in wanted}
 
     def documents(self, kind: DocumentKind) -> dict[str, Document]:
@@ -282,15 +279,3 @@ def _booked(during: Window | None) -> sa.ColumnElement[bool]:
     columns = tables.intents.c
     lasted = columns.live | ((columns.updated_us > during.start_us) & (columns.updated_us > columns.start_us))
     return (columns.start_us < during.end_us) & (columns.end_us > during.start_us) & lasted
-
-
-def _upsert(connection: sa.Connection, table: sa.Table, values: list[dict[str, Any]]) -> None:
-    if values:
-        connection.execute(_upsert_statement(connection.dialect.name, table), values)
-
-
-@cache
-def _upsert_statement(dialect: str, table: sa.Table) -> sa.Executable:
-    insert = postgresql.insert(table) if dialect == "postgresql" else sqlite.insert(table)
-    replacements = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
-    return insert.on_conflict_do_update(index_elements=table.primary_key, set_=replacements)

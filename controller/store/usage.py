@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from controller.model.time import Window
 from controller.model.usage import Account, Delivered, HeldChange, HeldSpan, LeafCounts
+from controller.store import bulk
 from controller.store.tables import usage_accounts as accounts
 from controller.store.tables import usage_counts as counts
 from controller.store.tables import usage_deliveries as deliveries
@@ -42,23 +43,21 @@ def record_changes(connection: sa.Connection, changes: Sequence[HeldChange]) -> 
             if was_kept_waiting:
                 waited.append({"intent": number})
         else:
-            opened.append({**account._asdict(), "changed_us": at_us})
+            opened.append((*account, at_us))
         if span and max(span.start_us, at_us) < span.end_us:
-            held.append({**span._asdict(), "number": number, "start_us": max(span.start_us, at_us)})
-    _run(connection, accounts.insert(), opened)
+            held.append((number, max(span.start_us, at_us), *span[1:]))
+    bulk.insert(connection, accounts, opened)
     _run(connection, _NOTE_CHANGE, noted)
     _run(connection, _DROP_LATER, cuts)
     _run(connection, _CUT, cuts)
     _run(connection, _MARK_SHORT, waited)
-    _run(connection, spans.insert(), held)
+    bulk.insert(connection, spans, held)
 
 
 def record_past(connection: sa.Connection, past: Mapping[Account, Sequence[HeldSpan]]) -> None:
     """For intents that have no account yet."""
-    opened = [{**account._asdict(), "changed_us": 0} for account in past]
-    held = [{**span._asdict(), "number": account.number} for account, own in past.items() for span in own]
-    _run(connection, accounts.insert(), opened)
-    _run(connection, spans.insert(), held)
+    bulk.insert(connection, accounts, [(*account, 0) for account in past])
+    bulk.insert(connection, spans, [(account.number, *span) for account, own in past.items() for span in own])
 
 
 def record_deliveries(

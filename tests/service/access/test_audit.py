@@ -70,15 +70,15 @@ def test_every_change_is_logged_once_and_nothing_else_is(start_weft, database):
 def test_an_entry_shares_the_fate_of_its_change(weft, monkeypatch):
     from controller.store import rows, tables
 
-    plain_row = rows.plain_row
+    plain_rows = rows.plain_rows
 
-    def failing(table, record):
-        if table is tables.audit:
+    def failing(table, records):
+        if table is tables.audit and records:
             raise StoreError("the disk is full")
-        return plain_row(table, record)
+        return plain_rows(table, records)
 
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr(rows, "plain_row", failing)
+        patch.setattr(rows, "plain_rows", failing)
         weft.client.create(intent())
     assert (list(weft.client.bookings()), calls(weft)) == ([], [])
     weft.book()
