@@ -42,6 +42,7 @@ MAX_GPUS = 2**24
 MAX_SAMPLE_EVERY = 65_535
 TCP, UDP = 6, 17
 MAX_DSCP = 63
+_CONTROLS = ("Cc", "Cs", "Zl", "Zp")
 
 
 def validate(intent: Intent) -> None:
@@ -91,7 +92,7 @@ def _check_name(name: str, field: str = "name") -> None:
         raise InputError(f"is longer than {MAX_NAME_LENGTH} characters", field=field)
     if name != name.strip():
         raise InputError(f"{name!r} starts or ends with a space", field=field)
-    if any(unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp") for character in name):
+    if not name.isprintable() and any(unicodedata.category(each) in _CONTROLS for each in name):
         raise InputError(f"{name!r} holds a control character", field=field)
 
 

@@ -18,6 +18,7 @@ MAX_HOSTS = 2**20
 MAX_NAME_LENGTH = 255
 
 _TERM = re.compile(r"(?:[^\s,\[\]]+|\[[^\[\]]*\])+")
+_ONE_NAME = re.compile(rf"[^\s,\[\]]{{1,{MAX_NAME_LENGTH}}}")
 _BRACKET = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"\s*([0-9]{1,18})\s*(?:[-–]\s*([0-9]{1,18})\s*)?")
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})")
@@ -80,6 +81,8 @@ def _format(ranges: list[_Range]) -> str:
 
 
 def _parse(expression: str) -> tuple[list[_Term], int]:
+    if _ONE_NAME.fullmatch(expression):
+        return [_Term([expression], [])], 1
     shown = repr(expression if len(expression) <= 60 else expression[:60] + "...")
     if re.search(r"[\[\]]", _BRACKET.sub("", expression)):
         raise InputError(f"the brackets in host list {shown} are unmatched or nested")

@@ -8,7 +8,8 @@
     x_us or x_ns        the Timestamp or Duration `x_time` or `x`, unless a field has the very name
     False               nothing, in a oneof, where even false would displace the other choices
 
-How to convert each field is worked out once, since every decision and booking passes through here.
+Every decision and booking passes through here. So how to convert each type is worked out once, fields that are
+empty are passed over, and a message is built in one call from nested dictionaries.
 """
 
 from __future__ import annotations
@@ -20,7 +21,6 @@ from operator import attrgetter, index
 from types import NoneType
 from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
-from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -42,64 +42,91 @@ class Irregular(NamedTuple):
     write: Callable[[Any], tuple[str, Any]] | None = None
 
 
+class _FieldWriter(NamedTuple):
+    name: str
+    # The value, besides None, that the message need not be given.
+    empty: object
+    # Gives a name and a value. None if the field goes in as it is.
+    write: Callable[[Any], tuple[str, Any]] | None
+
+
+class _Readers(NamedTuple):
+    # What fields read as while they are empty, and by descriptor how to read them otherwise.
+    empty: dict[str, Any]
+    if_present: dict[Any, tuple[str, Convert]]
+    always: list[tuple[str, Convert]]
+
+
 class Converter:
     def __init__(self, irregular: Mapping[str, Irregular]) -> None:
         """`irregular` is keyed by the message's name and the field's name in Python: `Intent.limit`."""
         self._irregular = irregular
-        self._writer: Callable[..., Convert | None] = cache(self._plan_writer)
+        self._writers: Callable[..., list[_FieldWriter]] = cache(self._plan_writers)
         self._reader: Callable[..., Convert] = cache(self._plan_reader)
-        self._readers: Callable[..., list[tuple[str, Convert]]] = cache(self._plan_readers)
+        self._readers: Callable[..., _Readers] = cache(self._plan_readers)
 
     def to_message(self, kind: type[M], value: object = None, /, **fields: Any) -> M:
         """A message with the fields of `value`, if any. `fields`, named as in Python, add to or replace them.
 
         Raises InputError, naming the field, for a value that protobuf cannot hold.
         """
-        if value is not None:
-            held: type = type(value)
-            fields = {name: getattr(value, name) for name in _parameters(held)} | fields
-        written = {}
-        for name, each in fields.items():
-            if each is not None:
-                if write := self._writer(kind, name):
-                    name, each = write(each)
-                written[name] = each
+        written = self.to_fields(kind, value, **fields)
         try:
             return kind(**written)
         except (TypeError, ValueError):
-            for name, each in written.items():
-                try:
-                    kind(**{name: each})
-                except (TypeError, ValueError) as error:
-                    raise InputError(f"{each!r} is out of range or of the wrong type", field=name) from error
+            _name_the_bad_field(kind, written)
             raise
+
+    def to_fields(self, kind: type[Message], value: object = None, /, **fields: Any) -> dict[str, Any]:
+        """As `to_message`, for a message that is to go into another."""
+        written = {}
+        for name, empty, write in self._writers(kind, type(value), *fields):
+            each = fields[name] if name in fields else getattr(value, name)
+            if each is not None and each is not empty:
+                if write:
+                    name, each = write(each)
+                written[name] = each
+        return written
 
     def from_message(self, kind: type[T], message: Message, /, **fields: Any) -> T:
         """`fields` gives those that are not to be read from the message."""
-        for name, read in self._readers(kind, type(message), *fields):
+        empty, if_present, always = self._readers(kind, type(message), *fields)
+        fields |= empty
+        for name, read in always:
             fields[name] = read(message)
+        for field, _ in message.ListFields():
+            if reader := if_present.get(field):
+                fields[reader[0]] = reader[1](message)
         return kind(**fields)
 
     def read_field(self, message: Message, name: str, hint: Any = int | None) -> Any:
         """One field, as `from_message` would read it for a dataclass with `name: hint`."""
         return self._reader(type(message), name, hint)(message)
 
-    def _plan_writer(self, kind: type[Message], name: str) -> Convert | None:
-        """None if the field goes in as it is."""
+    def _plan_writers(self, kind: type[Message], held: type, *given: str) -> list[_FieldWriter]:
+        names = dict.fromkeys([*(() if held is NoneType else _parameters(held)), *given])
+        return [self._plan_writer(kind, name) for name in names]
+
+    def _plan_writer(self, kind: type[Message], name: str) -> _FieldWriter:
         if (irregular := self._irregular.get(f"{kind.__name__}.{name}")) and irregular.write:
-            return irregular.write
+            return _FieldWriter(name, None, irregular.write)
+        if _find_field(kind, name) is None:
+            # That is a fault only if it is ever given a value.
+            return _FieldWriter(name, None, lambda _: _field(kind, name))
         field = _field(kind, name)
         wire_name, encode = field.name, self._encoder(field, name)
+        empty = () if field.is_repeated else None if field.has_presence or encode else field.default_value
         if encode is None:
-            return None
+            return _FieldWriter(name, empty, None)
         if field.is_repeated:
-            return lambda values: (wire_name, [encode(each) for each in values])
-        return lambda value: (wire_name, encode(value))
+            return _FieldWriter(name, empty, lambda values: (wire_name, [encode(each) for each in values]))
+        return _FieldWriter(name, empty, lambda value: (wire_name, encode(value)))
 
     def _encoder(self, field: Any, name: str) -> Convert | None:
         if field.enum_type:
             numbers = _enum_numbers(field)
-            return lambda member: numbers[member.name]
+            # `name` is a property, and many times slower.
+            return lambda member: numbers[member._name_]
         if field.name != name:
             unit_ns = _UNIT_NS[name[-3:]]
             build = _timestamp if field.message_type is Timestamp.DESCRIPTOR else _duration
@@ -107,18 +134,24 @@ class Converter:
             return lambda count: build(index(count) * unit_ns)
         if field.message_type and not _is_map(field):
             nested = GetMessageClass(field.message_type)
-            return lambda each: each if isinstance(each, Message) else self.to_message(nested, each)
+            return lambda each: each if isinstance(each, Message) else self.to_fields(nested, each)
         if field.containing_oneof and field.type == field.TYPE_BOOL:
             return lambda flag: flag or None
         return None
 
-    def _plan_readers(self, kind: type, source: type[Message], *given: str) -> list[tuple[str, Convert]]:
-        hints = get_type_hints(kind)
-        return [
-            (name, self._plan_reader(source, name, hints[name], parameter.default))
-            for name, parameter in _parameters(kind).items()
-            if name not in given
-        ]
+    def _plan_readers(self, kind: type, source: type[Message], *given: str) -> _Readers:
+        hints, readers = get_type_hints(kind), _Readers({}, {}, [])
+        for name, parameter in _parameters(kind).items():
+            if name in given:
+                continue
+            read = self._plan_reader(source, name, hints[name], parameter.default)
+            is_regular = f"{source.__name__}.{name}" not in self._irregular
+            if is_regular and _is_plain_when_empty(_field(source, name), hints[name]):
+                readers.empty[name] = read(source())
+                readers.if_present[_field(source, name)] = name, read
+            else:
+                readers.always.append((name, read))
+        return readers
 
     def _plan_reader(self, source: type[Message], name: str, hint: Any, default: Any = None) -> Convert:
         if irregular := self._irregular.get(f"{source.__name__}.{name}"):
@@ -159,12 +192,35 @@ def _parameters(kind: type) -> dict[str, Parameter]:
 
 def _field(kind: type[Message], name: str) -> Any:
     """The descriptor of the field that Python calls `name`."""
+    if (field := _find_field(kind, name)) is None:
+        raise TypeError(f"{kind.__name__} has no field for {name}")
+    return field
+
+
+def _find_field(kind: type[Message], name: str) -> Any:
     fields, stem = kind.DESCRIPTOR.fields_by_name, name[:-3]
     times = (f"{stem}_time", stem, f"{_OTHER_TENSE.get(stem)}_time") if name[-3:] in _UNIT_NS else ()
-    for candidate in (name, *times):
-        if candidate in fields:
-            return fields[candidate]
-    raise TypeError(f"{kind.__name__} has no field for {name}")
+    return next((fields[each] for each in (name, *times) if each in fields), None)
+
+
+def _is_plain_when_empty(field: Any, hint: Any) -> bool:
+    """Whether it then reads as a value that can be shared, and never as an error."""
+    if field.is_repeated:
+        return not _is_map(field)
+    return NoneType in get_args(hint) or not (field.message_type or field.enum_type)
+
+
+def _name_the_bad_field(kind: type[Message], written: Mapping[str, Any]) -> None:
+    for name, each in written.items():
+        try:
+            kind(**{name: each})
+        except (TypeError, ValueError) as error:
+            field = kind.DESCRIPTOR.fields_by_name[name]
+            if field.message_type and not _is_map(field):
+                for nested in each if field.is_repeated else [each]:
+                    if isinstance(nested, dict):
+                        _name_the_bad_field(GetMessageClass(field.message_type), nested)
+            raise InputError(f"{each!r} is out of range or of the wrong type", field=name) from error
 
 
 def _is_map(field: Any) -> bool:
@@ -182,12 +238,13 @@ def _refuse(kind: type, number: int) -> None:
     raise InputError(cause, field=kind.__name__.lower())
 
 
-def _timestamp(nanoseconds: int) -> Timestamp:
+def _timestamp(nanoseconds: int) -> dict[str, int]:
     seconds, nanos = divmod(nanoseconds, 10**9)
-    return Timestamp(seconds=seconds, nanos=nanos)
+    return {"seconds": seconds, "nanos": nanos}
 
 
-def _duration(nanoseconds: int) -> Duration:
-    duration = Duration()
-    duration.FromNanoseconds(nanoseconds)
-    return duration
+def _duration(nanoseconds: int) -> dict[str, int]:
+    """Unlike a timestamp's, its two parts have the same sign."""
+    seconds, nanos = divmod(abs(nanoseconds), 10**9)
+    sign = -1 if nanoseconds < 0 else 1
+    return {"seconds": sign * seconds, "nanos": sign * nanos}

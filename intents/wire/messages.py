@@ -14,6 +14,7 @@ from intents.wire.converter import Converter, Irregular
 # The choices of a Demand's `kind` are named after the classes, and so are their messages.
 _DEMANDS = {kind.__name__.lower(): kind for kind in get_args(model.Demand)}
 _CHOICES = {kind: (choice, getattr(pb, kind.__name__)) for choice, kind in _DEMANDS.items()}
+_MATCH = model.Match | None
 
 
 def _read_demands(intent: pb.Intent) -> tuple[model.Demand, ...]:
@@ -22,18 +23,18 @@ def _read_demands(intent: pb.Intent) -> tuple[model.Demand, ...]:
         with within_batch(index, "demands"):
             if (choice := demand.WhichOneof("kind")) is None:
                 raise InputError("needs one of hose, transfer, among, collective, pairs, job and inference")
-            match = read_field(demand, "match", model.Match | None) or model.ANY_TRAFFIC
+            match = read_field(demand, "match", _MATCH) or model.ANY_TRAFFIC
             kind, percent = _DEMANDS[choice], read_field(demand, "percent")
             demands.append(from_message(kind, getattr(demand, choice), match=match, percent=percent))
     return tuple(demands)
 
 
-def _demand(demand: model.Demand) -> pb.Demand:
+def _demand(demand: model.Demand) -> dict[str, Any]:
     """`match` and `percent` are common to all kinds, so the message keeps them outside the oneof."""
     choice, kind = _CHOICES[type(demand)]
-    chosen = {choice: to_message(kind, demand, match=None, percent=None)}
     match = None if demand.match == model.ANY_TRAFFIC else demand.match
-    return to_message(pb.Demand, match=match, percent=demand.percent, **chosen)
+    common = _CONVERTER.to_fields(pb.Demand, match=match, percent=demand.percent)
+    return common | {choice: _CONVERTER.to_fields(kind, demand, match=None, percent=None)}
 
 
 def _number_or_flag(number: str, flag: str, flagged: object) -> Irregular:
