@@ -18,6 +18,9 @@ def start_logging(format: str, level: str) -> None:
     logging.basicConfig(level=max(own_level, logging.WARNING), handlers=[handler], force=True)
     logging.getLogger("controller").setLevel(own_level)
     logging.captureWarnings(True)
+    # No line shows these, and there is one for each event. The logging HOWTO gives all four switches.
+    logging._srcfile = None
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
 
 
 class _Json(logging.Formatter):

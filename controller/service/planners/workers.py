@@ -28,6 +28,8 @@ T = TypeVar("T")
 # How often idle processes are told of commits, so that a question seldom waits for one to catch up.
 _FOLLOW_EVERY_S = 0.25
 _MOST_IDLE = 3
+# An idle planner that has missed more intents than this is replaced, as the nursery has to hear of them anyway.
+_MOST_BEHIND = 64
 _NICENESS = 10
 _ALARM_MARGIN_S = 5
 
@@ -126,12 +128,14 @@ class Workers:
 
     async def _tend(self) -> None:
         self._wake.clear()
+        for worker in [each for each in self._idle if len(each.backlog.intents) > _MOST_BEHIND]:
+            self._kill(worker)
         while len(self._idle) <= self._waiting:
             await self._order(fork=True)
         if self._backlog or self._killed:
             await self._order(fork=False)
         for worker in [each for each in self._idle if each.backlog]:
-            if worker in self._idle:
+            if worker in self._idle and len(worker.backlog.intents) <= _MOST_BEHIND:
                 self._idle.remove(worker)
                 try:
                     await asyncio.wait([self._send(worker, None, 0)])

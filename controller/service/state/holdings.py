@@ -53,8 +53,8 @@ class Holdings:
         self.edition += 1
         if record.number in self._intents:
             self.freeing_edition = self.edition
-        links, switches = grant.footprint()
-        self._links[links] = self._switches[switches] = self.edition
+        for each in filter(None, (grant, grant.reserve, (grant.reserve or grant).owed)):
+            self._links[each.links] = self._switches[each.switches] = self.edition
         self._intents[record.number] = self._tenants[record.tenant] = self.edition
 
     def release(self, number: int) -> None:

@@ -275,24 +275,19 @@ class Transaction:
     ) -> None:
         """An event about an intent, which by default gives the reason for its state, or about the fabric."""
         sequence = self._cache.last_sequence + len(self.changes.events) + 1
+        record = None if number is None else self.record(number)
+        about = {"id": record.id, "name": record.intent.name} if record else {}
         event = EventRecord(
             sequence=sequence,
             time_us=self.now_us,
             kind=kind,
-            reason=reason,
-            message=message,
-            details=details or {},
+            tenant=record.tenant if record else "",
+            number=number if record else None,
+            state=record.state if record else None,
+            reason=record.reason if record and not reason else reason,
+            message=record.message if record and not reason else message,
+            details={**(details or {}), **about},
         )
-        if number is not None and (record := self.record(number)):
-            event = replace(
-                event,
-                tenant=record.tenant,
-                number=number,
-                state=record.state,
-                reason=reason or record.reason,
-                message=message if reason else record.message,
-                details={**event.details, "id": record.id, "name": record.intent.name},
-            )
         self.changes.events.append(event)
         self._undo.append(self.changes.events.pop)
 
@@ -370,7 +365,8 @@ class Transaction:
         return True
 
     def _store(self, record: IntentRecord) -> IntentRecord:
-        record = replace(record, updated_us=self.now_us)
+        if record.updated_us != self.now_us:
+            record = replace(record, updated_us=self.now_us)
         self._put(self.changes.intents, record.number, record)
         return record
 

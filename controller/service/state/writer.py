@@ -4,7 +4,7 @@
     its thread:                └─► run each job ─► one commit ─┘
 
 So a reply follows its commit, and readers see only what is committed. Everyone waits for each job, so a
-caller's request is planned elsewhere (see `planners`).
+caller's request is planned elsewhere (see `planners`), unless it is as quick to decide as to commit.
 """
 
 from __future__ import annotations
@@ -117,12 +117,16 @@ class Writer:
 
         With a `key`, it must return bytes, which are stored and returned to every repeat of the request.
         """
+        return await self.submit(work, key)
+
+    def submit(self, work: Callable[[Transaction], T], key: RequestKey | None = None) -> asyncio.Future[T]:
+        """As `transact`, but it has its place in the queue before anybody waits for it."""
         if self._closed:
             raise self.why_closed()
         reply: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.append(_Job(audited(work), key, reply))
         self._arrived.set()
-        return await reply
+        return reply
 
     async def dry_run(self, work: Callable[[Transaction], T]) -> T:
         """As `transact`, but everything that `work` did is undone."""

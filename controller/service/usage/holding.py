@@ -16,7 +16,7 @@ from controller.model.time import SECOND_US, Window
 from controller.model.usage import Account, HeldChange, HeldSpan
 from controller.service.state import status
 from controller.service.state.cache import IntentCache
-from intents.model import Among, Intent, Job, State
+from intents.model import Among, Demand, Intent, Job, State
 
 # Rules that take no longer than this to go in are on time.
 _GRACE_US = 5 * SECOND_US
@@ -93,11 +93,22 @@ def account_of(record: IntentRecord) -> Account:
 def span_of(record: IntentRecord, grant: Grant, paid_bps: float = 0) -> HeldSpan:
     """Over the whole of its window. `paid_bps` is what its job is charged for."""
     intent = record.intent
-    bps = max(float(_bps_by_nic(intent, grant).sum()) - paid_bps, 0)
+    bps = max(_total_bps(intent, grant) - paid_bps, 0)
     span = HeldSpan(*record.window, bps, _is_short(record))
     if intent.every_us and intent.duration_us and intent.start_us is not None:
         return span._replace(first_us=intent.start_us, every_us=intent.every_us, lasts_us=intent.duration_us)
     return span
+
+
+def _total_bps(intent: Intent, grant: Grant) -> float:
+    if any(map(_has_a_budget, intent.demands)):
+        return float(_bps_by_nic(intent, grant).sum())
+    return float(sum(sum(lane.sender_bps.tolist()) for lane in grant.lanes))
+
+
+def _has_a_budget(demand: Demand) -> bool:
+    """Then each of a NIC's pairs may have the whole of it, but only one at a time."""
+    return isinstance(demand, Among) or (isinstance(demand, Job) and bool(demand.budget_bps))
 
 
 def _bps_by_nic(intent: Intent, grant: Grant, at_least: int = 0) -> Floats:
@@ -105,10 +116,8 @@ def _bps_by_nic(intent: Intent, grant: Grant, at_least: int = 0) -> Floats:
     count = max([at_least, *(int(lane.sender_nic.max(initial=0)) + 1 for lane in grant.lanes)])
     total = np.zeros(count)
     for lane in grant.lanes:
-        demand = intent.demands[lane.demand]
         by_nic = np.bincount(lane.sender_nic, lane.sender_bps, count)
-        if isinstance(demand, Among) or (isinstance(demand, Job) and demand.budget_bps):
-            # Each of a NIC's pairs may have its whole budget, but only one at a time.
+        if _has_a_budget(intent.demands[lane.demand]):
             by_nic = by_nic.clip(max=float(sum(grant.held_bps)))
         total += by_nic
     return total
