@@ -21,24 +21,23 @@ def insert(
     connection: sa.Connection, table: sa.Table, rows: Sequence[Sequence[Any]], *, replace: bool = False
 ) -> None:
     """A row has a value for each column, in order. With `replace`, it takes the place of one with its key."""
-    dialect, width = connection.dialect, len(table.columns)
+    dialect, width = connection.dialect.name, len(table.columns)
     for first in range(0, len(rows), ROWS_AT_ONCE):
         some = rows[first : first + ROWS_AT_ONCE]
         values = list(chain.from_iterable(some))
         for column in _json_columns(table):
             values[column::width] = map(_to_json, values[column::width])
-        connection.exec_driver_sql(_statement(type(dialect), table, len(some), replace), tuple(values))
+        connection.exec_driver_sql(_statement(dialect, table, len(some), replace), tuple(values))
 
 
 @cache
-def _statement(kind: type[sa.Dialect], table: sa.Table, rows: int, replace: bool) -> str:
-    dialect = kind()
-    quote, mark = dialect.identifier_preparer.quote, "?" if dialect.name == "sqlite" else "%s"
-    names = [quote(column.name) for column in table.columns]
+def _statement(dialect: str, table: sa.Table, rows: int, replace: bool) -> str:
+    mark = "?" if dialect == "sqlite" else "%s"
+    names = [f'"{column.name}"' for column in table.columns]
     row = f"({', '.join([mark] * len(names))})"
-    statement = f"INSERT INTO {quote(table.name)} ({', '.join(names)}) VALUES {', '.join([row] * rows)}"
+    statement = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES {', '.join([row] * rows)}"
     if replace:
-        key = [quote(column.name) for column in table.primary_key]
+        key = [f'"{column.name}"' for column in table.primary_key]
         others = ", ".join(f"{name} = excluded.{name}" for name in names if name not in key)
         statement += f" ON CONFLICT ({', '.join(key)}) DO UPDATE SET {others}"
     return statement

@@ -8,8 +8,8 @@
     x_us or x_ns        the Timestamp or Duration `x_time` or `x`, unless a field has the very name
     False               nothing, in a oneof, where even false would displace the other choices
 
-Every decision and booking passes through here. So how to convert each type is worked out once, fields that are
-empty are passed over, and a message is built in one call from nested dictionaries.
+Every decision and booking passes through here. So how to convert each type is worked out once, empty
+fields are passed over, and a message is built in one call from nested dictionaries.
 """
 
 from __future__ import annotations
@@ -215,7 +215,7 @@ def _name_the_bad_field(kind: type[Message], written: Mapping[str, Any]) -> None
         try:
             kind(**{name: each})
         except (TypeError, ValueError) as error:
-            field = kind.DESCRIPTOR.fields_by_name[name]
+            field: Any = kind.DESCRIPTOR.fields_by_name[name]
             if field.message_type and not _is_map(field):
                 for nested in each if field.is_repeated else [each]:
                     if isinstance(nested, dict):

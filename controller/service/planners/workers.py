@@ -28,7 +28,7 @@ T = TypeVar("T")
 # How often idle processes are told of commits, so that a question seldom waits for one to catch up.
 _FOLLOW_EVERY_S = 0.25
 _MOST_IDLE = 3
-# An idle planner that has missed more intents than this is replaced, as the nursery has to hear of them anyway.
+# An idle planner that has missed more intents than this is replaced by a fork of the nursery.
 _MOST_BEHIND = 64
 _NICENESS = 10
 _ALARM_MARGIN_S = 5
