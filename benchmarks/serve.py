@@ -1,7 +1,7 @@
 """Starts a real `weft serve` on a stored fabric full of bookings: its time, its memory and its replies.
 
 Every switch runs in the twin, inside that process, and starts empty. Times are its processor time, bar those
-of calls. It reads /proc, so it needs Linux.
+of calls. Memory includes its planner processes. It reads /proc, so it needs Linux.
 """
 
 from __future__ import annotations
@@ -20,6 +20,9 @@ from dataclasses import replace
 from pathlib import Path
 from uuid import UUID
 
+import numpy as np
+
+from benchmarks.memory import PeakMemory
 from benchmarks.workload import MOST_ACTIVE, SHAPES, background, llama_shaped, question
 from controller.model.fabric import Fabric
 from controller.model.records import IntentRecord
@@ -33,11 +36,13 @@ from controller.service.state.transaction import Transaction
 from controller.store import Store
 from intents.client import Client
 from intents.client.errors import Unavailable
+from intents.client.fabric import Packet
 from intents.home import Home
 from intents.model import State
 
 FULL_GPUS, FULL_BOOKINGS = 131_072, 10_000
 IDLE_S = 20
+TRACES = 50
 GB = 10**9
 
 
@@ -94,29 +99,28 @@ def _fill(database: Path, fabric: Fabric, count: int, active: int) -> None:
 
 
 class _Server:
-    def __init__(self, process: subprocess.Popen[bytes], most_bytes: float) -> None:
-        self._process, self._most_bytes = process, most_bytes
-        self._proc = Path(f"/proc/{process.pid}")
+    def __init__(self, process: subprocess.Popen[bytes], memory: PeakMemory, most_bytes: float) -> None:
+        self._process, self.memory, self._most_bytes = process, memory, most_bytes
+        self._started_s = time.monotonic()
 
     @property
     def seconds(self) -> float:
-        user, system = (self._proc / "stat").read_text().rpartition(")")[2].split()[11:13]
+        user, system = Path(f"/proc/{self._process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
-    @property
-    def peak_bytes(self) -> int:
-        return 1024 * int((self._proc / "status").read_text().partition("VmHWM:")[2].split()[0])
-
-    def report_when(self, stage: str, reached: Callable[[], object]) -> None:
+    def report_when(self, stage: str, reached: Callable[[], object], pause_s: float = 0.1) -> float:
+        """Gives its processor time then."""
         while True:
             if self._process.poll() is not None:
                 raise SystemExit(f"the controller stopped with status {self._process.returncode}")
-            figures = f"{self.seconds:7.1f} s {self.peak_bytes / GB:6.2f} GB"
-            if self.peak_bytes > self._most_bytes:
-                raise SystemExit(f"stopped at {figures}, before it {stage}")
+            if self.memory.bytes > self._most_bytes:
+                raise SystemExit(f"stopped at {self.memory.bytes / GB:.2f} GB, before it {stage}")
             if reached():
-                return print(f"  {stage:<44}{self.seconds:7.1f} s {self.peak_bytes / GB:6.2f} GB", flush=True)
-            time.sleep(1)
+                seconds, wall_s = self.seconds, time.monotonic() - self._started_s
+                figures = f"{seconds:7.1f} s {self.memory.bytes / GB:6.2f} GB ({wall_s:.1f} s of wall time)"
+                print(f"  {stage:<44}{figures}", flush=True)
+                return seconds
+            time.sleep(pause_s)
 
 
 @contextmanager
@@ -126,9 +130,10 @@ def _serving(home: Home, most_bytes: float) -> Iterator[_Server]:
     with (home.path / "log").open("w") as log:
         process = subprocess.Popen(command, env=os.environ | {"WEFT_HOME": str(home.path)}, stderr=log)
     try:
-        server = _Server(process, most_bytes)
-        server.report_when("listens", home.read_address)
-        yield server
+        with PeakMemory(process.pid) as memory:
+            server = _Server(process, memory, most_bytes)
+            server.report_when("listens", home.read_address)
+            yield server
     finally:
         process.kill()
         process.wait()
@@ -154,10 +159,14 @@ def _measure(server: _Server, client: Client, fabric: Fabric, count: int, active
             times.append(1000 * (time.perf_counter() - began))
         return f"{statistics.median(times):7.1f} ms (median), {max(times):.0f} ms (worst)"
 
-    server.report_when("answers", answers)
-    server.report_when("has programmed every switch", in_sync)
+    answered_s = server.report_when("answers", answers)
+    programmed_s = server.report_when("has programmed every switch", in_sync, 0.5)
+    print(f"  {'programmed, against its first answer':<44}{programmed_s / answered_s:7.2f} times")
     states = client.fabric.status().intents
     assert (states[State.ACTIVE], sum(states.values())) == (active, count), states
+    for hosts in np.random.default_rng(0).choice(fabric.hosts, (TRACES, 2), replace=False).tolist():
+        trace = client.fabric.trace(Packet(*(fabric.names[host] for host in hosts)))
+        assert trace.delivered, trace
 
     time.sleep(IDLE_S)
     before_s = server.seconds
@@ -170,4 +179,4 @@ def _measure(server: _Server, client: Client, fabric: Fabric, count: int, active
     print(f"  {'the same, until ACTIVE':<44}", end="")
     print(milliseconds(lambda: client.create(asked).admitted and client.wait("asked"), 1).partition(" (")[0])
     client.cancel("asked")
-    print(f"  {'the most memory':<44}{server.peak_bytes / GB:16.2f} GB", flush=True)
+    print(f"  {'the most memory, with its planners':<44}{server.memory.bytes / GB:16.2f} GB", flush=True)

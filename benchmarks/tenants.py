@@ -14,12 +14,11 @@ import multiprocessing
 import os
 import statistics
 import tempfile
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import closing
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 from typing import NamedTuple
@@ -27,11 +26,11 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.abuses import QUOTA, SERIES, TENANT, Abuse, Access
+from benchmarks.memory import PeakMemory
 from intents import State
 from intents.client import Client
 from intents.client.fabric import Packet
 from tests.support.controller import eventually, intent
-from tests.support.planners import children_of
 from tests.support.processes import TOKEN, Served, controllers
 
 PAUSE_S = 0.02
@@ -75,21 +74,6 @@ def _abuse(abuse: Abuse, address: str, secret: str, outcomes: SimpleQueue[str]) 
         outcomes.put(outcome)
 
 
-def _family_bytes(pid: int) -> int:
-    """Pages that the controller and its planners share are counted once."""
-    with suppress(OSError, IndexError):
-        own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().partition("Pss:")[2].split()[0])
-        return 1024 * own + sum(map(_family_bytes, children_of(pid)))
-    return 0
-
-
-def _peak_bytes(pid: int, done: threading.Event) -> int:
-    peak = 0
-    while not done.wait(0.25):
-        peak = max(peak, _family_bytes(pid))
-    return peak
-
-
 def _time_calls(call: Callable[[int], object], enough: Callable[[], bool]) -> list[float]:
     times: list[float] = []
     while not enough():
@@ -128,21 +112,16 @@ def _observe(served: Served, operator: Client, client: Client, enough: Callable[
     def renew(_: int = 0) -> int:
         return sum(not each.renewed for each in client.leases.renew(*_JOBS))
 
-    done = threading.Event()
-    with ThreadPoolExecutor(2) as threads:
-        peak = threads.submit(_peak_bytes, served.pid, done)
-        try:
-            bookings = threads.submit(_time_calls, book, enough)
-            timed = _time_calls(renew, bookings.done), bookings.result()
-            repairs = threads.submit(_time_repairs, operator, client)
-            while not wait([repairs], timeout=PAUSE_S).done:
-                renew()
-            lost = renew()
-        finally:
-            done.set()
+    with PeakMemory(served.pid, every_s=0.25) as memory, ThreadPoolExecutor(1) as threads:
+        bookings = threads.submit(_time_calls, book, enough)
+        timed = _time_calls(renew, bookings.done), bookings.result()
+        repairs = threads.submit(_time_repairs, operator, client)
+        while not wait([repairs], timeout=PAUSE_S).done:
+            renew()
+        lost = renew()
     renewal_s, booking_s = (float(np.percentile(times, 99)) for times in timed)
     repair_s = statistics.median(repairs.result() or [math.inf])
-    return Figures(booking_s, renewal_s, repair_s, max(map(max, timed)), lost, peak.result())
+    return Figures(booking_s, renewal_s, repair_s, max(map(max, timed)), lost, memory.bytes)
 
 
 def _start_jobs(client: Client) -> None:

@@ -211,6 +211,10 @@ class Reconciler:
         error = next(reversed(session.errors), "")
         return SwitchStatus(session.connected, session.synced, len(session.dirty), error)
 
+    def unsettled(self) -> list[int]:
+        """In order. Every other switch is connected, and holds what is desired."""
+        return sorted(session.switch for session in self._busy | self._moved)
+
     def installed(self, switch: int) -> Mapping[RuleKey, Rule]:
         """As last read and since acknowledged."""
         return self._sessions[switch].installed

@@ -10,7 +10,7 @@ is the reverse of `link`. A host is always end a, and an optical switch always e
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
@@ -156,6 +156,10 @@ class Fabric:
     scale: float = 1.0
     # The longest IPv4 packet that a host sends.
     mtu: int = STANDARD_MTU
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without what is cached, which is larger than the rest and quick to work out again."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @property
     def frame_bytes(self) -> int:

@@ -59,14 +59,11 @@ def _of_controller(controller: Controller) -> Iterator[Metric]:
     yield _gauges(
         "intents", "Live intents.", "state", {state.value: cache.count_by_state[state] for state in live}
     )
+    problems = switches.problems()
     conditions = Counter(
-        "unreachable"
-        if not switches.reconciler.status(each).connected
-        else "behind"
-        if switches.problem(each)
-        else "in_sync"
-        for each in switches.drivers
+        "behind" if switches.reconciler.status(each).connected else "unreachable" for each in problems
     )
+    conditions["in_sync"] = len(switches.drivers) - len(problems)
     by_condition = {name: conditions[name] for name in ("in_sync", "behind", "unreachable")}
     yield _gauges("switches", "Switches, by whether they hold what is desired.", "condition", by_condition)
     yield _gauge("circuits", "Optical circuits that are lit.", len(switches.circuits))

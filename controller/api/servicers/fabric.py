@@ -49,11 +49,7 @@ class FabricServicer(Servicer):
     @rpc(Role.VIEWER)
     async def GetStatus(self, request: pb.GetStatusRequest, caller: Caller) -> pb.ControllerStatus:
         controller, fabric, switches = self.controller, self.controller.fabric, self.controller.switches
-        problems = [
-            pb.SwitchProblem(switch=fabric.names[switch], message=problem)
-            for switch in switches.drivers
-            if (problem := switches.problem(switch))
-        ]
+        problems = switches.problems()
         agents, agent_problems = len(controller.agents.hosts), controller.agents.problems()
         counts = controller.cache.count_by_state
         if (tenant := caller.scope("")) is not None:
@@ -70,7 +66,10 @@ class FabricServicer(Servicer):
             links=int(fabric.cable_present.sum()),
             scale=fabric.scale,
             switches_in_sync=len(switches.drivers) - len(problems),
-            problems=problems[:MAX_PROBLEMS],
+            problems=[
+                pb.SwitchProblem(switch=fabric.names[switch], message=problem)
+                for switch, problem in islice(problems.items(), MAX_PROBLEMS)
+            ],
             intents={state.value: count for state, count in counts.items() if count},
             rules_written=0 if self._is_confined(caller) else switches.rules_written,
             blind_spots=switches.blind_spots(),

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from copy import copy
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -138,10 +139,14 @@ class Tiers:
         return np.asarray((root == np.arange(len(root))).cumsum()[root] - 1)
 
 
+# By the identity of their fabric, which they keep alive. A controller has several graphs of one fabric.
+_tiers: WeakValueDictionary[int, Tiers] = WeakValueDictionary()
+
+
 class Graph:
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
-        self.tiers = Tiers(fabric)
+        self.tiers = _tiers.get(id(fabric)) or _tiers.setdefault(id(fabric), Tiers(fabric))
         self.memo = Memo(_MOST_EDGES_KEPT)
         # What `trial` worked out for the last grant, which widening that grant needs again.
         self.last_granted: object = None

@@ -214,6 +214,11 @@ class Switches(Listener):
             return self.subnet.problem()
         return (status.error or f"{status.pending} rules to bring up to date") if status.pending else ""
 
+    def problems(self) -> dict[int, str]:
+        """By switch, in order, for those that have one."""
+        suspects = self.drivers if self.subnet else self.reconciler.unsettled()
+        return {switch: problem for switch in suspects if (problem := self.problem(switch))}
+
     def connected(self, switch: int) -> None:
         if self._lost.pop(switch, None) is not None:
             log.info("%s is connected", self._names[switch])

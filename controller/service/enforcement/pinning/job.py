@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from functools import cached_property
 
 import numpy as np
 
@@ -51,13 +52,8 @@ class PinnedJob:
             for side in ("sender", "receiver")
         ]
         self.leaves = set(fabric.nic_leaf[np.concatenate([nics for nics, _ in self._shares])].tolist())
-        trunk = fabric.kind[fabric.end_a[grant.links >> 1]] != Kind.HOST
-        links = grant.links[trunk]
-        places = zip(fabric.link_source[links].tolist(), fabric.link_port[links].tolist(), strict=True)
-        self._floors = dict(
-            zip(places, zip(links.tolist(), grant.link_bps[trunk].tolist(), strict=True), strict=True)
-        )
-        self.switches = self.leaves | {switch for switch, _ in self._floors}
+        self._trunks = fabric.kind[fabric.end_a[grant.links >> 1]] != Kind.HOST
+        self.switches = self.leaves.union(fabric.link_source[grant.links[self._trunks]].tolist())
         self._streams: dict[tuple[int, int], int] = {}
         if pins := grant.pins:
             self._note_streams(pins.source_nic, pins.destination_nic, pins.stream)
@@ -73,12 +69,20 @@ class PinnedJob:
         # Whether the next reading may hold the traffic of an earlier intent in its slot.
         self.may_inherit = grant.number >= SLOTS
 
+    @cached_property
+    def _floors(self) -> dict[tuple[int, int], tuple[int, int]]:
+        """By switch and port: the link, and the grant's rate on it. Only a job that is short needs them."""
+        fabric, links = self._graph.fabric, self.grant.links[self._trunks]
+        places = zip(fabric.link_source[links].tolist(), fabric.link_port[links].tolist(), strict=True)
+        floors = zip(links.tolist(), self.grant.link_bps[self._trunks].tolist(), strict=True)
+        return dict(zip(places, floors, strict=True))
+
     def reading(self, intervals: dict[int, Interval], finder: NicFinder) -> PairRates:
         slot, rows = slot_of(self.grant.number), []
         for leaf in self.leaves:
             for tag, port, address, bps in intervals[leaf].pairs.get(slot, ()):
                 if (destination := finder.at_address(address)) is not None:
-                    pair = finder.at_port[leaf, port], destination
+                    pair = finder.at_port(leaf, port), destination
                     self._streams[pair] = tag % (1 << STREAM_BITS)
                     rows.append((pair[0] << 32 | destination, bps))
         keys, rates = summed(

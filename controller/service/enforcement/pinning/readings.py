@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from controller.model.tags import tag_owner
 from controller.model.time import SECOND_US
 
 _NO_QUEUE = QueueCount(0, 0)
+_MOST_REMEMBERED = 1 << 17
 
 
 @dataclass(slots=True)
@@ -70,21 +72,25 @@ class NicFinder:
     """Finds NICs by what counters call them."""
 
     def __init__(self, fabric: Fabric) -> None:
-        nics = np.flatnonzero(fabric.cable_present[fabric.nic_cable])
-        places = zip(fabric.nic_leaf[nics].tolist(), fabric.nic_leaf_port[nics].tolist(), strict=True)
-        self.at_port = dict(zip(places, nics.tolist(), strict=True))
-        self._at_address = dict(zip(fabric.nic_address[nics].tolist(), nics.tolist(), strict=True))
         self._fabric = fabric
+        # Only what jobs use is remembered, as a large fabric has a million NICs.
+        self.at_address = lru_cache(_MOST_REMEMBERED)(partial(nic_at, fabric))
+        self._by_port = lru_cache(_MOST_REMEMBERED)(self._nics_on)
 
-    def at_address(self, address: int) -> int | None:
-        nic = self._at_address.get(address)
-        return nic_at(self._fabric, address) if nic is None and self._fabric.further_addresses else nic
+    def at_port(self, leaf: int, port: int) -> int:
+        return self._by_port(leaf)[port]
+
+    def _nics_on(self, leaf: int) -> dict[int, int]:
+        links = self._fabric.links_from(leaf)
+        return dict(
+            zip(self._fabric.link_port[links].tolist(), self._fabric.nics_of(leaf).tolist(), strict=True)
+        )
 
     def rates(self, by_leaf: Iterable[tuple[int, list[tuple[int, float]]]]) -> tuple[Ints, Floats]:
         """By sorted NIC, from each leaf's rates by port."""
         total: defaultdict[int, float] = defaultdict(float)
         for leaf, rows in by_leaf:
             for port, bps in rows:
-                total[self.at_port[leaf, port]] += bps
+                total[self.at_port(leaf, port)] += bps
         nics = sorted(total)
         return np.array(nics, dtype=np.int64), np.array([total[nic] for nic in nics])
