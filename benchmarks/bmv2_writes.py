@@ -21,14 +21,15 @@ from pathlib import Path
 from random import Random
 
 import grpc
-from finsy.proto import p4r
 
 from controller.compiler.desired import DesiredState
 from controller.devices.bmv2.driver import Bmv2Driver
-from controller.devices.bmv2.entries import entries_of
+from controller.devices.bmv2.encoding import INSERT, Encoder
+from controller.devices.bmv2.entries import entries_of, slots_of
 from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pipeline import load_pipeline
-from controller.devices.bmv2.session import BATCH, WRITE_METHOD, P4RuntimeSession
+from controller.devices.bmv2.session import WRITE_METHOD, P4RuntimeSession
+from controller.devices.bmv2.templates import shared_templates
 from controller.devices.reconciler import Reconciler
 from controller.model.fabric import Fabric
 from controller.model.rules import (
@@ -109,6 +110,9 @@ def _running(fabric: Fabric, leaves: Collection[int]) -> Iterator[Fabric]:
 
 
 async def _by_weft(fabric: Fabric, desired: Booked) -> float:
+    # Each round starts as a new controller would, with nothing remembered.
+    shared_templates.cache_clear()
+    slots_of.cache_clear()
     drivers = {leaf: Bmv2Driver(fabric, leaf) for leaf in fabric.endpoints}
     reconciler = Reconciler(desired, drivers, audit_s=3600)
     running = asyncio.create_task(reconciler.run())
@@ -131,7 +135,7 @@ async def _by_weft(fabric: Fabric, desired: Booked) -> float:
 async def _raw(fabric: Fabric, desired: Booked) -> float:
     """BMv2 fails a call if it refuses any update in it."""
     encoded: dict[str, list[bytes]] = {}
-    sessions = []
+    sessions, encoder = [], Encoder(load_pipeline())
     for leaf, endpoint in fabric.endpoints.items():
         sessions.append(
             session := P4RuntimeSession(read_options(endpoint, fabric.names[leaf]), load_pipeline(), 1)
@@ -140,10 +144,10 @@ async def _raw(fabric: Fabric, desired: Booked) -> float:
         await session.receive()
         await session.push_pipeline()
         rules = desired.state(leaf).values()
-        updates = [(p4r.Update.INSERT, entry) for rule in rules for entry in entries_of(rule, fabric.scale)]
-        encoded[endpoint.address] = [
-            session.write_request(updates[at : at + BATCH]) for at in range(0, len(updates), BATCH)
-        ]
+        entries = (entry for rule in rules for entry in entries_of(rule, fabric.scale))
+        encoded[endpoint.address] = list(
+            session.write_requests(encoder.update(INSERT, each) for each in entries)
+        )
     channels = {address: grpc.aio.insecure_channel(address) for address in encoded}
     await asyncio.gather(*(channel.channel_ready() for channel in channels.values()))
 
@@ -160,28 +164,33 @@ async def _raw(fabric: Fabric, desired: Booked) -> float:
     return seconds
 
 
-async def _compare(count: int) -> None:
+async def _compare(count: int, rounds: int) -> None:
     fabric = leaf_spine(16, 16, 16)
     leaves = sorted(fabric.leaf_prefix)[:count]
     desired = Booked(fabric, leaves)
     rules = [rule for leaf in leaves for rule in desired.state(leaf).values()]
     entries = sum(len(entries_of(rule, 1)) for rule in rules)
     times: list[list[float]] = [[], []]
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for taken, program in zip(times, (_raw, _by_weft), strict=True):
             with _running(fabric, leaves) as running:
                 taken.append(await program(running, desired))
     raw, weft = (entries / statistics.median(taken) for taken in times)
     print(
         f"{count} at once, {len(rules):,} rules, {entries:,} entries: raw {raw:,.0f}/s, Weft {weft:,.0f}/s, "
-        f"{weft / raw:.0%} of raw (target {TARGET:.0%}; medians of {ROUNDS})",
+        f"{weft / raw:.0%} of raw (target {TARGET:.0%}; medians of {rounds})",
         flush=True,
     )
 
 
 def main(arguments: list[str]) -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args(arguments)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--switches", type=int, nargs="+", choices=range(1, 17), default=[1, PARALLEL], metavar="N"
+    )
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), default=ROUNDS, metavar="N")
+    options = parser.parse_args(arguments)
     keep_pauses_short()
     with Namespace().entered():
-        for count in (1, PARALLEL):
-            asyncio.run(_compare(count))
+        for count in options.switches:
+            asyncio.run(_compare(count, options.rounds))

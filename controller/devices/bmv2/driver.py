@@ -6,7 +6,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
 
 from finsy.proto import p4r, rpc_code
 
@@ -20,7 +19,7 @@ from controller.devices.bmv2.constants import (
     PacketIn,
 )
 from controller.devices.bmv2.counters import read_counters
-from controller.devices.bmv2.encoding import DELETE, INSERT, MODIFY, Update
+from controller.devices.bmv2.encoding import DELETE, INSERT, MODIFY, Updates
 from controller.devices.bmv2.entries import entries_of
 from controller.devices.bmv2.fillers import provide_fillers
 from controller.devices.bmv2.options import read_options
@@ -28,6 +27,7 @@ from controller.devices.bmv2.pairs import PairCounts
 from controller.devices.bmv2.pipeline import Entry, EntryId, load_pipeline
 from controller.devices.bmv2.readback import rules_of
 from controller.devices.bmv2.session import P4RuntimeSession
+from controller.devices.bmv2.templates import shared_templates
 from controller.devices.bmv2.thrift import Thrift
 from controller.devices.driver import PROBE_ETHERTYPE, DeviceError, SwitchListener
 from controller.model import capabilities
@@ -65,6 +65,7 @@ class Bmv2Driver:
         self.capabilities = capabilities.bmv2(fabric)
         self._options = read_options(fabric.endpoints[switch], self._name)
         self._pipeline = load_pipeline(self._options.pipeline)
+        self._templates = shared_templates(self._pipeline, self._scale, self._frame_bytes)
         self._thrift = Thrift(self._options.host, self._options.thrift_port)
         self._pairs = PairCounts(self._thrift, self._scale)
         self._session: P4RuntimeSession | None = None
@@ -127,7 +128,8 @@ class Bmv2Driver:
             installed, self._installed = self._installed, None
             if installed is None:
                 raise DeviceError(f"{self._name} must be read before it is written")
-            await self._pace(rule for rule in put if not _keeps_speed(installed.get(rule.key), rule))
+            queues = (rule for rule in put if type(rule) is QueueRule)
+            await self._pace(rule for rule in queues if not _keeps_speed(installed.get(rule.key), rule))
             await session.write(self._updates(installed, put, delete))
             await self._pace(delete, paced=False)
             await self._forget_lending(rule.port for rule in delete if isinstance(rule, QueueRule))
@@ -202,28 +204,32 @@ class Bmv2Driver:
 
     def _updates(
         self, installed: SwitchState, put: Sequence[Rule], delete: Sequence[Rule]
-    ) -> Iterator[Update]:
+    ) -> Iterator[Updates]:
         """Also brings `installed` and the leftovers up to date, as if each update had succeeded."""
-        for rule in map(self.as_installed, put):
-            key, entries = rule.key, self._entries(rule)
+        templates, update = self._templates, self._templates.encoder.update
+        for rule in put if self.capabilities.in_band_telemetry else map(self.as_installed, put):
+            key = rule.key
             before = installed.get(key)
             installed[key] = rule
             if before is None and not self._leftovers:
-                yield from zip(repeat(INSERT), entries)
+                if filled := templates.fill(rule):
+                    yield filled
+                else:
+                    yield from templates.entry_by_entry(rule)
                 continue
             old = {entry.id: entry for entry in self._entries(before)} if before else {}
-            for entry in entries:
+            for entry in self._entries(rule):
                 there = old.pop(entry.id, None) or self._leftovers.pop(entry.id, None)
                 if there != entry:
-                    yield MODIFY if there else INSERT, entry
-            yield from zip(repeat(DELETE), old.values())
+                    yield update(MODIFY if there else INSERT, entry)
+            yield from (update(DELETE, entry) for entry in old.values())
         for rule in delete:
             if before := installed.pop(rule.key, None):
-                yield from zip(repeat(DELETE), reversed(self._entries(before)))
+                yield from (update(DELETE, entry) for entry in reversed(self._entries(before)))
         handles = {rule.handle for rule in delete if isinstance(rule, ForeignRule)}
         if handles:
             for entry in [entry for entry in self._leftovers.values() if _handle(entry) in handles]:
-                yield DELETE, self._leftovers.pop(entry.id)
+                yield update(DELETE, self._leftovers.pop(entry.id))
             if self._replaced_pipeline in delete:
                 self._replaced_pipeline = None
 

@@ -103,18 +103,21 @@ def _route(rule: RouteRule) -> list[Entry]:
         return [Entry("route.rules", key, "unreachable")]
     entries = [
         Entry(
-            "route.backups", (*key, length, backup.port), "detour", (backup.label, *_slots(backup.next_hops))
+            "route.backups",
+            (*key, length, backup.port),
+            "detour",
+            (backup.label, *slots_of(backup.next_hops)),
         )
         for backup in rule.backups
     ]
     entries.append(
-        Entry("route.rules", key, "forward", (*_slots(rule.next_hops), length, bool(rule.backups)))
+        Entry("route.rules", key, "forward", (*slots_of(rule.next_hops), length, bool(rule.backups)))
     )
     return entries
 
 
 @lru_cache(maxsize=4096)
-def _slots(next_hops: tuple[NextHop, ...]) -> tuple[int, int]:
+def slots_of(next_hops: tuple[NextHop, ...]) -> tuple[int, int]:
     total = sum(hop.weight for hop in next_hops)
     if not 1 <= total <= MAX_GROUP_WEIGHT:
         raise DeviceError(f"a route's weights add up to {total}, and must come to 1 to {MAX_GROUP_WEIGHT}")

@@ -129,7 +129,7 @@ class P4Pipeline:
             f"{field.name}={value}" if isinstance(value, int) else f"{field.name}={value[0]:#x}/{value[1]}"
             for field, value in fields
         )
-        return f"{entry.table}({key}) -> {entry.action}"
+        return f"{entry.table}({key}) -> {entry.action}" if entry.action else f"{entry.table}({key})"
 
     def _lacks(self, own: P4Pipeline) -> str | None:
         for name, table in own.tables.items():
@@ -143,8 +143,15 @@ class P4Pipeline:
 
 
 def load_pipeline(compiled: Path | None = None) -> P4Pipeline:
-    """Weft's own program, or one that extends it."""
-    return _own_pipeline() if compiled is None else P4Pipeline(compiled, _own_pipeline())
+    """Weft's own program, or one that extends it. Switches that run the same one share it."""
+    if compiled is None:
+        return _own_pipeline()
+    return _extended_pipeline(compiled, hash((_read(compiled), _read(p4info_path(compiled)))))
+
+
+@lru_cache(maxsize=4)
+def _extended_pipeline(compiled: Path, contents: int) -> P4Pipeline:
+    return P4Pipeline(compiled, _own_pipeline())
 
 
 @lru_cache(maxsize=1)

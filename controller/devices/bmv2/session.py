@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 
 import grpc
 from finsy.proto import U128, p4r, p4r_grpc, rpc_code, rpc_status
 
-from controller.devices.bmv2.encoding import Encoder, Update
+from controller.devices.bmv2.encoding import Updates
 from controller.devices.bmv2.options import Bmv2Options
 from controller.devices.bmv2.pipeline import P4Pipeline
 from controller.devices.driver import DeviceError
@@ -42,7 +41,6 @@ class P4RuntimeSession:
             self._channel = grpc.aio.insecure_channel(options.address, settings)
         self._stub: p4r_grpc.P4RuntimeAsyncStub = p4r_grpc.P4RuntimeStub(self._channel)
         self._write: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(WRITE_METHOD)
-        self._encoder = Encoder(pipeline)
         self._stream = self._stub.StreamChannel()
         self._sending = asyncio.Lock()
 
@@ -96,44 +94,55 @@ class P4RuntimeSession:
             call = self._stub.Read(request, timeout=_TIMEOUT_S)
             return [entity async for answer in call for entity in answer.entities]
 
-    async def write(self, updates: Iterable[Update]) -> None:
+    async def write(self, updates: Iterable[Updates]) -> None:
         """Applies the updates in order. Each batch is encoded while the switch applies the one before."""
-        remaining = iter(updates)
-        applying: asyncio.Task[None] | None = None
+        applying = None
         try:
-            while batch := list(islice(remaining, BATCH)):
-                request = self.write_request(batch)
+            for request in self.write_requests(updates):
                 if applying:
-                    await applying
-                applying = asyncio.create_task(self.apply(request, batch))
-                # The call is sent by a task of its own, two turns of the loop from now.
-                await asyncio.sleep(0)
+                    last, applying = applying, None
+                    await self._applied(*last)
+                with _translated("writing: "):
+                    applying = request, self._write(request, timeout=_TIMEOUT_S)
+                # The call is sent by a task of its own.
                 await asyncio.sleep(0)
         finally:
             if applying:
-                await applying
+                await self._applied(*applying)
 
-    def write_request(self, batch: Sequence[Update]) -> bytes:
-        header = p4r.WriteRequest(device_id=self._device_id, election_id=self._election_id)
-        return header.SerializeToString() + self._encoder.encode(batch)
+    def write_requests(self, updates: Iterable[Updates]) -> Iterator[bytes]:
+        header = p4r.WriteRequest(
+            device_id=self._device_id, election_id=self._election_id
+        ).SerializeToString()
+        batch, room = [header], BATCH
+        for encoded, count in updates:
+            if count > room:
+                yield b"".join(batch)
+                batch, room = [header], BATCH
+            batch.append(encoded)
+            room -= count
+        if room < BATCH:
+            yield b"".join(batch)
 
-    async def apply(self, request: bytes, batch: Sequence[Update]) -> None:
+    async def _applied(self, request: bytes, call: Awaitable[bytes]) -> None:
         with _translated("writing: "):
             try:
-                await self._write(request, timeout=_TIMEOUT_S)
+                await call
             except grpc.aio.AioRpcError as error:
-                if refusal := self._refusal(error, batch):
+                if refusal := self._refusal(error, request):
                     raise DeviceError(refusal) from None
                 raise
 
-    def _refusal(self, error: grpc.aio.AioRpcError, batch: Sequence[Update]) -> str | None:
+    def _refusal(self, error: grpc.aio.AioRpcError, request: bytes) -> str | None:
+        batch = p4r.WriteRequest.FromString(request).updates
         details = error.trailing_metadata().get("grpc-status-details-bin", b"")
         assert isinstance(details, bytes)
         results = [p4r.Error.FromString(d.value) for d in rpc_status.Status.FromString(details).details]
         failed = [pair for pair in zip(batch, results, strict=False) if pair[1].canonical_code != rpc_code.OK]
         if not failed:
             return None
-        (kind, entry), result = failed[0]
+        update, result = failed[0]
+        kind, entry = update.type, self._pipeline.decode(update.entity.table_entry)
         cause = result.message or rpc_code.Code.Name(rpc_code.Code.ValueType(result.canonical_code))
         if result.canonical_code == rpc_code.UNKNOWN and kind == p4r.Update.INSERT:
             cause += " (is the table full?)"

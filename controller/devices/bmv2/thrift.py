@@ -9,6 +9,8 @@ import asyncio
 import json
 import struct
 from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from controller.devices.driver import DeviceError
@@ -17,6 +19,8 @@ _CALL, _REPLY = 0x8001_0001, 0x8001_0002
 _STOP, _BOOL, _I32, _I64, _STRING, _STRUCT, _MAP, _LIST = 0, 2, 8, 10, 11, 12, 13, 15
 _NUMBER_BYTES = {_BOOL: 1, _I32: 4, _I64: 8}
 _TIMEOUT_S = 30
+_CHUNK_BYTES = 1 << 16
+_FIELD_START, _LIST_START, _MAP_START = struct.Struct(">bh"), struct.Struct(">bi"), struct.Struct(">bbi")
 
 
 class Thrift:
@@ -26,6 +30,9 @@ class Thrift:
         self._address = (host, port)
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         self._turn = asyncio.Lock()
+        # Most replies are the same as the one before, such as the status of the ports, and need no decoding.
+        self._last_reply = b""
+        self._last_result: Any = None
 
     async def set_queues(self, queues: Iterable[tuple[int, int, int, int]]) -> None:
         """Each is a port, a queue, a rate in packets a second (0 for no limit) and a depth in packets."""
@@ -114,7 +121,7 @@ class Thrift:
                 async with asyncio.timeout(_TIMEOUT_S):
                     self._streams = reader, writer = self._streams or await self._connect()
                     writer.write(b"".join(calls))
-                    results = [await _read_reply(reader) for _ in calls]
+                    results = await self._read_replies(reader, len(calls))
                 answered = True
                 return results
             except (OSError, EOFError, ValueError) as error:
@@ -125,12 +132,34 @@ class Thrift:
                 if not answered:
                     self.close()
 
+    async def _read_replies(self, reader: asyncio.StreamReader, count: int) -> list[Any]:
+        results: list[Any] = []
+        received = bytearray()
+        while len(results) < count:
+            if not (chunk := await reader.read(_CHUNK_BYTES)):
+                raise EOFError("the switch closed the connection")
+            received += chunk
+            # Replies are not framed, so one that is cut short is tried again when more has come.
+            with suppress(_CutShortError):
+                while received and len(results) < count:
+                    if not (self._last_reply and received.startswith(self._last_reply)):
+                        reply = _Reply(received)
+                        self._last_result, self._last_reply = reply.result(), bytes(received[: reply.end])
+                    results.append(self._last_result)
+                    del received[: len(self._last_reply)]
+        return results
+
     async def _connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         return await asyncio.open_connection(*self._address)
 
 
 def _call(method: str, *arguments: tuple[int, int | bytes]) -> bytes:
-    return _CALL.to_bytes(4) + _string(method) + bytes(4) + _struct(*arguments)
+    return _call_start(method) + _struct(*arguments)
+
+
+@cache
+def _call_start(method: str) -> bytes:
+    return _CALL.to_bytes(4) + _string(method) + bytes(4)
 
 
 def _multicast(method: str, *arguments: int | str) -> bytes:
@@ -142,7 +171,7 @@ def _struct(*fields: tuple[int, int | bytes]) -> bytes:
     """Each field is a type, and a number or an encoded value."""
     encoded = b""
     for number, (kind, value) in enumerate(fields, start=1):
-        encoded += struct.pack(">bh", kind, number)
+        encoded += _FIELD_START.pack(kind, number)
         encoded += value if isinstance(value, bytes) else value.to_bytes(_NUMBER_BYTES[kind])
     return encoded + bytes([_STOP])
 
@@ -151,36 +180,50 @@ def _string(text: str) -> bytes:
     return len(text).to_bytes(4) + text.encode("ascii")
 
 
-async def _read_reply(reader: asyncio.StreamReader) -> Any:
-    kind = int.from_bytes(await reader.readexactly(4))
-    if kind >> 16 != _REPLY >> 16:
-        raise ValueError("the answer is not Thrift")
-    method = await _read(reader, _STRING)
-    await _read(reader, _I32)
-    fields = await _read(reader, _STRUCT)
-    # Field 0 is the result, if there is one. Any other is an exception.
-    if kind != _REPLY or fields.keys() - {0}:
-        raise ValueError(f"{method.decode(errors='replace')} failed: {fields}")
-    return fields.get(0)
+class _CutShortError(Exception):
+    pass
 
 
-async def _read(reader: asyncio.StreamReader, kind: int) -> Any:
-    if kind in _NUMBER_BYTES:
-        return int.from_bytes(await reader.readexactly(_NUMBER_BYTES[kind]))
-    if kind == _STRING:
-        return await reader.readexactly(await _read(reader, _I32))
-    if kind == _LIST:
-        item, count = struct.unpack(">bi", await reader.readexactly(5))
-        if item == _I64:
-            return list(struct.unpack(f">{count}q", await reader.readexactly(8 * count)))
-        return [await _read(reader, item) for _ in range(count)]
-    if kind == _MAP:
-        key, item, count = struct.unpack(">bbi", await reader.readexactly(6))
-        return {await _read(reader, key): await _read(reader, item) for _ in range(count)}
-    if kind != _STRUCT:
-        raise ValueError(f"unexpected Thrift type {kind}")
-    fields = {}
-    while (item := (await reader.readexactly(1))[0]) != _STOP:
-        number = int.from_bytes(await reader.readexactly(2))
-        fields[number] = await _read(reader, item)
-    return fields
+class _Reply:
+    """Decodes the reply at the start of what has been received."""
+
+    def __init__(self, received: bytearray) -> None:
+        self._received = received
+        self.end = 0
+
+    def result(self) -> Any:
+        kind = self._value(_I32)
+        if kind >> 16 != _REPLY >> 16:
+            raise ValueError("the answer is not Thrift")
+        method, _, fields = self._value(_STRING), self._value(_I32), self._value(_STRUCT)
+        # Field 0 is the result, if there is one. Any other is an exception.
+        if kind != _REPLY or fields.keys() - {0}:
+            raise ValueError(f"{method.decode(errors='replace')} failed: {fields}")
+        return fields.get(0)
+
+    def _take(self, size: int) -> bytearray:
+        start, self.end = self.end, self.end + size
+        if self.end > len(self._received):
+            raise _CutShortError
+        return self._received[start : self.end]
+
+    def _value(self, kind: int) -> Any:
+        if kind in _NUMBER_BYTES:
+            return int.from_bytes(self._take(_NUMBER_BYTES[kind]))
+        if kind == _STRING:
+            return bytes(self._take(self._value(_I32)))
+        if kind == _LIST:
+            item, count = _LIST_START.unpack(self._take(_LIST_START.size))
+            if item == _I64 and count > 0:
+                return list(struct.unpack(f">{count}q", self._take(8 * count)))
+            return [self._value(item) for _ in range(count)]
+        if kind == _MAP:
+            key, item, count = _MAP_START.unpack(self._take(_MAP_START.size))
+            return {self._value(key): self._value(item) for _ in range(count)}
+        if kind != _STRUCT:
+            raise ValueError(f"unexpected Thrift type {kind}")
+        fields = {}
+        while (start := self._take(1)[0]) != _STOP:
+            number = int.from_bytes(self._take(2))
+            fields[number] = self._value(start)
+        return fields

@@ -9,6 +9,7 @@ import pytest
 from finsy.proto import p4r
 
 from controller.devices.bmv2.compiling import COMPILED, COMPILER, compile_program, p4info_path
+from controller.devices.bmv2.encoding import Encoder
 from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pipeline import Entry, load_pipeline
 from controller.devices.bmv2.session import P4RuntimeSession
@@ -87,10 +88,11 @@ async def test_a_probe_that_is_given_up_leaves_the_switch_connected(leaf):
 async def test_entries_changed_by_hand_are_seen_and_put_right(leaf):
     await leaf.write(BASE + BOOKING)
     async with by_hand(leaf) as session:
+        update = Encoder(load_pipeline()).update
         await session.write(
             [
-                (p4r.Update.DELETE, Entry("sender.share.bytes", (TAG, 1), "meter_bytes")),
-                (p4r.Update.INSERT, Entry("receiver.verdicts.counts", (5, 2, 0), "count")),
+                update(p4r.Update.DELETE, Entry("sender.share.bytes", (TAG, 1), "meter_bytes")),
+                update(p4r.Update.INSERT, Entry("receiver.verdicts.counts", (5, 2, 0), "count")),
             ]
         )
     state = await leaf.driver.read()

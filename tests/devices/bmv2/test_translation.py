@@ -10,9 +10,11 @@ from controller.devices.bmv2.entries import entries_of
 from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pipeline import load_pipeline
 from controller.devices.bmv2.readback import rules_of
+from controller.devices.bmv2.templates import Templates
 from controller.devices.driver import DeviceError
+from controller.model.addresses import Prefix
 from controller.model.fabric import Endpoint
-from controller.model.rules import Backup, NextHop, PortRule, QueueRule
+from controller.model.rules import Backup, NextHop, PortRule, QueueRule, SenderRule
 from intents.errors import InputError
 from intents.model import Match, PortRange
 from tests.support.bench import LAB_SCALE
@@ -29,11 +31,12 @@ from tests.support.leaf_rules import (
 )
 
 ENCODER = Encoder(load_pipeline())
+TEMPLATES = Templates(load_pipeline(), 1, 1514)
 PROTECTED = ROUTE._replace(backups=(Backup(5, 9, (NextHop(4, 1), NextHop(6, 2))),))
 
 
 def through_the_wire(entry):
-    request = p4r.WriteRequest.FromString(ENCODER.encode([(INSERT, entry)]))
+    request = p4r.WriteRequest.FromString(ENCODER.update(INSERT, entry)[0])
     [update] = request.updates
     assert update.type == p4r.Update.INSERT
     return load_pipeline().decode(update.entity.table_entry)
@@ -45,6 +48,30 @@ def test_every_rule_reads_back_as_itself(scale):
     for rule in [PROTECTED, route(1, REMOTE, {4: 1, 5: 255}), *(random_rule(random) for _ in range(500))]:
         entries = entries_of(rule, scale)
         assert rules_of(map(through_the_wire, entries), scale) == ([rule], [])
+
+
+@pytest.mark.parametrize(("scale", "frame_bytes"), [(1, 1514), (LAB_SCALE, 9014)])
+def test_a_template_gives_the_very_bytes_of_a_rules_entries(scale, frame_bytes):
+    random, templates, filled = Random(0), Templates(load_pipeline(), scale, frame_bytes), set()
+    for first in [PROTECTED, FLOORS[0], *(random_rule(random) for _ in range(300))]:
+        rules = [first]
+        if templates.fill(first):
+            place = random.randint(1, 255)
+            places = (
+                [place]
+                if isinstance(first[1], int)
+                else [Prefix.holding(place << 24, length) for length in (first[1].length, 0, 8, 32)]
+            )
+            rules += [first._make((random.getrandbits(39), place, *first[2:])) for place in places]
+        if isinstance(first, SenderRule):
+            rules += [first._replace(label=label) for label in (0, 1, 255, 256, 2**39, 2**40 - 1)]
+        for rule in rules:
+            if found := templates.fill(rule):
+                updates = [encoded for encoded, _ in templates.entry_by_entry(rule)]
+                assert found == (b"".join(updates), len(updates))
+                assert p4r.WriteRequest.FromString(found[0]).SerializeToString() == found[0]
+                filled.add(type(rule))
+    assert filled == {type(ROUTE), type(SENDER), type(RECEIVER), type(FLOORS[0])}
 
 
 @pytest.mark.parametrize(
@@ -62,6 +89,11 @@ def test_a_rule_that_lacks_any_entry_is_not_installed(rule):
     ("rule", "complaint"),
     [
         (route(2**40, REMOTE, {4: 1}), "out of range in route.rules"),
+        (route(1, Prefix(2**32, 24), {4: 1}), "out of range in route.rules"),
+        (SENDER._replace(tag=-1), "out of range in sender.share.bytes"),
+        (SENDER._replace(label=-1), "out of range in sender.rules"),
+        (RECEIVER._replace(port=256), "no port 256"),
+        (FLOORS[0]._replace(slot=2**39), "cannot install"),
         (PortRule(256, None), "no port 256"),
         (route(1, REMOTE, {4: 200, 5: 57}), "add up to 257"),
         (CLASSIFIER._replace(ports=(1, 40)), "one bank"),
@@ -70,8 +102,10 @@ def test_a_rule_that_lacks_any_entry_is_not_installed(rule):
     ],
 )
 def test_what_the_pipeline_cannot_hold_is_refused(rule, complaint):
+    for alike in (route(1, REMOTE, {4: 1}), SENDER, RECEIVER, FLOORS[0]):
+        assert TEMPLATES.fill(alike)
     with pytest.raises(DeviceError, match=complaint):
-        ENCODER.encode((INSERT, entry) for entry in entries_of(rule, 1))
+        TEMPLATES.fill(rule) or list(TEMPLATES.entry_by_entry(rule))
 
 
 @pytest.mark.parametrize(
