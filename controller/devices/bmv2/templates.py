@@ -7,7 +7,7 @@ updates with a gap in each, to be filled with those two fields. A sender's has o
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -36,7 +36,7 @@ class Templates:
         self._scale, self._frame_bytes = scale, frame_bytes
         self._name, self._prefix = self.encoder.matches["route.rules"]
         _, self._port = self.encoder.matches["sender.rules"]
-        self._templates: dict[Hashable, list[bytes]] = {}
+        self._templates: dict[tuple[object, ...], list[bytes]] = {}
 
     def fill(self, rule: Any) -> Updates | None:
         """What inserts the rule, or None if it must go entry by entry."""
@@ -47,7 +47,7 @@ class Templates:
             name, destination, next_hops, backups = rule
             if backups or destination[0] >> 32:
                 return None
-            shape: Hashable = next_hops, destination[1]
+            shape: tuple[object, ...] = next_hops, destination[1]
             pieces = self._templates.get(shape) or self._make(shape, rule)
             return (self._name(name) + self._prefix(destination)).join(pieces), 1
         if not 1 <= rule[1] <= MAX_PORT:
@@ -68,7 +68,7 @@ class Templates:
         for entry in entries_of(rule, self._scale, self._frame_bytes):
             yield self.encoder.update(INSERT, entry)
 
-    def _make(self, shape: Hashable, rule: Rule, label: bytes = b"") -> list[bytes]:
+    def _make(self, shape: tuple[object, ...], rule: Rule, label: bytes = b"") -> list[bytes]:
         pieces = [b""]
         for entry in entries_of(rule, self._scale, self._frame_bytes):
             parts = self.encoder.parts(INSERT, entry)
