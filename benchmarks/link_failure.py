@@ -96,10 +96,7 @@ def book_afresh(home: Path) -> str:
         for booking in weft.bookings():
             weft.cancel(booking.id)
         wait_until(lambda: not weft.healing.health().faults, "every link to be back")
-        # Health shows a link's return before the writer has committed it.
-        job = parse_sentence(JOB)
-        wait_until(lambda: weft.create(job, validate_only=True).admitted, "every link to be bookable")
-        decision = weft.create(job)
+        decision = weft.create(parse_sentence(JOB))
         assert decision.admitted, decision.message
         weft.wait("job")
         wait_until(lambda: not weft.fabric.status().problems, "the switches to be in sync")

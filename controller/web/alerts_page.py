@@ -58,9 +58,8 @@ def troubles(visit: Visit, health: Health) -> list[Json]:
 def _failures(visit: Visit, health: Health) -> Iterator[Json]:
     controller = visit.controller
     fabric, switches, ports = controller.fabric, controller.switches, controller.healing.ports
-    dead = [fabric.names[switch] for switch in ports.dead]
     for fault in health.faults:
-        if name := next((each for each in dead if fault.message.startswith(f"{each} ")), None):
+        if name := fault.switch:
             yield _row(fault.reason, name, fault.message, fault.since_us) | {"node": name}
             continue
         links = fault.links[0] if len(fault.links) == 1 else f"{len(fault.links):,} links"

@@ -45,7 +45,7 @@ async def paint_of(visit: Visit, period: Period | None = None) -> Paint:
     speeds = np.repeat(fabric.speed_bps, 2)
     booked = links.booked_bps(fabric, links.running_grants(controller, caller))
     down, drained, draining = np.zeros((3, len(fabric.end_a)), dtype=np.bool_)
-    down[list(controller.healing.faults.by_cable)] = True
+    down[list(controller.healing.out_of_use)] = True
     for cable, drain in links.drains_by_cable(controller).items():
         (drained if drain.state == "DRAINED" else draining)[cable] = True
     optical = (fabric.node_by_name[name] for name in optical_problems_of(controller))

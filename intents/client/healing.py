@@ -40,6 +40,8 @@ class Fault:
     message: str
     links: tuple[str, ...]
     since_us: int
+    # The one that is down, for SWITCH_DOWN.
+    switch: str = ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,14 +22,16 @@ from intents.errors import InputError
 
 def health_of(controller: Controller, caller: Caller) -> Health:
     healing, fabric, cache = controller.healing, controller.fabric, controller.cache
+    out = healing.out_of_use
     faults = (
         Fault(
             reason,
             message,
             tuple(map(fabric.describe_cable, cables)),
-            min(healing.faults.by_cable[cable].since_us for cable in cables),
+            min(out[cable].since_us for cable in cables),
+            "" if (switch := out[cables[0]].switch) is None else fabric.names[switch],
         )
-        for (reason, message), cables in group_faults(healing.faults.by_cable).items()
+        for (reason, message), cables in group_faults(out).items()
     )
     hurt = (
         repair.shortfall(record, cache.grants[number])

@@ -54,8 +54,10 @@ async def ports_of(controller: Controller, caller: Caller, name: str, period: Pe
         listed = shares[: _BOOKINGS_OF_EACH_PORT if only is None else _BOOKINGS_OF_ONE_PORT]
         return PortDirection(counted(bps.item(link)), booked.item(link), tuple(listed), len(shares))
 
+    faults = controller.healing.out_of_use
+
     def state(cable: int) -> tuple[str, str]:
-        if fault := controller.healing.faults.by_cable.get(cable):
+        if fault := faults.get(cable):
             return "DOWN", fault.reason if hidden[fabric.end_a[cable]] else fault.message
         if cable in bad_fibres:
             return "DOWN", bad_fibres[cable]

@@ -32,12 +32,21 @@ class Reason(StrEnum):
 class Sign(NamedTuple):
     reason: Reason
     message: str
+    # The one that is down, for SWITCH_DOWN.
+    switch: int | None = None
 
 
 class CableFault(NamedTuple):
+    """It is stored as a list, so a new field goes last, with a default."""
+
     reason: Reason
     message: str
     since_us: int
+    switch: int | None = None
+
+    @property
+    def sign(self) -> Sign:
+        return Sign(self.reason, self.message, self.switch)
 
 
 class FaultTracker:
@@ -113,7 +122,8 @@ class FaultTracker:
     def _set(self, cable: int, sign: Sign) -> None:
         old = self.by_cable.get(cable)
         # A flapping cable keeps that name through its downs, or each one would be announced.
-        if old and (old[:2] == sign or (old.reason is Reason.FLAPPING and sign.reason is Reason.PORT_DOWN)):
+        if old and (old.sign == sign or (old.reason is Reason.FLAPPING and sign.reason is Reason.PORT_DOWN)):
             return
-        self.by_cable[cable] = CableFault(*sign, old.since_us if old else self._clock())
+        since_us = old.since_us if old else self._clock()
+        self.by_cable[cable] = CableFault(sign.reason, sign.message, since_us, sign.switch)
         self._changed()

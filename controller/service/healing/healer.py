@@ -19,7 +19,7 @@ from controller.planning.admission.planner import Planner
 from controller.service.enforcement.switches import Switches
 from controller.service.healing import drains, repair
 from controller.service.healing.drains import DrainOrder
-from controller.service.healing.faults import FaultTracker
+from controller.service.healing.faults import CableFault, FaultTracker
 from controller.service.healing.leftovers import LeftoverWatch
 from controller.service.healing.outages import (
     Findings,
@@ -86,6 +86,8 @@ class Healing:
 
         present = self._fabric.cable_present
         remembered = {cable: fault for cable, fault in stored.findings.faults.items() if present[cable]}
+        # The faults that the planner goes by, or is about to.
+        self._recorded = remembered
         self.faults = FaultTracker(self._fabric, writer.clock, remembered, self._is_ready, self._wake.set)
         self.ports = PortWatch(writer, switches, counters, self.faults)
         self._leftovers = LeftoverWatch(writer, switches, self.ports, stored.findings.stale)
@@ -110,6 +112,11 @@ class Healing:
         return sorted(
             (each for each in self._drains.values() if each.window.end_us > now_us), key=lambda d: d.window
         )
+
+    @property
+    def out_of_use(self) -> dict[int, CableFault]:
+        """By cable. A fault is over only once that is committed, and so the cable can be booked again."""
+        return self._recorded | self.faults.by_cable
 
     @property
     def miswiring(self) -> list[str]:
@@ -177,7 +184,9 @@ class Healing:
                     work = partial(_note_freed_room, frozenset(self._short), freed)
                     self._recovery.try_for(await self._writer.transact(work))
                 else:
+                    self._recorded = {**self._recorded, **findings.faults}
                     await self._writer.transact(partial(_record_and_repair, findings))
+                    self._recorded = dict(findings.faults)
             except Exception:
                 self._repaired_for = None
                 self._repair_wanted.set()

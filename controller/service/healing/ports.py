@@ -126,7 +126,7 @@ class PortWatch:
         self.dead.add(switch)
         self._switches.reconciler.write_off(switch)
         self._traffic.pop(switch, None)
-        sign = Sign(Reason.SWITCH_DOWN, f"{self._fabric.names[switch]} {how}")
+        sign = Sign(Reason.SWITCH_DOWN, f"{self._fabric.names[switch]} {how}", switch)
         for link in self._fabric.links_from(switch).tolist():
             self._faults.accuse(link >> 1, ("switch", switch), sign)
 

@@ -28,7 +28,7 @@ class CablingWatch:
         # What the last controller found stands until there is news.
         for cable, fault in list(faults.by_cable.items()) if is_only_witness else ():
             witness = _LLDP if fault.reason is Reason.MISWIRED else _STATE
-            faults.accuse(cable, witness, Sign(fault.reason, fault.message))
+            faults.accuse(cable, witness, fault.sign)
 
     @property
     def miswiring(self) -> list[str]:

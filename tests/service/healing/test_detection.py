@@ -1,7 +1,13 @@
+from asyncio import ensure_future
+from threading import Event
+
 import pytest
 
 from controller.devices.twin import OfferedFlow
+from controller.service.healing.faults import Reason
+from controller.service.healing.outages import Situation
 from controller.service.healing.probes import SILENT_ROUNDS
+from controller.store.data_dictionary import DocumentKind
 from intents import State
 from tests.support.controller import eventually
 from tests.support.healing import GBPS, cables, cut, delivered_gbps, mend, ranks, rest, set_links, standing
@@ -30,6 +36,27 @@ def test_best_effort_goes_round_a_cut_and_returns_within_a_second(weft):
     weft.clock.advance("100ms")
     rest(weft)
     assert not faults(weft) and weft.rules() == before
+
+
+def test_a_link_is_listed_until_its_return_is_committed(weft):
+    cut(weft, "leaf1 spine1")
+    go_on = Event()
+    busy = weft.call(lambda controller: [ensure_future(controller.writer.transact(lambda _: go_on.wait(60)))])
+    try:
+        set_links(weft, "leaf1 spine1", True)
+        weft.clock.advance("1s")
+        eventually(lambda: not weft.controller.healing.faults.by_cable)
+        assert faults(weft) == [("PORT_DOWN", "leaf1:9 -- spine1:1 is down")] and not busy[0].done()
+    finally:
+        go_on.set()
+    eventually(lambda: not faults(weft))
+    assert weft.book("1.6 Tbps between gpu[01-08] and gpu[09-16] for 2h").held_bps == (1600 * GBPS,)
+
+
+def test_a_fault_that_was_stored_without_its_switch_still_opens():
+    stored = {"findings": {"faults": [[7, "SWITCH_DOWN", "spine1 is down", 5]]}}
+    situation = Situation.load(lambda kind: stored if kind is DocumentKind.HEALTH else {})
+    assert situation.findings.faults == {7: (Reason.SWITCH_DOWN, "spine1 is down", 5, None)}
 
 
 def test_a_flapping_link_is_held_out_for_longer_and_then_forgiven(weft):
@@ -74,6 +101,7 @@ def test_a_switch_whose_links_all_die_is_down_and_returns_with_its_rules(weft):
     weft.call(lambda _: weft.twin.set_switch(weft.node("spine1"), False))
     rest(weft)
     assert faults(weft) == [("SWITCH_DOWN", "spine1 is down")]
+    assert weft.client.healing.health().faults[0].switch == "spine1"
     assert standing(weft) == (State.ACTIVE, 800) and delivered_gbps(weft, ranks(1, 4), 150) == 600
     weft.call(lambda _: weft.twin.set_switch(weft.node("spine1"), True))
     weft.clock.advance("1s")

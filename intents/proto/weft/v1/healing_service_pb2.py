@@ -28,7 +28,7 @@ from intents.proto.weft.v1 import intent_pb2 as weft_dot_v1_dot_intent__pb2
 from intents.proto.weft.v1 import intent_service_pb2 as weft_dot_v1_dot_intent__service__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dweft/v1/healing_service.proto\x12\x07weft.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14weft/v1/intent.proto\x1a\x1cweft/v1/intent_service.proto\"(\n\x13SetWithdrawnRequest\x12\x11\n\twithdrawn\x18\x01 \x01(\x08\"\x16\n\x14SetWithdrawnResponse\"\x12\n\x10GetHealthRequest\"\xb2\x03\n\x0c\x46\x61\x62ricHealth\x12\x1e\n\x06\x66\x61ults\x18\x01 \x03(\x0b\x32\x0e.weft.v1.Fault\x12\x1e\n\x06\x64rains\x18\x02 \x03(\x0b\x32\x0e.weft.v1.Drain\x12\x13\n\x0bunreachable\x18\x03 \x03(\t\x12\x11\n\tmiswiring\x18\x04 \x03(\t\x12\x1d\n\x04hurt\x18\x05 \x03(\x0b\x32\x0f.weft.v1.Impact\x12@\n\x0e\x61gent_problems\x18\x14 \x03(\x0b\x32(.weft.v1.FabricHealth.AgentProblemsEntry\x12\x13\n\x0b\x62lind_spots\x18\x06 \x03(\t\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x44\n\x10optical_problems\x18\x08 \x03(\x0b\x32*.weft.v1.FabricHealth.OpticalProblemsEntry\x1a\x34\n\x12\x41gentProblemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x36\n\x14OpticalProblemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"b\n\x05\x46\x61ult\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05links\x18\x03 \x03(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\xc8\x01\n\x05\x44rain\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x06 \x01(\t\x12\x0f\n\x07holders\x18\x07 \x03(\t\x12\x11\n\tremovable\x18\x08 \x01(\x08\"]\n\x06Impact\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\x12\x12\n\nbefore_bps\x18\x04 \x01(\x03\x12\x11\n\tafter_bps\x18\x05 \x01(\x03\"\xf3\x01\n\x12\x43reateDrainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x08\x65nd_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12-\n\x08\x64uration\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\r\n\x05\x66orce\x18\x06 \x01(\x08\x12\x15\n\rvalidate_only\x18\x07 \x01(\x08\x42\x08\n\x06\x65nding\";\n\x12\x44\x65leteDrainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x15\n\rvalidate_only\x18\x02 \x01(\x08\"b\n\x0c\x44rainOutcome\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\x1e\n\x06\x64rains\x18\x02 \x03(\x0b\x32\x0e.weft.v1.Drain\x12 \n\x07impacts\x18\x03 \x03(\x0b\x32\x0f.weft.v1.Impact\"^\n\rWhatIfRequest\x12\x0c\n\x04\x66\x61il\x18\x01 \x03(\t\x12\r\n\x05\x64rain\x18\x02 \x03(\t\x12 \n\x07intents\x18\x03 \x03(\x0b\x32\x0f.weft.v1.Intent\x12\x0e\n\x06tenant\x18\x04 \x01(\t\"\x90\x01\n\x0eWhatIfResponse\x12 \n\x07impacts\x18\x01 \x03(\x0b\x32\x0f.weft.v1.Impact\x12$\n\tdecisions\x18\x02 \x03(\x0b\x32\x11.weft.v1.Decision\x12%\n\ndeliveries\x18\x03 \x03(\x0b\x32\x11.weft.v1.Delivery\x12\x0f\n\x07\x63\x61veats\x18\x04 \x03(\t\"l\n\x08\x44\x65livery\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x1a\n\rbefore_repair\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0c\x61\x66ter_repair\x18\x04 \x01(\x01\x42\x10\n\x0e_before_repair\"e\n\x14\x41pplyTopologyRequest\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x19\n\x11\x64\x65\x66\x61ult_speed_bps\x18\x02 \x01(\x03\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\"\x84\x01\n\x15\x41pplyTopologyResponse\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12(\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x17.weft.v1.TopologyChange\x12 \n\x07impacts\x18\x03 \x03(\x0b\x32\x0f.weft.v1.Impact\x12\r\n\x05notes\x18\x04 \x03(\t\"L\n\x0eTopologyChange\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t2\xad\x03\n\x0eHealingService\x12=\n\tGetHealth\x12\x19.weft.v1.GetHealthRequest\x1a\x15.weft.v1.FabricHealth\x12\x41\n\x0b\x43reateDrain\x12\x1b.weft.v1.CreateDrainRequest\x1a\x15.weft.v1.DrainOutcome\x12\x41\n\x0b\x44\x65leteDrain\x12\x1b.weft.v1.DeleteDrainRequest\x1a\x15.weft.v1.DrainOutcome\x12\x39\n\x06WhatIf\x12\x16.weft.v1.WhatIfRequest\x1a\x17.weft.v1.WhatIfResponse\x12N\n\rApplyTopology\x12\x1d.weft.v1.ApplyTopologyRequest\x1a\x1e.weft.v1.ApplyTopologyResponse\x12K\n\x0cSetWithdrawn\x12\x1c.weft.v1.SetWithdrawnRequest\x1a\x1d.weft.v1.SetWithdrawnResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dweft/v1/healing_service.proto\x12\x07weft.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x14weft/v1/intent.proto\x1a\x1cweft/v1/intent_service.proto\"(\n\x13SetWithdrawnRequest\x12\x11\n\twithdrawn\x18\x01 \x01(\x08\"\x16\n\x14SetWithdrawnResponse\"\x12\n\x10GetHealthRequest\"\xb2\x03\n\x0c\x46\x61\x62ricHealth\x12\x1e\n\x06\x66\x61ults\x18\x01 \x03(\x0b\x32\x0e.weft.v1.Fault\x12\x1e\n\x06\x64rains\x18\x02 \x03(\x0b\x32\x0e.weft.v1.Drain\x12\x13\n\x0bunreachable\x18\x03 \x03(\t\x12\x11\n\tmiswiring\x18\x04 \x03(\t\x12\x1d\n\x04hurt\x18\x05 \x03(\x0b\x32\x0f.weft.v1.Impact\x12@\n\x0e\x61gent_problems\x18\x14 \x03(\x0b\x32(.weft.v1.FabricHealth.AgentProblemsEntry\x12\x13\n\x0b\x62lind_spots\x18\x06 \x03(\t\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x44\n\x10optical_problems\x18\x08 \x03(\x0b\x32*.weft.v1.FabricHealth.OpticalProblemsEntry\x1a\x34\n\x12\x41gentProblemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x36\n\x14OpticalProblemsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"r\n\x05\x46\x61ult\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\x0f\n\x07message\x18\x02 \x01(\t\x12\r\n\x05links\x18\x03 \x03(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06switch\x18\x05 \x01(\t\"\xc8\x01\n\x05\x44rain\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\t\x12.\n\nstart_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x06 \x01(\t\x12\x0f\n\x07holders\x18\x07 \x03(\t\x12\x11\n\tremovable\x18\x08 \x01(\x08\"]\n\x06Impact\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x0e\n\x06\x65\x66\x66\x65\x63t\x18\x03 \x01(\t\x12\x12\n\nbefore_bps\x18\x04 \x01(\x03\x12\x11\n\tafter_bps\x18\x05 \x01(\x03\"\xf3\x01\n\x12\x43reateDrainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\x12.\n\nstart_time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\x08\x65nd_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x12-\n\x08\x64uration\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationH\x00\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\r\n\x05\x66orce\x18\x06 \x01(\x08\x12\x15\n\rvalidate_only\x18\x07 \x01(\x08\x42\x08\n\x06\x65nding\";\n\x12\x44\x65leteDrainRequest\x12\x0e\n\x06target\x18\x01 \x01(\t\x12\x15\n\rvalidate_only\x18\x02 \x01(\x08\"b\n\x0c\x44rainOutcome\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12\x1e\n\x06\x64rains\x18\x02 \x03(\x0b\x32\x0e.weft.v1.Drain\x12 \n\x07impacts\x18\x03 \x03(\x0b\x32\x0f.weft.v1.Impact\"^\n\rWhatIfRequest\x12\x0c\n\x04\x66\x61il\x18\x01 \x03(\t\x12\r\n\x05\x64rain\x18\x02 \x03(\t\x12 \n\x07intents\x18\x03 \x03(\x0b\x32\x0f.weft.v1.Intent\x12\x0e\n\x06tenant\x18\x04 \x01(\t\"\x90\x01\n\x0eWhatIfResponse\x12 \n\x07impacts\x18\x01 \x03(\x0b\x32\x0f.weft.v1.Impact\x12$\n\tdecisions\x18\x02 \x03(\x0b\x32\x11.weft.v1.Decision\x12%\n\ndeliveries\x18\x03 \x03(\x0b\x32\x11.weft.v1.Delivery\x12\x0f\n\x07\x63\x61veats\x18\x04 \x03(\t\"l\n\x08\x44\x65livery\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\x1a\n\rbefore_repair\x18\x03 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x0c\x61\x66ter_repair\x18\x04 \x01(\x01\x42\x10\n\x0e_before_repair\"e\n\x14\x41pplyTopologyRequest\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x19\n\x11\x64\x65\x66\x61ult_speed_bps\x18\x02 \x01(\x03\x12\r\n\x05\x66orce\x18\x03 \x01(\x08\x12\x15\n\rvalidate_only\x18\x04 \x01(\x08\"\x84\x01\n\x15\x41pplyTopologyResponse\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\x08\x12(\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x17.weft.v1.TopologyChange\x12 \n\x07impacts\x18\x03 \x03(\x0b\x32\x0f.weft.v1.Impact\x12\r\n\x05notes\x18\x04 \x03(\t\"L\n\x0eTopologyChange\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t2\xad\x03\n\x0eHealingService\x12=\n\tGetHealth\x12\x19.weft.v1.GetHealthRequest\x1a\x15.weft.v1.FabricHealth\x12\x41\n\x0b\x43reateDrain\x12\x1b.weft.v1.CreateDrainRequest\x1a\x15.weft.v1.DrainOutcome\x12\x41\n\x0b\x44\x65leteDrain\x12\x1b.weft.v1.DeleteDrainRequest\x1a\x15.weft.v1.DrainOutcome\x12\x39\n\x06WhatIf\x12\x16.weft.v1.WhatIfRequest\x1a\x17.weft.v1.WhatIfResponse\x12N\n\rApplyTopology\x12\x1d.weft.v1.ApplyTopologyRequest\x1a\x1e.weft.v1.ApplyTopologyResponse\x12K\n\x0cSetWithdrawn\x12\x1c.weft.v1.SetWithdrawnRequest\x1a\x1d.weft.v1.SetWithdrawnResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,29 +52,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FABRICHEALTH_OPTICALPROBLEMSENTRY']._serialized_start=626
   _globals['_FABRICHEALTH_OPTICALPROBLEMSENTRY']._serialized_end=680
   _globals['_FAULT']._serialized_start=682
-  _globals['_FAULT']._serialized_end=780
-  _globals['_DRAIN']._serialized_start=783
-  _globals['_DRAIN']._serialized_end=983
-  _globals['_IMPACT']._serialized_start=985
-  _globals['_IMPACT']._serialized_end=1078
-  _globals['_CREATEDRAINREQUEST']._serialized_start=1081
-  _globals['_CREATEDRAINREQUEST']._serialized_end=1324
-  _globals['_DELETEDRAINREQUEST']._serialized_start=1326
-  _globals['_DELETEDRAINREQUEST']._serialized_end=1385
-  _globals['_DRAINOUTCOME']._serialized_start=1387
-  _globals['_DRAINOUTCOME']._serialized_end=1485
-  _globals['_WHATIFREQUEST']._serialized_start=1487
-  _globals['_WHATIFREQUEST']._serialized_end=1581
-  _globals['_WHATIFRESPONSE']._serialized_start=1584
-  _globals['_WHATIFRESPONSE']._serialized_end=1728
-  _globals['_DELIVERY']._serialized_start=1730
-  _globals['_DELIVERY']._serialized_end=1838
-  _globals['_APPLYTOPOLOGYREQUEST']._serialized_start=1840
-  _globals['_APPLYTOPOLOGYREQUEST']._serialized_end=1941
-  _globals['_APPLYTOPOLOGYRESPONSE']._serialized_start=1944
-  _globals['_APPLYTOPOLOGYRESPONSE']._serialized_end=2076
-  _globals['_TOPOLOGYCHANGE']._serialized_start=2078
-  _globals['_TOPOLOGYCHANGE']._serialized_end=2154
-  _globals['_HEALINGSERVICE']._serialized_start=2157
-  _globals['_HEALINGSERVICE']._serialized_end=2586
+  _globals['_FAULT']._serialized_end=796
+  _globals['_DRAIN']._serialized_start=799
+  _globals['_DRAIN']._serialized_end=999
+  _globals['_IMPACT']._serialized_start=1001
+  _globals['_IMPACT']._serialized_end=1094
+  _globals['_CREATEDRAINREQUEST']._serialized_start=1097
+  _globals['_CREATEDRAINREQUEST']._serialized_end=1340
+  _globals['_DELETEDRAINREQUEST']._serialized_start=1342
+  _globals['_DELETEDRAINREQUEST']._serialized_end=1401
+  _globals['_DRAINOUTCOME']._serialized_start=1403
+  _globals['_DRAINOUTCOME']._serialized_end=1501
+  _globals['_WHATIFREQUEST']._serialized_start=1503
+  _globals['_WHATIFREQUEST']._serialized_end=1597
+  _globals['_WHATIFRESPONSE']._serialized_start=1600
+  _globals['_WHATIFRESPONSE']._serialized_end=1744
+  _globals['_DELIVERY']._serialized_start=1746
+  _globals['_DELIVERY']._serialized_end=1854
+  _globals['_APPLYTOPOLOGYREQUEST']._serialized_start=1856
+  _globals['_APPLYTOPOLOGYREQUEST']._serialized_end=1957
+  _globals['_APPLYTOPOLOGYRESPONSE']._serialized_start=1960
+  _globals['_APPLYTOPOLOGYRESPONSE']._serialized_end=2092
+  _globals['_TOPOLOGYCHANGE']._serialized_start=2094
+  _globals['_TOPOLOGYCHANGE']._serialized_end=2170
+  _globals['_HEALINGSERVICE']._serialized_start=2173
+  _globals['_HEALINGSERVICE']._serialized_end=2602
 # @@protoc_insertion_point(module_scope)
