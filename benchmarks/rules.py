@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 from collections import Counter
 from collections.abc import Mapping
-from functools import partial
 from itertools import product
 from random import Random
 
@@ -16,7 +15,6 @@ from benchmarks.workload import (
     audit,
     background,
     llama_shaped,
-    median_seconds,
     progress,
     racks,
     training_job,
@@ -55,9 +53,7 @@ def main(arguments: list[str]) -> None:
         (planner.reservations.graph.tiers.uplinks >> 1).tolist(), len(fabric.end_a) // 100
     )
     planner.set_outages([Outage(frozenset(cables), Window(0, FOREVER_US))])
-    for down in cables[:1], cables:
-        seconds = median_seconds(partial(desired.route_best_effort, cables_down=down), 1)
-        print(f"cables down: {len(down):,}; best effort is routed again in {seconds:.1f} s", flush=True)
+    desired.route_best_effort(cables_down=cables)
     repaired = planner.repair(planner.affected(0), 0)
     for number, grant in repaired.items():
         planner.book(planner.reservations.bookings[number].request, grant)

@@ -1,7 +1,7 @@
 """Routes between all leaves for unbooked traffic: up and then down, or shortest paths on a direct fabric.
 
 Leaves with the same parents form a family, toward which every other switch routes alike. So the fabric is
-swept once for each family, and switches that chose alike for every family share their rules.
+swept for all families at once, and switches that chose alike for every family share their rules.
 
 Prefixes are merged exactly and only an upward route may be a default. An address that belongs to no leaf
 therefore climbs to the top and is dropped there, instead of looping.
@@ -21,14 +21,14 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from controller.compiler.next_hops import Sweep, Toward, round_weights
+from controller.compiler.next_hops import Below, Sweep, Toward, round_weights
 from controller.compiler.permits import PortPermits
-from controller.model.addresses import EVERYWHERE, Prefix
+from controller.compiler.route_tables import route_tables
+from controller.model.addresses import Prefix
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric, Kind
 from controller.model.grant import FibrePair
-from controller.model.heights import Turns, trunks_of
-from controller.model.prefix_aggregation import merge_prefixes
+from controller.model.heights import Turns
 from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState, Table
 from intents.errors import InputError
 from intents.model import Steering
@@ -73,75 +73,24 @@ def plan_best_effort(
 ) -> BestEffortPlan:
     links, targets, speeds = _usable_links(fabric, cables_down, switches_down, circuits)
     sweep = Sweep(fabric, links, targets, speeds)
-    nodes: list[int] = sweep.switches.tolist()
-    prefixes = {row: fabric.prefixes_of(node) for row, node in enumerate(nodes) if node in fabric.leaf_prefix}
-    families = _families(fabric, sweep, list(prefixes))
-
-    children: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
-    if not fabric.direct:
-        for row, leaf_row, group in sweep.to_leaves(np.isin(sweep.switches, list(fabric.leaf_prefix))):
-            children[row].append((leaf_row, group))
-    held = {nodes.index(switch): routes for switch, routes in (frozen or {}).items()}
-    pins = {row: _pins_by_leaf(fabric, routes) for row, routes in held.items()}
-
-    def misleads(row: int, leaf_row: int, toward: Toward) -> bool:
-        right = sweep.groups[dict(children[row]).get(leaf_row, toward.group.item(row))]
-        ways = [_longest_match(held[row], prefix) for prefix in prefixes[leaf_row]]
-        ways += pins[row].get(nodes[leaf_row], ())
-        return any(not ports <= {hop.port for hop in right} or (right and not ports) for ports in ways)
-
-    # A choice is a group's index, doubled, plus one if it leads upward.
-    choices = np.zeros((len(nodes), len(families)), dtype=np.int32)
-    ever_shunned: set[int] = set()
-
-    def misleading(family: list[int], toward: Toward, shunned: set[int]) -> set[int]:
-        trusted = held.keys() - shunned - {*family}
-        return {row for row in trusted if any(misleads(row, leaf, toward) for leaf in family)}
-
     turns = Turns(fabric, fabric.link_source[links], targets) if fabric.lossless else None
-    # Without tiers, a wrong turn toward one leaf could close a cycle with the routes toward the others.
-    while fabric.height and held:
-        each = (misleading(family, sweep.toward(family[0], (), turns), ever_shunned) for family in families)
-        if not (found := set[int]().union(*each)):
-            break
-        ever_shunned |= found
-        turns = Turns(fabric, fabric.link_source[links], targets, [nodes[row] for row in ever_shunned])
-    for column, family in enumerate(families):
-        shunned = set(ever_shunned if fabric.height else ()) - {*family}
-        while True:
-            toward = sweep.toward(family[0], shunned, turns)
-            if not (found := misleading(family, toward, shunned)):
-                break
-            shunned |= found
-        ever_shunned |= shunned
-        choices[:, column] = toward.group * 2 + (toward.upward & (toward.group > 0))
-
-    @cache
-    def merged(columns: tuple[int, ...]) -> list[Prefix]:
-        return merge_prefixes(
-            each for column in columns for row in families[column] for each in prefixes[row]
-        )
-
-    @cache
-    def table(packed_choices: bytes, below: tuple[tuple[int, int], ...]) -> SwitchState:
-        columns: defaultdict[int, list[int]] = defaultdict(list)
-        for column, choice in enumerate(np.frombuffer(packed_choices, dtype=np.int32).tolist()):
-            if choice:
-                columns[choice].append(column)
-        upward = (choice for choice in columns if choice & 1 and not (ever_shunned or turns))
-        default = max(upward, key=lambda choice: len(columns[choice]), default=None)
-        routes = [(prefix, group) for leaf_row, group in below for prefix in prefixes[leaf_row]]
-        for choice, served in columns.items():
-            destinations = [EVERYWHERE] if choice == default else merged(tuple(served))
-            routes += [(prefix, choice >> 1) for prefix in destinations]
-        rules = (RouteRule(BEST_EFFORT_LABEL, prefix, sweep.groups[group]) for prefix, group in routes)
-        return {rule.key: rule for rule in rules}
-
-    tables = {node: table(choices[row].tobytes(), tuple(children[row])) for row, node in enumerate(nodes)}
+    leaves, below = [family[0] for family in sweep.families], sweep.to_leaves()
+    toward, avoided = sweep.toward(leaves, (), turns), set[int]()
+    if frozen:
+        stale = _StaleSwitches(fabric, sweep, below, frozen)
+        # Without tiers, a wrong turn toward one leaf could close a cycle with the routes toward the others.
+        while fabric.height and (found := stale.misleading_any(toward)):
+            stale.shunned |= found
+            turns = Turns(
+                fabric, fabric.link_source[links], targets, sweep.switches[list(stale.shunned)].tolist()
+            )
+            toward = sweep.toward(leaves, (), turns)
+        stale.avoid(toward, turns)
+        avoided = set(sweep.switches[list(stale.shunned)].tolist())
+    tables = route_tables(fabric, sweep, toward, below, defaults=not (avoided or turns))
     if weights:
         usable = dict(zip(links.tolist(), targets.tolist(), strict=True))
         _apply_weights(fabric, tables, weights, usable, turns)
-    avoided = {nodes[row] for row in ever_shunned}
     permits = PortPermits(fabric, links, targets, frozen or (), avoided) if fabric.height else None
     return BestEffortPlan(tables, avoided, permits)
 
@@ -162,12 +111,51 @@ def joined_pairs(fabric: Fabric, cables_down: Collection[int], circuits: Collect
     links, targets, speeds = _usable_links(fabric, cables_down, (), circuits)
     sweep = Sweep(fabric, links, targets, speeds)
     turns = Turns(fabric, fabric.link_source[links], targets) if fabric.lossless else None
-    leaves = np.flatnonzero(np.isin(sweep.switches, list(fabric.leaf_prefix)))
-    pairs = 0
-    for family in _families(fabric, sweep, leaves.tolist()):
-        routed = sweep.toward(family[0], (), turns).group > 0
-        pairs += len(family) * int(routed[leaves].sum() - routed[family[0]])
-    return pairs
+    leaves = [family[0] for family in sweep.families]
+    routed = sweep.toward(leaves, (), turns).group > 0
+    of_kind = np.bincount(
+        sweep.kind[[row for family in sweep.families for row in family]], minlength=len(routed)
+    )
+    sources = of_kind @ routed - routed[sweep.kind[leaves], np.arange(len(leaves))]
+    return int(sources @ [len(family) for family in sweep.families])
+
+
+class _StaleSwitches:
+    """The frozen switches, and which of them would send a packet the wrong way. All go by their rows."""
+
+    def __init__(self, fabric: Fabric, sweep: Sweep, below: Below, frozen: Frozen) -> None:
+        self.shunned: set[int] = set()
+        self._fabric, self._sweep = fabric, sweep
+        self._held = {int(sweep.switches.searchsorted(switch)): routes for switch, routes in frozen.items()}
+        self._pins = {row: _pins_by_leaf(fabric, routes) for row, routes in self._held.items()}
+        rows = np.column_stack(below)[np.isin(below.row, list(self._held))]
+        self._straight_down = {(row, leaf): group for row, leaf, group in rows.tolist()}
+
+    def misleading_any(self, toward: Toward) -> set[int]:
+        columns = zip(self._sweep.families, toward.group.T, strict=True)
+        return set[int]().union(*(self._misleading(*each, self.shunned) for each in columns))
+
+    def avoid(self, toward: Toward, turns: Turns | None) -> None:
+        """Changes the routes toward each family until none leads into a switch that misleads."""
+        for column, family in enumerate(self._sweep.families):
+            shunned: set[int] = set()
+            found = self.shunned - {*family} if self._fabric.height else set()
+            while found := found or self._misleading(family, toward.group[:, column], shunned):
+                shunned, found = shunned | found, set()
+                again = self._sweep.toward(family[:1], shunned, turns)
+                toward.group[:, column], toward.upward[:, column] = again.group[:, 0], again.upward[:, 0]
+            self.shunned |= shunned
+
+    def _misleading(self, family: list[int], groups: Ints, shunned: set[int]) -> set[int]:
+        trusted = self._held.keys() - shunned - {*family}
+        return {row for row in trusted if any(self._misleads(row, leaf, groups) for leaf in family)}
+
+    def _misleads(self, row: int, leaf_row: int, groups: Ints) -> bool:
+        sweep, leaf = self._sweep, self._sweep.switches.item(leaf_row)
+        right = sweep.groups[self._straight_down.get((row, leaf_row), groups.item(sweep.kind.item(row)))]
+        ways = [_longest_match(self._held[row], prefix) for prefix in self._fabric.prefixes_of(leaf)]
+        ways += self._pins[row].get(leaf, ())
+        return any(not ports <= {hop.port for hop in right} or (right and not ports) for ports in ways)
 
 
 def _usable_links(
@@ -202,25 +190,6 @@ def _pins_by_leaf(fabric: Fabric, routes: Mapping[Prefix, frozenset[int]]) -> di
             if wider in fabric.leaf_by_prefix:
                 found[fabric.leaf_by_prefix[wider]].append(ports)
     return found
-
-
-def _families(fabric: Fabric, sweep: Sweep, leaf_rows: list[int]) -> list[list[int]]:
-    families: defaultdict[object, list[int]] = defaultdict(list)
-    # Which way a switch may go toward a leaf follows from the leaf's cables, working or not.
-    cabled: defaultdict[int, set[int]] = defaultdict(set)
-    if fabric.lossless:
-        trunks = trunks_of(fabric)
-        for near, far in np.column_stack((fabric.link_source, fabric.link_target))[trunks].tolist():
-            cabled[near].add(far)
-    for row in leaf_rows:
-        # A switch with hosts and also switches below it is reached from below too, unlike its siblings.
-        alone = fabric.direct or fabric.tier[sweep.switches[row]] > 1
-        parents = (
-            *(part.tobytes() for part in sweep.parents(row)),
-            *sorted(cabled[sweep.switches.item(row)]),
-        )
-        families[row if alone else parents].append(row)
-    return list(families.values())
 
 
 def _apply_weights(

@@ -20,7 +20,7 @@ from controller.compiler.pins import narrowed
 from controller.model.fabric import Fabric
 from controller.model.fences import standing_fences
 from controller.model.grant import FibrePair, Grant
-from controller.model.rule_table import CommonRules, RuleTable, differing_keys
+from controller.model.rule_table import CommonRules, RuleTable
 from controller.model.rules import (
     EcnCurve,
     FloorRule,
@@ -136,7 +136,7 @@ class DesiredState:
         for switch, new in routes.items():
             old, base = before.get(switch, _NO_RULES), self._base[switch]
             if (keys := differing.get(pair := (id(old), id(new)))) is None:
-                keys = differing[pair] = set(differing_keys(old, new))
+                keys = differing[pair] = _differing(*sorted((old, new), key=len))
             if not keys:
                 continue
             if (pair := (id(base), id(new))) not in joined:
@@ -224,3 +224,12 @@ def _floors_raised(old: SwitchState, new: SwitchState) -> dict[int, int]:
         if type(rule) is FloorRule:
             raised[rule.port] = raised.get(rule.port, 0) - rule.rate_bps
     return raised
+
+
+def _differing(few: Mapping[RuleKey, Rule], many: Mapping[RuleKey, Rule]) -> set[RuleKey]:
+    """It visits only the smaller table. A set that is made of a dictionary hashes nothing again."""
+    if few == many:
+        return set()
+    keys = set(many)
+    keys.symmetric_difference_update([key for key, rule in few.items() if many.get(key, rule) == rule])
+    return keys

@@ -1,28 +1,35 @@
-"""Finds every switch's next hops toward one leaf, in a few passes over arrays.
+"""Finds every switch's next hops toward some leaves, in a few passes over arrays.
 
 Parallel links between two switches are one bundle. A bundle's weight is the lesser of its speed and what
 its far end can carry onward, so a spine that lost a cable to the destination is sent less. A site's own
 routing knows no weights, so on a fabric that is not steered by label every link counts the same.
+
+Tiers repeat themselves, even round failures. So a tier is settled a block at a time, such as a pod or a
+plane, and once for all its switches that are cabled alike and all the leaves that look alike from there.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+from itertools import pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
 
-from controller.model.arrays import Bools, Floats, Ints
+from controller.model.arrays import Bools, Floats, Ints, distinct, kinds, ranges, scramble
 from controller.model.fabric import MAX_GROUP_WEIGHT, Fabric
-from controller.model.heights import Turns
+from controller.model.heights import Turns, trunks_of
 from controller.model.rules import NextHop
 from intents.model import Steering
 
-_UNREACHED = 1 << 30
+_UNREACHED = 1 << 14
 # Weights that differ by less than one part in this many are the same group.
 _RESOLUTION = 1 << 12
 # A group is the smallest whose shares are all within this fraction of the exact ones.
 _TOLERANCE = 0.02
+# How many pairs of bundle and leaf are held at once.
+_CHUNK = 1 << 18
 
 
 def round_weights(ports: Ints, weights: Floats) -> tuple[NextHop, ...]:
@@ -43,13 +50,31 @@ def round_weights(ports: Ints, weights: Floats) -> tuple[NextHop, ...]:
 
 
 class Toward(NamedTuple):
-    """By row of `Sweep.switches`. `group` indexes `Sweep.groups`, and is 0 where there is no route."""
+    """By `Sweep.kind` and leaf. `group` indexes `Sweep.groups`, and is 0 where there is no route."""
 
     group: Ints
     upward: Bools
 
 
+class Below(NamedTuple):
+    """For each switch that is cabled straight down to a leaf: their rows, and the group. Sorted."""
+
+    row: Ints
+    leaf: Ints
+    group: Ints
+
+
+class _Reach(NamedTuple):
+    """From some switches to some leaves."""
+
+    distance: Ints
+    capacity: Floats
+    group: Ints
+
+
 class Sweep:
+    """A switch goes by its row, which is its place in `switches`."""
+
     def __init__(self, fabric: Fabric, links: Ints, targets: Ints, speeds: Ints) -> None:
         """`links` are the usable links between switches, and `targets` the nodes that they lead to."""
         self.switches = fabric.switches
@@ -60,118 +85,190 @@ class Sweep:
         speeds = np.ones_like(speeds) if self._is_even else speeds
 
         count = len(self.switches)
-        pairs = self.switches.searchsorted(fabric.link_source[links]) * count
-        pairs += self.switches.searchsorted(targets)
+        row_of = np.zeros(len(fabric.names), np.int64)
+        row_of[self.switches] = np.arange(count)
+        pairs = row_of[fabric.link_source[links]] * count + row_of[targets]
         order = np.argsort(pairs, kind="stable")
         self._link_port, self._link_speed = fabric.link_port[links[order]], speeds[order]
-        pairs, first = np.unique(pairs[order], return_index=True)
+        first = np.flatnonzero(np.diff(pairs[order], prepend=-1))
         self._link_starts = np.append(first, len(links))
-        self._source, self._target = np.divmod(pairs, max(count, 1))
-        self._starts = self._source.searchsorted(np.arange(count + 1))
+        self._source, self._target = np.divmod(pairs[order[first]], max(count, 1))
         self._speed = np.add.reduceat(self._link_speed, first).astype(np.float64)
-
-        # Equal sums of these random words mean equal ports and speeds, so like switches share one group.
-        kinds, kind = np.unique(self._link_speed * (1 << 16) + self._link_port, return_inverse=True)
-        words = np.random.default_rng(0).integers(1 << 62, size=len(kinds))
-        self._word = np.add.reduceat(words[kind], first)
+        # Equal sums of these words mean equal ports and speeds, so like switches share one group.
+        self._word = np.add.reduceat(scramble(self._link_speed, self._link_port), first)
 
         self._tier = tier = fabric.tier[self.switches]
-        source_tier, target_tier = tier[self._source], tier[self._target]
-        self._rises = target_tier > source_tier
-        tiers = np.unique(tier)
-        self._down = [np.flatnonzero((source_tier == t) & (target_tier < t)) for t in tiers]
-        self._up = [np.flatnonzero((source_tier == t) & self._rises) for t in tiers[::-1]]
+        self._is_leaf = np.isin(self.switches, list(fabric.leaf_prefix))
+        self._slope = np.sign(tier[self._target] - tier[self._source])
+        self.families, alike = self._families(fabric, row_of)
+        # By row. Leaves of one kind have the same routes, and only the first of them is swept.
+        first, kind = kinds(alike)
+        self._swept = np.sort(first)
+        self.kind = self._swept.searchsorted(first)[kind]
+        is_swept = np.zeros(count, np.bool_)
+        is_swept[self._swept] = True
+        swept = np.flatnonzero(is_swept[self._source] & is_swept[self._target])
+        tiers, slope, start = np.unique(tier), self._slope[swept], tier[self._source[swept]]
+        self._down = [swept[(start == each) & (slope < 0)] for each in tiers]
+        self._up = [swept[(start == each) & (slope > 0)] for each in tiers[::-1]]
 
-    def parents(self, row: int) -> tuple[Ints, Floats]:
-        """The switches above a leaf, and its speed to each. Leaves that agree on these are routed alike."""
-        bundles = np.arange(self._starts[row], self._starts[row + 1])
-        bundles = bundles[self._rises[bundles]]
-        return self._target[bundles], self._speed[bundles]
+    def to_leaves(self) -> Below:
+        down = np.flatnonzero((self._slope < 0) & self._is_leaf[self._target] & (not self._direct))
+        first, kind = kinds(self._word[down])
+        ones, bundles = np.ones_like(first), down[first]
+        groups = self._groups_of(3 * self._word[bundles], np.arange(len(first)), bundles, ones)
+        return Below(self._source[down], self._target[down], groups[kind])
 
-    def to_leaves(self, is_leaf: Bools) -> list[tuple[int, int, int]]:
-        """(switch row, leaf row, group) for each switch that is cabled straight down to a leaf."""
-        down = np.concatenate([np.zeros(0, dtype=np.int64), *self._down])
-        down = down[is_leaf[self._target[down]]]
-        words, first, inverse = np.unique(self._word[down], return_index=True, return_inverse=True)
-        groups = [
-            self._group(word, down[at : at + 1], np.ones(1))
-            for word, at in zip(words.tolist(), first.tolist(), strict=True)
-        ]
-        group = np.array(groups, dtype=np.int64)[inverse]
-        return list(
-            zip(self._source[down].tolist(), self._target[down].tolist(), group.tolist(), strict=True)
-        )
-
-    def toward(self, leaf_row: int, shunned: Collection[int] = (), turns: Turns | None = None) -> Toward:
-        """On a tiered fabric the leaf's own row holds its siblings' route, and its parents' rows none.
+    def toward(self, leaf_rows: Sequence[int], shunned: Collection[int], turns: Turns | None) -> Toward:
+        """For first leaves of families. With tiers a leaf has its siblings' route, and its parents none.
 
         No route leads into a `shunned` row, though it gets one of its own.
         """
-        count = len(self.switches)
-        welcome = np.ones(count, dtype=np.bool_)
-        welcome[list(shunned)] = False
-        is_open = welcome[self._target]
-        if turns:
-            leaf, ends = self.switches.item(leaf_row), self.switches[[self._source, self._target]]
-            # With tiers, the leaf's own row stands for its siblings, which are not above it.
-            is_open &= turns.allows(leaf, *ends) | ((self._source == leaf_row) & self._rises)
-
-        def leading_on(bundles: Ints) -> Ints:
-            return bundles[(distance[self._target[bundles]] < _UNREACHED) & is_open[bundles]]
-
-        distance, capacity = np.full(count, _UNREACHED), np.zeros(count)
-        distance[leaf_row], capacity[leaf_row] = 0, np.inf
-        result = Toward(np.zeros(count, dtype=np.int64), np.zeros(count, dtype=np.bool_))
+        leaves, columns = self.kind[list(leaf_rows)], np.arange(len(leaf_rows))
+        shape = len(self._swept), len(columns)
+        reach = _Reach(np.full(shape, _UNREACHED, np.int16), np.zeros(shape), np.zeros(shape, np.int32))
+        reach.distance[leaves, columns], reach.capacity[leaves, columns] = 0, np.inf
+        welcome = np.ones((shape[0], 1), np.bool_)
+        welcome[self.kind[list(shunned)]] = False
         if self._direct:
-            while len(bundles := leading_on(np.flatnonzero(distance[self._source] == _UNREACHED))):
-                self._relax(bundles, distance, capacity, result.group)
-            return result
+            for column, row in enumerate(leaf_rows):
+                is_open = welcome[self._target, 0]
+                if turns:
+                    ends = self.switches[[self._source, self._target]]
+                    is_open &= turns.allows(self.switches.item(row), *ends)
+                self._spread(_Reach._make(each[:, column, None] for each in reach), is_open)
+            return Toward(reach.group, np.zeros(shape, np.bool_))
+
+        above = turns.above(self.switches[list(leaf_rows)], self.switches[self._swept]) if turns else None
+        others = reach.distance == _UNREACHED
         for bundles in self._down:
-            self._relax(leading_on(bundles), distance, capacity, result.group)
-        result.group[distance == 1] = 0
+            self._settle(bundles, reach, welcome if above is None else welcome & above, others)
+        reach.group[reach.distance == 1] = 0
         # A spine with hosts has no siblings, and the switches below it must still find it.
-        if self._tier[leaf_row] == 1:
-            distance[leaf_row] = _UNREACHED
-        result.upward[:] = distance == _UNREACHED
+        plain = self._tier[list(leaf_rows)] == 1
+        reach.distance[leaves[plain], columns[plain]] = _UNREACHED
+        upward = reach.distance == _UNREACHED
+        if above is not None:
+            above[leaves, columns] = False
         for bundles in self._up:
-            bundles = bundles[result.upward[self._source[bundles]]]
-            self._relax(leading_on(bundles), distance, capacity, result.group)
-        return result
+            self._settle(bundles, reach, welcome, upward if above is None else upward & ~above)
+        return Toward(reach.group, upward)
 
-    def _relax(self, bundles: Ints, distance: Ints, capacity: Floats, group: Ints) -> None:
-        """Settles the sources of these bundles, whose targets are all settled."""
-        if not len(bundles):
-            return
+    def _families(self, fabric: Fabric, row_of: Ints) -> tuple[list[list[int]], Ints]:
+        """The rows of leaves that have the same parents, and by row a hash of what its routes rest on."""
+        rises = self._slope > 0
+        source, target = self._source[rises], self._target[rises]
+        parents, ports = np.zeros((2, len(self.switches)), np.int64)
+        np.add.at(parents, source, scramble(target, self._speed[rises]))
+        np.add.at(ports, source, scramble(target, self._word[rises]))
+        if fabric.lossless:
+            # Which way a switch may go toward a leaf follows from the leaf's cables, working or not.
+            trunks = trunks_of(fabric)
+            cabled = distinct(row_of[fabric.link_source[trunks]] << 32 | fabric.link_target[trunks])
+            np.add.at(parents, cabled >> 32, scramble(cabled & 0xFFFF_FFFF))
+        # A switch with hosts and also switches below it is reached from below too, unlike its siblings.
+        alone = np.flatnonzero((self._tier > 1) | ~self._is_leaf | self._direct)
+        parents[alone] = scramble(alone, alone, alone)
+        leaves = np.flatnonzero(self._is_leaf)
+        families: dict[int, list[int]] = {}
+        for row, key in zip(leaves.tolist(), parents[leaves].tolist(), strict=True):
+            families.setdefault(key, []).append(row)
+        return list(families.values()), scramble(parents, ports)
+
+    def _spread(self, reach: _Reach, is_open: Bools) -> None:
+        """Without tiers: outward from one leaf, a hop at a time."""
+        while True:
+            waiting = reach.distance[:, 0] == _UNREACHED
+            bundles = np.flatnonzero(waiting[self._source] & ~waiting[self._target] & is_open)
+            if not len(bundles):
+                return
+            first = np.flatnonzero(np.diff(self._source[bundles], prepend=-1))
+            target, rows = self._target[bundles], self._source[bundles[first]]
+            found = self._relax(bundles, first, reach.distance[target], reach.capacity[target])
+            reach.distance[rows], reach.capacity[rows], reach.group[rows] = found
+
+    def _settle(self, bundles: Ints, reach: _Reach, welcome: Bools, wanted: Bools) -> None:
+        """Settles the sources of these bundles where that is `wanted`. Their targets are all settled."""
+        for block in self._blocks(bundles):
+            first = np.flatnonzero(np.diff(self._source[block], prepend=-1))
+            rows, sizes = self.kind[self._source[block[first]]], np.diff(first, append=len(block))
+            unlike, like = kinds(np.add.reduceat(scramble(self._target[block], self._word[block]), first))
+            block, sizes = block[_spans(first[unlike], sizes[unlike])], sizes[unlike]
+            targets, place = np.unique(self.kind[self._target[block]], return_inverse=True)
+            distance = np.where(welcome[targets], reach.distance[targets], _UNREACHED)
+            # What lies beyond a bundle matters only while it is less than the bundle's speed.
+            capacity = reach.capacity[targets].clip(0, 0 if self._is_even else self._speed[block].max())
+            marks = scramble(capacity.view(np.int64) + (distance + 1) * scramble(targets)[:, None])
+            views, view = kinds(marks.sum(axis=0))
+            step = max(_CHUNK // len(block), 1)
+            parts = [
+                self._relax(block, sizes.cumsum() - sizes, distance[:, some][place], capacity[:, some][place])
+                for some in np.split(views, range(step, len(views), step))
+            ]
+            for known, *found in zip(reach, *parts, strict=True):
+                new = np.hstack(found).astype(known.dtype)[like].take(view, axis=1)
+                known[rows] = np.where(wanted[rows], new, known[rows])
+
+    def _blocks(self, bundles: Ints) -> Iterator[Ints]:
+        """Sources that share targets stay together. Any other division would only be slower."""
         source, target = self._source[bundles], self._target[bundles]
-        first = np.flatnonzero(np.diff(source, prepend=-1))
-        rows, sizes = source[first], np.diff(first, append=len(source))
-        hops = distance[target]
-        fewest = np.minimum.reduceat(hops, first)
-        speed = self._speed[bundles]
-        carried = speed if self._is_even else np.minimum(speed, capacity[target])
-        carried = carried * (hops == np.repeat(fewest, sizes))
-        distance[rows], capacity[rows] = fewest + 1, np.add.reduceat(carried, first)
+        block = source
+        for end in (target, source) * 2:
+            least = np.full(len(self.switches), len(self.switches))
+            np.minimum.at(least, end, block)
+            block = least[end]
+        order = block.argsort(kind="stable")
+        edges = np.flatnonzero(np.diff(block[order], prepend=-1, append=-1))
+        return (bundles[order[start:end]] for start, end in pairwise(edges.tolist()))
 
+    def _relax(self, bundles: Ints, first: Ints, distance: Ints, capacity: Floats) -> _Reach:
+        """Each source's bundles start at `first`. The other arrays have a row for each bundle's far end."""
+        sizes, speed = np.diff(first, append=len(bundles)), self._speed[bundles, None]
+        fewest = np.minimum.reduceat(distance, first)
+        carried = speed if self._is_even else np.minimum(speed, capacity)
+        carried = carried * (distance == np.minimum(fewest, _UNREACHED - 1).repeat(sizes, axis=0))
         usable = carried / speed
-        usable /= np.repeat(np.maximum.reduceat(usable, first), sizes)
+        usable /= np.maximum.reduceat(usable, first).clip(1e-300).repeat(sizes, axis=0)
         steps = np.rint(usable * _RESOLUTION).astype(np.int64)
         # The odd factor keeps a whole step from shifting bits out of the word.
-        signatures = np.add.reduceat(self._word[bundles] * (2 * steps + (steps > 0)), first)
-        unique, example, inverse = np.unique(signatures, return_index=True, return_inverse=True)
-        found = []
-        for signature, start, size in zip(
-            unique.tolist(), first[example].tolist(), sizes[example].tolist(), strict=True
-        ):
-            found.append(self._group(signature, bundles[start : start + size], steps[start : start + size]))
-        group[rows] = np.array(found)[inverse]
+        signatures = np.add.reduceat(self._word[bundles, None] * (2 * steps + (steps > 0)), first)
+        unique, kind = kinds(signatures.ravel())
+        groups = np.array(
+            list(map(self._group_by_signature.get, signatures.take(unique).tolist(), repeat(-1)))
+        )
+        if len(new := np.flatnonzero(groups < 0)):
+            row, column = np.divmod(unique[new], signatures.shape[1])
+            owner, at = np.arange(len(new)).repeat(sizes[row]), _spans(first[row], sizes[row])
+            groups[new] = self._groups_of(
+                signatures[row, column], owner, bundles[at], steps[at, column[owner]]
+            )
+        distance = np.minimum(fewest + 1, _UNREACHED)
+        return _Reach(distance, np.add.reduceat(carried, first), groups[kind].reshape(fewest.shape))
 
-    def _group(self, signature: int, bundles: Ints, factors: Ints | Floats) -> int:
-        if signature not in self._group_by_signature:
-            bundles, factors = bundles[factors > 0], factors[factors > 0]
-            first = self._link_starts[bundles]
-            sizes = self._link_starts[bundles + 1] - first
-            links = np.repeat(first - (sizes.cumsum() - sizes), sizes) + np.arange(sizes.sum())
-            weights = self._link_speed[links] * np.repeat(factors, sizes).astype(np.float64)
-            self._group_by_signature[signature] = len(self.groups)
-            self.groups.append(round_weights(self._link_port[links], weights))
-        return self._group_by_signature[signature]
+    def _groups_of(self, signatures: Ints, owner: Ints, bundles: Ints, factors: Ints) -> Ints:
+        """`owner` is sorted, and gives the place of each bundle's signature."""
+        sizes = (self._link_starts[bundles + 1] - self._link_starts[bundles]) * (factors > 0)
+        links = _spans(self._link_starts[bundles], sizes)
+        ports, weights = self._link_port[links], self._link_speed[links] * factors.repeat(sizes).astype(float)
+        edges = owner.repeat(sizes).searchsorted(np.arange(len(signatures) + 1))
+        are_even = np.minimum.reduceat(weights, edges[:-1]) == np.maximum.reduceat(weights, edges[:-1])
+        listed, known = ports.tolist(), self._group_by_signature
+        for signature, is_even, (start, end) in zip(
+            signatures.tolist(), are_even.tolist(), pairwise(edges.tolist()), strict=True
+        ):
+            if signature not in known:
+                known[signature] = len(self.groups)
+                if is_even and end - start <= MAX_GROUP_WEIGHT:
+                    self.groups.append(tuple(map(_plain_hop, sorted(listed[start:end]))))
+                else:
+                    self.groups.append(round_weights(ports[start:end], weights[start:end]))
+        return np.array([known[each] for each in signatures.tolist()], np.int64)
+
+
+@cache
+def _plain_hop(port: int) -> NextHop:
+    return NextHop(port, 1)
+
+
+def _spans(starts: Ints, sizes: Ints) -> Ints:
+    return ranges(starts, starts + sizes)[1]

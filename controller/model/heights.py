@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-from controller.model.arrays import Bools, Ints
+from controller.model.arrays import Bools, Ints, distinct, runs
 from controller.model.fabric import Fabric, Kind
 
 
@@ -130,6 +130,17 @@ class Turns:
         above, descends = self._above_of(leaf), self._height[target] < self._height[source]
         welcome = ~self._is_shunned[target] | (target == leaf)
         return np.asarray(welcome & np.where(descends, above[target], ~above[source]))
+
+    def above(self, leaves: Ints, switches: Ints) -> Bools:
+        """With tiers: a row for each switch and a column for each leaf. A leaf is above itself."""
+        above = np.zeros((len(self._height), -(-len(leaves) // 8)), dtype=np.uint8)
+        above[leaves] = np.packbits(np.eye(len(leaves), dtype=np.bool_), axis=1)
+        for tier in distinct(self._height[self._upper]).tolist():
+            links = np.flatnonzero(self._height[self._upper] == tier)
+            links = links[self._upper[links].argsort()]
+            uppers, first = runs(self._upper[links])
+            above[uppers] |= np.bitwise_or.reduceat(above[self._lower[links]], first)
+        return np.unpackbits(above[switches], axis=1, count=len(leaves)).view(np.bool_)
 
     def _above_of(self, leaf: int) -> Bools:
         if leaf not in self._above:

@@ -1,20 +1,24 @@
 import random
+from dataclasses import replace
 from itertools import permutations
 
 import networkx as nx
 import numpy as np
 import pytest
 
+from controller.compiler.best_effort import best_effort_routes
 from controller.compiler.desired import DesiredState
-from controller.compiler.next_hops import round_weights
+from controller.compiler.next_hops import Sweep, round_weights
 from controller.devices.reference_switch import Drop, ReferenceSwitch, SwitchPacket
 from controller.devices.trace import trace
 from controller.devices.twin import OfferedFlow
 from controller.model.fabric import Kind
 from controller.model.grant import FibrePair
+from controller.model.heights import Turns, trunks_of
 from controller.model.rules import RouteRule, TallyRule
 from controller.topology import generate
 from controller.topology.reading import fabric_from_document
+from tests.support.fabrics import random_clos
 from tests.support.twin import Rig
 
 SHAPES = {
@@ -25,6 +29,8 @@ SHAPES = {
     "torus": generate.torus,
     "dragonfly": lambda: generate.dragonfly(groups=4),
     "two sites": generate.multi_site,
+    "uneven pods": lambda: random_clos(random.Random(0)),
+    "uneven leaves": lambda: random_clos(random.Random(5)),
 }
 
 
@@ -104,6 +110,33 @@ def test_no_packet_loops_through_a_switch_that_keeps_its_old_routes(shape):
         pipelines = {switch: ReferenceSwitch(old.get(switch) or desired.state(switch)) for switch in switches}
         for source, target in permutations(address, 2):
             every_path_length(fabric, pipelines, source, address[target], ())
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_leaves_that_are_swept_together_get_the_routes_that_each_would_alone(seed):
+    luck = random.Random(seed)
+    fabric = replace(random_clos(luck), lossless=seed % 2 == 1)
+    trunks = trunks_of(fabric)
+    links = trunks[~np.isin(trunks >> 1, luck.sample((trunks >> 1).tolist(), len(trunks) // 10))]
+    targets = fabric.link_target[links]
+    turns = Turns(fabric, fabric.link_source[links], targets) if fabric.lossless else None
+    sweep = Sweep(fabric, links, targets, fabric.speed_bps[links >> 1])
+    leaves = [family[0] for family in sweep.families]
+    alone = [sweep.toward([leaf], (), turns).group for leaf in leaves]
+    assert np.array_equal(sweep.toward(leaves, (), turns).group, np.hstack(alone))
+
+
+def test_a_leaf_that_is_out_of_a_spines_reach_costs_that_spine_no_more_routes():
+    fabric = generate.clos(stages=5, radix=8)
+    leaf = sorted(fabric.leaf_prefix)[-3]
+    to_spine = next(link for link in fabric.links_from(leaf) if fabric.tier[fabric.link_target[link]] == 2)
+    spine = fabric.link_target[to_spine]
+    to_core = next(link for link in fabric.links_from(spine) if fabric.tier[fabric.link_target[link]] == 3)
+    before, after = (
+        best_effort_routes(fabric, down) for down in ([to_core >> 1], [to_core >> 1, to_spine >> 1])
+    )
+    others = [each for each in before if fabric.tier[each] == 2 and each != spine]
+    assert all(before[each] == after[each] for each in others)
 
 
 def shares(rig, source, target):

@@ -1,0 +1,134 @@
+"""Turns each switch's next hops toward each family of leaves into its table of best-effort routes.
+
+Switches that chose alike share one table, and tables share their equal rules. All tables' prefixes are merged
+together, a length at a time, so Python's work is only to make each distinct rule and table.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from itertools import pairwise, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from controller.compiler.next_hops import Below, Sweep, Toward
+from controller.model.addresses import EVERYWHERE, Prefix
+from controller.model.arrays import Ints, kinds, ranges, scramble
+from controller.model.fabric import Fabric
+from controller.model.prefix_aggregation import merge_prefixes
+from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState, Table
+
+# In place of a choice: the group that is no route, but upward.
+_ANY_WAY_UP = 1
+
+
+class _Routes(NamedTuple):
+    """A row for each route, sorted by table. `place` indexes `prefixes`."""
+
+    prefixes: list[Prefix]
+    table: Ints
+    place: Ints
+    group: Ints
+
+
+def route_tables(
+    fabric: Fabric, sweep: Sweep, toward: Toward, below: Below, *, defaults: bool
+) -> dict[int, SwitchState]:
+    """By switch. With `defaults`, the upward route that serves the most families is for every address."""
+    nodes: list[int] = sweep.switches.tolist()
+    owned = [fabric.prefixes_of(node) for node in nodes]
+    # A choice is a group's index, doubled, plus one if it leads upward.
+    choices = toward.group * 2 + (toward.upward & (toward.group > 0))
+    places: dict[bytes, int] = {}
+    choice_of = np.array([places.setdefault(row.tobytes(), len(places)) for row in choices], np.int64)
+    choices = choices[kinds(choice_of)[0]].astype(np.min_scalar_type(2 * len(sweep.groups)))
+    pieces = {
+        prefix: column
+        for column, family in enumerate(sweep.families)
+        for prefix in merge_prefixes(each for row in family for each in owned[row])
+    }
+    default = np.array([_default(row) if defaults else 0 for row in choices], choices.dtype)
+    far = _rules(sweep, len(choices), _merged(pieces, np.ascontiguousarray(choices.T), default))
+
+    choice_of, children = choice_of[sweep.kind], np.zeros(len(nodes), np.int64)
+    np.add.at(children, below.row, scramble(below.leaf, below.group))
+    rows, near_of = kinds(children)
+    counts = np.array(list(map(len, owned)), np.int64)
+    table, at = ranges(below.row.searchsorted(rows), below.row.searchsorted(rows, "right"))
+    ends = counts.cumsum()[below.leaf[at]]
+    each, place = ranges(ends - counts[below.leaf[at]], ends)
+    prefixes = [prefix for own in owned for prefix in own]
+    near = _rules(sweep, len(rows), _Routes(prefixes, table[each], place, below.group[at[each]]))
+
+    @cache
+    def joined(choice: int, children: int) -> SwitchState:
+        return far[choice] | near[children] if near[children] else far[choice]
+
+    return dict(zip(nodes, map(joined, choice_of.tolist(), near_of.tolist()), strict=True))
+
+
+def _default(choices: Ints) -> int:
+    """Of several that serve as many families, the first."""
+    upward = choices[choices & 1 > 0]
+    return int(upward[np.bincount(upward)[upward].argmax()]) if len(upward) else 0
+
+
+def _merged(pieces: dict[Prefix, int], choices: Ints, default: Ints) -> _Routes:
+    """Joins two halves wherever they have the same choice. `pieces` gives each prefix's row of `choices`.
+
+    Where there is a default, a leaf that is out of reach may go any way up, so it splits no upward route.
+    """
+    by_length: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for (address, length), row in pieces.items():
+        by_length[length].append((address, row))
+    prefixes, tables = [EVERYWHERE], np.flatnonzero(default)
+    found = [(tables, np.zeros_like(tables), default[tables])]
+    choices = choices + (choices == 0) * (default > 0) * choices.dtype.type(_ANY_WAY_UP)
+    addresses, chosen = np.zeros(0, np.int64), choices[:0]
+    for length in range(32, -1, -1):
+        if length in by_length:
+            more, rows = np.array(by_length[length], np.int64).T
+            addresses, chosen = np.append(addresses, more), np.vstack((chosen, choices[rows]))
+        if not len(addresses):
+            continue
+        order = addresses.argsort()
+        pairs = np.flatnonzero(addresses[order[:-1]] ^ addresses[order[1:]] == 1 << 32 - length)
+        low, high = order[pairs], order[pairs + 1]
+        halves = chosen[low], chosen[high]
+        least, whole = np.minimum(*halves), np.maximum(*halves)
+        apart = (least != whole) & (least != whole & _ANY_WAY_UP)
+        apart |= least == 0
+        chosen[low], chosen[high] = (half * apart for half in halves)
+        whole *= ~apart
+        needed = np.flatnonzero((chosen > _ANY_WAY_UP) & (chosen != default))
+        place, tables = np.divmod(needed, len(default))
+        found.append((tables, len(prefixes) + place, chosen.take(needed)))
+        prefixes += map(Prefix, addresses.tolist(), repeat(length))
+        joined = whole.any(axis=1)
+        addresses, chosen = addresses[low[joined]], whole[joined]
+    table, place, choice = map(np.concatenate, zip(*found, strict=True))
+    order = table.astype(np.min_scalar_type(len(default))).argsort(kind="stable")
+    return _Routes(prefixes, table[order], place[order], choice[order] >> 1)
+
+
+def _rules(sweep: Sweep, count: int, routes: _Routes) -> list[SwitchState]:
+    """For so many tables."""
+    prefixes, table, place, group = routes
+    first, kind = kinds(place * len(sweep.groups) + group)
+    columns = _objects(prefixes)[place[first]].tolist(), _objects(sweep.groups)[group[first]].tolist()
+    # A named tuple's own constructor is written in Python, and takes three times as long.
+    made = map(tuple.__new__, repeat(RouteRule), zip(repeat(BEST_EFFORT_LABEL), *columns, repeat(())))
+    rules = np.fromiter(made, object, len(first))[kind]
+    keys = _objects([(Table.ROUTE, BEST_EFFORT_LABEL, prefix) for prefix in prefixes])[place]
+    return [
+        dict(zip(keys[start:end].tolist(), rules[start:end].tolist(), strict=True))
+        for start, end in pairwise(table.searchsorted(np.arange(count + 1)).tolist())
+    ]
+
+
+def _objects(items: Sequence[object]) -> NDArray[Any]:
+    return np.fromiter(items, object, len(items))
