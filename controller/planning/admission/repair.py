@@ -6,7 +6,9 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from enum import Enum, auto
-from itertools import product
+from functools import partial
+from itertools import product, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from controller.planning.admission.circuits import attempt_with_circuits
 from controller.planning.admission.offers import best_rate
 from controller.planning.admission.owed_room import Guests, is_clear, standing
 from controller.planning.admission.reservations import Reservation, Reservations, nics_of
+from controller.planning.admission.shifting import shifted
 from controller.planning.admission.trial import AdmissionTrial
 from controller.planning.arrays import NO_INTS, distinct
 from controller.planning.calendar.links import peaks_for
@@ -31,6 +34,14 @@ class Effort(Enum):
     UNPROTECTED = auto()
     # It is not routed, so it gets nothing, or else a grant that it is owed.
     NONE = auto()
+
+
+class _Outcome(NamedTuple):
+    grants: dict[int, Grant]
+    is_anyone_short: bool
+
+    def got(self, old: Grant) -> Grant:
+        return self.grants.get(old.number, old)
 
 
 def in_full(_: int) -> Effort:
@@ -58,11 +69,14 @@ def _short_of_cables(
 ) -> dict[int, frozenset[int]]:
     capacity, future = reservations.graph.capacity, Window(now_us, FOREVER_US)
     calendar, suspect = reservations.link_calendar.used, capacity == 0
+    out = _cables_by_window(reservations, now_us)
+    suspect.reshape(-1, 2)[list(set[int]().union(*out.values()))] = True
     if among is None:
-        suspect[calendar.above(capacity, future)] = True
+        suspect[calendar.above(np.where(suspect, np.iinfo(np.int64).max, capacity), future)] = True
     else:
-        links = distinct(np.concatenate([NO_INTS, *map(_relied_on, among)]))
-        suspect[links] |= calendar.during(future).of(links) > capacity[links]
+        links, peaks = np.concatenate([NO_INTS, *map(_relied_on, among)]), calendar.during(future)
+        links = distinct(links[(peaks.at_most(links) > capacity[links]) & ~suspect[links]])
+        suspect[links] = peaks.of(links) > capacity[links]
     if not suspect.any():
         return {}
     found = {}
@@ -71,12 +85,31 @@ def _short_of_cables(
     ):
         used = _relied_on(grant)
         used = used[suspect[used]]
-        if len(used):
-            rest = Window(max(grant.window.start_us, now_us), grant.window.end_us)
-            peaks = peaks_for(reservations.bookings[grant.number].request, rest, calendar)
-            if len(hit := used[(peaks.of(used) > capacity[used]) | (capacity[used] == 0)]):
-                found[grant.number] = frozenset((hit >> 1).tolist())
+        if not len(used):
+            continue
+        request, cables = reservations.bookings[grant.number].request, frozenset((used >> 1).tolist())
+        # Where an outage explains it all, the calendar need not be read.
+        if request.intent.every_us or not any(
+            cables <= each and window.overlaps(grant.window) for window, each in out.items()
+        ):
+            peaks = peaks_for(
+                request, Window(max(grant.window.start_us, now_us), grant.window.end_us), calendar
+            )
+            cables = frozenset(
+                (used[(peaks.of(used) > capacity[used]) | (capacity[used] == 0)] >> 1).tolist()
+            )
+        if cables:
+            found[grant.number] = cables
     return found
+
+
+def _cables_by_window(reservations: Reservations, now_us: int) -> dict[Window, set[int]]:
+    """The outages that are not over."""
+    out: dict[Window, set[int]] = {}
+    for outage in reservations.outages:
+        if outage.window.end_us > max(now_us, outage.window.start_us):
+            out.setdefault(outage.window, set()).update(outage.cables)
+    return out
 
 
 def _relied_on(grant: Grant) -> Ints:
@@ -97,12 +130,53 @@ def replan(
 
     Those that are hit or `yielding` give up their room first. Another is moved only if it gains by that, or
     to give back what is owed. If anybody is short, each new grant notes what it is owed.
+    Those that only need to be `shifted` off a lost spine are not routed.
     """
     chosen = [reservations.bookings[number] for number in set(numbers) if number in reservations.bookings]
     chosen.sort(key=rank)
-    hit = affected(reservations, now_us, [booking.grant for booking in chosen]).keys() | set(yielding)
+    hit = affected(reservations, now_us, [booking.grant for booking in chosen])
     owed = {grant.number: grant for _, grant in chosen} | reservations.owed
-    was_owing, grants = bool(reservations.owed), {}
+    was_owing = bool(reservations.owed)
+    movable = {n: hit[n] for _, old in chosen if (n := old.number) in hit and effort(n) is not Effort.NONE}
+    grants = shifted(reservations, movable, now_us)
+    is_anyone_short = False
+    if len(grants) < len(chosen):
+        plan = partial(_in_turn, reservations, hit.keys() | set(yielding), owed, now_us, effort)
+        grants, is_anyone_short = _round_shifts(plan, chosen, grants)
+    if not (is_anyone_short or was_owing):
+        return grants
+    return {number: replace(grant, owed=replace(owed[number], owed=None)) for number, grant in grants.items()}
+
+
+def _round_shifts(
+    plan: Callable[[Sequence[Reservation], Mapping[int, Grant]], _Outcome],
+    chosen: Sequence[Reservation],
+    shifts: Mapping[int, Grant],
+) -> _Outcome:
+    """A shift takes its room out of turn. That stands unless an earlier one would gain without it."""
+    outcome = plan(chosen, shifts)
+    served = takewhile(lambda each: _has_all(each.request, outcome.got(each.grant)), chosen)
+    in_turn = {old.number: shifts[old.number] for _, old in served if old.number in shifts}
+    if not (later := shifts.keys() - in_turn.keys()):
+        return outcome
+    others = [each for each in chosen if each.grant.number not in later]
+    alone = plan(others, in_turn)
+    if all(standing(alone.got(old)) <= standing(outcome.got(old)) for _, old in others):
+        return outcome
+    return plan(chosen, in_turn)
+
+
+def _in_turn(
+    reservations: Reservations,
+    hit: Collection[int],
+    owed: Mapping[int, Grant],
+    now_us: int,
+    effort: Callable[[int], Effort],
+    chosen: Sequence[Reservation],
+    shifts: Mapping[int, Grant],
+) -> _Outcome:
+    """Plans those that have not been shifted."""
+    grants = {}
 
     def worth(request: Request, grant: Grant) -> tuple[bool, int, bool]:
         return not hides_a_lost_nic(reservations, request, grant, now_us), *standing(grant)
@@ -110,6 +184,11 @@ def replan(
     with reservations.as_used(repairing=True), ExitStack() as undo:
         undo.enter_context(reservations.without(sorted(hit), now_us))
         for request, old in chosen:
+            if old.number in shifts:
+                grants[old.number] = shifts[old.number]
+                undo.enter_context(reservations.supposing(Reservation(request, shifts[old.number])))
+        planned = [each for each in chosen if each.grant.number not in shifts]
+        for request, old in planned:
             with ExitStack() as aside:
                 aside.enter_context(reservations.replanning(old.number, now_us))
                 new = _most_for(reservations, request, old, now_us, effort(old.number))
@@ -118,14 +197,17 @@ def replan(
                     grants[old.number] = new
                     undo.enter_context(aside.pop_all())
                     undo.enter_context(reservations.supposing(Reservation(request, new)))
-        short = [n for _, old in chosen if _lacks(grants.get(n := old.number, old), owed[n])]
-        guests = Guests(reservations, owed, now_us)
+        short = [n for _, old in planned if _lacks(grants.get(n := old.number, old), owed[n])]
+        guests = Guests(reservations, {n: owed[n] for n in owed if n in reservations.bookings}, now_us)
         for number in short:
             if number not in guests.seen and is_clear(reservations, owed[number], now_us):
                 grants |= _sent_back(reservations, guests.around(number), owed, now_us, effort, undo)
-    if not (short or was_owing):
-        return grants
-    return {number: replace(grant, owed=replace(owed[number], owed=None)) for number, grant in grants.items()}
+    in_order = {n: grants[n] for _, old in chosen if (n := old.number) in grants}
+    return _Outcome(in_order | grants, bool(short))
+
+
+def _has_all(request: Request, grant: Grant) -> bool:
+    return grant.held_bps == grant.requested_bps and (bool(grant.protection) or not request.intent.protect)
 
 
 def emptied(grant: Grant) -> Grant:

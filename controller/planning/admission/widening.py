@@ -20,6 +20,7 @@ from controller.model.grant import Grant, Request
 from controller.model.traffic import Breadth, has_any_algorithm, has_shared_budget
 from controller.planning.admission.rearranging import fullness, spread_out
 from controller.planning.admission.reservations import Reservation, Reservations
+from controller.planning.admission.shifted_shares import in_whole_shares
 from controller.planning.admission.trial import AdmissionTrial
 from controller.planning.routing.adaptive import Fit
 from controller.planning.routing.graph import Graph
@@ -65,6 +66,8 @@ def put_in_force(
         if previous and (kept := _kept(previous, own)) and not widener.is_blocked(kept):
             return [kept]
         if may_widen(*own):
+            if previous and (shifted := widener.shifted(previous.grant, own)):
+                return [shifted]
             if wide := widener.widened(own, Fit.ROOMY) or widener.widened(own, Fit.COMPACT):
                 return [wide]
             if tightened := widener.tightened(own):
@@ -103,6 +106,12 @@ class _Widener:
             if grant and (grant.assurance is not Assurance.STATISTICAL or hashed_anyway):
                 return booking if _is_alike(grant, reserve) else Reservation(booking.request, grant)
         return None
+
+    def shifted(self, previous: Grant, booking: Reservation) -> Reservation | None:
+        grant = in_whole_shares(self._trial(booking).room(), previous, booking)
+        if grant is None or self.is_blocked(wide := Reservation(booking.request, grant)):
+            return None
+        return wide
 
     def spread(self, booking: Reservation) -> Reservation | None:
         room, reserve = self._trial(booking).room(), booking.grant

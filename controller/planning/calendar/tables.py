@@ -19,7 +19,7 @@ from controller.model.destinations import further_best_effort_routes
 from controller.model.fabric import Fabric, TableSpace
 from controller.model.fences import fence_entries
 from controller.model.grant import Grant
-from controller.model.time import Window
+from controller.model.time import FOREVER_US, Window
 from controller.planning.arrays import distinct
 from controller.planning.calendar.resources import Calendar
 from controller.planning.calendar.shared_rules import SharedRules
@@ -153,6 +153,26 @@ class TableCalendar:
             return over
         finally:
             self.remove(grant.number)
+
+    def room_to_relabel(self, grants: list[Grant], now_us: int) -> list[Grant]:
+        """Those that surely fit, where each has no more entries than the booked grant that it would replace.
+
+        Until it has replaced one that runs, both have their routes and groups.
+        """
+        more = self._leaving.copy()
+        if running := [grant for grant in grants if grant.window.start_us <= now_us]:
+            cells = table_cells(np.concatenate([grant.switches for grant in running])).ravel()
+            np.add.at(
+                more.reshape(-1), cells, np.concatenate([grant.switch_space for grant in running]).ravel()
+            )
+        room = _limits_of(self._fabric).usable - more
+        switches = np.flatnonzero(((self._at_most > room) & _SHAREABLE).any(axis=1))
+        if not len(switches):
+            return grants
+        booked = self.booked.during(Window(now_us, FOREVER_US)).of(table_cells(switches))
+        is_full = np.zeros(len(room), np.bool_)
+        is_full[switches] = ((booked > room[switches]) & _SHAREABLE).any(axis=1)
+        return [grant for grant in grants if not is_full[grant.switches].any()]
 
     def overflows(self, grant: Grant, rows: Bools, window: Window) -> bool:
         """For one that is booked, looking at these of its switches."""

@@ -103,6 +103,11 @@ class Tiers:
         return planes_of(self._fabric)
 
     @cached_property
+    def upper_part(self) -> Ints:
+        """By node, a number for what hangs together above the leaves."""
+        return self._components(self.uplinks[self._fabric.tier[self._fabric.link_source[self.uplinks]] > 1])
+
+    @cached_property
     def island(self) -> Ints:
         """By node. No cable or circuit can join switches of different islands."""
         fabric = self._fabric

@@ -43,6 +43,10 @@ def share_of(piece: Piece) -> float:
     return float(min(piece.senders.bps.max(), piece.receivers.bps.max()))
 
 
+def whole_shares(bps: Floats, share: float) -> Floats:
+    return np.ceil(bps / share - _SLACK) * share
+
+
 def whole_share_loads(
     room: ResidualCapacity, piece: Piece, split: tuple[Ints, Floats], *, even: bool
 ) -> Iterator[tuple[Ints, Floats]]:
@@ -51,7 +55,7 @@ def whole_share_loads(
     `even` says that the split is the even one, with no link left out.
     """
     graph, share = room.graph, share_of(piece)
-    enough = np.ceil(split[1] / share - _SLACK) * share if even and _colours_evenly(graph, piece) else None
+    enough = whole_shares(split[1], share) if even and colours_evenly(graph, piece) else None
     # Where a link needs two shares, there are too few colours to leave any out.
     if enough is not None and enough.max() > share and room.has(split[0], enough).all():
         yield split[0], enough
@@ -79,7 +83,7 @@ def whole_share_loads(
             yield load
 
 
-def _colours_evenly(graph: Graph, piece: Piece) -> bool:
+def colours_evenly(graph: Graph, piece: Piece) -> bool:
     """Whether the even split, rounded up to whole shares, is sure to carry any pairing.
 
     Leaves nest in pods on both sides of a pairing, so its pairs can be dealt out to the planes with no leaf

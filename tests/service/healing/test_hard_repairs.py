@@ -162,9 +162,17 @@ def test_a_tenant_with_many_small_bookings_has_only_its_share_of_the_writer(weft
     starts = [weft.clock() + (k + 1) * 180 * MINUTE_US for k in range(60)]
     weft.client.create_batch([intent(f"1 Gbps {ONE}", "", start_us=each, **SPRAYED) for each in starts])
     planned = planned_on_the_writer(monkeypatch)
-    cut(weft, "spine1")
+    cut(weft, "leaf1 spine1")
     assert 0 < len(planned) <= 30
     assert {(each.state, each.grant_version) for each in weft.client.bookings()} == {(State.SCHEDULED, 2)}
+
+
+def test_a_booking_over_every_spine_leaves_a_lost_one_without_being_planned(weft, monkeypatch):
+    book(weft, "job", f"800 Gbps {FOUR}", **SPRAYED)
+    planned = planned_on_the_writer(monkeypatch)
+    cut(weft, "spine1")
+    assert not planned and of(weft, "job") == (State.ACTIVE, 800)
+    assert delivered_gbps(weft, ranks(1, 4), 200) == 800
 
 
 @pytest.mark.parametrize("lacking", ["regrowth", "recovery"])
