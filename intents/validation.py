@@ -120,7 +120,7 @@ class _GroupChecker:
         self._requirements = 0
 
     def check(self, expression: str, field: str) -> None:
-        if expression in self._valid:
+        if expression in self._valid or hostlist.is_one_name(expression):
             return
         try:
             self._check_selector(expression) if is_selector(expression) else hostlist.count(expression)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import pairwise, repeat
 from math import gcd
 from typing import NamedTuple
 
@@ -55,21 +56,28 @@ class GrantOptions(NamedTuple):
 
 
 PLAIN = GrantOptions()
+# From all their fields in order. A grant may have thousands, and this takes a third of a constructor's time.
+_floor_rule: Callable[[tuple[object, ...]], FloorRule] = partial(tuple.__new__, FloorRule)
+_route_rule: Callable[[tuple[object, ...]], RouteRule] = partial(tuple.__new__, RouteRule)
 
 
 def grant_rules(fabric: Fabric, grant: Grant, options: GrantOptions = PLAIN) -> dict[int, list[Rule]]:
     """By switch. Queues are left out, as they belong to no one grant: see `floors`."""
     rules: defaultdict[int, list[Rule]] = defaultdict(list)
+    counts_pairs = may_be_pinned_late(fabric, grant)
     for lane in grant.lanes:
         for leaf, classifiers in lane_classifiers(fabric, lane, grant.number).items():
             rules[leaf] += classifiers
-        for leaf, meter in _meters(fabric, grant, lane, options):
+        for leaf, meter in _meters(fabric, grant, lane, options, counts_pairs):
             rules[leaf].append(meter)
     by_label = fabric.steering is Steering.LABEL and not grant.trees
     for switch, rule in _paths(fabric, grant, options) if by_label else pin_routes(fabric, grant):
         rules[switch].append(rule)
-    for switch, port, rate_bps in floors(fabric, grant).tolist():
-        rules[switch].append(FloorRule(slot_of(grant.number), port, rate_bps))
+    switches, *columns = floors(fabric, grant).T.tolist()
+    for switch, rule in zip(
+        switches, map(_floor_rule, zip(repeat(slot_of(grant.number)), *columns)), strict=True
+    ):
+        rules[switch].append(rule)
     if len(nics := member_nics(fabric, grant, options.members)):
         for leaf, peers in peer_rules(fabric, nics).items():
             rules[leaf] += peers
@@ -81,8 +89,8 @@ def grant_rules(fabric: Fabric, grant: Grant, options: GrantOptions = PLAIN) -> 
 def floors(fabric: Fabric, grant: Grant) -> Ints:
     """A row of switch, port and rate for each port on which the grant has room."""
     source = fabric.link_source[grant.links]
-    rows: Ints = np.column_stack((source, fabric.link_port[grant.links], grant.link_bps))
-    return np.asarray(rows[fabric.kind[source] == Kind.SWITCH])
+    columns = np.array((source, fabric.link_port[grant.links], grant.link_bps))
+    return columns.compress(fabric.kind[source] == Kind.SWITCH.value, axis=1).T
 
 
 def may_be_pinned_late(fabric: Fabric, grant: Grant) -> bool:
@@ -94,29 +102,40 @@ def may_be_pinned_late(fabric: Fabric, grant: Grant) -> bool:
     return grant.assurance in (Assurance.ADAPTIVE, Assurance.STATISTICAL) or grant.has_pairs_to_swap
 
 
-def _paths(fabric: Fabric, grant: Grant, options: GrantOptions) -> Iterator[tuple[int, Rule]]:
-    yield from _routes(fabric, grant.routes, grant.protection)
+def _paths(fabric: Fabric, grant: Grant, options: GrantOptions) -> list[tuple[int, Rule]]:
+    rules: list[tuple[int, Rule]] = [*_routes(fabric, grant.routes, grant.protection)]
     if options.learned:
-        yield from _routes(fabric, options.learned.routes)
+        rules += _routes(fabric, options.learned.routes)
     if pins := options.learned.pairs if options.learned else grant.pins:
-        yield from _pins(fabric, grant.number, pins)
+        rules += _pins(fabric, grant.number, pins)
+    return rules
 
 
-def _meters(fabric: Fabric, grant: Grant, lane: Lane, options: GrantOptions) -> Iterator[tuple[int, Rule]]:
+def _meters(
+    fabric: Fabric, grant: Grant, lane: Lane, options: GrantOptions, counts_pairs: bool
+) -> list[tuple[int, Rule]]:
     def rows(nics: Ints, *columns: Ints) -> Iterator[tuple[int, ...]]:
         columns = (fabric.nic_leaf[nics], fabric.nic_leaf_port[nics], *columns)
-        return zip(*(column.tolist() for column in columns), strict=True)
+        return zip(*[column.tolist() for column in columns], strict=True)
 
-    number, limit, counts_pairs = grant.number, options.limit, may_be_pinned_late(fabric, grant)
-    labels = lane.sender_label
+    tag, limit, labels = stream_tag(grant.number, 0), options.limit, lane.sender_label
     if fabric.steering is not Steering.LABEL:
         # It may be from before the steering changed.
         labels = np.full_like(labels, BEST_EFFORT_LABEL)
-    for leaf, port, stream, rate, label in rows(lane.sender_nic, lane.sender_stream, lane.sender_bps, labels):
-        manner = grant.balancing, options.sample_every, round(rate * limit), counts_pairs
-        yield leaf, SenderRule(stream_tag(number, stream), port, rate, label, *manner)
-    for leaf, port, stream, rate in rows(lane.receiver_nic, lane.receiver_stream, lane.receiver_bps):
-        yield leaf, ReceiverRule(stream_tag(number, stream), port, rate, round(rate * limit))
+    balancing, every = grant.balancing, options.sample_every
+    meters: list[tuple[int, Rule]] = [
+        (
+            leaf,
+            SenderRule(tag | stream, port, rate, label, balancing, every, round(rate * limit), counts_pairs),
+        )
+        for leaf, port, stream, rate, label in rows(
+            lane.sender_nic, lane.sender_stream, lane.sender_bps, labels
+        )
+    ]
+    return meters + [
+        (leaf, ReceiverRule(tag | stream, port, rate, round(rate * limit)))
+        for leaf, port, stream, rate in rows(lane.receiver_nic, lane.receiver_stream, lane.receiver_bps)
+    ]
 
 
 def _pins(fabric: Fabric, number: int, pins: PinnedPairs) -> Iterator[tuple[int, PinRule]]:
@@ -127,9 +146,7 @@ def _pins(fabric: Fabric, number: int, pins: PinnedPairs) -> Iterator[tuple[int,
             yield leaf, PinRule(stream_tag(number, stream), port, address, label, length)
 
 
-def _routes(
-    fabric: Fabric, routes: Routes, plan: Protection | None = None
-) -> Iterator[tuple[int, RouteRule]]:
+def _routes(fabric: Fabric, routes: Routes, plan: Protection | None = None) -> list[tuple[int, RouteRule]]:
     backups: defaultdict[tuple[int, ...], list[Backup]] = defaultdict(list)
     if plan:
         keys = (
@@ -142,32 +159,38 @@ def _routes(
         for (*route, port, label), hops in _groups(keys, fabric.link_port[plan.detour_link], plan.weight):
             backups[tuple(route)].append(Backup(port, label, hops))
     places = fabric.link_source[routes.link], routes.label, routes.leaf
-    for (switch, label, leaf), hops in _groups(places, fabric.link_port[routes.link], routes.weight):
-        for destination in route_prefixes(fabric, leaf):
-            yield switch, RouteRule(label, destination, hops, tuple(backups.get((switch, label, leaf), ())))
+    prefixes = {leaf: route_prefixes(fabric, leaf) for leaf in set(routes.leaf.tolist())}
+    return [
+        (switch, _route_rule((label, prefix, hops, tuple(backups[switch, label, leaf]) if backups else ())))
+        for (switch, label, leaf), hops in _groups(places, fabric.link_port[routes.link], routes.weight)
+        for prefix in prefixes[leaf]
+    ]
 
 
 def _groups(
     keys: Sequence[Ints], ports: Ints, weights: Ints
 ) -> Iterator[tuple[list[int], tuple[NextHop, ...]]]:
     """The next hops of each distinct key, in the order of the keys."""
+    rows = np.array((*keys, ports, weights), np.int64)
+    rows = rows.take(np.lexsort(rows[-2::-1]), axis=1)
+    is_first = np.ones(len(ports) + 1, np.bool_)
+    is_first[1:-1] = np.logical_or.reduce(rows[:-2, 1:] != rows[:-2, :-1])
+    edges = is_first.nonzero()[0]
+    packed, offsets = rows[-2:].T.tobytes(), (edges * 2 * rows.itemsize).tolist()
+    hops = [_group(packed[start:end]) for start, end in pairwise(offsets)]
+    return zip(rows[:-2].take(edges[:-1], axis=1).T.tolist(), hops, strict=True)
 
-    @cache
-    def group(ports: tuple[int, ...], weights: tuple[int, ...]) -> tuple[NextHop, ...]:
-        factor = gcd(*weights)
-        return tuple(NextHop(port, weight // factor) for port, weight in zip(ports, weights, strict=True))
 
-    rows = np.stack((*keys, ports, weights))
-    rows = rows[:, np.lexsort(rows[-2::-1])]
-    starts = np.flatnonzero(np.diff(rows[:-2], prepend=-2).any(axis=0))
-    sorted_ports, sorted_weights = map(tuple, rows[-2:].tolist())
-    ends = np.append(starts, len(ports))[1:]
-    for key, start, end in zip(rows[:-2, starts].T.tolist(), starts.tolist(), ends.tolist(), strict=True):
-        yield key, group(sorted_ports[start:end], sorted_weights[start:end])
+@lru_cache(maxsize=4096)
+def _group(packed: bytes) -> tuple[NextHop, ...]:
+    """From rows of port and weight."""
+    ports, weights = np.frombuffer(packed, np.int64).reshape(-1, 2).T.tolist()
+    factor = gcd(*weights)
+    return tuple(NextHop(port, weight // factor) for port, weight in zip(ports, weights, strict=True))
 
 
 def member_nics(fabric: Fabric, grant: Grant, others: tuple[int, ...]) -> Ints:
     """Every NIC of a member host, booked or not."""
     hosts = [fabric.nic_host[nics] for lane in grant.lanes for nics in (lane.sender_nic, lane.receiver_nic)]
-    hosts.append(np.array(others, dtype=np.int64))
-    return nics_of_hosts(fabric, np.unique(np.concatenate(hosts)))
+    members = sorted({*others, *[host for each in hosts for host in each.tolist()]})
+    return nics_of_hosts(fabric, np.array(members, np.int64))

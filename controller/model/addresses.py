@@ -19,7 +19,7 @@ class Prefix(NamedTuple):
 
     @classmethod
     def holding(cls, address: int, length: int) -> Prefix:
-        return cls(address & cls(0, length).mask, length)
+        return cls(address >> 32 - length << 32 - length, length)
 
     @property
     def size(self) -> int:

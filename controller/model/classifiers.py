@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from itertools import product
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -25,6 +27,10 @@ _TRANSPORT_PORTS = 1 << 16
 _MOST_PEER_PREFIXES = 16
 # Where other tenants' hosts lie between, and prefixes cannot be widened.
 _MOST_NARROW_PEER_PREFIXES = 64
+# The covers of a few NICs are remembered, since a host's own come up in each of its intents.
+_FEW_NICS = 16
+_KEPT_COVERS = 1 << 13
+_covers: WeakKeyDictionary[Fabric, dict[tuple[int, ...], list[Prefix]]] = WeakKeyDictionary()
 
 
 def lane_classifiers(fabric: Fabric, lane: Lane, number: int = 0) -> dict[int, list[ClassifierRule]]:
@@ -81,12 +87,14 @@ def peer_rules(fabric: Fabric, nics: Ints) -> dict[int, list[PeerRule]]:
     rules: dict[int, list[PeerRule]] = {}
     for (leaf, _), bank in banks.items():
         ports = tuple(sorted(bank))
-        rules.setdefault(leaf, []).extend(PeerRule(ports, prefix) for prefix in prefixes)
+        rules.setdefault(leaf, []).extend([PeerRule(ports, prefix) for prefix in prefixes])
     return rules
 
 
 def match_blocks(match: Match) -> list[Match]:
     """Disjoint matches that add up to this one, each of which a device holds as one value and mask."""
+    if match.source_ports is None and match.destination_ports is None:
+        return [match]
     blocks = product(_port_blocks(match.source_ports), _port_blocks(match.destination_ports))
     return [Match(match.protocol, sources, destinations, match.dscp) for sources, destinations in blocks]
 
@@ -126,13 +134,27 @@ def _nics_with_the_same_owners(fabric: Fabric, nics: Ints) -> Ints:
     return np.union1d(nics, nics_of_hosts(fabric, alike))
 
 
-def destination_prefixes(fabric: Fabric, nics: Ints | list[int]) -> list[Prefix]:
+def destination_prefixes(fabric: Fabric, nics: Ints | list[int]) -> Sequence[Prefix]:
     """The receivers' cover, clipped to their leaves: a label's routes could loop on any other address."""
+    if not 1 < len(nics) <= _FEW_NICS:
+        return _clipped_cover(fabric, nics)
+    known, key = _covers.setdefault(fabric, {}), tuple(nics if isinstance(nics, list) else nics.tolist())
+    if (found := known.get(key)) is None:
+        if len(known) >= _KEPT_COVERS:
+            known.clear()
+        found = known[key] = _clipped_cover(fabric, nics)
+    return found
+
+
+def _clipped_cover(fabric: Fabric, nics: Ints | list[int]) -> list[Prefix]:
     prefixes = cover(fabric, nics)
     if len(nics) == 1 or all(prefix.length == 32 for prefix in prefixes):
         return prefixes
     reached = set(fabric.nic_leaf[nics].tolist())
-    leaves = merge_prefixes(prefix for leaf in reached for prefix in fabric.prefixes_of(leaf))
+    leaves = [prefix for leaf in reached for prefix in fabric.prefixes_of(leaf)]
+    if min([prefix.length for prefix in prefixes]) > max([prefix.length for prefix in leaves], default=0):
+        return prefixes
+    leaves = merge_prefixes(leaves)
     clipped: list[Prefix] = []
     for prefix in prefixes:
         clipped += leaves[bisect_left(leaves, prefix) : bisect_right(leaves, (prefix.last, 32))] or [prefix]

@@ -12,24 +12,27 @@ import json
 import types
 import typing
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, lru_cache, partial
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 T = TypeVar("T")
 
 _FORMAT = b"\x01"
-_PLAIN = (str, int, float)
+# An array of this many values is stored once, however many fields hold it.
+_LARGE = 256
 _to_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 def encode(record: object) -> bytes:
-    buffer = bytearray()
-    header = _to_text(_to_json(record, buffer)).encode()
-    return _FORMAT + zlib.compress(len(header).to_bytes(4) + header + buffer, level=1)
+    arrays = _Arrays()
+    header = _texts([record], arrays)[0].encode()
+    return _FORMAT + zlib.compress(len(header).to_bytes(4) + header + arrays.buffer, level=1)
 
 
 def decode(kind: type[T], blob: bytes) -> T:
@@ -37,51 +40,122 @@ def decode(kind: type[T], blob: bytes) -> T:
         raise ValueError(f"unknown blob format {blob[:1]!r}")
     raw = memoryview(zlib.decompress(blob[1:]))
     header_end = 4 + int.from_bytes(raw[:4])
-    record: T = _from_json(kind, json.loads(bytes(raw[4:header_end])), raw[header_end:])
+    header, read = json.loads(str(raw[4:header_end], "utf-8")), _reader(cast(Any, kind))
+    record: T = read(header, _Body(raw[header_end:], {})) if read and header is not None else header
     return record
 
 
-def _to_json(value: Any, buffer: bytearray) -> Any:
-    kind: type = type(value)
-    if kind is np.ndarray:
-        dtype, offset = _little_endian(value.dtype), len(buffer)
-        buffer += value.astype(dtype, copy=False).tobytes()
-        return {"dtype": dtype, "shape": value.shape, "offset": offset}
-    if value is None or isinstance(value, _PLAIN):
-        return value
-    if fields := _field_types(kind):
-        return {name: _to_json(getattr(value, name), buffer) for name in fields}
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, Mapping):
-        return [[_to_json(key, buffer), _to_json(item, buffer)] for key, item in value.items()]
-    return [_to_json(item, buffer) for item in value]
+class _Arrays:
+    def __init__(self) -> None:
+        self.buffer = bytearray()
+        # By identity, the large ones and their text.
+        self.large: dict[int, tuple[NDArray[Any], str]] = {}
+
+
+class _Body(NamedTuple):
+    buffer: memoryview
+    # By offset.
+    large: dict[int, NDArray[Any]]
+
+
+_Writer: TypeAlias = Callable[[Any, _Arrays], str]
+_Reader: TypeAlias = Callable[[Any, _Body], Any]
 
 
 @cache
-def _little_endian(dtype: np.dtype[Any]) -> str:
-    return dtype.newbyteorder("<").str
+def _writer(kind: Any) -> _Writer:
+    """What gives the JSON text of a value of exactly this type."""
+    if kind is np.ndarray:
+        return _write_array
+    if kind is int:
+        return lambda value, _: str(value)
+    if kind is types.NoneType:
+        return lambda *_: "null"
+    if issubclass(kind, (str, int, float)):
+        return lambda value, _: _to_text(value)
+    if issubclass(kind, np.generic):
+        return lambda value, _: _to_text(value.item())
+    if names := list(_field_types(kind)):
+        form, get = "{" + ",".join(f'"{name}":%s' for name in names) + "}", attrgetter(*names)
+        if len(names) == 1:
+            return lambda value, arrays: form % _texts([get(value)], arrays)[0]
+        return lambda value, arrays: form % tuple(_texts(get(value), arrays))
+    if issubclass(kind, Mapping):
+        return lambda value, arrays: f"[{','.join(_texts(value.items(), arrays))}]"
+    return lambda value, arrays: f"[{','.join(_texts(value, arrays))}]"
 
 
-def _from_json(kind: Any, value: Any, buffer: memoryview) -> Any:
-    if value is None or kind is int or kind is str:
-        return value
+def _texts(values: Iterable[Any], arrays: _Arrays) -> list[str]:
+    return [_writer(value.__class__)(value, arrays) for value in values]
+
+
+def _write_array(value: NDArray[Any], arrays: _Arrays) -> str:
+    if (is_large := value.size >= _LARGE) and id(value) in arrays.large:
+        return arrays.large[id(value)][1]
+    dtype, opening = _stored_as(value.dtype, value.shape)
+    text = f"{opening}{len(arrays.buffer)}}}"
+    arrays.buffer += (value if dtype is None else value.astype(dtype)).tobytes()
+    if is_large:
+        arrays.large[id(value)] = value, text
+    return text
+
+
+@lru_cache(maxsize=1024)
+def _stored_as(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[str | None, str]:
+    """The type to convert it to, if any, and its text up to the offset."""
+    stored = dtype.newbyteorder("<").str
+    return None if stored == dtype.str else stored, _to_text({"dtype": stored, "shape": shape, "offset": 0})[
+        :-2
+    ]
+
+
+@cache
+def _reader(kind: Any) -> _Reader | None:
+    """For a value that is not null. None where JSON's own value will do."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         (present,) = (argument for argument in arguments if argument is not types.NoneType)
-        return _from_json(present, value, buffer)
+        return _reader(present)
     if origin in (Mapping, dict):
-        key_kind, item_kind = arguments
-        return {_from_json(key_kind, k, buffer): _from_json(item_kind, item, buffer) for k, item in value}
-    if origin in (tuple, frozenset):
-        uniform = origin is frozenset or arguments[-1] is Ellipsis
-        kinds = arguments[:1] * len(value) if uniform else arguments
-        return origin(_from_json(k, item, buffer) for k, item in zip(kinds, value, strict=True))
+        return _sequence_reader(dict, types.GenericAlias(tuple, arguments))
+    if origin is frozenset or (origin is tuple and arguments[-1] is Ellipsis):
+        return _sequence_reader(origin, arguments[0])
+    if origin is tuple:
+        readers = [_reader(each) for each in arguments]
+        return lambda value, body: tuple(
+            [
+                read(item, body) if read and item is not None else item
+                for read, item in zip(readers, value, strict=True)
+            ]
+        )
     if origin is not None:
-        return np.ndarray(value["shape"], value["dtype"], buffer, value["offset"]).copy()
-    if fields := _field_types(kind):
-        return kind(**{name: _from_json(fields[name], item, buffer) for name, item in value.items()})
-    return kind(value) if issubclass(kind, Enum) else value
+        return _read_array
+    if _field_types(kind):
+        return partial(_read_record, kind)
+    return (lambda value, _: kind(value)) if issubclass(kind, Enum) else None
+
+
+def _sequence_reader(build: Callable[[Any], Any], item_kind: Any) -> _Reader:
+    if (read := _reader(item_kind)) is None:
+        return lambda value, _: build(value)
+    return lambda value, body: build([None if item is None else read(item, body) for item in value])
+
+
+def _read_record(kind: type, value: dict[str, Any], body: _Body) -> Any:
+    for name, read in _field_readers(kind):
+        if (item := value.get(name)) is not None:
+            value[name] = read(item, body)
+    return kind(**value)
+
+
+@cache
+def _field_readers(kind: type) -> list[tuple[str, _Reader]]:
+    return [(name, read) for name, each in _field_types(kind).items() if (read := _reader(each))]
+
+
+def _read_array(value: dict[str, Any], body: _Body) -> NDArray[Any]:
+    array = np.ndarray(value["shape"], value["dtype"], body.buffer, value["offset"]).copy()
+    return body.large.setdefault(value["offset"], array) if array.size >= _LARGE else array
 
 
 @cache

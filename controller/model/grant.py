@@ -233,13 +233,18 @@ class Grant:
     def footprint(self) -> tuple[Ints, Ints]:
         """Every link, and every switch, in which it has or keeps room."""
         parts = [each for each in (self, self.reserve, (self.reserve or self).owed) if each]
-        links = np.unique(np.concatenate([each.links for each in parts]))
-        return links, np.unique(np.concatenate([each.switches for each in parts]))
+        return _union([each.links for each in parts]), _union([each.switches for each in parts])
 
     def promises_more_than(self, other: Grant) -> bool:
         """Whether it covers traffic that the other does not, whatever their rates."""
         adapts = self.assurance is not Assurance.STATISTICAL and other.assurance is Assurance.STATISTICAL
         return bool(self.lanes) and (adapts or (other.ring_only and not self.ring_only))
+
+
+def _union(ordered: list[Ints]) -> Ints:
+    if all(np.array_equal(each, ordered[0]) for each in ordered[1:]):
+        return ordered[0]
+    return np.unique(np.concatenate(ordered))
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

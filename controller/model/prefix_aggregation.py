@@ -12,9 +12,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from controller.model.addresses import Prefix, outermost, shared_bits
+from controller.model.addresses import Prefix, outermost
 from controller.model.arrays import Ints
 from controller.model.fabric import Fabric
+
+# Up to this many NICs, a loop is quicker than the calls to NumPy.
+_FEW = 64
 
 
 class Blocks(NamedTuple):
@@ -32,9 +35,13 @@ class Blocks(NamedTuple):
     def cover(self, ranks: Ints) -> list[Prefix]:
         """Of the blocks at these places, which are sorted."""
         prefixes: list[Prefix] = []
+        if len(ranks) <= _FEW:
+            listed = ranks.tolist()
+            ends = [at for at in range(len(listed) - 1) if listed[at + 1] - listed[at] > 1]
+        else:
+            ends = (ranks[1:] - ranks[:-1] > 1).nonzero()[0].tolist()
         start = 0
-        ends = [*(ranks[1:] - ranks[:-1] > 1).nonzero()[0].tolist(), len(ranks) - 1] if len(ranks) else ()
-        for end in ends:
+        for end in (*ends, len(ranks) - 1) if len(ranks) else ():
             self._cover_run(ranks.item(start), ranks.item(end), prefixes)
             start = end + 1
         return prefixes
@@ -46,13 +53,14 @@ class Blocks(NamedTuple):
         if first == last:
             prefixes.append(Prefix(low, self.length.item(first)))
             return
-        prefix = Prefix.holding(low, shared_bits(low, address.item(last)))
-        holds_earlier = first > 0 and prefix.contains(address.item(first - 1))
-        holds_later = last + 1 < len(address) and prefix.contains(address.item(last + 1))
+        bits = (low ^ address.item(last)).bit_length()
+        start = low >> bits << bits
+        holds_earlier = first > 0 and address.item(first - 1) >= start
+        holds_later = last + 1 < len(address) and address.item(last + 1) < start + (1 << bits)
         if not (holds_earlier or holds_later):
-            prefixes.append(prefix)
+            prefixes.append(Prefix(start, 32 - bits))
             return
-        middle = int(address.searchsorted(prefix.address + prefix.size // 2))
+        middle = int(address.searchsorted(start + (1 << bits) // 2))
         self._cover_run(first, middle - 1, prefixes)
         self._cover_run(middle, last, prefixes)
 
@@ -78,8 +86,8 @@ def cover(fabric: Fabric, nics: Ints | Sequence[int]) -> list[Prefix]:
     if further_ranks:
         more = [each for nic in members.tolist() for each in further_ranks.get(nic, ())]
         ranks = np.append(ranks, np.array(more, dtype=np.int64))
-    ranks = np.sort(ranks)
-    return blocks.cover(ranks[ranks.searchsorted(0) :])
+    ranks.sort()
+    return blocks.cover(ranks[ranks.searchsorted(0) :] if len(ranks) and ranks.item(0) < 0 else ranks)
 
 
 def nic_prefixes(fabric: Fabric, nic: int) -> list[Prefix]:

@@ -23,6 +23,8 @@ _UNIT_BPS = 10**9
 _MOST_NAMED_PAIRS = 1 << 18
 # More jobs than this, in one intent, share what this many may name.
 _FULL_JOBS = 8
+# Up to this many, a loop is quicker than the calls to NumPy.
+_FEW_HOSTS = 8
 
 
 class Rails:
@@ -52,6 +54,8 @@ def nics_of_host(fabric: Fabric, host: int) -> Ints:
 
 
 def nics_of_hosts(fabric: Fabric, hosts: Ints) -> Ints:
+    if 0 < len(hosts) <= _FEW_HOSTS:
+        return np.concatenate([nics_of_host(fabric, host) for host in hosts.tolist()])
     nics, starts = _nics_by_host(fabric)
     counts = starts[hosts + 1] - starts[hosts]
     places: Ints = np.repeat(starts[hosts] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())

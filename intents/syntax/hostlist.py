@@ -19,6 +19,7 @@ MAX_NAME_LENGTH = 255
 
 _TERM = re.compile(r"(?:[^\s,\[\]]+|\[[^\[\]]*\])+")
 _ONE_NAME = re.compile(rf"[^\s,\[\]]{{1,{MAX_NAME_LENGTH}}}")
+_PLAIN_NAME = re.compile(rf"[\w.-]{{1,{MAX_NAME_LENGTH}}}", re.ASCII)
 _BRACKET = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"\s*([0-9]{1,18})\s*(?:[-–]\s*([0-9]{1,18})\s*)?")
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,18})")
@@ -52,6 +53,11 @@ def count(expression: str) -> int:
     return _parse(expression)[1]
 
 
+def is_one_name(expression: str) -> bool:
+    """A quick test for the usual kind of name. Such an expression is no list, and no selector either."""
+    return _PLAIN_NAME.fullmatch(expression) is not None
+
+
 def compress(names: Iterable[str]) -> str:
     """A host list that expands to exactly these names, in this order."""
     runs: list[tuple[str, list[_Range]]] = []
@@ -81,6 +87,8 @@ def _format(ranges: list[_Range]) -> str:
 
 
 def _parse(expression: str) -> tuple[list[_Term], int]:
+    if is_one_name(expression):
+        return [_Term([expression], [])], 1
     if _ONE_NAME.fullmatch(expression):
         return [_Term([expression], [])], 1
     shown = repr(expression if len(expression) <= 60 else expression[:60] + "...")

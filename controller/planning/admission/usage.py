@@ -13,16 +13,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from controller.model import kept
 from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Request
 from controller.model.parts import spent_bps
+from controller.model.ranks import nics_of_host
 from controller.model.time import Window
 from controller.model.traffic import Budget, OneWayHose, PairList, expand
+from controller.planning.admission.stencils.sketch import few_hosts
 from controller.planning.calendar.resources import Calendar
 from controller.planning.calendar.table_entries import table_cells
 from intents.errors import InputError
-from intents.model import Intent
+from intents.model import Demand, Hose, Intent, Transfer
+from intents.validation import groups_of
 
 _RATE = np.zeros(1, np.int64)
 # Far above any fabric, and low enough for sums to fit in 64 bits.
@@ -31,6 +35,8 @@ _MOST_BPS = 2**58
 
 def counted_bps(fabric: Fabric, intent: Intent) -> int:
     """What all of its NICs send, except that the two directions of a hose count once."""
+    if all(_is_plain_hose(fabric, demand, intent.groups) for demand in intent.demands):
+        return sum(demand.bandwidth_bps for demand in intent.demands)
     total, hoses = 0, set()
     for piece in expand(fabric, intent):
         if isinstance(piece, Budget):
@@ -42,6 +48,16 @@ def counted_bps(fabric: Fabric, intent: Intent) -> int:
             hoses.add(ends)
             total += piece.bps
     return total
+
+
+def _is_plain_hose(fabric: Fabric, demand: Demand, groups: Mapping[str, str]) -> bool:
+    """Whether it is a valid hose or transfer among a few hosts, which can be told without expanding it."""
+    if not isinstance(demand, Hose | Transfer) or (groups and kept.keeps_any(groups)):
+        return False
+    one, other = [few_hosts(fabric, text, groups) for _, text in groups_of(demand)]
+    if not (one and other and set(one).isdisjoint(other)):
+        return False
+    return all(len(nics_of_host(fabric, host)) for host in one + other)
 
 
 def _asked_by_nic(fabric: Fabric, intent: Intent) -> Floats:

@@ -18,9 +18,9 @@ from controller.planning.admission.reservations import Reservations, hosts_of
 from controller.planning.admission.stencils.sketch import sketched
 from controller.planning.admission.stencils.stencil import stencil_for
 
-# One part in this many of a link between switches may be taken. Judged by all that is booked, whatever its
-# window, a link must be nearly idle. Only failing that are the timelines read.
-_OF_TOTALS, _OF_PEAKS = 8, 2
+# The part of a link between switches that may be taken, in halvings. Judged by all that is booked, whatever
+# its window, it is an eighth. Only failing that are the timelines read, and then it is a half.
+_OF_TOTALS, _OF_PEAKS = 3, 1
 
 
 def stencilled(planner: Planner, request: Request, now_us: int) -> Grant | None:
@@ -39,18 +39,17 @@ def stencilled(planner: Planner, request: Request, now_us: int) -> Grant | None:
     books = [planner.reservations]
     if planner.in_force is not planner.reservations or len(stencil.grants) > 1:
         books.append(planner.in_force)
-    models = list(zip(books, (stencil.grants[0], stencil.grants[-1]), strict=False))
+    rates = stencil.rates(small.scale)
 
-    def placed(booked: list[Callable[[Ints], Ints]], parts: int) -> Ints | None:
+    def placed(booked: list[Callable[[Ints], Ints]], halvings: int) -> Ints | None:
         trunks = around.trunks
         for turns, favoured in stencil.choices:
             trunks = trunks.take(turns[np.add.reduce(booked[-1](trunks[favoured]), axis=1).argmin()])
         links = np.concatenate((trunks, around.nic_links))
-        for others, (_, model) in zip(booked, models, strict=True):
-            own = links[model.links]
-            limits = graph.capacity[own]
-            limits[: model.links.searchsorted(stencil.trunks)] //= parts
-            if np.count_nonzero(model.link_bps * small.scale > limits - others(own)):
+        for others, which in zip(booked, (0, -1), strict=False):
+            own = links[stencil.grants[which].links]
+            limits = graph.capacity[own] >> stencil.is_trunk[which] * halvings
+            if np.count_nonzero(others(own) + rates[which].links > limits):
                 return None
         return links
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from math import gcd
 from typing import NamedTuple
@@ -40,7 +39,6 @@ _LONGEST_LIST = 256
 _NOMINAL_BPS = 720720 << 20
 # Below this, a NIC's share could round to nothing.
 _LEAST_BPS = 10**5
-_is_one_name = re.compile(r"[\w.-]+", re.ASCII).fullmatch
 
 
 class _Outline(NamedTuple):
@@ -112,7 +110,7 @@ def sketched(fabric: Fabric, intent: Intent) -> Sketched | None:
             return None
         groups: list[tuple[int, ...]] = []
         for _, expression in groups_of(demand):
-            if len(groups) == _MOST_GROUPS or not (hosts := _few_hosts(fabric, expression, intent.groups)):
+            if len(groups) == _MOST_GROUPS or not (hosts := few_hosts(fabric, expression, intent.groups)):
                 return None
             groups.append(tuple([places.setdefault(host, len(places)) for host in hosts]))
         outlines.append(_Outline(type(demand), tuple(groups), bps // common * unit, pattern, domain))
@@ -123,13 +121,13 @@ def sketched(fabric: Fabric, intent: Intent) -> Sketched | None:
     )
 
 
-def _few_hosts(fabric: Fabric, expression: str, groups: Mapping[str, str]) -> list[int] | None:
+def few_hosts(fabric: Fabric, expression: str, groups: Mapping[str, str]) -> list[int] | None:
     """Of a short host list, or of a group that is one."""
     expression = groups[expression] if expression in groups else fabric.groups.get(expression, expression)
     if len(expression) > _LONGEST_LIST:
         return None
     names = [expression]
-    if not _is_one_name(expression):
+    if not hostlist.is_one_name(expression):
         if expression.strip() in groups or expression.strip() in fabric.groups:
             return None
         try:

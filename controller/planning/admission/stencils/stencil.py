@@ -41,6 +41,12 @@ class _Rules(NamedTuple):
     switch_space: Ints
 
 
+class _Rates(NamedTuple):
+    links: Ints
+    # The senders' and the receivers'.
+    lanes: list[tuple[Ints, Ints]]
+
+
 class _Labels:
     """A grant's labels, which are the fabric's own few and then those of pinned paths."""
 
@@ -66,7 +72,7 @@ class _Labels:
             (hop == hops - 1) * 1,
             (hop == 0).nonzero()[0],
         )
-        self._outer = (hop == 0) | (hop == hops - 1)
+        self._outer = ((hop == 0) | (hop == hops - 1)).nonzero()[0]
         self._seeds = scramble(np.where(self._last, -hops, hop))
         self._names = self.on(graph, np.arange(len(graph.capacity)))
         self.places(named)
@@ -82,8 +88,9 @@ class _Labels:
         if not self.has_paths:
             return _own_labels(graph)
         links = links[self._links]
-        which = np.where(self._outer, ~graph.tiers.parallel_rank[links >> 1], links)
-        marks = scramble(self._seeds + graph.target[links ^ self._last], which)
+        nodes = graph.target[links ^ self._last]
+        links[self._outer] = ~graph.tiers.parallel_rank[links[self._outer] >> 1]
+        marks = scramble(self._seeds + nodes, links)
         return np.concatenate((_own_labels(graph), labels.label_of(np.add.reduceat(marks, self._firsts))))
 
 
@@ -112,7 +119,7 @@ class _RulesStencil:
                 else:
                     self._several.append((nics, banks))
 
-    def on(self, graph: Graph, around: Vicinity, links: Ints, scale: float, match: Match) -> _Rules:
+    def on(self, graph: Graph, around: Vicinity, links: Ints, rates: _Rates, match: Match) -> _Rules:
         fabric, grant, nics, names = graph.fabric, self._grant, around.nics, self.labels.on(graph, links)
         lanes = tuple(
             [
@@ -121,13 +128,15 @@ class _RulesStencil:
                     match=match,
                     sender_stream=lane.sender_stream,
                     sender_nic=nics[lane.sender_nic],
-                    sender_bps=_scaled(lane.sender_bps, scale),
+                    sender_bps=sender_bps,
                     sender_label=names[places],
                     receiver_stream=lane.receiver_stream,
                     receiver_nic=nics[lane.receiver_nic],
-                    receiver_bps=_scaled(lane.receiver_bps, scale),
+                    receiver_bps=receiver_bps,
                 )
-                for lane, places in zip(grant.lanes, self._sender_labels, strict=True)
+                for lane, places, (sender_bps, receiver_bps) in zip(
+                    grant.lanes, self._sender_labels, rates.lanes, strict=True
+                )
             ]
         )
         routes = Routes(
@@ -163,14 +172,17 @@ class Stencil:
         self._rules = [_RulesStencil(graph, reserve)]
         if in_force.reserve and not _has_same_rules(reserve, in_force):
             self._rules.append(_RulesStencil(graph, in_force))
-        self.trunks = 2 * len(unpacked(shape.canopy.lower))
+        trunks = 2 * len(unpacked(shape.canopy.lower))
+        # By grant, 1 for each link between switches and 0 for a NIC's.
+        self.is_trunk = [(each.links < trunks) * 1 for each in self.grants]
+        self._scale, self._rates = 0.0, list[_Rates]()
         booked = np.zeros(len(graph.capacity), np.int64)
         booked[in_force.links] = in_force.link_bps
-        level = graph.fabric.tier[graph.fabric.end_a].repeat(2)[: self.trunks]
+        level = graph.fabric.tier[graph.fabric.end_a].repeat(2)[:trunks]
         # For each tier that it books unevenly: its turns, and the links that each gives more than their due.
         self.choices = []
         for tier, turns in enumerate(turns_of(shape.canopy), 1):
-            rates, own = booked[: self.trunks], level == tier
+            rates, own = booked[:trunks], level == tier
             favoured = np.flatnonzero(own & (rates > rates[turns].min(axis=0) + 1))
             if len(favoured):
                 self.choices.append((turns, turns[:, favoured].astype(np.int64)))
@@ -179,13 +191,23 @@ class Stencil:
                 # Every copy would take the same few links.
                 raise _CannotCopy
 
+    def rates(self, scale: float) -> list[_Rates]:
+        """For each of `grants`."""
+        if scale != self._scale:
+            self._scale, self._rates = scale, [_scaled(grant, scale) for grant in self.grants]
+        return self._rates
+
     def grant(self, graph: Graph, around: Vicinity, links: Ints, request: Request, scale: float) -> Grant:
         """`links` gives the real link for each of the miniature's."""
         demands, reserve = request.intent.demands, None
         rates = tuple([demand.bandwidth_bps for demand in demands])
-        rules = [each.on(graph, around, links, scale, demands[0].match) for each in self._rules]
-        for model, (lanes, routes, pins, switches, space) in zip(
-            self.grants, (rules[0], rules[-1]), strict=False
+        scaled = self.rates(scale)
+        rules = [
+            each.on(graph, around, links, own, demands[0].match)
+            for each, own in zip(self._rules, scaled, strict=False)
+        ]
+        for model, (link_bps, _), (lanes, routes, pins, switches, space) in zip(
+            self.grants, scaled, (rules[0], rules[-1]), strict=False
         ):
             own = links[model.links]
             order = own.argsort()
@@ -202,7 +224,7 @@ class Stencil:
                 lanes=lanes,
                 routes=routes,
                 links=own[order],
-                link_bps=_scaled(model.link_bps[order], scale),
+                link_bps=link_bps[order],
                 switches=switches,
                 switch_space=space,
                 pins=pins,
@@ -227,8 +249,13 @@ def stencil_for(shape: HostsShape, sketch: IntentSketch) -> Stencil | None:
     return None
 
 
-def _scaled(bps: Ints, scale: float) -> Ints:
-    return whole_bps(bps.astype(np.float64) * scale)
+def _scaled(grant: Grant, scale: float) -> _Rates:
+    def whole(bps: Ints) -> Ints:
+        return whole_bps(bps.astype(np.float64) * scale)
+
+    return _Rates(
+        whole(grant.link_bps), [(whole(each.sender_bps), whole(each.receiver_bps)) for each in grant.lanes]
+    )
 
 
 def _own_labels(graph: Graph) -> Ints:
