@@ -6,11 +6,12 @@ order in which they came.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 from types import MappingProxyType
-from typing import Any, TypeAlias, cast
+from typing import TypeAlias, cast
 
 from controller.compiler.base import base_rules
 from controller.compiler.best_effort import Frozen, Weights, plan_best_effort
@@ -47,6 +48,8 @@ Changes: TypeAlias = dict[int, set[RuleKey]]
 _Footprint: TypeAlias = Mapping[int, SwitchState]
 
 _NO_RULES: SwitchState = {}
+# A NamedTuple's own constructor takes three times as long.
+_make = tuple.__new__
 # Standing fences claim their keys under a number below every grant's, and never give them up.
 _STANDING = -1
 
@@ -62,9 +65,9 @@ class DesiredState:
         self.permits: PortPermits | None = None
         self._footprints: dict[int, _Footprint] = {}
         self._number_by_slot: dict[int, int] = {}
-        # By switch and key, the grant or grants that want it. Grants that share a route agree on it.
-        # Two can want one classifier while one hands over to the other, and then the higher number wins.
-        self._claims: defaultdict[int, dict[RuleKey, int | set[int]]] = defaultdict(dict)
+        # By switch and key, the grant that wants it, or all that do in order. Grants that share a route agree
+        # on it. Two can want one classifier while one hands over to the other, and the higher number wins.
+        self._claims: defaultdict[int, dict[RuleKey, int | list[int]]] = defaultdict(dict)
         fences: defaultdict[int, SwitchState] = defaultdict(dict)
         for leaf, fence in standing_fences(fabric):
             fences[leaf][fence.key] = fence
@@ -83,12 +86,10 @@ class DesiredState:
         holder = self._number_by_slot.get(slot_of(number))
         keys = {}
         for switch, rules in self._footprints[holder].items() if holder is not None else ():
+            queues = [_queue_key(rule[1]) for rule in rules.values() if type(rule) is FloorRule]
             # A leaf that serves only the control share of its hosts' other NICs must not hold it up.
-            for rule in rules.values():
-                if type(rule) is not PeerRule:
-                    queues = [_queue_key(each.port) for each in rules.values() if type(each) is FloorRule]
-                    keys[switch] = [*rules, *queues]
-                    break
+            if queues or any(type(rule) is not PeerRule for rule in rules.values()):
+                keys[switch] = [*rules, *queues]
         return keys
 
     def install(self, grant: Grant, options: GrantOptions = PLAIN) -> Changes:
@@ -146,7 +147,7 @@ class DesiredState:
             state.common = joined[pair]
             if pins:
                 for key in pins:
-                    self._settle(switch, key, {})
+                    self._settle(switch, key)
                 keys = keys - pins.keys() | {key for key, pin in pins.items() if state.get(key) != pin}
             if keys:
                 changes[switch] = keys
@@ -157,59 +158,73 @@ class DesiredState:
         changes: Changes = {}
         for switch in old.keys() | new.keys() if old else new:
             had, wanted = old.get(switch, _NO_RULES), new.get(switch, _NO_RULES)
-            claims, state = self._claims[switch], self._states[switch]
-            for key in had.keys() - wanted.keys() if had else ():
-                if isinstance(others := claims[key], set) and len(others) > 1:
-                    others.remove(number)
-                else:
-                    del claims[key]
-                self._settle(switch, key, changes)
-            # Most keys are new to the switch, and these go in all at once.
-            shared = wanted.keys() & claims.keys()
-            if self._has_pins:
-                shared |= {key for key in wanted if key[0] is Table.ROUTE}
-            fresh = {key: rule for key, rule in wanted.items() if key not in shared} if shared else wanted
-            if fresh:
-                claims.update(dict.fromkeys(fresh, number))
-                state.own.update(fresh)
-                changes.setdefault(switch, set()).update(fresh)
-            for key in shared:
-                if isinstance(others := claims.setdefault(key, number), set):
-                    others.add(number)
-                elif others != number:
-                    claims[key] = {others, number}
-                self._settle(switch, key, changes)
-            for port, more_bps in _floors_raised(had, wanted).items():
+            changed = self._release(switch, number, had.keys() - wanted.keys()) if had else set()
+            if wanted:
+                self._claim(switch, number, wanted, changed)
+            state = self._states[switch]
+            own, common = state.own, state.common
+            for key, more_bps in _floors_raised(had, wanted).items():
                 if more_bps:
-                    queue: Any = state[key := _queue_key(port)]
-                    state.own[key] = QueueRule(port, queue[1], queue[2] + more_bps, queue[3])
-                    (changes.get(switch) or changes.setdefault(switch, set())).add(key)
+                    port, speed_bps, booked_bps, ecn = cast(QueueRule, own.get(key) or common[key])
+                    own[key] = _make(QueueRule, (port, speed_bps, booked_bps + more_bps, ecn))
+                    changed.add(key)
+            if changed:
+                changes[switch] = changed
         return changes
 
-    def _settle(self, switch: int, key: RuleKey, changes: Changes) -> None:
-        rule: Rule | None = None
+    def _claim(self, switch: int, number: int, wanted: SwitchState, changed: set[RuleKey]) -> None:
+        claims, own = self._claims[switch], self._states[switch].own
+        shared = wanted.keys() & claims.keys()
+        if self._has_pins:
+            shared |= {key for key in wanted if key[0] is Table.ROUTE}
+        fresh = wanted.copy() if shared else wanted
+        for key in shared:
+            rule, claimants = fresh.pop(key), claims.setdefault(key, number)
+            if isinstance(claimants, list):
+                if number > claimants[-1]:
+                    claimants.append(number)
+                elif claimants[place := bisect_left(claimants, number)] != number:
+                    claimants.insert(place, number)
+            elif claimants != number:
+                claims[key] = sorted((claimants, number))
+            if (self._has_pins or own.get(key) != rule) and self._settle(switch, key):
+                changed.add(key)
+        # Most keys are new to the switch, and these go in all at once.
+        claims.update(dict.fromkeys(fresh, number))
+        own.update(fresh)
+        changed.update(fresh)
+
+    def _release(self, switch: int, number: int, keys: Iterable[RuleKey]) -> set[RuleKey]:
+        claims, changed = self._claims[switch], set()
+        for key in keys:
+            if isinstance(claimants := claims[key], list) and len(claimants) > 1:
+                del claimants[place := bisect_left(claimants, number)]
+                if place < len(claimants):
+                    continue
+            else:
+                del claims[key]
+            if self._settle(switch, key):
+                changed.add(key)
+        return changed
+
+    def _settle(self, switch: int, key: RuleKey) -> bool:
+        """Puts in the rule of the highest claimant, or lets any common one show. Says if that is a change."""
+        state, rule = self._states[switch], None
         if (claimants := self._claims[switch].get(key)) is not None:
-            rule = self._footprints[max(claimants) if isinstance(claimants, set) else claimants][switch][key]
+            rule = self._footprints[claimants[-1] if isinstance(claimants, list) else claimants][switch][key]
             if self._has_pins and isinstance(rule, RouteRule):
                 rule = narrowed(rule, self._best_effort[switch])
-        self._set(switch, key, rule, changes)
+        if rule is None:
+            return (old := state.own.pop(key, None)) is not None and old != state.common.get(key)
+        old, state.own[key] = cast("Rule | None", state.get(key)), rule
+        return rule != old
 
     def _put(self, switch: int, rule: Rule) -> Changes:
-        changes: Changes = {}
-        self._set(switch, rule.key, rule, changes)
-        return changes
-
-    def _set(self, switch: int, key: RuleKey, rule: Rule | None, changes: Changes) -> None:
-        """With no rule, any common one shows again."""
         state = self._states[switch]
-        old = state.get(key)
-        if rule is None:
-            state.own.pop(key, None)
-            rule = state.common.get(key)
-        else:
-            state.own[key] = rule
-        if rule != old:
-            changes.setdefault(switch, set()).add(key)
+        if state[rule.key] == rule:
+            return {}
+        state[rule.key] = rule
+        return {switch: {rule.key}}
 
 
 @cache
@@ -217,12 +232,13 @@ def _queue_key(port: int) -> RuleKey:
     return Table.QUEUE, port
 
 
-def _floors_raised(old: SwitchState, new: SwitchState) -> dict[int, int]:
-    """By port, what one grant's floor gains."""
-    raised = {rule.port: rule.rate_bps for rule in new.values() if type(rule) is FloorRule}
+def _floors_raised(old: SwitchState, new: SwitchState) -> dict[RuleKey, int]:
+    """By queue, what one grant's floor gains."""
+    raised = {_queue_key(rule[1]): rule[2] for rule in new.values() if type(rule) is FloorRule}
     for rule in old.values():
         if type(rule) is FloorRule:
-            raised[rule.port] = raised.get(rule.port, 0) - rule.rate_bps
+            key = _queue_key(rule.port)
+            raised[key] = raised.get(key, 0) - rule.rate_bps
     return raised
 
 

@@ -34,24 +34,19 @@ from controller.model.tags import SLOTS
 from intents.model import Match
 
 Ports: TypeAlias = frozenset[int]
+# A rule, and why a switch cannot hold it.
+Refusal: TypeAlias = tuple[Rule, str]
 # The kinds of rule that an `Occupancy` counts.
 TAKING_ROOM = frozenset((RouteRule, ClassifierRule, SenderRule, ReceiverRule, PinRule))
 _FIELD_LIMIT = 1 << 40
 _MASKS = [Prefix(0, length).mask for length in range(33)]
 
 
-def fault_in(rule: Rule, ports: Ports) -> str:
-    """Why a switch with these ports cannot hold the rule, or nothing."""
-    check = _CHECKS.get(type(rule))
-    return check(rule, ports) if check else "it is not one of Weft's rules"
-
-
-def first_fault(rules: Iterable[Rule], ports: Ports) -> str:
-    """As `fault_in`, naming the rule."""
+def first_fault(rules: Iterable[Rule], ports: Ports) -> Refusal | None:
     for rule in rules:
-        if (check := _CHECKS.get(type(rule))) is None or check(rule, ports):
-            return f"{rule}: {fault_in(rule, ports)}"
-    return ""
+        if fault := _CHECKS.get(type(rule), _foreign_fault)(rule, ports):
+            return rule, fault
+    return None
 
 
 class Occupancy:
@@ -101,6 +96,10 @@ class Occupancy:
                 del self._groups[group]
 
 
+def _foreign_fault(*_: object) -> str:
+    return "it is not one of Weft's rules"
+
+
 def _settings_fault(rule: SettingsRule, _: Ports) -> str:
     if not 0 <= rule.hash_seed < 1 << 32:
         return "its seed does not fit 32 bits"
@@ -125,10 +124,17 @@ def _delivery_fault(rule: DeliveryRule, ports: Ports) -> str:
     return _prefix_fault((address, length)) if port in ports else _unknown(ports, port)
 
 
-def _meter_fault(rule: SenderRule | ReceiverRule, ports: Ports) -> str:
+def _sender_fault(rule: SenderRule, ports: Ports) -> str:
     if rule.rate_bps < 0 or rule.limit_bps < 0:
         return "its rate is negative"
-    return _marks_fault(rule.tag, rule.label if type(rule) is SenderRule else 0) or _unknown(ports, rule.port)
+    return _marks_fault(rule.tag, rule.label) if rule.port in ports else _unknown(ports, rule.port)
+
+
+def _receiver_fault(rule: ReceiverRule, ports: Ports) -> str:
+    tag, port, rate_bps, limit_bps = rule
+    if rate_bps < 0 or limit_bps < 0:
+        return "its rate is negative"
+    return _marks_fault(tag, 0) if port in ports else _unknown(ports, port)
 
 
 def _pin_fault(rule: PinRule, ports: Ports) -> str:
@@ -142,7 +148,9 @@ def _floor_fault(rule: FloorRule, ports: Ports) -> str:
     slot, port, rate_bps = rule
     if not 0 <= slot < SLOTS:
         return "its intent's slot does not fit a tag"
-    return "its rate is negative" if rate_bps < 0 else _unknown(ports, port)
+    if rate_bps < 0:
+        return "its rate is negative"
+    return "" if port in ports else _unknown(ports, port)
 
 
 def _unknown(ports: Ports, port: int) -> str:
@@ -232,13 +240,13 @@ _CHECKS: dict[type, Callable[[Any, Ports], str]] = {
     PortRule: _port_fault,
     TallyRule: lambda rule, _: _prefix_fault(rule.destination),
     ClassifierRule: _classifier_fault,
-    SenderRule: _meter_fault,
+    SenderRule: _sender_fault,
     PinRule: _pin_fault,
     PeerRule: lambda rule, ports: _prefix_fault(rule.destination) or _bank_fault(rule.ports, ports),
     RouteRule: _route_fault,
     DeliveryRule: _delivery_fault,
     FenceRule: lambda rule, ports: _prefix_fault(rule.source) or _unknown(ports, rule.port),
-    ReceiverRule: _meter_fault,
+    ReceiverRule: _receiver_fault,
     FloorRule: _floor_fault,
     QueueRule: _queue_fault,
 }

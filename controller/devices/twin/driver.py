@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from functools import cache
+from itertools import takewhile
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from controller.devices.describe import describe_rule
 from controller.devices.driver import DeviceError, SwitchListener
 from controller.devices.reference_switch import ReferenceSwitch
-from controller.devices.twin.checks import TAKING_ROOM, Occupancy, Ports, fault_in, first_fault
+from controller.devices.twin.checks import TAKING_ROOM, Occupancy, Ports, Refusal, first_fault
 from controller.model.capabilities import TWIN
 from controller.model.counters import CounterSample
 from controller.model.fabric import Fabric, TableSpace
@@ -40,9 +41,9 @@ class Make:
     def __init__(self, ports: Ports, space: TableSpace) -> None:
         self.ports, self.space = ports, space
         # By the identity of the rules, which are kept so that nothing else can take it.
-        self._verdicts: dict[int, tuple[CommonRules, str, Occupancy]] = {}
+        self._verdicts: dict[int, tuple[CommonRules, Refusal | None, Occupancy]] = {}
 
-    def verdict(self, common: CommonRules) -> tuple[str, Occupancy]:
+    def verdict(self, common: CommonRules) -> tuple[Refusal | None, Occupancy]:
         """The first rule that it refuses, if any, and the room that they take."""
         if id(common) not in self._verdicts:
             if len(self._verdicts) >= _MOST_VERDICTS:
@@ -119,20 +120,22 @@ class TwinDriver:
     async def write(self, put: Sequence[Rule] = (), delete: Sequence[Rule] = ()) -> None:
         await self._reach()
         self._rewriting()
-        rules, occupancy, ports = self.rules, self._occupancy, self.ports
-        for rule in put:
-            if fault := fault_in(rule, ports):
-                raise DeviceError(f"{self._name} refused {rule}: {fault}")
+        rules, occupancy, own = self.rules, self._occupancy, self.rules.own
+        # What comes before a rule at fault is applied.
+        fault = first_fault(put, self.ports)
+        for rule in takewhile(lambda each: each is not fault[0], put) if fault else put:
             key = rule.key
             if type(rule) in TAKING_ROOM:
-                if old := rules.get(key):
+                if old := own.get(key) or rules.common.get(key):
                     occupancy.add(old, -1)
                 occupancy.add(rule, 1)
-                if fault := occupancy.overflow(self._make.space):
+                if overflow := occupancy.overflow(self._make.space):
                     occupancy.add(rule, -1)
                     occupancy.add(old, 1)
-                    raise DeviceError(f"{self._name} refused {describe_rule(rule)}: {fault}")
-            rules.own[key] = rule
+                    raise DeviceError(f"{self._name} refused {describe_rule(rule)}: {overflow}")
+            own[key] = rule
+        if fault:
+            raise DeviceError(f"{self._name} refused {fault[0]}: {fault[1]}")
         if delete:
             self._network.forget_counts(self._switch, delete)
         for rule in delete:
@@ -147,14 +150,14 @@ class TwinDriver:
             raise DeviceError(f"{self._name} is not empty")
         fault, occupancy = self._make.verdict(rules.common)
         if fault := fault or first_fault(rules.own.values(), self.ports):
-            raise DeviceError(f"{self._name} refused {fault}")
+            raise DeviceError(f"{self._name} refused {fault[0]}: {fault[1]}")
         for key, rule in rules.own.items():
             if type(rule) in TAKING_ROOM:
                 if hidden := rules.common.get(key):
                     occupancy.add(hidden, -1)
                 occupancy.add(rule, 1)
-        if fault := occupancy.overflow(self._make.space):
-            raise DeviceError(f"{self._name} refused its rules: {fault}")
+        if overflow := occupancy.overflow(self._make.space):
+            raise DeviceError(f"{self._name} refused its rules: {overflow}")
         self._rewriting()
         self.rules, self._occupancy = rules.copy(), occupancy
 
