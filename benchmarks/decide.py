@@ -80,7 +80,9 @@ class Site:
         """Between runs of racks anywhere in two pods. Hoses on the same NICs differ in their DSCP."""
         while True:
             pods, dscp = self._random.sample(range(self._pods), 2), self._random.randrange(1, 64)
-            firsts = [pod * self._pod_racks + self._random.randint(0, self._pod_racks - RACKS) for pod in pods]
+            firsts = [
+                pod * self._pod_racks + self._random.randint(0, self._pod_racks - RACKS) for pod in pods
+            ]
             a, b = (set(range(first, first + RACKS)) for first in firsts)
             taken = self._taken[None] + self._taken.get(dscp, [])
             if not any((a & out and b & back) or (b & out and a & back) for out, back in taken):
@@ -119,7 +121,9 @@ class Site:
 
     def _note(self, grant: Grant) -> None:
         for lane in grant.lanes:
-            out, back = (self._rack[self.fabric.nic_host[nics]] for nics in (lane.sender_nic, lane.receiver_nic))
+            out, back = (
+                self._rack[self.fabric.nic_host[nics]] for nics in (lane.sender_nic, lane.receiver_nic)
+            )
             self._taken.setdefault(lane.match.dscp, []).append((set(out.tolist()), set(back.tolist())))
 
 

@@ -123,12 +123,12 @@ def nic_at(fabric: Fabric, address: int) -> int | None:
 
 def merge_prefixes(prefixes: Iterable[Prefix]) -> list[Prefix]:
     """Joins disjoint prefixes, in address order, without taking in any other address."""
-    merged: list[Prefix] = []
+    merged: list[tuple[int, int]] = []
     for address, length in sorted(prefixes):
         while merged and merged[-1] == (address ^ 1 << 32 - length, length):
-            address, length = merged.pop().address, length - 1
-        merged.append(Prefix(address, length))
-    return merged
+            address, length = merged.pop()[0], length - 1
+        merged.append((address, length))
+    return list(map(Prefix._make, merged))
 
 
 def _blocks_of(fabric: Fabric) -> _NicBlocks:

@@ -127,6 +127,8 @@ class Resolver:
 
     def group(self, expression: str) -> Ints:
         hosts = self.ranks(expression)
+        if (hosts[1:] > hosts[:-1]).all():
+            return hosts
         return hosts[np.sort(np.unique(hosts, return_index=True)[1])]
 
     def _count(self, hosts: int) -> None:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from heapq import nsmallest
+from itertools import islice
 
 import numpy as np
 
+from controller.model.arrays import Ints
 from controller.model.fabric import TableSpace
 from controller.model.grant import Grant, Refusal
 from controller.model.parts import share_room
 from controller.planning.admission.circuits import lack_of_path, port_shortage
 from controller.planning.admission.trial import AdmissionTrial, Attempt
-from controller.planning.arrays import look_up
 from controller.planning.routing.pinning.pins import TOLERANCE_BPS
 from controller.planning.routing.router import Pinning
 from intents.model import Steering
@@ -77,16 +78,24 @@ def shortfall(trial: AdmissionTrial, attempt: Attempt, empty: AdmissionTrial, id
     examined = routing.links[short[:_LINKS_EXAMINED]]
     if ideal.routing:
         links = ideal.routing.links
-        full = links[trial.room(ideal.routing.room.graph.circuits).free(links) <= 0]
+        full = links[~trial.room(ideal.routing.room.graph.circuits).has_any(links)]
         examined = np.concatenate((examined, full[:_LINKS_EXAMINED]))
-    held = {}
-    for grant in trial.reservations.during(trial.window):
-        if not _competes(trial, grant):
-            continue
-        owed = trial.reservations.owed.get(grant.number)
-        parts = (grant, owed) if owed and owed.window.overlaps(trial.window) else (grant,)
-        held[grant.number] = max(look_up(each.links, each.link_bps, examined).sum() for each in parts)
-    return Refusal(reason="INSUFFICIENT_BANDWIDTH", message=message, bottleneck=name, blockers=_largest(held))
+    blockers = _largest_on(trial, examined)
+    return Refusal(reason="INSUFFICIENT_BANDWIDTH", message=message, bottleneck=name, blockers=blockers)
+
+
+def _largest_on(trial: AdmissionTrial, links: Ints) -> tuple[int, ...]:
+    """The bookings that hold the most of these links."""
+    books, window = trial.reservations, trial.window
+    counted = np.zeros(len(books.graph.capacity), np.int64)
+    np.add.at(counted, links, 1)
+    held = {each.number: counted.take(each.links).dot(each.link_bps) for each in books.during(window)}
+    for number in held.keys() & books.owed.keys():
+        if (owed := books.owed[number]).window.overlaps(window):
+            held[number] = max(held[number], counted.take(owed.links).dot(owed.link_bps))
+    ranked = sorted((-bps, number) for number, bps in held.items() if bps)
+    competing = (number for _, number in ranked if _competes(trial, books.bookings[number].grant))
+    return tuple(islice(competing, MOST_BLOCKERS))
 
 
 def _competes(trial: AdmissionTrial, grant: Grant) -> bool:

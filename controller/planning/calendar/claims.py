@@ -12,11 +12,12 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Lane
 from controller.model.shared_hosts import coverage
 from controller.model.time import Window
-from controller.planning.arrays import ranges
+from controller.planning.arrays import ranges, runs
 from controller.planning.calendar.windows import WindowIndex
 from intents.model import Match, PortRange
 
 _FEW_NICS = 64
+_FEW_NODES = 4
 
 
 class Claim(NamedTuple):
@@ -59,7 +60,21 @@ class _Index(NamedTuple):
     by_node: dict[int, WindowIndex[_Held]]
 
     def nodes(self, nics: Ints) -> frozenset[int]:
-        return frozenset(self.node_of_nic[nics].tolist())
+        nodes = self.node_of_nic[nics]
+        return frozenset((nodes if len(nics) <= _FEW_NICS else runs(nodes)[0]).tolist())
+
+    def near(self, claim: Claim, window: Window) -> list[_Held]:
+        """The lanes that share a sending and a receiving node with it, by key."""
+        indices = [self.by_node[node] for node in self.nodes(claim.sender_nic) if node in self.by_node]
+        if not indices:
+            return []
+        if len(indices) > _FEW_NODES:
+            lanes = WindowIndex.during_any(indices, window)
+        else:
+            lanes = (held for index in indices for held in index.during(window))
+        apart = self.nodes(claim.receiver_nic).isdisjoint
+        near = {held.key: held for held in lanes if not apart(held.receiving)}
+        return [near[key] for key in sorted(near)]
 
 
 class Claims:
@@ -91,16 +106,10 @@ class Claims:
         found: set[int] = set()
         for claim in map(self._covered, claims):
             for index in (self._large, self._small):
-                if not index.by_node:
-                    continue
-                receiving, seen = index.nodes(claim.receiver_nic), set()
-                for node in sorted(filter(index.by_node.__contains__, index.nodes(claim.sender_nic))):
-                    for key, grant, theirs, nodes in index.by_node[node].during(window):
-                        if not (receiving.isdisjoint(nodes) or key in seen or grant.number in found):
-                            seen.add(key)
-                            if overlap(claim, theirs):
-                                found.add(grant.number)
-                                yield grant
+                for held in index.near(claim, window) if index.by_node else ():
+                    if held.grant.number not in found and overlap(claim, held.claim):
+                        found.add(held.grant.number)
+                        yield held.grant
 
     def rivals_of(self, grant: Grant, window: Window) -> list[Grant]:
         return list(self.rivals([claim_of(lane) for lane in grant.lanes], window))
@@ -114,7 +123,8 @@ class Claims:
 
 def _lanes(grant: Grant, owed: Grant | None) -> list[tuple[int, Lane, Window]]:
     lanes = [(lane, each.window) for each in (grant, owed) if each for lane in each.lanes]
-    return [(grant.number << 32 | index, lane, window) for index, (lane, window) in enumerate(lanes)]
+    # The number is in the low bits, by which dictionaries tell keys apart.
+    return [(index << 48 | grant.number, lane, window) for index, (lane, window) in enumerate(lanes)]
 
 
 def _matches_meet(one: Match, other: Match) -> bool:

@@ -76,13 +76,13 @@ class Calendar:
 
     def releases(self, resources: Ints, after_us: int) -> Ints:
         """The later instants, in order, at which some of one of these resources comes free."""
-        instants = [np.empty(0, dtype=np.int64)]
+        instants: set[int] = set()
         for block, asked in zip(*_by_block(resources, np.ones_like(resources)), strict=True):
             if timeline := self._timeline(block):
                 starts, rows = timeline.since(after_us)
-                falls = (np.diff(rows[:, asked > 0], axis=0) < 0).any(axis=1)
-                instants.append(np.array(starts[1:], dtype=np.int64)[falls])
-        return distinct(np.concatenate(instants))
+                falls = np.flatnonzero((rows[1:] < rows[:-1]) & (asked > 0)) >> BITS
+                instants.update(map(starts[1:].__getitem__, runs(falls)[0].tolist()))
+        return np.array(sorted(instants), dtype=np.int64)
 
     def periods_above(self, resources: Ints, limits: Ints, after_us: int) -> list[Window]:
         """When more than its limit is booked on one of these resources. The periods may overlap."""

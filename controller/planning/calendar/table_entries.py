@@ -16,6 +16,8 @@ from controller.planning.arrays import kinds, ranges, scramble
 
 TABLES = len(TableSpace._fields)
 CLASSIFIERS, ROUTES, GROUPS, METERS = range(TABLES)
+# It spreads a label over all 64 bits, so that one round of scrambling names a rule.
+_ODD = 0x2545F4914F6CDD1D
 _EACH_TABLE = np.arange(TABLES)
 
 
@@ -31,7 +33,7 @@ def route_entries(
     switch = fabric.link_source[routes.link]
     rows = slice(None) if where is None else where[switch]
     switch, leaf = switch[rows], routes.leaf[rows]
-    rule = scramble(switch, routes.label[rows], leaf)
+    rule = scramble((switch << 32) + leaf + routes.label[rows] * _ODD)
     first, groups = _next_hops(switch, rule, routes.link[rows], routes.weight[rows])
     if plan := protection:
         at = fabric.link_source[plan.link]
@@ -82,7 +84,7 @@ def _next_hops(switch: Ints, rule: Ints, link: Ints, weight: Ints) -> tuple[Ints
     """A row of each rule, and the switch and hash of each one's group. With one next hop it needs none."""
     first, kind = kinds(rule)
     hops = np.zeros(len(first), dtype=np.int64)
-    np.add.at(hops, kind, scramble(link, weight))
+    np.add.at(hops, kind, scramble(link << 16 | weight))
     several = np.bincount(kind, minlength=len(first)) > 1
     return first, np.stack((switch[first[several]], hops[several]))
 

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
-from controller.planning.arrays import look_up, summed
+from controller.planning.arrays import NO_FLOATS, NO_INTS, look_up, summed
 from controller.planning.routing.graph import Allotment, ResidualCapacity
 from controller.planning.routing.pieces import Piece, Shape
 from controller.planning.routing.pinning.phases import guessed_pins, highest
@@ -59,12 +59,18 @@ class _Left(ResidualCapacity):
     def __init__(self, room: ResidualCapacity, taken: tuple[Ints, Floats]) -> None:
         super().__init__(room.graph, None)
         self._room, self._taken = room, taken
+        self._last = NO_INTS, NO_FLOATS
 
     def free(self, links: Ints) -> Floats:
-        return (self._room.free(links) - look_up(*self._taken, links)).clip(0)
+        return (self._room.free(links) - self._taken_on(links)).clip(0)
 
     def has(self, links: Ints, bps: Floats | float) -> Bools:
-        return self._room.has(links, bps + look_up(*self._taken, links))
+        return self._room.has(links, bps + self._taken_on(links))
+
+    def _taken_on(self, links: Ints) -> Floats:
+        if links is not self._last[0]:
+            self._last = links, look_up(*self._taken, links)
+        return self._last[1]
 
 
 def _ways(
@@ -85,4 +91,4 @@ def _ways(
             else:
                 links, bps = highest([shares, summed([hashed[:2]])])
             guess = partial(guessed_pins, Allotment(graph, links, bps), piece, max_latency_ns)
-            yield hashed._replace(links=links, bps=bps, flows_per_nic=1, pins=guess)
+            yield hashed._replace(links=links, bps=bps, flows_per_nic=1, pins=guess, even=False)

@@ -23,6 +23,7 @@ from controller.planning.arrays import NO_INTS, distinct, look_up, ordinals, ran
 from controller.planning.calendar.resources import Peaks
 from controller.planning.routing.memo import Memo
 
+_LEAST_BPS = 1e-300
 # Of regions, each counted once for every group of leaves that it joins. That is about 25 MB.
 _MOST_EDGES_KEPT = 500_000
 
@@ -66,6 +67,10 @@ class Tiers:
 
     def uplinks_from(self, switch: int) -> Ints:
         return self.uplinks[self._first_uplink.item(switch) : self._first_uplink.item(switch + 1)]
+
+    def uplinks_of_alike(self, switches: Ints) -> Ints:
+        """For switches of one family: a row of links for each."""
+        return self.uplinks[self._first_uplink[switches, None] + np.arange(self.uplink_count[switches[0]])]
 
     def climb(self, switches: Ints) -> Ints:
         """Every link on a way up from these switches."""
@@ -186,9 +191,11 @@ class ResidualCapacity:
     def __init__(self, graph: Graph, peaks: Peaks | None) -> None:
         self.graph = graph
         self._peaks = peaks
-        order = graph.circuit_links.argsort()
-        self._near = graph.circuit_links[order]
-        self._far = graph.circuit_links.reshape(-1, 2)[:, ::-1].ravel()[order] + 1
+        self._near = self._far = NO_INTS
+        if graph.circuits:
+            order = graph.circuit_links.argsort()
+            self._near = graph.circuit_links[order]
+            self._far = graph.circuit_links.reshape(-1, 2)[:, ::-1].ravel()[order] + 1
 
     def free(self, links: Ints) -> Floats:
         free = self._free(links)
@@ -211,7 +218,7 @@ class ResidualCapacity:
         return enough
 
     def has_any(self, links: Ints) -> Bools:
-        return self.has(links, np.finfo(np.float64).tiny)
+        return self.has(links, _LEAST_BPS)
 
     def _free(self, links: Ints) -> Ints:
         capacity = self.graph.capacity[links]

@@ -24,6 +24,7 @@ from controller.planning.routing.splitting import Split
 # For a sender whose receivers are all on its own leaf. It has no routes.
 LOCAL_LABEL = 1
 _LABELS = (1 << 40) - 2
+_NO_ROUTES = Routes(label=NO_INTS, leaf=NO_INTS, link=NO_INTS, weight=NO_INTS)
 
 
 class _EdgeRows(NamedTuple):
@@ -103,10 +104,14 @@ def _named(region: Region, rows: _EdgeRows, standard: bool) -> tuple[int, Routes
 
 def joined(parts: Sequence[Routes]) -> Routes:
     """All the rows, each once."""
+    if not parts:
+        return _NO_ROUTES
     label, leaf, link, weight = (
-        np.concatenate([NO_INTS, *(getattr(part, name) for part in parts)])
+        np.concatenate([getattr(part, name) for part in parts])
         for name in ("label", "leaf", "link", "weight")
     )
+    if len(distinct(link)) == len(link):
+        return Routes(label=label, leaf=leaf, link=link, weight=weight)
     kept, _ = kinds(scramble(label, leaf, link))
     kept.sort()
     return Routes(label=label[kept], leaf=leaf[kept], link=link[kept], weight=weight[kept])

@@ -83,11 +83,13 @@ def leaf_demand(room: ResidualCapacity, piece: Piece) -> LeafDemand | None:
 
     def longest(leaves: Ints, ends: Ends, inward: int) -> Floats:
         delays, own = np.zeros(len(leaves) + 1), fabric.nic_leaf[ends.nic]
-        place = look_up(leaves, np.arange(1.0, len(leaves) + 1), own).astype(np.int64)
+        place = leaves.searchsorted(own)
+        if matrix is not None:
+            place[leaves.take(place, mode="clip") != own] = -1
         np.maximum.at(
             delays, place, graph.delay_ns[2 * fabric.nic_cable[ends.nic] + inward].astype(np.float64)
         )
-        return delays[1:]
+        return delays[:-1]
 
     lead, lag = longest(sources, piece.senders, 0), longest(destinations, piece.receivers, 1)
     return LeafDemand(sources, send, lead, destinations, receive, lag, matrix)
@@ -122,6 +124,12 @@ class LinkLoad:
         """How many numbers it takes to work out the usage of a split."""
         groups = self.talks.shape[1] if self._additive else self.talks.size
         return groups * len(self.region.link)
+
+    @property
+    def fine_size(self) -> int:
+        """Its size in a fine region."""
+        sources = 1 if self.demand.matrix else len(self.demand.sources)
+        return sources * len(self.demand.destinations) * len(self.region.member_link)
 
     @property
     def _additive(self) -> bool:

@@ -22,6 +22,8 @@ from controller.planning.routing.weights import whole_weights
 # Flow variables. A hose's program is much harder than a matrix's of the same size.
 MOST_VARIABLES = 60_000
 _HOSE_COST = 5
+# Of the spreads, before the edges that lead nowhere are left out.
+MOST_SIZE = 20 * MOST_VARIABLES
 # Rounding the weights may cost this much, so the program leaves that room where it can.
 _MARGIN = 0.96
 _LENGTH_COST = 2e-4
@@ -32,7 +34,7 @@ def optimal_splits(
     room: ResidualCapacity, spreads: Sequence[LinkLoad], max_latency_ns: int | None, good_enough: float
 ) -> list[Split] | None:
     """The spreads are fine, and each can be routed. None if the program is too large, or fails."""
-    if sum(spread.size for spread in spreads) > 20 * MOST_VARIABLES:
+    if sum(spread.size for spread in spreads) > MOST_SIZE:
         return None
     choices = [_choices(spread, max_latency_ns) for spread in spreads]
     costs = [_HOSE_COST if spread.matrix_bps is None else 1 for spread in spreads]

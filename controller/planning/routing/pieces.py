@@ -175,8 +175,7 @@ def _hoses(graph: Graph, hose: OneWayHose) -> Iterator[Piece]:
         sides.append(Ends(np.zeros_like(nics), nics, speeds / speeds.sum() * hose.bps))
     nics = np.concatenate((hose.senders, hose.receivers))
     hosts = len(distinct(fabric.nic_host[nics]))
-    if len(nics) >= 2 * hosts:
-        island = graph.tiers.island[fabric.nic_leaf[nics]]
+    if len(nics) >= 2 * hosts and ((island := graph.tiers.island[fabric.nic_leaf[nics]]) != island[0]).any():
         planes = distinct(island)
         if len(distinct(fabric.nic_host[nics] * len(fabric.names) + island)) == hosts * len(planes):
             by_plane = [np.split(island == plane, [len(hose.senders)]) for plane in planes]

@@ -24,6 +24,7 @@ UP, ACROSS, DOWN = 1, 0, -1
 EVERY = slice(None)
 # A layout takes as much memory as this many edges, however few it has.
 _LEAST_EDGES = 100
+_A_FAMILY = np.array([-1])
 
 
 class Terminals(NamedTuple):
@@ -119,13 +120,14 @@ class Region:
         )
         edge = layout.place[edge]
         by_edge = edge.argsort(kind="stable")
-        nobody = [np.full(len(links), -1) for links in (inner, entry.member_link, exit_.member_link)]
         # By member, sorted by edge. The source and destination are indices of leaves, or -1.
         self.member_edge: Ints = edge[by_edge]
         self.member_link: Ints = np.concatenate((inner, entry.member_link, exit_.member_link))[by_edge]
-        self.member_source: Ints = np.concatenate((nobody[0], entry.member_leaf, nobody[2]))[by_edge]
-        self.member_destination: Ints = np.concatenate((nobody[0], nobody[1], exit_.member_leaf))[by_edge]
-        self.first_member: Ints = np.append(0, np.bincount(edge).cumsum())
+        ends = np.full((2, len(edge)), -1)
+        last = len(inner) + len(entry.member_leaf)
+        ends[0, len(inner) : last], ends[1, last:] = entry.member_leaf, exit_.member_leaf
+        self.member_source, self.member_destination = ends.take(by_edge, axis=1)
+        self.first_member: Ints = np.bincount(edge + 1, minlength=1).cumsum()
         self.usable: Bools = room.has_any(self.member_link[self.first_member[:-1]])
 
     @cached_property
@@ -212,12 +214,18 @@ class Region:
         plain = graph.fabric.tier[leaves] == 1
         if graph.circuits:
             plain &= ~np.isin(leaves, graph.source[graph.circuit_links])
+        key = graph.tiers.family[leaves]
+        if (plain & (key == key[0])).all():
+            # The usual case, in which they are all one node.
+            rows = graph.tiers.uplinks_of_alike(leaves) ^ inward
+            if rows.size and room.has_any(rows.ravel()).all():
+                owner, position = np.indices(rows.shape).reshape(2, -1)
+                group, edge_group = np.zeros_like(leaves), np.zeros_like(rows[0])
+                return _Folded(group, _A_FAMILY, key[:1], edge_group, rows[0], position, rows.ravel(), owner)
         owner, links = graph.tiers.uplinks_of(leaves)
         owner, links = owner[plain[owner]], links[plain[owner]] ^ inward
         position = np.arange(len(owner)) - owner.searchsorted(np.arange(len(leaves)))[owner]
-        key = graph.tiers.family[leaves]
-        if not plain.all():
-            key = np.where(plain, key, scramble(leaves))
+        key = np.where(plain, key, scramble(leaves))
         if (full := ~room.has_any(links)).any():
             np.add.at(key, owner[full], scramble(position[full]))
         first, group = kinds(key)

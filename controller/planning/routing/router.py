@@ -25,7 +25,8 @@ from controller.planning.arrays import look_up, summed
 from controller.planning.routing import labels
 from controller.planning.routing.graph import ResidualCapacity
 from controller.planning.routing.link_load import LinkLoad, crosses_leaves, leaf_demand
-from controller.planning.routing.optimal_split import optimal_splits
+from controller.planning.routing.memo import Memo
+from controller.planning.routing.optimal_split import MOST_SIZE, optimal_splits
 from controller.planning.routing.pieces import Piece, Shape, pairs_piece
 from controller.planning.routing.pinning.colouring import Pins
 from controller.planning.routing.pinning.phases import (
@@ -113,20 +114,27 @@ class Router:
             for index, piece in enumerate(pieces)
             if piece.shape is Shape.PHASES
         }
-        self._remote = [
+        # For what holds of these pieces together, in any room.
+        others = tuple(piece.memo for piece in pieces[1:])
+        self._memo = pieces[0].memo.recall(others, Memo) if pieces else Memo()
+        self._remote = self._memo.recall("remote", self._those_that_cross_leaves)
+
+    def _those_that_cross_leaves(self) -> list[int]:
+        return [
             index
-            for index, piece in enumerate(pieces)
-            if crosses_leaves(room.graph.fabric, piece) and self._phases.get(index) != []
+            for index, piece in enumerate(self._pieces)
+            if crosses_leaves(self._room.graph.fabric, piece) and self._phases.get(index) != []
         ]
 
-    @cached_property
+    @property
     def nic_load(self) -> tuple[Ints, Floats]:
         cables = self._room.graph.fabric.nic_cable
-        return summed(
+        loads = (
             (2 * cables[ends.nic] + inward, ends.bps)
             for piece in self._pieces
             for inward, ends in enumerate((piece.senders, piece.receivers))
         )
+        return self._memo.recall("NICs", partial(summed, loads))
 
     @cached_property
     def _spreads(self) -> dict[int, LinkLoad]:
@@ -244,7 +252,7 @@ class Router:
             if best >= wanted * (1 - 1e-9 if self.bound >= 1 else 0.995):
                 return
             pairs = sum(len(each.demand.sources) * len(each.demand.destinations) for each in spreads)
-            if pairs > _MOST_FINE:
+            if pairs > _MOST_FINE or sum(each.fine_size for each in spreads) > max(_MOST_FINE, MOST_SIZE):
                 return
             fine = [
                 each if each.region.fine else LinkLoad(self._room, each.demand, fine=True) for each in spreads
@@ -404,7 +412,8 @@ class Router:
             source, destination = fabric.nic_leaf[piece.senders.nic], fabric.nic_leaf[piece.receivers.nic]
             if piece.shape is Shape.PAIRS:
                 return int((lead_ns + lag_ns)[source == destination].max(initial=0))
-            if not (shared := np.isin(source, destination)).any():
+            is_apart = source.max() < destination.min() or destination.max() < source.min()
+            if is_apart or not (shared := np.isin(source, destination)).any():
                 return 0
             return int(lead_ns[shared].max() + lag_ns[np.isin(destination, source)].max())
 

@@ -76,15 +76,14 @@ def balanced_splits(
 ) -> list[Split]:
     """Weights each way by what it can carry, then shifts traffic away from the fullest links.
 
-    It stops once the links could carry `good_enough` times the demand.
+    It stops once the links could carry `good_enough` times the demand, or no shift could help.
     """
-    weights = [
-        _by_capacity(
-            spread,
-            _timely(spread, permitted(spread.region, spread.region.usable, sideways=True), max_latency_ns),
-        )
-        for spread in spreads
-    ]
+    weights, ceiling = [], np.inf
+    for spread in spreads:
+        edges = permitted(spread.region, spread.region.usable, sideways=True)
+        by_capacity, most = _by_capacity(spread, _timely(spread, edges, max_latency_ns))
+        weights.append(by_capacity)
+        ceiling = min(ceiling, most)
     best, least = weights, np.inf
     for turn in range(min(_MOST_ROUNDS, 1 + _EFFORT // sum(spread.size + 1 for spread in spreads))):
         links, bps = summed(
@@ -95,7 +94,7 @@ def balanced_splits(
         fullest = max(each.max(initial=1e-9) for each in fullness)
         if fullest < least:
             best, least = weights, fullest
-        if fullest * good_enough <= 1 + 1e-12:
+        if fullest * good_enough <= 1 + 1e-12 or fullest * ceiling <= 1 + 1e-9:
             break
         pace = 1.0 / (1 + turn / 6)
         weights = [
@@ -129,7 +128,8 @@ def quickest(region: Region, edges: Bools, groups: Ints | slice = EVERY) -> Bool
     return np.asarray(np.isfinite(onward) & (onward <= soonest[:, region.tail]))
 
 
-def _by_capacity(spread: LinkLoad, edges: Bools) -> Floats:
+def _by_capacity(spread: LinkLoad, edges: Bools) -> tuple[Floats, float]:
+    """With a multiple of the demand that no split over these edges exceeds."""
     region, demand = spread.region, spread.demand
     # A family's edge can take as much as leaves its most constrained member full.
     free = region.member_free.copy()
@@ -147,7 +147,12 @@ def _by_capacity(spread: LinkLoad, edges: Bools) -> Floats:
     def through(beyond: Floats) -> Floats:
         return np.asarray(np.minimum(capacity, beyond[:, region.head] * part))
 
-    return through(region.settle(there, lambda beyond: there + region.leaving(np.add, through(beyond))))[None]
+    onward = region.settle(there, lambda beyond: there + region.leaving(np.add, through(beyond)))
+    pair_bps = spread.matrix_bps
+    if pair_bps is None:
+        pair_bps = np.minimum(spread.send_bps[:, None], spread.receive_bps)
+    most = spread.at_sources(onward[None])[spread.talks] / pair_bps[spread.talks]
+    return through(onward)[None], float(most.min(initial=np.inf))
 
 
 def _fullness(region: Region, links: Ints, bps: Floats) -> Floats:

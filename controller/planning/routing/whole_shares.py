@@ -7,6 +7,7 @@ takes which spine is an edge colouring, which is made once the pairs are known.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from itertools import product
@@ -16,7 +17,7 @@ import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.patterns import Edges
-from controller.planning.arrays import distinct, kinds, look_up, runs, summed, totals
+from controller.planning.arrays import distinct, look_up, runs, summed, totals
 from controller.planning.routing.graph import Allotment, Graph, ResidualCapacity
 from controller.planning.routing.pieces import Piece
 from controller.planning.routing.pinning.phases import PairPaths, fits, pin_phase
@@ -90,23 +91,25 @@ def colours_evenly(graph: Graph, piece: Piece) -> bool:
     or pod putting more on one than its even part, rounded up. Each plane can deal its pairs to its cores in
     the same way. That is what is booked, if all pods are built alike and each has room for all of its NICs.
     """
-    fabric, sides = graph.fabric, (piece.senders, piece.receivers)
-    if min(side.bps.min() for side in sides) < share_of(piece) * (1 - _SLACK):
+    if min(piece.senders.bps.min(), piece.receivers.bps.min()) < share_of(piece) * (1 - _SLACK):
         return False
-    leaves = fabric.nic_leaf[np.concatenate([side.nic for side in sides])]
-    first, family = kinds(graph.tiers.family[leaves])
-    if (fabric.tier[leaves] != 1).any():
-        return False
-    sent, received = (
-        totals(own, side.bps, len(first))
-        for own, side in zip(np.split(family, [len(piece.senders.nic)]), sides, strict=True)
-    )
+    sent, received = defaultdict[int, float](float), defaultdict[int, float](float)
+    example: dict[int, int] = {}
+    for ends, by_family in ((piece.senders, sent), (piece.receivers, received)):
+        leaves, firsts = runs(graph.fabric.nic_leaf[ends.nic])
+        rates = np.add.reduceat(ends.bps, firsts)
+        if (graph.fabric.tier[leaves] != 1).any():
+            return False
+        families = graph.tiers.family[leaves].tolist()
+        example |= zip(families, leaves.tolist(), strict=True)
+        for family, bps in zip(families, rates.tolist(), strict=True):
+            by_family[family] += bps
     # A pod that is most of the hose is booked for what the others can take, which is less than its NICs.
-    most = (sent > 0) & (received > 0) & (sent + received > min(sent.sum(), received.sum()) * (1 + _SLACK))
-    if len(first) > 1 and most.any():
+    whole_bps = min(sum(sent.values()), sum(received.values())) * (1 + _SLACK)
+    if len(example) > 1 and any(sent[each] + received[each] > whole_bps for each in sent.keys() & received):
         return False
-    key = "alike", graph.tiers.family[leaves[first]].tobytes()
-    return graph.memo.recall(key, partial(_are_built_alike, graph, leaves[first]), lambda _: 20 + len(first))
+    check = partial(_are_built_alike, graph, np.array(list(example.values())))
+    return graph.memo.recall(("alike", *sorted(example)), check, lambda _: 20 + len(example))
 
 
 def _are_built_alike(graph: Graph, leaves: Ints) -> bool:

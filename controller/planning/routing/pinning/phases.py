@@ -64,7 +64,7 @@ class PairPaths:
         pairs = PinnedPairs(
             stream=streams, source_nic=self.source, destination_nic=self.destination, label=named
         )
-        return pairs, labels.joined([routes])
+        return pairs, labels.joined([routes]) if len(self) else routes
 
 
 def padded(paths: Ints, width: int) -> Ints:
