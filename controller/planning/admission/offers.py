@@ -14,7 +14,8 @@ from controller.planning.admission.circuits import attempt_with_circuits, circui
 from controller.planning.admission.trial import AdmissionTrial, Attempt
 from controller.planning.arrays import NO_INTS, distinct
 from controller.planning.calendar.table_entries import table_cells
-from controller.planning.routing.router import Pinning, whole_bps
+from controller.planning.routing.router import Pinning, Router, whole_bps
+from intents.model import Steering
 from intents.rates import rescale
 
 _MOST_RETREATS = 12
@@ -23,6 +24,7 @@ _BISECTIONS = 8
 _START_EFFORT = 40_000
 _MOST_STARTS = 200
 _MOST_TURNS = 16
+_MOST_CUTS = 16
 
 
 def best_rate(trial: AdmissionTrial, attempt: Attempt) -> Grant | None:
@@ -77,25 +79,33 @@ def earliest_start(trial: AdmissionTrial, ideal: Grant | None) -> int | None:
     limits = trial.reservations.graph.capacity[nic_links] - whole_bps(nic_bps)
     taken += trial.reservations.links.periods_above(nic_links, limits, window.start_us)
 
+    taken += _pods_short(trial, router)
     links = distinct(np.concatenate((router.links, ideal.links)))
-    starts = distinct(
-        np.concatenate(
-            (
-                trial.reservations.links.releases(links, window.start_us),
-                trial.reservations.tables.booked.releases(
-                    table_cells(ideal.switches).ravel(), window.start_us
-                ),
-                np.array([period.end_us for period in taken] + circuit_starts(trial), dtype=np.int64),
-            )
-        )
-    )
-    starts = _clear_of(starts[(starts > window.start_us) & (starts < FOREVER_US)], length_us, taken)
 
     def fits(start_us: int) -> bool:
         end_us = FOREVER_US if window.end_us == FOREVER_US else start_us + length_us
         request = replace(trial.request, window=Window(start_us, end_us))
         return attempt_with_circuits(replace(trial, request=request, skip_offers=True)).grant is not None
 
+    ends = [period.end_us for period in taken]
+    clear = _clear_of(distinct(np.array([window.start_us, *ends], np.int64)), length_us, taken)
+    if not len(clear) or (first_us := int(clear[0])) == FOREVER_US:
+        return None
+    # Nothing earlier can fit, so if this does there is no need to look for other starts.
+    if first_us > window.start_us and fits(first_us):
+        return first_us
+    tables = trial.reservations.tables
+    filling = ideal.switches[tables.are_filling(ideal.switches, ideal.switch_space)]
+    starts = distinct(
+        np.concatenate(
+            (
+                trial.reservations.links.releases(links, first_us),
+                tables.booked.releases(table_cells(filling).ravel(), first_us),
+                np.array(ends + circuit_starts(trial), dtype=np.int64),
+            )
+        )
+    )
+    starts = _clear_of(starts[(starts > first_us) & (starts < FOREVER_US)], length_us, taken)
     candidates: list[int] = starts.tolist()
     one_by_one = min(_START_EFFORT // len(links) + 1, _MOST_STARTS)
     for start_us in candidates[:one_by_one]:
@@ -107,6 +117,21 @@ def earliest_start(trial: AdmissionTrial, ideal: Grant | None) -> int | None:
         middle = (low + high) // 2
         low, high = (low, middle) if fits(candidates[middle]) else (middle + 1, high)
     return candidates[low] if low < len(candidates) else None
+
+
+def _pods_short(trial: AdmissionTrial, router: Router) -> list[Window]:
+    """When the ways out of or into one of its pods have too little free in all."""
+    books, request = trial.reservations, trial.request
+    fabric, capacity = books.graph.fabric, books.graph.capacity
+    if fabric.steering is not Steering.LABEL or len(fabric.optical_switches):
+        return []
+    if books.link_calendar.parts_of(request.tenant, request.intent.name):
+        return []
+    peaks = books.peaks(request, trial.window)
+    # A little less is asked for, so that rounding rules no start out.
+    cuts = [(links, bps * (1 - 1e-9) - len(links)) for links, bps in router.pod_cuts]
+    cuts = [each for each in cuts if (capacity[each[0]] - peaks.at_most(each[0])).sum(dtype=float) < each[1]]
+    return books.links.periods_short(cuts[:_MOST_CUTS], capacity, trial.window.start_us) if cuts else []
 
 
 def _later_turn(trial: AdmissionTrial, ideal: Grant) -> int | None:

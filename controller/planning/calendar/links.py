@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import NamedTuple, TypeAlias
@@ -59,7 +59,7 @@ class LinkCalendar:
         self._jobs: dict[_Key, int] = {}
         self._parts: dict[_Key, set[int]] = {}
         # Answers of `seen_by`, until something changes.
-        self._seen: dict[tuple[Calendar, _Key, bool, bytes], Peaks] = {}
+        self._seen: dict[Hashable, Peaks] = {}
         # By number: the outage that is its leftover, and what is booked for that.
         self._leftovers: dict[int, Outage] = {}
         self._leftover_entries: dict[int, list[_Entry]] = {}
@@ -106,7 +106,12 @@ class LinkCalendar:
         """What is in a request's way: a job's parts are not, nor is a part's job."""
         key, is_part = _key(request), bool(request.intent.part_of)
         if not (is_part or key in self._parts):
-            return peaks_for(request, window, calendar)
+            if request.intent.every_us or not self._replanned:
+                return peaks_for(request, window, calendar)
+            # One decision asks about the same window many times.
+            if (calendar, window) not in self._seen:
+                self._seen[calendar, window] = calendar.during(window)
+            return self._seen[calendar, window]
         question = calendar, key, is_part, booked_periods(request.intent, window).tobytes()
         if question not in self._seen:
             job, parts = self._shares(key, calendar)

@@ -6,7 +6,7 @@ only noted. It enters a timeline when that is next read, together with all the o
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from operator import methodcaller
 
@@ -97,6 +97,29 @@ class Calendar:
                 instants = [starts[edge] for edge in edges.tolist()]
                 periods += map(Window, instants[::2], instants[1::2])
         return periods
+
+    def periods_short(self, sets: Sequence[tuple[Ints, float]], sizes: Ints, after_us: int) -> list[Window]:
+        """When the resources of some set have less than its amount left in all. `sizes` is by resource."""
+        resources = distinct(np.concatenate([members for members, _ in sets]))
+        blocks, limits = _by_block(resources, sizes[resources])
+        places = _blocks_of(resources)[1]
+        belongs = np.zeros((len(blocks), WIDTH, len(sets)))
+        for index, (members, _) in enumerate(sets):
+            belongs.reshape(-1, len(sets))[places[resources.searchsorted(members)], index] = 1
+        instants, steps = [after_us], [np.zeros((1, len(sets)))]
+        for block, limit, of_sets in zip(blocks, limits, belongs, strict=True):
+            if timeline := self._timeline(block):
+                starts, rows = timeline.since(after_us)
+                taken = np.minimum(rows, limit).astype(np.float64) @ of_sets
+                instants += [after_us, *starts[1:]]
+                steps += taken[:1], taken[1:] - taken[:-1]
+        order = (times := np.array(instants)).argsort(kind="stable")
+        times, firsts = runs(times[order])
+        taken = np.add.reduceat(np.concatenate(steps)[order], firsts).cumsum(axis=0)
+        spare = np.array([sizes[members].sum(dtype=np.float64) - amount for members, amount in sets])
+        edges = np.flatnonzero(np.diff((taken > spare).any(axis=1), prepend=False, append=False))
+        ends = np.append(times, FOREVER_US)[edges].tolist()
+        return list(map(Window, ends[::2], ends[1::2]))
 
     def _suspects(self, limits: Ints) -> list[int]:
         """The blocks in which something may be above its limit."""

@@ -49,7 +49,7 @@ class LinkUsage(NamedTuple):
     reached: Bools
 
 
-class _Cuts(NamedTuple):
+class Cuts(NamedTuple):
     """The links that leave some parts of the fabric, or enter them, and what must cross for each part."""
 
     links: Ints
@@ -218,11 +218,14 @@ class LinkLoad:
     def cut_bounds(self, room: ResidualCapacity) -> Iterator[float]:
         """No routing carries more than these multiples of the demand out of, or into, some pod or leaf."""
         for by_pod in (True, False):
-            for links, part, need_bps in self.memo.recall(("cuts", by_pod), partial(self._cuts, by_pod)):
+            for links, part, need_bps in self.cuts(by_pod=by_pod):
                 free = totals(part, room.free(links), len(need_bps))
                 yield float((free / need_bps).min(initial=np.inf))
 
-    def _cuts(self, by_pod: bool) -> list[_Cuts]:
+    def cuts(self, *, by_pod: bool) -> list[Cuts]:
+        return self.memo.recall(by_pod, partial(self._cuts, by_pod))
+
+    def _cuts(self, by_pod: bool) -> list[Cuts]:
         graph, links, demand = self.region.graph, self.region.member_link, self.demand
         part_of: Callable[[Ints], Ints] = graph.fabric.pod.__getitem__ if by_pod else np.asarray
         tails, heads = part_of(graph.source[links]), part_of(graph.target[links])
@@ -243,5 +246,5 @@ class LinkLoad:
             if len(parts):
                 part = np.minimum(parts.searchsorted(side), len(parts) - 1)
                 crossing = (tails != heads) & (parts[part] == side)
-                cuts.append(_Cuts(links[crossing], part[crossing], need))
+                cuts.append(Cuts(links[crossing], part[crossing], need))
         return cuts

@@ -173,6 +173,18 @@ class Router:
             [self.nic_load[0], *(each.region.member_link for each in self._spreads.values())]
         )
 
+    @property
+    def pod_cuts(self) -> list[tuple[Ints, float]]:
+        """Sets of links out of or into a pod, each with a rate that any routing puts on it."""
+        return [
+            (links[part == pod], bps)
+            for index, spread in self._spreads.items()
+            if index not in self._phases
+            for links, part, need_bps in spread.cuts(by_pod=True)
+            for pod, bps in enumerate(need_bps.tolist())
+            if pod in part
+        ]
+
     @cached_property
     def bound(self) -> float:
         """No routing fits a greater multiple of the traffic."""
