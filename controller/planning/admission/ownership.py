@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
-from controller.model.arrays import Ints
+from controller.model.arrays import Bools, Ints
 from controller.model.fabric import Fabric
 from controller.model.grant import Refusal, Request
 from controller.model.resolve import resolve_group
@@ -15,6 +17,8 @@ from intents.syntax import hostlist
 from intents.validation import groups_of
 
 _MOST_NAMED = 8
+_KEPT_MASKS = 256
+_masks: WeakKeyDictionary[Fabric, dict[str, Bools]] = WeakKeyDictionary()
 
 
 def check_hosts(fabric: Fabric, request: Request) -> Refusal | None:
@@ -22,7 +26,7 @@ def check_hosts(fabric: Fabric, request: Request) -> Refusal | None:
     if not request.tenant or not (fabric.tenants or fabric.shared_hosts):
         return None
     hosts = hosts_of(fabric, request.intent)
-    if len(foreign := hosts[~np.isin(hosts, usable_hosts(fabric, request.tenant))]):
+    if len(foreign := hosts[~_may_use(fabric, request.tenant)[hosts]]):
         message = f"the tenant {request.tenant!r} may not use {_describe(fabric, foreign)}"
     elif request.intent.isolate and len(shared := np.intersect1d(hosts, fabric.shared_hosts)):
         message = f"`isolate` would cut other tenants off from {_describe(fabric, shared)}, which is shared"
@@ -42,9 +46,23 @@ def usable_hosts(fabric: Fabric, tenant: str) -> Ints:
     return np.setdiff1d(fabric.hosts, [host for each in fabric.tenants.values() for host in each.hosts])
 
 
+def _may_use(fabric: Fabric, tenant: str) -> Bools:
+    """By node."""
+    masks, key = _masks.setdefault(fabric, {}), tenant if tenant in fabric.tenants else ""
+    if key not in masks:
+        if len(masks) >= _KEPT_MASKS:
+            masks.clear()
+        masks[key] = np.isin(np.arange(len(fabric.names)), usable_hosts(fabric, key))
+    return masks[key]
+
+
 def _booked_between(fabric: Fabric, intent: Intent, hosts: Ints) -> Ints:
     """Some shared hosts whose traffic to each other cannot be left out, as it can from a wider hose."""
-    for part in expand(fabric, intent) if np.isin(hosts, fabric.shared_hosts).sum() > 1 else ():
+    for part in (
+        expand(fabric, intent)
+        if fabric.shared_hosts and np.isin(hosts, fabric.shared_hosts).sum() > 1
+        else ()
+    ):
         if isinstance(part, PairList):
             both = is_shared(fabric, part.source) & is_shared(fabric, part.destination)
             nics = np.append(part.source[both], part.destination[both])

@@ -18,7 +18,6 @@ from controller.planning.admission.circuits import attempt_with_circuits
 from controller.planning.admission.rechecking import fits
 from controller.planning.admission.repair import Effort, in_full
 from controller.planning.admission.reservations import Reservation, Reservations
-from controller.planning.admission.stencils.vicinity import Surveyor
 from controller.planning.admission.trial import AdmissionTrial
 from controller.planning.admission.widening import may_spread, may_widen, put_in_force, reserve_of
 from controller.planning.routing.graph import Graph
@@ -33,7 +32,6 @@ class Planner:
         self.ports = self.reservations.ports
         # What is in force. Until some grant is widened, that is the reserves.
         self._in_force: Reservations | None = None
-        self.surveyor = Surveyor(self.reservations.graph)
 
     @property
     def in_force(self) -> Reservations:

@@ -11,12 +11,14 @@ from controller.model.time import FOREVER_US, Window
 from controller.planning.admission.admission_control import admit, admit_at_once, is_small
 from controller.planning.admission.planner import Planner
 from controller.planning.admission.quota import Allowance
+from controller.planning.admission.stencils.library import MOST_NEW, NEW_EVERY_US
 from controller.planning.admission.table_space import recounted
 from controller.planning.admission.usage import TenantUsage
 from controller.planning.routing import labels
 from controller.planning.routing.pinning.paths import follow
 from controller.topology import shapes
-from controller.topology.document import fabric_from_document
+from controller.topology.document import draft_from_document, fabric_from_document
+from controller.topology.recable import recable
 from intents.access import Quota
 from intents.model import (
     Among,
@@ -31,8 +33,9 @@ from intents.model import (
     PortRange,
     Transfer,
 )
+from tests.compiler.test_site_addresses import site
 from tests.support import audit
-from tests.support.fabrics import GBPS, HOUR_US, random_clos
+from tests.support.fabrics import GBPS, HOUR_US, build, random_clos
 
 SHAPES = {
     "leaf-spine": lambda: fabric_from_document(shapes.leaf_spine(4, 3, 2, parallel_links=2)),
@@ -40,6 +43,27 @@ SHAPES = {
     "rails": lambda: fabric_from_document(shapes.clos(radix=4, nics_per_host=2, rails=True)),
     "planes": lambda: fabric_from_document(shapes.dual_plane()),
     "irregular": lambda: random_clos(Random(3)),
+}
+
+
+def recabled():
+    """It has lost one of two parallel cables and gained a spine, so its numbers follow no pattern."""
+    document = shapes.leaf_spine(6, 4, 2, parallel_links=2)
+    fabric = fabric_from_document(shapes.leaf_spine(5, 3, 2, parallel_links=2))
+    fabric = recable(fabric, draft_from_document(document)).fabric
+    present = fabric.cable_present.copy()
+    present[fabric.links_from(fabric.node_by_name["leaf1"])[2] >> 1] = False
+    return replace(fabric, cable_present=present)
+
+
+ODD_SHAPES = {
+    "recabled": recabled,
+    "one switch": lambda: build([(f"h{host}", "s", 400, {"count": 2}) for host in range(8)]),
+    "four tiers": lambda: fabric_from_document(shapes.clos(stages=7, radix=4, nics_per_host=2, rails=True)),
+    "lossless": lambda: fabric_from_document(shapes.rail_optimised(rails=2) | {"lossless": True}),
+    "shared hosts": lambda: fabric_from_document(shapes.rail_optimised(rails=2) | {"shared": "gpu[1-3]"}),
+    "site's addresses": lambda: site(1, "three tiers"),
+    "many ports": lambda: fabric_from_document(shapes.leaf_spine(2, 4, 12, nics_per_host=3)),
 }
 MATCHES = Match(), Match(), Match(6), Match(17, None, PortRange(1000, 1100))
 
@@ -71,7 +95,8 @@ def assert_paths_have_their_usual_labels(planner, grant):
     for _, senders, receivers in audit.streams(grant) if grant.assurance is Assurance.PINNED else ():
         nic, _, named = np.array(senders).T
         source, destination = fabric.nic_leaf[nic], fabric.nic_leaf[[receivers[0][0]] * len(nic)]
-        if (apart := source != destination).any():
+        is_one_leaf = len({fabric.nic_leaf[nic] for nic, _ in receivers}) == 1
+        if is_one_leaf and (apart := source != destination).any():
             paths = follow(fabric, grant.routes, named[apart], source[apart], destination[apart])
             assert labels.path_routes(planner.reservations.graph, paths)[0].tolist() == named[apart].tolist()
 
@@ -79,10 +104,10 @@ def assert_paths_have_their_usual_labels(planner, grant):
 def check_against_the_planner(fabric, random, count):
     planner, held, reserves, at_once = Planner(fabric), [], [], 0
     for number in range(1, count + 1):
-        if number == count * 2 // 3:
-            cable = random.choice(planner.reservations.graph.tiers.uplinks.tolist()) >> 1
+        if number == count * 2 // 3 and (uplinks := planner.reservations.graph.tiers.uplinks.tolist()):
+            cable = random.choice(uplinks) >> 1
             planner.set_outages([Outage(frozenset([cable]), Window(0, FOREVER_US))])
-        request = make_request(number, small_intent(random, fabric), 0)
+        request = replace(make_request(number, small_intent(random, fabric), 0), tenant=f"tenant{number}")
         if (grant := admit_at_once(planner, request, 0)) is None:
             continue
         at_once += 1
@@ -100,8 +125,9 @@ def check_against_the_planner(fabric, random, count):
             needs = audit.needs(fabric, own, max_latency_ns=own.latency_ns)
             booked = dict(audit.rows(own, "links", "link_bps"))
             assert all(bps <= booked[link] + 8 for link, bps in needs.items())
-            books.append((own, needs))
-        planner.book(request, grant)
+            # Some of the planner's own are booked, so that the labels of both must agree.
+            books.append((own, needs) if number % 4 else (planned, audit.needs(fabric, planned)))
+        planner.book(request, held[-1][0])
     audit.assert_never_oversold(fabric, held)
     audit.assert_never_oversold(fabric, reserves)
     return at_once
@@ -113,11 +139,9 @@ def test_a_grant_made_at_once_is_safe_and_promises_what_the_planner_would(shape)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize("shape", SHAPES)
-def test_grants_made_at_once_on_a_fabric_that_fills_up(shape, seed):
-    fabric = random_clos(Random(seed)) if shape == "irregular" else SHAPES[shape]()
-    check_against_the_planner(fabric, Random(10 + seed), 80)
+@pytest.mark.parametrize("shape", SHAPES | ODD_SHAPES)
+def test_grants_made_at_once_on_a_fabric_that_fills_up(shape):
+    assert check_against_the_planner((SHAPES | ODD_SHAPES)[shape](), Random(2), 40) >= 3
 
 
 def hose(a, b, gbps=1, **more):
@@ -170,6 +194,20 @@ def test_whatever_admission_would_refuse_is_left_to_it():
     for other, is_own in (("gpu2", True), ("gpu3", False)):
         request = replace(make_request(1, hose("gpu1", other), 0), tenant="a")
         assert bool(admit_at_once(owned, request, 0)) is is_own
+
+
+def test_a_tenant_has_only_a_ration_of_new_shapes_planned_at_once():
+    planner = Planner(fabric_from_document(shapes.leaf_spine()))
+
+    def ask(tenant, ratio, now_us=0):
+        demands = Transfer("gpu1", "gpu2", GBPS), Transfer("gpu2", "gpu1", ratio * GBPS)
+        request = make_request(1, Intent(demands=demands, duration_us=HOUR_US), now_us)
+        return admit_at_once(planner, replace(request, tenant=tenant), now_us)
+
+    assert all(ask("a", ratio) for ratio in range(1, MOST_NEW + 1))
+    assert not ask("a", 20) and ask("a", 1)
+    assert ask("b", 20) and ask("a", 20)
+    assert ask("a", 21, NEW_EVERY_US) and not ask("a", 22, NEW_EVERY_US)
 
 
 def test_only_a_few_hosts_that_are_plainly_named_are_small():

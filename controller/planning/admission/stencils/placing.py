@@ -15,8 +15,8 @@ from controller.model.grant import Grant, Request
 from controller.model.time import Window
 from controller.planning.admission.planner import Planner
 from controller.planning.admission.reservations import Reservations, hosts_of
+from controller.planning.admission.stencils.library import library_of
 from controller.planning.admission.stencils.sketch import sketched
-from controller.planning.admission.stencils.stencil import stencil_for
 
 # The part of a link between switches that may be taken, in halvings. Judged by all that is booked, whatever
 # its window, it is an eighth. Only failing that are the timelines read, and then it is a half.
@@ -27,9 +27,10 @@ def stencilled(planner: Planner, request: Request, now_us: int) -> Grant | None:
     """A grant for a new intent, already widened, or None if it takes planning. It changes no booking."""
     if (small := sketched(planner.fabric, request.intent)) is None:
         return None
-    if (around := planner.surveyor.around(small.hosts)) is None:
+    library = library_of(planner)
+    if (around := library.surveyor.around(small.hosts)) is None:
         return None
-    if (stencil := stencil_for(around.shape, small.sketch)) is None:
+    if (stencil := library.find(around.shape, small.sketch, request.tenant, now_us)) is None:
         return None
     limit_ns = request.intent.max_latency_ns
     if limit_ns is not None and any(each.latency_ns > limit_ns for each in stencil.grants):

@@ -66,6 +66,10 @@ class IntentSketch(NamedTuple):
     assurance: Assurance | None
     balancing: Balancing
 
+    @property
+    def has_hoses(self) -> bool:
+        return any(each.kind not in (Collective, Pairs) for each in self.outlines)
+
     def intent(self) -> Intent:
         demands = tuple(each.demand() for each in self.outlines)
         return Intent(demands=demands, assurance=self.assurance, balancing=self.balancing, duration_us=1)

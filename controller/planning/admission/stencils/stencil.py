@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,24 +10,18 @@ import numpy as np
 from controller.model.arrays import Ints
 from controller.model.classifiers import classifier_counts, destination_prefixes, match_blocks
 from controller.model.grant import ANY_LEAF, FIRST_POD, Grant, Lane, PinnedPairs, Request, Routes
-from controller.model.rules import BEST_EFFORT_LABEL
 from controller.model.time import Window
 from controller.planning.admission.stencils.miniature import planner_for, turns_of
+from controller.planning.admission.stencils.naming import CannotCopy, LabelStencil
 from controller.planning.admission.stencils.sketch import IntentSketch
 from controller.planning.admission.stencils.vicinity import HostsShape, Vicinity, unpacked
 from controller.planning.admission.table_space import space_taken
-from controller.planning.arrays import NO_INTS, distinct, kinds, scramble
+from controller.planning.arrays import NO_INTS, distinct, kinds
 from controller.planning.calendar.table_entries import CLASSIFIERS
-from controller.planning.routing import labels
 from controller.planning.routing.graph import Graph
-from controller.planning.routing.pinning.paths import follow
 from controller.planning.routing.router import whole_bps
 from intents.errors import InputError
-from intents.model import ANY_TRAFFIC, Match
-
-
-class _CannotCopy(Exception):
-    """The plan has a label whose meaning is not known."""
+from intents.model import ANY_TRAFFIC, Assurance, Match
 
 
 class _Rules(NamedTuple):
@@ -47,57 +40,10 @@ class _Rates(NamedTuple):
     lanes: list[tuple[Ints, Ints]]
 
 
-class _Labels:
-    """A grant's labels, which are the fabric's own few and then those of pinned paths."""
-
-    def __init__(self, graph: Graph, grant: Grant) -> None:
-        leaf, own = graph.fabric.nic_leaf, _own_labels(graph)
-        ends = [
-            (each.sender_label, each.sender_nic, each.receiver_nic[_first_receivers(each)])
-            for each in grant.lanes
-        ]
-        if pins := grant.pins:
-            ends.append((pins.label, pins.source_nic, pins.destination_nic))
-        named, source, destination = map(np.concatenate, zip(*ends, strict=True))
-        rows = kinds(named)[0]
-        rows = rows[~np.isin(named[rows], own)]
-        paths = follow(graph.fabric, grant.routes, named[rows], leaf[source[rows]], leaf[destination[rows]])
-        if paths is None or (paths[:, 0] < 0).any():
-            raise _CannotCopy
-        self.has_paths = len(rows) > 0
-        row, hop = np.nonzero(paths >= 0)
-        hops = (paths >= 0).sum(axis=1)[row]
-        self._links, self._last, self._firsts = (
-            paths[row, hop],
-            (hop == hops - 1) * 1,
-            (hop == 0).nonzero()[0],
-        )
-        self._outer = ((hop == 0) | (hop == hops - 1)).nonzero()[0]
-        self._seeds = scramble(np.where(self._last, -hops, hop))
-        self._names = self.on(graph, np.arange(len(graph.capacity)))
-        self.places(named)
-
-    def places(self, named: Ints) -> Ints:
-        found = named[:, None] == self._names
-        if not found.any(axis=1).all():
-            raise _CannotCopy
-        return np.asarray(found.argmax(axis=1))
-
-    def on(self, graph: Graph, links: Ints) -> Ints:
-        """As `labels.path_routes` names them."""
-        if not self.has_paths:
-            return _own_labels(graph)
-        links = links[self._links]
-        nodes = graph.target[links ^ self._last]
-        links[self._outer] = ~graph.tiers.parallel_rank[links[self._outer] >> 1]
-        marks = scramble(self._seeds + nodes, links)
-        return np.concatenate((_own_labels(graph), labels.label_of(np.add.reduceat(marks, self._firsts))))
-
-
 class _RulesStencil:
     def __init__(self, graph: Graph, grant: Grant) -> None:
         fabric, self._grant = graph.fabric, grant
-        self.labels = _Labels(graph, grant)
+        self.labels = LabelStencil(graph, grant)
         self._sender_labels = [self.labels.places(lane.sender_label) for lane in grant.lanes]
         self._route_labels = self.labels.places(grant.routes.label)
         self._pin_labels = self.labels.places(grant.pins.label) if grant.pins else NO_INTS
@@ -120,7 +66,9 @@ class _RulesStencil:
                     self._several.append((nics, banks))
 
     def on(self, graph: Graph, around: Vicinity, links: Ints, rates: _Rates, match: Match) -> _Rules:
-        fabric, grant, nics, names = graph.fabric, self._grant, around.nics, self.labels.on(graph, links)
+        fabric, grant, nics = graph.fabric, self._grant, around.nics
+        toward, hops = around.destinations[self._toward], links[grant.routes.link]
+        names = self.labels.on(graph, links, toward, hops)
         lanes = tuple(
             [
                 Lane(
@@ -139,12 +87,7 @@ class _RulesStencil:
                 )
             ]
         )
-        routes = Routes(
-            label=names[self._route_labels],
-            leaf=around.destinations[self._toward],
-            link=links[grant.routes.link],
-            weight=grant.routes.weight,
-        )
+        routes = Routes(label=names[self._route_labels], leaf=toward, link=hops, weight=grant.routes.weight)
         pins = grant.pins and PinnedPairs(
             stream=grant.pins.stream,
             source_nic=nics[grant.pins.source_nic],
@@ -187,9 +130,9 @@ class Stencil:
             if len(favoured):
                 self.choices.append((turns, turns[:, favoured].astype(np.int64)))
             has_choice = graph.tiers.uplink_count[graph.fabric.tier == tier].max() > 1 and rates[own].any()
-            if has_choice and len(turns) == 1 and (in_force.reserve or self._rules[0].labels.has_paths):
+            if has_choice and len(turns) == 1 and (in_force.reserve or not self._rules[0].labels.is_even):
                 # Every copy would take the same few links.
-                raise _CannotCopy
+                raise CannotCopy
 
     def rates(self, scale: float) -> list[_Rates]:
         """For each of `grants`."""
@@ -235,16 +178,18 @@ class Stencil:
         return grant
 
 
-@lru_cache(maxsize=256)
 def stencil_for(shape: HostsShape, sketch: IntentSketch) -> Stencil | None:
-    """It depends on its arguments alone, so no answer depends on what was asked before."""
+    """It depends on its arguments alone, so it is the same whenever it is made."""
+    if sketch.assurance is Assurance.PINNED and sketch.has_hoses and max(shape.leaves) > 1:
+        # It could take a search for a tree of paths from each sender.
+        return None
     planner, request = planner_for(shape), Request(1, sketch.intent(), Window(0, 1))
     try:
         reserve = planner.decide(request, 0, offers=False)
         if isinstance(reserve, Grant) and reserve.lanes:
             in_force = planner.widen(request, reserve, 0)[0].grant
             return Stencil(shape, planner.reservations.graph, reserve, in_force)
-    except (InputError, _CannotCopy):
+    except (InputError, CannotCopy):
         pass
     return None
 
@@ -256,20 +201,6 @@ def _scaled(grant: Grant, scale: float) -> _Rates:
     return _Rates(
         whole(grant.link_bps), [(whole(each.sender_bps), whole(each.receiver_bps)) for each in grant.lanes]
     )
-
-
-def _own_labels(graph: Graph) -> Ints:
-    return _labels_with(graph.tiers.signature)
-
-
-@lru_cache(maxsize=4)
-def _labels_with(signature: int) -> Ints:
-    return np.array([BEST_EFFORT_LABEL, labels.LOCAL_LABEL, labels.label_of(np.array(signature))])
-
-
-def _first_receivers(lane: Lane) -> Ints:
-    """For each sender, the row of a receiver in its stream."""
-    return np.asarray((lane.sender_stream[:, None] == lane.receiver_stream).argmax(axis=1))
 
 
 def _only(lane: Lane, stream: int) -> Lane:
