@@ -204,7 +204,7 @@ def _hops(
     booked_bps = load.class_bps(TrafficClass.BOOKED)
     rows = pressure.where(booked_bps[pressure["link"]] > 0).rows()
     # By link: the most that its intents can have put in the booked class.
-    most_bps: defaultdict[int, float] = defaultdict(float)
+    most_bps = defaultdict(float, {link: sum(each.values()) for link, each in usage.unread_floors.items()})
     for row in rows:
         number, link = row["number"], row["link"]
         own = usage.intents[number]
@@ -216,9 +216,9 @@ def _hops(
     for row in rows:
         link, filled_bps = row["link"], WHOLE * row["floor"]
         at_floor: bool | None = None
-        if booked_bps[link] - most_bps[link] + row["most"] >= filled_bps:
+        if booked_bps.item(link) - most_bps[link] + row["most"] >= filled_bps:
             at_floor = True
-        elif min(booked_bps[link], row["most"]) < filled_bps:
+        elif min(booked_bps.item(link), row["most"]) < filled_bps:
             at_floor = False
         bps = load.utilisation.item(link) * fabric.speed_bps.item(link >> 1)
         states = row["contended_us"] > 0, row["dropped"] > 0

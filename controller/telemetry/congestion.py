@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from controller.model.arrays import Floats
+from controller.model.arrays import Floats, Ints
 from controller.model.fabric import Fabric
 from controller.model.rules import TrafficClass
 from controller.model.time import SECOND_US
@@ -30,13 +32,27 @@ _CONTENDING = 0.1
 _RIVALS_PER_LINK = 8
 
 
+class ByLink:
+    """A figure for each of some sorted links. It is zero for all others."""
+
+    def __init__(self, links: Ints, figures: NDArray[Any]) -> None:
+        self._links, self._figures = np.append(links, NOTHING), np.append(figures, np.zeros(1, figures.dtype))
+
+    def __getitem__(self, links: Ints | int) -> NDArray[Any]:
+        rows = self._links[:-1].searchsorted(links)
+        return self._figures[np.where(self._links[rows] == links, rows, -1)]
+
+    def item(self, link: int) -> float:
+        row = self._links[:-1].searchsorted(link)
+        return float(self._figures[row]) if self._links[row] == link else 0.0
+
+
 class QueueLoad:
-    """One period's queues, by link."""
+    """One period's queues. It costs as much as the queues that counted anything."""
 
     def __init__(self, fabric: Fabric, period: Period) -> None:
         self.queues = queues = period[timeseries.QUEUES]
-        switches, count = period[timeseries.SWITCHES], len(fabric.link_source)
-        link, queue = queues["link"], queues["queue"]
+        switches, link, queue = period[timeseries.SWITCHES], queues["link"], queues["queue"]
         self.observed_us = np.zeros(len(fabric.names))
         self.observed_us[switches["switch"]] = switches["observed_us"]
         # By node: whether it would have shown congestion.
@@ -50,21 +66,27 @@ class QueueLoad:
         self.standing = (queues["depth"] >= STANDING_PACKETS) & (queue != TrafficClass.CONTROL)
         self._row_bps = queues["bytes"] * 8 / seconds
 
-        self.utilisation = np.bincount(link, self._row_bps, count).astype(float)
-        self.utilisation[link] /= fabric.speed_bps[link >> 1]
-        busy = np.bincount(link, self.effort_bps, count)[link] >= _SATURATED * fabric.speed_bps[link >> 1]
+        self._links, self._places = links, places = np.unique(link, return_inverse=True)
+        speed_bps = fabric.speed_bps[links >> 1]
+        utilisation = self._summed(self._row_bps) / speed_bps
+        busy = (self._summed(self.effort_bps) >= _SATURATED * speed_bps)[places]
         waits = self.standing & (busy | (queue == TrafficClass.BEST_EFFORT))
         dropping = queues["dropped"] > 0
-        self.congested, self.full, self.floor_failed = np.zeros((3, count), np.bool_)
-        self.congested[link[dropping | waits]] = True
         # Full at least for a moment, which is all that a burst needs.
-        self.full[link[dropping | self.standing | (self.utilisation[link] >= _FULL)]] = True
-        self.floor_failed[link[dropping & (queue == TrafficClass.BOOKED)]] = True
+        full = (self._summed(dropping | self.standing) > 0) | (utilisation >= _FULL)
+        self.utilisation, self.full = ByLink(links, utilisation), ByLink(links, full)
+        self.full_links: Ints = links[full]
+        self.congested = ByLink(links, self._summed(dropping | waits) > 0)
+        self.floor_failed = ByLink(links, self._summed(dropping & (queue == TrafficClass.BOOKED)) > 0)
 
-    def class_bps(self, traffic_class: TrafficClass) -> Floats:
-        """By link."""
-        rates = self._row_bps * (self.queues["queue"] == traffic_class)
-        return np.bincount(self.queues["link"], rates, len(self.full)).astype(float)
+    def class_bps(self, traffic_class: TrafficClass) -> ByLink:
+        return ByLink(self._links, self._summed(self._row_bps * (self.queues["queue"] == traffic_class)))
+
+    def depths(self) -> ByLink:
+        return ByLink(self._links, self._summed(self.queues["depth"]))
+
+    def _summed(self, by_row: NDArray[Any]) -> Floats:
+        return np.bincount(self._places, by_row, len(self._links)).astype(float)
 
 
 def attribute(
@@ -80,23 +102,21 @@ def attribute(
 
     An intent gets a row for each of its links that is full or bad, or for the busiest if none is.
     """
-    troubled = load.full.copy()
-    troubled[list(bad_links)] = True
+    bad = np.array(list(bad_links), np.int64)
     chosen: dict[int, list[int]] = {}
     for number in usage.intents:
         links = watchlist.links[number]
-        if links.size and load.utilisation[links].any():
-            chosen[number] = links[troubled[links]].tolist() or [links.item(load.utilisation[links].argmax())]
-    wanted = np.zeros(len(troubled), np.bool_)
-    wanted[[link for links in chosen.values() for link in links]] = True
-    unsampled: defaultdict[int, list[int]] = defaultdict(list)
+        if (utilisation := load.utilisation[links]).any():
+            troubled = load.full[links] | np.isin(links, bad) if bad.size else load.full[links]
+            chosen[number] = links[troubled].tolist() or [links.item(utilisation.argmax())]
+    shared = {link: _Link(load, talkers, link) for link in set().union(*chosen.values())}
+    unsampled = defaultdict(list, {link: list(floors) for link, floors in usage.unread_floors.items()})
     for number in chosen:
         if not sample_every[number]:
-            for link in watchlist.links[number][wanted[watchlist.links[number]]].tolist():
+            for link in shared.keys() & watchlist.links[number].tolist():
                 unsampled[link].append(number)
 
     pressure, rivals = [], []
-    shared = {link: _Link(load, talkers, link) for link in np.flatnonzero(wanted).tolist()}
     for number, its_links in chosen.items():
         own = usage.intents[number]
         for link in its_links:
@@ -113,7 +133,11 @@ def attribute(
             contended = nameless or sum(row[3] for row in others) > _CONTENDING * here.totals[0]
             others += [(rival, NOTHING, NOTHING, math.nan, 0) for rival in nameless]
             rivals += [(number, link, *row) for row in others]
-            states = (load.congested[link], load.full[link] and contended, load.floor_failed[link])
+            states = (
+                load.congested.item(link),
+                load.full.item(link) and contended,
+                load.floor_failed.item(link),
+            )
             spans = (span_us * bool(state) for state in (True, *states, link in bad_links))
             pressure.append((number, link, *spans, *here.totals))
     return SeriesTable.from_rows(timeseries.PRESSURE, pressure), SeriesTable.from_rows(

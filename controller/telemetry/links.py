@@ -121,7 +121,7 @@ def path_load(fabric: Fabric, period: Period, load: QueueLoad, grant: Grant) -> 
     if not read.any():
         return None
     links, shares, speeds = grant.links[read], grant.link_bps[read], fabric.speed_bps[grant.links[read] >> 1]
-    depth = np.bincount(load.queues["link"], load.queues["depth"], len(fabric.link_source))[links]
+    depth = load.depths()[links]
     backlog = depth * fabric.frame_bytes * fabric.scale * 8 * SECOND_US / (speeds * span_us[read])
     loads = load.utilisation[links] + backlog
     hops = tuple(

@@ -12,14 +12,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import TypeAlias
 
-import numpy as np
-
 from controller.model.fabric import Kind
 from controller.model.prefix_aggregation import nic_prefixes
 from controller.model.rules import CONTROL_SHARE, PinRule, QueueRule, Rule, RuleKey, TrafficClass
 from controller.model.rules import Table as RuleTable
 from controller.telemetry.causes import Held
-from controller.telemetry.congestion import QueueLoad
+from controller.telemetry.congestion import ByLink, QueueLoad
 from controller.telemetry.counter_deltas import CounterSweep
 from controller.telemetry.delivery import BPS, FILLED
 from controller.telemetry.timeseries import NOTHING, SeriesTable, SlowdownCause
@@ -51,7 +49,7 @@ class Unbooked:
         self._rules_of = rules_of
 
     def held(self, watchlist: Watchlist) -> Iterator[Held]:
-        if not self._load.full.any():
+        if not self._load.full_links.size:
             return
         suspects = self._met_by_unpinned_pairs()
         for number, by_nic in self._sweep.outside.items():
@@ -190,7 +188,7 @@ class Unbooked:
         return rates
 
     @cached_property
-    def _secondary_bps(self) -> np.ndarray:
+    def _secondary_bps(self) -> ByLink:
         return self._load.class_bps(TrafficClass.SECONDARY)
 
     @cached_property
@@ -201,7 +199,7 @@ class Unbooked:
         fabric = self._fabric
         up, down, last = (defaultdict[int, list[int]](list) for _ in range(3))
         level = []
-        for link in np.flatnonzero(self._load.full).tolist():
+        for link in self._load.full_links.tolist():
             source, target = fabric.link_source.item(link), fabric.link_target.item(link)
             if fabric.kind[target] == Kind.HOST:
                 last[source].append(link)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from controller.telemetry import timeseries
 from controller.telemetry.counter_deltas import CounterSweep
 from controller.telemetry.delivery import Amounts, Directions, DirectionTotals
 from controller.telemetry.timeseries import NOTHING
+from controller.telemetry.watchlist import Floors
 from controller.telemetry.wiring import LinkLookup
 
 
@@ -26,8 +28,17 @@ class IntentUsage:
 
 
 class Usage:
-    def __init__(self, wiring: LinkLookup, sweep: CounterSweep, directions: Directions) -> None:
+    """If only some leaves were read, `unread_floors` has the other intents' floors, by link and number."""
+
+    def __init__(
+        self,
+        wiring: LinkLookup,
+        sweep: CounterSweep,
+        directions: Directions,
+        unread_floors: Floors | None = None,
+    ) -> None:
         self._fabric = fabric = wiring.fabric
+        self.unread_floors, self._is_whole = unread_floors or {}, unread_floors is None
         # Those that sent anything.
         self.intents: dict[int, IntentUsage] = {}
         for (number, direction), each in directions.items():
@@ -49,7 +60,7 @@ class Usage:
             self.between[source][destination] += rate
             self._from[source] += rate
             self._toward[destination] += rate
-        self._total = sum(self._from.values())
+        self._total = sum(self._from.values()) if self._is_whole else math.inf
 
     def of_others(self, number: int, link: int) -> float:
         """The most that can have been on a link which is not this intent's."""
@@ -61,7 +72,7 @@ class Usage:
             return anywhere
         if last_leaf in fabric.leaf_prefix:
             toward = self._toward.get(last_leaf, 0) + self._toward.get(NOTHING, 0)
-            return min(anywhere, toward - own.received.get(last_leaf, 0))
+            return min(anywhere, toward - own.received.get(last_leaf, 0)) if self._is_whole else anywhere
         if source in fabric.leaf_prefix:
             return min(anywhere, self._from.get(source, 0) - own.sent.get(source, 0))
         return anywhere

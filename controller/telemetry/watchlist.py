@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from controller.telemetry.directions import directions_of
 from controller.telemetry.timeseries import NOTHING
 from intents.errors import InputError
 from intents.model import Intent
+
+# By link, then by intent.
+Floors: TypeAlias = dict[int, dict[int, int]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -68,6 +71,17 @@ class Watchlist:
         # The NICs whose meters nobody reads, because their hosts' agents are absent.
         self.uncounted: Collection[int] = ()
         self._fabric = fabric
+        # Every intent's links, with its number and its floor on each, in the order of the links.
+        self._booked: Ints | None = None
+
+    def floors_on(self, links: Ints) -> Floors:
+        if self._booked is None:
+            numbers = np.repeat(list(self.links), [len(each) for each in self.links.values()])
+            booked, floors = (np.concatenate([*each.values()]) for each in (self.links, self.floors))
+            self._booked = np.array([booked, numbers, floors])[:, booked.argsort()]
+        spans = zip(*(self._booked[0].searchsorted(links + past).tolist() for past in (0, 1)), strict=True)
+        rows = (self._booked[1:, first:last].T.tolist() for first, last in spans)
+        return dict(zip(links.tolist(), map(dict, rows), strict=True))
 
     def partly_counted(self) -> set[tuple[int, int]]:
         """The intents and directions that have a meter at such a NIC."""
@@ -76,7 +90,7 @@ class Watchlist:
         return {meter[:2] for meter in meters if meter.nic in self.uncounted}
 
     def put(self, number: int, watched: Watched | None) -> None:
-        fabric = self._fabric
+        fabric, self._booked = self._fabric, None
         if old := self.intents.pop(number, None):
             for side, leaf, key, _ in self._meters(old):
                 # The next intent in its slot may have the key by now.

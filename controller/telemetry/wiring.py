@@ -19,44 +19,51 @@ class LinkLookup:
 
     def __init__(self, fabric: Fabric) -> None:
         self.fabric = fabric
-        self.switch_links = np.flatnonzero(
+        links = np.flatnonzero(
             np.repeat(fabric.cable_present, 2) & (fabric.kind[fabric.link_source] == Kind.SWITCH)
         )
-        source, port = fabric.link_source[self.switch_links], fabric.link_port[self.switch_links]
+        source, port = fabric.link_source[links], fabric.link_port[links]
         # A slot for each port of each node, up to its highest.
         self._port_count = np.zeros(len(fabric.names) + 1, np.int64)
         np.maximum.at(self._port_count, source, port + 1)
         self._first_slot = self._port_count.cumsum() - self._port_count
-        self._link_by_slot = np.full(self._port_count.sum() + 1, NOTHING)
-        self._link_by_slot[self._first_slot[source] + port] = self.switch_links
-
-        count = len(fabric.link_source)
-        # The NIC that a link leads down to, and its address.
-        self.nic = np.full(count + 1, NOTHING)
-        self.nic[2 * fabric.nic_cable + 1] = np.arange(len(fabric.nic_cable))
-        self._address = np.append(fabric.nic_address, NOTHING)[self.nic]
-        target_kind = fabric.kind[fabric.link_target]
-        self.optical_switch = np.append(
-            np.where(target_kind == Kind.OCS, fabric.link_target, NOTHING), NOTHING
-        )
-        self._cabled_back = np.append(
-            np.where(target_kind == Kind.SWITCH, np.arange(count) ^ 1, NOTHING), NOTHING
-        )
+        self._link_by_slot = np.full(self._port_count.sum() + 1, NOTHING, np.int32)
+        self._link_by_slot[self._first_slot[source] + port] = links
         self._above: dict[int, frozenset[int]] = {}
-        self.join(())
+        self._circuits: tuple[FibrePair, ...] = ()
 
     def join(self, circuits: Iterable[FibrePair]) -> None:
-        # The link by which the switch at the far end answers.
-        self.back: Ints = self._cabled_back.copy()
-        for a, b in circuits:
-            self.back[[2 * a, 2 * b]] = 2 * b, 2 * a
+        self._circuits = tuple(circuits)
+        vars(self).pop("back", None)
+
+    # A large fabric has millions of links, so these are made only when they are first needed.
+
+    @cached_property
+    def nic(self) -> Ints:
+        """The NIC that a link leads down to."""
+        nic = np.full(len(self.fabric.link_source) + 1, NOTHING)
+        nic[2 * self.fabric.nic_cable + 1] = np.arange(len(self.fabric.nic_cable))
+        return nic
+
+    @cached_property
+    def optical_switch(self) -> Ints:
+        target = self.fabric.link_target
+        return np.append(np.where(self.fabric.kind[target] == Kind.OCS, target, NOTHING), NOTHING)
+
+    @cached_property
+    def back(self) -> Ints:
+        """The link by which the switch at the far end answers."""
+        to_switch = self.fabric.kind[self.fabric.link_target] == Kind.SWITCH
+        back = np.append(np.where(to_switch, np.arange(len(to_switch)) ^ 1, NOTHING), NOTHING)
+        for a, b in self._circuits:
+            back[[2 * a, 2 * b]] = 2 * b, 2 * a
+        return back
 
     def links_at(self, node: Ints, port: Ints) -> Ints:
         """The link that leaves each switch by each port, or NOTHING. Any numbers from 0 up are safe."""
         node = np.minimum(node, len(self._port_count) - 1)
-        return self._link_by_slot[
-            np.where(port < self._port_count[node], self._first_slot[node] + port, NOTHING)
-        ]
+        slots = np.where(port < self._port_count[node], self._first_slot[node] + port, NOTHING)
+        return self._link_by_slot[slots].astype(np.int64)
 
     def links_by_port(self, switch: int) -> list[int]:
         first = self._first_slot[switch]
@@ -65,9 +72,10 @@ class LinkLookup:
 
     def leads_to(self, links: Ints, addresses: Ints) -> Bools:
         """Whether each link leads down to the NIC that has the address."""
-        leads: Bools = self._address[links] == addresses
+        nics = self.nic[links]
+        leads: Bools = (nics != NOTHING) & (self.fabric.nic_address[nics] == addresses)
         if self.fabric.further_addresses:
-            leads |= (self.nic[links] != NOTHING) & (self.nic[links] == nics_at(self.fabric, addresses))
+            leads |= (nics != NOTHING) & (nics == nics_at(self.fabric, addresses))
         return leads
 
     def nic_with(self, address: int) -> int | None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,7 +42,16 @@ _LINK = np.dtype(
 )
 
 
+class _IdleReading(NamedTuple):
+    now_us: int
+    read_us: int
+    period: int
+    ports: tuple[int, ...]
+
+
 class LossDetector:
+    """Its arrays are written only for switches that carry traffic, so that the rest take no memory."""
+
     def __init__(self, wiring: LinkLookup) -> None:
         self._wiring = wiring
         count = len(wiring.fabric.link_source)
@@ -49,19 +59,24 @@ class LossDetector:
         self._ports = np.zeros(count, _PORT)
         self._links = np.zeros(count, _LINK)
         self._dark = np.zeros(count, np.bool_)
-        # The switches whose last sample was not all zeros.
+        # The links that have been read in this period, and whether any link has ever been judged.
+        self._fresh: list[Ints] = []
+        self._has_judged = False
+        # The switches whose last sample was not all zeros; and the others' readings, not yet in `_ports`.
         self._busy: set[int] = set()
+        self._idle: dict[int, _IdleReading] = {}
+        self._period = 0
         # By switch: the ports that it last reported, their links, and each port's place among those.
         self._layouts: dict[int, tuple[tuple[int, ...], Ints, dict[int, int]]] = {}
 
     def sampled(self, switch: int, now_us: int, read_us: int, sample: CounterSample) -> None:
         busy = counted(sample.ports)
-        links, rows = self._links_of(switch, tuple(sample.ports))
         if not busy and switch not in self._busy:
-            # Nearly every switch of a large fabric, so it is worth a way of its own.
-            if links.size and self._ports["time_us"][links[0]] != now_us:
-                self._ports[links] = np.array((0, 0, now_us, read_us, 0, True), _PORT)
+            if switch not in self._idle or self._idle[switch].now_us != now_us:
+                self._idle[switch] = _IdleReading(now_us, read_us, self._period, _shared(tuple(sample.ports)))
             return
+        self._write_idle(switch)
+        links, rows = self._links_of(switch, tuple(sample.ports))
         sent, received = np.zeros((2, len(links)), np.int64)
         for port, count in busy.items():
             if (row := rows.get(port)) is not None:
@@ -75,6 +90,7 @@ class LossDetector:
         pps = np.maximum(sent - old["sent"], 0) * SECOND_US / np.maximum(now_us - old["time_us"], 1)
         for name, value in zip(_PORT.names or (), (sent, received, now_us, read_us, pps, True), strict=True):
             self._ports[name][links] = value
+        self._fresh.append(links)
 
     def port_changed(self, switch: int, port: int, up: bool) -> None:
         links = self._wiring.links_at(np.array([switch]), np.array([port]))
@@ -84,16 +100,16 @@ class LossDetector:
 
     def forget(self, links: Ints) -> None:
         """Starts afresh on both directions of these links."""
-        back = self._wiring.back[links]
-        self._links[np.concatenate((links, back[back != NOTHING]))] = np.zeros((), _LINK)
+        if self._has_judged:
+            back = self._wiring.back[links]
+            self._links[np.concatenate((links, back[back != NOTHING]))] = np.zeros((), _LINK)
 
     def close(self) -> tuple[list[Anomaly], Ints]:
         """The links that are losing packets, and those that have just been shown not to."""
-        usable = np.append(self._ports["fresh"] & ~self._dark, False)
-        self._ports["fresh"] = False
-        links = np.flatnonzero(usable & usable[self._wiring.back])
-        links = links[self._ports["sent"][links] > 0]
-        back = self._wiring.back[links]
+        links = self._take_comparable()
+        if not links.size:
+            return [], links
+        self._has_judged, back = True, self._wiring.back[links]
         near, far, state = self._ports[links], self._ports[back], self._links[links]
         state[state["back"] != back] = np.zeros((), _LINK)
         state["back"] = back
@@ -115,6 +131,29 @@ class LossDetector:
         ]
         self._links[links] = state
         return findings, links[sound]
+
+    def _take_comparable(self) -> Ints:
+        """Ends the period. Gives the links that have sent, if both of their ends were read and lit."""
+        links = np.unique(np.concatenate([np.zeros(0, np.int64), *self._fresh]))
+        links = links[self._ports["sent"][links] > 0]
+        if links.size:
+            links = links[self._wiring.back[links] != NOTHING]
+            back = self._wiring.back[links]
+            for switch in np.unique(self._wiring.fabric.link_source[back]).tolist():
+                self._write_idle(switch)
+            links = links[self._ports["fresh"][back] & ~self._dark[links] & ~self._dark[back]]
+        for read in self._fresh:
+            self._ports["fresh"][read] = False
+        self._fresh, self._period = [], self._period + 1
+        return links
+
+    def _write_idle(self, switch: int) -> None:
+        if reading := self._idle.pop(switch, None):
+            links, _ = self._links_of(switch, reading.ports)
+            if links.size and self._ports["time_us"][links[0]] != reading.now_us:
+                is_fresh = reading.period == self._period
+                self._ports[links] = np.array((0, 0, reading.now_us, reading.read_us, 0, is_fresh), _PORT)
+                self._fresh.append(links)
 
     def _links_of(self, switch: int, ports: tuple[int, ...]) -> tuple[Ints, dict[int, int]]:
         if switch not in self._layouts or self._layouts[switch][0] != ports:
@@ -138,6 +177,12 @@ class LossDetector:
             "seconds": seconds,
         }
         return Anomaly(SILENT_LOSS, link, message, evidence)
+
+
+@lru_cache(maxsize=256)
+def _shared(ports: tuple[int, ...]) -> tuple[int, ...]:
+    """One object for all like switches."""
+    return ports
 
 
 @lru_cache(maxsize=256)
