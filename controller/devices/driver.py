@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import MutableMapping, Sequence
-from typing import Protocol
+from collections.abc import Collection, Mapping, MutableMapping, Sequence
+from typing import Protocol, runtime_checkable
 
 from controller.model.capabilities import Capabilities
-from controller.model.counters import CounterSample
-from controller.model.rules import Rule, RuleKey
+from controller.model.counters import CounterSample, QueueCount
+from controller.model.rules import Rule, RuleKey, TrafficClass
 from intents.errors import WeftError
 
 # A probe is an Ethernet frame of this type, followed by its payload. One from a host's port is dropped.
@@ -66,3 +66,14 @@ class SwitchDriver(Protocol):
 
     async def send_probe(self, port: int, payload: bytes) -> None:
         """Sends a frame in the control queue, which the switch at the far end reports as a probe."""
+
+
+@runtime_checkable
+class PartialReader(Protocol):
+    """A driver that can read a few counters for much less than all of them."""
+
+    async def queue_counters(self, ports: Collection[int]) -> Mapping[tuple[int, TrafficClass], QueueCount]:
+        """As in `counters`, for these ports."""
+
+    async def arrived_bytes(self, tag: int, port: int) -> int:
+        """What has reached one receiver rule. Raises DeviceError if there is none."""

@@ -83,7 +83,9 @@ class Controller:
             self.healing = Healing(writer, switches, counters, self.recovery, settings)
             self.healing.restore_outages(mirror.holdings.planner)
 
-            self.telemetry = Telemetry(writer, switches, counters, self.installer, mirror.tuning)
+            self.telemetry = Telemetry(writer, switches, counters, self.installer, mirror.tuning, settings)
+            self.telemetry.focus.measured.listen(self.pinner.read_closely)
+            self.pinner.unsettled.listen(self.telemetry.focus.stir)
             self.accounting = Accounting(writer, self.telemetry)
             self.alerts = Alerts(writer, switches, counters, self.telemetry)
             # After circuits and healing: its stored weights hold only on the cabling that they restore.
@@ -164,6 +166,7 @@ class Controller:
             self._record_past_and_prune,
             partial(audit_after_each_pause, self.settings.pause_file, self.switches.reconciler),
             self.telemetry.run,
+            self.telemetry.focus.run,
             self.accounting.run,
             self.alerts.run,
             self.traffic_engineering.run,

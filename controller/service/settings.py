@@ -21,6 +21,8 @@ class Settings:
     allow_twin: bool = False
     # The kind of switch whose queues the twin models.
     twin_switch: str = "bmv2"
+    # Sweep the twin no faster than real switches, although it is cheaper to read.
+    ration_twin: bool = False
     # Reach no device, and plan over the routing that is there.
     shadow: bool = False
     # The site's monitoring, for shadow and for routers.

@@ -175,12 +175,13 @@ def on_booked_paths(
 
 def cut_off(fabric: Fabric, watchlist: Watchlist, cables_down: Collection[int]) -> Iterator[Held]:
     """A NIC is cut off if its cable is down, or every cable from its leaf to the rest of the fabric."""
-    if not cables_down:
+    if not (cables_down and watchlist.nics):
         return
-    down = np.zeros(len(fabric.end_a), np.bool_)
-    down[list(cables_down)] = True
+    down, lost_cables = np.zeros(len(fabric.end_a), np.bool_), np.array(list(cables_down))
+    down[lost_cables] = True
     stranded = []
-    for leaf in fabric.leaf_prefix.keys() & {*fabric.end_a[down].tolist(), *fabric.end_b[down].tolist()}:
+    ends = np.concatenate((fabric.end_a[lost_cables], fabric.end_b[lost_cables]))
+    for leaf in np.intersect1d(ends, fabric.nic_leaf[np.concatenate([*watchlist.nics.values()])]).tolist():
         links = fabric.links_from(leaf)
         onward = links[fabric.kind[fabric.link_target[links]] != Kind.HOST]
         if onward.size and down[onward >> 1].all():
@@ -204,7 +205,8 @@ def _hops(
     booked_bps = load.class_bps(TrafficClass.BOOKED)
     rows = pressure.where(booked_bps[pressure["link"]] > 0).rows()
     # By link: the most that its intents can have put in the booked class.
-    most_bps = defaultdict(float, {link: sum(each.values()) for link, each in usage.unread_floors.items()})
+    most_bps: defaultdict[int, float] = defaultdict(float)
+    most_bps.update((link, sum(floors.values())) for link, floors in usage.unread_floors.items())
     for row in rows:
         number, link = row["number"], row["link"]
         own = usage.intents[number]

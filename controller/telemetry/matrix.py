@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -62,13 +63,36 @@ def fabric_matrix(fabric: Fabric, period: Period) -> TrafficMatrix:
     return _with_unread(fabric, period, cells)
 
 
-def tenant_matrix(fabric: Fabric, period: Period, numbers: Sequence[int]) -> TrafficMatrix:
-    """What these intents sent. Rates are over the whole period, as the fabric's are, so they add up."""
+def tenant_matrix(
+    fabric: Fabric, period: Period, numbers: Sequence[int], newer: Mapping[int, Sequence[Period]]
+) -> TrafficMatrix:
+    """What these intents sent. Rates are over the whole period, as the fabric's are, so they add up.
+
+    `newer` has the periods that take its place for some of them.
+    """
     pairs, observed = period[timeseries.PAIRS], observed_us(fabric, period)
-    own = pairs.where(np.isin(pairs["number"], numbers))
+    own = pairs.where(np.isin(pairs["number"], list(set(numbers) - newer.keys())))
     summed = SeriesTable.of(timeseries.PAIRS, 0, *(own[name] for name in timeseries.PAIRS.columns[1:]))
-    cells = tuple(_pair_cell(fabric, row, observed[row["source"]]) for row in summed.rows())
-    return _with_unread(fabric, period, cells)
+    cells = [_pair_cell(fabric, row, observed[row["source"]]) for row in summed.rows()]
+    for number, periods in newer.items():
+        run = timeseries.merge([each.narrowed(INTENT_KINDS) for each in periods])
+        cells += intent_matrix(fabric, run, number).cells
+        period = replace(period, end_us=max(period.end_us, run.end_us))
+    return _with_unread(fabric, period, _added_up(cells))
+
+
+def _added_up(cells: Sequence[MatrixCell]) -> tuple[MatrixCell, ...]:
+    sums: dict[tuple[str, str], MatrixCell] = {}
+    for cell in cells:
+        key = cell.source, cell.destination
+        if old := sums.get(key):
+            estimated = old.estimated or cell.estimated
+            sums[key] = replace(
+                cell, bps=old.bps + cell.bps, bytes=old.bytes + cell.bytes, estimated=estimated
+            )
+        else:
+            sums[key] = cell
+    return tuple(sums.values())
 
 
 def intent_matrix(fabric: Fabric, period: Period, number: int) -> TrafficMatrix:

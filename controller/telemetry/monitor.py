@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -16,12 +16,12 @@ from controller.telemetry import causes, timeseries
 from controller.telemetry.causes import Held
 from controller.telemetry.collector import Collector
 from controller.telemetry.congestion import QueueLoad, attribute
-from controller.telemetry.counter_deltas import CounterSweep, Sampler
+from controller.telemetry.counter_deltas import CounterSweep, Metered, Sampler
 from controller.telemetry.delivery import Directions, Judge, directions_in, leaf_pairs
 from controller.telemetry.timeseries import NOTHING, Period, SeriesTable
 from controller.telemetry.unbooked import RuleLookup, Unbooked
 from controller.telemetry.usage import Usage
-from controller.telemetry.watchlist import Watched, Watchlist
+from controller.telemetry.watchlist import Floors, Watched, Watchlist
 from controller.telemetry.wiring import LinkLookup
 
 # Reports about an intent that has ended are still on their way for this many periods.
@@ -35,6 +35,7 @@ class Closed(NamedTuple):
     load: QueueLoad
     directions: Directions
     starved: set[tuple[int, int]]
+    receivers: Sequence[Metered] = ()
 
 
 class Reading(NamedTuple):
@@ -58,7 +59,13 @@ class Monitor:
         self._start_us = now_us
         # By node, for the last period. A switch that misses one makes up for it in its next reading.
         self._told = np.zeros(len(fabric.names), np.bool_)
+        # The intents that were read in the last period, and sent nothing.
+        self._quiet: set[int] = set()
         self._ended: deque[set[int]] = deque([set()])
+
+    def stir(self, number: int) -> None:
+        """Its traffic has changed since the last period."""
+        self._quiet.discard(number)
 
     def watch(self, number: int, watched: Watched | None) -> None:
         if watched:
@@ -72,14 +79,12 @@ class Monitor:
     def close(self, now_us: int) -> Closed:
         period = Period(min(self._start_us, now_us), now_us, self.collector.take())
         self._start_us = now_us
-        closed = self._examine(period, self.sampler.take(), self._judge)
+        closed = self.examine(period, self.sampler.take(), self.watchlist, self._judge)
         self._told = closed.load.tells
-        held = list(causes.cut_off(self.wiring.fabric, self.watchlist, self.cables_down))
-        if held:
-            parts = [period[timeseries.CAUSES], _causes(held, lambda _: period.end_us - period.start_us)]
-            period.tables[timeseries.CAUSES] = SeriesTable.total(timeseries.CAUSES, parts)
-        if cut_short := self._cut_short():
-            period.tables[timeseries.CUTS] = self._cuts(cut_short, period.end_us - period.start_us)
+        self._quiet = {number for number, _ in closed.directions} - {
+            number for (number, _), each in closed.directions.items() if each.offered
+        }
+        self.add_outages(period, self.watchlist)
         self._forget_ended()
         return closed
 
@@ -102,7 +107,7 @@ class Monitor:
                     sampler.add(*reading)
             sweep = sampler.take()
             period = Period(end_us - min(sweep.observed_us.values(), default=0), end_us)
-            self._examine(period, sweep, Judge(self.watchlist))
+            self.examine(period, sweep, self.watchlist, Judge(self.watchlist))
         finally:
             if was_watched:
                 self.sampler.vacate(number)
@@ -112,50 +117,66 @@ class Monitor:
                 self.watchlist.put(*successor)
         return period.narrowed(timeseries.INTENT_KINDS, number)
 
-    def _examine(self, period: Period, sweep: CounterSweep, judge: Judge) -> Closed:
-        """Fills in the period's tables."""
-        wiring, fabric, watchlist, tables = self.wiring, self.wiring.fabric, self.watchlist, period.tables
-        talkers = tables.pop(timeseries.TALKERS, SeriesTable.from_rows(timeseries.TALKERS, ()))
+    def examine(self, period: Period, sweep: CounterSweep, watchlist: Watchlist, judge: Judge) -> Closed:
+        """Fills in the period's tables. `watchlist` is the fabric's, or has the one intent that was read."""
+        wiring, fabric, tables = self.wiring, self.wiring.fabric, period.tables
+        talkers = tables.pop(timeseries.TALKERS, None) or period[timeseries.TALKERS]
         tables |= {kind: SeriesTable.from_rows(kind, rows) for kind, rows in sweep.rows.items()}
         period.drops = sweep.drops
         load, directions = QueueLoad(fabric, period), directions_in(sweep, watchlist)
         if not directions:
             return Closed(period, load, directions, set())
 
-        usage, pairs = Usage(wiring, sweep, directions), leaf_pairs(sweep, directions)
-        pressure, rivals = attribute(
-            fabric, watchlist, load, usage, talkers, self.collector.sample_every, self.bad_links
-        )
+        sample_every, seen, unread = self.collector.sample_every, load.tells | self._told, None
+        if watchlist is not self.watchlist:
+            sample_every, seen, unread = defaultdict(int), load.tells, self._floors_of_others(watchlist, load)
+        usage, pairs = Usage(wiring, sweep, directions, unread), leaf_pairs(sweep, directions)
+        pressure, rivals = attribute(fabric, watchlist, load, usage, talkers, sample_every, self.bad_links)
         spans_us = {number: each.span_us for (number, _), each in directions.items()}
         held = chain(
-            causes.on_booked_paths(fabric, watchlist, load, usage, pressure, load.tells | self._told),
+            causes.on_booked_paths(fabric, watchlist, load, usage, pressure, seen),
             Unbooked(wiring, sweep, load, usage, pairs, self._rules_of).held(watchlist),
         )
         found = _causes(held, lambda number: spans_us.get(number, 0))
         hindered = set(pressure["number"][pressure["hindered_us"] + pressure["faulty_us"] > 0].tolist())
-        tables[timeseries.DIRECTIONS] = judge.judge(directions, found, hindered, self._cut_short())
+        tables[timeseries.DIRECTIONS] = judge.judge(directions, found, hindered, _cut_short(watchlist))
         tables |= {timeseries.PAIRS: pairs, timeseries.PRESSURE: pressure, timeseries.RIVALS: rivals}
         tables[timeseries.CAUSES] = found
-        return Closed(period, load, directions, judge.starved)
+        return Closed(period, load, directions, judge.starved, sweep.receivers)
 
-    def _cut_short(self) -> set[int]:
-        """The intents that hold less than they are owed."""
+    def add_outages(self, period: Period, watchlist: Watchlist) -> None:
+        span_us = period.end_us - period.start_us
+        if held := list(causes.cut_off(self.wiring.fabric, watchlist, self.cables_down)):
+            parts = [period[timeseries.CAUSES], _causes(held, lambda _: span_us)]
+            period.tables[timeseries.CAUSES] = SeriesTable.total(timeseries.CAUSES, parts)
+        if cut_short := _cut_short(watchlist):
+            unheld = {number for number in cut_short if not any(watchlist.intents[number].grant.held_bps)}
+            rows = [(number, span_us, span_us * (number in unheld)) for number in cut_short]
+            period.tables[timeseries.CUTS] = SeriesTable.from_rows(timeseries.CUTS, rows)
+
+    def _floors_of_others(self, read: Watchlist, load: QueueLoad) -> Floors:
+        """On the full links, of the intents that were not read and may be sending."""
+        if not load.full_links.size:
+            return {}
         return {
-            number
-            for number, each in self.watchlist.intents.items()
-            if each.degraded and each.grant.held_bps != each.grant.requested_bps
+            link: {n: bps for n, bps in floors.items() if n not in read.intents and n not in self._quiet}
+            for link, floors in self.watchlist.floors_on(load.full_links).items()
         }
-
-    def _cuts(self, cut_short: set[int], span_us: int) -> SeriesTable:
-        unheld = {number for number in cut_short if not any(self.watchlist.intents[number].grant.held_bps)}
-        rows = [(number, span_us, span_us * (number in unheld)) for number in cut_short]
-        return SeriesTable.from_rows(timeseries.CUTS, rows)
 
     def _forget_ended(self) -> None:
         self._ended.append(set())
         if len(self._ended) > _GRACE_PERIODS:
             for number in self._ended.popleft() - self.watchlist.intents.keys():
                 self.collector.sample_every.pop(number, None)
+
+
+def _cut_short(watchlist: Watchlist) -> set[int]:
+    """The intents that hold less than they are owed."""
+    return {
+        number
+        for number, each in watchlist.intents.items()
+        if each.degraded and each.grant.held_bps != each.grant.requested_bps
+    }
 
 
 def _causes(held: Iterable[Held], span_us: Callable[[int], float]) -> SeriesTable:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 from finsy.proto import p4r
@@ -20,6 +21,7 @@ from controller.devices.bmv2.pairs import PairCounts
 from controller.devices.bmv2.pipeline import P4Pipeline
 from controller.devices.bmv2.session import P4RuntimeSession
 from controller.devices.bmv2.thrift import Thrift
+from controller.devices.driver import DeviceError
 from controller.model.addresses import Prefix
 from controller.model.counters import CounterSample, MeterCount, PortCount, QueueCount, StageCount
 from controller.model.rules import TrafficClass
@@ -34,34 +36,15 @@ async def read_counters(
 ) -> CounterSample:
     tables, host_ports = await _read_tables(session, pipeline)
     received = {port: data for (port,), data in tables["port.rules"].items()}
-    cells = {
-        (port, traffic_class): [port * QUEUES_PER_PORT + account for account in accounts_of(traffic_class)]
-        for port in received
-        for traffic_class in TrafficClass
-    }
     stage_cells = [port * JOB_STAGES + stage for port in host_ports for stage in range(JOB_STAGES)]
     wanted = {"drops": [int(reason) for reason in DropCode]}
-    wanted |= {name: [cell for pair in cells.values() for cell in pair] for name in _QUEUE_COUNTERS}
     wanted |= dict.fromkeys(_STAGE_COUNTERS, stage_cells)
-    arrays = await _read_arrays(session, pipeline, wanted)
-    depths = await _read_depths(thrift, list(received))
+    arrays = await _read_arrays(session, pipeline, wanted | _queue_cells(received))
+    queues = _queue_counts(arrays, await _read_depths(thrift, list(received)), received, scale)
 
-    def packets(name: str, indices: Iterable[int]) -> int:
-        return sum(arrays[name, index].packet_count for index in indices)
+    def packets(name: str, index: int) -> int:
+        return arrays[name, index].packet_count
 
-    def scaled_bytes(name: str, indices: Iterable[int]) -> int:
-        return round(sum(arrays[name, index].byte_count for index in indices) * scale)
-
-    queues = {
-        key: QueueCount(
-            scaled_bytes("queue.sent", pair),
-            packets("queue.sent", pair),
-            packets("queue.dropped", pair),
-            packets("queue.marked", pair),
-            depths.get(key, 0),
-        )
-        for key, pair in cells.items()
-    }
     return CounterSample(
         senders=_meter_counts(tables["sender.verdicts.counts"], scale),
         receivers=_meter_counts(tables["receiver.verdicts.counts"], scale),
@@ -78,15 +61,69 @@ async def read_counters(
         },
         queues=queues,
         pairs=await pairs.read(),
-        drops={reason.name: count for reason in DropCode if (count := packets("drops", [reason]))},
+        drops={reason.name: count for reason in DropCode if (count := packets("drops", reason))},
         stages={
             divmod(cell, JOB_STAGES): StageCount(
-                scaled_bytes("tally.stages", [cell]), count, packets("tally.retransmissions", [cell])
+                round(arrays["tally.stages", cell].byte_count * scale),
+                count,
+                packets("tally.retransmissions", cell),
             )
             for cell in stage_cells
-            if (count := packets("tally.stages", [cell]))
+            if (count := packets("tally.stages", cell))
         },
     )
+
+
+async def read_queues(
+    session: P4RuntimeSession, thrift: Thrift, pipeline: P4Pipeline, ports: Collection[int], scale: float
+) -> dict[tuple[int, TrafficClass], QueueCount]:
+    arrays = await _read_arrays(session, pipeline, _queue_cells(ports))
+    return _queue_counts(arrays, await _read_depths(thrift, list(ports)), ports, scale)
+
+
+async def read_arrived(
+    session: P4RuntimeSession, pipeline: P4Pipeline, tag: int, port: int, scale: float
+) -> int:
+    table = pipeline.tables["receiver.verdicts.counts"]
+
+    def entity(*key: int) -> p4r.Entity:
+        match = [
+            p4r.FieldMatch(field_id=field.id, exact=p4r.FieldMatch.Exact(value=value.to_bytes(field.size)))
+            for field, value in zip(table.fields, key, strict=True)
+        ]
+        entry = p4r.TableEntry(table_id=table.id, match=match, counter_data=p4r.CounterData())
+        return p4r.Entity(table_entry=entry)
+
+    found = await session.read(entity(tag, port, verdict) for verdict in VerdictCode)
+    if len(found) != len(VerdictCode):
+        raise DeviceError(f"port {port} has no receiver for tag {tag:#x}")
+    return sum(round(each.table_entry.counter_data.byte_count * scale) for each in found)
+
+
+def _cells_of(port: int, traffic_class: TrafficClass) -> list[int]:
+    return [port * QUEUES_PER_PORT + account for account in accounts_of(traffic_class)]
+
+
+def _queue_cells(ports: Iterable[int]) -> dict[str, list[int]]:
+    cells = [cell for port in ports for each in TrafficClass for cell in _cells_of(port, each)]
+    return dict.fromkeys(_QUEUE_COUNTERS, cells)
+
+
+def _queue_counts(
+    arrays: Mapping[tuple[str, int], p4r.CounterData],
+    depths: Mapping[tuple[int, TrafficClass], int],
+    ports: Iterable[int],
+    scale: float,
+) -> dict[tuple[int, TrafficClass], QueueCount]:
+    queues = {}
+    for key in product(ports, TrafficClass):
+        cells = _cells_of(*key)
+        octets = round(sum(arrays["queue.sent", cell].byte_count for cell in cells) * scale)
+        sent, dropped, marked = (
+            sum(arrays[name, cell].packet_count for cell in cells) for name in _QUEUE_COUNTERS
+        )
+        queues[key] = QueueCount(octets, sent, dropped, marked, depths.get(key, 0))
+    return queues
 
 
 async def _read_depths(thrift: Thrift, ports: Sequence[int]) -> dict[tuple[int, TrafficClass], int]:

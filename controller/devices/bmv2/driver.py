@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from finsy.proto import p4r, rpc_code
 
@@ -18,7 +18,7 @@ from controller.devices.bmv2.constants import (
     REPORT_SESSION,
     PacketIn,
 )
-from controller.devices.bmv2.counters import read_counters
+from controller.devices.bmv2.counters import read_arrived, read_counters, read_queues
 from controller.devices.bmv2.encoding import DELETE, INSERT, MODIFY, Updates
 from controller.devices.bmv2.entries import entries_of
 from controller.devices.bmv2.fillers import provide_fillers
@@ -32,7 +32,7 @@ from controller.devices.bmv2.thrift import Thrift
 from controller.devices.driver import PROBE_ETHERTYPE, DeviceError, SwitchListener
 from controller.model import capabilities
 from controller.model.addresses import GATEWAY_MAC
-from controller.model.counters import CounterSample
+from controller.model.counters import CounterSample, QueueCount
 from controller.model.fabric import Fabric
 from controller.model.rules import (
     ForeignRule,
@@ -139,6 +139,12 @@ class Bmv2Driver:
 
     async def counters(self) -> CounterSample:
         return await read_counters(self._connected(), self._thrift, self._pairs, self._pipeline, self._scale)
+
+    async def queue_counters(self, ports: Collection[int]) -> Mapping[tuple[int, TrafficClass], QueueCount]:
+        return await read_queues(self._connected(), self._thrift, self._pipeline, ports, self._scale)
+
+    async def arrived_bytes(self, tag: int, port: int) -> int:
+        return await read_arrived(self._connected(), self._pipeline, tag, port, self._scale)
 
     async def send_probe(self, port: int, payload: bytes) -> None:
         if not 1 <= port <= MAX_PORT:

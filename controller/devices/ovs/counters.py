@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as parser
 
+from controller.devices.driver import DeviceError
 from controller.devices.ovs.connection import PROTOCOL, OpenFlowConnection
-from controller.devices.ovs.flows import FlowCount, FlowEntry, FlowId, parse_flow
+from controller.devices.ovs.flows import FlowCount, FlowEntry, FlowId, match_of, parse_flow
 from controller.devices.ovs.pairs import pair_of
 from controller.devices.ovs.pipeline import DROPS
 from controller.devices.ovs.readback import Inventory
@@ -22,6 +23,7 @@ from controller.model.rules import (
     ReceiverRule,
     SenderRule,
     SettingsRule,
+    Table,
     TallyRule,
     TrafficClass,
 )
@@ -116,3 +118,20 @@ async def read_counters(
         },
         drops=+drops,
     )
+
+
+async def read_arrived(
+    connection: OpenFlowConnection, inventory: Inventory, tag: int, port: int, scale: float
+) -> int:
+    if (installed := inventory.rules.get((Table.RECEIVER, tag, port))) is None:
+        raise DeviceError(f"port {port} has no receiver for tag {tag:#x}")
+    ids, flow, metered = installed.ids, installed.flows[0].id, 0
+    request = parser.OFPFlowStatsRequest(
+        PROTOCOL, table_id=flow.table, match=parser.OFPMatch(**match_of(flow))
+    )
+    found = map(parse_flow, await connection.ask_raw(request))
+    late = sum(count.bytes for each, count in found if each.id == flow)
+    for meter_id in filter(None, (ids.share, ids.limit)):
+        for stats in await connection.ask(parser.OFPMeterStatsRequest(PROTOCOL, meter_id=meter_id)):
+            metered += stats.byte_in_count if meter_id == ids.share else stats.band_stats[0].byte_band_count
+    return round(max(late, metered) * scale)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -15,15 +15,15 @@ from controller.devices.driver import PROBE_ETHERTYPE, DeviceError, SwitchListen
 from controller.devices.ovs import flows, pipeline, queues
 from controller.devices.ovs.changes import MessageBatch
 from controller.devices.ovs.connection import PROTOCOL, Dialler, Message, OpenFlowConnection, parse
-from controller.devices.ovs.counters import read_counters
+from controller.devices.ovs.counters import read_arrived, read_counters
 from controller.devices.ovs.netlink import Netlink
 from controller.devices.ovs.queues import Interface, Queues
 from controller.devices.ovs.readback import Inventory, as_foreign, take_inventory
 from controller.model.addresses import GATEWAY_MAC
 from controller.model.capabilities import OVS
-from controller.model.counters import CounterSample
+from controller.model.counters import CounterSample, QueueCount
 from controller.model.fabric import Fabric
-from controller.model.rules import ForeignRule, QueueRule, Rule, SwitchState
+from controller.model.rules import ForeignRule, QueueRule, Rule, SwitchState, TrafficClass
 
 _T = TypeVar("_T")
 
@@ -112,6 +112,17 @@ class OvsDriver:
             inventory = self._inventory or (await self._read(connection))[0]
             queue_counts = await self._in_kernel(self._queues.counters)
             return await read_counters(connection, inventory, queue_counts, self._scale)
+
+    async def queue_counters(self, ports: Collection[int]) -> Mapping[tuple[int, TrafficClass], QueueCount]:
+        async with self._turn:
+            self._connected()
+            return await self._in_kernel(self._queues.counters, ports)
+
+    async def arrived_bytes(self, tag: int, port: int) -> int:
+        async with self._turn:
+            connection = self._connected()
+            inventory = self._inventory or (await self._read(connection))[0]
+            return await read_arrived(connection, inventory, tag, port, self._scale)
 
     async def send_probe(self, port: int, payload: bytes) -> None:
         output = [parser.OFPActionOutput(port)]

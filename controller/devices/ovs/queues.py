@@ -9,7 +9,7 @@ from __future__ import annotations
 import errno
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -112,10 +112,12 @@ class Queues:
         for port in [port for port in self._ports if self._as_rule(port).key in keys]:
             netlink.delete_root(self._ports.pop(port).index)
 
-    def counters(self, netlink: Netlink) -> dict[tuple[int, TrafficClass], QueueCount]:
+    def counters(
+        self, netlink: Netlink, ports: Collection[int] | None = None
+    ) -> dict[tuple[int, TrafficClass], QueueCount]:
         counts = {}
         for port, state in self._ports.items():
-            if state.tree:
+            if state.tree and (ports is None or port in ports):
                 depths, totals = _count(netlink, state), state.totals
                 for each in TrafficClass:
                     octets = round(totals[each, "bytes"] * self._scale)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import lru_cache
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -125,6 +125,26 @@ class Growth:
             self.bytes_per_s[switch][owner, name] += rate_bps / 8
 
 
+class Totals(NamedTuple):
+    """One switch's bytes as of some seconds ago, and how fast they have grown since."""
+
+    before: Mapping[tuple[Hashable, str | int], float]
+    per_s: Mapping[tuple[Hashable, str | int], float]
+    seconds: float
+    depths: Mapping[Hashable, int]
+
+    def of(self, owner: Hashable, name: str | int) -> float:
+        return self.before.get((owner, name), 0) + self.per_s.get((owner, name), 0) * self.seconds
+
+    def queues(self, ports: Iterable[int], frame_bytes: int) -> dict[tuple[int, TrafficClass], QueueCount]:
+        queues = {}
+        for queue in product(ports, _DATA_CLASSES):
+            octets = [self.of(queue, name) for name in ("sent", "dropped", "marked")]
+            sent, dropped, marked = (round(each / frame_bytes) for each in octets)
+            queues[queue] = QueueCount(round(octets[0]), sent, dropped, marked, self.depths.get(queue, 0))
+        return queues
+
+
 class Counters:
     """The counters that one switch's rules give it. It is good until they change."""
 
@@ -143,9 +163,14 @@ class Counters:
         self._queues = _queues_on(tuple(owners[Table.PORT]))
         self._zeros = self._sample({}, {})
 
-    def sample(self, counts: Counts, depths: Mapping[Hashable, int]) -> CounterSample:
+    def sample(self, totals: Totals) -> CounterSample:
         """It costs only as much as has been counted."""
-        return self._sample(counts, depths) if counts or depths else self._zeros
+        if not (totals.before or totals.per_s or totals.depths):
+            return self._zeros
+        counts = dict(totals.before)
+        for counter, rate in totals.per_s.items():
+            counts[counter] = counts.get(counter, 0) + rate * totals.seconds
+        return self._sample(counts, totals.depths)
 
     def _sample(
         self, counts: Mapping[tuple[Any, str | int], float], depths: Mapping[Any, int]

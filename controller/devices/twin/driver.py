@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from itertools import takewhile
 from typing import Protocol
@@ -15,10 +15,10 @@ from controller.devices.driver import DeviceError, SwitchListener
 from controller.devices.reference_switch import ReferenceSwitch
 from controller.devices.twin.checks import TAKING_ROOM, Occupancy, Ports, Refusal, first_fault
 from controller.model.capabilities import TWIN
-from controller.model.counters import CounterSample
+from controller.model.counters import CounterSample, QueueCount
 from controller.model.fabric import Fabric, TableSpace
 from controller.model.rule_table import CommonRules, RuleTable
-from controller.model.rules import Rule
+from controller.model.rules import Rule, Table, TrafficClass
 
 _MOST_VERDICTS = 1024
 
@@ -29,6 +29,12 @@ class Network(Protocol):
     def forget_counts(self, switch: int, rules: Sequence[Rule]) -> None: ...
 
     def read_counters(self, switch: int) -> CounterSample: ...
+
+    def read_queues(
+        self, switch: int, ports: Collection[int]
+    ) -> dict[tuple[int, TrafficClass], QueueCount]: ...
+
+    def read_arrived(self, switch: int, tag: int, port: int) -> int: ...
 
     def dark_ports(self, switch: int) -> list[int]: ...
 
@@ -164,6 +170,16 @@ class TwinDriver:
     async def counters(self) -> CounterSample:
         await self._reach()
         return self._network.read_counters(self._switch)
+
+    async def queue_counters(self, ports: Collection[int]) -> Mapping[tuple[int, TrafficClass], QueueCount]:
+        await self._reach()
+        return self._network.read_queues(self._switch, ports)
+
+    async def arrived_bytes(self, tag: int, port: int) -> int:
+        await self._reach()
+        if (Table.RECEIVER, tag, port) not in self.rules:
+            raise DeviceError(f"{self._name} has no receiver for tag {tag:#x} on port {port}")
+        return self._network.read_arrived(self._switch, tag, port)
 
     async def send_probe(self, port: int, payload: bytes) -> None:
         await self._reach()

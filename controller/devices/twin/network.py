@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 
 from controller.devices.ocs.switch_model import Mirrors, PortPair
-from controller.devices.twin.counting import Counters, Counts, Growth, no_counts
+from controller.devices.twin.counting import Counters, Counts, Growth, Totals, no_counts
 from controller.devices.twin.driver import make_drivers
 from controller.devices.twin.flows import FlowRates, OfferedFlow
 from controller.devices.twin.forwarding import Ways
@@ -20,11 +20,11 @@ from controller.devices.twin.optical import TwinOcs
 from controller.devices.twin.rates import Rates
 from controller.devices.twin.wiring import Wiring
 from controller.model.arrays import Ints
-from controller.model.counters import CounterSample
+from controller.model.counters import CounterSample, QueueCount
 from controller.model.fabric import Fabric
 from controller.model.forwarding.tables import ForwardingTables
 from controller.model.grant import FibrePair
-from controller.model.rules import PortRule, Rule, Table
+from controller.model.rules import PortRule, Rule, Table, TrafficClass
 from controller.model.time import SECOND_US, Clock, Window, system_clock
 from intents.errors import InputError
 
@@ -185,17 +185,24 @@ class Twin:
         driver = self.drivers[switch]
         if switch not in self._counters or self._counters[switch][0] != driver.edition:
             self._counters[switch] = driver.edition, Counters(driver.rules.merged(), self.fabric.frame_bytes)
+        return self._counters[switch][1].sample(self._totals_at(switch))
+
+    def read_queues(self, switch: int, ports: Collection[int]) -> dict[tuple[int, TrafficClass], QueueCount]:
+        return self._totals_at(switch).queues(ports, self.fabric.frame_bytes)
+
+    def read_arrived(self, switch: int, tag: int, port: int) -> int:
+        return round(self._totals_at(switch).of((Table.RECEIVER, tag, port), "offered"))
+
+    def _totals_at(self, switch: int) -> Totals:
         self._drop_outdated_rates(self._clock())
-        counts, counters = self._totals[switch].copy(), self._counters[switch][1]
         if not self._flows:
-            return counters.sample(counts, {})
+            return Totals(self._totals.get(switch, {}), {}, 0, {})
         growth, now = self._present_growth(), self._clock()
         if self._outdated:
             self._outdated = Window(self._outdated.start_us, now)
         seconds = max(0, now - self._totalled_us) / SECOND_US
-        for counter, rate in growth.bytes_per_s[switch].items():
-            counts[counter] += rate * seconds
-        return counters.sample(counts, growth.depths[switch])
+        before, depths = self._totals.get(switch, no_counts()), growth.depths.get(switch, {})
+        return Totals(before, growth.bytes_per_s.get(switch, {}), seconds, depths)
 
     def dark_ports(self, switch: int) -> list[int]:
         if switch not in self._maybe_dark:

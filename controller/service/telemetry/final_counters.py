@@ -5,9 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 
-from controller.devices.driver import DeviceError
-from controller.model.time import Clock
-from controller.service.enforcement.switches import Switches
 from controller.service.signals import Signal
 from controller.service.telemetry.counters import CounterPoller
 from controller.telemetry.counter_deltas import Sampler
@@ -20,15 +17,13 @@ log = logging.getLogger(__name__)
 # A job on more switches than this is seldom short, and reading them all at once would hold up other work.
 _MOST_SWITCHES = 64
 _MOST_AT_ONCE = 8
-_PATIENCE_S = 2
 
 
 class Endings:
-    def __init__(self, switches: Switches, counters: CounterPoller, clock: Clock, monitor: Monitor) -> None:
+    def __init__(self, counters: CounterPoller, monitor: Monitor) -> None:
         # What one intent did between the last period and its end.
         self.counted: Signal[[Period]] = Signal()
-        self._switches, self._clock, self._monitor = switches, clock, monitor
-        self._counters = counters
+        self._counters, self._monitor = counters, monitor
         self._reading: dict[int, asyncio.Task[None]] = {}
 
     def ended(self, number: int, end_us: int) -> None:
@@ -40,7 +35,7 @@ class Endings:
         switches.update(*watchlist.leaves[number].values())
         if 0 < len(switches) <= _MOST_SWITCHES:
             # Each reading is a task already, so that it gets ahead of the removal of the rules.
-            readings = [asyncio.create_task(self._read(switch)) for switch in switches]
+            readings = [asyncio.create_task(self._counters.reading(switch)) for switch in switches]
             work = self._finish(
                 watchlist.intents[number], self._monitor.sampler.fork(switches), readings, end_us
             )
@@ -63,16 +58,3 @@ class Endings:
             self.counted.emit(self._monitor.last_period(watched, sampler, taken, end_us))
         except Exception:
             log.exception("the last counts of %s are lost", watched.intent.name)
-
-    async def _read(self, switch: int) -> Reading | None:
-        switches, clock = self._switches, self._clock
-        if not switches.reconciler.status(switch).synced:
-            return None
-        before_us = clock()
-        try:
-            async with asyncio.timeout(_PATIENCE_S):
-                sample = await self._counters.read(switch)
-        except (DeviceError, TimeoutError):
-            return None
-        read_us = clock() - before_us
-        return Reading(switch, before_us + read_us // 2, sample, read_us)

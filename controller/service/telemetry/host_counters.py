@@ -50,6 +50,9 @@ class HostCounters:
                 self._at_host[host, fabric.port_a.item(fabric.nic_cable[nic])] = leaf, port
         agents.reported.listen(self._reported)
 
+    def counts_for(self, leaf: int) -> bool:
+        return leaf in self._at_leaf
+
     async def add_to(self, leaf: int, sample: CounterSample) -> CounterSample:
         if not (ports := self._at_leaf.get(leaf)):
             return sample

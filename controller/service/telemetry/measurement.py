@@ -17,6 +17,7 @@ from controller.service.access.callers import ADMIN, Caller, Role
 from controller.service.enforcement.installer import Installer
 from controller.service.enforcement.pinning.pinner import REASON as COLLISIONS
 from controller.service.enforcement.switches import Switches
+from controller.service.settings import Settings
 from controller.service.signals import Signal
 from controller.service.site.port_reports import PortReports
 from controller.service.site.shadow import refuse_in_shadow
@@ -26,9 +27,19 @@ from controller.service.telemetry import hindsight
 from controller.service.telemetry.archive import Archive
 from controller.service.telemetry.counters import CounterPoller
 from controller.service.telemetry.final_counters import Endings
+from controller.service.telemetry.focus import Focus
 from controller.service.telemetry.sweeps import Sweeps
 from controller.service.telemetry.tuning import TelemetryTuning
-from controller.telemetry import evidence, links, matrix, port_evidence, required_rate, summary, verdicts
+from controller.telemetry import (
+    evidence,
+    links,
+    matrix,
+    port_evidence,
+    recent_jobs,
+    required_rate,
+    summary,
+    verdicts,
+)
 from controller.telemetry.collector import SeenFlow
 from controller.telemetry.evidence import Evidence
 from controller.telemetry.monitor import Closed, Monitor
@@ -64,6 +75,7 @@ class Telemetry:
         counters: CounterPoller,
         installer: Installer,
         tuning: TelemetryTuning,
+        settings: Settings,
     ) -> None:
         self._writer = writer
         self._switches = switches
@@ -74,9 +86,10 @@ class Telemetry:
         self.archive = Archive(
             writer.store, writer.clock, lambda: self.tuning.settings.retention_s * SECOND_US
         )
-        self.sweeps = Sweeps(writer.fabric, switches, counters)
+        self.sweeps = Sweeps(writer.fabric, switches, counters, settings.ration_twin)
+        self.focus = Focus(counters, self.monitor, self.archive, settings, self._catch_up)
         self.closed: Signal[[Closed]] = Signal()
-        self.endings = Endings(switches, counters, writer.clock, self.monitor)
+        self.endings = Endings(counters, self.monitor)
         self.endings.counted.listen(self.archive.add_late)
         self._newest: Closed | None = None
         self._renewed = asyncio.Event()
@@ -178,11 +191,15 @@ class Telemetry:
             return matrix.intent_matrix(fabric, period, record.number)
         kinds = matrix.KINDS if tenant is None else matrix.TENANT_KINDS
         period = await self._fabric_period(last_us or MATRIX_SPAN_US, kinds, during)
+        runs = {} if during else self.focus.newer_than_sweep(last_us or MATRIX_SPAN_US)
         if tenant is None:
+            if runs:
+                period = await asyncio.to_thread(recent_jobs.with_leaves, period, runs)
             return await asyncio.to_thread(matrix.fabric_matrix, fabric, period)
-        covered = Window(period.start_us, period.end_us)
+        covered = Window(period.start_us, self._writer.clock() if runs else period.end_us)
         numbers = await asyncio.to_thread(self._writer.store.numbers_during, covered, tenant)
-        return await asyncio.to_thread(matrix.tenant_matrix, fabric, period, numbers)
+        closely_read = {number: runs[number].periods for number in numbers if number in runs}
+        return await asyncio.to_thread(matrix.tenant_matrix, fabric, period, numbers, closely_read)
 
     async def load(
         self, last_us: int | None = None, limit: int = DEFAULT_LIMIT, *, during: Window | None = None
@@ -191,7 +208,10 @@ class Telemetry:
         fabric, has_int = self._writer.fabric, not self.tuning.lacking
         kinds = (*links.KINDS, *verdicts.KINDS, INGRESS)
         period = await self._fabric_period(last_us or LOAD_SPAN_US, kinds, during)
-        rates = await asyncio.to_thread(self._past_rates, period) if during else self._live_rates(period)
+        if during:
+            rates = await asyncio.to_thread(self._past_rates, period)
+        else:
+            rates = self._live_rates(period, last_us or LOAD_SPAN_US)
         rates.sort(key=lambda rate: (rate.verdict not in verdicts.FAILING, -rate.delivered_bps))
         unread = fabric.switches[matrix.observed_us(fabric, period)[fabric.switches] == 0]
         if (site := self._switches.site) and not during:
@@ -244,8 +264,12 @@ class Telemetry:
         raise Unavailable("STOPPING", "the controller is stopping")
 
     async def pace(self, number: int) -> AsyncIterator[PathLoad]:
-        async for closed in self.periods():
-            if number not in self._writer.cache.intents:
+        sweeps = self.periods()
+        while number in self._writer.cache.intents:
+            closed = await self.focus.next_period(number)
+            if not closed and number in self._writer.cache.intents:
+                closed = await anext(sweeps)
+            if not closed or number not in self._writer.cache.intents:
                 return
             watched = self.monitor.watchlist.intents.get(number)
             if watched and (load := links.path_load(self._writer.fabric, *closed[:2], watched.grant)):
@@ -273,6 +297,8 @@ class Telemetry:
         """With the length asked for. For an intent that has ended, `last_us` is the last of its life."""
         await self.endings.wait(record.number)
         start_us = max(record.window.start_us, record.created_us)
+        if not during and (fresh := await self.focus.up_to_now(record.number, start_us, last_us, kinds)):
+            return fresh
         end_us = self._writer.clock() if record.live else record.updated_us
         if record.live and self._newest:
             end_us = min(end_us, self._newest.period.end_us)
@@ -336,8 +362,9 @@ class Telemetry:
             rates += self._port_reports.rates(unmetered, period, is_past=True)
         return rates
 
-    def _live_rates(self, period: Period) -> list[IntentRate]:
-        rates = _metered_rates(period, self._writer.cache.intents)
+    def _live_rates(self, period: Period, last_us: int) -> list[IntentRate]:
+        newest = recent_jobs.with_intents(period, self.focus.newer_than_sweep(last_us), verdicts.KINDS)
+        rates = _metered_rates(newest, self._writer.cache.intents)
         if self.may_be_unmetered:
             cache, now_us = self._writer.cache, self._writer.clock()
             running = (
@@ -388,7 +415,10 @@ class Telemetry:
                     degraded=record.state is State.DEGRADED and reasons != {COLLISIONS},
                     colliding=COLLISIONS in reasons,
                 )
+            if watched != self.monitor.watchlist.intents.get(number):
+                self.focus.watch(number, watched, record.window.start_us if record else 0)
             self.monitor.watch(number, watched)
+        self.monitor.cables_down = self._switches.cables_down
         self.monitor.collector.sample_every[UNBOOKED] = self.tuning.settings.best_effort_sample_every
         if self._circuits is not self._switches.circuits:
             self._circuits = self._switches.circuits
@@ -400,12 +430,12 @@ class Telemetry:
 
     def _close(self) -> None:
         self._catch_up()
-        self.monitor.cables_down = self._switches.cables_down
         self.monitor.watchlist.uncounted = self._counters.hosts.uncounted()
         closed = self.monitor.close(self._writer.clock())
         if closed.period.tables or closed.period.end_us > closed.period.start_us:
             self.archive.add(closed.period)
         self._newest = closed
+        self.focus.swept(closed)
         self._renewed.set()
         self._renewed = asyncio.Event()
         self.closed.emit(closed)

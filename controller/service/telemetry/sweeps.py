@@ -10,7 +10,10 @@ from controller.service.enforcement.switches import Switches
 from controller.service.signals import Signal
 from controller.service.telemetry.counters import CounterPoller
 
+# It spares the controller's processor. No sweep reads a switch twice in a round, whatever the budget.
 PORTS_PER_ROUND = 1024
+# Reading single jobs takes two rounds to give a rate, so it gains nothing on a sweep this short.
+_QUICK_ROUNDS = 2
 # The twin answers with only what it has counted, and without a network between.
 _TWIN_SWITCH_PORTS = 2
 _TWIN_BUSY_PORTS = 0.25
@@ -19,11 +22,16 @@ _PATIENCE = 3
 
 
 class Sweeps:
-    def __init__(self, fabric: Fabric, switches: Switches, counters: CounterPoller) -> None:
+    def __init__(
+        self, fabric: Fabric, switches: Switches, counters: CounterPoller, ration_twin: bool
+    ) -> None:
         self.sampled: Signal[[int, int, CounterSample]] = Signal()
         self.finished: Signal[[]] = Signal()
         self._fabric = fabric
         self._switches = switches
+        self._counters = counters
+        self._ration_twin = ration_twin
+        self._rounds = 0
         self._unasked: deque[int] = deque()
         self._awaited: set[int] = set()
         self._patience = 0
@@ -41,6 +49,8 @@ class Sweeps:
             self._unasked.extend(fabric.switches.tolist())
             self._patience = _PATIENCE
         wanted, ports = [], 0.0
+        self._rounds += bool(self._unasked)
+        self._counters.sweeps_slowly |= self._rounds > _QUICK_ROUNDS
         while self._unasked and ports < PORTS_PER_ROUND:
             if reconciler.status(switch := self._unasked.popleft()).synced:
                 wanted.append(switch)
@@ -62,10 +72,11 @@ class Sweeps:
             self._finish()
 
     def _is_real(self, switch: int) -> bool:
-        return self._switches.twin is None or switch in self._fabric.endpoints
+        return self._ration_twin or self._switches.twin is None or switch in self._fabric.endpoints
 
     def _finish(self) -> None:
         if self._patience:
-            self._patience = 0
+            self._counters.sweeps_slowly = self._rounds > _QUICK_ROUNDS
+            self._patience = self._rounds = 0
             self._awaited.clear()
             self.finished.emit()

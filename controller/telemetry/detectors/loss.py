@@ -134,7 +134,7 @@ class LossDetector:
 
     def _take_comparable(self) -> Ints:
         """Ends the period. Gives the links that have sent, if both of their ends were read and lit."""
-        links = np.unique(np.concatenate([np.zeros(0, np.int64), *self._fresh]))
+        links: Ints = np.unique(np.concatenate([np.zeros(0, np.int64), *self._fresh]))
         links = links[self._ports["sent"][links] > 0]
         if links.size:
             links = links[self._wiring.back[links] != NOTHING]

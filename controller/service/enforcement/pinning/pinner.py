@@ -27,6 +27,7 @@ from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
 from controller.service.telemetry.counters import CounterPoller
 from controller.store.data_dictionary import DocumentKind
+from controller.telemetry.job_monitor import ReadingPair
 from intents.model import Assurance
 
 REASON = "COLLISIONS"
@@ -41,7 +42,10 @@ class Pinner:
         self.looked: Signal[[int]] = Signal()
         # With an intent's number, when its pins have changed.
         self.repinned: Signal[[int]] = Signal()
+        # With an intent's number, when it is worth reading again soon.
+        self.unsettled: Signal[[int]] = Signal()
         self._writer = writer
+        self._counters = counters
         self._switches = switches
         self._jobs: dict[int, PinnedJob] = {}
         self._stored = {int(key): body for key, body in writer.store.documents(DocumentKind.PINS).items()}
@@ -49,6 +53,8 @@ class Pinner:
         self._unsaved: dict[int, Document | None] = {}
         self._samples: dict[int, tuple[int, CounterSample]] = {}
         self._intervals: dict[int, Interval] = {}
+        # By intent, where it has just been read closely.
+        self._own_intervals: dict[int, dict[int, Interval]] = {}
         self._readers: dict[int, set[int]] = {}
         self._polled: set[int] = set()
         self._due: set[int] = set()
@@ -151,6 +157,9 @@ class Pinner:
                     self._install(job)
 
     def wanted(self) -> set[int]:
+        """None on a large fabric, where it goes by the sweep and by the intents that are read closely."""
+        if self._counters.sweeps_slowly:
+            return set()
         wanted = set(self._readers).union(*(job.switches for job in self._jobs.values() if job.suspect))
         for stale in self._samples.keys() - wanted:
             del self._samples[stale]
@@ -158,9 +167,30 @@ class Pinner:
         self._polled = wanted
         return wanted
 
+    def read_closely(self, number: int, readings: Mapping[int, ReadingPair]) -> None:
+        if (job := self._jobs.get(number)) is None:
+            return
+        intervals = self._own_intervals[number] = {}
+        for switch, (before, after) in readings.items():
+            intervals[switch] = interval_between(before.sample, after.sample, after.now_us - before.now_us)
+            if switch in job.leaves:
+                # So that the sweep does not bring back older traffic.
+                self._samples[switch] = after.now_us, after.sample
+        self._due.add(number)
+        self._wake.set()
+
+    def _needs(self, switch: int) -> bool:
+        if not self._counters.sweeps_slowly:
+            return switch in self._polled
+        return switch in self._readers or bool(self._jobs and switch not in self._writer.fabric.leaf_prefix)
+
     def _sampled(self, switch: int, now_us: int, sample: CounterSample) -> None:
+        if not self._needs(switch):
+            self._samples.pop(switch, None)
+            self._intervals.pop(switch, None)
+            return
         before = self._samples.get(switch)
-        if switch not in self._polled or (before and before[0] == now_us):
+        if before and before[0] == now_us:
             return
         self._samples[switch] = now_us, sample
         if before is None or before[0] > now_us:
@@ -181,18 +211,22 @@ class Pinner:
             self._wake.clear()
             due, self._due = self._due, set()
             for number in sorted(due):
-                if (job := self._jobs.get(number)) and job.unread != job.leaves:
-                    await self._look_at(job)
+                own = self._own_intervals.pop(number, None)
+                if (job := self._jobs.get(number)) and (own or job.unread != job.leaves):
+                    await self._look_at(job, own)
                     self.looked.emit(number)
 
-    async def _look_at(self, job: PinnedJob) -> None:
-        self._intervals.update((leaf, Interval()) for leaf in job.unread)
+    async def _look_at(self, job: PinnedJob, own: dict[int, Interval] | None) -> None:
+        intervals = own or self._intervals
+        for leaf in job.leaves:
+            if leaf not in intervals or (not own and leaf in job.unread):
+                intervals[leaf] = Interval()
         number, job.unread = job.grant.number, set(job.leaves)
         if job.may_inherit:
             job.may_inherit = states.acknowledged_version(self._writer.cache.intents[number]) is None
             return
-        reading = job.reading(self._intervals, self._finder)
-        collision, changed = job.collision(self._intervals, self._finder, reading), False
+        reading = job.reading(intervals, self._finder)
+        collision, changed = job.collision(intervals, self._finder, reading), False
         if job.pinner:
             loads = (each.pinner.load for each in self._jobs.values() if each.pinner and each is not job)
             changed = await asyncio.to_thread(
@@ -209,6 +243,8 @@ class Pinner:
         else:
             job.streak = max(job.streak, 0) + 1 if collision else min(job.streak, 0) - 1
         flagged = _has_condition(self._writer.cache.intents[number])
+        if changed or bool(collision) != flagged:
+            self.unsettled.emit(number)
         if job.streak <= -_TO_CLEAR if flagged else job.streak >= _TO_SET:
             self._conditions[number] = collision
             self._dirty.set()
