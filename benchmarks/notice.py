@@ -11,15 +11,14 @@ import statistics
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from random import Random
 
 import numpy as np
 
-from benchmarks.serve import FULL_GPUS, fill
+from benchmarks.serve import FULL_GPUS, _fill
 from benchmarks.workload import MOST_ACTIVE, SHAPES, llama_shaped
 from controller.api.embedded import EmbeddedController
 from controller.devices.twin import Twin
@@ -48,7 +47,7 @@ PATIENCE_S = 30
 class _SteadyTwin(Twin):
     """Solves one job's traffic apart, where the twin would stop the controller to solve every job's again.
 
-    That gives the same rates while no link is full. Once `is_steady`, traffic stays on the paths that it has.
+    That gives the same rates while no link is full. Once started, traffic stays on the paths that it has.
     """
 
     is_steady = False
@@ -57,13 +56,12 @@ class _SteadyTwin(Twin):
         if not self.is_steady:
             super().rewriting()
 
-    def start(self, flows: Sequence[OfferedFlow]) -> None:
-        self.offer(flows)
+    def start(self, flows: Mapping[str, list[OfferedFlow]], apart: Iterable[str]) -> dict[str, Growth]:
+        """Starts every job's flows, and returns what these jobs' add to the counters."""
+        self.offer([flow for each in flows.values() for flow in each])
         self._present_growth()
         self.is_steady = True
-
-    def growth_of(self, flows: Sequence[OfferedFlow]) -> Growth:
-        return Growth(self.fabric, self._wiring, *self._solve(flows))
+        return {name: Growth(self.fabric, self._wiring, *self._solve(flows[name])) for name in apart}
 
     def add(self, growth: Growth, times: float) -> float:
         """Returns the moment at which the traffic changed."""
@@ -93,7 +91,7 @@ def _measure(fabric: Fabric, changes: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory(prefix="weft-") as folder:
         home = Home(Path(folder))
         home.create()
-        fill(home.database, fabric, jobs, jobs)
+        _fill(home.database, fabric, jobs, jobs)
         with (
             EmbeddedController(fabric, home.path, twin=twin, ration_twin=True) as embedded,
             Client(home=home.path, timeout_s=600) as client,
@@ -118,11 +116,11 @@ class _Experiment:
             self._note(name, LOADS[0])
 
     def run(self, changes: int) -> dict[str, float]:
-        flows = [_scaled(flow, LOADS[0]) for each in self._flows.values() for flow in each]
-        self._call(lambda _: self._twin.start(flows))
+        flows = {name: [_scaled(flow, LOADS[0]) for flow in each] for name, each in self._flows.items()}
+        names = self._random.sample(list(flows), min(len(flows), 2 * changes))
+        growth = self._call(lambda _: self._twin.start(flows, names))
         # Every job has just started, so on the large fabric most are still waiting to be read closely.
         time.sleep(3)
-        names = self._random.sample(list(self._flows), len(self._flows))
         began_s, began_cpu_s, means = time.monotonic(), time.process_time(), {}
         kinds = (
             ("in the fabric's matrix, with nobody asking about the job", self._matrix_shows),
@@ -130,20 +128,19 @@ class _Experiment:
         )
         for place, (kind, shows) in enumerate(kinds):
             chosen = (names[(place * changes + each) % len(names)] for each in range(changes))
-            times = [self._time(name, shows) for name in chosen]
+            times = [self._time(name, growth[name], shows) for name in chosen]
             means[kind] = statistics.mean(times)
             print(f"  {kind:<58}{means[kind]:5.2f} s (mean), {max(times):.2f} s (worst)", flush=True)
         used = (time.process_time() - began_cpu_s) / (time.monotonic() - began_s)
-        print(f"  {len(flows):,} flows; the controller, the twin and this client used {used:.0%} of a core")
+        print(f"  the controller, the twin and this client used {used:.0%} of a core")
         return means
 
-    def _time(self, name: str, shows: Callable[[str], bool]) -> float:
+    def _time(self, name: str, growth: Growth, shows: Callable[[str], bool]) -> float:
         old = self._loads[name]
         new = self._loads[name] = LOADS[2] if old == LOADS[1] else LOADS[1]
         self._note(name, new - old)
-        growth = self._call(lambda _: self._twin.growth_of([_scaled(f, old) for f in self._flows[name]]))
         time.sleep(self._random.uniform(0, 0.5))
-        changed_s: float = self._call(lambda _: self._twin.add(growth, new / old - 1))
+        changed_s: float = self._call(lambda _: self._twin.add(growth, (new - old) / LOADS[0]))
         while not shows(name):
             if time.monotonic() - changed_s > PATIENCE_S:
                 raise SystemExit(f"the new rate of {name} did not show within {PATIENCE_S} s")
@@ -178,7 +175,9 @@ def _flows_of(grant: Grant) -> list[OfferedFlow]:
     """One from each sender, to a receiver of its stream that has no other."""
     flows = []
     for lane in grant.lanes:
-        senders, receivers = (np.argsort(each, kind="stable") for each in (lane.sender_stream, lane.receiver_stream))
+        senders, receivers = (
+            np.argsort(each, kind="stable") for each in (lane.sender_stream, lane.receiver_stream)
+        )
         columns = lane.sender_nic[senders], lane.receiver_nic[receivers], lane.sender_bps[senders]
         for source, destination, bps in zip(*(each.tolist() for each in columns), strict=True):
             flows.append(OfferedFlow(source, destination, bps, elastic=False))
@@ -186,7 +185,7 @@ def _flows_of(grant: Grant) -> list[OfferedFlow]:
 
 
 def _scaled(flow: OfferedFlow, load: float) -> OfferedFlow:
-    return replace(flow, rate_bps=(flow.rate_bps or 0) * load)
+    return flow._replace(rate_bps=(flow.rate_bps or 0) * load)
 
 
 def _is_near(bps: float, expected: float) -> bool:

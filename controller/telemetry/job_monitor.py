@@ -42,6 +42,10 @@ class JobMonitor:
         self._last: dict[int, Reading] = {}
         self.readings: dict[int, ReadingPair] = {}
 
+    def watch(self, watched: Watched) -> None:
+        """For a change that leaves it on the same links."""
+        self._watchlist.put(self._number, watched)
+
     def add(self, reading: Reading) -> None:
         """A leaf at most once in a period."""
         switch, before = reading.switch, self._last.get(reading.switch)

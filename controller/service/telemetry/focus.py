@@ -14,6 +14,10 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from controller.model.arrays import Ints
+from controller.model.grant import Grant
 from controller.service.settings import Settings
 from controller.service.signals import Signal
 from controller.service.telemetry.archive import Archive
@@ -92,10 +96,14 @@ class Focus:
             self._turns.pop(number, None)
             self._recent.drop(number)
             return
-        if old is None or old.grant is not watched.grant:
+        is_moved = old is None or not _has_same_places(old.grant, watched.grant)
+        if is_moved:
             self._sentinels.post(watched.grant, is_new=bool(old) or start_us >= self._started_us)
-        if turn := self._turns.get(number):
-            turn.job = None
+        if (turn := self._turns.get(number)) and turn.job:
+            if is_moved:
+                turn.job = None
+            else:
+                turn.job.watch(watched)
 
     def swept(self, closed: Closed) -> None:
         self._swept = closed.period
@@ -298,3 +306,10 @@ class Focus:
     def _wake(self) -> None:
         self._progress.set()
         self._progress = asyncio.Event()
+
+
+def _has_same_places(old: Grant, new: Grant) -> bool:
+    def places(grant: Grant) -> list[Ints]:
+        return [grant.links, *(a for lane in grant.lanes for a in (lane.receiver_stream, lane.receiver_nic))]
+
+    return len(old.lanes) == len(new.lanes) and all(map(np.array_equal, places(old), places(new)))

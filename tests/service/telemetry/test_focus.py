@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 from pytest import approx
@@ -79,8 +80,8 @@ def test_the_first_answer_about_a_job_is_fresh_even_if_its_sentinel_saw_nothing(
 
 def test_a_job_that_a_slow_link_between_its_leaves_starves_is_told_where(weft):
     with time_passing(weft):
-        for spine in ("spine1", "spine2"):
-            weft.call(lambda _, slow=link(weft, spine, "leaf2"): weft.twin.set_speed(slow, 0.1))
+        slow = [link(weft, spine, "leaf2") for spine in ("spine1", "spine2")]
+        weft.call(lambda _: [weft.twin.set_speed(each, 0.1) for each in slow])
         send(weft, 200, elastic=False)
 
         def starved():
@@ -111,14 +112,13 @@ def test_a_round_keeps_to_its_budgets_and_every_job_gets_its_turn(weft, monkeypa
         monkeypatch.setattr(focus, budget, 1)
     rounds(weft, 2)
     reads = []
-    for name in ("read_counters", "read_queues", "read_arrived"):
 
-        def read(*arguments, name=name, real=getattr(weft.twin, name)):
-            # The last reads of a round come just after it is counted.
-            reads.append((name, weft.controller.telemetry.focus.rounds))
-            return real(*arguments)
+    def read(real, *arguments):
+        reads.append((real.__name__, weft.controller.telemetry.focus.rounds))
+        return real(*arguments)
 
-        monkeypatch.setattr(weft.twin, name, read)
+    for real in (weft.twin.read_counters, weft.twin.read_queues, weft.twin.read_arrived):
+        monkeypatch.setattr(weft.twin, real.__name__, partial(read, real))
     with time_passing(weft):
         rounds(weft, 6)
         send(weft, 80, flow(weft, "gpu03", "gpu09", 30))
