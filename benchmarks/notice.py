@@ -18,7 +18,7 @@ from random import Random
 
 import numpy as np
 
-from benchmarks.serve import FULL_GPUS, _fill
+from benchmarks.serve import FULL_GPUS, fill
 from benchmarks.workload import MOST_ACTIVE, SHAPES, llama_shaped
 from controller.api.embedded import EmbeddedController
 from controller.devices.twin import Twin
@@ -91,7 +91,7 @@ def _measure(fabric: Fabric, changes: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory(prefix="weft-") as folder:
         home = Home(Path(folder))
         home.create()
-        _fill(home.database, fabric, jobs, jobs)
+        fill(home.database, fabric, jobs, jobs)
         with (
             EmbeddedController(fabric, home.path, twin=twin, ration_twin=True) as embedded,
             Client(home=home.path, timeout_s=600) as client,

@@ -64,7 +64,7 @@ def main(arguments: list[str]) -> None:
             filled = (options.keep or Path(temporary)) / f"{gpus}-{count}.db"
             print(f"{gpus:,} GPUs, {len(fabric.switches):,} switches, {count:,} bookings, {active:,} running")
             if not filled.exists():
-                _fill(filled, fabric, count, active)
+                fill(filled, fabric, count, active)
             home.create()
             shutil.copy(filled, home.database)
             with (
@@ -74,7 +74,7 @@ def main(arguments: list[str]) -> None:
                 _measure(server, client, fabric, count, active)
 
 
-def _fill(database: Path, fabric: Fabric, count: int, active: int) -> None:
+def fill(database: Path, fabric: Fabric, count: int, active: int) -> None:
     now_us = system_clock()
     booked = background(fabric, Planner(fabric), count, active=active, now_us=now_us)
     database.parent.mkdir(parents=True, exist_ok=True)

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from itertools import chain
 
 from controller.model.time import Clock, Window
-from controller.store import Store, StoreError
+from controller.service.saver import Saver
+from controller.store import Store
 from controller.store.periods import PeriodTable, StoredPeriod
 from controller.telemetry import history, timeseries
 from controller.telemetry.timeseries import Period, SeriesKind
-
-log = logging.getLogger(__name__)
 
 _MOST_RECENT = 600
 _MERGED_AT_ONCE = 32
@@ -31,10 +28,15 @@ class Archive:
         self._retention_us = retention_us
         self._recent: deque[Period] = deque(maxlen=_MOST_RECENT)
         self._unstored: list[Period] = []
-        self._due = asyncio.Event()
-        # Held while periods move to the database, so that a reader finds each of them once.
-        self._moving = asyncio.Lock()
-        self._tidied_us = 0
+        self._saver = Saver(
+            what="telemetry",
+            clock=clock,
+            take=self._take,
+            write=self._store,
+            put_back=self._put_back,
+            tidy=self._tidy,
+        )
+        self.run, self.save = self._saver.run, self._saver.save
 
     def add(self, period: Period) -> None:
         recent = self._recent
@@ -45,7 +47,7 @@ class Archive:
             recent.popleft()
         self._unstored.append(period)
         if abs(period.end_us - self._unstored[0].start_us) >= history.STORED_US:
-            self._due.set()
+            self._saver.due.set()
         if len(self._unstored) > _MOST_RECENT:
             self._unstored = [timeseries.merge(self._unstored)]
 
@@ -96,34 +98,16 @@ class Archive:
 
         if self._recent and self._recent[0].start_us <= start_us:
             return await asyncio.to_thread(total, list(self._recent), ())
-        async with self._moving:
+        async with self._saver.moving:
             stored = self._table.overlapping(max(start_us, 0), end_us)
             return await asyncio.to_thread(total, list(self._unstored), stored)
 
-    async def run(self) -> None:
-        try:
-            while True:
-                await self._due.wait()
-                self._due.clear()
-                await self.save()
-        except asyncio.CancelledError:
-            with suppress(StoreError):
-                self._store(self._unstored)
-            raise
+    def _take(self) -> list[Period]:
+        periods, self._unstored = self._unstored, []
+        return periods
 
-    async def save(self) -> None:
-        """Stores what is new, rolls up what is old, and forgets what has expired."""
-        async with self._moving:
-            periods, self._unstored = self._unstored, []
-            try:
-                await asyncio.to_thread(self._store, periods)
-                periods = []
-                if abs(self._clock() - self._tidied_us) >= history.MINUTE_US:
-                    self._tidied_us = self._clock()
-                    await asyncio.to_thread(self._tidy, self._tidied_us)
-            except StoreError as error:
-                log.debug("telemetry stays in memory for now: %s", error)
-                self._unstored[:0] = [timeseries.merge(periods)] if periods else []
+    def _put_back(self, periods: list[Period]) -> None:
+        self._unstored[:0] = [timeseries.merge(periods)] if periods else []
 
     def _store(self, periods: Iterable[Period], replacing: Collection[int] = ()) -> None:
         if period := _total(periods):

@@ -3,28 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-import threading
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
+from typing import TypeAlias
 
 from controller.model.counters import CounterSample
 from controller.model.records import Changes
 from controller.model.time import Window
 from controller.model.usage import Delivered, LeafCounts
+from controller.service.saver import Saver
 from controller.service.state import status
 from controller.service.state.writer import Writer
 from controller.service.telemetry.measurement import Telemetry
 from controller.service.usage import past, totals
 from controller.service.usage.counting import DeliveryCounter, PortShares, Receiving, port_shares
-from controller.store import StoreError, usage
+from controller.store import usage
 from controller.telemetry.history import DAY_US, HOUR_US, MINUTE_US, STORED_US, RollUp
 from controller.telemetry.monitor import Closed
 from controller.telemetry.timeseries import Period
 from intents.model import State
 from intents.usage import IntentUse
 
-log = logging.getLogger(__name__)
+_Unstored: TypeAlias = tuple[list[Delivered], dict[int, LeafCounts]]
 
 _ROLL_UPS = (RollUp(2 * DAY_US, HOUR_US), RollUp(HOUR_US, MINUTE_US))
 # Between slices of the past, so that the writer gets its turn at the database.
@@ -46,12 +45,17 @@ class Accounting:
         self._open: dict[int, Delivered] = {}
         self._unstored: list[Delivered] = []
         self._unstored_counts: dict[int, LeafCounts] = {}
-        self._sealed_us = self._rolled_up_us = writer.clock()
-        self._due = asyncio.Event()
-        # Held while rows move to the database, so that a reader finds each of them once.
-        self._moving = asyncio.Lock()
-        # The last save, as the controller stops, must come after one that is under way.
-        self._saving = threading.Lock()
+        self._sealed_us = writer.clock()
+        self._saver = Saver(
+            what="usage",
+            clock=writer.clock,
+            take=self._take,
+            write=self._write,
+            put_back=self._put_back,
+            tidy=self._roll_up,
+            tidied_us=self._sealed_us,
+        )
+        self.run, self.save = self._saver.run, self._saver.save
 
         writer.committed.listen(self._follow)
         telemetry.sweeps.sampled.listen(self._sampled)
@@ -70,7 +74,7 @@ class Accounting:
                 stored = usage.delivered_in(connection, period, [account.number for account in held])
             return totals.by_intent(period, held, stored + unstored)
 
-        async with self._moving:
+        async with self._saver.moving:
             return await asyncio.to_thread(read, [*self._unstored, *self._open.values()])
 
     async def record_past(self) -> None:
@@ -80,40 +84,19 @@ class Accounting:
             number = await asyncio.to_thread(past.record_ended, self._store, number)
         self._caught_up.set()
 
-    async def run(self) -> None:
-        try:
-            while True:
-                await self._due.wait()
-                self._due.clear()
-                await self.save()
-        except asyncio.CancelledError:
-            with suppress(StoreError):
-                self._write(*self._take())
-            raise
-
-    async def save(self) -> None:
-        """Stores what is new, and rolls up what is old."""
-        async with self._moving:
-            delivered, counts = self._take()
-            try:
-                await asyncio.to_thread(self._write, delivered, counts)
-                delivered, counts = [], {}
-                if abs(self._writer.clock() - self._rolled_up_us) >= MINUTE_US:
-                    self._rolled_up_us = self._writer.clock()
-                    await asyncio.to_thread(self._roll_up, self._rolled_up_us)
-            except StoreError as error:
-                log.debug("usage stays in memory for now: %s", error)
-                self._unstored[:0] = totals.summed(delivered).values()
-                self._unstored_counts = counts
-
-    def _take(self) -> tuple[list[Delivered], dict[int, LeafCounts]]:
+    def _take(self) -> _Unstored:
         taken = [*self._unstored, *self._open.values()], self._unstored_counts | self._counter.take_counts()
         self._open, self._unstored, self._unstored_counts = {}, [], {}
         return taken
 
-    def _write(self, delivered: list[Delivered], counts: Mapping[int, LeafCounts]) -> None:
+    def _put_back(self, batch: _Unstored) -> None:
+        self._unstored[:0] = totals.summed(batch[0]).values()
+        self._unstored_counts = batch[1]
+
+    def _write(self, batch: _Unstored) -> None:
+        delivered, counts = batch
         if delivered or counts:
-            with self._saving, self._store.writing() as connection:
+            with self._store.writing() as connection:
                 usage.record_deliveries(connection, delivered, counts)
 
     def _roll_up(self, now_us: int) -> None:
@@ -152,7 +135,7 @@ class Accounting:
         if max(abs(end_us - self._sealed_us), end_us - first_us) >= STORED_US:
             self._unstored += self._open.values()
             self._open, self._sealed_us = {}, end_us
-            self._due.set()
+            self._saver.due.set()
 
     def _ended(self, last: Period) -> None:
         self._add(past.deliveries_in(last))

@@ -3,13 +3,17 @@
 import asyncio
 from contextlib import contextmanager
 from functools import partial
+from random import Random
 
+import numpy as np
 import pytest
 from pytest import approx
 
 from controller.service.telemetry import focus, sweeps
 from controller.telemetry.sentinels import Sentinel
+from controller.topology import generate
 from tests.support.controller import eventually
+from tests.support.pinning import flows_of, nics
 from tests.support.telemetry import GBPS, THREE_LEAVES, elapse, flow, link, offer
 
 # Only the newest period.
@@ -139,3 +143,19 @@ def test_one_step_is_a_change_and_only_constant_change_is_restless():
     changes, restless = zip(*read([0, 1, 1.01, 0.7, 0.5, 0.5]), strict=True)
     assert changes == (False, False, False, True, True, False) and not any(restless)
     assert read([0, 1, 0, 1, 0])[-1] == (True, True)
+
+
+def test_a_running_job_is_pinned_without_the_sweep(start_weft, monkeypatch):
+    monkeypatch.setattr(sweeps, "PORTS_PER_ROUND", 0)
+    weft = start_weft(generate.leaf_spine(4, 4, 4), counter_interval_s=0.005)
+    weft.book("25% among gpu[01-03,05-07,09-10] for 1h")
+    order = Random(0).sample(nics(weft.fabric, "gpu[01-03,05-07,09-10]"), 8)
+    flows = flows_of(zip(order, np.roll(order, 1), strict=True))
+
+    def least_bps():
+        return min(weft.call(lambda _: weft.twin.carry(flows).delivered_bps))
+
+    assert least_bps() < 300 * GBPS
+    with time_passing(weft):
+        offer(weft, flows)
+        eventually(lambda: least_bps() >= 380 * GBPS)
