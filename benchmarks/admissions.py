@@ -1,8 +1,8 @@
 """Durable admissions over gRPC from 32 clients, against an empty grpc.aio call.
 
 The same clients call both servers, each in a process of its own. The controller is a plain `weft serve` on
-SQLite. Every request has a request id. Afterwards the controller is killed, and must come back with every
-booking that it acknowledged.
+SQLite. Every request has a request id. Afterwards the controller is killed, and its database must hold every
+booking that it acknowledged. Some of the stored grants are audited.
 """
 
 from __future__ import annotations
@@ -17,13 +17,17 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, closing, contextmanager
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import grpc
 
+from benchmarks.workload import audit
+from controller.store import Store
 from controller.topology import shapes
-from intents import Collective, Hose, Intent, Pattern
+from intents import Collective, Hose, Intent, Pattern, State
 from intents.client import Client
 from intents.proto.weft.v1 import intent_service_pb2 as pb
 from intents.syntax import hostlist
@@ -32,6 +36,12 @@ from tests.support.controller import fabric_of
 from tests.support.processes import TOKEN, Served, controllers
 
 CLIENTS = 32
+AUDITED = 10
+FABRICS = {
+    "one-nic": partial(shapes.leaf_spine, leaves=32, spines=16, hosts_per_leaf=32),
+    "rails": partial(shapes.clos, radix=64, gpus=4096, nics_per_host=8, rails=True),
+    "llama3": shapes.llama3,
+}
 HOUR_US = 3600 * 10**6
 _SERVICE, _METHOD = "weft.v1.IntentService", "CreateIntent"
 
@@ -96,18 +106,35 @@ def small_requests(hosts: list[str], count: int, now: bool) -> list[bytes]:
     return requests
 
 
-def admit(served: Served, requests: list[bytes]) -> float:
-    with served.client() as client:
-        while (status := client.fabric.status()).switches_in_sync < status.switches:
-            time.sleep(0.1)
-    rate, replies = asyncio.run(call(served.address, requests))
+def settle(client: Client) -> None:
+    while True:
+        status = client.fabric.status()
+        if status.switches_in_sync == status.switches and not status.intents.get(State.INSTALLING):
+            return
+        time.sleep(0.1)
+
+
+def admit(served: Served, warm_up: list[bytes], requests: list[bytes]) -> tuple[float, float]:
+    """Bookings a second: until the last reply, and until none is still being installed."""
+    with served.client(timeout_s=600) as client:
+        settle(client)
+        _, replies = asyncio.run(call(served.address, warm_up))
+        settle(client)
+        rate, timed = asyncio.run(call(served.address, requests))
+        began = time.perf_counter()
+        while client.fabric.status().intents.get(State.INSTALLING):
+            time.sleep(0.05)
+        installed_rate = len(requests) / (len(requests) / rate + time.perf_counter() - began)
     served.kill()
-    decisions = [pb.Decision.FromString(reply) for reply in replies]
+    decisions = [pb.Decision.FromString(reply) for reply in replies + timed]
     assert all(decision.admitted for decision in decisions)
-    with served.start().client() as client:
-        assert {each.id for each in client.bookings()} == {each.booking.id for each in decisions}
-    served.kill()
-    return rate
+    with closing(Store(served.home.database)) as store:
+        stored = store.load()
+    assert {each.id for each in stored.intents.values()} == {each.booking.id for each in decisions}
+    assert {each.state for each in stored.intents.values()} in ({State.SCHEDULED}, {State.ACTIVE})
+    for grant in random.Random(1).sample(list(stored.grants.values()), AUDITED):
+        audit(stored.fabric, grant)
+    return rate, installed_rate
 
 
 def time_reads(client: Client, until: Callable[[int], bool]) -> str:
@@ -125,8 +152,7 @@ def read_while_planning(served: Served, hosts: list[str]) -> None:
     ranks = hostlist.compress(hosts[2:])
     large = Intent(demands=(Collective(Pattern.RING, ranks, 10 * 10**9),), **tomorrow)
     with served.client(timeout_s=600) as client, ThreadPoolExecutor(1) as pool:
-        while (status := client.fabric.status()).switches_in_sync < status.switches:
-            time.sleep(0.5)
+        settle(client)
         client.create(Intent(name="small", demands=(Hose(hosts[0], hosts[1], 10**9),), **tomorrow))
         print("A read, idle:", time_reads(client, lambda count: count == 500))
         began, planning = time.perf_counter(), pool.submit(client.create, large)
@@ -146,22 +172,23 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks admissions", description=__doc__)
     parser.add_argument("--intents", type=int, default=2000, help="in each round")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--fabric", nargs="+", choices=FABRICS, default=list(FABRICS))
+    parser.add_argument("--start", nargs="+", choices=("later", "now"), default=["later", "now"])
     options = parser.parse_args(arguments)
     with tempfile.TemporaryDirectory() as folder, controllers() as make:
         file, empty = Path(folder) / "fabric.json", f"unix:{folder}/empty.sock"
-        leaf_spine = shapes.leaf_spine(leaves=32, spines=16, hosts_per_leaf=32)
         with empty_server(empty):
-            for name, shape, now, count in (
-                ("one NIC each, for later", leaf_spine, False, options.intents),
-                ("one NIC each, now, so installed in the twin too", leaf_spine, True, options.intents),
-                ("eight NICs each, for later", shapes.llama3(), False, options.intents // 4),
-            ):
-                hosts = write_fabric(file, shape)
-                requests, rates = small_requests(hosts, count, now), []
+            for name, start in product(options.fabric, options.start):
+                hosts, rounds = write_fabric(file, FABRICS[name]()), []
+                requests = small_requests(hosts, CLIENTS + options.intents, start == "now")
                 for _ in range(options.rounds):
-                    baseline, _ = asyncio.run(call(empty, requests * (3 * options.intents // count)))
-                    rates.append((admit(make(topology=file).start(), requests), baseline))
-                rate, baseline = (statistics.median(column) for column in zip(*rates, strict=True))
+                    baseline, _ = asyncio.run(call(empty, 3 * requests))
+                    served = make(topology=file).start()
+                    rounds.append((baseline, *admit(served, requests[:CLIENTS], requests[CLIENTS:])))
+                baseline, rate, installed = map(statistics.median, zip(*rounds, strict=True))
                 figures = f"{rate:,.0f}/s against {baseline:,.0f}/s, {rate / baseline:.1%}"
-                print(f"{count:,} intents, {len(hosts):,} hosts with {name}: {figures}", flush=True)
+                if start == "now":
+                    figures += f"; until ACTIVE {installed:,.0f}/s, {installed / baseline:.1%}"
+                print(f"{name}, {len(hosts):,} hosts, {start}: {figures}", flush=True)
+        hosts = write_fabric(file, shapes.llama3())
         read_while_planning(make(topology=file).start(), hosts)

@@ -17,6 +17,7 @@ from google.protobuf.message import Message
 from controller.model.records import IntentRecord
 from controller.service.access.callers import Caller, Role
 from controller.service.admission.bookings import check_etag
+from controller.service.admission.stencilling import with_stencils
 from controller.service.controller import Controller
 from controller.service.planners.pool import turn_of
 from controller.service.state.caveats import FALLS_SHORT
@@ -74,6 +75,14 @@ class Servicer:
         if request.validate_only:
             return self.caveated(kind.FromString(await planners.ask(turn, serialised)))
         return self.caveated(kind.FromString(await planners.transact(turn, serialised, key)))
+
+    async def decide_at_once(
+        self, request: Any, caller: Caller, tenant: str, work: Callable[[Transaction], Decision]
+    ) -> Decision:
+        """As `plan_once`, for work that is quick enough to be left to the writer."""
+        turn, key = turn_of(caller, tenant, request.ByteSize()), _key_of(request, caller, tenant)
+        reply = await with_stencils(self.controller.planners, turn, partial(_serialised, work), key)
+        return self.caveated(Decision.FromString(reply))
 
     def caveated(self, response: Response) -> Response:
         """Adds to each decision in it what a planner cannot know, such as that its link state is stale."""

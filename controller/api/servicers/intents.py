@@ -12,11 +12,13 @@ from controller.api.servicer import Servicer, rpc
 from controller.api.servicers import listing
 from controller.model.grant import Refusal
 from controller.model.records import IntentRecord
+from controller.planning.admission.admission_control import is_small
 from controller.service.access.callers import Caller, Role
 from controller.service.admission.amendment import Amendment
 from controller.service.admission.bookings import (
     MAX_BATCH,
     Admission,
+    NeedsPlanner,
     NotLive,
     check_batch_size,
     too_late_to_amend,
@@ -32,6 +34,7 @@ from intents.wire.batches import within_batch
 from intents.wire.messages import from_message, to_message
 
 _INTENTS_PER_BUDGET = 1000
+_SMALL_REQUEST_BYTES = 1024
 
 
 class IntentServicer(Servicer):
@@ -40,8 +43,13 @@ class IntentServicer(Servicer):
     @rpc(Role.TENANT)
     async def CreateIntent(self, request: pb.CreateIntentRequest, caller: Caller) -> pb.Decision:
         tenant = caller.acting_for(request.tenant)
-        create = partial(_create, self.controller.admission, caller, tenant, request)
+        admission = self.controller.admission
         try:
+            if small := self._small_intent(request):
+                with suppress(NeedsPlanner):
+                    at_once = partial(_create_at_once, admission, tenant, small)
+                    return await self.decide_at_once(request, caller, tenant, at_once)
+            create = partial(_create, admission, caller, tenant, request)
             return await self.plan_once(request, caller, tenant, pb.Decision, create)
         except OverBudget as error:
             return self._over_budget(request.intent.name, error)
@@ -122,6 +130,16 @@ class IntentServicer(Servicer):
             async for response in responses:
                 yield response
 
+    def _small_intent(self, request: pb.CreateIntentRequest) -> Intent | None:
+        if request.validate_only or request.ByteSize() > _SMALL_REQUEST_BYTES:
+            return None
+        try:
+            intent = from_message(Intent, request.intent)
+        except InputError:
+            # A planner will say so, once the request's id has been looked up.
+            return None
+        return intent if is_small(self.controller.fabric, intent) else None
+
     def _booking(self, record: IntentRecord) -> pb.Booking:
         return to_message(pb.Booking, self.controller.booking_of(record))
 
@@ -138,6 +156,10 @@ def _create(
 ) -> pb.Decision:
     decision = admission.create(tx, caller, tenant, from_message(Intent, request.intent))
     return _decision(decision, request.validate_only)
+
+
+def _create_at_once(admission: Admission, tenant: str, intent: Intent, tx: Transaction) -> pb.Decision:
+    return to_message(pb.Decision, admission.create_at_once(tx, tenant, intent))
 
 
 def _create_batch(

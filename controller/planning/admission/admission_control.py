@@ -92,7 +92,8 @@ def admit_at_once(
 ) -> Grant | None:
     """For a new intent that is small and fits with ease: its grant, widened and ready to book.
 
-    It changes nothing, and its work is bounded. None is no refusal: only `admit` can then tell.
+    It changes nothing, and its work is bounded. None is no refusal: only `admit` can then tell. It raises
+    NewShape if the planner's library has yet to be given the stencil for such an intent.
     """
     if (
         request.number in planner.reservations.bookings

@@ -40,6 +40,10 @@ class NotLive(WeftError):
     """No live intent has that name. Only the database knows whether one ever had, and it is slow to ask."""
 
 
+class NeedsPlanner(Exception):
+    """It is not simply admitted, so it takes a planner to find its room or to make it an offer."""
+
+
 class Admission:
     """It has no state, so it can be sent to a planner."""
 
@@ -66,25 +70,23 @@ class Admission:
     def create(self, tx: Transaction, caller: Caller, tenant: str, intent: Intent) -> Decision:
         return self.create_with_plan(tx, caller, tenant, intent)[0]
 
-    def create_with_plan(self, tx: Transaction, caller: Caller, tenant: str, intent: Intent) -> Verdict:
-        number = tx.next_number()
-        intent = replace(intent, name=intent.name or _free_name(tx, tenant))
-        job = _job_of(tx, tenant, intent)
-        request = part_request(number, intent, tx.now_us, request_of(job) if job else None)
-        request = replace(request, intent=with_rates(tx.fabric, request.intent))
-        if (namesake := tx.named(tenant, intent.name)) and namesake.live:
-            message = f"an intent named {intent.name!r} is already {namesake.state}; amend or cancel it"
-            raise AlreadyExists("NAME_TAKEN", message)
-        record = IntentRecord(
-            number=number,
-            id=str(uuid.uuid4()),
-            tenant=tenant,
-            intent=request.intent,
-            window=request.window,
-            state=State.SCHEDULED if intent.hold_us is None else State.HELD,
-            created_us=tx.now_us,
-            updated_us=tx.now_us,
+    def create_at_once(self, tx: Transaction, tenant: str, intent: Intent) -> Decision:
+        """As `create`, for an intent that `is_small`, in a bounded time. Raises NeedsPlanner or NewShape."""
+        record = _counted(tx, _new_record(tx, tenant, intent))
+        grant = admission_control.admit_at_once(
+            tx.planner,
+            request_of(record),
+            tx.now_us,
+            allowance=quotas.allowance(tx, tenant),
+            horizon_us=self._horizon_us,
         )
+        if grant is None:
+            raise NeedsPlanner
+        tx.book_as_it_is(record, grant, "CREATED", "", "")
+        return self._admitted(tx, record)
+
+    def create_with_plan(self, tx: Transaction, caller: Caller, tenant: str, intent: Intent) -> Verdict:
+        record = _new_record(tx, tenant, intent)
         decision, plan = self._admit(tx, caller, record, "CREATED")
         wants_max = intent.demands[0].percent == 100 and intent.min_bandwidth_bps is not None
         if wants_max and decision.reason == "RATE_QUOTA" and decision.max_bandwidth_bps:
@@ -164,7 +166,7 @@ class Admission:
         return None
 
     def _admit(self, tx: Transaction, caller: Caller, record: IntentRecord, kind: str) -> Verdict:
-        record = status.with_detail(record, Detail.COUNTED_BPS, counted_bps(tx.fabric, record.intent))
+        record = _counted(tx, record)
         plan, name = self.plan(tx, caller, record), record.intent.name
         if isinstance(plan, Refusal):
             blockers = [_name_for(caller, record, each) for n in plan.blockers if (each := tx.record(n))]
@@ -175,9 +177,12 @@ class Admission:
         if plan.grant.window.start_us > max(record.window.start_us, tx.now_us):
             record = replace(record, window=plan.grant.window)
         tx.book(record, plan.grant, kind)
+        return replace(self._admitted(tx, record), displaced=displaced), plan
+
+    def _admitted(self, tx: Transaction, record: IntentRecord) -> Decision:
         booking = views.booking_of(tx.changes.intents[record.number], self._enforced_by)
-        decision = views.decision_of(tx.fabric, name, tx.grant(record.number), (), self._enforced_by, booking)
-        return replace(decision, displaced=displaced), plan
+        grant = tx.grant(record.number)
+        return views.decision_of(tx.fabric, record.intent.name, grant, (), self._enforced_by, booking)
 
 
 def check_batch_size(count: int) -> None:
@@ -203,6 +208,31 @@ def check_etag(record: IntentRecord, etag: str) -> None:
 
 def too_late_to_amend(record: IntentRecord) -> FailedPrecondition:
     return FailedPrecondition("INTENT_ENDED", f"{record.intent.name} is {record.state}; create another")
+
+
+def _new_record(tx: Transaction, tenant: str, intent: Intent) -> IntentRecord:
+    number = tx.next_number()
+    intent = intent if intent.name else replace(intent, name=_free_name(tx, tenant))
+    job = _job_of(tx, tenant, intent)
+    request = part_request(number, intent, tx.now_us, request_of(job) if job else None)
+    asked = with_rates(tx.fabric, request.intent)
+    if (namesake := tx.named(tenant, intent.name)) and namesake.live:
+        message = f"an intent named {intent.name!r} is already {namesake.state}; amend or cancel it"
+        raise AlreadyExists("NAME_TAKEN", message)
+    return IntentRecord(
+        number=number,
+        id=str(uuid.uuid4()),
+        tenant=tenant,
+        intent=asked,
+        window=request.window,
+        state=State.SCHEDULED if intent.hold_us is None else State.HELD,
+        created_us=tx.now_us,
+        updated_us=tx.now_us,
+    )
+
+
+def _counted(tx: Transaction, record: IntentRecord) -> IntentRecord:
+    return status.with_detail(record, Detail.COUNTED_BPS, counted_bps(tx.fabric, record.intent))
 
 
 def _job_of(tx: Transaction, tenant: str, part: Intent) -> IntentRecord | None:

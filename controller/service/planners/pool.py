@@ -4,12 +4,15 @@ Each queue, which is usually a tenant, has one piece of work at a planner at a t
 lane. If it is not done in a moment it moves to a slow lane. While those are full it may stay, but only until
 its lane is wanted: then it is stopped, and starts again in a slow lane. So long plans wait for each other,
 and short ones for nothing but other tenants' moments.
+
+The smallest requests skip the trip, which would cost more than deciding them: see `at_once`.
 """
 
 from __future__ import annotations
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from contextvars import ContextVar
@@ -35,6 +38,8 @@ PLANNING_BUDGET = "PLANNING_BUDGET"
 PLANNER_FAILED = "PLANNER_FAILED"
 QUICK_S = 0.25
 MAX_WAITING_BYTES = 128 << 20
+# How many of a queue's calls the writer may have, to decide by itself. Others' changes wait for these.
+MOST_AT_ONCE = 32
 # What a waiting call costs besides its request.
 _CALL_BYTES = 16 << 10
 _MOST_DEATHS = 5
@@ -78,6 +83,8 @@ def while_allowed(check: Callable[[], object]) -> Iterator[None]:
 class _Queue:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     waiting_bytes: int = 0
+    # The replies to its calls that have gone straight to the writer, oldest first.
+    committing: dict[asyncio.Future[Any], None] = field(default_factory=dict)
 
 
 @dataclass
@@ -101,7 +108,7 @@ class Planners:
         self.may_have_missed_room: Signal[[int]] = Signal()
         self._writer = writer
         self._settings = settings
-        self._queues: dict[Hashable, _Queue] = {}
+        self._queues: defaultdict[Hashable, _Queue] = defaultdict(_Queue)
         self._quick, self._slow = asyncio.Semaphore(settings.planners), asyncio.Semaphore(settings.planners)
         self._wanting_quick = 0
         self._pacer = CommitPacer(writer.cache)
@@ -110,6 +117,20 @@ class Planners:
         """What `work` returns. Nothing that it does is kept. Raises OverBudget."""
         async with self._in_turn(turn):
             return (await self._plan(work, False, self._budget(turn))).result
+
+    async def at_once(self, turn: Turn, work: Callable[[Transaction], T], key: RequestKey | None) -> T:
+        """`Writer.transact` in turn, for work whose cost is bounded and small. Many share one commit."""
+        with self._waiting_in(turn) as queue:
+            async with queue.lock:
+                while len(queue.committing) >= MOST_AT_ONCE:
+                    await asyncio.wait([next(iter(queue.committing))])
+                _check_caller.get()()
+                reply = self._writer.submit(work, key)
+                queue.committing[reply] = None
+            try:
+                return await reply
+            finally:
+                del queue.committing[reply]
 
     async def transact(
         self,
@@ -174,14 +195,22 @@ class Planners:
 
     @asynccontextmanager
     async def _in_turn(self, turn: Turn) -> AsyncIterator[None]:
-        queue, size = self._queues.setdefault(turn.queue, _Queue()), turn.request_bytes + _CALL_BYTES
+        with self._waiting_in(turn) as queue:
+            async with queue.lock:
+                # Or a stream of small calls could make every plan of their own tenant stale.
+                if queue.committing:
+                    await asyncio.wait(list(queue.committing))
+                yield
+
+    @contextmanager
+    def _waiting_in(self, turn: Turn) -> Iterator[_Queue]:
+        queue, size = self._queues[turn.queue], turn.request_bytes + _CALL_BYTES
         if queue.waiting_bytes and queue.waiting_bytes + size > MAX_WAITING_BYTES:
             message = "too many of this tenant's calls are waiting to be planned; wait for their answers"
             raise ResourceExhausted("TOO_MANY_REQUESTS", message)
         queue.waiting_bytes += size
         try:
-            async with queue.lock:
-                yield
+            yield queue
         finally:
             queue.waiting_bytes -= size
             if not queue.waiting_bytes:

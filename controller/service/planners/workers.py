@@ -29,7 +29,7 @@ T = TypeVar("T")
 _FOLLOW_EVERY_S = 0.25
 _MOST_IDLE = 3
 # An idle planner that has missed more intents than this is replaced by a fork of the nursery.
-_MOST_BEHIND = 64
+_MOST_BEHIND = 32
 _NICENESS = 10
 _ALARM_MARGIN_S = 5
 

@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 from random import Random
 
@@ -8,10 +9,12 @@ from controller.model import codec
 from controller.model.grant import Outage
 from controller.model.resolve import make_request
 from controller.model.time import FOREVER_US, Window
-from controller.planning.admission.admission_control import admit, admit_at_once, is_small
+from controller.planning.admission import admission_control
+from controller.planning.admission.admission_control import admit, is_small
 from controller.planning.admission.planner import Planner
 from controller.planning.admission.quota import Allowance
-from controller.planning.admission.stencils.library import MOST_NEW, NEW_EVERY_US
+from controller.planning.admission.stencils.library import NewShape, library_of
+from controller.planning.admission.stencils.stencil import stencil_for
 from controller.planning.admission.table_space import recounted
 from controller.planning.admission.usage import TenantUsage
 from controller.planning.routing import labels
@@ -44,6 +47,18 @@ SHAPES = {
     "planes": lambda: fabric_from_document(shapes.dual_plane()),
     "irregular": lambda: random_clos(Random(3)),
 }
+
+
+def admit_at_once(planner, *arguments, **options):
+    """As a controller does it, whose stencils come from another process."""
+    try:
+        return admission_control.admit_at_once(planner, *arguments, **options)
+    except NewShape as new:
+        stencil = pickle.loads(
+            pickle.dumps(stencil_for(*pickle.loads(pickle.dumps((new.shape, new.sketch)))))
+        )
+        library_of(planner).add(new.shape, new.sketch, stencil)
+    return admission_control.admit_at_once(planner, *arguments, **options)
 
 
 def recabled():
@@ -194,20 +209,6 @@ def test_whatever_admission_would_refuse_is_left_to_it():
     for other, is_own in (("gpu2", True), ("gpu3", False)):
         request = replace(make_request(1, hose("gpu1", other), 0), tenant="a")
         assert bool(admit_at_once(owned, request, 0)) is is_own
-
-
-def test_a_tenant_has_only_a_ration_of_new_shapes_planned_at_once():
-    planner = Planner(fabric_from_document(shapes.leaf_spine()))
-
-    def ask(tenant, ratio, now_us=0):
-        demands = Transfer("gpu1", "gpu2", GBPS), Transfer("gpu2", "gpu1", ratio * GBPS)
-        request = make_request(1, Intent(demands=demands, duration_us=HOUR_US), now_us)
-        return admit_at_once(planner, replace(request, tenant=tenant), now_us)
-
-    assert all(ask("a", ratio) for ratio in range(1, MOST_NEW + 1))
-    assert not ask("a", 20) and ask("a", 1)
-    assert ask("b", 20) and ask("a", 20)
-    assert ask("a", 21, NEW_EVERY_US) and not ask("a", 22, NEW_EVERY_US)
 
 
 def test_only_a_few_hosts_that_are_plainly_named_are_small():

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from controller.api.servicers import intents as servicer
 from controller.topology import generate
 from intents import State
 from intents.access import Quota
@@ -17,6 +18,13 @@ from tests.support.planners import on_one_snapshot
 MINUTE_US = 60 * 10**6
 LOWER = "gpu[01-04] and gpu[09-12] for 2h"
 UPPER = "gpu[05-08] and gpu[13-16] for 2h"
+
+
+@pytest.fixture
+def weft(weft, monkeypatch):
+    """Even its smallest requests are planned on a snapshot."""
+    monkeypatch.setattr(servicer, "is_small", lambda *_: False)
+    return weft
 
 
 def race(weft, first, second, tenants=("a", "b")):

@@ -24,13 +24,13 @@ _OF_TOTALS, _OF_PEAKS = 3, 1
 
 
 def stencilled(planner: Planner, request: Request, now_us: int) -> Grant | None:
-    """A grant for a new intent, already widened, or None if it takes planning. It changes no booking."""
+    """A grant for a new intent, already widened, or None if it takes planning. Raises NewShape."""
     if (small := sketched(planner.fabric, request.intent)) is None:
         return None
     library = library_of(planner)
     if (around := library.surveyor.around(small.hosts)) is None:
         return None
-    if (stencil := library.find(around.shape, small.sketch, request.tenant, now_us)) is None:
+    if (stencil := library.find(around.shape, small.sketch)) is None:
         return None
     limit_ns = request.intent.max_latency_ns
     if limit_ns is not None and any(each.latency_ns > limit_ns for each in stencil.grants):
