@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import pairwise, repeat
 from math import gcd
@@ -56,6 +56,8 @@ class GrantOptions(NamedTuple):
 
 
 PLAIN = GrantOptions()
+# Up to this many next hops, a loop is quicker than the calls to NumPy.
+_FEW_ROWS = 100
 # From all their fields in order. A grant may have thousands, and this takes a third of a constructor's time.
 _floor_rule: Callable[[tuple[object, ...]], FloorRule] = partial(tuple.__new__, FloorRule)
 _route_rule: Callable[[tuple[object, ...]], RouteRule] = partial(tuple.__new__, RouteRule)
@@ -169,22 +171,26 @@ def _routes(fabric: Fabric, routes: Routes, plan: Protection | None = None) -> l
 
 def _groups(
     keys: Sequence[Ints], ports: Ints, weights: Ints
-) -> Iterator[tuple[list[int], tuple[NextHop, ...]]]:
+) -> Iterable[tuple[Sequence[int], tuple[NextHop, ...]]]:
     """The next hops of each distinct key, in the order of the keys."""
-    rows = np.array((*keys, ports, weights), np.int64)
+    if len(ports) <= _FEW_ROWS:
+        found: dict[tuple[int, ...], tuple[int, ...]] = {}
+        for row in sorted(zip(*[column.tolist() for column in (*keys, ports, weights)], strict=True)):
+            key = row[:-2]
+            found[key] = found.get(key, ()) + row[-2:]
+        return zip(found, map(_group, found.values()), strict=True)
+    rows = np.array((*keys, ports, weights))
     rows = rows.take(np.lexsort(rows[-2::-1]), axis=1)
-    is_first = np.ones(len(ports) + 1, np.bool_)
-    is_first[1:-1] = np.logical_or.reduce(rows[:-2, 1:] != rows[:-2, :-1])
-    edges = is_first.nonzero()[0]
-    packed, offsets = rows[-2:].T.tobytes(), (edges * 2 * rows.itemsize).tolist()
-    hops = [_group(packed[start:end]) for start, end in pairwise(offsets)]
-    return zip(rows[:-2].take(edges[:-1], axis=1).T.tolist(), hops, strict=True)
+    edges = np.flatnonzero(np.diff(rows[:-2], prepend=-2, append=-2).any(axis=0))
+    flat = tuple(rows[-2:].T.ravel().tolist())
+    hops = [_group(flat[start:end]) for start, end in pairwise((2 * edges).tolist())]
+    return zip(rows[:-2, edges[:-1]].T.tolist(), hops, strict=True)
 
 
 @lru_cache(maxsize=4096)
-def _group(packed: bytes) -> tuple[NextHop, ...]:
-    """From rows of port and weight."""
-    ports, weights = np.frombuffer(packed, np.int64).reshape(-1, 2).T.tolist()
+def _group(flat: tuple[int, ...]) -> tuple[NextHop, ...]:
+    """From each port and its weight in turn."""
+    ports, weights = flat[::2], flat[1::2]
     factor = gcd(*weights)
     return tuple(NextHop(port, weight // factor) for port, weight in zip(ports, weights, strict=True))
 

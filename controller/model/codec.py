@@ -67,10 +67,9 @@ def _writer(kind: Any) -> _Writer:
     """What gives the JSON text of a value of exactly this type."""
     if kind is np.ndarray:
         return _write_array
-    if kind is int:
-        return lambda value, _: str(value)
-    if kind is types.NoneType:
-        return lambda *_: "null"
+    if kind is bool or issubclass(kind, Enum):
+        text = cache(_to_text)
+        return lambda value, _: text(value)
     if issubclass(kind, (str, int, float)):
         return lambda value, _: _to_text(value)
     if issubclass(kind, np.generic):
@@ -86,7 +85,14 @@ def _writer(kind: Any) -> _Writer:
 
 
 def _texts(values: Iterable[Any], arrays: _Arrays) -> list[str]:
-    return [_writer(value.__class__)(value, arrays) for value in values]
+    return [
+        "null"
+        if value is None
+        else str(value)
+        if (kind := value.__class__) is int
+        else _writer(kind)(value, arrays)
+        for value in values
+    ]
 
 
 def _write_array(value: NDArray[Any], arrays: _Arrays) -> str:

@@ -31,7 +31,7 @@ class Rails:
     """The NICs of a list of hosts, by host and then by port. `rank` is the host's place in the list."""
 
     def __init__(self, fabric: Fabric, hosts: Ints, field: str) -> None:
-        nics, starts = _nics_by_host(fabric)
+        nics, starts = nics_by_host(fabric)
         self.counts: Ints = starts[hosts + 1] - starts[hosts]
         if not self.counts.all():
             raise InputError(f"{fabric.names[hosts[self.counts.argmin()]]} has no link", field=field)
@@ -43,27 +43,28 @@ class Rails:
 
 
 def nic_counts(fabric: Fabric, hosts: Ints) -> Ints:
-    starts = _nics_by_host(fabric)[1]
+    starts = nics_by_host(fabric)[1]
     counts: Ints = starts[hosts + 1] - starts[hosts]
     return counts
 
 
 def nics_of_host(fabric: Fabric, host: int) -> Ints:
-    nics, starts = _nics_by_host(fabric)
+    nics, starts = nics_by_host(fabric)
     return nics[starts.item(host) : starts.item(host + 1)]
 
 
 def nics_of_hosts(fabric: Fabric, hosts: Ints) -> Ints:
     if 0 < len(hosts) <= _FEW_HOSTS:
         return np.concatenate([nics_of_host(fabric, host) for host in hosts.tolist()])
-    nics, starts = _nics_by_host(fabric)
+    nics, starts = nics_by_host(fabric)
     counts = starts[hosts + 1] - starts[hosts]
     places: Ints = np.repeat(starts[hosts] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
     return nics[places]
 
 
 @lru_cache(maxsize=4)
-def _nics_by_host(fabric: Fabric) -> tuple[Ints, Ints]:
+def nics_by_host(fabric: Fabric) -> tuple[Ints, Ints]:
+    """The NICs that are present, by host and then by port, and by node where its own start."""
     nics = np.flatnonzero(fabric.cable_present[fabric.nic_cable])
     nics = nics[np.lexsort((fabric.port_a[fabric.nic_cable[nics]], fabric.nic_host[nics]))]
     return nics, np.searchsorted(fabric.nic_host[nics], np.arange(len(fabric.names) + 1))

@@ -65,9 +65,6 @@ class Tiers:
         owner, position = ranges(self._first_uplink[switches], self._first_uplink[switches + 1])
         return owner, self.uplinks[position]
 
-    def uplinks_from(self, switch: int) -> Ints:
-        return self.uplinks[self._first_uplink.item(switch) : self._first_uplink.item(switch + 1)]
-
     def uplinks_of_alike(self, switches: Ints) -> Ints:
         """For switches of one family: a row of links for each."""
         return self.uplinks[self._first_uplink[switches, None] + np.arange(self.uplink_count[switches[0]])]

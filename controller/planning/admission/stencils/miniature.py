@@ -30,8 +30,8 @@ def planner_for(shape: HostsShape) -> Planner:
     )
     switches, hosts = len(tier), len(shape.nics)
     leaf = np.array(shape.leaves)
-    port, nic_bps, nic_latency_ns, bank = np.array([nic for host in shape.nics for nic in host]).T
-    host = switches + np.arange(hosts).repeat([len(nics) for nics in shape.nics])
+    port, nic_bps, nic_latency_ns, bank = unpacked(b"".join(shape.nics)).reshape(-1, 4).T
+    host = switches + np.arange(hosts).repeat([len(unpacked(nics)) // 4 for nics in shape.nics])
     speed_bps = np.append(speed_bps, nic_bps)
     trunk_ports = (bank.max() + 1) * PORT_BANK + np.arange(len(lower))
 

@@ -14,14 +14,13 @@ import numpy as np
 
 from controller.model.arrays import Ints
 from controller.model.grant import ANY_LEAF, FIRST_POD
-from controller.model.ranks import nics_of_host
+from controller.model.ranks import nics_by_host
 from controller.model.rules import PORT_BANK
-from controller.planning.arrays import NO_INTS, kinds, ordinals
+from controller.planning.arrays import NO_INTS, kinds, scramble
 from controller.planning.routing.graph import Graph
 
 MOST_NICS = 64
 _MOST_UPLINKS = 4096
-_KEPT_HOSTS = 1 << 14
 _KEPT_CANOPIES = 512
 
 
@@ -41,18 +40,10 @@ class Canopy(NamedTuple):
     cable_latency_ns: bytes
 
 
-class Nic(NamedTuple):
-    port: int
-    speed_bps: int
-    cable_latency_ns: int
-    # Of its leaf's ports. One classifier serves a bank.
-    bank: int
-
-
 class HostsShape(NamedTuple):
     canopy: Canopy
-    # By host.
-    nics: tuple[tuple[Nic, ...], ...]
+    # By host, a packed row for each NIC: its port, speed and latency, and the bank of its leaf's port.
+    nics: tuple[bytes, ...]
     # By NIC.
     leaves: tuple[int, ...]
 
@@ -67,19 +58,6 @@ class Vicinity(NamedTuple):
     destinations: Ints
 
 
-class _Leaf(NamedTuple):
-    # Equal for leaves that have the same canopy.
-    kind: tuple[int, ...]
-    trunks: Ints
-
-
-class _Host(NamedTuple):
-    shape: tuple[Nic, ...]
-    nics: Ints
-    links: Ints
-    leaves: list[int]
-
-
 class _Above(NamedTuple):
     canopy: Canopy
     # But for the leaves' own.
@@ -92,65 +70,57 @@ def unpacked(packed: bytes) -> Ints:
 
 
 class Surveyor:
-    """It remembers what it has seen of one fabric."""
+    """It lays one fabric out so that what belongs to a host, or to a leaf, is a slice."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._hosts: dict[int, _Host] = {}
-        self._leaves: dict[int, _Leaf | None] = {}
-        self._above: dict[tuple[tuple[int, ...], ...], _Above | None] = {}
+        self._graph, fabric, tiers = graph, graph.fabric, graph.tiers
+        self._nics, self._first_nic = nics_by_host(fabric)
+        cables = fabric.nic_cable[self._nics]
+        self._nic_leaf, self._nic_links = fabric.end_b[cables], _both_ways(2 * cables).reshape(-1, 2)
+        columns = (column[cables] for column in (fabric.port_a, fabric.speed_bps, fabric.cable_latency_ns))
+        self._nic_shape = np.column_stack((*columns, fabric.port_b[cables] // PORT_BANK)).astype(np.int64)
+
+        uplinks = tiers.uplinks[fabric.tier[fabric.link_source[tiers.uplinks]] == 1]
+        leaf, parent = fabric.link_source[uplinks], fabric.link_target[uplinks]
+        self._trunks, self._first_trunk = (
+            _both_ways(uplinks),
+            2 * leaf.searchsorted(np.arange(len(fabric.names) + 1)),
+        )
+        # By node: equal for leaves that have the same canopy, and 0 where no shape will do.
+        self._kind = (scramble(tiers.family, fabric.pod, tiers.whole_pod, tiers.island) | 1) * (
+            fabric.tier == 1
+        )
+        # A label names one of several parallel cables by its rank, which counts those that have gone.
+        bundles = leaf << 32 | parent
+        self._kind[
+            leaf[tiers.parallel_rank[uplinks >> 1] != np.arange(len(leaf)) - bundles.searchsorted(bundles)]
+        ] = 0
+        self._above: dict[tuple[int, ...], _Above | None] = {}
 
     def around(self, hosts: list[int]) -> Vicinity | None:
         """None if they are too large, or if names in them cannot be worked out from a shape."""
-        if len(self._hosts) > _KEPT_HOSTS:
-            self._hosts, self._leaves = {}, {}
-        if len(self._above) > _KEPT_CANOPIES:
-            self._above = {}
-        known = [self._hosts.get(host) or self._hosts.setdefault(host, self._host(host)) for host in hosts]
-        places: dict[int, int] = {}
-        nic_leaves = tuple([places.setdefault(leaf, len(places)) for host in known for leaf in host.leaves])
-        if not 0 < len(nic_leaves) <= MOST_NICS:
+        first, trunk = self._first_nic.item, self._first_trunk.item
+        spans, places = [slice(first(host), first(host + 1)) for host in hosts], dict[int, int]()
+        leaves = [
+            places.setdefault(leaf, len(places)) for span in spans for leaf in self._nic_leaf[span].tolist()
+        ]
+        if not 0 < len(leaves) <= MOST_NICS or 0 in (key := tuple(map(self._kind.item, places))):
             return None
-        leaves = []
-        for node in places:
-            if node not in self._leaves:
-                self._leaves[node] = self._leaf(node)
-            if (leaf := self._leaves[node]) is None:
-                return None
-            leaves.append(leaf)
-        key = tuple([leaf.kind for leaf in leaves])
         if key not in self._above:
+            if len(self._above) == _KEPT_CANOPIES:
+                self._above.clear()
             self._above[key] = self._climb(np.array(list(places)))
         if (above := self._above[key]) is None:
             return None
         return Vicinity(
-            HostsShape(above.canopy, tuple([host.shape for host in known]), nic_leaves),
-            np.concatenate([host.nics for host in known]),
-            np.concatenate([host.links for host in known]),
-            np.concatenate([*[leaf.trunks for leaf in leaves], above.trunks]),
+            HostsShape(
+                above.canopy, tuple([self._nic_shape[span].tobytes() for span in spans]), tuple(leaves)
+            ),
+            np.concatenate([self._nics[span] for span in spans]),
+            np.concatenate([self._nic_links[span] for span in spans], axis=None),
+            np.concatenate([*[self._trunks[trunk(leaf) : trunk(leaf + 1)] for leaf in places], above.trunks]),
             np.array([*places, *above.destinations]),
         )
-
-    def _host(self, host: int) -> _Host:
-        fabric = self._graph.fabric
-        nics = nics_of_host(fabric, host)
-        cables = fabric.nic_cable[nics]
-        columns = fabric.port_a, fabric.speed_bps, fabric.cable_latency_ns
-        banks = tuple([port // PORT_BANK for port in fabric.port_b[cables].tolist()])
-        shape = _nics(*[tuple(column[cables].tolist()) for column in columns], banks)
-        return _Host(shape, nics, _both_ways(cables + cables), fabric.end_b[cables].tolist())
-
-    def _leaf(self, leaf: int) -> _Leaf | None:
-        fabric, tiers = self._graph.fabric, self._graph.tiers
-        uplinks = tiers.uplinks_from(leaf)
-        # A label names one of several parallel cables by its rank, which counts those that have gone.
-        ranks = tiers.parallel_rank[uplinks >> 1]
-        if fabric.tier.item(leaf) != 1 or (
-            np.count_nonzero(ranks) and (ranks != ordinals(fabric.link_target[uplinks])).any()
-        ):
-            return None
-        columns = tiers.family, fabric.pod, tiers.whole_pod, tiers.island
-        return _Leaf(tuple([column.item(leaf) for column in columns]), _both_ways(uplinks))
 
     def _climb(self, leaves: Ints) -> _Above | None:
         fabric, tiers = self._graph.fabric, self._graph.tiers
@@ -189,11 +159,6 @@ class Surveyor:
 def _shared(canopy: Canopy) -> Canopy:
     """One object for equal shapes, so that comparing them costs nothing."""
     return canopy
-
-
-@lru_cache(maxsize=1024)
-def _nics(*columns: tuple[int, ...]) -> tuple[Nic, ...]:
-    return tuple(map(Nic._make, zip(*columns, strict=True)))
 
 
 def _both_ways(links: Ints) -> Ints:
