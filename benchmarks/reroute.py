@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import statistics
 from functools import cache, partial
 from random import Random
@@ -33,6 +34,8 @@ def main(arguments: list[str]) -> None:
     for _ in range(ROUNDS):
         for count in counts:
             down = random.sample(trunks, count)
+            # The last check's garbage is no part of either time.
+            gc.collect()
             seconds[count].append(median_seconds(partial(desired.route_best_effort, cables_down=down), 1))
             _check(fabric, desired, set(down), random)
             desired.route_best_effort()

@@ -10,6 +10,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import cache
+from itertools import compress
+from operator import eq
 from types import MappingProxyType
 from typing import TypeAlias, cast
 
@@ -247,5 +249,6 @@ def _differing(few: Mapping[RuleKey, Rule], many: Mapping[RuleKey, Rule]) -> set
     if few == many:
         return set()
     keys = set(many)
-    keys.symmetric_difference_update([key for key, rule in few.items() if many.get(key, rule) == rule])
+    # Where its rule is the same a key leaves the set, and where the larger table has none it enters.
+    keys.symmetric_difference_update(compress(few, map(eq, map(many.get, few, few.values()), few.values())))
     return keys
