@@ -15,7 +15,6 @@ import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle, send_handle
@@ -145,8 +144,7 @@ def _follow(connection: Connection, order: Order, load: Load, planners: set[int]
     """Returns the next order that has a `load`."""
     _reap(planners, list(planners))
     replica = Replica(load.fabric, load.on_grant)
-    for each in (load.fabric, replica.holdings.planner.reservations.graph.tiers):
-        _fill_caches(each)
+    replica.warm()
     while True:
         _reap(planners, order.reap)
         replica.apply(order.update)
@@ -187,12 +185,6 @@ def _limit_memory(more_bytes: int | None) -> None:
             limit = int(_STATM.read_text().split()[0]) * resource.getpagesize() + more_bytes
             limit = limit if hard == resource.RLIM_INFINITY else min(limit, hard)
         resource.setrlimit(resource.RLIMIT_AS, (limit, hard))
-
-
-def _fill_caches(owner: object) -> None:
-    for name, member in vars(type(owner)).items():
-        if isinstance(member, cached_property):
-            getattr(owner, name)
 
 
 def _reap(planners: set[int], pids: Sequence[int]) -> None:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from controller.model.fabric import Fabric
+from controller.model.prefix_aggregation import nic_at
+from controller.model.ranks import nics_by_host
 from controller.model.records import Changes, Document
 from controller.service.admission import quotas
 from controller.service.planners.plans import Plan
@@ -70,6 +73,19 @@ class Replica:
         self._on_grant = on_grant
         self._cache = IntentCache()
         self._edition = 0
+
+    def warm(self) -> None:
+        """Builds the fabric's indexes, for every planner that is forked from here to share.
+
+        On a large fabric they take longer than a quick plan may, and a slow planner is not used again.
+        """
+        fabric = self.holdings.planner.fabric
+        for owner in (fabric, self.holdings.planner.reservations.graph.tiers):
+            for name, member in vars(type(owner)).items():
+                if isinstance(member, cached_property):
+                    getattr(owner, name)
+        nics_by_host(fabric)
+        nic_at(fabric, 0)
 
     def apply(self, update: Update) -> None:
         changes, self._edition = update.changes, update.edition
