@@ -27,6 +27,7 @@ __all__ = ["Desired", "Drift", "Listener", "Reconciler", "SwitchStatus", "Watch"
 log = logging.getLogger(__name__)
 
 _SMALL_CHANGE = 64
+_CONNECTIONS_AT_ONCE = 64
 _LONG_QUEUE = 64
 # Large changes and first reads queue, so that programming a whole fabric does not freeze the event loop.
 _RULES_PER_TURN = 4000
@@ -122,9 +123,12 @@ class Reconciler:
         """Runs the drivers, and reads and writes them, until cancelled."""
         events = _DriverEvents(self._listener, self._connection_changed)
         async with asyncio.TaskGroup() as tasks:
-            for session in self._sessions.values():
-                tasks.create_task(self._keep_connected(session, events))
             tasks.create_task(self._take_turns(tasks))
+            for count, session in enumerate(self._sessions.values(), 1):
+                tasks.create_task(self._keep_connected(session, events))
+                if not count % _CONNECTIONS_AT_ONCE:
+                    # So that calls are answered meanwhile.
+                    await asyncio.sleep(0)
             # Switches take turns, so that a large fabric is not read all at once.
             while self._sessions:
                 for session in self._sessions.values():

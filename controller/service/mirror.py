@@ -122,6 +122,10 @@ class StoreMirror:
             self._situation, self._routed_for = Situation.load(cache.documents.__getitem__), None
         self.bookmark = Bookmark(news.serial, news.mark)
 
+    def preparing(self) -> Iterator[None]:
+        """Steps that a leader leaves until they are needed. They may be left off at any point."""
+        yield from self.holdings.planner.settling()
+
     def keep_routed(self) -> None:
         """Routes best effort as a Controller would. It has the last word, but finds the routes compiled."""
         fabric, switches, findings = self.fabric, self.switches, self._situation.findings

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -113,6 +113,11 @@ class Planner:
             return {}
         wide = self._in_force.wide.during(Window(now_us, FOREVER_US))
         return repair.affected(self._in_force, now_us, [each.grant for each in wide])
+
+    def settling(self) -> Iterator[None]:
+        """Does in small steps what the next survey of all links would have to. It changes no answer."""
+        for reservations in self._both_calendars():
+            yield from reservations.link_calendar.used.settling()
 
     def _both_calendars(self) -> list[Reservations]:
         return [self.reservations, self._in_force] if self._in_force else [self.reservations]

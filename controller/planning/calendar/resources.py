@@ -6,7 +6,7 @@ only noted. It enters a timeline when that is next read, together with all the o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from operator import methodcaller
 
@@ -120,6 +120,14 @@ class Calendar:
         edges = np.flatnonzero(np.diff((taken > spare).any(axis=1), prepend=False, append=False))
         ends = np.append(times, FOREVER_US)[edges].tolist()
         return list(map(Window, ends[::2], ends[1::2]))
+
+    def settling(self) -> Iterator[None]:
+        """Enters what has been noted, a timeline at each step, so that no later question has to."""
+        if self._recent:
+            self._sort_recent()
+        for block in list(self._waiting):
+            self._timeline(block)
+            yield
 
     def _suspects(self, limits: Ints) -> list[int]:
         """The blocks in which something may be above its limit."""

@@ -15,6 +15,7 @@ from controller.store.commit_log import LostTrack
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.1
+_PREPARING_TURN_S = 0.5
 # A standby that is further behind than this is not called ready.
 _READY_WITHIN_S = 5.0
 # After a failure that is not the database's, which another load would most likely only repeat.
@@ -101,7 +102,7 @@ class Standby:
             self._drop(cause)
         else:
             self.mirror.keep_routed()
-            self._problem = ""
+            await self._prepare(self.mirror)
 
     async def _follow(self) -> None:
         said, pause_s = _LOADING, 0.0
@@ -143,6 +144,16 @@ class Standby:
             self._steps = mirror.following(sequel)
             await self._finish_steps()
         self._current_at = asked_at
+
+    async def _prepare(self, mirror: StoreMirror) -> None:
+        """Does what would otherwise hold up the first calls after a takeover, in turns with following."""
+        turn_ends_at = time.monotonic() + _PREPARING_TURN_S
+        for _ in mirror.preparing():
+            if time.monotonic() > turn_ends_at:
+                self._problem = self._problem and "it is indexing what it has loaded"
+                return
+            await asyncio.sleep(0)
+        self._problem = ""
 
     async def _finish_steps(self) -> None:
         for _ in self._steps:

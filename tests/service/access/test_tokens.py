@@ -108,6 +108,7 @@ def test_a_stored_token_fails_over_and_scrapes_a_standby(serve, postgres):
         alone.fabric.status()
     url = eventually(standby.home.read_dashboard)
     eventually(lambda: "weft_leader 0" in fetch(f"{url}metrics", secret)[1], "the standby to know the token")
+    eventually(lambda: "weft_standby_ready 1" in fetch(f"{url}metrics", secret)[1], "the standby to be ready")
     with Client([standby.address, leader.address], token=secret) as monitor:
         assert monitor.fabric.status().switches == 6
         leader.kill()

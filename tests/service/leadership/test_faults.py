@@ -64,6 +64,7 @@ def test_a_standby_points_to_the_leader_and_takes_over_at_once_after_sigterm(ser
     assert (is_healthy(leader), is_healthy(standby)) == (True, False)
     assert standby.refusal().reason == "NOT_LEADER"
     assert leader.home.read_address() in str(standby.refusal())
+    eventually(lambda: "this one is ready" in str(standby.refusal()))
     with client_of(standby, leader) as client:
         events = client.watch(timeout_s=60)
         booking = client.create(small(1)).booking
@@ -90,7 +91,7 @@ def test_a_frozen_leader_is_replaced_and_commits_nothing_when_it_resumes(serve, 
         assert client.create(small(3)).admitted
         old.signal(signal.SIGCONT)
         assert waiting.exception(30).code() is grpc.StatusCode.UNAVAILABLE
-        eventually(lambda: "is a standby" in str(old.refusal()))
+        eventually(lambda: "leads; this one is ready" in str(old.refusal()))
         new.signal(signal.SIGTERM)
         eventually(lambda: old.refusal() is None)
     with old.client() as client:

@@ -151,7 +151,11 @@ class History(Chaos):
             {"hold_us": 30 * 10**6},
             {"lease_us": 30 * 10**6},
             {"isolate": True},
-            {"every_us": 60 * 10**6, "duration_us": 20 * 10**6},
+            {
+                "every_us": 60 * 10**6,
+                "duration_us": 20 * 10**6,
+                "repeat_until_us": self.weft.clock() + HOUR_US,
+            },
         )
         self._note(self.weft.client.create(replace(self._new_intent(), **self.luck.choice(kinds))))
 
@@ -162,20 +166,23 @@ class History(Chaos):
 def _random_history(start_pair, shape, seed, steps, database=None):
     pair = start_pair(FABRICS[shape](), database, retention_us=1)
     history = History(pair, seed)
+    a, b = (pair.weft.fabric.names[host] for host in pair.weft.fabric.hosts[:2])
+    pair.weft.book(f"1 Gbps between {a} and {b} for 9h")
     history.live_through(steps)
     history.submit()
-    state = pair.take_over(later_us=61 * 10**6)
+    assert pair.take_over(later_us=61 * 10**6)["intents"]
     assert pair.loads == 1
-    assert state["last_number"] > len(state["intents"]) > 0
 
 
 def test_after_a_random_history_a_takeover_ends_where_a_cold_start_does(start_pair, database):
-    _random_history(start_pair, "leaf-spine", 0, 150, database)
+    _random_history(start_pair, "leaf-spine", 0, 70, database)
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("seed", [1, 2])
-@pytest.mark.parametrize("shape", ["five-stage", "torus", "leaf-spine-by-destination", "lossless-torus"])
+@pytest.mark.parametrize(
+    "shape", ["leaf-spine", "five-stage", "torus", "leaf-spine-by-destination", "lossless-torus"]
+)
 def test_the_same_holds_on_other_fabrics(start_pair, shape, seed):
     _random_history(start_pair, shape, seed, 250)
 
@@ -202,6 +209,18 @@ def test_learned_pins_are_followed(start_pair):
     rules = weft.rules()
     assert any(key[0] is Table.PIN for held in rules.values() for key in held)
     assert pair.take_over()["rules"] == rules
+
+
+def test_an_intent_that_is_pruned_before_its_end_was_seen_frees_its_room(start_pair):
+    pair = start_pair(retention_us=1)
+    pair.weft.book()
+    pair.follow()
+    pair.weft.client.cancel("job")
+    pair.weft.clock.advance("1s")
+    pair.weft.call(lambda controller: controller.retention.prune())
+    assert pair.store.find_intent(name="job") is None
+    state = pair.take_over()
+    assert (state["intents"], state["last_number"], pair.loads) == ({}, 1, 1)
 
 
 def test_a_recabling_is_loaded_and_then_followed(start_pair):
