@@ -156,7 +156,7 @@ class Controller:
         return [
             *([] if self.settings.shadow else acting),
             *([self.switches.site.run] if self.switches.site else []),
-            self.counters.run,
+            self._read_counters,
             self.leases.run,
             self.regrowth.run,
             self.healing.watch,
@@ -171,6 +171,10 @@ class Controller:
             self.alerts.run,
             self.traffic_engineering.run,
         ]
+
+    async def _read_counters(self) -> None:
+        await self.telemetry.index_intents()
+        await self.counters.run()
 
     async def _record_past_and_prune(self) -> None:
         """In that order, so that no intent is deleted before its usage is recorded."""

@@ -394,30 +394,41 @@ class Telemetry:
     def _is_between_turns(self, record: IntentRecord) -> bool:
         return bool(record.intent.every_us) and not status.is_running(record, self._writer.clock())
 
-    def _catch_up(self) -> None:
+    async def index_intents(self) -> None:
+        """Before the first sample, which would otherwise index every intent at once and hold up calls."""
+        for number in list(self._changed):
+            self._changed.discard(number)
+            self._index(number)
+            if number in self.monitor.watchlist.intents:
+                await asyncio.sleep(0)
+
+    def _index(self, number: int) -> None:
         cache, installer = self._writer.cache, self._installer
+        record, watched = cache.intents.get(number), None
+        if (
+            record
+            and status.acknowledged_version(record)
+            and not self._is_between_turns(record)
+            and not self.is_unmetered(cache.grants[number])
+        ):
+            options = installer.options_of(record)
+            reasons = {each.reason for each in status.conditions_of(record)}
+            watched = Watched(
+                intent=record.intent,
+                grant=installer.in_force(cache.grants[number]),
+                sample_every=options.sample_every,
+                limit=options.limit,
+                degraded=record.state is State.DEGRADED and reasons != {COLLISIONS},
+                colliding=COLLISIONS in reasons,
+            )
+        if watched != self.monitor.watchlist.intents.get(number):
+            self.focus.watch(number, watched, record.window.start_us if record else 0)
+        self.monitor.watch(number, watched)
+
+    def _catch_up(self) -> None:
         changed, self._changed = self._changed, set()
         for number in changed:
-            record, watched = cache.intents.get(number), None
-            if (
-                record
-                and status.acknowledged_version(record)
-                and not self._is_between_turns(record)
-                and not self.is_unmetered(cache.grants[number])
-            ):
-                options = installer.options_of(record)
-                reasons = {each.reason for each in status.conditions_of(record)}
-                watched = Watched(
-                    intent=record.intent,
-                    grant=installer.in_force(cache.grants[number]),
-                    sample_every=options.sample_every,
-                    limit=options.limit,
-                    degraded=record.state is State.DEGRADED and reasons != {COLLISIONS},
-                    colliding=COLLISIONS in reasons,
-                )
-            if watched != self.monitor.watchlist.intents.get(number):
-                self.focus.watch(number, watched, record.window.start_us if record else 0)
-            self.monitor.watch(number, watched)
+            self._index(number)
         self.monitor.cables_down = self._switches.cables_down
         self.monitor.collector.sample_every[UNBOOKED] = self.tuning.settings.best_effort_sample_every
         if self._circuits is not self._switches.circuits:
