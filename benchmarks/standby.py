@@ -24,7 +24,7 @@ from pathlib import Path
 from random import Random
 from typing import TypeVar
 
-from benchmarks.serve import FULL_BOOKINGS, FULL_GPUS, _fill
+from benchmarks.serve import FULL_BOOKINGS, FULL_GPUS, fill
 from benchmarks.workload import GBPS, HOUR_US, MOST_ACTIVE, RACK_NICS, SHAPES, llama_shaped, question, racks
 from controller.model.fabric import Fabric
 from controller.model.time import system_clock
@@ -62,7 +62,7 @@ def main(arguments: list[str]) -> None:
     with tempfile.TemporaryDirectory(prefix="weft-") as folder, Postgres() as postgres:
         filled = (options.keep or Path(folder)) / f"{options.gpus}-{count}.db"
         if not filled.exists():
-            _fill(filled, fabric, count, active)
+            fill(filled, fabric, count, active)
         restore(filled, url := postgres.new_database())
         _measure(Path(folder), url, fabric, count, options.seconds, options.lease)
 
