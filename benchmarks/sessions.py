@@ -14,7 +14,7 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -37,6 +37,7 @@ from tests.support.wire import Namespace
 SPEED_BPS = 10**8
 REPEATS = 10
 _SETTLE_S = 2
+_STARVED = 0.2
 
 
 class Size(NamedTuple):
@@ -67,14 +68,21 @@ def main(arguments: list[str]) -> None:
     if not options.seconds > 0:
         parser.error("--seconds must be positive")
     keep_pauses_short()
+    namespace = Namespace()
+    # One for all sizes, as gRPC's threads stay in the namespace in which they began.
+    with namespace.entered():
+        _compare(namespace, options.sizes, options.driver, options.seconds)
+
+
+def _compare(namespace: Namespace, sizes: Iterable[Size], driver: str, seconds: float) -> None:
     smallest: dict[tuple[int, int], tuple[int, Usage]] = {}
-    for size in sorted(set(options.sizes), key=lambda size: (size.ports, size.bookings, size.switches)):
+    for size in sorted(set(sizes), key=lambda size: (size.ports, size.bookings, size.switches)):
         print(f"{size.switches} switches of {size.ports} ports, {size.bookings} bookings", flush=True)
         with (
             tempfile.TemporaryDirectory(prefix="weft-") as folder,
-            _lab(Path(folder), size, options.driver) as fabric,
+            _lab(namespace, Path(folder), size, driver) as fabric,
         ):
-            usage = _serve(Home(Path(folder) / "home"), fabric, size.bookings, options.seconds)
+            usage = _serve(Home(Path(folder) / "home"), fabric, size.bookings, seconds)
             print(f"  {'the controller':<26}{usage}")
             fewer, base = smallest.setdefault((size.ports, size.bookings), (size.switches, usage))
             if more := size.switches - fewer:
@@ -92,15 +100,13 @@ def _size(text: str) -> Size:
 
 
 @contextmanager
-def _lab(folder: Path, size: Size, driver: str) -> Iterator[Fabric]:
+def _lab(namespace: Namespace, folder: Path, size: Size, driver: str) -> Iterator[Fabric]:
     spines, half = size.switches // 3, size.ports // 2
     fabric = leaf_spine(2 * spines, spines, half, parallel_links=half // spines, speed_bps=SPEED_BPS)
     with ExitStack() as stack:
-        namespace = Namespace()
-        stack.callback(namespace.close)
-        stack.enter_context(namespace.entered())
         links = range(len(fabric.link_source))
-        batch("ip", (f"link add l{link} type veth peer name l{link + 1}" for link in links[::2]))
+        batch("ip", (f"link add l{link} group 1 type veth peer name l{link + 1}" for link in links[::2]))
+        stack.callback(batch, "ip", ["link delete group 1"])
         batch("ip", (f"link set l{link} arp off up" for link in links))
         ports = {
             switch: {fabric.link_port.item(link): f"l{link}" for link in fabric.links_from(switch).tolist()}
@@ -136,8 +142,12 @@ def _serve(home: Home, fabric: Fabric, bookings: int, seconds: float) -> Usage:
             wait_until(lambda: _is_healthy(client, bookings), "the bookings to be active")
             time.sleep(_SETTLE_S)
             process = Path(f"/proc/{server.process.pid}")
-            began, before_s = time.monotonic(), _processor_s(process)
+            began, before_s, waited_s = time.monotonic(), _processor_s(process), _waited_s(process)
             time.sleep(seconds)
+            if (starved := (_waited_s(process) - waited_s) / seconds) > _STARVED:
+                print(
+                    f"  it waited for a core {starved:.0%} of the time, so it did fewer rounds than it would"
+                )
             usage = Usage(
                 1000 * (_processor_s(process) - before_s) / (time.monotonic() - began),
                 int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6,
@@ -174,6 +184,10 @@ def _processor_s(process: Path) -> float:
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
+def _waited_s(process: Path) -> float:
+    return int((process / "schedstat").read_text().split()[1]) / 1e9
+
+
 class _Heard(Listener):
     def __init__(self) -> None:
         self.switches: set[int] = set()
@@ -199,24 +213,28 @@ async def _time_parts(fabric: Fabric) -> None:
             for _ in uplinks:
                 await heard.probes.acquire()
 
-    async def milliseconds(work: Callable[[], Awaitable[object]], repeats: int = REPEATS) -> float:
-        began = time.process_time()
+    idle_ms_per_s = 0.0
+
+    async def milliseconds(work: Callable[[], Awaitable[object]], repeats: int) -> float:
+        """Less what the connections take meanwhile."""
+        began_s, before_s = time.monotonic(), time.process_time()
         for _ in range(repeats):
             await work()
-        return 1000 * (time.process_time() - began) / repeats
+        idle_ms = idle_ms_per_s * (time.monotonic() - began_s)
+        return (1000 * (time.process_time() - before_s) - idle_ms) / repeats
 
     running = [asyncio.create_task(driver.run(heard)) for driver in drivers.values()]
     try:
         await eventually(lambda: len(heard.switches) == len(drivers), "the switches")
-        idle = await milliseconds(lambda: asyncio.sleep(1), 2) / len(drivers)
-        rules = len(await drivers[leaf].read())
-        audit, counters = (
-            await milliseconds(drivers[leaf].read, 3),
-            await milliseconds(drivers[leaf].counters),
-        )
+        idle_ms_per_s = await milliseconds(lambda: asyncio.sleep(1), 2)
+        driver, count = drivers[leaf], len(drivers)
+        first_read, audit = await milliseconds(driver.read, 1), await milliseconds(driver.read, 3)
+        counters = await milliseconds(driver.counters, REPEATS)
+        each_probe = await milliseconds(probe, REPEATS) / len(uplinks)
         print(
-            f"  a leaf of {rules:,} rules: connection {idle:.2f} ms/s, audit {audit:.1f} ms, "
-            f"counters {counters:.1f} ms, probe {await milliseconds(probe) / len(uplinks):.2f} ms",
+            f"  a leaf of {len(await driver.read()):,} rules: connection {idle_ms_per_s / count:.2f} ms/s, "
+            f"first read {first_read:.1f} ms, audit {audit:.1f} ms, counters {counters:.1f} ms, "
+            f"probe {each_probe:.2f} ms",
             flush=True,
         )
     finally:

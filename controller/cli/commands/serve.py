@@ -79,6 +79,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
 
     from controller.api.configuration import configure
     from controller.api.logs import start_logging
+    from controller.api.open_files import raise_open_file_limit
     from controller.api.server import new_nursery, serving
     from controller.api.shutdown import stop_on_signals
     from controller.service.gc_tuning import keep_pauses_short
@@ -92,6 +93,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     chosen = configure(home, config, **flags)
     start_logging(chosen.log_format, chosen.log_level)
     keep_pauses_short()
+    raise_open_file_limit()
     log = logging.getLogger(__name__)
     where = chosen.server_settings(home)
     transport, has_dashboard = where.transport, chosen.dashboard.casefold() != "off"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import product
+from functools import lru_cache
+from itertools import product, repeat
 from typing import Any
 
 from finsy.proto import p4r
@@ -19,7 +20,7 @@ from controller.devices.bmv2.constants import (
 )
 from controller.devices.bmv2.pairs import PairCounts
 from controller.devices.bmv2.pipeline import P4Pipeline
-from controller.devices.bmv2.session import P4RuntimeSession
+from controller.devices.bmv2.session import P4RuntimeSession, entities_in
 from controller.devices.bmv2.thrift import Thrift
 from controller.devices.driver import DeviceError
 from controller.model.addresses import Prefix
@@ -161,13 +162,18 @@ async def _read_arrays(
     session: P4RuntimeSession, pipeline: P4Pipeline, wanted: Mapping[str, Sequence[int]]
 ) -> dict[tuple[str, int], p4r.CounterData]:
     names = {pipeline.counter_ids[name]: name for name in wanted}
-    entities = (
-        p4r.Entity(counter_entry=p4r.CounterEntry(counter_id=counter, index=p4r.Index(index=index)))
-        for counter, name in names.items()
-        for index in wanted[name]
-    )
-    cells = (entity.counter_entry for entity in await session.read(entities))
+    request = b"".join(b"".join(map(_cell, repeat(counter), wanted[name])) for counter, name in names.items())
+    cells = [entity.counter_entry for entity in entities_in(await session.read_encoded(request))]
     return {(names[cell.counter_id], cell.index.index): cell.data for cell in cells}
+
+
+@lru_cache(maxsize=1 << 14)
+def _cell(counter: int, index: int) -> bytes:
+    """What asks for one cell. Building it would take most of the time of a reading."""
+    request = p4r.ReadRequest()
+    cell = request.entities.add().counter_entry
+    cell.counter_id, cell.index.index = counter, index
+    return request.SerializeToString()
 
 
 def _meter_counts(counts: Mapping[Any, p4r.CounterData], scale: float) -> dict[tuple[int, int], MeterCount]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import logging
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -26,7 +27,7 @@ from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pairs import PairCounts
 from controller.devices.bmv2.pipeline import Entry, EntryId, load_pipeline
 from controller.devices.bmv2.readback import rules_of
-from controller.devices.bmv2.session import P4RuntimeSession
+from controller.devices.bmv2.session import P4RuntimeSession, entities_in
 from controller.devices.bmv2.templates import shared_templates
 from controller.devices.bmv2.thrift import Thrift
 from controller.devices.driver import PROBE_ETHERTYPE, DeviceError, SwitchListener
@@ -74,6 +75,8 @@ class Bmv2Driver:
         self._installed: SwitchState | None = None
         self._leftovers: dict[EntryId, Entry] = {}
         self._replaced_pipeline: ForeignRule | None = None
+        # The digest of the tables as they were last read, their whole rules and their leftovers.
+        self._last_read: tuple[bytes, list[Rule], list[Entry]] = b"", [], []
 
     async def run(self, listener: SwitchListener) -> None:
         # The highest id is primary, so a controller that starts later takes over from one that hangs.
@@ -97,20 +100,16 @@ class Bmv2Driver:
             session = self._connected()
             self._installed = None
             await self._ensure_pipeline(session)
-            wanted = (
-                p4r.TableEntry(table_id=table.id, meter_config=p4r.MeterConfig() if table.metered else None)
-                for table in self._pipeline.tables.values()
-            )
-            entities = await session.read(p4r.Entity(table_entry=entry) for entry in wanted)
-            entries = (self._pipeline.decode(each.table_entry) for each in entities)
-            rules, leftovers = rules_of(entries, self._scale, self._frame_bytes)
+            rules, leftovers = await self._read_tables(session)
             # Queues cannot be read, so they are made to agree with their record instead.
             await self._thrift.set_queues([_REPORT_QUEUE, _PROBE_QUEUE])
             await self._pace(rules)
             self._pairs.found(rules)
             self._installed = {rule.key: rule for rule in rules}
             self._leftovers = {entry.id: entry for entry in leftovers}
-            rules += [ForeignRule(_handle(entry), self._pipeline.describe(entry)) for entry in leftovers]
+            rules = rules + [
+                ForeignRule(_handle(entry), self._pipeline.describe(entry)) for entry in leftovers
+            ]
             if self._replaced_pipeline:
                 rules.append(self._replaced_pipeline)
             return {rule.key: rule for rule in rules}
@@ -155,6 +154,18 @@ class Bmv2Driver:
         if self._session is None:
             raise DeviceError(f"{self._name} is not connected")
         return self._session
+
+    async def _read_tables(self, session: P4RuntimeSession) -> tuple[list[Rule], list[Entry]]:
+        """Most audits find the very same bytes as the last, and those need not be decoded again."""
+        request = p4r.ReadRequest()
+        for table in self._pipeline.tables.values():
+            meter = p4r.MeterConfig() if table.metered else None
+            request.entities.add(table_entry=p4r.TableEntry(table_id=table.id, meter_config=meter))
+        response = await session.read_encoded(request.SerializeToString())
+        if (digest := hashlib.sha256(response).digest()) != self._last_read[0]:
+            entries = (self._pipeline.decode(each.table_entry) for each in entities_in(response))
+            self._last_read = digest, *rules_of(entries, self._scale, self._frame_bytes)
+        return self._last_read[1:]
 
     async def _serve(self, session: P4RuntimeSession, listener: SwitchListener) -> None:
         await session.claim()
@@ -212,23 +223,24 @@ class Bmv2Driver:
         self, installed: SwitchState, put: Sequence[Rule], delete: Sequence[Rule]
     ) -> Iterator[Updates]:
         """Also brings `installed` and the leftovers up to date, as if each update had succeeded."""
-        templates, update = self._templates, self._templates.encoder.update
+        update = self._templates.encoder.update
+        fresh: list[Rule] = []
         for rule in put if self.capabilities.in_band_telemetry else map(self.as_installed, put):
             key = rule.key
             before = installed.get(key)
             installed[key] = rule
             if before is None and not self._leftovers:
-                if filled := templates.fill(rule):
-                    yield filled
-                else:
-                    yield from templates.entry_by_entry(rule)
+                fresh.append(rule)
                 continue
+            yield from self._templates.inserts(fresh)
+            fresh = []
             old = {entry.id: entry for entry in self._entries(before)} if before else {}
             for entry in self._entries(rule):
                 there = old.pop(entry.id, None) or self._leftovers.pop(entry.id, None)
                 if there != entry:
                     yield update(MODIFY if there else INSERT, entry)
             yield from (update(DELETE, entry) for entry in old.values())
+        yield from self._templates.inserts(fresh)
         for rule in delete:
             if before := installed.pop(rule.key, None):
                 yield from (update(DELETE, entry) for entry in reversed(self._entries(before)))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import grpc
 from finsy.proto import U128, p4r, p4r_grpc, rpc_code, rpc_status
+from google.protobuf.message import DecodeError
 
 from controller.devices.bmv2.encoding import Updates
 from controller.devices.bmv2.options import Bmv2Options
@@ -15,6 +16,7 @@ from controller.devices.bmv2.pipeline import P4Pipeline
 from controller.devices.driver import DeviceError
 
 WRITE_METHOD = "/p4.v1.P4Runtime/Write"
+_READ_METHOD = "/p4.v1.P4Runtime/Read"
 BATCH = 500
 _TIMEOUT_S = 60
 _CHANNEL_OPTIONS = (
@@ -41,6 +43,7 @@ class P4RuntimeSession:
             self._channel = grpc.aio.insecure_channel(options.address, settings)
         self._stub: p4r_grpc.P4RuntimeAsyncStub = p4r_grpc.P4RuntimeStub(self._channel)
         self._write: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(WRITE_METHOD)
+        self._read: grpc.aio.UnaryStreamMultiCallable[bytes, bytes] = self._channel.unary_stream(_READ_METHOD)
         self._stream = self._stub.StreamChannel()
         self._sending = asyncio.Lock()
 
@@ -88,11 +91,14 @@ class P4RuntimeSession:
         with _translated("loading the pipeline: "):
             await self._stub.SetForwardingPipelineConfig(request, timeout=_TIMEOUT_S)
 
-    async def read(self, entities: Iterable[p4r.Entity]) -> list[p4r.Entity]:
-        request = p4r.ReadRequest(device_id=self._device_id, entities=entities)
+    async def read(self, entities: Iterable[p4r.Entity]) -> Sequence[p4r.Entity]:
+        return entities_in(await self.read_encoded(p4r.ReadRequest(entities=entities).SerializeToString()))
+
+    async def read_encoded(self, entities: bytes) -> bytes:
+        """Takes a ReadRequest that has only entities, and gives one ReadResponse."""
+        request = p4r.ReadRequest(device_id=self._device_id).SerializeToString() + entities
         with _translated("reading: "):
-            call = self._stub.Read(request, timeout=_TIMEOUT_S)
-            return [entity async for answer in call for entity in answer.entities]
+            return b"".join([answer async for answer in self._read(request, timeout=_TIMEOUT_S)])
 
     async def write(self, updates: Iterable[Updates]) -> None:
         """Applies the updates in order. Each batch is encoded while the switch applies the one before."""
@@ -164,6 +170,13 @@ class P4RuntimeSession:
         if not writing.cancelled():
             # `receive` meets the same error, so it need not be logged where nobody waits for it.
             writing.exception()
+
+
+def entities_in(response: bytes) -> Sequence[p4r.Entity]:
+    try:
+        return p4r.ReadResponse.FromString(response).entities
+    except DecodeError:
+        raise DeviceError("reading: the answer is not P4Runtime") from None
 
 
 @contextmanager

@@ -10,11 +10,21 @@ from controller.devices.bmv2.entries import entries_of
 from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pipeline import load_pipeline
 from controller.devices.bmv2.readback import rules_of
+from controller.devices.bmv2.session import BATCH
 from controller.devices.bmv2.templates import Templates
 from controller.devices.driver import DeviceError
 from controller.model.addresses import Prefix
 from controller.model.fabric import Endpoint
-from controller.model.rules import Backup, NextHop, PortRule, QueueRule, SenderRule
+from controller.model.rules import (
+    Backup,
+    FloorRule,
+    NextHop,
+    PortRule,
+    QueueRule,
+    ReceiverRule,
+    RouteRule,
+    SenderRule,
+)
 from intents.errors import InputError
 from intents.model import Match, PortRange
 from tests.support.bench import LAB_SCALE
@@ -51,27 +61,24 @@ def test_every_rule_reads_back_as_itself(scale):
 
 
 @pytest.mark.parametrize(("scale", "frame_bytes"), [(1, 1514), (LAB_SCALE, 9014)])
-def test_a_template_gives_the_very_bytes_of_a_rules_entries(scale, frame_bytes):
-    random, templates, filled = Random(0), Templates(load_pipeline(), scale, frame_bytes), set()
-    for first in [PROTECTED, FLOORS[0], *(random_rule(random) for _ in range(300))]:
-        rules = [first]
-        if templates.fill(first):
-            place = random.randint(1, 255)
-            places = (
-                [place]
-                if isinstance(first[1], int)
-                else [Prefix.holding(place << 24, length) for length in (first[1].length, 0, 8, 32)]
-            )
-            rules += [first._make((random.getrandbits(39), place, *first[2:])) for place in places]
-        if isinstance(first, SenderRule):
-            rules += [first._replace(label=label) for label in (0, 1, 255, 256, 2**39, 2**40 - 1)]
-        for rule in rules:
-            if found := templates.fill(rule):
-                updates = [encoded for encoded, _ in templates.entry_by_entry(rule)]
-                assert found == (b"".join(updates), len(updates))
-                assert p4r.WriteRequest.FromString(found[0]).SerializeToString() == found[0]
-                filled.add(type(rule))
-    assert filled == {type(ROUTE), type(SENDER), type(RECEIVER), type(FLOORS[0])}
+def test_templates_give_the_very_bytes_of_the_rules_entries(scale, frame_bytes):
+    random, templates, rules = Random(0), Templates(load_pipeline(), scale, frame_bytes), []
+    for rule in [PROTECTED, FLOORS[0], *(random_rule(random) for _ in range(200))]:
+        rules.append(rule)
+        port, name = random.randint(1, 255), random.getrandbits(39)
+        if isinstance(rule, RouteRule):
+            prefixes = (Prefix.holding(port << 24, length) for length in (rule.destination.length, 0, 8, 32))
+            rules += [rule._replace(label=name, destination=prefix) for prefix in prefixes]
+        elif isinstance(rule, SenderRule | ReceiverRule | FloorRule):
+            rules.append(rule._make((name, port, *rule[2:])))
+        if isinstance(rule, SenderRule):
+            rules += [rule._replace(label=label) for label in (0, 1, 255, 256, 2**39, 2**40 - 1)]
+    for order in (rules, sorted(rules, key=lambda rule: rule.key[0])):
+        filled, counts = zip(*templates.inserts(order), strict=True)
+        each = [encoded for encoded, _ in templates.entry_by_entry(order)]
+        request = b"".join(filled)
+        assert request == b"".join(each) == p4r.WriteRequest.FromString(request).SerializeToString()
+        assert len(counts) < sum(counts) == len(each) and max(counts) < BATCH
 
 
 @pytest.mark.parametrize(
@@ -102,10 +109,8 @@ def test_a_rule_that_lacks_any_entry_is_not_installed(rule):
     ],
 )
 def test_what_the_pipeline_cannot_hold_is_refused(rule, complaint):
-    for alike in (route(1, REMOTE, {4: 1}), SENDER, RECEIVER, FLOORS[0]):
-        assert TEMPLATES.fill(alike)
     with pytest.raises(DeviceError, match=complaint):
-        TEMPLATES.fill(rule) or list(TEMPLATES.entry_by_entry(rule))
+        list(TEMPLATES.inserts([route(1, REMOTE, {4: 1}), SENDER, RECEIVER, FLOORS[0], rule]))
 
 
 @pytest.mark.parametrize(
