@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, MutableMapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, NamedTuple, cast
 
 from controller.devices.driver import SwitchDriver
@@ -101,14 +101,8 @@ class Session:
 
     def differences(self) -> Differences:
         found: defaultdict[Table, list[Difference]] = defaultdict(list)
-        installed_at, desired_at, as_installed = (
-            self.installed.get,
-            self.desired.get,
-            self.driver.as_installed,
-        )
-        equal, self.verbatim = [], True
-        for key in self.dirty:
-            installed, desired = installed_at(key), desired_at(key)
+        as_installed, equal, self.verbatim = self.driver.as_installed, [], True
+        for key, installed, desired in self._dirty_rules():
             if (expected := desired and as_installed(desired)) is not desired:
                 self.verbatim = False
             if installed == expected:
@@ -119,6 +113,14 @@ class Session:
             # A new set, as one that has been large stays large.
             self.dirty = self.dirty - set(equal)
         return found
+
+    def _dirty_rules(self) -> Iterator[tuple[RuleKey, Rule | None, Rule | None]]:
+        if not self.installed and len(self.dirty) == len(self.desired):
+            # Nothing need be looked up for an empty switch, and its rules stay in their order in memory.
+            self.dirty = set(self.desired)
+            return zip(self.desired, repeat(None), self.desired.values(), strict=False)
+        dirty = self.dirty
+        return zip(dirty, map(self.installed.get, dirty), map(self.desired.get, dirty), strict=True)
 
     def has(self, keys: Iterable[RuleKey]) -> bool:
         """Whether the switch has acknowledged what is desired at these keys."""
