@@ -25,11 +25,12 @@ import grpc
 from controller.compiler.desired import DesiredState
 from controller.devices.bmv2.driver import Bmv2Driver
 from controller.devices.bmv2.encoding import INSERT, Encoder
-from controller.devices.bmv2.entries import entries_of, slots_of
+from controller.devices.bmv2.entries import entries_of, match_fields, port_set, slots_of
 from controller.devices.bmv2.options import read_options
 from controller.devices.bmv2.pipeline import load_pipeline
 from controller.devices.bmv2.session import WRITE_METHOD, P4RuntimeSession
 from controller.devices.bmv2.templates import shared_templates
+from controller.devices.bmv2.thrift import encode_call
 from controller.devices.reconciler import Reconciler
 from controller.model.fabric import Fabric
 from controller.model.rules import (
@@ -111,8 +112,8 @@ def _running(fabric: Fabric, leaves: Collection[int]) -> Iterator[Fabric]:
 
 async def _by_weft(fabric: Fabric, desired: Booked) -> float:
     # Each round starts as a new controller would, with nothing remembered.
-    shared_templates.cache_clear()
-    slots_of.cache_clear()
+    for remembered in (shared_templates, slots_of, port_set, match_fields, encode_call):
+        remembered.cache_clear()
     drivers = {leaf: Bmv2Driver(fabric, leaf) for leaf in fabric.endpoints}
     reconciler = Reconciler(desired, drivers, audit_s=3600)
     running = asyncio.create_task(reconciler.run())

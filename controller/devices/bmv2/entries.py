@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from controller.devices.bmv2 import rates
 from controller.devices.bmv2.constants import BALANCING, CONTROL_SHARE_OWNER, MAX_PORT, VerdictCode
-from controller.devices.bmv2.pipeline import WATCH, Entry
+from controller.devices.bmv2.pipeline import WATCH, Entry, Key
 from controller.devices.driver import DeviceError
 from controller.model.classifiers import narrowness
 from controller.model.fabric import MAX_GROUP_WEIGHT, STANDARD_FRAME_BYTES
@@ -33,7 +33,7 @@ from controller.model.rules import (
     SettingsRule,
     TallyRule,
 )
-from intents.model import PortRange
+from intents.model import Match, PortRange
 
 ANY = (0, 0)
 # A value and a mask that no address matches.
@@ -64,7 +64,7 @@ def entries_of(rule: Rule, scale: float, frame_bytes: int = STANDARD_FRAME_BYTES
         case PinRule(tag, port, label=label):
             return [Entry("sender.pin.rules", (tag, _checked(port), rule.destination), "relabel", (label,))]
         case PeerRule(ports, destination):
-            key = (*_port_set(ports), (destination.address, destination.mask))
+            key = (*port_set(ports), (destination.address, destination.mask))
             return [Entry("sender.peer.rules", key, "befriend", priority=1)]
         case TallyRule(destination):
             return [Entry("tally.rules", (destination,), "count")]
@@ -125,7 +125,8 @@ def slots_of(next_hops: tuple[NextHop, ...]) -> tuple[int, int]:
     return int.from_bytes(slots, "little"), total
 
 
-def _port_set(ports: tuple[int, ...]) -> tuple[int, tuple[int, int]]:
+@lru_cache(maxsize=4096)
+def port_set(ports: tuple[int, ...]) -> tuple[int, tuple[int, int]]:
     """The bank, and a match that requires the bits of its other ports to be zero."""
     banks = {_checked(port) // PORT_BANK for port in ports}
     if len(banks) != 1:
@@ -134,17 +135,23 @@ def _port_set(ports: tuple[int, ...]) -> tuple[int, tuple[int, int]]:
 
 
 def _classifier(rule: ClassifierRule) -> Entry:
-    bank, (_, others) = _port_set(rule.ports)
-    protocol = ANY if rule.match.protocol is None else (rule.match.protocol, 0xFF)
-    dscp = ANY if rule.match.dscp is None else (rule.match.dscp, 0x3F)
-    match = (protocol, _block(rule.match.source_ports), _block(rule.match.destination_ports), dscp)
+    ports, destination, match, tag = rule
+    (bank, other_ports), (fields, narrow, given) = port_set(ports), match_fields(match)
     # Where two overlap: the longer prefix, then the narrower match, then the fewer ports.
-    rank = rule.destination.length << 12 | narrowness(rule.match) << 6 | others.bit_count()
+    rank = destination.length << 12 | narrow << 6 | other_ports[1].bit_count()
+    key = (bank, other_ports, (destination.address, destination.mask), *fields)
+    return Entry("classifier.rules", key, "classify", (tag,), None, (rank + 1) << 2 | given)
+
+
+@lru_cache(maxsize=4096)
+def match_fields(match: Match) -> tuple[Key, int, int]:
+    """Its part of a classifier's key, its narrowness, and the last two bits of the priority."""
+    protocol = ANY if match.protocol is None else (match.protocol, 0xFF)
+    dscp = ANY if match.dscp is None else (match.dscp, 0x3F)
+    fields = (protocol, _block(match.source_ports), _block(match.destination_ports), dscp)
     # A range of every port has the same mask as no range, so two more bits record which were given.
-    given = (rule.match.source_ports is not None) << 1 | (rule.match.destination_ports is not None)
-    priority = (rank + 1) << 2 | given
-    key = (bank, (0, others), (rule.destination.address, rule.destination.mask), *match)
-    return Entry("classifier.rules", key, "classify", (rule.tag,), priority=priority)
+    given = (match.source_ports is not None) << 1 | (match.destination_ports is not None)
+    return fields, narrowness(match), given
 
 
 def _block(ports: PortRange | None) -> tuple[int, int]:

@@ -10,7 +10,7 @@ import json
 import struct
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from controller.devices.driver import DeviceError
@@ -40,9 +40,11 @@ class Thrift:
         for port, queue, packets_per_s, depth_packets in queues:
             where = (_I32, port), (_I32, queue)
             calls.append(
-                _call("simple_switch:set_egress_priority_queue_depth", *where, (_I32, depth_packets))
+                encode_call("simple_switch:set_egress_priority_queue_depth", *where, (_I32, depth_packets))
             )
-            calls.append(_call("simple_switch:set_egress_priority_queue_rate", *where, (_I64, packets_per_s)))
+            calls.append(
+                encode_call("simple_switch:set_egress_priority_queue_rate", *where, (_I64, packets_per_s))
+            )
         if any(await self._exchange(calls)):
             raise DeviceError("BMv2 refused a queue's rate or depth")
 
@@ -51,7 +53,9 @@ class Thrift:
         calls = []
         for session, port in ports.items():
             targets = _struct((_I32, port), *[(_I32, session)] * (session in multicast))
-            calls.append(_call("simple_switch:mirroring_session_add", (_I32, session), (_STRUCT, targets)))
+            calls.append(
+                encode_call("simple_switch:mirroring_session_add", (_I32, session), (_STRUCT, targets))
+            )
         await self._exchange(calls)
 
     async def set_multicast_groups(self, groups: Mapping[int, Sequence[int]]) -> None:
@@ -86,25 +90,27 @@ class Thrift:
     async def read_register(self, name: str, indices: Iterable[int]) -> list[int]:
         method = "standard:bm_register_read"
         return await self._exchange(
-            [_call(method, (_I32, 0), (_STRING, _string(name)), (_I32, i)) for i in indices]
+            [encode_call(method, (_I32, 0), (_STRING, _string(name)), (_I32, i)) for i in indices]
         )
 
     async def read_whole_registers(self, names: Iterable[str]) -> list[list[int]]:
         method = "standard:bm_register_read_all"
-        return await self._exchange([_call(method, (_I32, 0), (_STRING, _string(name))) for name in names])
+        return await self._exchange(
+            [encode_call(method, (_I32, 0), (_STRING, _string(name))) for name in names]
+        )
 
     async def clear_register(self, name: str, indices: Iterable[int]) -> None:
         method = "standard:bm_register_write"
         await self._exchange(
-            [_call(method, (_I32, 0), (_STRING, _string(name)), (_I32, i), (_I64, 0)) for i in indices]
+            [encode_call(method, (_I32, 0), (_STRING, _string(name)), (_I32, i), (_I64, 0)) for i in indices]
         )
 
     async def port_status(self) -> dict[int, bool]:
-        (ports,) = await self._exchange([_call("standard:bm_dev_mgr_show_ports")])
+        (ports,) = await self._exchange([encode_call("standard:bm_dev_mgr_show_ports")])
         return {port[1]: bool(port[3]) for port in ports}
 
     async def program_md5(self) -> bytes:
-        (digest,) = await self._exchange([_call("standard:bm_get_config_md5")])
+        (digest,) = await self._exchange([encode_call("standard:bm_get_config_md5")])
         return bytes(digest)
 
     def close(self) -> None:
@@ -153,18 +159,15 @@ class Thrift:
         return await asyncio.open_connection(*self._address)
 
 
-def _call(method: str, *arguments: tuple[int, int | bytes]) -> bytes:
-    return _call_start(method) + _struct(*arguments)
-
-
-@cache
-def _call_start(method: str) -> bytes:
-    return _CALL.to_bytes(4) + _string(method) + bytes(4)
+@lru_cache(maxsize=1 << 13)
+def encode_call(method: str, *arguments: tuple[int, int | bytes]) -> bytes:
+    """Switches are asked much the same things, and again at each poll and audit."""
+    return _CALL.to_bytes(4) + _string(method) + bytes(4) + _struct(*arguments)
 
 
 def _multicast(method: str, *arguments: int | str) -> bytes:
     fields = ((_STRING, _string(each)) if isinstance(each, str) else (_I32, each) for each in arguments)
-    return _call(f"simple_pre_lag:bm_mc_{method}", (_I32, 0), *fields)
+    return encode_call(f"simple_pre_lag:bm_mc_{method}", (_I32, 0), *fields)
 
 
 def _struct(*fields: tuple[int, int | bytes]) -> bytes:
