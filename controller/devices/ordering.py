@@ -185,7 +185,8 @@ def next_batch(
             _add_deliveries(batch, changes, installed, desired)
         else:
             _add_others(batch, changes, differences, gates)
-    if not INGRESS_TABLES.isdisjoint(differences):
+    # An empty switch's first write holds part of every path from it, so its ingress can only wait.
+    if (installed or not batch.put) and not INGRESS_TABLES.isdisjoint(differences):
         ingress = _ingress_steps(differences)
         if in_the_way := _add_pins(batch, differences.get(_PIN, ()), ingress, installed, gates):
             return Batch(delete=in_the_way)

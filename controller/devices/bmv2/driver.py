@@ -232,8 +232,9 @@ class Bmv2Driver:
             if before is None and not self._leftovers:
                 fresh.append(rule)
                 continue
-            yield from self._templates.inserts(fresh)
-            fresh = []
+            if fresh:
+                yield from self._templates.inserts(fresh)
+                fresh = []
             old = {entry.id: entry for entry in self._entries(before)} if before else {}
             for entry in self._entries(rule):
                 there = old.pop(entry.id, None) or self._leftovers.pop(entry.id, None)
