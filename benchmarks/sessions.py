@@ -70,11 +70,13 @@ def main(arguments: list[str]) -> None:
     keep_pauses_short()
     namespace = Namespace()
     # One for all sizes, as gRPC's threads stay in the namespace in which they began.
-    with namespace.entered():
-        _compare(namespace, options.sizes, options.driver, options.seconds)
+    with namespace.entered(), asyncio.Runner() as runner:
+        _compare(namespace, runner, options.sizes, options.driver, options.seconds)
 
 
-def _compare(namespace: Namespace, sizes: Iterable[Size], driver: str, seconds: float) -> None:
+def _compare(
+    namespace: Namespace, runner: asyncio.Runner, sizes: Iterable[Size], driver: str, seconds: float
+) -> None:
     smallest: dict[tuple[int, int], tuple[int, Usage]] = {}
     for size in sorted(set(sizes), key=lambda size: (size.ports, size.bookings, size.switches)):
         print(f"{size.switches} switches of {size.ports} ports, {size.bookings} bookings", flush=True)
@@ -88,7 +90,7 @@ def _compare(namespace: Namespace, sizes: Iterable[Size], driver: str, seconds: 
             if more := size.switches - fewer:
                 slope = Usage(*((now - before) / more for now, before in zip(usage, base, strict=True)))
                 print(f"  {f'each switch beyond {fewer}':<26}{slope}")
-            asyncio.run(_time_parts(fabric))
+            runner.run(_time_parts(fabric))
 
 
 def _size(text: str) -> Size:
@@ -203,14 +205,23 @@ class _Heard(Listener):
 async def _time_parts(fabric: Fabric) -> None:
     drivers, heard = {switch: make_driver(fabric, switch) for switch in fabric.endpoints}, _Heard()
     leaf = min(fabric.leaf_prefix)
-    links = fabric.links_from(leaf)
-    uplinks = fabric.link_port[links[fabric.kind[fabric.link_target[links]] == Kind.SWITCH]].tolist()
+    trunks = {}
+    for switch in drivers:
+        links = fabric.links_from(switch)
+        trunks[switch] = fabric.link_port[
+            links[fabric.kind[fabric.link_target[links]] == Kind.SWITCH]
+        ].tolist()
+    probes = sum(map(len, trunks.values()))
+
+    async def send_probes(switch: int) -> None:
+        for port in trunks[switch]:
+            await drivers[switch].send_probe(port, bytes(12))
 
     async def probe() -> None:
-        for port in uplinks:
-            await drivers[leaf].send_probe(port, bytes(12))
+        """One round, on every link between switches."""
         async with asyncio.timeout(30):
-            for _ in uplinks:
+            await asyncio.gather(*map(send_probes, drivers))
+            for _ in range(probes):
                 await heard.probes.acquire()
 
     idle_ms_per_s = 0.0
@@ -230,7 +241,7 @@ async def _time_parts(fabric: Fabric) -> None:
         driver, count = drivers[leaf], len(drivers)
         first_read, audit = await milliseconds(driver.read, 1), await milliseconds(driver.read, 3)
         counters = await milliseconds(driver.counters, REPEATS)
-        each_probe = await milliseconds(probe, REPEATS) / len(uplinks)
+        each_probe = await milliseconds(probe, 3) / probes
         print(
             f"  a leaf of {len(await driver.read()):,} rules: connection {idle_ms_per_s / count:.2f} ms/s, "
             f"first read {first_read:.1f} ms, audit {audit:.1f} ms, counters {counters:.1f} ms, "

@@ -86,7 +86,8 @@ class Templates:
         return self._fill_metered(rules) if max(rules).slot < CONTROL_SHARE_OWNER else None
 
     def _fill_metered(self, rules: list[Any]) -> Updates:
-        filled, count, kind = [], 0, type(rules[0])
+        kind: Any = type(rules[0])
+        filled, count = [], 0
         for rule in rules:
             pieces = self._metered(kind, rule[2:])
             filled.append((self._name(rule[0]) + self._ports[rule[1]]).join(pieces))
