@@ -30,6 +30,7 @@ _FOLLOW_EVERY_S = 0.25
 _MOST_IDLE = 3
 # An idle planner that has missed more intents than this is replaced by a fork of the nursery.
 _MOST_BEHIND = 32
+_LOADED_AT_ONCE = 128
 _NICENESS = 10
 _ALARM_MARGIN_S = 5
 
@@ -142,12 +143,26 @@ class Workers:
                 finally:
                     self._take_back(worker, first=True)
 
+    async def _load_nursery(self) -> Changes:
+        """Gives the commits that came meanwhile. Pickling all at once would stall even the lease's thread."""
+        whole = self._writer.cache.everything()
+        self._backlog = backlog = Changes()
+        await self._place(Order(self._load, self._update(Changes(documents=whole.documents)), (), False))
+        numbers = list(whole.intents)
+        for first in range(0, len(numbers), _LOADED_AT_ONCE):
+            intents = {number: whole.intents[number] for number in numbers[first : first + _LOADED_AT_ONCE]}
+            part = Changes(intents=intents, grants={number: whole.grants[number] for number in intents})
+            await self._place(Order(None, self._update(part), (), False))
+        return backlog
+
+    async def _place(self, order: Order) -> tuple[int, Connection] | None:
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self._nursery.order, order)
+
     async def _order(self, *, fork: bool) -> None:
-        writer, load = self._writer, self._load if self._backlog is None else None
-        changes = writer.cache.everything() if self._backlog is None else self._backlog
-        order = Order(load, self._update(changes), self._killed, fork)
+        changes = await self._load_nursery() if self._backlog is None else self._backlog
+        order = Order(None, self._update(changes), self._killed, fork)
         self._backlog, self._killed = Changes(), []
-        forked = await asyncio.get_running_loop().run_in_executor(self._threads, self._nursery.order, order)
+        forked = await self._place(order)
         if forked:
             # It is as far behind as the nursery is.
             worker = Worker(*forked, _merged(Changes(), self._backlog))

@@ -14,6 +14,7 @@ from controller.model.rules import Table
 from controller.service.controller import Controller
 from controller.service.leadership.standby import Standby
 from controller.service.mirror import StoreMirror
+from controller.service.planners import workers
 from controller.service.settings import Settings
 from controller.store import Store, commit_log
 from controller.store.backup import back_up, restore
@@ -256,6 +257,8 @@ def test_a_restored_backup_is_noticed_however_many_commits_follow(start_pair, da
 
 def test_the_log_is_followed_round_its_ring_and_a_standby_that_it_laps_loads_again(start_pair, monkeypatch):
     monkeypatch.setattr(commit_log, "SLOTS", 8)
+    # So that its planners are loaded in several parts, too.
+    monkeypatch.setattr(workers, "_LOADED_AT_ONCE", 5)
     pair = start_pair()
     for round_, commits in enumerate((5, 5, 5, 9), 1):
         for k in range(commits):
