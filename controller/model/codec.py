@@ -21,16 +21,21 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from controller.model.arrays import Ints
+
 T = TypeVar("T")
 
 _FORMAT = b"\x01"
 # An array of this many values is stored once, however many fields hold it.
 _LARGE = 256
+# Ends the text of an array that is to be read back as 64-bit integers.
+_WIDEN = ',"widen":true}'
 _to_text = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def encode(record: object) -> bytes:
-    arrays = _Arrays()
+def encode(record: object, *, narrow: bool = False) -> bytes:
+    """With `narrow`, large arrays of integers take no more bytes than they need, which is quicker too."""
+    arrays = _Arrays(narrow)
     header = _texts([record], arrays)[0].encode()
     return _FORMAT + zlib.compress(len(header).to_bytes(4) + header + arrays.buffer, level=1)
 
@@ -46,7 +51,8 @@ def decode(kind: type[T], blob: bytes) -> T:
 
 
 class _Arrays:
-    def __init__(self) -> None:
+    def __init__(self, narrow: bool) -> None:
+        self.narrow = narrow
         self.buffer = bytearray()
         # By identity, the large ones and their text.
         self.large: dict[int, tuple[NDArray[Any], str]] = {}
@@ -98,12 +104,18 @@ def _texts(values: Iterable[Any], arrays: _Arrays) -> list[str]:
 def _write_array(value: NDArray[Any], arrays: _Arrays) -> str:
     if (is_large := value.size >= _LARGE) and id(value) in arrays.large:
         return arrays.large[id(value)][1]
-    dtype, opening = _stored_as(value.dtype, value.shape)
-    text = f"{opening}{len(arrays.buffer)}}}"
-    arrays.buffer += (value if dtype is None else value.astype(dtype)).tobytes()
+    narrowed = _narrowed(value) if is_large and arrays.narrow and value.dtype == np.int64 else value
+    dtype, opening = _stored_as(narrowed.dtype, value.shape)
+    text = f"{opening}{len(arrays.buffer)}{'}' if narrowed is value else _WIDEN}"
+    arrays.buffer += (narrowed if dtype is None else narrowed.astype(dtype)).tobytes()
     if is_large:
         arrays.large[id(value)] = value, text
     return text
+
+
+def _narrowed(values: Ints) -> NDArray[Any]:
+    bits = max(int(values.max()), ~int(values.min())).bit_length() + 1
+    return next((values.astype(f"i{size}") for size in (1, 2, 4) if bits <= 8 * size), values)
 
 
 @lru_cache(maxsize=1024)
@@ -160,7 +172,8 @@ def _field_readers(kind: type) -> list[tuple[str, _Reader]]:
 
 
 def _read_array(value: dict[str, Any], body: _Body) -> NDArray[Any]:
-    array = np.ndarray(value["shape"], value["dtype"], body.buffer, value["offset"]).copy()
+    array = np.ndarray(value["shape"], value["dtype"], body.buffer, value["offset"])
+    array = array.astype(np.int64) if "widen" in value else array.copy()
     return body.large.setdefault(value["offset"], array) if array.size >= _LARGE else array
 
 

@@ -110,7 +110,10 @@ class Store:
     def commit(self, changes: Changes, serial: int | None = None) -> None:
         """Stores all of the changes, durably, or none. A `serial` must be one more than the last."""
         intents = [rows.intent_row(record) for record in changes.intents.values()]
-        grants = [(number, grant.version, codec.encode(grant)) for number, grant in changes.grants.items()]
+        grants = [
+            (number, grant.version, codec.encode(grant, narrow=True))
+            for number, grant in changes.grants.items()
+        ]
         documents = [(*key, body) for key, body in changes.documents.items() if body is not None]
         with transaction(self._engine) as connection:
             self._fence(connection, serial)

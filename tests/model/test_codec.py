@@ -3,9 +3,10 @@ import zlib
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 from controller.model import codec
-from controller.model.grant import Grant
+from controller.model.grant import Grant, Routes
 from controller.model.resolve import make_request
 from controller.planning.admission.planner import Planner
 from controller.topology import shapes
@@ -28,3 +29,13 @@ def test_a_large_array_that_a_grant_shares_with_its_reserve_is_stored_once():
         assert np.array_equal(each.routes.link, reserve.routes.link) and each.lanes[0].match == hose.match
         assert (each.window, each.held_bps, each.assurance) == (reserve.window, (10**9,), reserve.assurance)
     assert grant.roomy is True and grant.reserve.reserve is None
+
+
+@pytest.mark.parametrize("bits", [7, 15, 31, 62])
+def test_narrowed_integers_come_back_whole(bits):
+    for edge in (-(1 << bits) - 1, -(1 << bits), (1 << bits) - 1, 1 << bits):
+        values = np.append(np.arange(300) % 100, edge)
+        routes = Routes(label=values, leaf=values[::-1], link=values[:9], weight=values * 0)
+        blob = codec.encode(routes, narrow=True)
+        assert len(zlib.decompress(blob[1:])) < len(zlib.decompress(codec.encode(routes)[1:]))
+        assert codec.encode(codec.decode(Routes, blob)) == codec.encode(routes)

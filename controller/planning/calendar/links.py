@@ -165,7 +165,7 @@ class LinkCalendar:
             if intent.every_us:
                 calendar.add_during(grant.links, sign * grant.link_bps, booked_periods(intent, grant.window))
             else:
-                calendar.add(grant.links, sign * grant.link_bps, grant.window)
+                calendar.add(grant.links, grant.link_bps if sign > 0 else -grant.link_bps, grant.window)
         if owed:
             links, bps = beyond(owed.links, owed.link_bps, grant)
             self.claimed.add_during(links, sign * bps, booked_periods(intent, owed.window))

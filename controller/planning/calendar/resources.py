@@ -6,9 +6,11 @@ only noted. It enters a timeline when that is next read, together with all the o
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain
 from operator import methodcaller
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,7 +27,26 @@ _NOTHING = np.zeros(WIDTH, dtype=np.int64)
 _FEW_RECENT = 2
 # Counts of amounts. They bound the memory, and the work that one question can be left with.
 _MOST_RECENT = 1 << 15
-_MOST_WAITING = 1 << 20
+_MOST_WAITING = 1 << 22
+# A booking of more resources than this waits as slices of its own arrays. A copy in a table costs more.
+_LARGE = 512
+_TABLE_COST = 4
+
+# Resources, amounts and their window.
+_Entry: TypeAlias = tuple[Ints, Ints, Window]
+
+
+class _Waiting(NamedTuple):
+    """What has yet to enter one timeline."""
+
+    # Each has rows of start, end, resource and amount.
+    tables: list[Ints]
+    # Each with where its part starts and ends.
+    large: list[tuple[_Entry, int, int]]
+
+
+def _nothing_waiting() -> _Waiting:
+    return _Waiting([], [])
 
 
 class Calendar:
@@ -34,9 +55,8 @@ class Calendar:
         self._timelines: dict[int, Timeline] = {}
         # By resource, all that is booked, whatever its window.
         self._sums = np.zeros(size, np.int64) if size else None
-        self._recent: list[tuple[Ints, Ints, Window]] = []
-        # By block: tables with a row each of starts, ends, resources and amounts.
-        self._waiting: dict[int, list[Ints]] = {}
+        self._recent: list[_Entry] = []
+        self._waiting: defaultdict[int, _Waiting] = defaultdict(_nothing_waiting)
         self._recent_size = self._waiting_size = 0
 
     def add(self, resources: Ints, amounts: Ints, window: Window) -> None:
@@ -150,26 +170,39 @@ class Calendar:
                 for block, row in zip(*_by_block(resources, amounts), strict=True):
                     self._change(block, Timeline.add, row, window)
             return
-        resources, amounts = (np.concatenate([each[column] for each in recent]) for column in (0, 1))
-        booking = np.arange(len(recent)).repeat([len(each[0]) for each in recent])
-        order = amounts.nonzero()[0]
-        order = order[(resources[order] >> BITS).argsort(kind="stable")]
-        table = np.empty((4, len(order)), np.int64)
-        table[:2] = np.array([each[2] for each in recent], np.int64).T.take(booking[order], axis=1)
-        table[2], table[3] = resources[order], amounts[order]
-        blocks, firsts = runs(table[2] >> BITS)
-        for block, (first, end) in zip(
-            blocks.tolist(), pairwise([*firsts.tolist(), len(order)]), strict=True
-        ):
-            self._waiting.setdefault(block, []).append(table[:, first:end].copy())
-        self._waiting_size += len(order)
+        for entry in recent:
+            if len(entry[0]) > _LARGE:
+                for block, first, end in _spans(entry[0]):
+                    self._waiting[block].large.append((entry, first, end))
+                self._waiting_size += len(entry[0])
+        if small := [each for each in recent if len(each[0]) <= _LARGE]:
+            self._sort_together(small)
         while self._waiting_size > _MOST_WAITING:
             self._enter(next(iter(self._waiting)))
 
+    def _sort_together(self, entries: list[_Entry]) -> None:
+        resources, amounts, entry, windows = _columns(entries)
+        order = amounts.nonzero()[0]
+        order = order[(resources[order] >> BITS).argsort(kind="stable")]
+        table = np.column_stack((windows.take(entry[order], axis=0), resources[order], amounts[order]))
+        for block, first, end in _spans(table[:, 2]):
+            self._waiting[block].tables.append(table[first:end].copy())
+        self._waiting_size += _TABLE_COST * len(table)
+
     def _enter(self, block: int) -> None:
-        starts, ends, resources, amounts = np.concatenate(self._waiting.pop(block), axis=1)
-        self._waiting_size -= len(amounts)
-        self._change(block, Timeline.add_each, resources & WIDTH - 1, amounts, starts, ends)
+        tables, large = self._waiting.pop(block)
+        if large:
+            parts = [(whole[0][first:end], whole[1][first:end], whole[2]) for whole, first, end in large]
+            resources, amounts, entry, windows = _columns(parts)
+            self._waiting_size -= len(amounts)
+            self._change(block, Timeline.add_each, _rows(resources, amounts, entry), windows)
+        if tables:
+            starts, ends, resources, amounts = (table := np.concatenate(tables)).T
+            self._waiting_size -= _TABLE_COST * len(table)
+            is_first = np.ones(len(table), np.bool_)
+            is_first[1:] = (starts[1:] != starts[:-1]) | (ends[1:] != ends[:-1])
+            rows = _rows(resources, amounts, is_first.cumsum() - 1)
+            self._change(block, Timeline.add_each, rows, table[is_first, :2])
 
     def _change(self, block: int, change: Callable[..., None], *arguments: Ints | Window) -> None:
         timeline = self._timelines.get(block) or self._timelines.setdefault(block, Timeline())
@@ -205,6 +238,28 @@ class Peaks:
             known[block] = self._peak(timeline) if (timeline := self._timeline(block)) else _NOTHING
         rows = np.concatenate([_NOTHING[:0], *map(known.__getitem__, blocks)])
         return rows.take(place)
+
+
+def _spans(resources: Ints) -> Iterator[tuple[int, int, int]]:
+    """Each run of resources that are in one block: the block, and where the run starts and ends."""
+    blocks, firsts = runs(resources >> BITS)
+    edges = [*firsts.tolist(), len(resources)]
+    return zip(blocks.tolist(), edges, edges[1:], strict=False)
+
+
+def _columns(entries: list[_Entry]) -> tuple[Ints, Ints, Ints, Ints]:
+    """All the resources and amounts, the entry that each is from, and a row for each entry's window."""
+    resources, amounts, windows = zip(*entries, strict=True)
+    entry = np.arange(len(entries)).repeat(list(map(len, resources)))
+    edges = np.fromiter(chain.from_iterable(windows), np.int64).reshape(-1, 2)
+    return np.concatenate(resources), np.concatenate(amounts), entry, edges
+
+
+def _rows(resources: Ints, amounts: Ints, row: Ints) -> Ints:
+    """For resources of one block, whose rows are in order."""
+    rows = np.zeros((row[-1] + 1, WIDTH), np.int64)
+    np.add.at(rows.reshape(-1), row << BITS | resources & WIDTH - 1, amounts)
+    return rows
 
 
 def _blocks_of(resources: Ints) -> tuple[list[int], Ints]:

@@ -116,24 +116,23 @@ class Timeline:
         rows[edges.searchsorted(instants, "right") % 2 == 1] += amounts
         self._lay_out(instants, rows)
 
-    def add_each(self, columns: Ints, amounts: Ints, starts: Ints, ends: Ints) -> None:
-        """Each amount has a window of its own. It is quickest if equal windows are next to each other."""
-        is_new = np.ones(len(starts), np.bool_)
-        is_new[1:] = (starts[1:] != starts[:-1]) | (ends[1:] != ends[:-1])
-        firsts = is_new.nonzero()[0]
-        windows = starts[firsts], ends[firsts]
-        if len(firsts) <= _ADDS_FOR_A_PAGE * (len(self._pages) + 1):
-            rows = np.zeros((len(firsts), WIDTH), np.int64)
-            np.add.at(rows.reshape(-1), (is_new.cumsum() - 1 << BITS) + columns, amounts)
-            for row, start_us, end_us in zip(rows, *(each.tolist() for each in windows), strict=True):
+    def add_each(self, amounts: Ints, windows: Ints) -> None:
+        """A row of amounts for each row of start and end."""
+        if len(windows) <= _ADDS_FOR_A_PAGE * (len(self._pages) + 1):
+            for row, (start_us, end_us) in zip(amounts, windows.tolist(), strict=True):
                 self.add(row, Window(start_us, end_us))
             return
         before, rows = self._everything()
-        instants = distinct(np.concatenate((before, *windows)))
-        steps, window = np.zeros((len(instants), WIDTH), np.int64), is_new.cumsum() - 1
-        for edges, change in zip(windows, (np.add, np.subtract), strict=True):
-            change.at(steps.reshape(-1), (instants.searchsorted(edges) << BITS)[window] + columns, amounts)
-        self._lay_out(instants, rows[before.searchsorted(instants, "right") - 1] + steps.cumsum(axis=0))
+        edges = np.append(-FOREVER_US, windows)
+        order = edges.argsort(kind="stable")
+        # Starts are at odd places, and ends at even ones. The first place changes nothing.
+        steps = amounts[order - 1 >> 1]
+        steps *= np.where(order & 1, 1, -1 * (order > 0))[:, None]
+        steps.cumsum(axis=0, out=steps)
+        instants = distinct(np.append(before, edges))
+        rows = rows[before.searchsorted(instants, "right") - 1]
+        rows += steps[edges[order].searchsorted(instants, "right") - 1]
+        self._lay_out(instants, rows)
 
     def _lay_out(self, instants: Ints, rows: Ints) -> None:
         changes = np.append(True, (rows[1:] != rows[:-1]).any(axis=1))

@@ -13,7 +13,8 @@ from controller.planning.calendar.resources import Calendar
 def test_the_calendar_agrees_with_a_table_of_every_instant(page_rows, asked_every, monkeypatch):
     monkeypatch.setattr(timeline, "PAGE_ROWS", page_rows)
     monkeypatch.setattr("controller.planning.calendar.resources._MOST_RECENT", 300)
-    monkeypatch.setattr("controller.planning.calendar.resources._MOST_WAITING", 150)
+    monkeypatch.setattr("controller.planning.calendar.resources._MOST_WAITING", 400)
+    monkeypatch.setattr("controller.planning.calendar.resources._LARGE", 4)
     calendar = Calendar(200) if page_rows == 6 else Calendar()
     random, table, booked = Random(0), np.zeros((40, 200), dtype=np.int64), []
 
@@ -26,7 +27,12 @@ def test_the_calendar_agrees_with_a_table_of_every_instant(page_rows, asked_ever
             amounts = -amounts
         else:
             booked.append((*some(), np.array(random.sample(range(1, 9), 5))))
-            resources, window, amounts = booked[-1]
+            size = random.choice([4, 5])
+            resources, window, amounts = booked[-1] = (
+                booked[-1][0][:size],
+                booked[-1][1],
+                booked[-1][2][:size],
+            )
         calendar.add(resources, amounts, window)
         table[window.start_us : window.end_us, resources] += amounts
         if step % asked_every:

@@ -23,6 +23,9 @@ from controller.planning.routing.router import whole_bps
 from intents.errors import InputError
 from intents.model import ANY_TRAFFIC, Assurance, Match
 
+# It bounds the time that a copy takes to make and to book.
+_MOST_LINKS = 8192
+
 
 class _Rules(NamedTuple):
     """The fields of a grant that do not say how much room it has on links."""
@@ -115,6 +118,7 @@ class Stencil:
         self._rules = [_RulesStencil(graph, reserve)]
         if in_force.reserve and not _has_same_rules(reserve, in_force):
             self._rules.append(_RulesStencil(graph, in_force))
+        self._has_same_links = np.array_equal(reserve.links, in_force.links)
         trunks = 2 * len(unpacked(shape.canopy.lower))
         # By grant, 1 for each link between switches and 0 for a NIC's.
         self.is_trunk = [(each.links < trunks) * 1 for each in self.grants]
@@ -152,8 +156,9 @@ class Stencil:
         for model, (link_bps, _), (lanes, routes, pins, switches, space) in zip(
             self.grants, scaled, (rules[0], rules[-1]), strict=False
         ):
-            own = links[model.links]
-            order = own.argsort()
+            if reserve is None or not self._has_same_links:
+                order = (own := links[model.links]).argsort()
+                own = own[order]
             grant = reserve = Grant(
                 number=request.number,
                 version=1,
@@ -166,7 +171,7 @@ class Stencil:
                 latency_ns=model.latency_ns,
                 lanes=lanes,
                 routes=routes,
-                links=own[order],
+                links=own,
                 link_bps=link_bps[order],
                 switches=switches,
                 switch_space=space,
@@ -188,7 +193,8 @@ def stencil_for(shape: HostsShape, sketch: IntentSketch) -> Stencil | None:
         reserve = planner.decide(request, 0, offers=False)
         if isinstance(reserve, Grant) and reserve.lanes:
             in_force = planner.widen(request, reserve, 0)[0].grant
-            return Stencil(shape, planner.reservations.graph, reserve, in_force)
+            if len(in_force.links) <= _MOST_LINKS:
+                return Stencil(shape, planner.reservations.graph, reserve, in_force)
     except (InputError, CannotCopy):
         pass
     return None
