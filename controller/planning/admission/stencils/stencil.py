@@ -175,7 +175,7 @@ class Stencil:
                 link_bps=link_bps[order],
                 switches=switches,
                 switch_space=space,
-                pins=pins,
+                pins=pins if _has_pins(model) else model.pins,
                 reserve=reserve,
                 roomy=model.roomy,
                 ring_only=model.ring_only,
@@ -215,8 +215,12 @@ def _only(lane: Lane, stream: int) -> Lane:
     return replace(lane, sender_stream=lane.sender_stream[sends], sender_nic=lane.sender_nic[sends])
 
 
+def _has_pins(grant: Grant) -> bool:
+    return grant.pins is not None and len(grant.pins.stream) > 0
+
+
 def _has_same_rules(one: Grant, other: Grant) -> bool:
-    if one.pins or other.pins or len(one.lanes) != len(other.lanes):
+    if _has_pins(one) or _has_pins(other) or len(one.lanes) != len(other.lanes):
         return False
     return all(
         np.array_equal(values, getattr(theirs, name))
