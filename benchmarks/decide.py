@@ -97,9 +97,12 @@ class Site:
     def widened(self, request: Request) -> list[Reservation]:
         grant = self.admitted(request)
         assert isinstance(grant, Grant), grant
-        bookings = self.planner.widen(request, grant, 0)
-        assert bookings[0].grant.assurance is Assurance.ADAPTIVE
-        return bookings
+        return self.planner.widen(request, grant, 0)
+
+    def adaptive(self, request: Request) -> Grant:
+        grant = self.widened(request)[0].grant
+        assert grant.assurance is Assurance.ADAPTIVE
+        return grant
 
     def book(self, booking: Reservation) -> None:
         self.planner.book(*booking)
@@ -142,7 +145,7 @@ def main(arguments: list[str]) -> None:
 
 def _check(site: Site) -> None:
     fabric, free = site.fabric, site.free_bps()
-    wide = site.widened(question(fabric, GRANTED_GBPS))[0].grant
+    wide = site.adaptive(question(fabric, GRANTED_GBPS))
     assert wide.reserve and (wide.link_bps <= free[wide.links]).all()
     between_pods = fabric.tier[fabric.link_target[wide.reserve.links]] == 3
     assert np.isclose(wide.reserve.link_bps[between_pods].sum(), 2 * GRANTED_GBPS * GBPS)
@@ -173,7 +176,7 @@ def _one_at_a_time(site: Site) -> None:
 
     def cold(request: Request) -> None:
         kept, graph.memo = graph.memo, Memo()
-        site.widened(request)
+        site.adaptive(request)
         graph.memo = kept
 
     def with_compiling() -> float:
@@ -186,7 +189,7 @@ def _one_at_a_time(site: Site) -> None:
     work: dict[str, Timer] = {
         "NetworkX max-flow": lambda: site.max_flow(site.hose(GRANTED_GBPS))[0],
         "decide": timed(partial(granted, site.planner)),
-        "decide and widen": timed(site.widened),
+        "decide and widen": timed(site.adaptive),
         "decide and widen, between pods never seen": timed(cold),
         "decide, compile and diff": lambda: median(with_compiling() for _ in range(ROUNDS // 3)),
         "refuse, with both counter-offers": timed(
@@ -217,6 +220,8 @@ def _crowd(site: Site) -> None:
     for grant in site.in_force.values():
         load[grant.links] += grant.link_bps
     assert (load <= np.repeat(site.fabric.bookable_bps, 2)).all() and (site.free_bps() >= 0).all()
+    wide = sum(grant.reserve is not None for grant in site.in_force.values())
+    print(f"all {CROWD:,} hoses are booked, and {wide:,} of them are widened")
     _show(f"NetworkX max-flow, among {CROWD:,} hoses", median(baseline), median(baseline))
     _show(f"decide and widen each of {CROWD:,}, mean", mean(deciding), median(baseline))
     _show("the last hundred", mean(deciding[-100:]), median(baseline))
