@@ -127,10 +127,9 @@ def _pods_short(trial: AdmissionTrial, router: Router) -> list[Window]:
         return []
     if books.link_calendar.parts_of(request.tenant, request.intent.name):
         return []
-    peaks = books.peaks(request, trial.window)
     # A little less is asked for, so that rounding rules no start out.
     cuts = [(links, bps * (1 - 1e-9) - len(links)) for links, bps in router.pod_cuts]
-    cuts = [each for each in cuts if (capacity[each[0]] - peaks.at_most(each[0])).sum(dtype=float) < each[1]]
+    cuts = [each for each in cuts if router.room.at_least(each[0]).sum() < each[1]]
     return books.links.periods_short(cuts[:_MOST_CUTS], capacity, trial.window.start_us) if cuts else []
 
 

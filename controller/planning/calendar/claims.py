@@ -17,6 +17,7 @@ from controller.planning.calendar.windows import WindowIndex
 from intents.model import Match, PortRange
 
 _FEW_NICS = 64
+_MANY_NICS = 512
 _FEW_NODES = 4
 
 
@@ -65,8 +66,8 @@ class _Index(NamedTuple):
 
     def near(self, claim: Claim, window: Window) -> list[_Held]:
         """The lanes that share a sending and a receiving node with it, by key."""
-        indices = [self.by_node[node] for node in self.nodes(claim.sender_nic) if node in self.by_node]
-        if not indices:
+        nodes = self.nodes(claim.sender_nic) if self.by_node else ()
+        if not (indices := [self.by_node[node] for node in nodes if node in self.by_node]):
             return []
         if len(indices) > _FEW_NODES:
             lanes = WindowIndex.during_any(indices, window)
@@ -76,37 +77,81 @@ class _Index(NamedTuple):
         near = {held.key: held for held in lanes if not apart(held.receiving)}
         return [near[key] for key in sorted(near)]
 
+    def add(self, key: int, grant: Grant, claim: Claim, window: Window) -> None:
+        held, by_node = _Held(key, grant, claim, self.nodes(claim.receiver_nic)), self.by_node
+        for node in self.nodes(claim.sender_nic):
+            (by_node.get(node) or by_node.setdefault(node, WindowIndex())).add(window, key, held)
+
+    def remove(self, key: int, lane: Lane, window: Window) -> None:
+        for node in self.nodes(lane.sender_nic):
+            self.by_node[node].remove(window, key)
+            if not self.by_node[node]:
+                del self.by_node[node]
+
+
+class _Spans:
+    """Lanes by the ranges of their sending leaves, receiving leaves and time, all compared at once."""
+
+    def __init__(self, fabric: Fabric) -> None:
+        self._leaf = fabric.nic_leaf
+        self._lanes: list[_Held] = []
+        self._column: dict[int, int] = {}
+        # A column for each lane: where its three ranges start, and then where they end, negated.
+        self._table = np.empty((6, 0), np.int64)
+
+    def near(self, claim: Claim, window: Window) -> list[_Held]:
+        """As `_Index.near`, with some more."""
+        if not self._lanes:
+            return []
+        limits = -self._ranges(claim, window).reshape(2, 3)[::-1].ravel()
+        meets = (self._table[:, : len(self._lanes)] <= limits[:, None]).all(axis=0)
+        near = sorted(map(self._lanes.__getitem__, meets.nonzero()[0].tolist()))
+        apart = frozenset(self._leaf[claim.receiver_nic].tolist() if near else ()).isdisjoint
+        return [held for held in near if not apart(held.receiving)]
+
+    def add(self, key: int, grant: Grant, claim: Claim, window: Window) -> None:
+        column = self._column[key] = len(self._lanes)
+        if column == self._table.shape[1]:
+            self._table = np.pad(self._table, ((0, 0), (0, column + 1)))
+        self._table[:, column] = self._ranges(claim, window)
+        self._lanes.append(_Held(key, grant, claim, frozenset(self._leaf[claim.receiver_nic].tolist())))
+
+    def remove(self, key: int, lane: Lane, window: Window) -> None:
+        column, last = self._column.pop(key), self._lanes.pop()
+        if last.key != key:
+            self._lanes[column], self._column[last.key] = last, column
+            self._table[:, column] = self._table[:, len(self._lanes)]
+
+    def _ranges(self, claim: Claim, window: Window) -> Ints:
+        out, back = self._leaf[claim.sender_nic], self._leaf[claim.receiver_nic]
+        return np.array((out.min(), back.min(), window.start_us, -out.max(), -back.max(), 1 - window.end_us))
+
 
 class Claims:
-    """The booked lanes. Small ones are found by host, since thousands of them may share a leaf."""
+    """The booked lanes.
+
+    Small ones are found by host, since thousands of them may share a leaf, and larger ones by leaf. The
+    largest would be listed under so many leaves that it is quicker to compare them all.
+    """
 
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._large, self._small = _Index(fabric.nic_leaf, {}), _Index(fabric.nic_host, {})
+        self._indices = _Index(fabric.nic_host, {}), _Index(fabric.nic_leaf, {}), _Spans(fabric)
 
     def add(self, grant: Grant, owed: Grant | None = None) -> None:
         for key, lane, window in _lanes(grant, owed):
-            index = self._index_of(lane)
-            held = _Held(key, grant, self._covered(claim_of(lane)), index.nodes(lane.receiver_nic))
-            for node in index.nodes(lane.sender_nic):
-                (index.by_node.get(node) or index.by_node.setdefault(node, WindowIndex())).add(
-                    window, key, held
-                )
+            self._index_of(lane).add(key, grant, self._covered(claim_of(lane)), window)
 
     def remove(self, grant: Grant, owed: Grant | None = None) -> None:
         for key, lane, window in _lanes(grant, owed):
-            index = self._index_of(lane)
-            for node in index.nodes(lane.sender_nic):
-                index.by_node[node].remove(window, key)
-                if not index.by_node[node]:
-                    del index.by_node[node]
+            self._index_of(lane).remove(key, lane, window)
 
     def rivals(self, claims: Sequence[Claim], window: Window) -> Iterator[Grant]:
         """The grants that cover some of the same packets at some time in the window."""
         found: set[int] = set()
         for claim in map(self._covered, claims):
-            for index in (self._large, self._small):
-                for held in index.near(claim, window) if index.by_node else ():
+            for index in self._indices:
+                for held in index.near(claim, window):
                     if held.grant.number not in found and overlap(claim, held.claim):
                         found.add(held.grant.number)
                         yield held.grant
@@ -117,8 +162,9 @@ class Claims:
     def _covered(self, claim: Claim) -> Claim:
         return Claim(claim.match, *coverage(self._fabric, *claim[1:])) if self._fabric.shared_hosts else claim
 
-    def _index_of(self, lane: Lane) -> _Index:
-        return self._small if len(lane.sender_nic) + len(lane.receiver_nic) <= _FEW_NICS else self._large
+    def _index_of(self, lane: Lane) -> _Index | _Spans:
+        nics = len(lane.sender_nic) + len(lane.receiver_nic)
+        return self._indices[(nics > _FEW_NICS) + (nics > _MANY_NICS)]
 
 
 def _lanes(grant: Grant, owed: Grant | None) -> list[tuple[int, Lane, Window]]:

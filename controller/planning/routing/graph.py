@@ -66,7 +66,7 @@ class Tiers:
         return owner, self.uplinks[position]
 
     def uplinks_of_alike(self, switches: Ints) -> Ints:
-        """For switches of one family: a row of links for each."""
+        """For switches with equally many: a row of links for each."""
         return self.uplinks[self._first_uplink[switches, None] + np.arange(self.uplink_count[switches[0]])]
 
     def climb(self, switches: Ints) -> Ints:
@@ -213,6 +213,12 @@ class ResidualCapacity:
             doubtful = np.flatnonzero(~enough)
             enough[doubtful] = self.free(links[doubtful]) >= np.broadcast_to(bps, links.shape)[doubtful]
         return enough
+
+    def at_least(self, links: Ints) -> Floats:
+        """No more than `free`, and quicker."""
+        if self._peaks is None or len(self._near):
+            return self.free(links)
+        return np.maximum(self.graph.capacity[links] - self._peaks.at_most(links), 0.0)
 
     def has_any(self, links: Ints) -> Bools:
         return self.has(links, _LEAST_BPS)

@@ -216,11 +216,18 @@ class LinkLoad:
         return by_source, by_destination, reached, edge_bps
 
     def cut_bounds(self, room: ResidualCapacity) -> Iterator[float]:
-        """No routing carries more than these multiples of the demand out of, or into, some pod or leaf."""
+        """No routing carries more than these multiples of the demand out of, or into, some pod or leaf.
+
+        Only those that are less than 1 are given.
+        """
         for by_pod in (True, False):
             for links, part, need_bps in self.cuts(by_pod=by_pod):
-                free = totals(part, room.free(links), len(need_bps))
-                yield float((free / need_bps).min(initial=np.inf))
+                doubtful = totals(part, room.at_least(links), len(need_bps)) < need_bps
+                if doubtful.any():
+                    rows = doubtful[part]
+                    free = totals(part[rows], room.free(links[rows]), len(need_bps))
+                    if (bound := float((free / need_bps)[doubtful].min()) * (1 + 1e-13)) < 1:
+                        yield bound
 
     def cuts(self, *, by_pod: bool) -> list[Cuts]:
         return self.memo.recall(by_pod, partial(self._cuts, by_pod))

@@ -96,12 +96,19 @@ class Routing:
 
     @cached_property
     def fits(self) -> bool:
-        return bool(self.room.has(self.links, self.bps - TOLERANCE_BPS).all())
+        return not len(self._short)
+
+    @cached_property
+    def _short(self) -> Ints:
+        """The places of the links that lack room."""
+        return np.flatnonzero(~self.room.has(self.links, self.bps - TOLERANCE_BPS))
 
     @cached_property
     def scale(self) -> float:
         """The multiple of the traffic that fits."""
-        return float(((self.free_bps + TOLERANCE_BPS) / self.bps).min(initial=np.inf))
+        rows = slice(None) if self.fits else self._short
+        free_bps = self.room.free(self.links[rows])
+        return float(((free_bps + TOLERANCE_BPS) / self.bps[rows]).min(initial=np.inf))
 
 
 class Router:
@@ -187,22 +194,24 @@ class Router:
 
     @cached_property
     def bound(self) -> float:
-        """No routing fits a greater multiple of the traffic."""
-        return min(self._bounds())
+        """No routing fits a greater multiple of the traffic. It is infinite if all of it may fit."""
+        return min(self._bounds(), default=np.inf)
 
     def _bounds(self) -> Iterator[float]:
+        """Those that are less than 1."""
         for index in self._remote:
             if index not in self._phases:
                 spread = self._first_spread(self._pieces[index])
                 if spread.region.graph is not self._room.graph:
                     spread = self._spreads[index]
-                yield from (bound * (1 + 1e-13) for bound in spread.cut_bounds(self._room))
+                yield from spread.cut_bounds(self._room)
         for phase in (phase for phases in self._phases.values() for phase in phases):
             pairs = pairs_piece(
                 self._room.graph.fabric, phase.source, phase.destination, phase.bps.astype(np.float64)
             )
-            yield Router(self._room, [pairs], None).bound
-        yield self.routing_of({}).scale
+            yield from Router(self._room, [pairs], None)._bounds()
+        if not (nics := self.routing_of({})).fits:
+            yield nics.scale
 
     def routings(
         self, pinning: Pinning, *, only_if_possible: bool = False, likely: bool = False
@@ -225,7 +234,7 @@ class Router:
             return
         splits = (routing for _, routing in self._splits(self._remote))
         even = list(islice(splits, int(likely)))
-        if only_if_possible and not any(each.fits for each in even) and any(x < 1 for x in self._bounds()):
+        if only_if_possible and not any(each.fits for each in even) and next(self._bounds(), 1) < 1:
             return
         for routing in chain(even, splits):
             if pinned and pinned.bps.sum() <= routing.bps.sum() * (1 + 1e-9):

@@ -17,7 +17,7 @@ import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
 from controller.model.patterns import Edges
-from controller.planning.arrays import distinct, look_up, runs, summed, totals
+from controller.planning.arrays import distinct, kinds, look_up, runs, summed, totals
 from controller.planning.routing.graph import Allotment, Graph, ResidualCapacity
 from controller.planning.routing.pieces import Piece
 from controller.planning.routing.pinning.phases import PairPaths, fits, pin_phase
@@ -56,11 +56,15 @@ def whole_share_loads(
     `even` says that the split is the even one, with no link left out.
     """
     graph, share = room.graph, share_of(piece)
-    enough = whole_shares(split[1], share) if even and colours_evenly(graph, piece) else None
+    alike = colours_evenly(graph, piece)
     # Where a link needs two shares, there are too few colours to leave any out.
-    if enough is not None and enough.max() > share and room.has(split[0], enough).all():
-        yield split[0], enough
-        return
+    if even and alike and (enough := whole_shares(split[1], share)).max() > share:
+        if (ample := room.has(split[0], enough)).all():
+            yield split[0], enough
+            return
+        enough[~ample] = np.floor(room.free(split[0][~ample]) / share + _SLACK) * share
+        if _has_colours(graph, piece, load := (split[0][enough > 0], enough[enough > 0])):
+            yield load
     fabric, (links, bps) = graph.fabric, summed([split])
     source, target = graph.source[links], graph.target[links]
     inward = (fabric.tier[source] > fabric.tier[target]) * 1
@@ -78,7 +82,7 @@ def whole_share_loads(
         if (
             rates is few
             or (rates > trunks.free + 1).any()
-            or (enough is not None and np.array_equal(rates, enough))
+            or (alike and _has_colours(graph, piece, load))
             or _carries_pairings(Allotment(graph, *load), piece)
         ):
             yield load
@@ -110,6 +114,34 @@ def colours_evenly(graph: Graph, piece: Piece) -> bool:
         return False
     check = partial(_are_built_alike, graph, np.array(list(example.values())))
     return graph.memo.recall(("alike", *sorted(example)), check, lambda _: 20 + len(example))
+
+
+def _has_colours(graph: Graph, piece: Piece, load: tuple[Ints, Floats]) -> bool:
+    """Whether the proof of `colours_evenly`, which holds for the piece, is good for these whole shares too.
+
+    Each leaf needs its even part on every plane. Each plane needs the busiest pod's part, on links to cores
+    that all the pods have.
+    """
+    tiers, share, sides = graph.tiers, share_of(piece), (piece.senders, piece.receivers)
+    whole_bps = min(side.bps.sum() for side in sides)
+    families, pod_bps, trunks = [], 0.0, []
+    for inward, side in enumerate(sides):
+        leaves, bps = summed([(graph.fabric.nic_leaf[side.nic], side.bps)])
+        links = tiers.uplinks_of_alike(leaves)
+        needed = whole_shares(np.minimum(bps, whole_bps) / links.shape[1], share)
+        if (look_up(*load, links ^ inward) < needed[:, None] - share / 2).any():
+            return False
+        first, pod = kinds(tiers.family[leaves])
+        families.append(tiers.family[leaves[first]])
+        pod_bps = max(pod_bps, min(np.bincount(pod, bps).max(), whole_bps) / links.shape[1])
+        trunks.append(tiers.uplinks_of(graph.target[links[first]].ravel())[1] << 1 | inward)
+    if len(distinct(np.concatenate(families))) == 1:
+        return True
+    uplinks, inward = np.divmod(np.concatenate(trunks), 2)
+    planes, plane = kinds(tiers.family[graph.source[uplinks]])
+    common = np.full((len(planes), tiers.colour[uplinks].max() + 1), np.inf)
+    np.minimum.at(common, (plane, tiers.colour[uplinks]), look_up(*load, uplinks ^ inward))
+    return bool((common.sum(axis=1, where=common < np.inf) >= pod_bps * (1 - _SLACK)).all())
 
 
 def _are_built_alike(graph: Graph, leaves: Ints) -> bool:

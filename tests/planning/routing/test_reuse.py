@@ -13,12 +13,15 @@ from controller.model.patterns import Edges
 from controller.model.resolve import make_request
 from controller.model.time import Window
 from controller.planning.admission.planner import Planner
+from controller.planning.admission.trial import AdmissionTrial
+from controller.planning.calendar.claims import Claim, Claims, claim_of, overlap
 from controller.planning.calendar.resources import Peaks
 from controller.planning.calendar.tables import TableCalendar
 from controller.planning.routing import whole_shares
 from controller.planning.routing.graph import Allotment
 from controller.planning.routing.memo import Memo
 from controller.planning.routing.pinning.phases import PairPaths, fits, pin_phase
+from controller.planning.routing.router import Pinning
 from intents.model import Among, Assurance, Hose, Intent, Match, Transfer
 from tests.support import audit
 from tests.support.fabrics import GBPS, HOUR_US, build
@@ -67,7 +70,7 @@ def answer(planner, request, forget=lambda: None):
     return outcome if isinstance(outcome, Refusal) else planner.widen(request, outcome, 0)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, 1, 2, pytest.param(3, marks=pytest.mark.long)])
 def test_a_planner_that_remembers_nothing_gives_the_same_answers(seed, monkeypatch):
     # The dearer splits use no memo, and would take most of the time.
     monkeypatch.setattr("controller.planning.routing.router._MOST_FINE", 0)
@@ -116,6 +119,26 @@ def test_pairings_can_be_pinned_where_rounding_up_was_proved_enough(seed, monkey
         assert fits(room, phase, pin_phase(room, phase, PairPaths(), None))
 
 
+def test_shares_that_a_full_link_lacks_are_made_up_only_where_all_pods_have_room(monkeypatch):
+    monkeypatch.setattr(whole_shares, "_carries_pairings", lambda *_: False)
+    fabric = pods(2, 3, planes=2, cores=4, nics=4)
+    intent = Intent(demands=(Transfer("h[0-9]", "h[12-21]", 100 * GBPS),), assurance=Assurance.ADAPTIVE)
+    request = make_request(1, replace(intent, duration_us=HOUR_US), 0)
+
+    def booked_with(*tight):
+        """Each plane needs five shares of 10 Gbps. A tight cable has room for the split, or one share."""
+        ends = [(fabric.names[a], fabric.names[b]) for a, b in zip(fabric.end_a, fabric.end_b, strict=True)]
+        is_tight = [(a[5:], b[4:]) in tight for a, b in ends]
+        planner = Planner(replace(fabric, bookable_bps=np.where(is_tight, 15 * GBPS, fabric.bookable_bps)))
+        trial = AdmissionTrial.of(planner.reservations, request, 0)
+        (piece,), split = trial.pieces, next(trial.router().routings(Pinning.NOTHING)).parts[0]
+        links, bps = next(whole_shares.whole_share_loads(trial.room(), piece, split[:2], even=True))
+        return sorted(bps[fabric.tier[fabric.link_target[links]] == 3] / (10 * GBPS))
+
+    assert booked_with(("0x0", "0x0"), ("0x0", "0x1"), ("1x0", "0x2")) == [1, 1, 2, 2, 2, 2, 2, 2]
+    assert booked_with(("0x0", "0x0"), ("0x0", "0x1"), ("1x0", "0x2"), ("1x0", "0x3")) != [1, 1, *[2] * 6]
+
+
 @pytest.mark.parametrize("routes", [16, 60])
 def test_the_even_splits_routes_count_as_they_would_one_by_one(routes, monkeypatch):
     fabric = pods()
@@ -146,6 +169,31 @@ def test_the_start_that_is_offered_is_the_first_that_fits():
         later = (replace(asked, window=Window(end, end + 2 * HOUR_US)) for end in sorted(ends))
         first = next(each for each in later if isinstance(planner.decide(each, 0, offers=False), Grant))
         assert planner.decide(asked, 0).earliest_start_us == first.window.start_us
+
+
+def test_rivals_are_found_among_lanes_of_every_size():
+    fabric, luck = pods(3, 40, 1, 1, nics=8), random.Random(0)
+    request = make_request(1, Intent(demands=(Transfer("h0", "h1", GBPS),), duration_us=1), 0)
+    claims, held, model = Claims(fabric), {}, Planner(fabric).decide(request, 0)
+
+    def side(size):
+        first = luck.randrange(len(fabric.nic_leaf) - size)
+        return np.zeros(size, np.int64), np.arange(first, first + size)
+
+    for number in range(120):
+        size, start_us = luck.choice([4, 60, 270]), luck.randrange(6)
+        ends = dict(zip(Claim._fields[1:], (*side(size), *side(size)), strict=True))
+        window = Window(start_us, start_us + luck.randint(1, 3))
+        grant = replace(model, number=number, window=window, lanes=(replace(model.lanes[0], **ends),))
+        expected = [
+            other.number
+            for other in held.values()
+            if other.window.overlaps(window) and overlap(claim_of(other.lanes[0]), claim_of(grant.lanes[0]))
+        ]
+        assert sorted(each.number for each in claims.rivals_of(grant, window)) == expected
+        claims.add(held.setdefault(number, grant))
+        if number % 3 == 2:
+            claims.remove(held.pop(luck.choice(list(held))))
 
 
 def test_a_memo_forgets_what_was_used_longest_ago():
