@@ -28,6 +28,7 @@ from controller.model.fabric import Fabric
 from controller.model.grant import Grant
 from controller.model.time import SECOND_US
 from controller.service.gc_tuning import keep_pauses_short
+from controller.service.settings import Settings
 from controller.service.telemetry.sweeps import PORTS_PER_ROUND
 from controller.topology import shapes
 from controller.topology.document import fabric_from_document
@@ -41,7 +42,8 @@ LOADS = (0.5, 0.2, 0.4)
 # Only the newest period.
 NOW_US = 1
 TOLERANCE = 0.02
-PATIENCE_S = 30
+PATIENCE_S = 60
+SETTLING_ROUNDS = 8
 
 
 class _SteadyTwin(Twin):
@@ -77,15 +79,23 @@ def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks notice", description=__doc__)
     parser.add_argument("--gpus", type=int, choices=SHAPES, default=FULL_GPUS)
     parser.add_argument("--changes", type=int, default=8, help="of each kind, on each fabric")
+    parser.add_argument(
+        "--interval",
+        type=float,
+        default=Settings.counter_interval_s,
+        help="seconds in a round; raise it on a busy machine",
+    )
     options = parser.parse_args(arguments)
     keep_pauses_short()
     small = fabric_from_document(shapes.llama3(pods=2, racks_per_pod=32, cores_per_plane=5))
-    baseline, large = _measure(small, options.changes), _measure(llama_shaped(options.gpus), options.changes)
+    baseline, large = (
+        _measure(each, options.changes, options.interval) for each in (small, llama_shaped(options.gpus))
+    )
     for kind, seconds in large.items():
         print(f"{kind}: {seconds / baseline[kind]:.2f} times as long as on {SMALL_GPUS:,} GPUs")
 
 
-def _measure(fabric: Fabric, changes: int) -> dict[str, float]:
+def _measure(fabric: Fabric, changes: int, interval_s: float) -> dict[str, float]:
     gpus = len(fabric.nic_cable)
     jobs, twin = round(MOST_ACTIVE * gpus / FULL_GPUS), _SteadyTwin(fabric)
     with tempfile.TemporaryDirectory(prefix="weft-") as folder:
@@ -93,13 +103,15 @@ def _measure(fabric: Fabric, changes: int) -> dict[str, float]:
         home.create()
         fill(home.database, fabric, jobs, jobs)
         with (
-            EmbeddedController(fabric, home.path, twin=twin, ration_twin=True) as embedded,
+            EmbeddedController(
+                fabric, home.path, twin=twin, ration_twin=True, counter_interval_s=interval_s
+            ) as embedded,
             Client(home=home.path, timeout_s=600) as client,
         ):
             while client.fabric.status().intents.get(State.ACTIVE) != jobs:
                 time.sleep(0.5)
             ports = sum(len(fabric.links_from(switch)) for switch in fabric.switches.tolist())
-            sweep_s = ports / PORTS_PER_ROUND * embedded.controller.settings.counter_interval_s
+            sweep_s = ports / PORTS_PER_ROUND * interval_s
             print(f"{gpus:,} GPUs, {jobs:,} jobs; by its budget, a sweep takes {sweep_s:.1f} s", flush=True)
             return _Experiment(embedded, client, twin).run(changes)
 
@@ -107,6 +119,7 @@ def _measure(fabric: Fabric, changes: int) -> dict[str, float]:
 class _Experiment:
     def __init__(self, embedded: EmbeddedController, client: Client, twin: _SteadyTwin) -> None:
         self._call, self._client, self._twin, self._random = embedded.call, client, twin, Random(0)
+        self._interval_s = embedded.controller.settings.counter_interval_s
         cache = embedded.controller.cache
         # At their full shares.
         self._flows = {each.intent.name: _flows_of(cache.grants[n]) for n, each in cache.intents.items()}
@@ -120,7 +133,10 @@ class _Experiment:
         names = self._random.sample(list(flows), min(len(flows), 2 * changes))
         growth = self._call(lambda _: self._twin.start(flows, names))
         # Every job has just started, so on the large fabric most are still waiting to be read closely.
-        time.sleep(3)
+        focus = self._call(lambda controller: controller.telemetry.focus)
+        last_round = focus.rounds + SETTLING_ROUNDS
+        while focus.rounds < last_round:
+            time.sleep(0.1)
         began_s, began_cpu_s, means = time.monotonic(), time.process_time(), {}
         kinds = (
             ("in the fabric's matrix, with nobody asking about the job", self._matrix_shows),
@@ -139,12 +155,12 @@ class _Experiment:
         old = self._loads[name]
         new = self._loads[name] = LOADS[2] if old == LOADS[1] else LOADS[1]
         self._note(name, new - old)
-        time.sleep(self._random.uniform(0, 0.5))
+        time.sleep(self._random.uniform(0, self._interval_s))
         changed_s: float = self._call(lambda _: self._twin.add(growth, (new - old) / LOADS[0]))
         while not shows(name):
             if time.monotonic() - changed_s > PATIENCE_S:
                 raise SystemExit(f"the new rate of {name} did not show within {PATIENCE_S} s")
-            time.sleep(0.05)
+            time.sleep(self._interval_s / 10)
         return time.monotonic() - changed_s
 
     def _note(self, name: str, load: float) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from intents.telemetry import MatrixCell, TrafficMatrix
 KINDS = (timeseries.SWITCHES, timeseries.TALLIES)
 INTENT_KINDS = (timeseries.DIRECTIONS, timeseries.PAIRS)
 TENANT_KINDS = (timeseries.SWITCHES, timeseries.PAIRS)
+
+# Of the prefixes that stand for several leaves. Finding those goes through every leaf.
+_names_by_fabric: WeakKeyDictionary[Fabric, dict[Prefix, str]] = WeakKeyDictionary()
 
 
 def observed_us(fabric: Fabric, period: Period) -> Floats:
@@ -38,13 +41,15 @@ def leaves_within(fabric: Fabric, prefix: Prefix) -> list[int]:
 
 
 def fabric_matrix(fabric: Fabric, period: Period) -> TrafficMatrix:
-    leaves = fabric.leaf_by_prefix
+    leaves, names = fabric.leaf_by_prefix, _names_by_fabric.setdefault(fabric, {})
 
-    @cache
     def name(prefix: Prefix) -> str:
         if prefix in leaves:
             return fabric.names[leaves[prefix]]
-        return hostlist.compress(fabric.names[leaf] for leaf in leaves_within(fabric, prefix)) or str(prefix)
+        if prefix not in names:
+            within = (fabric.names[leaf] for leaf in leaves_within(fabric, prefix))
+            names[prefix] = hostlist.compress(within) or str(prefix)
+        return names[prefix]
 
     observed = observed_us(fabric, period)
     # A leaf may have several prefixes.

@@ -19,7 +19,7 @@ from controller.model.counters import CounterSample, MeterCount, PortCount, Queu
 from controller.model.fabric import Fabric
 from controller.model.rules import (
     EcnCurve,
-    SwitchState,
+    RuleKey,
     Table,
     TallyRule,
     TrafficClass,
@@ -30,12 +30,13 @@ QUEUE_PACKETS = 64
 BEST_EFFORT_PACKETS = 16
 _DATA_CLASSES = (TrafficClass.BEST_EFFORT, TrafficClass.BOOKED, TrafficClass.SECONDARY)
 _METER_COUNTS = ("offered", "booked", "dropped")
-_COUNTING_TABLES = frozenset((Table.SENDER, Table.RECEIVER, Table.TALLY, Table.PORT))
+_COUNTING_TABLES = (Table.TALLY, Table.PORT, Table.SENDER, Table.RECEIVER)
 _NO_METER, _NO_PORT, _NO_QUEUE = MeterCount(0, 0, 0), PortCount(0, 0, 0), QueueCount(0, 0, 0, 0, 0)
 
 # One switch's bytes, or bytes each second, by (what they belong to, which count). A sender's count of
 # one pair is named by the destination's address.
 Counts: TypeAlias = defaultdict[tuple[Hashable, str | int], float]
+_Owners: TypeAlias = tuple[Any, ...]
 
 
 def no_counts() -> Counts:
@@ -148,19 +149,18 @@ class Totals(NamedTuple):
 class Counters:
     """The counters that one switch's rules give it. It is good until they change."""
 
-    def __init__(self, rules: SwitchState, frame_bytes: int) -> None:
+    def __init__(
+        self,
+        frame_bytes: int,
+        tallies: _Owners,
+        ports: _Owners,
+        senders: _Owners = (),
+        receivers: _Owners = (),
+    ) -> None:
         # Every packet counts as a full frame.
         self._frame_bytes = frame_bytes
-        owners: defaultdict[Table, list[Any]] = defaultdict(list)
-        for key in rules:
-            if key[0] in _COUNTING_TABLES:
-                owners[key[0]].append(key[1] if len(key) == 2 else key[1:])
-        self._senders, self._receivers = (
-            dict.fromkeys(owners[each]) for each in (Table.SENDER, Table.RECEIVER)
-        )
-        self._tallies = _ordered(tuple(owners[Table.TALLY]))
-        self._ports = _ordered(tuple(owners[Table.PORT]))
-        self._queues = _queues_on(tuple(owners[Table.PORT]))
+        self._senders, self._receivers = dict.fromkeys(senders), dict.fromkeys(receivers)
+        self._tallies, self._ports, self._queues = _ordered(tallies), _ordered(ports), _queues_on(ports)
         self._zeros = self._sample({}, {})
 
     def sample(self, totals: Totals) -> CounterSample:
@@ -218,6 +218,23 @@ class Counters:
             pairs=counted(pairs),
             drops=counted(drops),
         )
+
+
+def counters_of(rules: Iterable[RuleKey], frame_bytes: int) -> Counters:
+    owners: dict[Any, list[Any]] = {table: [] for table in _COUNTING_TABLES}
+    for key in rules:
+        if key[0] in owners:
+            owners[key[0]].append(key[1] if len(key) == 2 else key[1:])
+    tallies, ports, *meters = map(tuple, owners.values())
+    return (
+        Counters(frame_bytes, tallies, ports, *meters)
+        if any(meters)
+        else _shared(frame_bytes, tallies, ports)
+    )
+
+
+# Like switches that carry no booking are most of a large fabric.
+_shared = lru_cache(maxsize=256)(Counters)
 
 
 @lru_cache(maxsize=256)

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from controller.devices.ocs.switch_model import Mirrors, PortPair
-from controller.devices.twin.counting import Counters, Counts, Growth, Totals, no_counts
+from controller.devices.twin.counting import Counters, Counts, Growth, Totals, counters_of, no_counts
 from controller.devices.twin.driver import make_drivers
 from controller.devices.twin.flows import FlowRates, OfferedFlow
 from controller.devices.twin.forwarding import Ways
@@ -184,7 +184,10 @@ class Twin:
     def read_counters(self, switch: int) -> CounterSample:
         driver = self.drivers[switch]
         if switch not in self._counters or self._counters[switch][0] != driver.edition:
-            self._counters[switch] = driver.edition, Counters(driver.rules.merged(), self.fabric.frame_bytes)
+            self._counters[switch] = (
+                driver.edition,
+                counters_of(driver.rules.merged(), self.fabric.frame_bytes),
+            )
         return self._counters[switch][1].sample(self._totals_at(switch))
 
     def read_queues(self, switch: int, ports: Collection[int]) -> dict[tuple[int, TrafficClass], QueueCount]:

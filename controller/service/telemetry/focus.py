@@ -85,7 +85,7 @@ class Focus:
         self._turns: dict[int, _Turn] = {}
         self._started_us = settings.clock()
         self._swept: Period | None = None
-        self.rounds = 0
+        self.rounds = self._swept_round = 0
         self._progress = asyncio.Event()
         self._is_running = False
 
@@ -108,6 +108,11 @@ class Focus:
     def swept(self, closed: Closed) -> None:
         self._swept = closed.period
         self._recent.overtake(closed.period)
+        # A change that has waited for a whole sweep is in it.
+        for number, turn in list(self._turns.items()):
+            if not turn.is_asked and max(turn.stirred_round, turn.read_round) < self._swept_round:
+                del self._turns[number]
+        self._swept_round = self.rounds
         if self._counters.sweeps_slowly:
             self._sentinels.aim(closed.receivers)
 

@@ -30,6 +30,7 @@ from controller.service.telemetry.final_counters import Endings
 from controller.service.telemetry.focus import Focus
 from controller.service.telemetry.sweeps import Sweeps
 from controller.service.telemetry.tuning import TelemetryTuning
+from controller.store.data_dictionary import DocumentKind
 from controller.telemetry import (
     evidence,
     links,
@@ -383,7 +384,7 @@ class Telemetry:
         for number, record in changes.intents.items():
             if not record.live:
                 self.endings.ended(number, record.updated_us)
-        if changes.documents:
+        if any(kind != DocumentKind.PINS for kind, _ in changes.documents):
             self._changed.update(self.monitor.watchlist.intents)
 
     def _follow_turn(self, number: int) -> None:

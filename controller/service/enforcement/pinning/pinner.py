@@ -253,9 +253,10 @@ class Pinner:
         assert job.pinner
         job.name_pins()
         for level in range(3):
-            if self._overflows(job):
-                job.pinner.forget(level)
-                job.name_pins()
+            if not self._overflows(job):
+                break
+            job.pinner.forget(level)
+            job.name_pins()
         self.repinned.emit(job.grant.number)
         self._store(job.grant.number, job.document())
 
