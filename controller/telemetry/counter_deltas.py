@@ -107,7 +107,9 @@ class Sampler:
         any_queue = next(iter(sample.queues.values()), QueueCount(0, 0))
         uncounted = (math.nan if figure is None else 0 for figure in any_queue[2:])
         sweep.rows[timeseries.SWITCHES].append((switch, now_us - before_us, *uncounted))
-        if used is _IDLE and switch not in self._watchlist.senders:
+        if used is _IDLE and (before is _IDLE or switch not in self._watchlist.senders):
+            meters = self._watchlist.senders.get(switch, {}).values()
+            sweep.senders += [Metered(meter, switch, 0, 0, 0) for meter in meters]
             return
         self._add_tallies(switch, used, before)
         for reason, total in used.drops.items():

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import TypeAlias
 
 from controller.model.grant import Grant
@@ -154,12 +155,17 @@ def directions_in(sweep: CounterSweep, watchlist: Watchlist) -> Directions:
         for direction, leaves in by_direction.items()
         if leaves <= sweep.observed_us.keys() and (number, direction) not in partial
     }
+    busy = {count.meter.number for count in chain(sweep.senders, sweep.receivers) if count.offered}
+    # Of an intent that is silent, only its promise is needed.
+    for meter, _, _, _, _ in sweep.senders:
+        if meter.number not in busy and (each := directions.get(meter[:2])):
+            each.promised += meter.share_bps / BPS
     for counts, add in (
         (sweep.senders, DirectionTotals.add_sender),
         (sweep.receivers, DirectionTotals.add_receiver),
     ):
-        for count in counts:
-            if each := directions.get(count.meter[:2]):
+        for count in counts if busy else ():
+            if count.meter.number in busy and (each := directions.get(count.meter[:2])):
                 add(each, count, sweep.observed_us[count.leaf])
     return {key: each for key, each in directions.items() if each.promised}
 

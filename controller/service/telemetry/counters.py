@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import TypeAlias, cast
 
 from controller.devices.driver import DeviceError, PartialReader
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 _USUAL_ROUND_S = 0.1
 _SLEW_US = 1000
 _PATIENCE_S = 2
+_STARTED_AT_ONCE = 8
 
 # The switch, the time of the sample, and the sample.
 SampleListener: TypeAlias = Callable[[int, int, CounterSample], object]
@@ -43,6 +45,7 @@ class CounterPoller:
         self.read_us: dict[int, int] = {}
         # Whether a sweep takes so many rounds that running jobs must be read apart from it.
         self.sweeps_slowly = False
+        self._partial_reader = cache(self._find_partial_reader)
 
     def listen(self, listener: SampleListener, wanted: Callable[[], Iterable[int]]) -> None:
         """`wanted` says each round which switches to poll. A listener hears every sample, whoever asked."""
@@ -84,7 +87,7 @@ class CounterPoller:
     def reads_in_part(self, switch: int) -> bool:
         return self._partial_reader(switch) is not None
 
-    def _partial_reader(self, switch: int) -> PartialReader | None:
+    def _find_partial_reader(self, switch: int) -> PartialReader | None:
         """None where agents or the site's monitoring count in the switch's place."""
         driver = self._switches.drivers[switch]
         is_own = not (self._switches.site or self.hosts.counts_for(switch))
@@ -111,7 +114,8 @@ class CounterPoller:
                         self._polling.add(switch)
                         tasks.create_task(self._poll(switch))
                         # The twin answers without yielding, so a large one would otherwise hold up calls.
-                        await asyncio.sleep(0)
+                        if len(self._polling) % _STARTED_AT_ONCE == 0:
+                            await asyncio.sleep(0)
                 stretch = max((time.thread_time() - started_s) / _USUAL_ROUND_S, 1)
                 # Training traffic is periodic, and a steady beat could meet the same phase of it every time.
                 await asyncio.sleep(self._settings.counter_interval_s * stretch * random.uniform(0.8, 1.2))
