@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 _USUAL_ROUND_S = 0.1
 _SLEW_US = 1000
 _PATIENCE_S = 2
-_STARTED_AT_ONCE = 8
 
 # The switch, the time of the sample, and the sample.
 SampleListener: TypeAlias = Callable[[int, int, CounterSample], object]
@@ -114,8 +113,7 @@ class CounterPoller:
                         self._polling.add(switch)
                         tasks.create_task(self._poll(switch))
                         # The twin answers without yielding, so a large one would otherwise hold up calls.
-                        if len(self._polling) % _STARTED_AT_ONCE == 0:
-                            await asyncio.sleep(0)
+                        await asyncio.sleep(0)
                 stretch = max((time.thread_time() - started_s) / _USUAL_ROUND_S, 1)
                 # Training traffic is periodic, and a steady beat could meet the same phase of it every time.
                 await asyncio.sleep(self._settings.counter_interval_s * stretch * random.uniform(0.8, 1.2))

@@ -165,25 +165,28 @@ class Focus:
             async with asyncio.TaskGroup() as tasks:
                 while True:
                     await asyncio.sleep(interval_s * random.uniform(0.8, 1.2))
+                    self.rounds += 1
                     if self._counters.sweeps_slowly:
                         await self._round(tasks, interval_s)
                     else:
                         self._turns.clear()
-                    self.rounds += 1
                     self._wake()
         finally:
             self._is_running = False
             self._wake()
 
     async def _round(self, tasks: asyncio.TaskGroup, interval_s: float) -> None:
-        self._catch_up()
         if due := self._due_sentinels():
             readers = [tasks.create_task(self._glance(due)) for _ in range(_SENTINELS_AT_ONCE)]
             # What they find in time is read in this round, and the rest in the next.
             await asyncio.wait(readers, timeout=interval_s / 4)
+        self._catch_up()
         turns = sorted(self._turns.values(), key=self._precedence)
-        for turn, job, switch in (*self._due_leaves(turns), *self._due_between(turns)):
+        leaves = list(self._due_leaves(turns))
+        for turn, job, switch in (*self._due_between(turns), *leaves):
             tasks.create_task(self._read(turn, job, switch))
+            # A reading that queues behind the others would be given the wrong time.
+            await asyncio.sleep(0)
 
     def _due_sentinels(self) -> deque[Sentinel]:
         due, ports = deque[Sentinel](), 0
@@ -261,13 +264,9 @@ class Focus:
         else:
             job.miss(switch)
         if switch in job.leaves and not turn.leaves and turn.awaited.isdisjoint(job.leaves):
-            # Those between that answer at once belong to this period.
-            await asyncio.sleep(0)
             self._close(turn, job)
 
     def _close(self, turn: _Turn, job: JobMonitor) -> None:
-        if self._turns.get(turn.number) is not turn:
-            return
         if closed := job.close(self._settings.clock(), self._swept):
             self._recent.add(turn.number, closed.period, job.leaves, follows_on=turn.newest is not None)
             self._sentinels.aim(closed.receivers)
@@ -305,8 +304,9 @@ class Focus:
 
     def _cost(self, switch: int, ports: Collection[int] | None = None) -> int:
         """Of reading some of its ports, or all. The twin is charged as a real switch is."""
-        is_part = ports is not None and self._counters.reads_in_part(switch)
-        return REQUEST_PORTS + len(ports or () if is_part else self._fabric.links_from(switch))
+        if ports is not None and self._counters.reads_in_part(switch):
+            return REQUEST_PORTS + len(ports)
+        return REQUEST_PORTS + len(self._fabric.links_from(switch))
 
     def _wake(self) -> None:
         self._progress.set()
