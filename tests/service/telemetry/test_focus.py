@@ -1,6 +1,5 @@
 """Running jobs are followed however long a sweep takes. Here it stands still until a test lets it go on."""
 
-import asyncio
 from contextlib import contextmanager
 from functools import partial
 from random import Random
@@ -33,17 +32,20 @@ def weft(start_weft, monkeypatch):
 
 @contextmanager
 def time_passing(weft):
-    async def tick():
-        while True:
-            weft.clock.advance(100_000)
-            await asyncio.sleep(0.002)
+    """Half a second passes before each round, so that none passes during a reading."""
+    follower = weft.controller.telemetry.focus
+    read_round = follower._round
 
-    [task] = weft.call(lambda _: [asyncio.create_task(tick())])
+    def tick(*arguments):
+        weft.clock.advance(500_000)
+        return read_round(*arguments)
+
+    follower._round = tick
     try:
         rounds(weft, 3)
         yield
     finally:
-        weft.call(lambda _: task.cancel())
+        weft.call(lambda _: delattr(follower, "_round"))
 
 
 def rounds(weft, count):
