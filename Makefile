@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # A command to run the quick tests through. CI gives one that drops root.
 QUICK_RUNNER ?=
 
-.PHONY: demo test test-labs lint install constraints
+.PHONY: demo test test-quick test-untimed test-labs lint install constraints
 
 install: $(VENV)/.installed
 
@@ -16,11 +16,16 @@ $(VENV)/.installed: pyproject.toml
 demo: install
 	$(BIN)/weft demo
 
-# Lab tests that measure rates and times get the machine to themselves.
+# Lab tests that measure rates and times get the machine to themselves. The others spend much of their time waiting.
 test: install
-	$(QUICK_RUNNER) $(BIN)/python -m pytest -q -m 'not lab' --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
-	$(BIN)/python -m pytest -q -m 'lab and untimed' --numprocesses 3 --dist loadfile $(PYTEST_ARGS)
+	$(MAKE) --no-print-directory --jobs 2 test-quick test-untimed
 	$(BIN)/python -m pytest -q -m 'lab and not untimed' $(PYTEST_ARGS)
+
+test-quick: install
+	$(QUICK_RUNNER) $(BIN)/python -m pytest -q -m 'not lab' --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_ARGS)
+
+test-untimed: install
+	$(BIN)/python -m pytest -q -m 'lab and untimed' --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 test-labs: install
 	$(BIN)/python -m pytest --long -m lab $(PYTEST_ARGS)

@@ -14,6 +14,7 @@ SPEED = (
     "slurm_prolog",
     "decide",
     "repair",
+    "reroute",
     "rules",
     "serve",
     "admissions",
