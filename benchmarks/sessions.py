@@ -48,12 +48,14 @@ class Size(NamedTuple):
 
 class Usage(NamedTuple):
     ms_per_s: float
+    # The part of that which the event loop's thread takes.
+    loop_ms_per_s: float
     megabytes: float
     files: float
     threads: float
 
     def __str__(self) -> str:
-        return "{:7.1f} ms/s {:7.2f} MB {:6.1f} files {:5.1f} threads".format(*self)
+        return "{:7.1f} ms/s ({:5.1f} in the loop) {:7.2f} MB {:6.1f} files {:5.1f} threads".format(*self)
 
 
 SIZES = (Size(3, 16), Size(24, 16), Size(3, 64), Size(3, 64, 200))
@@ -144,7 +146,9 @@ def _serve(home: Home, fabric: Fabric, bookings: int, seconds: float) -> Usage:
             wait_until(lambda: _is_healthy(client, bookings), "the bookings to be active")
             time.sleep(_SETTLE_S)
             process = Path(f"/proc/{server.process.pid}")
-            began, before_s, waited_s = time.monotonic(), _processor_s(process), _waited_s(process)
+            loop = process / "task" / process.name
+            began, waited_s = time.monotonic(), _waited_s(process)
+            before_s, loop_before_s = _processor_s(process), _processor_s(loop)
             time.sleep(seconds)
             if (starved := (_waited_s(process) - waited_s) / seconds) > _STARVED:
                 print(
@@ -152,6 +156,7 @@ def _serve(home: Home, fabric: Fabric, bookings: int, seconds: float) -> Usage:
                 )
             usage = Usage(
                 1000 * (_processor_s(process) - before_s) / (time.monotonic() - began),
+                1000 * (_processor_s(loop) - loop_before_s) / (time.monotonic() - began),
                 int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6,
                 len(list((process / "fd").iterdir())),
                 len(list((process / "task").iterdir())),
