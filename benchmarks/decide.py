@@ -47,8 +47,8 @@ from intents.model import Assurance, Hose, Intent, Match
 GRANTED_GBPS = 20_000
 # The empty fabric has room for it and the booked one has not, so that there is a start to offer.
 REFUSED_GBPS = 179_000
-# A pod is in a quarter of a crowd's hoses, so these come to 50 Tbps on each pod's 179.
-CROWD_GBPS = 100, 300
+# A pod is in a quarter of a crowd's hoses, so these come to 25 Tbps of its 179, and to 65 once widened.
+CROWD_GBPS = 50, 150
 CROWD = 1000
 RACKS = 32
 ROUNDS = 15
@@ -133,14 +133,19 @@ class Site:
 def main(arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks decide", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="leave out 10,000 bookings and 131,072 GPUs")
-    quick = parser.parse_args(arguments).quick
+    parser.add_argument(
+        "--filling",
+        action="store_true",
+        help="double the 1,000 hoses' rates, so that widening fills the pods",
+    )
+    options = parser.parse_args(arguments)
     keep_pauses_short()
     site = Site(24_576, 1000)
     _check(site)
     _one_at_a_time(site)
-    for gpus, bookings in () if quick else ((24_576, 10_000), (131_072, 1000)):
+    for gpus, bookings in () if options.quick else ((24_576, 10_000), (131_072, 1000)):
         _compare(f"{gpus:,} GPUs, {bookings:,} bookings", site, Site(gpus, bookings))
-    _crowd(site)
+    _crowd(site, 2 if options.filling else 1)
 
 
 def _check(site: Site) -> None:
@@ -205,11 +210,11 @@ def _one_at_a_time(site: Site) -> None:
         _check_offers(site, *refusal)
 
 
-def _crowd(site: Site) -> None:
+def _crowd(site: Site, multiple: int) -> None:
     """Books hoses in turn, all in one window. Max-flow is timed before every hundredth, on what is left."""
     random, deciding, booking, baseline = Random(2), list[float](), list[float](), list[float]()
     for index in progress(range(CROWD), f"booking {CROWD:,} hoses"):
-        request = site.hose(random.randint(*CROWD_GBPS))
+        request = site.hose(multiple * random.randint(*CROWD_GBPS))
         if index % 100 == 50:
             baseline.append(site.max_flow(request)[0])
         started = process_time()

@@ -166,7 +166,7 @@ class _Widener:
         self._undo.enter_context(self._reservations.supposing(booking))
         while unchecked:
             with self._reservations.without([unchecked[-1].grant.number], self._now_us):
-                wide = max(self._in_the_way(unchecked[-1]), key=lambda each: each.grant.number, default=None)
+                wide = next(self._in_the_way(unchecked[-1]), None)
             if wide is None:
                 unchecked.pop()
             else:
@@ -187,7 +187,7 @@ class _Widener:
         return (
             bool(rivals)
             or self._reservations.is_outdated(grant, self._now_us)
-            or bool((grant.link_bps > trial.room().free(grant.links)).any())
+            or not trial.room().has(grant.links, grant.link_bps.astype(np.float64)).all()
             or len(self._crowded(grant)) > 0
         )
 
@@ -200,21 +200,21 @@ class _Widener:
         return booking
 
     def _in_the_way(self, booking: Reservation) -> Iterator[Reservation]:
-        """The wide grants that have packets, room or table space that this one needs."""
+        """The wide grants that have packets, room or table space that this one needs, the newest first."""
         grant = booking.grant
         if not self._reservations.wide:
             return
         trial = self._trial(booking)
         rivals = {each.number for each in self._reservations.rivals_of(grant, trial.window)}
-        overfull = grant.links[grant.link_bps > trial.room().free(grant.links)]
+        overfull = grant.links[~trial.room().has(grant.links, grant.link_bps.astype(np.float64))]
         crowded = self._crowded(grant)
         if not (rivals or len(overfull) or len(crowded)):
             return
-        for each in self._reservations.wide.during(grant.window):
+        for each in sorted(self._reservations.wide.during(grant.window), key=lambda each: -each.grant.number):
             if (
                 each.grant.number in rivals
-                or np.isin(overfull, each.grant.links).any()
-                or np.isin(crowded, each.grant.switches).any()
+                or _share_any(each.grant.links, overfull)
+                or _share_any(each.grant.switches, crowded)
             ):
                 yield each
 
@@ -256,6 +256,10 @@ class _Widener:
             reserve=reserve,
             roomy=fit is Fit.ROOMY,
         )
+
+
+def _share_any(ordered: Ints, others: Ints) -> bool:
+    return bool((ordered.searchsorted(others) < ordered.searchsorted(others, "right")).any())
 
 
 def _narrowed(booking: Reservation) -> Reservation:

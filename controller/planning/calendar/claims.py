@@ -105,7 +105,7 @@ class _Spans:
             return []
         limits = -self._ranges(claim, window).reshape(2, 3)[::-1].ravel()
         meets = (self._table[:, : len(self._lanes)] <= limits[:, None]).all(axis=0)
-        near = sorted(map(self._lanes.__getitem__, meets.nonzero()[0].tolist()))
+        near = sorted(map(self._lanes.__getitem__, np.flatnonzero(meets).tolist()))
         apart = frozenset(self._leaf[claim.receiver_nic].tolist() if near else ()).isdisjoint
         return [held for held in near if not apart(held.receiving)]
 

@@ -218,7 +218,7 @@ class ResidualCapacity:
         """No more than `free`, and quicker."""
         if self._peaks is None or len(self._near):
             return self.free(links)
-        return np.maximum(self.graph.capacity[links] - self._peaks.at_most(links), 0.0)
+        return np.asarray(np.maximum(self.graph.capacity[links] - self._peaks.at_most(links), 0.0))
 
     def has_any(self, links: Ints) -> Bools:
         return self.has(links, _LEAST_BPS)

@@ -13,15 +13,16 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property, partial
 from itertools import chain, islice
+from operator import is_
 from typing import NamedTuple
 
 import numpy as np
 
-from controller.model.arrays import Floats, Ints
+from controller.model.arrays import Floats, Ints, changes
 from controller.model.grant import Protection, Routes, Trees
 from controller.model.patterns import Edges
 from controller.model.rules import BEST_EFFORT_LABEL
-from controller.planning.arrays import look_up, summed
+from controller.planning.arrays import NO_INTS, look_up, summed, totals
 from controller.planning.routing import labels
 from controller.planning.routing.graph import ResidualCapacity
 from controller.planning.routing.link_load import LinkLoad, crosses_leaves, leaf_demand
@@ -109,6 +110,23 @@ class Routing:
         rows = slice(None) if self.fits else self._short
         free_bps = self.room.free(self.links[rows])
         return float(((free_bps + TOLERANCE_BPS) / self.bps[rows]).min(initial=np.inf))
+
+
+class _Adder:
+    """As `summed`. Widening only changes the rates on the same lists of links, which are merged once."""
+
+    def __init__(self) -> None:
+        self._lists: list[Ints] = []
+        self._links = self._place = NO_INTS
+
+    def summed(self, loads: list[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
+        lists = [links for links, _ in loads]
+        if len(lists) != len(self._lists) or not all(map(is_, lists, self._lists)):
+            order = (links := np.concatenate(lists)).argsort(kind="stable")
+            new = changes(ordered := links[order])
+            self._lists, self._links, self._place = lists, ordered[new], np.empty_like(order)
+            self._place[order] = new.cumsum() - 1
+        return self._links, totals(self._place, np.concatenate([bps for _, bps in loads]), 0)
 
 
 class Router:
@@ -441,7 +459,8 @@ class Router:
         return max((each.memo.recall("local", partial(longest, each)) for each in self._pieces), default=0)
 
     def routing_of(self, parts: dict[int, Routed]) -> Routing:
-        links, bps = summed([self.nic_load, *(part[:2] for part in parts.values())])
+        loads = [self.nic_load, *(part[:2] for part in parts.values())]
+        links, bps = self._memo.recall("adder", _Adder).summed(loads)
         latency_ns = max([self._local_latency_ns, *(part.latency_ns for part in parts.values())])
         by_piece = [parts.get(index) for index in range(len(self._pieces))]
         if not (used := bps > 0).all():

@@ -134,13 +134,15 @@ def _has_colours(graph: Graph, piece: Piece, load: tuple[Ints, Floats]) -> bool:
         first, pod = kinds(tiers.family[leaves])
         families.append(tiers.family[leaves[first]])
         pod_bps = max(pod_bps, min(np.bincount(pod, bps).max(), whole_bps) / links.shape[1])
-        trunks.append(tiers.uplinks_of(graph.target[links[first]].ravel())[1] << 1 | inward)
+        above = tiers.uplinks_of(graph.target[links[first]].ravel())[1]
+        trunks.append((above, above ^ inward))
     if len(distinct(np.concatenate(families))) == 1:
         return True
-    uplinks, inward = np.divmod(np.concatenate(trunks), 2)
+    uplinks = np.concatenate([each[0] for each in trunks])
+    booked = look_up(*load, np.concatenate([each[1] for each in trunks]))
     planes, plane = kinds(tiers.family[graph.source[uplinks]])
     common = np.full((len(planes), tiers.colour[uplinks].max() + 1), np.inf)
-    np.minimum.at(common, (plane, tiers.colour[uplinks]), look_up(*load, uplinks ^ inward))
+    np.minimum.at(common, (plane, tiers.colour[uplinks]), booked)
     return bool((common.sum(axis=1, where=common < np.inf) >= pod_bps * (1 - _SLACK)).all())
 
 
