@@ -27,6 +27,8 @@ from controller.service.state.transaction import OnGrant
 
 # The planner imports these only when it needs them, which would make each new process slow once.
 _SOLVERS = ("highspy", "scipy.sparse.csgraph", "numpy.ma")
+# Longer than the time between orders during a burst of commits.
+_LULL_S = 0.5
 _STATM = Path("/proc/self/statm")
 
 
@@ -156,9 +158,18 @@ def _follow(connection: Connection, order: Order, load: Load, planners: set[int]
                     _run_and_exit(lambda: _plan(theirs, replica, load.memory_bytes))
             planners.add(pid)
         connection.send(pid)
+        _settle_while_idle(connection, replica)
         order = cast(Order, connection.recv())
         if order.load:
             return order
+
+
+def _settle_while_idle(connection: Connection, replica: Replica) -> None:
+    """Or each new planner would enter the same bookings in its timelines."""
+    if not connection.poll(_LULL_S):
+        for _ in replica.holdings.planner.settling():
+            if connection.poll():
+                return
 
 
 def _plan(connection: Connection, replica: Replica, memory_bytes: int) -> None:
