@@ -113,7 +113,6 @@ class Workers:
                 await self._tend()
             except (OSError, EOFError) as error:
                 log.warning("the planners' nursery has ended, and will be started again: %r", error)
-                self._backlog = None
                 for worker in list(self._all):
                     self._kill(worker)
             with suppress(TimeoutError):
@@ -156,7 +155,12 @@ class Workers:
         return backlog
 
     async def _place(self, order: Order) -> tuple[int, Connection] | None:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._nursery.order, order)
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, self._nursery.order, order)
+        except Exception:
+            # Whatever the cause, it has missed commits, or still has another controller's fabric.
+            self._backlog = None
+            raise
 
     async def _order(self, *, fork: bool) -> None:
         changes = await self._load_nursery() if self._backlog is None else self._backlog

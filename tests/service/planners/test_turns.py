@@ -143,3 +143,19 @@ def test_work_outlives_the_process_that_was_doing_it(weft, tmp_path, victim):
         assert asked.result(60) == "go"
     with Client(home=weft.home, token=secret_for(weft, "scheduler")) as scheduler:
         assert scheduler.create(intent(name="rival")).blockers == ("job",)
+
+
+def test_a_nursery_that_missed_an_order_is_loaded_again(weft, monkeypatch):
+    order, faults = weft.nursery.order, [RuntimeError("it cannot be pickled")]
+
+    def failing_once(given):
+        if given.update.changes.grants and faults:
+            raise faults.pop()
+        return order(given)
+
+    monkeypatch.setattr(weft.nursery, "order", failing_once)
+    weft.book()
+    eventually(lambda: not faults)
+    for pid in weft.controller.planners.workers.pids:
+        kill(pid)
+    assert weft.client.create(intent(name="rival")).blockers == ("job",)
