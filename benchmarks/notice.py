@@ -43,7 +43,7 @@ LOADS = (0.5, 0.2, 0.4)
 NOW_US = 1
 TOLERANCE = 0.02
 PATIENCE_S = 60
-SETTLING_ROUNDS = 8
+SETTLING_ROUNDS = 7
 
 
 class _SteadyTwin(Twin):
@@ -129,14 +129,12 @@ class _Experiment:
             self._note(name, LOADS[0])
 
     def run(self, changes: int) -> dict[str, float]:
+        self._settle()
         flows = {name: [_scaled(flow, LOADS[0]) for flow in each] for name, each in self._flows.items()}
         names = self._random.sample(list(flows), min(len(flows), 2 * changes))
         growth = self._call(lambda _: self._twin.start(flows, names))
         # Every job has just started, so on the large fabric most are still waiting to be read closely.
-        focus = self._call(lambda controller: controller.telemetry.focus)
-        last_round = focus.rounds + SETTLING_ROUNDS
-        while focus.rounds < last_round:
-            time.sleep(0.1)
+        self._settle()
         began_s, began_cpu_s, means = time.monotonic(), time.process_time(), {}
         kinds = (
             ("in the fabric's matrix, with nobody asking about the job", self._matrix_shows),
@@ -150,6 +148,13 @@ class _Experiment:
         used = (time.process_time() - began_cpu_s) / (time.monotonic() - began_s)
         print(f"  the controller, the twin and this client used {used:.0%} of a core")
         return means
+
+    def _settle(self) -> None:
+        """Until every job's meter has been read a few times."""
+        focus = self._call(lambda controller: controller.telemetry.focus)
+        last_round = focus.rounds + SETTLING_ROUNDS
+        while focus.rounds < last_round:
+            time.sleep(0.1)
 
     def _time(self, name: str, growth: Growth, shows: Callable[[str], bool]) -> float:
         old = self._loads[name]

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 # A round that takes more processor time than this is followed by a longer pause, in proportion.
 _USUAL_ROUND_S = 0.1
+# That time includes whatever else ran meanwhile, and one long task must not stop the readings for minutes.
+_MOST_STRETCH = 4
 _SLEW_US = 1000
 _PATIENCE_S = 2
 
@@ -114,7 +116,7 @@ class CounterPoller:
                         tasks.create_task(self._poll(switch))
                         # The twin answers without yielding, so a large one would otherwise hold up calls.
                         await asyncio.sleep(0)
-                stretch = max((time.thread_time() - started_s) / _USUAL_ROUND_S, 1)
+                stretch = min(max((time.thread_time() - started_s) / _USUAL_ROUND_S, 1), _MOST_STRETCH)
                 # Training traffic is periodic, and a steady beat could meet the same phase of it every time.
                 await asyncio.sleep(self._settings.counter_interval_s * stretch * random.uniform(0.8, 1.2))
 

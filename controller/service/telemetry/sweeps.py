@@ -31,7 +31,7 @@ class Sweeps:
         self._switches = switches
         self._counters = counters
         self._ration_twin = ration_twin
-        self._rounds = 0
+        self._sweep_ports = 0.0
         self._unasked: deque[int] = deque()
         self._awaited: set[int] = set()
         self._patience = 0
@@ -47,16 +47,14 @@ class Sweeps:
                 return []
             self._finish()
             self._unasked.extend(fabric.switches.tolist())
+            self._sweep_ports = sum(map(self._cost_of, self._unasked))
             self._patience = _PATIENCE
         wanted, ports = [], 0.0
-        self._rounds += bool(self._unasked)
-        self._counters.sweeps_slowly |= self._rounds > _QUICK_ROUNDS
+        self._counters.sweeps_slowly = self._sweep_ports > _QUICK_ROUNDS * PORTS_PER_ROUND
         while self._unasked and ports < PORTS_PER_ROUND:
             if reconciler.status(switch := self._unasked.popleft()).synced:
                 wanted.append(switch)
-                ports += self._cost.get(switch) or (
-                    len(fabric.links_from(switch)) if self._is_real(switch) else 2 * _TWIN_SWITCH_PORTS
-                )
+                ports += self._cost_of(switch)
         self._awaited.update(wanted)
         return wanted
 
@@ -71,12 +69,17 @@ class Sweeps:
         if not self._awaited and not self._unasked:
             self._finish()
 
+    def _cost_of(self, switch: int) -> float:
+        if switch not in self._cost:
+            is_real = self._is_real(switch)
+            self._cost[switch] = len(self._fabric.links_from(switch)) if is_real else 2 * _TWIN_SWITCH_PORTS
+        return self._cost[switch]
+
     def _is_real(self, switch: int) -> bool:
         return self._ration_twin or self._switches.twin is None or switch in self._fabric.endpoints
 
     def _finish(self) -> None:
         if self._patience:
-            self._counters.sweeps_slowly = self._rounds > _QUICK_ROUNDS
-            self._patience = self._rounds = 0
+            self._patience = 0
             self._awaited.clear()
             self.finished.emit()
