@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# "Controller speed" in docs/performance.md. The last needs root and BMv2.
+# "Controller speed" in docs/performance.md. `standby` needs PostgreSQL, and the last two root and BMv2.
 SPEED = (
     "startup",
     "slurm_prolog",
@@ -17,10 +17,13 @@ SPEED = (
     "reroute",
     "rules",
     "serve",
+    "standby",
+    "notice",
     "admissions",
     "reports",
     "te mesh",
     "bmv2_writes",
+    "sessions",
 )
 
 

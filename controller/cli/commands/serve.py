@@ -75,6 +75,7 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     """
     import asyncio
     import logging
+    import sys
     from contextlib import AsyncExitStack, closing
 
     from controller.api.configuration import configure
@@ -93,6 +94,9 @@ def command(config: str | None, pause_file: Path | None, **flags: Any) -> None:
     chosen = configure(home, config, **flags)
     start_logging(chosen.log_format, chosen.log_level)
     keep_pauses_short()
+    # The writer's thread lets go of the interpreter many times in a commit. By default it would wait 5 ms
+    # each time for a busy event loop to hand it back.
+    sys.setswitchinterval(0.0005)
     raise_open_file_limit()
     log = logging.getLogger(__name__)
     where = chosen.server_settings(home)
