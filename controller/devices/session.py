@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from itertools import islice, repeat
@@ -27,7 +27,9 @@ from controller.devices.ordering import (
 from controller.model.rule_table import RuleTable, differing_keys
 from controller.model.rules import (
     BEST_EFFORT_LABEL,
+    FloorRule,
     ForeignRule,
+    QueueRule,
     RouteRule,
     Rule,
     RuleKey,
@@ -35,7 +37,7 @@ from controller.model.rules import (
     Table,
 )
 
-_ROUTE = Table.ROUTE
+_ROUTE, _QUEUE, _FLOOR = Table.ROUTE, Table.QUEUE, Table.FLOOR
 # The tables whose changes other switches may have to wait for.
 _AWAITED_TABLES = INGRESS_TABLES | {_ROUTE}
 _NONE: frozenset[Any] = frozenset()
@@ -79,6 +81,8 @@ class Session:
     # Whether the device would report the rules that were last compared just as they are desired.
     verbatim: bool = False
     holds: frozenset[Hold] = _NONE
+    # By port, what its floors are yet to gain. None until it is asked for, and again after any change.
+    unwritten_bps: Counter[int] | None = None
 
     # A failed batch is halved until the rule at fault is alone. That one waits until all else is done.
     batch_limit: int | None = None
@@ -90,6 +94,7 @@ class Session:
 
     def mark(self, keys: Collection[RuleKey]) -> None:
         self.dirty.update(keys)
+        self.unwritten_bps = None
         if self.settling:
             self.settling.difference_update(keys)
         if self.refused:
@@ -126,7 +131,7 @@ class Session:
         """Whether the switch has acknowledged what is desired at these keys."""
         if self.dirty and self.ever_read:
             for key in filter(self.dirty.__contains__, keys):
-                if expected := self.expected(key):
+                if expected := self._needed_queue(key) if key[0] is _QUEUE else self.expected(key):
                     installed = self.installed.get(key)
                     if not (
                         provides(installed, expected)
@@ -134,6 +139,20 @@ class Session:
                     ):
                         return False
         return self.ever_read
+
+    def _needed_queue(self, key: RuleKey) -> Rule | None:
+        """It need cover only the floors that are in. Or a booking would wait for all that come after it."""
+        if not isinstance(queue := self.desired.get(key), QueueRule):
+            return None
+        if self.unwritten_bps is None:
+            self.unwritten_bps = Counter()
+            for each in self.dirty:
+                if each[0] is _FLOOR and isinstance(floor := self.desired.get(each), FloorRule):
+                    old = self.installed.get(each)
+                    written_bps = old.rate_bps if isinstance(old, FloorRule) else 0
+                    self.unwritten_bps[floor.port] += max(floor.rate_bps - written_bps, 0)
+        booked_bps = queue.booked_bps - self.unwritten_bps[queue.port]
+        return self.driver.as_installed(queue._replace(booked_bps=booked_bps))
 
     def has_path(self, keys: Iterable[RuleKey], *, in_reach: bool) -> bool:
         """Whether it has those of an intent's keys that the ingress waits for, and is in reach if asked."""
@@ -199,13 +218,13 @@ class Session:
         self.installed.update(cast(SwitchState, self.in_doubt))
         if self.settling:
             self.dirty = self.dirty - self.settling
-        self.in_doubt, self.settling = {}, None
+        self.in_doubt, self.settling, self.unwritten_bps = {}, None, None
 
     def accept(self, found: MutableMapping[RuleKey, Rule]) -> Drift | None:
         """Takes in what was read. The first read has nothing to drift from, bar rules that are not Weft's."""
         known, doubts, first = self.installed, self.in_doubt, not self.ever_read
         self.installed, self.in_doubt, self.synced, self.ever_read = found, {}, True, True
-        self.settling = None
+        self.settling = self.unwritten_bps = None
         if first:
             self.dirty.update(differing_keys(found, self.desired))
             rules = (found.own if type(found) is RuleTable else found).values()

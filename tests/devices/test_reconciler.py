@@ -13,7 +13,7 @@ from controller.model.addresses import Prefix
 from controller.model.fabric import TableSpace
 from controller.model.rules import NextHop, RouteRule, SenderRule, Table
 from controller.topology import generate
-from intents.model import Assurance, Balancing
+from intents.model import Assurance, Balancing, Match, PortRange
 from tests.support.twin import GBPS, Rig, after_every_rule, hose, idle
 
 JOB = hose("gpu[01-02]", "gpu[05-06]", 400 * GBPS)
@@ -185,6 +185,59 @@ async def test_bookings_made_together_share_their_writes_and_each_watch_hears_on
         await rig.settled()
         await idle()
         assert sorted(heard) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("cancelling", [False, True])
+async def test_a_booking_does_not_wait_for_later_ones_that_raise_its_ports(rig, cancelling):
+    async with rig.running():
+        leaf = rig.twin.drivers[rig.node("leaf2")]
+        apply, later, heard = leaf.write, list(range(2, 12)), []
+
+        async def write(put, delete):
+            """So slow that another booking arrives during each write."""
+            if later:
+                number = later.pop(0)
+                match = Match(17, None, PortRange(number, number))
+                rig.submit(number, hose("gpu02", "gpu05", number * GBPS, match))
+                if cancelling and number > 3:
+                    rig.cancel(number - 2)
+            await idle()
+            await apply(put, delete)
+
+        def confirm():
+            heard.append((len(later), rig.twin.carry([OfferedFlow(0, 4, GBPS)]).booked_bps.item()))
+
+        leaf.write = write
+        rig.submit(1, hose("gpu01", "gpu05", GBPS))
+        rig.reconciler.watch(rig.desired.keys_of(1), confirm)
+        await rig.settled()
+    ((still_to_come, booked_bps),) = heard
+    assert still_to_come >= 5 and booked_bps == GBPS
+
+
+async def test_a_booking_waits_for_a_queue_that_does_not_cover_the_floors_in_place(rig):
+    async with rig.running():
+        await rig.install(1, hose("gpu01", "gpu05", 100 * GBPS))
+        leaf, refused = rig.twin.drivers[rig.node("leaf2")], asyncio.Event()
+        apply = leaf.write
+
+        async def write(put, delete):
+            if any(rule.key[0] is Table.QUEUE for rule in put):
+                raise DeviceError("no queue can be changed")
+            await apply(put, delete)
+            if all(key in leaf.rules for key in floors):
+                refused.set()
+
+        leaf.write = write
+        rig.submit(2, hose("gpu02", "gpu05", GBPS))
+        floors = [key for key in rig.desired.keys_of(2)[rig.node("leaf2")] if key[0] is Table.FLOOR]
+        await asyncio.wait_for(refused.wait(), 30)
+        await idle()
+        assert rig.node("leaf2") in rig.reconciler.unacknowledged(
+            {rig.node("leaf2"): [*floors, *((Table.QUEUE, port) for _, _, port in floors)]}
+        )
+        leaf.write = apply
+        await asyncio.wait_for(rig.reconciler.acknowledged(rig.desired.keys_of(2)), 30)
 
 
 async def test_a_change_during_a_write_is_not_taken_as_acknowledged(rig):
