@@ -21,6 +21,7 @@ from operator import attrgetter, index
 from types import NoneType
 from typing import Any, NamedTuple, TypeVar, get_args, get_type_hints
 
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -216,11 +217,17 @@ def _name_the_bad_field(kind: type[Message], written: Mapping[str, Any]) -> None
             kind(**{name: each})
         except (TypeError, ValueError) as error:
             field: Any = kind.DESCRIPTOR.fields_by_name[name]
-            if field.message_type and not _is_map(field):
+            if field.message_type and not (_is_map(field) or _is_one_value(field.message_type)):
                 for nested in each if field.is_repeated else [each]:
                     if isinstance(nested, dict):
                         _name_the_bad_field(GetMessageClass(field.message_type), nested)
             raise InputError(f"{each!r} is out of range or of the wrong type", field=name) from error
+
+
+def _is_one_value(message: Any) -> bool:
+    """A time, or just a choice. Python has one value for it, so its own fields' names would mean nothing."""
+    is_time = message in (Timestamp.DESCRIPTOR, Duration.DESCRIPTOR)
+    return is_time or any(len(choice.fields) == len(message.fields) > 1 for choice in message.oneofs)
 
 
 def _is_map(field: Any) -> bool:

@@ -130,6 +130,20 @@ def test_a_value_that_does_not_fit_is_named_however_deep_it_lies():
         to_message(twin_service_pb2.OfferFlowsRequest, flows=[flow])
 
 
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"start_us": 10**30}, "start_time"),
+        ({"lease_us": 10**30}, "lease"),
+        ({"demands": (model.Collective(model.Pattern.RING, "a", 1, scale_up_domain=-1),)}, "scale_up_domain"),
+    ],
+)
+def test_a_value_that_is_sent_in_parts_is_named_as_a_whole(fields, named):
+    intent = replace(model.Intent(demands=(model.Hose("a", "b", 1),)), **fields)
+    with pytest.raises(InputError, match=f"^{named}: "):
+        to_message(intent_service_pb2.CreateIntentRequest, intent=intent)
+
+
 def test_a_field_that_the_message_lacks_is_not_dropped_in_silence():
     with pytest.raises(TypeError, match="Hose has no field for match"):
         to_message(intent_pb2.Hose, model.Hose("a", "b", 1))
