@@ -94,9 +94,14 @@ class Leadership:
                 now = _uptime_s()
                 if row != seen:
                     seen, seen_at = row, now
+                if (row.epoch, row.holder) == (self._last_epoch, self._name):
+                    # It could not free the lease when it stepped down, and a standby may be readier now.
+                    # Unlike a release, a claim gets past a session that has stalled.
+                    await asyncio.to_thread(self._store.lease.claim, row, "", 0)
+                    continue
                 free_for_s = now - seen_at - (row.duration_ms / 1000 if row.holder else 0)
-                if free_for_s >= 0 or row.epoch == self._last_epoch:
-                    if 0 <= free_for_s < _HOLD_BACK_S and is_loading():
+                if free_for_s >= 0:
+                    if free_for_s < _HOLD_BACK_S and is_loading():
                         await asyncio.sleep(_POLL_S / 5)
                         continue
                     claim = (row, self._name, round(self._lease_s * 1000))

@@ -31,6 +31,8 @@ class Standby:
         self._store = store
         self._load = load
         self._problem = _LOADING
+        # Why no standby could follow this database.
+        self._obstacle = ""
         # When the mirror last had all that was committed.
         self._current_at = time.monotonic()
         self._loading: asyncio.Task[StoreMirror] | None = None
@@ -39,7 +41,8 @@ class Standby:
 
     @property
     def is_loading(self) -> bool:
-        return self._problem == _LOADING
+        """Or will be, as soon as it can reach the database."""
+        return not (self.mirror or self._obstacle)
 
     @property
     def lag_s(self) -> float:
@@ -77,7 +80,7 @@ class Standby:
             raise
         except Exception as error:
             self._drop(error)
-        mirror, self.mirror, self._problem = self.mirror, None, _LOADING
+        mirror, self.mirror, self._problem, self._obstacle = self.mirror, None, _LOADING, ""
         return mirror
 
     async def close(self) -> None:
@@ -90,10 +93,10 @@ class Standby:
     async def catch_up(self) -> None:
         """One round of following. Raises StoreError."""
         if not self.mirror:
-            if not self._loading and (obstacle := await asyncio.to_thread(self._store.why_not_followable)):
-                self._problem = obstacle
+            self._obstacle = "" if self._loading else await asyncio.to_thread(self._store.why_not_followable)
+            self._problem = self._obstacle or _LOADING
+            if self._obstacle:
                 return
-            self._problem = _LOADING
             await self._finish_loading()
         assert self.mirror
         try:
