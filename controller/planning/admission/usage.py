@@ -85,7 +85,7 @@ class TenantUsage:
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
         self._uses: dict[int, _Use] = {}
-        self._rate, self._tables = Calendar(), Calendar()
+        self._rate, self._tables = Calendar(is_one_of_many=True), Calendar(is_one_of_many=True)
         # By a job's name: it and its parts, and what is taken off the rate because they share it.
         self._families: dict[str, set[int]] = {}
         self._shared: dict[str, list[tuple[int, Window]]] = {}

@@ -50,8 +50,12 @@ def _nothing_waiting() -> _Waiting:
 
 
 class Calendar:
-    def __init__(self, size: int = 0) -> None:
-        """If it is told how many resources there are, its peaks can give `at_most`."""
+    def __init__(self, size: int = 0, *, is_one_of_many: bool = False) -> None:
+        """If it is told how many resources there are, its peaks can give `at_most`.
+
+        What has been taken back waits too, and may never be read. So one of many lets little wait.
+        """
+        self._most_waiting = _MOST_RECENT if is_one_of_many else _MOST_WAITING
         self._timelines: dict[int, Timeline] = {}
         # By resource, all that is booked, whatever its window.
         self._sums = np.zeros(size, np.int64) if size else None
@@ -177,7 +181,7 @@ class Calendar:
                 self._waiting_size += len(entry[0])
         if small := [each for each in recent if len(each[0]) <= _LARGE]:
             self._sort_together(small)
-        while self._waiting_size > _MOST_WAITING:
+        while self._waiting_size > self._most_waiting:
             self._enter(next(iter(self._waiting)))
 
     def _sort_together(self, entries: list[_Entry]) -> None:
