@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -34,7 +35,8 @@ class Saver(Generic[Batch]):
     due: asyncio.Event = field(default_factory=asyncio.Event)
     # Held while a batch moves, so that a reader who holds it finds everything once.
     moving: asyncio.Lock = field(default_factory=asyncio.Lock)
-    # The last save, as the controller stops, must come after one that is under way.
+    # The last save, as the controller stops, must come after one that is under way or waiting for a thread.
+    _taken: deque[Batch] = field(default_factory=deque)
     _writing: threading.Lock = field(default_factory=threading.Lock)
 
     async def run(self) -> None:
@@ -44,15 +46,16 @@ class Saver(Generic[Batch]):
                 self.due.clear()
                 await self.save()
         except asyncio.CancelledError:
+            self._taken.append(self.take())
             with suppress(StoreError):
-                self._write(self.take())
+                self._write()
             raise
 
     async def save(self) -> None:
         async with self.moving:
-            batch = self.take()
+            self._taken.append(batch := self.take())
             try:
-                await asyncio.to_thread(self._write, batch)
+                await asyncio.to_thread(self._write)
             except StoreError as error:
                 log.debug("%s stays in memory for now: %s", self.what, error)
                 self.put_back(batch)
@@ -64,6 +67,7 @@ class Saver(Generic[Batch]):
                 except StoreError as error:
                     log.debug("old %s is not rolled up for now: %s", self.what, error)
 
-    def _write(self, batch: Batch) -> None:
+    def _write(self) -> None:
         with self._writing:
-            self.write(batch)
+            while self._taken:
+                self.write(self._taken.popleft())
