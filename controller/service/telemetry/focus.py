@@ -172,6 +172,9 @@ class Focus:
                         self._turns.clear()
                     self._wake()
         finally:
+            # After a restart, nothing may wait for a reading that has been given up.
+            self._turns.clear()
+            self._glancing.clear()
             self._is_running = False
             self._wake()
 

@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from controller.service import tasks
 from controller.service.telemetry import focus, sweeps
+from controller.telemetry.job_monitor import JobMonitor
 from controller.telemetry.sentinels import Sentinel
 from controller.topology import generate
 from tests.support.controller import eventually
@@ -132,6 +134,25 @@ def test_a_round_keeps_to_its_budgets_and_every_job_gets_its_turn(weft, monkeypa
         tenant = weft.client.get("job").tenant
         eventually(lambda: cells(weft.client.telemetry.matrix(tenant=tenant, last_us=NOW)) == expected)
     assert len(reads) == len(set(reads))
+
+
+def test_a_job_is_followed_again_after_a_fault_in_reading_it(weft, monkeypatch):
+    monkeypatch.setattr(tasks, "_RESTART_PAUSE_S", 0)
+    faults, add = [ValueError("a fault")], JobMonitor.add
+
+    def fail_once(job, reading):
+        if faults:
+            raise faults.pop()
+        add(job, reading)
+
+    monkeypatch.setattr(JobMonitor, "add", fail_once)
+    monkeypatch.setattr(focus, "BETWEEN_PORTS", 0)
+    with time_passing(weft):
+        send(weft, 80)
+        eventually(
+            lambda: cells(weft.client.telemetry.matrix("job", last_us=NOW)) == {("leaf1", "leaf2"): 80}
+        )
+    assert not faults
 
 
 def test_one_step_is_a_change_and_only_constant_change_is_restless():
