@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -51,6 +52,8 @@ class OvsDriver:
         # None whenever the switch may hold something other than what was last read or written.
         self._inventory: Inventory | None = None
         self._turn = asyncio.Lock()
+        # A reading that is given up loses its turn, but its thread runs on.
+        self._in_queues = threading.Lock()
 
     async def run(self, listener: SwitchListener) -> None:
         delay_s, reported = _FIRST_RETRY_S, ""
@@ -215,7 +218,7 @@ class OvsDriver:
         """Runs `work` in a thread: the kernel may hold a call for tens of milliseconds."""
 
         def call(netlink: Netlink) -> _T:
-            with closing(netlink):
+            with closing(netlink), self._in_queues:
                 return work(netlink, *arguments)
 
         try:

@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import signal
+import threading
 from contextlib import closing
 
 import pytest
@@ -167,3 +168,23 @@ async def test_a_large_table_with_high_ports_and_true_speeds_reads_back(bench):
     rules += [ClassifierRule(ports, REMOTE, ANY_TRAFFIC, 1) for ports in [(63,), tuple(range(64, 96))]]
     await bench.write(rules)
     assert await bench.driver.read() == {rule.key: rule for rule in rules}
+
+
+async def test_a_reading_that_is_given_up_ends_before_the_queues_are_used_again():
+    driver, steps = driver_for("tcp:127.0.0.1:1"), []
+    begun, overtaken = threading.Event(), threading.Event()
+
+    def read(_):
+        begun.set()
+        overtaken.wait(0.2)
+        steps.append("read")
+
+    def write(_):
+        steps.append("write")
+        overtaken.set()
+
+    reading = asyncio.create_task(driver._in_kernel(read))
+    await asyncio.to_thread(begun.wait)
+    reading.cancel()
+    await driver._in_kernel(write)
+    assert steps == ["read", "write"]
