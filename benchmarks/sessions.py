@@ -16,12 +16,15 @@ import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from controller.devices.connect import make_driver
+from controller.devices.driver import PartialReader
 from controller.devices.reconciler import Listener
 from controller.model.fabric import Endpoint, Fabric, Kind
+from controller.model.rules import ReceiverRule
 from controller.service.gc_tuning import keep_pauses_short
 from controller.topology.generate import leaf_spine
 from controller.topology.writing import to_document, to_yaml
@@ -247,10 +250,14 @@ async def _time_parts(fabric: Fabric) -> None:
         first_read, audit = await milliseconds(driver.read, 1), await milliseconds(driver.read, 3)
         counters = await milliseconds(driver.counters, REPEATS)
         each_probe = await milliseconds(probe, 3) / probes
+        rules, meter = await driver.read(), ""
+        if receiver := next((rule for rule in rules.values() if isinstance(rule, ReceiverRule)), None):
+            read_meter = partial(cast(PartialReader, driver).arrived_bytes, receiver.tag, receiver.port)
+            meter = f", one job's meter {await milliseconds(read_meter, 10 * REPEATS):.2f} ms"
         print(
-            f"  a leaf of {len(await driver.read()):,} rules: connection {idle_ms_per_s / count:.2f} ms/s, "
+            f"  a leaf of {len(rules):,} rules: connection {idle_ms_per_s / count:.2f} ms/s, "
             f"first read {first_read:.1f} ms, audit {audit:.1f} ms, counters {counters:.1f} ms, "
-            f"probe {each_probe:.2f} ms",
+            f"probe {each_probe:.2f} ms{meter}",
             flush=True,
         )
     finally:
