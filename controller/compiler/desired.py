@@ -6,12 +6,14 @@ order in which they came.
 
 from __future__ import annotations
 
+import gc
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
-from itertools import compress
-from operator import eq
+from itertools import chain, compress, repeat
+from operator import eq, ne
 from types import MappingProxyType
 from typing import TypeAlias, cast
 
@@ -54,6 +56,18 @@ _NO_RULES: SwitchState = {}
 _make = tuple.__new__
 # Standing fences claim their keys under a number below every grant's, and never give them up.
 _STANDING = -1
+
+
+@contextmanager
+def _collector_off() -> Iterator[None]:
+    """Routes hold no cycles, and looking for some among them would take longer than making them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class DesiredState:
@@ -119,6 +133,7 @@ class DesiredState:
         settings = cast(SettingsRule, self._states[switch][Table.SETTINGS,])
         return self._put(switch, settings._replace(sample_every=sample_every))
 
+    @_collector_off()
     def route_best_effort(
         self,
         *,
@@ -143,7 +158,8 @@ class DesiredState:
             if not keys:
                 continue
             if (pair := (id(base), id(new))) not in joined:
-                joined[pair] = MappingProxyType(base | new)
+                # The left side is copied as one block.
+                joined[pair] = MappingProxyType(new | base if len(new) > len(base) else base | new)
             state, claims = self._states[switch], self._claims.get(switch, ()) if self._has_pins else ()
             pins = {key: state.get(key) for key in claims if key[0] is Table.ROUTE}
             state.common = joined[pair]
@@ -245,9 +261,14 @@ def _floors_raised(old: SwitchState, new: SwitchState) -> dict[RuleKey, int]:
 
 
 def _differing(few: Mapping[RuleKey, Rule], many: Mapping[RuleKey, Rule]) -> set[RuleKey]:
-    """It visits only the smaller table. A set that is made of a dictionary hashes nothing again."""
+    """It hashes few keys: a set or dictionary that is made of a dictionary hashes nothing again."""
     if few == many:
         return set()
+    if len(many) < 2 * len(few):
+        # These come in the order of the smaller table, and then those that it lacks.
+        aligned: dict[RuleKey, Rule | None] = dict.fromkeys(few)
+        aligned.update(many)
+        return set(compress(aligned, map(ne, aligned.values(), chain(few.values(), repeat(None)))))
     keys = set(many)
     # Where its rule is the same a key leaves the set, and where the larger table has none it enters.
     keys.symmetric_difference_update(compress(few, map(eq, map(many.get, few, few.values()), few.values())))

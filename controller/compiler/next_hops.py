@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from functools import cache
-from itertools import pairwise, repeat
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,9 @@ _RESOLUTION = 1 << 12
 _TOLERANCE = 0.02
 # How many pairs of bundle and leaf are held at once.
 _CHUNK = 1 << 18
+# Matrices pay for so many pairs of bundle and leaf, while one pair of source and target in so many is cabled.
+_WORTH_MATRICES = 1 << 11
+_SPARSEST = 8
 
 
 def round_weights(ports: Ints, weights: Floats) -> tuple[NextHop, ...]:
@@ -80,7 +83,8 @@ class Sweep:
         self.switches = fabric.switches
         self.groups: list[tuple[NextHop, ...]] = [()]
         self._direct = fabric.direct
-        self._group_by_signature = {0: 0}
+        # Sorted, and each one's place in `groups`.
+        self._signatures, self._signed_groups = np.zeros((2, 1), np.int64)
         self._is_even = fabric.steering is not Steering.LABEL
         speeds = np.ones_like(speeds) if self._is_even else speeds
 
@@ -90,6 +94,9 @@ class Sweep:
         pairs = row_of[fabric.link_source[links]] * count + row_of[targets]
         order = np.argsort(pairs, kind="stable")
         self._link_port, self._link_speed = fabric.link_port[links[order]], speeds[order]
+        ports = np.flatnonzero(counts := np.bincount(self._link_port))
+        self._plain_hops = np.empty(len(counts), object)
+        self._plain_hops[ports] = np.fromiter(map(_plain_hop, ports.tolist()), object, len(ports))
         first = np.flatnonzero(np.diff(pairs[order], prepend=-1))
         self._link_starts = np.append(first, len(links))
         self._source, self._target = np.divmod(pairs[order[first]], max(count, 1))
@@ -115,9 +122,11 @@ class Sweep:
     def to_leaves(self) -> Below:
         down = np.flatnonzero((self._slope < 0) & self._is_leaf[self._target] & (not self._direct))
         first, kind = kinds(self._word[down])
-        ones, bundles = np.ones_like(first), down[first]
-        groups = self._groups_of(3 * self._word[bundles], np.arange(len(first)), bundles, ones)
-        return Below(self._source[down], self._target[down], groups[kind])
+        bundles, each = down[first], np.arange(len(first))
+        groups = self._groups_at(
+            3 * self._word[bundles, None], bundles, each, np.ones((1, 1), np.int64), 0 * each
+        )
+        return Below(self._source[down], self._target[down], groups[kind, 0])
 
     def toward(self, leaf_rows: Sequence[int], shunned: Collection[int], turns: Turns | None) -> Toward:
         """For first leaves of families. With tiers a leaf has its siblings' route, and its parents none.
@@ -198,16 +207,55 @@ class Sweep:
             distance = np.where(welcome[targets], reach.distance[targets], _UNREACHED)
             # What lies beyond a bundle matters only while it is less than the bundle's speed.
             capacity = reach.capacity[targets].clip(0, 0 if self._is_even else self._speed[block].max())
-            marks = scramble(capacity.view(np.int64) + (distance + 1) * scramble(targets)[:, None])
-            views, view = kinds(marks.sum(axis=0))
-            step = max(_CHUNK // len(block), 1)
-            parts = [
-                self._relax(block, sizes.cumsum() - sizes, distance[:, some][place], capacity[:, some][place])
-                for some in np.split(views, range(step, len(views), step))
-            ]
-            for known, *found in zip(reach, *parts, strict=True):
-                new = np.hstack(found).astype(known.dtype)[like].take(view, axis=1)
-                known[rows] = np.where(wanted[rows], new, known[rows])
+            bits, salt = capacity.view(np.int64), scramble(targets)
+            marks = np.einsum("t,tv", salt, bits ^ bits >> 31) + np.einsum("t,tv", scramble(salt), distance)
+            views, view = kinds(marks)
+            found = self._relax_block(block, sizes, place, distance[:, views], capacity[:, views])
+            is_kept = ~wanted[rows]
+            for known, each in zip(reach, found, strict=True):
+                new = each.astype(known.dtype, copy=False).take(view, axis=1)[like]
+                np.copyto(new, known[rows], where=is_kept)
+                known[rows] = new
+
+    def _relax_block(
+        self, bundles: Ints, sizes: Ints, place: Ints, distance: Ints, capacity: Floats
+    ) -> _Reach:
+        """As `_relax`, but the arrays have a row for each target, and `place` gives each bundle's.
+
+        Most sources have a bundle to one of the best targets, or to none that leads anywhere. They all weigh
+        a target alike, so their sums are products of matrices.
+        """
+        first, speed = sizes.cumsum() - sizes, self._speed[bundles]
+        shape = len(sizes), distance.shape[1]
+        found = _Reach(np.empty(shape, np.int16), np.empty(shape), np.empty(shape, np.int32))
+        left = np.arange(shape[1])
+        is_large = len(bundles) * len(left) >= _WORTH_MATRICES
+        if is_large and speed.min() == speed.max() and len(sizes) * len(distance) <= _SPARSEST * len(bundles):
+            words, cabled = (
+                np.zeros((len(sizes), len(distance)), np.int64),
+                np.zeros((len(sizes), len(distance))),
+            )
+            at = np.arange(len(sizes)).repeat(sizes), place
+            words[at], cabled[at] = self._word[bundles], 1
+            fewest = distance.min(axis=0)
+            carried = speed[0] if self._is_even else np.minimum(speed[0], capacity)
+            carried = carried * (distance == np.minimum(fewest, _UNREACHED - 1))
+            usable = carried / speed[0]
+            usable /= usable.max(axis=0).clip(1e-300)
+            steps = np.rint(usable * _RESOLUTION).astype(np.int64)
+            has_best, has_any, found.capacity[:] = (
+                np.einsum("st,tv", cabled, each) for each in (usable == 1, distance < _UNREACHED, carried)
+            )
+            signatures = np.einsum("st,tv", words, 2 * steps + (steps > 0)) * (has_best > 0)
+            found.group[:] = self._groups_at(signatures, bundles, first, steps, place)
+            found.distance[:] = np.where(has_best, fewest + 1, _UNREACHED)
+            left = np.flatnonzero(((has_best == 0) & (has_any > 0)).any(axis=0))
+        step = max(_CHUNK // len(bundles), 1)
+        for start in range(0, len(left), step):
+            some = left[start : start + step]
+            part = self._relax(bundles, first, distance[:, some][place], capacity[:, some][place])
+            found.distance[:, some], found.capacity[:, some], found.group[:, some] = part
+        return found
 
     def _blocks(self, bundles: Ints) -> Iterator[Ints]:
         """Sources that share targets stay together. Any other division would only be slower."""
@@ -232,37 +280,37 @@ class Sweep:
         steps = np.rint(usable * _RESOLUTION).astype(np.int64)
         # The odd factor keeps a whole step from shifting bits out of the word.
         signatures = np.add.reduceat(self._word[bundles, None] * (2 * steps + (steps > 0)), first)
-        unique, kind = kinds(signatures.ravel())
-        groups = np.array(
-            list(map(self._group_by_signature.get, signatures.take(unique).tolist(), repeat(-1)))
-        )
-        if len(new := np.flatnonzero(groups < 0)):
-            row, column = np.divmod(unique[new], signatures.shape[1])
-            owner, at = np.arange(len(new)).repeat(sizes[row]), _spans(first[row], sizes[row])
-            groups[new] = self._groups_of(
-                signatures[row, column], owner, bundles[at], steps[at, column[owner]]
-            )
-        distance = np.minimum(fewest + 1, _UNREACHED)
-        return _Reach(distance, np.add.reduceat(carried, first), groups[kind].reshape(fewest.shape))
+        groups = self._groups_at(signatures, bundles, first, steps, np.arange(len(bundles)))
+        return _Reach(np.minimum(fewest + 1, _UNREACHED), np.add.reduceat(carried, first), groups)
 
-    def _groups_of(self, signatures: Ints, owner: Ints, bundles: Ints, factors: Ints) -> Ints:
-        """`owner` is sorted, and gives the place of each bundle's signature."""
+    def _groups_at(self, signatures: Ints, bundles: Ints, first: Ints, steps: Ints, place: Ints) -> Ints:
+        """By source and leaf. `place` gives each bundle's row of `steps`."""
+        unique, kind = kinds(signatures.ravel())
+        ordered = signatures.take(unique)
+        spot = self._signatures.searchsorted(ordered)
+        groups = self._signed_groups.take(spot, mode="clip")
+        if len(new := np.flatnonzero(self._signatures.take(spot, mode="clip") != ordered)):
+            row, column = np.divmod(unique[new], signatures.shape[1])
+            owner, at = ranges(first[row], np.append(first[1:], len(bundles))[row])
+            groups[new] = len(self.groups) + np.arange(len(new))
+            self.groups += self._groups_of(owner, bundles[at], steps[place[at], column[owner]])
+            self._signatures = np.insert(self._signatures, spot[new], ordered[new])
+            self._signed_groups = np.insert(self._signed_groups, spot[new], groups[new])
+        return groups[kind].reshape(signatures.shape)
+
+    def _groups_of(self, owner: Ints, bundles: Ints, factors: Ints) -> list[tuple[NextHop, ...]]:
+        """`owner` is sorted, and numbers each bundle's group."""
         sizes = (self._link_starts[bundles + 1] - self._link_starts[bundles]) * (factors > 0)
-        links = _spans(self._link_starts[bundles], sizes)
+        links, owner = _spans(self._link_starts[bundles], sizes), owner.repeat(sizes)
         ports, weights = self._link_port[links], self._link_speed[links] * factors.repeat(sizes).astype(float)
-        edges = owner.repeat(sizes).searchsorted(np.arange(len(signatures) + 1))
-        are_even = np.minimum.reduceat(weights, edges[:-1]) == np.maximum.reduceat(weights, edges[:-1])
-        listed, known = ports.tolist(), self._group_by_signature
-        for signature, is_even, (start, end) in zip(
-            signatures.tolist(), are_even.tolist(), pairwise(edges.tolist()), strict=True
-        ):
-            if signature not in known:
-                known[signature] = len(self.groups)
-                if is_even and end - start <= MAX_GROUP_WEIGHT:
-                    self.groups.append(tuple(map(_plain_hop, sorted(listed[start:end]))))
-                else:
-                    self.groups.append(round_weights(ports[start:end], weights[start:end]))
-        return np.array([known[each] for each in signatures.tolist()], np.int64)
+        edges = owner.searchsorted(np.arange(owner[-1] + 2))
+        hops = tuple(self._plain_hops[np.sort(owner << 32 | ports) & 0xFFFF_FFFF].tolist())
+        groups = [hops[start:end] for start, end in pairwise(edges.tolist())]
+        are_uneven = np.minimum.reduceat(weights, edges[:-1]) != np.maximum.reduceat(weights, edges[:-1])
+        for each in np.flatnonzero(are_uneven | (np.diff(edges) > MAX_GROUP_WEIGHT)).tolist():
+            span = slice(edges[each], edges[each + 1])
+            groups[each] = round_weights(ports[span], weights[span])
+        return groups
 
 
 @cache

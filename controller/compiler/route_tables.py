@@ -1,7 +1,8 @@
 """Turns each switch's next hops toward each family of leaves into its table of best-effort routes.
 
 Switches that chose alike share one table, and tables share their equal rules. All tables' prefixes are merged
-together, a length at a time, so Python's work is only to make each distinct rule and table.
+together, a length at a time, so Python's work is only to make each distinct rule and table. A table that is
+much like the one before it starts as a copy of that.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from itertools import pairwise, repeat
+from itertools import pairwise, repeat, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,13 +18,15 @@ from numpy.typing import NDArray
 
 from controller.compiler.next_hops import Below, Sweep, Toward
 from controller.model.addresses import EVERYWHERE, Prefix
-from controller.model.arrays import Ints, kinds, ranges, scramble
+from controller.model.arrays import Bools, Ints, kinds, ranges, scramble
 from controller.model.fabric import Fabric
 from controller.model.prefix_aggregation import merge_prefixes
 from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState, Table
 
 # In place of a choice: the group that is no route, but upward.
 _ANY_WAY_UP = 1
+# A table with fewer routes is quicker to make afresh.
+_WORTH_COPYING = 64
 
 
 class _Routes(NamedTuple):
@@ -56,7 +59,10 @@ def route_tables(
 
     choice_of, children = choice_of[sweep.kind], np.zeros(len(nodes), np.int64)
     np.add.at(children, below.row, scramble(below.leaf, below.group))
-    rows, near_of = kinds(children)
+    first, near_of = kinds(children)
+    # In the order of the switches, since neighbours are most alike.
+    rows = np.sort(first)
+    near_of = rows.searchsorted(first)[near_of]
     counts = np.array(list(map(len, owned)), np.int64)
     table, at = ranges(below.row.searchsorted(rows), below.row.searchsorted(rows, "right"))
     ends = counts.cumsum()[below.leaf[at]]
@@ -73,8 +79,8 @@ def route_tables(
 
 def _default(choices: Ints) -> int:
     """Of several that serve as many families, the first."""
-    upward = choices[choices & 1 > 0]
-    return int(upward[np.bincount(upward)[upward].argmax()]) if len(upward) else 0
+    upward = choices.compress(choices & 1).astype(np.intp)
+    return int(upward[np.bincount(upward).take(upward).argmax()]) if len(upward) else 0
 
 
 def _merged(pieces: dict[Prefix, int], choices: Ints, default: Ints) -> _Routes:
@@ -105,29 +111,59 @@ def _merged(pieces: dict[Prefix, int], choices: Ints, default: Ints) -> _Routes:
         chosen[low], chosen[high] = (half * apart for half in halves)
         whole *= ~apart
         needed = np.flatnonzero((chosen > _ANY_WAY_UP) & (chosen != default))
-        place, tables = np.divmod(needed, len(default))
+        place = needed // len(default)
+        tables = needed - place * len(default)
         found.append((tables, len(prefixes) + place, chosen.take(needed)))
-        prefixes += map(Prefix, addresses.tolist(), repeat(length))
+        prefixes += map(tuple.__new__, repeat(Prefix), zip(addresses.tolist(), repeat(length)))
         joined = whole.any(axis=1)
         addresses, chosen = addresses[low[joined]], whole[joined]
     table, place, choice = map(np.concatenate, zip(*found, strict=True))
     order = table.astype(np.min_scalar_type(len(default))).argsort(kind="stable")
-    return _Routes(prefixes, table[order], place[order], choice[order] >> 1)
+    table = np.arange(len(default)).repeat(np.bincount(table, minlength=len(default)))
+    return _Routes(prefixes, table, place[order], choice[order] >> 1)
 
 
 def _rules(sweep: Sweep, count: int, routes: _Routes) -> list[SwitchState]:
     """For so many tables."""
     prefixes, table, place, group = routes
+    stale, is_new = _copies(routes, table.searchsorted(np.arange(count + 1)))
+    table, place, group = table[is_new], place[is_new], group[is_new]
+
     first, kind = kinds(place * len(sweep.groups) + group)
-    columns = _objects(prefixes)[place[first]].tolist(), _objects(sweep.groups)[group[first]].tolist()
+    # Rules are made in the order of their tables, so that each table's lie together in memory.
+    is_first = np.zeros(len(kind), np.bool_)
+    is_first[first] = True
+    columns = _objects(prefixes)[place[is_first]].tolist(), _objects(sweep.groups)[group[is_first]].tolist()
     # A named tuple's own constructor is written in Python, and takes three times as long.
     made = map(tuple.__new__, repeat(RouteRule), zip(repeat(BEST_EFFORT_LABEL), *columns, repeat(())))
-    rules = np.fromiter(made, object, len(first))[kind]
-    keys = _objects([(Table.ROUTE, BEST_EFFORT_LABEL, prefix) for prefix in prefixes])[place]
-    return [
-        dict(zip(keys[start:end].tolist(), rules[start:end].tolist(), strict=True))
-        for start, end in pairwise(table.searchsorted(np.arange(count + 1)).tolist())
-    ]
+    rules, rank = np.fromiter(made, object, len(first)), (is_first.cumsum() - 1)[first][kind]
+    keys = _objects(list(zip(repeat(Table.ROUTE), repeat(BEST_EFFORT_LABEL), prefixes)))
+
+    tables: list[SwitchState] = []
+    for number, (start, end) in enumerate(pairwise(table.searchsorted(np.arange(count + 1)).tolist())):
+        found = tables[-1].copy() if number in stale else {}
+        for key in keys[stale.get(number, place[:0])].tolist():
+            del found[key]
+        found.update(zip(keys[place[start:end]].tolist(), rules[rank[start:end]].tolist(), strict=True))
+        tables.append(found)
+    return tables
+
+
+def _copies(routes: _Routes, edges: Ints) -> tuple[dict[int, Ints], Bools]:
+    """The places that each copy of the table before must drop, and which routes no copy brings."""
+    prefixes, _, place, group = routes
+    stale, is_new = {}, np.ones(len(place), np.bool_)
+    # By place, a table's group. No route has group 0.
+    held, spans = np.zeros(len(prefixes), group.dtype), list(starmap(slice, pairwise(edges.tolist())))
+    for before in np.flatnonzero(np.diff(edges[1:]) >= _WORTH_COPYING).tolist():
+        last, own = spans[before : before + 2]
+        held[place[last]] = group[last]
+        differs = held[place[own]] != group[own]
+        if 2 * np.count_nonzero(~differs) > max(len(differs), len(place[last])):
+            is_new[own], held[place[own]] = differs, 0
+            stale[before + 1] = place[last][held[place[last]] > 0]
+        held[place[last]] = 0
+    return stale, is_new
 
 
 def _objects(items: Sequence[object]) -> NDArray[Any]:

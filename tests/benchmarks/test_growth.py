@@ -162,6 +162,32 @@ def test_reading_an_idle_switch_costs_the_same_however_many_ports_it_has():
     assert lines(fabric_with(48)) == lines(fabric_with(3))
 
 
+def test_a_large_batch_is_set_aside_unseen_and_its_cycles_still_go():
+    script = """
+import gc, weakref
+from controller.service.gc_tuning import keep_pauses_short
+class Node: pass
+heap = list(range(300_000))
+keep_pauses_short()
+def batch():
+    gc.disable()
+    node = Node()
+    node.itself = node
+    heap.append([[] for _ in range(150_000)])
+    watch = weakref.ref(node)
+    del node
+    gc.enable()
+    heap.append([Node() for _ in range(100)])
+    return watch
+watch = batch()
+assert watch() and len(gc.get_objects()) < 1_000
+while watch():
+    batch()
+    assert len(heap) < 300_040
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_old_objects_are_not_collected_again_and_old_cycles_still_go():
     script = """
 import gc, weakref

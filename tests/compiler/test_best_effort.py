@@ -1,3 +1,4 @@
+import gc
 import random
 from dataclasses import replace
 from itertools import permutations
@@ -6,6 +7,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
+from controller.compiler import next_hops, route_tables
 from controller.compiler.best_effort import best_effort_routes
 from controller.compiler.desired import DesiredState
 from controller.compiler.next_hops import Sweep, round_weights
@@ -124,6 +126,31 @@ def test_leaves_that_are_swept_together_get_the_routes_that_each_would_alone(see
     leaves = [family[0] for family in sweep.families]
     alone = [sweep.toward([leaf], (), turns).group for leaf in leaves]
     assert np.array_equal(sweep.toward(leaves, (), turns).group, np.hstack(alone))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_matrices_and_copied_tables_change_no_route(shape, monkeypatch):
+    fabric, luck = SHAPES[shape](), random.Random(2)
+    cables = sorted(set((trunks_of(fabric) >> 1).tolist()))
+    for share in (0.03, 0.1, 0.3):
+        down, found = luck.sample(cables, round(share * len(cables))), []
+        for least in (1, 1 << 30):
+            monkeypatch.setattr(next_hops, "_WORTH_MATRICES", least)
+            monkeypatch.setattr(route_tables, "_WORTH_COPYING", least)
+            found.append(best_effort_routes(fabric, down))
+        assert found[0] == found[1]
+
+
+def test_a_reroute_names_just_the_rules_that_changed():
+    fabric, luck = generate.clos(stages=5, radix=8), random.Random(0)
+    desired, switches = DesiredState(fabric), fabric.switches.tolist()
+    for count in (1, 30, 30, 5, 0):
+        old = {switch: dict(desired.state(switch)) for switch in switches}
+        changes = desired.route_best_effort(cables_down=luck.sample((trunks_of(fabric) >> 1).tolist(), count))
+        for switch in switches:
+            differing = old[switch].items() ^ desired.state(switch).items()
+            assert changes.get(switch, set()) == {key for key, _ in differing}
+    assert gc.isenabled()
 
 
 def test_a_leaf_that_is_out_of_a_spines_reach_costs_that_spine_no_more_routes():
