@@ -205,17 +205,26 @@ class Sweep:
             block, sizes = block[_spans(first[unlike], sizes[unlike])], sizes[unlike]
             targets, place = np.unique(self.kind[self._target[block]], return_inverse=True)
             distance = np.where(welcome[targets], reach.distance[targets], _UNREACHED)
+            # A pod leads down to few of the leaves, and toward the rest there is nothing to settle.
+            led = np.flatnonzero(distance.min(axis=0) < _UNREACHED)
+            if not len(led):
+                continue
+            columns = slice(led[0], led[-1] + 1)
+            distance = distance[:, columns]
             # What lies beyond a bundle matters only while it is less than the bundle's speed.
-            capacity = reach.capacity[targets].clip(0, 0 if self._is_even else self._speed[block].max())
+            most = 0 if self._is_even else self._speed[block].max()
+            capacity = np.minimum(reach.capacity[targets, columns], most)
             bits, salt = capacity.view(np.int64), scramble(targets)
             marks = np.einsum("t,tv", salt, bits ^ bits >> 31) + np.einsum("t,tv", scramble(salt), distance)
             views, view = kinds(marks)
             found = self._relax_block(block, sizes, place, distance[:, views], capacity[:, views])
-            is_kept = ~wanted[rows]
+            is_kept = ~wanted[rows, columns]
+            keeps_any = is_kept.any()
             for known, each in zip(reach, found, strict=True):
                 new = each.astype(known.dtype, copy=False).take(view, axis=1)[like]
-                np.copyto(new, known[rows], where=is_kept)
-                known[rows] = new
+                if keeps_any:
+                    np.copyto(new, known[rows, columns], where=is_kept)
+                known[rows, columns] = new
 
     def _relax_block(
         self, bundles: Ints, sizes: Ints, place: Ints, distance: Ints, capacity: Floats
@@ -244,7 +253,8 @@ class Sweep:
             usable /= usable.max(axis=0).clip(1e-300)
             steps = np.rint(usable * _RESOLUTION).astype(np.int64)
             has_best, has_any, found.capacity[:] = (
-                np.einsum("st,tv", cabled, each) for each in (usable == 1, distance < _UNREACHED, carried)
+                np.einsum("st,tv", cabled, each.astype(float))
+                for each in (usable == 1, distance < _UNREACHED, carried)
             )
             signatures = np.einsum("st,tv", words, 2 * steps + (steps > 0)) * (has_best > 0)
             found.group[:] = self._groups_at(signatures, bundles, first, steps, place)

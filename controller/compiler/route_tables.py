@@ -1,6 +1,6 @@
 """Turns each switch's next hops toward each family of leaves into its table of best-effort routes.
 
-Switches that chose alike share one table, and tables share their equal rules. All tables' prefixes are merged
+Switches that chose alike share one table, and tables share most equal rules. All tables' prefixes are merged
 together, a length at a time, so Python's work is only to make each distinct rule and table. A table that is
 much like the one before it starts as a copy of that.
 """
@@ -8,7 +8,7 @@ much like the one before it starts as a copy of that.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import pairwise, repeat, starmap
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from controller.compiler.next_hops import Below, Sweep, Toward
 from controller.model.addresses import EVERYWHERE, Prefix
-from controller.model.arrays import Bools, Ints, kinds, ranges, scramble
+from controller.model.arrays import Bools, Ints, distinct, kinds, ranges, scramble
 from controller.model.fabric import Fabric
 from controller.model.prefix_aggregation import merge_prefixes
 from controller.model.rules import BEST_EFFORT_LABEL, RouteRule, SwitchState, Table
@@ -30,10 +30,10 @@ _WORTH_COPYING = 64
 
 
 class _Routes(NamedTuple):
-    """A row for each route, sorted by table. `place` indexes `prefixes`."""
+    """A row for each route. Each table's lie between two `edges`, and `place` indexes `prefixes`."""
 
     prefixes: list[Prefix]
-    table: Ints
+    edges: Ints
     place: Ints
     group: Ints
 
@@ -54,8 +54,11 @@ def route_tables(
         for column, family in enumerate(sweep.families)
         for prefix in merge_prefixes(each for row in family for each in owned[row])
     }
-    default = np.array([_default(row) if defaults else 0 for row in choices], choices.dtype)
-    far = _rules(sweep, len(choices), _merged(pieces, np.ascontiguousarray(choices.T), default))
+    default = np.zeros(len(choices), choices.dtype)
+    if defaults:
+        for row in np.flatnonzero((choices & 1).any(axis=1)).tolist():
+            default[row] = _default(choices[row])
+    far = _rules(sweep, _merged(pieces, np.ascontiguousarray(choices.T), default))
 
     choice_of, children = choice_of[sweep.kind], np.zeros(len(nodes), np.int64)
     np.add.at(children, below.row, scramble(below.leaf, below.group))
@@ -68,11 +71,16 @@ def route_tables(
     ends = counts.cumsum()[below.leaf[at]]
     each, place = ranges(ends - counts[below.leaf[at]], ends)
     prefixes = [prefix for own in owned for prefix in own]
-    near = _rules(sweep, len(rows), _Routes(prefixes, table[each], place, below.group[at[each]]))
+    edges = table[each].searchsorted(np.arange(len(rows) + 1))
+    near = _rules(sweep, _Routes(prefixes, edges, place, below.group[at[each]]))
 
     @cache
     def joined(choice: int, children: int) -> SwitchState:
-        return far[choice] | near[children] if near[children] else far[choice]
+        beyond, own = far[choice], near[children]
+        # The left side is copied as one block, but the right side wins.
+        if len(beyond) < len(own) and own.keys().isdisjoint(beyond.keys()):
+            return own | beyond
+        return beyond | own if own else beyond
 
     return dict(zip(nodes, map(joined, choice_of.tolist(), near_of.tolist()), strict=True))
 
@@ -80,7 +88,7 @@ def route_tables(
 def _default(choices: Ints) -> int:
     """Of several that serve as many families, the first."""
     upward = choices.compress(choices & 1).astype(np.intp)
-    return int(upward[np.bincount(upward).take(upward).argmax()]) if len(upward) else 0
+    return int(upward[np.bincount(upward).take(upward).argmax()])
 
 
 def _merged(pieces: dict[Prefix, int], choices: Ints, default: Ints) -> _Routes:
@@ -91,8 +99,8 @@ def _merged(pieces: dict[Prefix, int], choices: Ints, default: Ints) -> _Routes:
     by_length: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
     for (address, length), row in pieces.items():
         by_length[length].append((address, row))
-    prefixes, tables = [EVERYWHERE], np.flatnonzero(default)
-    found = [(tables, np.zeros_like(tables), default[tables])]
+    prefixes, tables, narrow = [EVERYWHERE], np.flatnonzero(default), np.min_scalar_type(len(default))
+    found = [(tables.astype(narrow), np.zeros_like(tables), default[tables])]
     choices = choices + (choices == 0) * (default > 0) * choices.dtype.type(_ANY_WAY_UP)
     addresses, chosen = np.zeros(0, np.int64), choices[:0]
     for length in range(32, -1, -1):
@@ -104,65 +112,79 @@ def _merged(pieces: dict[Prefix, int], choices: Ints, default: Ints) -> _Routes:
         order = addresses.argsort()
         pairs = np.flatnonzero(addresses[order[:-1]] ^ addresses[order[1:]] == 1 << 32 - length)
         low, high = order[pairs], order[pairs + 1]
-        halves = chosen[low], chosen[high]
+        halves = chosen.take(low, axis=0), chosen.take(high, axis=0)
         least, whole = np.minimum(*halves), np.maximum(*halves)
         apart = (least != whole) & (least != whole & _ANY_WAY_UP)
         apart |= least == 0
-        chosen[low], chosen[high] = (half * apart for half in halves)
         whole *= ~apart
-        needed = np.flatnonzero((chosen > _ANY_WAY_UP) & (chosen != default))
+        is_needed = (chosen > _ANY_WAY_UP) & (chosen != default)
+        is_needed[low] &= apart
+        is_needed[high] &= apart
+        needed = np.flatnonzero(is_needed)
         place = needed // len(default)
         tables = needed - place * len(default)
-        found.append((tables, len(prefixes) + place, chosen.take(needed)))
+        found.append((tables.astype(narrow), len(prefixes) + place, chosen.take(needed)))
         prefixes += map(tuple.__new__, repeat(Prefix), zip(addresses.tolist(), repeat(length)))
         joined = whole.any(axis=1)
         addresses, chosen = addresses[low[joined]], whole[joined]
     table, place, choice = map(np.concatenate, zip(*found, strict=True))
-    order = table.astype(np.min_scalar_type(len(default))).argsort(kind="stable")
-    table = np.arange(len(default)).repeat(np.bincount(table, minlength=len(default)))
-    return _Routes(prefixes, table, place[order], choice[order] >> 1)
+    order = table.argsort(kind="stable")
+    edges = table.take(order).searchsorted(np.arange(len(default) + 1, dtype=narrow))
+    return _Routes(prefixes, edges, place.take(order), choice.take(order) >> 1)
 
 
-def _rules(sweep: Sweep, count: int, routes: _Routes) -> list[SwitchState]:
-    """For so many tables."""
-    prefixes, table, place, group = routes
-    stale, is_new = _copies(routes, table.searchsorted(np.arange(count + 1)))
-    table, place, group = table[is_new], place[is_new], group[is_new]
-
-    first, kind = kinds(place * len(sweep.groups) + group)
-    # Rules are made in the order of their tables, so that each table's lie together in memory.
-    is_first = np.zeros(len(kind), np.bool_)
-    is_first[first] = True
-    columns = _objects(prefixes)[place[is_first]].tolist(), _objects(sweep.groups)[group[is_first]].tolist()
-    # A named tuple's own constructor is written in Python, and takes three times as long.
-    made = map(tuple.__new__, repeat(RouteRule), zip(repeat(BEST_EFFORT_LABEL), *columns, repeat(())))
-    rules, rank = np.fromiter(made, object, len(first)), (is_first.cumsum() - 1)[first][kind]
-    keys = _objects(list(zip(repeat(Table.ROUTE), repeat(BEST_EFFORT_LABEL), prefixes)))
+def _rules(sweep: Sweep, routes: _Routes) -> list[SwitchState]:
+    stale, is_new = _copies(routes)
+    new = np.flatnonzero(is_new)
+    place, group = routes.place.take(new), routes.group.take(new)
+    rules = _rule_maker(_objects(routes.prefixes), _objects(sweep.groups), place, group)
+    keys = _objects(list(zip(repeat(Table.ROUTE), repeat(BEST_EFFORT_LABEL), routes.prefixes)))
 
     tables: list[SwitchState] = []
-    for number, (start, end) in enumerate(pairwise(table.searchsorted(np.arange(count + 1)).tolist())):
-        found = tables[-1].copy() if number in stale else {}
-        for key in keys[stale.get(number, place[:0])].tolist():
-            del found[key]
-        found.update(zip(keys[place[start:end]].tolist(), rules[rank[start:end]].tolist(), strict=True))
-        tables.append(found)
+    for number, span in enumerate(starmap(slice, pairwise(new.searchsorted(routes.edges).tolist()))):
+        table: SwitchState = {}
+        if number in stale:
+            table = tables[-1].copy()
+            for key in keys.take(stale[number]).tolist():
+                del table[key]
+        table.update(zip(keys.take(place[span]).tolist(), rules(span), strict=True))
+        tables.append(table)
     return tables
 
 
-def _copies(routes: _Routes, edges: Ints) -> tuple[dict[int, Ints], Bools]:
+def _rule_maker(
+    prefixes: NDArray[Any], groups: NDArray[Any], place: Ints, group: Ints
+) -> Callable[[slice], Iterable[RouteRule]]:
+    """Gives the rules of some rows. Equal ones are one object, unless a sample shows that few are equal."""
+
+    def made(rows: slice | Ints) -> Iterable[RouteRule]:
+        columns = prefixes.take(place[rows]).tolist(), groups.take(group[rows]).tolist()
+        # A named tuple's own constructor is written in Python, and takes three times as long.
+        return map(tuple.__new__, repeat(RouteRule), zip(repeat(BEST_EFFORT_LABEL), *columns, repeat(())))
+
+    sample = np.flatnonzero(place.astype(np.uint8) & 31 == 1)
+    if 2 * len(distinct(place[sample] * len(groups) + group[sample])) > len(sample):
+        return made
+    first, kind = kinds(place * len(groups) + group)
+    rules = np.fromiter(made(first), object, len(first))
+    return lambda rows: rules[kind[rows]].tolist()
+
+
+def _copies(routes: _Routes) -> tuple[dict[int, Ints], Bools]:
     """The places that each copy of the table before must drop, and which routes no copy brings."""
-    prefixes, _, place, group = routes
+    prefixes, edges, place, group = routes
     stale, is_new = {}, np.ones(len(place), np.bool_)
     # By place, a table's group. No route has group 0.
     held, spans = np.zeros(len(prefixes), group.dtype), list(starmap(slice, pairwise(edges.tolist())))
     for before in np.flatnonzero(np.diff(edges[1:]) >= _WORTH_COPYING).tolist():
         last, own = spans[before : before + 2]
-        held[place[last]] = group[last]
-        differs = held[place[own]] != group[own]
-        if 2 * np.count_nonzero(~differs) > max(len(differs), len(place[last])):
-            is_new[own], held[place[own]] = differs, 0
-            stale[before + 1] = place[last][held[place[last]] > 0]
-        held[place[last]] = 0
+        old, new = place[last], place[own]
+        held[old] = group[last]
+        differs = held.take(new) != group[own]
+        if 2 * (len(new) - np.count_nonzero(differs)) > max(len(old), len(new)):
+            is_new[own], held[new] = differs, 0
+            stale[before + 1] = old.compress(held.take(old))
+        held[old] = 0
     return stale, is_new
 
 
