@@ -213,6 +213,7 @@ def _one_at_a_time(site: Site) -> None:
 def _crowd(site: Site, multiple: int) -> None:
     """Books hoses in turn, all in one window. Max-flow is timed before every hundredth, on what is left."""
     random, deciding, booking, baseline = Random(2), list[float](), list[float](), list[float]()
+    narrowed = list[int]()
     for index in progress(range(CROWD), f"booking {CROWD:,} hoses"):
         request = site.hose(multiple * random.randint(*CROWD_GBPS))
         if index % 100 == 50:
@@ -220,6 +221,7 @@ def _crowd(site: Site, multiple: int) -> None:
         started = process_time()
         bookings = site.widened(request)
         deciding.append(process_time() - started)
+        narrowed.append(len(bookings) - 1)
         booking.append(sum(_seconds(site.book, each) for each in bookings))
     load = np.zeros(2 * len(site.fabric.end_a), np.int64)
     for grant in site.in_force.values():
@@ -230,6 +232,8 @@ def _crowd(site: Site, multiple: int) -> None:
     _show(f"NetworkX max-flow, among {CROWD:,} hoses", median(baseline), median(baseline))
     _show(f"decide and widen each of {CROWD:,}, mean", mean(deciding), median(baseline))
     _show("the last hundred", mean(deciding[-100:]), median(baseline))
+    _show("the slowest", max(deciding), median(baseline))
+    print(f"{sum(narrowed):,} neighbours gave room back, at most {max(narrowed)} for one hose")
     print(f"{'then book each in the calendars, mean':<44}{mean(booking) * 1e3:9.1f} ms")
 
 

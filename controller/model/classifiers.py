@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from controller.model.addresses import EVERYWHERE, Prefix
-from controller.model.arrays import Ints
+from controller.model.arrays import Ints, runs
 from controller.model.fabric import Fabric
 from controller.model.grant import Lane
 from controller.model.prefix_aggregation import cover, merge_prefixes, prefix_counts
@@ -150,14 +150,18 @@ def _clipped_cover(fabric: Fabric, nics: Ints | list[int]) -> list[Prefix]:
     prefixes = cover(fabric, nics)
     if len(nics) == 1 or all(prefix.length == 32 for prefix in prefixes):
         return prefixes
-    reached = set(fabric.nic_leaf[nics].tolist())
+    reached = set(
+        fabric.nic_leaf[nics].tolist() if len(nics) <= _FEW_NICS else runs(fabric.nic_leaf[nics])[0].tolist()
+    )
     leaves = [prefix for leaf in reached for prefix in fabric.prefixes_of(leaf)]
     if min([prefix.length for prefix in prefixes]) > max([prefix.length for prefix in leaves], default=0):
         return prefixes
-    leaves = merge_prefixes(leaves)
+    leaves.sort()
     clipped: list[Prefix] = []
     for prefix in prefixes:
-        clipped += leaves[bisect_left(leaves, prefix) : bisect_right(leaves, (prefix.last, 32))] or [prefix]
+        inside = leaves[bisect_left(leaves, prefix) : bisect_right(leaves, (prefix.last, 32))]
+        is_whole = sum([1 << 32 - length for _, length in inside]) in (0, 1 << 32 - prefix.length)
+        clipped += [prefix] if is_whole else merge_prefixes(inside)
     return clipped
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from operator import is_
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from controller.model.arrays import Floats, Ints, changes, distinct, kinds, rang
 __all__ = [
     "NO_FLOATS",
     "NO_INTS",
+    "Adder",
     "distinct",
     "kinds",
     "look_up",
@@ -42,6 +44,38 @@ def summed(parts: Iterable[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
     keys = keys[order]
     new = changes(keys)
     return keys[new], totals(new.cumsum() - 1, values[order], 0)
+
+
+class Adder:
+    """As `summed`. While only the values change, the lists of keys are merged once."""
+
+    def __init__(self) -> None:
+        self._lists: list[Ints] = []
+        self._keys = self._order = NO_INTS
+        # By row of the lists laid end to end, its place among the keys. None if no key comes twice.
+        self._place: Ints | None = None
+
+    def summed(self, parts: list[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
+        values = self._merged(parts)
+        return self._keys, values.take(self._order) if self._place is None else totals(self._place, values, 0)
+
+    def by_part(self, parts: list[tuple[Ints, Floats]]) -> list[Floats]:
+        """The sums at each part's own keys."""
+        values = self._merged(parts)
+        if self._place is None:
+            return [each for _, each in parts]
+        ends = np.cumsum([len(keys) for keys, _ in parts])
+        return np.split(totals(self._place, values, 0)[self._place], ends[:-1])
+
+    def _merged(self, parts: list[tuple[Ints, Floats]]) -> Floats:
+        lists = [keys for keys, _ in parts]
+        if len(lists) != len(self._lists) or not all(map(is_, lists, self._lists)):
+            order = (keys := np.concatenate(lists)).argsort(kind="stable")
+            self._lists, self._order, self._keys, self._place = lists, order, keys.take(order), None
+            if np.count_nonzero(new := changes(self._keys)) < len(keys):
+                self._keys, self._place = self._keys[new], np.empty_like(order)
+                self._place[order] = new.cumsum() - 1
+        return np.concatenate([values for _, values in parts], dtype=np.float64)
 
 
 def look_up(keys: Ints, values: Floats | Ints, wanted: Ints) -> Floats:

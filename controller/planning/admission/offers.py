@@ -96,10 +96,12 @@ def earliest_start(trial: AdmissionTrial, ideal: Grant | None) -> int | None:
         return first_us
     tables = trial.reservations.tables
     filling = ideal.switches[tables.are_filling(ideal.switches, ideal.switch_space)]
+    # The times at which a NIC comes to have room are among the ends.
+    trunks = np.setdiff1d(links, nic_links, assume_unique=True)
     starts = distinct(
         np.concatenate(
             (
-                trial.reservations.links.releases(links, first_us),
+                trial.reservations.links.releases(trunks, first_us),
                 tables.booked.releases(table_cells(filling).ravel(), first_us),
                 np.array(ends + circuit_starts(trial), dtype=np.int64),
             )

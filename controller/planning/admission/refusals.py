@@ -50,17 +50,19 @@ def shortfall(trial: AdmissionTrial, attempt: Attempt, empty: AdmissionTrial, id
         return ideal.obstacle or lack_of_path(empty)
 
     fabric = trial.reservations.graph.fabric
-    free = trial.room(routing.room.graph.circuits).free(routing.links)
-    order = np.argsort(((free + TOLERANCE_BPS) / routing.bps).round(9), kind="stable")
-    short = order[routing.bps[order] > free[order] + TOLERANCE_BPS]
-    short = short if len(short) else order[:1]
-    link = int(routing.links[short[0]])
+    room = trial.room(routing.room.graph.circuits)
+    lacks = ~room.has(routing.links, routing.bps - TOLERANCE_BPS)
+    rows = lacks if lacks.any() else ~lacks
+    suspects, bps = routing.links[rows], routing.bps[rows]
+    free = room.free(suspects)
+    short = np.argsort(((free + TOLERANCE_BPS) / bps).round(9), kind="stable")[: None if lacks.any() else 1]
+    link = int(suspects[short[0]])
     name = fabric.describe_link(link)
     if link >> 1 in trial.reservations.cables_out(trial.window, trial.request):
         message = f"{name} is out of service during this window"
     else:
         left, whole, need = map(
-            format_rate, (free[short[0]], fabric.bookable_bps[link >> 1], routing.bps[short[0]])
+            format_rate, (free[short[0]], fabric.bookable_bps[link >> 1], bps[short[0]].round())
         )
         message = f"{name} has {left} free of {whole}, and this needs {need} there"
         message += ", counting its detours" * trial.request.intent.protect
@@ -75,7 +77,7 @@ def shortfall(trial: AdmissionTrial, attempt: Attempt, empty: AdmissionTrial, id
         message += "; spread over several paths (`assurance: sprayed`) it might fit"
 
     # A link with nothing free is left out of a routing, but those who fill it are in the way all the same.
-    examined = routing.links[short[:_LINKS_EXAMINED]]
+    examined = suspects[short[:_LINKS_EXAMINED]]
     if ideal.routing:
         links = ideal.routing.links
         full = links[~trial.room(ideal.routing.room.graph.circuits).has_any(links)]

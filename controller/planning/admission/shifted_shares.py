@@ -18,7 +18,7 @@ from controller.planning.admission.reservations import Reservation
 from controller.planning.routing.graph import Graph, ResidualCapacity
 from controller.planning.routing.labels import even_label
 from controller.planning.routing.pieces import Ends, Piece, Shape
-from controller.planning.routing.whole_shares import colours_evenly, share_of, whole_shares
+from controller.planning.routing.whole_shares import colours_evenly, whole_shares
 from intents.model import Assurance
 
 # Loads are rounded to a whole bit/s, so their ratios differ a little.
@@ -37,7 +37,7 @@ def in_whole_shares(room: ResidualCapacity, previous: Grant, booking: Reservatio
     if not _is_shifted(graph, previous.reserve, reserve, is_trunk):
         return None
     pieces = list(map(_piece, reserve.lanes))
-    share, *others = set(map(share_of, pieces))
+    share, *others = {piece.share_bps for piece in pieces}
     if others or not (all(colours_evenly(graph, each) for each in pieces) and _keep_apart(graph, reserve)):
         return None
     bps = whole_shares(reserve.link_bps[is_trunk].astype(float), share)

@@ -14,7 +14,8 @@ from controller.planning.arrays import NO_INTS, distinct
 from controller.planning.routing.destination.steerer import Steerer
 from controller.planning.routing.graph import ResidualCapacity
 from controller.planning.routing.pieces import Piece
-from controller.planning.routing.router import Obstacle, Pinning, Routing
+from controller.planning.routing.routed import Routing
+from controller.planning.routing.router import Obstacle, Pinning
 from intents.model import Assurance, Balancing, Circuits, Intent, Steering
 from intents.syntax.units import format_latency
 

@@ -14,7 +14,14 @@ from controller.model.grant import Grant, Lane, PinnedPairs, Protection, Routes,
 from controller.model.prefix_aggregation import cover, prefix_counts
 from controller.planning.admission.reservations import hosts_in
 from controller.planning.arrays import NO_INTS, distinct
-from controller.planning.calendar.table_entries import CLASSIFIERS, METERS, TABLES, pin_entries, route_entries
+from controller.planning.calendar.table_entries import (
+    CLASSIFIERS,
+    METERS,
+    TABLES,
+    TableUse,
+    pin_entries,
+    route_entries,
+)
 from controller.planning.calendar.tables import less_repair_room, usable_space
 
 
@@ -27,9 +34,10 @@ def space_taken(
     isolate: bool,
     protection: Protection | None = None,
     trees: Trees | None = None,
+    by_routes: list[TableUse] | None = None,
 ) -> tuple[Ints, Ints]:
-    """Sorted switches, and a row of `TableSpace` for each."""
-    taken: list[tuple[Ints, int, Ints | int]] = [(NO_INTS, 0, 0)]
+    """Sorted switches, and a row of `TableSpace` for each. `by_routes` spares it counting the routes."""
+    taken: list[TableUse] = [(NO_INTS, 0, 0)]
     for lane in lanes:
         senders = fabric.nic_leaf[lane.sender_nic]
         taken += [(senders, METERS, 1), (fabric.nic_leaf[lane.receiver_nic], METERS, 1)]
@@ -45,7 +53,7 @@ def space_taken(
         hosts = hosts_in(fabric, [nics for lane in lanes for nics in (lane.sender_nic, lane.receiver_nic)])
         nics = np.flatnonzero(np.isin(fabric.nic_host, hosts))
         taken.append((fabric.nic_leaf[nics], CLASSIFIERS, len(cover(fabric, nics)) + 1))
-    taken += [(switches, table, 1) for switches, table, _ in route_entries(fabric, routes, protection)]
+    taken += by_routes or [(at, table, 1) for at, table, _ in route_entries(fabric, routes, protection)]
 
     switches = distinct(np.concatenate([where for where, _, _ in taken]))
     space = np.zeros((len(switches), TABLES), dtype=np.int64)

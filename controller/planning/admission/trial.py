@@ -31,6 +31,7 @@ from controller.model.traffic import Breadth, expand, has_any_algorithm
 from controller.planning.admission.reservations import Reservations, hosts_in
 from controller.planning.admission.steering import steered_routings
 from controller.planning.admission.table_space import space_taken
+from controller.planning.calendar.table_entries import TableUse
 from controller.planning.routing import labels
 from controller.planning.routing.adaptive import Fit, adapted
 from controller.planning.routing.detours import WithoutLastPlane
@@ -39,7 +40,8 @@ from controller.planning.routing.link_load import LeafDemand, leaf_demand
 from controller.planning.routing.pieces import FEW_PAIRS, Piece, Shape, pieces_of, without_nics
 from controller.planning.routing.pinning.phases import phase_pairs
 from controller.planning.routing.protection import protected
-from controller.planning.routing.router import Obstacle, Pinning, Router, Routing, whole_bps
+from controller.planning.routing.routed import Routing
+from controller.planning.routing.router import Obstacle, Pinning, Router, whole_bps
 from intents.model import Assurance, Balancing, Collective, Intent, Job, Pattern, Steering
 from intents.syntax.units import format_latency
 
@@ -95,6 +97,8 @@ class AdmissionTrial:
     breadth: Breadth = Breadth.LEAST
     # How hoses are booked in whole shares. Without it, only budgets are, and what demands ADAPTIVE.
     fit: Fit | None = None
+    # Whether a grant is not worth the dearest ways of routing.
+    hasty: bool = False
 
     @classmethod
     def of(
@@ -171,12 +175,12 @@ class AdmissionTrial:
         )
 
     def router(self, circuits: Sequence[FibrePair] = ()) -> Router:
-        return Router(self.room(circuits), self.pieces, self.request.intent.max_latency_ns)
+        return Router(self.room(circuits), self.pieces, self.request.intent.max_latency_ns, hasty=self.hasty)
 
     def attempt(self, circuits: Sequence[FibrePair] = ()) -> Attempt:
         """Over the cables and exactly these circuits. It does not look for `rivals`."""
         intent = self.request.intent
-        if sum(int(piece.senders.stream.max()) + 1 for piece in self.pieces) > MOST_STREAMS:
+        if sum(piece.streams for piece in self.pieces) > MOST_STREAMS:
             message = f"it has more than {MOST_STREAMS:,} pairs of NICs"
             return Attempt(obstacle=Refusal(reason="TOO_LARGE", message=message))
         router = self.router(circuits)
@@ -353,7 +357,7 @@ class AdmissionTrial:
 
     def _rules(self, routing: Routing, trees: Trees | None) -> _Rules:
         graph, intent = routing.room.graph, self.request.intent
-        firsts = [0, *accumulate(int(piece.senders.stream.max()) + 1 for piece in self.pieces)]
+        firsts = [0, *accumulate(piece.streams for piece in self.pieces)]
         pinned: list[PinnedPairs] = []
         pin_routes: dict[int, Routes] = {}
         for index, (piece, part) in enumerate(zip(self.pieces, routing.parts, strict=True)):
@@ -384,7 +388,8 @@ class AdmissionTrial:
         if routing.detours:
             routes, protection = routing.detours()
             parts.append(routes)
-        routes = labels.joined(parts)
+        by_routes = None if pins or protection else _known_table_use(routing)
+        routes = labels.joined(parts, apart=by_routes is not None)
         taken = space_taken(
             self.reservations.graph.fabric,
             lanes,
@@ -393,6 +398,7 @@ class AdmissionTrial:
             isolate=intent.isolate,
             protection=protection,
             trees=trees,
+            by_routes=by_routes,
         )
         return _Rules(tuple(lanes), routes, pins, protection, *taken)
 
@@ -411,6 +417,14 @@ class AdmissionTrial:
 
 def _namers(routing: Routing) -> list[object]:
     return [part and part.name for part in routing.parts]
+
+
+def _known_table_use(routing: Routing) -> list[TableUse] | None:
+    """The pieces' routes add up only if they share no link."""
+    known = [part.table_use for part in routing.parts if part and part.table_use]
+    if not routing.apart or len(known) < len(routing.parts):
+        return None
+    return [each for table_use in known for each in table_use()]
 
 
 def _lane(piece: Piece, first_stream: int, named: Ints) -> Lane:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -18,18 +19,24 @@ from controller.model.arrays import Ints
 from controller.model.fabric import Kind
 from controller.model.grant import Grant, Request
 from controller.model.traffic import Breadth, has_any_algorithm, has_shared_budget
+from controller.planning.admission.giving_way import giving_way, share_any
 from controller.planning.admission.rearranging import fullness, spread_out
 from controller.planning.admission.reservations import Reservation, Reservations
 from controller.planning.admission.shifted_shares import in_whole_shares
 from controller.planning.admission.trial import AdmissionTrial
+from controller.planning.arrays import runs
 from controller.planning.routing.adaptive import Fit
 from controller.planning.routing.graph import Graph
+from controller.planning.routing.labels import even_label
+from controller.planning.routing.router import FEW_LEAF_PAIRS
 from intents.errors import InputError
 from intents.model import Assurance, Balancing, Steering
 from intents.rates import rescale
 
 # Running grants that may be planned again, more tightly, so that a newcomer can be widened too.
 _MOST_TIGHTENED = 8
+# Of the grants that one newcomer narrows, those with this many links in all are at once tried on other paths.
+_MOST_LINKS_RETRIED = 10_000
 
 
 def reserve_of(grant: Grant) -> Grant:
@@ -68,6 +75,8 @@ def put_in_force(
         if may_widen(*own):
             if previous and (shifted := widener.shifted(previous.grant, own)):
                 return [shifted]
+            if trimming := widener.trimming(own):
+                return trimming
             if wide := widener.widened(own, Fit.ROOMY) or widener.widened(own, Fit.COMPACT):
                 return [wide]
             if tightened := widener.tightened(own):
@@ -76,7 +85,9 @@ def put_in_force(
             return [spread]
         if not widener.is_blocked(own):
             return [own]
-        return [moved] if (moved := widener.moved(own)) else widener.displacing(own)
+        if moved := widener.moved(own):
+            return [moved]
+        return widener.narrowing(own) or widener.displacing(own)
 
 
 def _kept(previous: Reservation, new: Reservation) -> Reservation | None:
@@ -139,6 +150,49 @@ class _Widener:
             return Reservation(booking.request, grant)
         return None
 
+    def trimming(self, booking: Reservation) -> list[Reservation]:
+        """Widens a large hose where it lies, if a few neighbours need only give up their spare share."""
+        books, reserve = self._reservations, booking.grant
+        if not books.wide or reserve.assurance is not Assurance.STATISTICAL:
+            return []
+        trial = self._trial(booking)
+        if trial.room().has(reserve.links, reserve.link_bps + float(_share_bps(reserve))).all():
+            return []
+        if not (_is_large_and_even(books.graph, reserve) and (wide := self._compact_alone(booking))):
+            return []
+        if self._lacks_more_than_links(own := Reservation(booking.request, wide)):
+            return []
+        tries = iter(range(_MOST_TIGHTENED))
+
+        def trimmed(each: Reservation) -> Grant | None:
+            if not (each.grant.roomy and _has_spare_share(each.grant)) or next(tries, None) is None:
+                return None
+            return self._compact_alone(_narrowed(each))
+
+        others = giving_way(books, own, trial.window, trimmed)
+        return [own, *others] if others else []
+
+    def narrowing(self, booking: Reservation) -> list[Reservation]:
+        """As `displacing`, for a large hose whose neighbours can fall back without moving."""
+        books = self._reservations
+        if not _is_large_and_even(books.graph, booking.grant) or self._lacks_more_than_links(booking):
+            return []
+        others = giving_way(books, booking, self._trial(booking).window, lambda each: reserve_of(each.grant))
+        return [booking, *others] if others else []
+
+    def _compact_alone(self, booking: Reservation) -> Grant | None:
+        """Its whole shares as they would be on an empty fabric."""
+        wide = self._alone.widened(booking, Fit.COMPACT) if may_widen(*booking) else None
+        return wide.grant if wide and wide.grant.reserve else None
+
+    @cached_property
+    def _alone(self) -> _Widener:
+        return _Widener(Reservations(self._reservations.graph), self._now_us, self._undo)
+
+    def _lacks_more_than_links(self, booking: Reservation) -> bool:
+        rivals = self._reservations.rivals_of(booking.grant, self._trial(booking).window)
+        return bool(rivals) or len(self._crowded(booking.grant)) > 0
+
     def tightened(self, booking: Reservation) -> list[Reservation]:
         """Widens it, if that becomes possible once its roomy neighbours are compact."""
         own = np.zeros(len(self._reservations.graph.capacity), dtype=np.bool_)
@@ -172,7 +226,11 @@ class _Widener:
             else:
                 unchecked.append(self._suppose(_narrowed(wide)))
                 changed[wide.grant.number] = unchecked[-1]
+        links = 0
         for number, narrow in list(changed.items())[1:]:
+            if links > _MOST_LINKS_RETRIED:
+                break
+            links += len(narrow.grant.links)
             with self._reservations.without([number], self._now_us):
                 again = self.widened(narrow, Fit.COMPACT) if may_widen(*narrow) else None
             changed[number] = self._suppose(again) if again else narrow
@@ -200,7 +258,7 @@ class _Widener:
         return booking
 
     def _in_the_way(self, booking: Reservation) -> Iterator[Reservation]:
-        """The wide grants that have packets, room or table space that this one needs, the newest first."""
+        """The wide grants that have packets, room or table space that this one needs."""
         grant = booking.grant
         if not self._reservations.wide:
             return
@@ -210,11 +268,11 @@ class _Widener:
         crowded = self._crowded(grant)
         if not (rivals or len(overfull) or len(crowded)):
             return
-        for each in sorted(self._reservations.wide.during(grant.window), key=lambda each: -each.grant.number):
+        for each in sorted(self._reservations.wide.during(grant.window), key=_first_to_narrow):
             if (
                 each.grant.number in rivals
-                or _share_any(each.grant.links, overfull)
-                or _share_any(each.grant.switches, crowded)
+                or share_any(each.grant.links, overfull)
+                or share_any(each.grant.switches, crowded)
             ):
                 yield each
 
@@ -247,7 +305,8 @@ class _Widener:
         except InputError:
             # A wider demand can overlap another of the same intent that has a different match.
             return None
-        trial = replace(trial, skip_offers=True, fit=fit)
+        hasty = bool(self._reservations.wide) and _is_large_and_even(self._reservations.graph, reserve)
+        trial = replace(trial, skip_offers=True, fit=fit, hasty=hasty)
         grant = None if any(trial.rivals(trial.window)) else trial.attempt().grant
         return grant and replace(
             grant,
@@ -258,8 +317,30 @@ class _Widener:
         )
 
 
-def _share_any(ordered: Ints, others: Ints) -> bool:
-    return bool((ordered.searchsorted(others) < ordered.searchsorted(others, "right")).any())
+def _share_bps(grant: Grant) -> int:
+    return max(int(lane.sender_bps.max()) for lane in grant.lanes)
+
+
+def _has_spare_share(wide: Grant) -> bool:
+    """Rounding up to whole shares adds less than one to any link."""
+    reserve = wide.reserve or wide
+    same = len(wide.links) == len(reserve.links)
+    return same and bool((wide.link_bps - reserve.link_bps).max() >= _share_bps(wide))
+
+
+def _is_large_and_even(graph: Graph, reserve: Grant) -> bool:
+    """Whether it is split evenly among so many leaves that any other routing is dear to find and to hold."""
+    if not len(reserve.routes.label) or (reserve.routes.label != even_label(graph)).any():
+        return False
+    leaf = graph.fabric.nic_leaf
+    sides = ((leaf[lane.sender_nic], leaf[lane.receiver_nic]) for lane in reserve.lanes)
+    return any(len(runs(out)[0]) * len(runs(back)[0]) > FEW_LEAF_PAIRS for out, back in sides)
+
+
+def _first_to_narrow(booking: Reservation) -> tuple[bool, int]:
+    """One that has left some of its reserve's links may need others narrowed before it can go back."""
+    wide = booking.grant
+    return len(wide.links) < len((wide.reserve or wide).links), -wide.number
 
 
 def _narrowed(booking: Reservation) -> Reservation:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controller.model.arrays import Ints
+from controller.model.arrays import Ints, changes
 from controller.model.fabric import Fabric
 from controller.model.grant import Grant, Lane
 from controller.model.shared_hosts import coverage
 from controller.model.time import Window
-from controller.planning.arrays import ranges, runs
+from controller.planning.arrays import ranges
 from controller.planning.calendar.windows import WindowIndex
 from intents.model import Match, PortRange
 
@@ -54,39 +54,52 @@ class _Held(NamedTuple):
     receiving: frozenset[int]
 
 
+def _marks(nodes: frozenset[int]) -> int:
+    """A set of bits. Neighbours share one, as do a few nodes that are far apart."""
+    return sum([1 << bit for bit in {node >> 3 & 511 for node in nodes}])
+
+
 class _Index(NamedTuple):
     """Lanes by the nodes that they send from, which are their hosts or their leaves."""
 
     node_of_nic: Ints
     by_node: dict[int, WindowIndex[_Held]]
+    # By node, the marks of all that it has sent to since it last had no lane.
+    sent_to: dict[int, int]
 
     def nodes(self, nics: Ints) -> frozenset[int]:
-        nodes = self.node_of_nic[nics]
-        return frozenset((nodes if len(nics) <= _FEW_NICS else runs(nodes)[0]).tolist())
+        nodes = self.node_of_nic.take(nics)
+        return frozenset((nodes if len(nics) <= _FEW_NICS else nodes[changes(nodes)]).tolist())
 
     def near(self, claim: Claim, window: Window) -> list[_Held]:
         """The lanes that share a sending and a receiving node with it, by key."""
         nodes = self.nodes(claim.sender_nic) if self.by_node else ()
-        if not (indices := [self.by_node[node] for node in nodes if node in self.by_node]):
+        if not (sending := self.by_node.keys() & nodes):
+            return []
+        receiving = self.nodes(claim.receiver_nic)
+        marks, sent_to = _marks(receiving), self.sent_to
+        if not (indices := [self.by_node[node] for node in sending if sent_to[node] & marks]):
             return []
         if len(indices) > _FEW_NODES:
             lanes = WindowIndex.during_any(indices, window)
         else:
             lanes = (held for index in indices for held in index.during(window))
-        apart = self.nodes(claim.receiver_nic).isdisjoint
+        apart = receiving.isdisjoint
         near = {held.key: held for held in lanes if not apart(held.receiving)}
         return [near[key] for key in sorted(near)]
 
     def add(self, key: int, grant: Grant, claim: Claim, window: Window) -> None:
         held, by_node = _Held(key, grant, claim, self.nodes(claim.receiver_nic)), self.by_node
+        marks = _marks(held.receiving)
         for node in self.nodes(claim.sender_nic):
+            self.sent_to[node] = self.sent_to.get(node, 0) | marks
             (by_node.get(node) or by_node.setdefault(node, WindowIndex())).add(window, key, held)
 
     def remove(self, key: int, lane: Lane, window: Window) -> None:
         for node in self.nodes(lane.sender_nic):
             self.by_node[node].remove(window, key)
             if not self.by_node[node]:
-                del self.by_node[node]
+                del self.by_node[node], self.sent_to[node]
 
 
 class _Spans:
@@ -100,12 +113,13 @@ class _Spans:
         self._table = np.empty((6, 0), np.int64)
 
     def near(self, claim: Claim, window: Window) -> list[_Held]:
-        """As `_Index.near`, with some more."""
+        """As `_Index.near`, give or take some that share no packet with it."""
         if not self._lanes:
             return []
         limits = -self._ranges(claim, window).reshape(2, 3)[::-1].ravel()
         meets = (self._table[:, : len(self._lanes)] <= limits[:, None]).all(axis=0)
         near = sorted(map(self._lanes.__getitem__, np.flatnonzero(meets).tolist()))
+        near = [held for held in near if _matches_meet(claim.match, held.claim.match)]
         apart = frozenset(self._leaf[claim.receiver_nic].tolist() if near else ()).isdisjoint
         return [held for held in near if not apart(held.receiving)]
 
@@ -136,7 +150,7 @@ class Claims:
 
     def __init__(self, fabric: Fabric) -> None:
         self._fabric = fabric
-        self._indices = _Index(fabric.nic_host, {}), _Index(fabric.nic_leaf, {}), _Spans(fabric)
+        self._indices = _Index(fabric.nic_host, {}, {}), _Index(fabric.nic_leaf, {}, {}), _Spans(fabric)
 
     def add(self, grant: Grant, owed: Grant | None = None) -> None:
         for key, lane, window in _lanes(grant, owed):

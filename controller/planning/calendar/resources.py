@@ -111,6 +111,9 @@ class Calendar:
     def periods_above(self, resources: Ints, limits: Ints, after_us: int) -> list[Window]:
         """When more than its limit is booked on one of these resources. The periods may overlap."""
         periods: list[Window] = []
+        if self._sums is not None:
+            suspect = self._sums[resources] > limits
+            resources, limits = resources[suspect], limits[suspect]
         # One more than the limit, so that zero marks a resource that was not asked about.
         for block, row in zip(*_by_block(resources, np.maximum(limits, 0) + 1), strict=True):
             if timeline := self._timeline(block):
@@ -130,16 +133,18 @@ class Calendar:
         belongs = np.zeros((len(blocks), WIDTH, len(sets)))
         for index, (members, _) in enumerate(sets):
             belongs.reshape(-1, len(sets))[places[resources.searchsorted(members)], index] = 1
-        instants, steps = [after_us], [np.zeros((1, len(sets)))]
+        # Only an outage, or a repair, books more of a resource than there is.
+        may_exceed = self._sums is None or bool((self._sums[resources] > sizes[resources]).any())
+        instants, steps = [np.array([after_us])], [np.zeros((1, len(sets)))]
         for block, limit, of_sets in zip(blocks, limits, belongs, strict=True):
             if timeline := self._timeline(block):
-                starts, rows = timeline.since(after_us)
-                taken = np.minimum(rows, limit).astype(np.float64) @ of_sets
-                instants += [after_us, *starts[1:]]
+                starts, taken = timeline.totals_since(after_us, of_sets, limit if may_exceed else None)
+                starts[0] = after_us
+                instants.append(np.fromiter(starts, np.int64, len(starts)))
                 steps += taken[:1], taken[1:] - taken[:-1]
-        order = (times := np.array(instants)).argsort(kind="stable")
+        order = (times := np.concatenate(instants)).argsort(kind="stable")
         times, firsts = runs(times[order])
-        taken = np.add.reduceat(np.concatenate(steps)[order], firsts).cumsum(axis=0)
+        taken = np.add.reduceat(np.concatenate(steps).take(order, axis=0), firsts).cumsum(axis=0)
         spare = np.array([sizes[members].sum(dtype=np.float64) - amount for members, amount in sets])
         edges = np.flatnonzero(np.diff((taken > spare).any(axis=1), prepend=False, append=False))
         ends = np.append(times, FOREVER_US)[edges].tolist()
@@ -228,7 +233,7 @@ class Peaks:
 
     def at_most(self, resources: Ints) -> Ints:
         """No less than `of`, and much quicker."""
-        return self.of(resources) if self._sums is None else self._sums[resources]
+        return self.of(resources) if self._sums is None else self._sums.take(resources)
 
     def keep(self, resources: Ints) -> None:
         """It stays good after these have changed in the calendar."""

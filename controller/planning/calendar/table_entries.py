@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,9 @@ CLASSIFIERS, ROUTES, GROUPS, METERS = range(TABLES)
 # It spreads a label over all 64 bits, so that one round of scrambling names a rule.
 _ODD = 0x2545F4914F6CDD1D
 _EACH_TABLE = np.arange(TABLES)
+
+# Switches, a table, and how many entries each takes there. A switch may come several times.
+TableUse: TypeAlias = tuple[Ints, int, Ints | int]
 
 
 def table_cells(switches: Ints) -> Ints:

@@ -11,7 +11,7 @@ from bisect import bisect_left, bisect_right
 
 import numpy as np
 
-from controller.model.arrays import Ints
+from controller.model.arrays import Floats, Ints
 from controller.model.occurrences import meeting
 from controller.model.time import FOREVER_US, Window
 from controller.planning.arrays import distinct
@@ -173,6 +173,19 @@ class Timeline:
             instants += page.instants[span]
             rows.append(page.rows[span] + self._offsets[index] if self._starts else page.rows[span])
         return instants, np.concatenate(rows)
+
+    def totals_since(self, time_us: int, weights: Floats, most: Ints | None) -> tuple[list[int], Floats]:
+        """As `since`, with each row held to `most` and multiplied by a matrix, a page at a time."""
+        window, instants, totals = Window(time_us, FOREVER_US), [], []
+        for index in range(max(bisect_right(self._starts, time_us) - 1, 0), len(self._pages)):
+            page = self._pages[index]
+            span = page.span(window)
+            instants += page.instants[span]
+            rows = page.rows[span]
+            if self._starts and np.count_nonzero(self._offsets[index]):
+                rows = rows + self._offsets[index]
+            totals.append((rows if most is None else np.minimum(rows, most)).astype(np.float64).dot(weights))
+        return instants, np.concatenate(totals)
 
     def _everything(self) -> tuple[Ints, Ints]:
         instants = np.array([instant for page in self._pages for instant in page.instants], np.int64)

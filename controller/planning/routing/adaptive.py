@@ -14,8 +14,9 @@ from controller.planning.routing.graph import Allotment, ResidualCapacity
 from controller.planning.routing.pieces import Piece, Shape
 from controller.planning.routing.pinning.phases import guessed_pins, highest
 from controller.planning.routing.pinning.pins import TOLERANCE_BPS
-from controller.planning.routing.router import Pinning, Routed, Router, Routing
-from controller.planning.routing.whole_shares import share_of, whole_share_loads
+from controller.planning.routing.routed import Routed, Routing
+from controller.planning.routing.router import Pinning, Router
+from controller.planning.routing.whole_shares import whole_share_loads
 
 
 class Fit(Enum):
@@ -39,7 +40,7 @@ def adapted(
     while hashed:
         index, split = hashed.popitem()
         others = [*parts.values(), *(hashed.values() if fit is Fit.ROOMY else ())]
-        left = _Left(room, summed(part[:2] for part in others))
+        left = room if routing.apart else _Left(room, summed(part[:2] for part in others))
         best, most = None, -1.0
         for part in _ways(left, pieces[index], split, fit, max_latency_ns):
             if left.has(part.links, part.bps - TOLERANCE_BPS).all():
@@ -80,7 +81,7 @@ def _ways(
     for shares in whole_share_loads(room, piece, split[:2], even=split.even):
         hashed: Routed | None = split
         # A NIC may divide its share among several peers, and unequal parts pack only with room to spare.
-        if fit is Fit.ROOMY and room.has(shares[0], 2 * (ample := shares[1] + share_of(piece))).all():
+        if fit is Fit.ROOMY and room.has(shares[0], 2 * (ample := shares[1] + piece.share_bps)).all():
             shares = shares[0], ample
         if fit is Fit.COMPACT and len(shares[0]) < len(split.links):
             within = Router(Allotment(graph, *shares), [piece], max_latency_ns).routings(Pinning.NOTHING)

@@ -208,10 +208,11 @@ class ResidualCapacity:
         """Whether each has this much free. It reads the calendar only where that is in doubt."""
         if self._peaks is None or len(self._near):
             return np.asarray(self.free(links) >= bps)
-        enough: Bools = self.graph.capacity[links] - self._peaks.at_most(links) >= bps
-        if not enough.all():
+        enough: Bools = self.graph.capacity.take(links) - self._peaks.at_most(links) >= bps
+        if np.count_nonzero(enough) < enough.size:
             doubtful = np.flatnonzero(~enough)
-            enough[doubtful] = self.free(links[doubtful]) >= np.broadcast_to(bps, links.shape)[doubtful]
+            needed = bps[doubtful] if isinstance(bps, np.ndarray) else bps
+            enough[doubtful] = self.free(links[doubtful]) >= needed
         return enough
 
     def at_least(self, links: Ints) -> Floats:

@@ -102,15 +102,15 @@ def _named(region: Region, rows: _EdgeRows, standard: bool) -> tuple[int, Routes
     return label, Routes(label=np.full(len(link), label), leaf=leaf, link=link, weight=weight)
 
 
-def joined(parts: Sequence[Routes]) -> Routes:
-    """All the rows, each once."""
+def joined(parts: Sequence[Routes], *, apart: bool = False) -> Routes:
+    """All the rows, each once. `apart` says that no link comes twice."""
     if not parts:
         return _NO_ROUTES
     label, leaf, link, weight = (
         np.concatenate([getattr(part, name) for part in parts])
         for name in ("label", "leaf", "link", "weight")
     )
-    if len(distinct(link)) == len(link):
+    if apart or len(distinct(link)) == len(link):
         return Routes(label=label, leaf=leaf, link=link, weight=weight)
     kept, _ = kinds(scramble(label, leaf, link))
     kept.sort()

@@ -154,7 +154,10 @@ class LinkLoad:
         def between_leaves() -> Floats:
             return self.at_sources(self.region.longest_delays_ns(used))
 
-        delays = self.region.memo.recall("delays", between_leaves) if standard else between_leaves()
+        is_kept = standard or (len(used) == 1 and used.all())
+        delays = (
+            self.region.memo.recall(("delays", standard), between_leaves) if is_kept else between_leaves()
+        )
         return delays + self.end_delays_ns
 
     def usage(

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
@@ -69,6 +70,15 @@ class Piece:
     sent_to: Callable[[int], tuple[Ints, Floats]] | None = None
     # What routers have worked out for it, which holds in any window.
     memo: Memo = field(default_factory=Memo, init=False, repr=False)
+
+    @cached_property
+    def streams(self) -> int:
+        return int(self.senders.stream.max()) + 1
+
+    @cached_property
+    def share_bps(self) -> float:
+        """The most that one pair may send."""
+        return float(min(self.senders.bps.max(), self.receivers.bps.max()))
 
     @property
     def claim(self) -> Claim:

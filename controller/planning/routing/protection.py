@@ -21,7 +21,8 @@ from controller.planning.routing import labels
 from controller.planning.routing.detours import Detours
 from controller.planning.routing.pieces import Piece
 from controller.planning.routing.region import DOWN, UP
-from controller.planning.routing.router import Obstacle, Routed, Routing, whole_bps
+from controller.planning.routing.routed import Routed, Routing
+from controller.planning.routing.router import Obstacle, whole_bps
 from controller.planning.routing.splitting import quickest
 from controller.planning.routing.strands import Strands, strands_of
 

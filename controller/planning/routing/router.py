@@ -8,23 +8,21 @@ is tried only while the cuts of the fabric leave room for a better result.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import cached_property, partial
 from itertools import chain, islice
-from operator import is_
-from typing import NamedTuple
 
 import numpy as np
 
-from controller.model.arrays import Floats, Ints, changes
-from controller.model.grant import Protection, Routes, Trees
+from controller.model.arrays import Floats, Ints
+from controller.model.grant import Routes
 from controller.model.patterns import Edges
 from controller.model.rules import BEST_EFFORT_LABEL
-from controller.planning.arrays import NO_INTS, look_up, summed, totals
+from controller.planning.arrays import Adder, look_up, summed
 from controller.planning.routing import labels
-from controller.planning.routing.graph import ResidualCapacity
+from controller.planning.routing.between_pods import pod_hose
+from controller.planning.routing.graph import Graph, ResidualCapacity
 from controller.planning.routing.link_load import LinkLoad, crosses_leaves, leaf_demand
 from controller.planning.routing.memo import Memo
 from controller.planning.routing.optimal_split import MOST_SIZE, optimal_splits
@@ -44,10 +42,11 @@ from controller.planning.routing.pinning.pins import (
     pin_paths,
     pin_trees,
 )
+from controller.planning.routing.routed import Routed, Routing
 from controller.planning.routing.splitting import Split, balanced_splits, even_split
 
 # Up to this many pairs of leaves, every leaf is treated on its own from the start.
-_FEW_LEAF_PAIRS = 64
+FEW_LEAF_PAIRS = 64
 _MOST_FINE = 600_000
 _MOST_TREE_PATHS = 20_000
 # The share of its rate that hashing may cost a job that has the stated number of flows.
@@ -62,75 +61,17 @@ class Pinning(Enum):
     EVERYTHING = auto()
 
 
-class Routed(NamedTuple):
-    """One piece's way between leaves. `name` gives each sender's label, and the routes."""
-
-    links: Ints
-    bps: Floats
-    latency_ns: float
-    # 1 if no switch has a choice to make.
-    flows_per_nic: int
-    name: Callable[[], tuple[Ints, Routes]]
-    # The pairs that have paths of their own from the start. Only an adaptive piece has this.
-    pins: Callable[[], PairPaths] | None = None
-    # Whether it is the even split of the whole fabric.
-    even: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Routing:
-    room: ResidualCapacity
-    # By piece; None for one that stays on its leaves.
-    parts: list[Routed | None]
-    # Sorted, with the NICs' own links.
-    links: Ints
-    bps: Floats
-    latency_ns: int
-    # Gives the detours' routes, and what leads to them.
-    detours: Callable[[], tuple[Routes, Protection]] | None = None
-    # Gives the next hops toward each NIC, where switches do not forward by label.
-    trees: Callable[[], Trees] | None = None
-
-    @cached_property
-    def free_bps(self) -> Floats:
-        return self.room.free(self.links)
-
-    @cached_property
-    def fits(self) -> bool:
-        return not len(self._short)
-
-    @cached_property
-    def _short(self) -> Ints:
-        """The places of the links that lack room."""
-        return np.flatnonzero(~self.room.has(self.links, self.bps - TOLERANCE_BPS))
-
-    @cached_property
-    def scale(self) -> float:
-        """The multiple of the traffic that fits."""
-        rows = slice(None) if self.fits else self._short
-        free_bps = self.room.free(self.links[rows])
-        return float(((free_bps + TOLERANCE_BPS) / self.bps[rows]).min(initial=np.inf))
-
-
-class _Adder:
-    """As `summed`. Widening only changes the rates on the same lists of links, which are merged once."""
-
-    def __init__(self) -> None:
-        self._lists: list[Ints] = []
-        self._links = self._place = NO_INTS
-
-    def summed(self, loads: list[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
-        lists = [links for links, _ in loads]
-        if len(lists) != len(self._lists) or not all(map(is_, lists, self._lists)):
-            order = (links := np.concatenate(lists)).argsort(kind="stable")
-            new = changes(ordered := links[order])
-            self._lists, self._links, self._place = lists, ordered[new], np.empty_like(order)
-            self._place[order] = new.cumsum() - 1
-        return self._links, totals(self._place, np.concatenate([bps for _, bps in loads]), 0)
-
-
 class Router:
-    def __init__(self, room: ResidualCapacity, pieces: Sequence[Piece], max_latency_ns: int | None) -> None:
+    def __init__(
+        self,
+        room: ResidualCapacity,
+        pieces: Sequence[Piece],
+        max_latency_ns: int | None,
+        *,
+        hasty: bool = False,
+    ) -> None:
+        """One that is `hasty` leaves out the splits that treat every leaf on its own."""
+        self._hasty = hasty
         self._room = room
         self._pieces = pieces
         self._max_latency_ns = max_latency_ns
@@ -180,7 +121,7 @@ class Router:
     def _spread_afresh(self, piece: Piece) -> LinkLoad:
         demand = leaf_demand(self._room, piece)
         assert demand
-        few = len(demand.sources) * len(demand.destinations) <= _FEW_LEAF_PAIRS
+        few = len(demand.sources) * len(demand.destinations) <= FEW_LEAF_PAIRS
         spread = LinkLoad(self._room, demand, fine=few)
         # Known rates add up leaf by leaf, which is less work than pairing up many families.
         if demand.matrix and not spread.region.fine and spread.talks.size > len(demand.destinations):
@@ -271,24 +212,28 @@ class Router:
         """Pinning a sender that may aim at any of several leaves would book its share toward each of them."""
         shape = self._pieces[index].shape
         leaves = self._room.graph.fabric.nic_leaf[self._pieces[index].receivers.nic]
-        return shape is Shape.PAIRS or (shape is Shape.HOSE and bool((leaves == leaves[0]).all()))
+        return shape is Shape.PAIRS or (shape is Shape.HOSE and _is_one(leaves))
 
     def _receiving_leaves(self, index: int) -> tuple[Ints, Floats]:
         receivers = self._pieces[index].receivers
         return summed([(self._room.graph.fabric.nic_leaf[receivers.nic], receivers.bps)])
 
     def _splits(self, indices: list[int]) -> Iterator[tuple[dict[int, Routed], Routing]]:
-        spreads = [self._spreads[index] for index in indices]
         limit_ns, best = self._max_latency_ns, 0.0
+        if between_pods := self._between_pods(indices):
+            yield between_pods, (routing := self.routing_of(between_pods))
+            best = routing.scale
+        spreads = [self._spreads[index] for index in indices]
 
         def ways() -> Iterator[list[Split] | None]:
-            yield [even_split(spread, limit_ns) for spread in spreads]
+            if not between_pods:
+                yield [even_split(spread, limit_ns) for spread in spreads]
             if best == 0 or not spreads:
                 return
             wanted = min(self.bound, 1.0)
             if best < self.bound * (1 - 1e-9):
                 yield balanced_splits(spreads, limit_ns, wanted)
-            if best >= wanted * (1 - 1e-9 if self.bound >= 1 else 0.995):
+            if self._hasty or best >= wanted * (1 - 1e-9 if self.bound >= 1 else 0.995):
                 return
             pairs = sum(len(each.demand.sources) * len(each.demand.destinations) for each in spreads)
             if pairs > _MOST_FINE or sum(each.fine_size for each in spreads) > max(_MOST_FINE, MOST_SIZE):
@@ -308,6 +253,17 @@ class Router:
                 routing = self.routing_of(routed)
                 yield routed, routing
                 best = max(best, routing.scale)
+
+    def _between_pods(self, indices: list[int]) -> dict[int, Routed] | None:
+        """The even splits, if each is known in closed form, is quick enough and crosses no full link."""
+        parts, graph = {}, self._room.graph
+        for index in () if graph.circuits else indices:
+            piece = self._pieces[index]
+            part = piece.memo.recall("between pods", partial(_in_closed_form, graph, piece))
+            if not part or (self._max_latency_ns is not None and part.latency_ns > self._max_latency_ns):
+                return None
+            parts[index] = part
+        return parts if all(self._room.has_any(part.links).all() for part in parts.values()) else None
 
     def _split(self, index: int, split: Split) -> Routed | None:
         work_out = partial(self._routed, index, split)
@@ -460,16 +416,33 @@ class Router:
 
     def routing_of(self, parts: dict[int, Routed]) -> Routing:
         loads = [self.nic_load, *(part[:2] for part in parts.values())]
-        links, bps = self._memo.recall("adder", _Adder).summed(loads)
+        links, bps = self._memo.recall("adder", Adder).summed(loads)
         latency_ns = max([self._local_latency_ns, *(part.latency_ns for part in parts.values())])
         by_piece = [parts.get(index) for index in range(len(self._pieces))]
-        if not (used := bps > 0).all():
+        apart = len(links) == sum(len(each) for each, _ in loads)
+        if np.count_nonzero(used := bps > 0) < len(bps):
             links, bps = links[used], bps[used]
-        return Routing(self._room, by_piece, links, bps, int(latency_ns))
+        return Routing(self._room, by_piece, links, bps, int(latency_ns), apart=apart)
 
 
 class Obstacle(Exception):
     """Something other than bandwidth rules a routing out. Its arguments are a reason and a message."""
+
+
+def _in_closed_form(graph: Graph, piece: Piece) -> Routed | None:
+    if (hose := pod_hose(graph, piece, FEW_LEAF_PAIRS)) is None:
+        return None
+    flows = flows_needed(hose.bps, piece.senders.bps.max(), hose.total_bps) if hose.forks else 1
+
+    def name() -> tuple[Ints, Routes]:
+        return np.full(len(piece.senders.nic), labels.even_label(graph)), hose.routes()
+
+    use = None if graph.fabric.routed_prefixes else hose.table_use
+    return Routed(hose.links, hose.bps, hose.latency_ns, flows, name, even=True, table_use=use)
+
+
+def _is_one(leaves: Ints) -> bool:
+    return bool(leaves[0] == leaves[-1] and (leaves == leaves[0]).all())
 
 
 def whole_bps(bps: Floats) -> Ints:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from controller.model.arrays import Bools, Floats, Ints
-from controller.planning.arrays import look_up, summed
+from controller.planning.arrays import Adder
 from controller.planning.routing.link_load import LinkLoad
 from controller.planning.routing.region import ACROSS, DOWN, EVERY, UP, Region
 from controller.planning.routing.weights import whole_weights
@@ -80,20 +80,26 @@ def balanced_splits(
     """
     weights, ceiling = [], np.inf
     for spread in spreads:
-        edges = permitted(spread.region, spread.region.usable, sideways=True)
+        region = spread.region
+        permit = partial(permitted, region, region.usable, sideways=True)
+        edges = region.memo.recall("sideways", permit) if region.usable.all() else permit()
         by_capacity, most = _by_capacity(spread, _timely(spread, edges, max_latency_ns))
         weights.append(by_capacity)
         ceiling = min(ceiling, most)
-    best, least = weights, np.inf
+    best, least = list[Floats](), np.inf
+    adder = Adder()
     for turn in range(min(_MOST_ROUNDS, 1 + _EFFORT // sum(spread.size + 1 for spread in spreads))):
-        links, bps = summed(
-            (spread.region.member_link, spread.usage(split).bps)
-            for spread, split in zip(spreads, weights, strict=True)
+        usages = [spread.usage(split) for spread, split in zip(spreads, weights, strict=True)]
+        loads = adder.by_part(
+            [(each.region.member_link, usage.bps) for each, usage in zip(spreads, usages, strict=True)]
         )
-        fullness = [_fullness(spread.region, links, bps) for spread in spreads]
+        fullness = [_fullness(spread.region, bps) for spread, bps in zip(spreads, loads, strict=True)]
         fullest = max(each.max(initial=1e-9) for each in fullness)
-        if fullest < least:
-            best, least = weights, fullest
+        if fullest < least or not best:
+            best, least = (
+                [split * usage.reached for split, usage in zip(weights, usages, strict=True)],
+                fullest,
+            )
         if fullest * good_enough <= 1 + 1e-12 or fullest * ceiling <= 1 + 1e-9:
             break
         pace = 1.0 / (1 + turn / 6)
@@ -102,7 +108,7 @@ def balanced_splits(
             for spread, split, each in zip(spreads, weights, fullness, strict=True)
         ]
     return [
-        Split(spread, whole_weights(spread.region, split * spread.usage(split).reached))
+        Split(spread, whole_weights(spread.region, split))
         for spread, split in zip(spreads, best, strict=True)
     ]
 
@@ -155,8 +161,8 @@ def _by_capacity(spread: LinkLoad, edges: Bools) -> tuple[Floats, float]:
     return through(onward)[None], float(most.min(initial=np.inf))
 
 
-def _fullness(region: Region, links: Ints, bps: Floats) -> Floats:
-    members = look_up(links, bps, region.member_link) / np.maximum(region.member_free, 1)
+def _fullness(region: Region, member_bps: Floats) -> Floats:
+    members = member_bps / np.maximum(region.member_free, 1)
     members[region.member_free <= 0] = 0
     return np.maximum.reduceat(members, region.first_member[:-1]) if len(members) else members
 

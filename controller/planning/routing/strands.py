@@ -12,7 +12,7 @@ from controller.model.grant import ANY_LEAF, FIRST_POD
 from controller.planning.arrays import summed
 from controller.planning.routing.detours import Detours
 from controller.planning.routing.pieces import Piece, Shape
-from controller.planning.routing.router import Routed
+from controller.planning.routing.routed import Routed
 
 
 class Strands(NamedTuple):

@@ -39,11 +39,6 @@ class _Trunks(NamedTuple):
     colour: Ints
 
 
-def share_of(piece: Piece) -> float:
-    """The most that one pair may send."""
-    return float(min(piece.senders.bps.max(), piece.receivers.bps.max()))
-
-
 def whole_shares(bps: Floats, share: float) -> Floats:
     return np.ceil(bps / share - _SLACK) * share
 
@@ -55,7 +50,7 @@ def whole_share_loads(
 
     `even` says that the split is the even one, with no link left out.
     """
-    graph, share = room.graph, share_of(piece)
+    graph, share = room.graph, piece.share_bps
     alike = colours_evenly(graph, piece)
     # Where a link needs two shares, there are too few colours to leave any out.
     if even and alike and (enough := whole_shares(split[1], share)).max() > share:
@@ -95,7 +90,7 @@ def colours_evenly(graph: Graph, piece: Piece) -> bool:
     or pod putting more on one than its even part, rounded up. Each plane can deal its pairs to its cores in
     the same way. That is what is booked, if all pods are built alike and each has room for all of its NICs.
     """
-    if min(piece.senders.bps.min(), piece.receivers.bps.min()) < share_of(piece) * (1 - _SLACK):
+    if min(piece.senders.bps.min(), piece.receivers.bps.min()) < piece.share_bps * (1 - _SLACK):
         return False
     sent, received = defaultdict[int, float](float), defaultdict[int, float](float)
     example: dict[int, int] = {}
@@ -122,7 +117,7 @@ def _has_colours(graph: Graph, piece: Piece, load: tuple[Ints, Floats]) -> bool:
     Each leaf needs its even part on every plane. Each plane needs the busiest pod's part, on links to cores
     that all the pods have.
     """
-    tiers, share, sides = graph.tiers, share_of(piece), (piece.senders, piece.receivers)
+    tiers, share, sides = graph.tiers, piece.share_bps, (piece.senders, piece.receivers)
     whole_bps = min(side.bps.sum() for side in sides)
     families, pod_bps, trunks = [], 0.0, []
     for inward, side in enumerate(sides):
@@ -171,7 +166,7 @@ def _all_equal(values: Ints) -> bool:
 
 def _carries_pairings(room: Allotment, piece: Piece) -> bool:
     """Tries the hardest ones, in which each leaf sends all that it has to one other."""
-    leaf, share = room.graph.fabric.nic_leaf, int(share_of(piece))
+    leaf, share = room.graph.fabric.nic_leaf, int(piece.share_bps)
     senders, receivers = (
         ends.nic[leaf[ends.nic].argsort(kind="stable")] for ends in (piece.senders, piece.receivers)
     )
@@ -191,7 +186,7 @@ def _carries_pairings(room: Allotment, piece: Piece) -> bool:
 
 def _rounded_up(graph: Graph, piece: Piece, trunks: _Trunks) -> Floats:
     """On every link. A link may go without its last share if the switch's other links make up for it."""
-    share = share_of(piece)
+    share = piece.share_bps
     wanted = np.ceil(trunks.bps / share - _SLACK)
     possible = np.minimum(wanted, np.floor(trunks.free / share + _SLACK))
     _, switch = np.unique(trunks.lower * 2 + trunks.inward, return_inverse=True)
@@ -202,7 +197,7 @@ def _rounded_up(graph: Graph, piece: Piece, trunks: _Trunks) -> Floats:
 
 def _on_few_colours(graph: Graph, piece: Piece, trunks: _Trunks) -> tuple[Floats | None, bool]:
     """On no more colours than the busiest leaf, or pod, has shares, and whether it found as many."""
-    fabric, share = graph.fabric, share_of(piece)
+    fabric, share = graph.fabric, piece.share_bps
     rates, complete, planes = np.zeros(len(trunks.link)), True, 1
     reached = np.ones(len(trunks.link), dtype=np.bool_)
     for tier in range(1, int(fabric.tier[trunks.upper].max())):
@@ -250,4 +245,4 @@ def _shares_needed(
         sides = enumerate((piece.senders, piece.receivers))
         own = look_up(*summed((leaf[ends.nic] * 2 + inward, ends.bps) for inward, ends in sides), keys)
         bps = np.where((own > 0) & (graph.fabric.tier[keys >> 1] == 1), np.minimum(bps, own), bps)
-    return np.asarray(np.ceil(bps / share_of(piece) - _SLACK)[place])
+    return np.asarray(np.ceil(bps / piece.share_bps - _SLACK)[place])

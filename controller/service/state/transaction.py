@@ -63,6 +63,8 @@ def _narrowing(old: Grant, new: Grant) -> str:
         return "keeps its rate, but only its ring is booked now, as another intent needs the room"
     if new.assurance is not old.assurance:
         return f"keeps its rate, but is {new.assurance} now, as another intent needs the room"
+    if old.roomy and not new.roomy and len(new.links) == len(old.links):
+        return "keeps its rate, but has no spare share now, as another intent needs the room"
     return "keeps its rate, on other paths, as another intent needs the room"
 
 

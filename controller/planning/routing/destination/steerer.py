@@ -34,7 +34,8 @@ from controller.planning.routing.link_load import crosses_leaves
 from controller.planning.routing.pieces import Piece, Shape
 from controller.planning.routing.pinning.phases import highest, remote_phases
 from controller.planning.routing.pinning.pins import TOLERANCE_BPS
-from controller.planning.routing.router import Obstacle, Pinning, Routed, Router, Routing, flows_needed
+from controller.planning.routing.routed import Routed, Routing
+from controller.planning.routing.router import Obstacle, Pinning, Router, flows_needed
 from intents.model import Steering
 
 # Links looked at for a hose that is pinned by choice, and for one that must be.
