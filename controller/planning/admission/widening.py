@@ -156,7 +156,7 @@ class _Widener:
         if not books.wide or reserve.assurance is not Assurance.STATISTICAL:
             return []
         trial = self._trial(booking)
-        if trial.room().has(reserve.links, reserve.link_bps + float(_share_bps(reserve))).all():
+        if trial.room().has(reserve.links, (reserve.link_bps + _share_bps(reserve)).astype(np.float64)).all():
             return []
         if not (_is_large_and_even(books.graph, reserve) and (wide := self._compact_alone(booking))):
             return []
