@@ -115,8 +115,9 @@ class Planner:
         return repair.affected(self._in_force, now_us, [each.grant for each in wide])
 
     def settling(self) -> Iterator[None]:
-        """Does in small steps what the next survey of all links would have to. It changes no answer."""
+        """Does in small steps what the next plan or survey would have to. It changes no answer."""
         for reservations in self._both_calendars():
+            yield from reservations.tables.booked.settling()
             yield from reservations.link_calendar.used.settling()
 
     def _both_calendars(self) -> list[Reservations]:

@@ -29,6 +29,8 @@ from controller.service.state.transaction import OnGrant
 _SOLVERS = ("highspy", "scipy.sparse.csgraph", "numpy.ma")
 # Longer than the time between orders during a burst of commits.
 _LULL_S = 0.5
+# An order with more intents than this is part of a burst.
+FEW_INTENTS = 32
 _STATM = Path("/proc/self/statm")
 
 
@@ -69,6 +71,8 @@ class Nursery:
         self._lock = threading.Lock()
         self._connection: Connection | None = None
         self.pid = 0
+        # As of the last order: whether a planner would find the bookings entered in its timelines.
+        self.is_settled = True
 
     def start_by_forking(self) -> None:
         """Saves the time and memory of importing everything again. Only for a process with one thread."""
@@ -103,12 +107,13 @@ class Nursery:
                     raise EOFError
                 self._connection.send(order)
                 if not order.fork:
-                    self._connection.recv()
+                    _, self.is_settled = self._connection.recv()
                     return None
                 ours, theirs = Pipe()
                 with theirs:
                     send_handle(self._connection, theirs.fileno(), self.pid)
-                return self._connection.recv(), ours
+                pid, self.is_settled = self._connection.recv()
+                return pid, ours
             except (OSError, EOFError):
                 self._end()
                 raise
@@ -147,6 +152,7 @@ def _follow(connection: Connection, order: Order, load: Load, planners: set[int]
     _reap(planners, list(planners))
     replica = Replica(load.fabric, load.on_grant)
     replica.warm()
+    is_settled = True
     while True:
         _reap(planners, order.reap)
         replica.apply(order.update)
@@ -157,19 +163,19 @@ def _follow(connection: Connection, order: Order, load: Load, planners: set[int]
                     connection.close()
                     _run_and_exit(lambda: _plan(theirs, replica, load.memory_bytes))
             planners.add(pid)
-        connection.send(pid)
-        _settle_while_idle(connection, replica)
+        is_burst = len(order.update.changes.intents) > FEW_INTENTS
+        is_settled &= not is_burst
+        connection.send((pid, is_settled))
+        if not (is_burst and connection.poll(_LULL_S)):
+            is_settled |= _settle_while_idle(connection, replica)
         order = cast(Order, connection.recv())
         if order.load:
             return order
 
 
-def _settle_while_idle(connection: Connection, replica: Replica) -> None:
-    """Or each new planner would enter the same bookings in its timelines."""
-    if not connection.poll(_LULL_S):
-        for _ in replica.holdings.planner.settling():
-            if connection.poll():
-                return
+def _settle_while_idle(connection: Connection, replica: Replica) -> bool:
+    """Or each new planner would enter the same bookings in its timelines. Says whether it finished."""
+    return not any(connection.poll() for _ in replica.holdings.planner.settling())
 
 
 def _plan(connection: Connection, replica: Replica, memory_bytes: int) -> None:

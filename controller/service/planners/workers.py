@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from controller.model.records import Changes
-from controller.service.planners.nursery import Load, Nursery, Order, Task
+from controller.service.planners.nursery import FEW_INTENTS, Load, Nursery, Order, Task
 from controller.service.planners.replica import Failure, Outcome, Question, Update
 from controller.service.state.transaction import Transaction
 from controller.service.state.writer import Writer
@@ -28,8 +28,6 @@ T = TypeVar("T")
 # How often idle processes are told of commits, so that a question seldom waits for one to catch up.
 _FOLLOW_EVERY_S = 0.25
 _MOST_IDLE = 3
-# An idle planner that has missed more intents than this is replaced by a fork of the nursery.
-_MOST_BEHIND = 32
 _LOADED_AT_ONCE = 128
 _NICENESS = 10
 _ALARM_MARGIN_S = 5
@@ -45,6 +43,8 @@ class Worker:
     connection: Connection
     # The commits that it has not been sent.
     backlog: Changes
+    # Whether the nursery was, at its fork. Otherwise its first plan may be slow.
+    is_settled: bool
     # What a thread is doing with its connection.
     exchange: asyncio.Future[Any] | None = None
     is_reusable: bool = field(default=True, init=False)
@@ -128,19 +128,23 @@ class Workers:
 
     async def _tend(self) -> None:
         self._wake.clear()
-        for worker in [each for each in self._idle if len(each.backlog.intents) > _MOST_BEHIND]:
+        for worker in list(filter(self._is_worse_than_a_fork, self._idle)):
             self._kill(worker)
         while len(self._idle) <= self._waiting:
             await self._order(fork=True)
-        if self._backlog or self._killed:
+        if self._backlog or self._killed or not self._nursery.is_settled:
             await self._order(fork=False)
         for worker in [each for each in self._idle if each.backlog]:
-            if worker in self._idle and len(worker.backlog.intents) <= _MOST_BEHIND:
+            if worker in self._idle and len(worker.backlog.intents) <= FEW_INTENTS:
                 self._idle.remove(worker)
                 try:
                     await asyncio.wait([self._send(worker, None, 0)])
                 finally:
                     self._take_back(worker, first=True)
+
+    def _is_worse_than_a_fork(self, worker: Worker) -> bool:
+        is_far_behind = len(worker.backlog.intents) > FEW_INTENTS
+        return is_far_behind or (self._nursery.is_settled and not worker.is_settled)
 
     async def _load_nursery(self) -> Changes:
         """Gives the commits that came meanwhile. Pickling all at once would stall even the lease's thread."""
@@ -169,7 +173,7 @@ class Workers:
         forked = await self._place(order)
         if forked:
             # It is as far behind as the nursery is.
-            worker = Worker(*forked, _merged(Changes(), self._backlog))
+            worker = Worker(*forked, _merged(Changes(), self._backlog), self._nursery.is_settled)
             self._all.add(worker)
             self._idle.insert(0, worker)
             self._supplied.set()

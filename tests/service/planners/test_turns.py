@@ -159,3 +159,21 @@ def test_a_nursery_that_missed_an_order_is_loaded_again(weft, monkeypatch):
     for pid in weft.controller.planners.workers.pids:
         kill(pid)
     assert weft.client.create(intent(name="rival")).blockers == ("job",)
+
+
+def entries_waiting(tx):
+    books = tx.planner.reservations
+    return sum(
+        len(each._recent) + len(each._waiting) for each in (books.tables.booked, books.link_calendar.used)
+    )
+
+
+def test_after_a_start_planners_come_to_find_every_booking_entered(weft):
+    """Or each would enter them for its first plan, count as slow, and be replaced by another like it."""
+    hour_us = 60 * MINUTE_US
+    asked = "1 Gbps from gpu01 to gpu09 for 1h"
+    weft.client.create_batch(
+        [intent(asked, f"j{k}", start_us=weft.clock() + k * hour_us) for k in range(1, 41)]
+    )
+    weft.restart()
+    eventually(lambda: not weft.call(lambda c: c.planners.ask(Turn("a"), entries_waiting)))
