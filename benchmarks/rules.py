@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> None:
     _report("1,000 bookings", fabric, desired)
 
     _in_place_of_rivals(planner, desired, training_job(fabric))
-    _report(f"{len(planner.books.bookings) - 1:,} and the job", fabric, desired)
+    _report(f"{len(planner.reservations.bookings) - 1:,} and the job", fabric, desired)
 
     cables = Random(0).sample(
         (planner.reservations.graph.tiers.uplinks >> 1).tolist(), len(fabric.end_a) // 100
